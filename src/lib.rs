@@ -1,0 +1,8 @@
+//! Highwater's implementation. The library exists for the tests and promises no stability; the
+//! public interface is the `highwater` binary. docs/architecture.md is the guide to this code.
+
+#![doc(hidden)]
+
+pub mod client;
+pub mod platform;
+pub mod wire;

@@ -1,0 +1,72 @@
+//! The only door to the operating system: network, disk, wall clock, randomness and threads.
+//!
+//! A node is handed one [`Platform`] and uses nothing else, so the simulator can run the production
+//! code on a network and disks of its own. `clippy.toml` forbids the ways around it.
+
+mod disk;
+mod net;
+pub mod os;
+
+use std::future::Future;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use disk::{DirEntry, DirLock, Disk, File, FileRange, Space};
+pub use net::{Address, Connection, Listener, Network, Sink};
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+#[derive(Clone)]
+pub struct Platform {
+    pub network: Arc<dyn Network>,
+    pub disk: Arc<dyn Disk>,
+    pub host: Arc<dyn Host>,
+    /// Runs the quorum and the heartbeats, where clients' load cannot starve them.
+    pub control: Handle,
+}
+
+/// What a process asks of its machine, besides network and disk.
+pub trait Host: Send + Sync {
+    /// Milliseconds since 1970. It can jump, so no timeout may use it.
+    fn wall_clock_ms(&self) -> i64;
+
+    fn fill_random(&self, bytes: &mut [u8]);
+
+    fn name(&self) -> String;
+}
+
+/// Monotonic time. The simulator controls it through tokio.
+pub fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+/// A spawned task that ends when its owner drops it.
+#[derive(Debug)]
+#[must_use = "dropping a task aborts it"]
+pub struct Task<T = ()>(JoinHandle<T>);
+
+impl<T: Send + 'static> Task<T> {
+    pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+
+    pub fn spawn_on(runtime: &Handle, work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(runtime.spawn(work))
+    }
+
+    /// Waits for the task's result. Once it has returned, it must not be called again.
+    pub async fn join(&mut self) -> T {
+        match (&mut self.0).await {
+            Ok(result) => result,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and will drop the caller next.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

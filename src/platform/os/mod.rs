@@ -1,0 +1,88 @@
+//! The platform of a real process.
+
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is the door itself")]
+
+mod disk;
+mod net;
+
+use std::io;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use disk::OsDisk;
+pub use net::OsNetwork;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
+
+use super::{Host, Platform};
+
+/// The threads of a node: one for each core to serve clients, and one for the control plane.
+pub struct Runtimes {
+    pub data: Runtime,
+    control: Runtime,
+}
+
+impl Runtimes {
+    pub fn start() -> io::Result<Self> {
+        let runtime = |name: &str, builder: &mut Builder| {
+            builder.thread_name(name).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
+        };
+        Ok(Self {
+            data: runtime("data", &mut Builder::new_multi_thread())?,
+            control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
+        })
+    }
+
+    pub fn platform(&self) -> Platform {
+        Platform { control: self.control.handle().clone(), ..self.data.block_on(async { platform() }) }
+    }
+
+    /// Does not wait for threads that are stuck in a system call.
+    pub fn abandon(self) {
+        self.data.shutdown_background();
+        self.control.shutdown_background();
+    }
+}
+
+const MAX_BLOCKING_THREADS: usize = 32;
+
+/// A platform whose control plane shares the current runtime, as suits tools and tests.
+pub fn platform() -> Platform {
+    Platform {
+        network: Arc::new(OsNetwork),
+        disk: Arc::new(OsDisk),
+        host: Arc::new(OsHost),
+        control: tokio::runtime::Handle::current(),
+    }
+}
+
+/// Every partition and connection holds a file, and the usual soft limit is 1,024.
+pub fn raise_open_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // macOS reports no hard limit, yet refuses more than this.
+    let current = maximum.or(Some(10_240));
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current, maximum }) {
+        tracing::warn!("could not raise the open-file limit ({error}); raise it with `ulimit -n`");
+    }
+}
+
+struct OsHost;
+
+impl Host for OsHost {
+    fn wall_clock_ms(&self) -> i64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        getrandom::fill(bytes).expect("the operating system gives random bytes");
+    }
+
+    fn name(&self) -> String {
+        rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+}
+
+/// Runs a call that may wait for the disk on a thread that serves no connection.
+async fn blocking<T: Send + 'static>(call: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(call).await.map_err(io::Error::other)?
+}

@@ -1,0 +1,81 @@
+//! The size and the header that precede every request and response.
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
+
+/// The one response whose header never has tagged fields, so that any client can read it.
+const API_VERSIONS_KEY: i16 = 18;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RequestHeader {
+    pub key: i16,
+    pub version: i16,
+    pub correlation_id: i32,
+    pub client_id: Bytes,
+}
+
+impl RequestHeader {
+    /// Splits a frame, without its size, into the header and what [`decode_request`] takes.
+    pub fn split(frame: Bytes) -> Result<(Self, Bytes), DecodeError> {
+        let reader = &mut Reader::new(frame, 0, false);
+        let (key, version, correlation_id) = (Wire::read(reader)?, Wire::read(reader)?, Wire::read(reader)?);
+        let length = reader.short_length()?.unwrap_or(0);
+        let header = Self { key, version, correlation_id, client_id: reader.take(length)? };
+        Ok((header, reader.take(reader.remaining())?))
+    }
+}
+
+pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
+    let reader = &mut Reader::new(rest, version, version >= R::FIRST_FLEXIBLE);
+    reader.tagged_fields(|_, _| Ok(()))?;
+    R::read(reader)
+}
+
+/// A whole frame, with its size.
+pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32, client_id: &str) -> Bytes {
+    let mut writer = Writer::new(version, false);
+    0i32.write(&mut writer);
+    (R::KEY, version).write(&mut writer);
+    correlation_id.write(&mut writer);
+    writer.short_length(Some(client_id.len()));
+    writer.put(client_id.as_bytes());
+    writer.flexible = version >= R::FIRST_FLEXIBLE;
+    writer.tagged_fields(&[]);
+    request.write(&mut writer);
+    let mut frame = BytesMut::from(writer.into_bytes());
+    let size = frame_size(frame.len() - 4);
+    frame[..4].copy_from_slice(&size);
+    frame.freeze()
+}
+
+/// A whole frame, with its size, in the pieces in which it is sent.
+pub fn encode_response<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Vec<Chunk> {
+    let mut writer = Writer::new(version, version >= R::FIRST_FLEXIBLE);
+    (0i32, correlation_id).write(&mut writer);
+    if R::KEY != API_VERSIONS_KEY {
+        writer.tagged_fields(&[]);
+    }
+    response.write(&mut writer);
+    let mut chunks = writer.into_chunks();
+    let size = frame_size(chunks.iter().map(Chunk::size).sum::<usize>() - 4);
+    let Chunk::Memory(first) = &mut chunks[0] else { unreachable!("the header is in memory") };
+    let mut head = BytesMut::from(std::mem::take(first));
+    (&mut head[..4]).put_slice(&size);
+    *first = head.freeze();
+    chunks
+}
+
+/// Reads a frame without its size, and returns the correlation id too.
+pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<(i32, R::Response), DecodeError> {
+    let reader = &mut Reader::new(frame, version, version >= R::FIRST_FLEXIBLE);
+    let correlation_id = i32::read(reader)?;
+    if R::KEY != API_VERSIONS_KEY {
+        reader.tagged_fields(|_, _| Ok(()))?;
+    }
+    Ok((correlation_id, Wire::read(reader)?))
+}
+
+fn frame_size(length: usize) -> [u8; 4] {
+    i32::try_from(length).expect("no message reaches 2 GiB").to_be_bytes()
+}

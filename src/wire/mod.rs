@@ -1,0 +1,16 @@
+//! Kafka's protocol and Highwater's own messages, as bytes. Nothing here does I/O.
+
+mod codec;
+mod error_code;
+mod fields;
+pub mod frame;
+mod ids;
+mod macros;
+
+pub use codec::{Chunk, DecodeError, Reader, Request, Wire, Writer, from_bytes, to_bytes};
+pub use error_code::{ApiError, ErrorCode};
+pub use fields::Records;
+pub use ids::{
+    BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId, TopicId, Uuid,
+};
+pub(crate) use macros::{message, request, wire_enum};
