@@ -3,13 +3,16 @@
 /// Declares structures of the protocol.
 ///
 /// A field is `name: Type`, then optionally the versions that have it (`[3..]`), its tag if it is a
-/// tagged field (`tag 0`), and the value it takes where it is absent (`= -1`).
+/// tagged field (`tag 0`), the first version that allows a null (`nullable from 10`; before it, `None`
+/// is written as empty), and the value it takes where it is absent (`= -1`).
 macro_rules! message {
     ($(
         $(#[$meta:meta])*
         $visibility:vis struct $name:ident {$(
             $(#[$field_meta:meta])*
-            $field:ident: $type:ty $([$versions:expr] $(tag $tag:literal)?)? $(= $default:expr)?,
+            $field:ident: $type:ty
+                $([$versions:expr] $(tag $tag:literal)? $(nullable from $nullable:literal)?)?
+                $(= $default:expr)?,
         )*}
     )*) => {$(
         $(#[$meta])*
@@ -36,6 +39,11 @@ macro_rules! message {
                         $crate::wire::message!(@default $type $(, $default)?)
                     },
                 )*};
+                $($($(
+                    if reader.version < $nullable && this.$field.is_none() {
+                        return Err($crate::wire::DecodeError::Invalid(concat!("null ", stringify!($field))));
+                    }
+                )?)?)*
                 reader.tagged_fields(|tag, reader| {
                     $($($(
                         if tag == $tag && ($versions).contains(&reader.version) {
@@ -50,7 +58,12 @@ macro_rules! message {
             fn write(&self, writer: &mut $crate::wire::Writer) {
                 $(
                     if $crate::wire::message!(@in_line writer $(, $versions $(, $tag)?)?) {
-                        $crate::wire::Wire::write(&self.$field, writer);
+                        let value = &self.$field;
+                        $($(
+                            let empty = Some(Default::default());
+                            let value = if writer.version < $nullable && value.is_none() { &empty } else { value };
+                        )?)?
+                        $crate::wire::Wire::write(value, writer);
                     }
                 )*
                 let tagged = [$($($(
@@ -59,6 +72,16 @@ macro_rules! message {
                         .filter(|_| ($versions).contains(&writer.version)),
                 )?)?)*];
                 writer.tagged_fields(&tagged);
+            }
+        }
+
+        // The unused lifetime defers the bounds, so a structure whose fields have no samples compiles.
+        #[cfg(test)]
+        impl $crate::wire::sample::Sample for $name
+        where $(for<'any> $type: $crate::wire::sample::Sample,)*
+        {
+            fn sample(_random: &mut rand::rngs::SmallRng) -> Self {
+                Self {$( $field: $crate::wire::sample::Sample::sample(_random), )*}
             }
         }
     )*};

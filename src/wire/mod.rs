@@ -5,7 +5,11 @@ mod error_code;
 mod fields;
 pub mod frame;
 mod ids;
+pub mod inspect;
+pub mod kafka;
 mod macros;
+#[cfg(test)]
+pub(crate) mod sample;
 
 pub use codec::{Chunk, DecodeError, Reader, Request, Wire, Writer, from_bytes, to_bytes};
 pub use error_code::{ApiError, ErrorCode};
