@@ -13,6 +13,8 @@ use crate::wire::sample::Sample;
 use crate::wire::{Chunk, DecodeError, NodeId, Reader, Request, Wire, Writer, frame};
 
 const SEEDS: u64 = 100;
+/// The reference has these for InitProducerId 6, which Kafka does not serve yet.
+const UNSTABLE_FIELDS: [&str; 2] = ["enable_2_pc", "keep_prepared_txn"];
 
 #[derive(Clone, Copy, Debug)]
 struct Layout {
@@ -48,7 +50,7 @@ fn named_values(message: &impl Debug) -> Vec<(String, String)> {
         let value = if value == "NONE" { "0" } else { value.trim_start_matches("error ") };
         let is_plain = value.parse::<i64>().is_ok() || value.parse::<bool>().is_ok() || value.ends_with('"');
         // The two sides spell "none" differently; the bytes compare it.
-        if is_plain && !["-1", "\"\""].contains(&value) {
+        if is_plain && !["-1", "\"\""].contains(&value) && !UNSTABLE_FIELDS.contains(&&*field) {
             values.push((field.clone(), value.to_owned()));
         }
     }
