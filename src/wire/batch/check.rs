@@ -1,0 +1,213 @@
+//! What a leader demands of a producer's batch before it stores it.
+
+use bytes::Bytes;
+
+use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
+use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Malformed, Record, place, record};
+use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
+
+const MAX_RECORD_ERRORS: usize = 100;
+
+/// The topic's settings, and what the request's version allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub max_bytes: usize,
+    pub requires_key: bool,
+    pub log_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub allows_zstd: bool,
+}
+
+impl Rules {
+    /// Admits every well-formed batch.
+    pub const LENIENT: Self = Self {
+        max_bytes: usize::MAX,
+        requires_key: false,
+        log_append_time: false,
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: i64::MAX,
+        allows_zstd: true,
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct BatchError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// The first few records at fault, by their index in the batch.
+    pub records: Vec<(i32, String)>,
+}
+
+impl From<ApiError> for BatchError {
+    fn from(ApiError { code, message }: ApiError) -> Self {
+        Self { code, message, records: Vec::new() }
+    }
+}
+
+/// A batch that may be appended.
+#[derive(Clone, Debug)]
+pub struct CheckedBatch {
+    header: BatchHeader,
+    encoded_header: [u8; HEADER_SIZE],
+    payload: Bytes,
+}
+
+impl CheckedBatch {
+    /// As it will be stored, but for the base offset, which is 0, and the leader epoch.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The bytes to store in front of the payload.
+    pub fn header_at(&self, base_offset: Offset, leader_epoch: LeaderEpoch) -> [u8; HEADER_SIZE] {
+        let mut bytes = self.encoded_header;
+        place(&mut bytes, base_offset, leader_epoch);
+        bytes
+    }
+
+    /// The records, exactly as they were sent.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+}
+
+/// Checks one partition's part of a produce request.
+pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch, BatchError> {
+    let batch = only_batch(&records)?;
+    check_envelope(&batch, rules)?;
+    check_header(&batch.header, rules)?;
+
+    let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
+    let mut header = BatchHeader { log_append_time: false, ..sent };
+    let newest = sent.codec.inspect(&payload, |plain| check_records(&header, plain, rules, now_ms));
+    let newest = newest.map_err(unreadable)??;
+
+    // Some producers leave the max timestamp unset, and lookups by time depend on it.
+    header.max_timestamp = if rules.log_append_time { now_ms } else { newest };
+    header.log_append_time = rules.log_append_time;
+    let encoded_header = if header == sent {
+        *records.first_chunk().expect("a batch has a header")
+    } else {
+        header.seal(&payload)
+    };
+    Ok(CheckedBatch { header, encoded_header, payload })
+}
+
+fn invalid(message: impl Into<String>) -> ApiError {
+    ErrorCode::INVALID_RECORD.because(message)
+}
+
+/// The CRC was right, so a retry would not help.
+fn unreadable(error: Malformed) -> ApiError {
+    match error {
+        Malformed::TooLarge => ErrorCode::MESSAGE_TOO_LARGE.because(format!("{error}; send smaller batches")),
+        _ => invalid(error.to_string()),
+    }
+}
+
+fn only_batch(records: &[u8]) -> Result<Batch<'_>, ApiError> {
+    // An older format's message can be shorter than this one's header.
+    if let Some(magic @ 0..MAGIC) = records.get(MAGIC_AT).map(|&byte| byte as i8) {
+        return Err(invalid(format!("{}; upgrade the client", Malformed::Magic(magic))));
+    }
+    match Batch::first(records) {
+        Ok(Some(batch)) if batch.bytes.len() == records.len() => Ok(batch),
+        Ok(_) => Err(invalid("a produce request must hold exactly one whole batch for each partition")),
+        Err(error) => Err(ErrorCode::CORRUPT_MESSAGE.because(error.to_string())),
+    }
+}
+
+fn check_envelope(batch: &Batch<'_>, rules: &Rules) -> Result<(), ApiError> {
+    let BatchHeader { codec, base_offset, size, .. } = batch.header;
+    if codec == Codec::Zstd && !rules.allows_zstd {
+        return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
+    }
+    if base_offset != Offset(0) {
+        return Err(invalid(format!("a producer's batch must have base offset 0, not {base_offset}")));
+    }
+    if size > rules.max_bytes {
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
+            "the batch has {size} bytes and the limit is {}; send less, or raise max.message.bytes",
+            rules.max_bytes
+        )));
+    }
+    if !batch.has_valid_crc() {
+        return Err(ErrorCode::CORRUPT_MESSAGE.because("the batch does not match its CRC"));
+    }
+    Ok(())
+}
+
+fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), ApiError> {
+    let (count, delta) = (header.record_count, header.last_offset_delta);
+    if count < 1 || delta != count - 1 {
+        return Err(invalid(format!("the batch claims {count} records and a last offset delta of {delta}")));
+    }
+    if header.is_control {
+        return Err(invalid("only brokers may write control batches"));
+    }
+    if header.producer_id.is_some() && (header.base_sequence < 0 || header.producer_epoch < 0) {
+        return Err(invalid("a batch with a producer id needs a producer epoch and a sequence number"));
+    }
+    if header.is_transactional {
+        return Err(ErrorCode::INVALID_TXN_STATE.because("transactions are not supported"));
+    }
+    if header.log_append_time && rules.log_append_time {
+        return Err(ErrorCode::INVALID_TIMESTAMP.because("only brokers may mark a batch as LogAppendTime"));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Offset,
+    NoKey,
+    Timestamp,
+}
+
+impl Fault {
+    fn explain(self, index: i32, record: &Record<'_>, now_ms: i64) -> String {
+        match self {
+            Self::Offset => format!("record {index} has offset delta {}", record.offset),
+            Self::NoKey => format!("record {index} has no key, which a compacted topic requires"),
+            Self::Timestamp => format!(
+                "record {index} has timestamp {}, further from the broker's time ({now_ms}) than \
+                 message.timestamp.before.max.ms or message.timestamp.after.max.ms allows",
+                record.timestamp
+            ),
+        }
+    }
+}
+
+/// Returns the greatest timestamp.
+fn check_records(header: &BatchHeader, plain: &[u8], rules: &Rules, now_ms: i64) -> Result<i64, BatchError> {
+    let window = now_ms.saturating_sub(rules.timestamp_before_max_ms)
+        ..=now_ms.saturating_add(rules.timestamp_after_max_ms);
+    let is_timely = |time| window.contains(&time) || time == NO_TIMESTAMP || rules.log_append_time;
+    let mut newest = NO_TIMESTAMP;
+    let (mut code, mut faults, mut records) = (ErrorCode::INVALID_RECORD, 0, Vec::new());
+    for (index, record) in (0..).zip(record::walk(header, plain)) {
+        let record = record.map_err(unreadable)?;
+        newest = newest.max(record.timestamp);
+        let fault = if record.offset != Offset(index.into()) {
+            Fault::Offset
+        } else if rules.requires_key && record.key.is_none() {
+            Fault::NoKey
+        } else if !is_timely(record.timestamp) {
+            Fault::Timestamp
+        } else {
+            continue;
+        };
+        faults += 1;
+        if fault == Fault::Timestamp {
+            code = ErrorCode::INVALID_TIMESTAMP;
+        }
+        if records.len() < MAX_RECORD_ERRORS {
+            records.push((index, fault.explain(index, &record, now_ms)));
+        }
+    }
+    let Some((_, first)) = records.first() else { return Ok(newest) };
+    let message = format!("{faults} of the batch's {} records are refused: {first}", header.record_count);
+    Err(BatchError { code, message, records })
+}

@@ -1,0 +1,63 @@
+//! Kafka's v2 record batches: the unit in which records are sent, stored and replicated.
+
+mod builder;
+mod check;
+mod compression;
+mod header;
+mod record;
+#[cfg(test)]
+mod tests;
+
+pub use builder::BatchBuilder;
+pub use check::{BatchError, CheckedBatch, Rules, check};
+pub use compression::Codec;
+pub use header::{BatchHeader, HEADER_SIZE, place};
+pub use record::{Headers, Record, RecordBlock};
+
+/// Why bytes are not a batch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("the batch is in message format {0}, and only format 2 is supported")]
+    Magic(i8),
+    #[error("the batch has an invalid {0}")]
+    Invalid(&'static str),
+    #[error("the batch's records do not decompress ({0})")]
+    Compression(String),
+    #[error("the batch's records decompress to more than {} MiB", compression::MAX_DECOMPRESSED >> 20)]
+    TooLarge,
+}
+
+/// One whole batch. Only its header is known to be well formed.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    pub header: BatchHeader,
+    /// The header and the records.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Batch<'a> {
+    /// The batch that `bytes` start with, or `None` if they end before it does.
+    pub fn first(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        let Some(header) = bytes.first_chunk().map(BatchHeader::parse).transpose()? else { return Ok(None) };
+        Ok(bytes.get(..header.size).map(|bytes| Self { header, bytes }))
+    }
+
+    /// The CRC covers neither the base offset, the length, the leader epoch nor the magic byte.
+    pub fn has_valid_crc(&self) -> bool {
+        crc32c::crc32c(&self.bytes[header::CRC_COVERS_FROM..]) == self.header.crc
+    }
+
+    /// The records, decompressed if need be.
+    pub fn records(&self) -> Result<RecordBlock<'a>, Malformed> {
+        RecordBlock::new(self.header, &self.bytes[HEADER_SIZE..])
+    }
+}
+
+/// The whole batches in `bytes`. A partial last one is ignored, and an error ends the walk.
+pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, Malformed>> {
+    std::iter::from_fn(move || {
+        let batch = Batch::first(bytes).transpose()?;
+        bytes = batch.as_ref().map_or(&[], |batch| &bytes[batch.header.size..]);
+        Some(batch)
+    })
+}

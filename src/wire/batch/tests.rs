@@ -1,0 +1,194 @@
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::records::{Compression, RecordBatchDecoder, RecordBatchEncoder, RecordEncodeOptions};
+use proptest::prelude::*;
+
+use super::*;
+use crate::wire::{ErrorCode, LeaderEpoch, Offset, ProducerId};
+
+const NOW: i64 = 1_000_000;
+
+fn sample(codec: Codec) -> Bytes {
+    BatchBuilder::new(codec)
+        .producer(ProducerId(7), 1, 40)
+        .push(NOW, Some(b"key"), Some(b"first"), &[(b"trace", Some(b"abc")), (b"flag", None)])
+        .push(NOW + 5, None, Some(&[b'x'; 100_000]), &[])
+        .push(NOW - 5, Some(b""), None, &[])
+        .build()
+}
+
+/// The sample, changed and given a valid CRC again.
+fn altered(change: impl FnOnce(&mut BatchHeader, &mut Vec<u8>)) -> Bytes {
+    let bytes = sample(Codec::None);
+    let (mut header, mut payload) = (first(&bytes).header, bytes[HEADER_SIZE..].to_vec());
+    change(&mut header, &mut payload);
+    [&header.seal(&payload)[..], &payload].concat().into()
+}
+
+fn first(bytes: &[u8]) -> Batch<'_> {
+    Batch::first(bytes).unwrap().unwrap()
+}
+
+fn stored(batch: &CheckedBatch) -> Vec<u8> {
+    [&batch.header_at(Offset(10), LeaderEpoch(3))[..], batch.payload()].concat()
+}
+
+fn timestamps(bytes: &[u8]) -> Vec<i64> {
+    first(bytes).records().unwrap().iter().map(|record| record.unwrap().timestamp).collect()
+}
+
+fn refusal(bytes: impl Into<Bytes>, rules: Rules) -> BatchError {
+    check(bytes.into(), &rules, NOW).unwrap_err()
+}
+
+#[test]
+fn records_come_back_as_they_were_built_in_every_codec() {
+    for codec in Codec::ALL {
+        let sent = sample(codec);
+        let checked = check(sent.clone(), &Rules::LENIENT, NOW).unwrap();
+        assert_eq!(checked.payload().as_ptr(), sent[HEADER_SIZE..].as_ptr(), "the payload is not copied");
+        let bytes = stored(&checked);
+        assert_eq!(bytes[16..], sent[16..]);
+
+        let batch = first(&bytes);
+        assert!(batch.has_valid_crc());
+        assert_eq!((batch.header.last_offset(), batch.header.last_sequence()), (Offset(12), 42));
+        assert_eq!((batch.header.leader_epoch, batch.header.codec), (LeaderEpoch(3), codec));
+        let block = batch.records().unwrap();
+        let records: Vec<_> = block.iter().map(Result::unwrap).collect();
+        let seen: Vec<_> = records.iter().map(|r| (r.offset.0, r.key, r.value.map(<[u8]>::len))).collect();
+        assert_eq!(
+            seen,
+            [(10, Some(&b"key"[..]), Some(5)), (11, None, Some(100_000)), (12, Some(b""), None)]
+        );
+        let headers: Vec<_> = records[0].headers.clone().collect();
+        assert_eq!(headers, [(&b"trace"[..], Some(&b"abc"[..])), (b"flag", None)]);
+        assert_eq!(timestamps(&bytes), [NOW, NOW + 5, NOW - 5]);
+    }
+}
+
+#[test]
+fn another_implementation_reads_our_batches_and_we_read_its() {
+    use Compression::{Gzip, Lz4, None, Snappy, Zstd};
+    let plain = sample(Codec::None);
+    for (codec, compression) in Codec::ALL.into_iter().zip([None, Gzip, Snappy, Lz4, Zstd]) {
+        let records = RecordBatchDecoder::decode(&mut sample(codec)).unwrap().records;
+        assert_eq!(records[0].value.as_deref(), Some(&b"first"[..]));
+        assert_eq!((records[2].timestamp, records[2].sequence, records[2].producer_id), (NOW - 5, 42, 7));
+
+        let mut theirs = BytesMut::new();
+        RecordBatchEncoder::encode(&mut theirs, &records, &RecordEncodeOptions { version: 2, compression })
+            .unwrap();
+        if codec == Codec::Snappy {
+            assert!(theirs[HEADER_SIZE..].starts_with(b"\x82SNAPPY"), "this covers the xerial form");
+        }
+        let bytes = stored(&check(theirs.freeze(), &Rules::LENIENT, NOW).unwrap());
+        assert_eq!(timestamps(&bytes), timestamps(&plain));
+    }
+}
+
+#[test]
+fn a_partial_last_batch_is_ignored_and_garbage_ends_the_walk() {
+    let one = sample(Codec::Gzip);
+    let two = [&one[..], &one].concat();
+    for (length, whole) in [(0, 0), (60, 0), (one.len(), 1), (two.len() - 1, 1), (two.len(), 2)] {
+        assert_eq!(batches(&two[..length]).map(Result::unwrap).count(), whole);
+    }
+    let garbled = [&one[..], &[0; 100], &one].concat();
+    assert_eq!(batches(&garbled).map(|batch| batch.is_ok()).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn bad_batches_get_kafkas_errors() {
+    let good = sample(Codec::None);
+    let with_byte = |at: usize, byte| {
+        let mut bytes = good.to_vec();
+        bytes[at] = byte;
+        Bytes::from(bytes)
+    };
+    let invalid = [
+        ("nothing", Bytes::new()),
+        ("a partial batch", good.slice(..100)),
+        ("two batches", [&good[..], &good].concat().into()),
+        ("an old format", with_byte(16, 1).slice(..30)),
+        ("a base offset", with_byte(7, 1)),
+        ("no records", BatchBuilder::new(Codec::None).build()),
+        ("a wrong last delta", altered(|header, _| header.last_offset_delta = 5)),
+        ("too few records", altered(|header, _| (header.record_count, header.last_offset_delta) = (4, 3))),
+        ("too many records", altered(|header, _| (header.record_count, header.last_offset_delta) = (2, 1))),
+        ("a wrong offset delta", altered(|_, payload| payload[3] = 2)),
+        ("a wrong record length", altered(|_, payload| payload[0] += 2)),
+        ("a control batch", altered(|header, _| header.is_control = true)),
+        ("no sequence", altered(|header, _| header.base_sequence = -1)),
+    ];
+    for (what, bytes) in invalid {
+        assert_eq!(refusal(bytes, Rules::LENIENT).code, ErrorCode::INVALID_RECORD, "{what}");
+    }
+    for corrupt in [with_byte(70, b'!'), with_byte(16, 3), with_byte(8, 0x80), with_byte(22, 7)] {
+        assert_eq!(refusal(corrupt, Rules::LENIENT).code, ErrorCode::CORRUPT_MESSAGE);
+    }
+    let transactional = altered(|header, _| header.is_transactional = true);
+    assert_eq!(refusal(transactional, Rules::LENIENT).code, ErrorCode::INVALID_TXN_STATE);
+    let old_version = Rules { allows_zstd: false, ..Rules::LENIENT };
+    assert_eq!(refusal(sample(Codec::Zstd), old_version).code, ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
+    let limit = |max_bytes| Rules { max_bytes, ..Rules::LENIENT };
+    assert_eq!(refusal(good.clone(), limit(good.len() - 1)).code, ErrorCode::MESSAGE_TOO_LARGE);
+    assert!(check(good.clone(), &limit(good.len()), NOW).is_ok());
+}
+
+#[test]
+fn refused_records_are_named_up_to_a_bound() {
+    let named = |error: BatchError| (error.code, error.records.iter().map(|r| r.0).collect::<Vec<_>>());
+    let keyed = Rules { requires_key: true, ..Rules::LENIENT };
+    assert_eq!(named(refusal(sample(Codec::Lz4), keyed)), (ErrorCode::INVALID_RECORD, vec![1]));
+
+    let within = |ms| Rules { timestamp_before_max_ms: ms, timestamp_after_max_ms: ms, ..Rules::LENIENT };
+    assert_eq!(named(refusal(sample(Codec::None), within(4))), (ErrorCode::INVALID_TIMESTAMP, vec![1, 2]));
+    assert!(check(sample(Codec::None), &within(5), NOW).is_ok());
+
+    let mut many = BatchBuilder::new(Codec::None);
+    for _ in 0..1000 {
+        many.push(NOW, None, None, &[]);
+    }
+    assert_eq!(refusal(many.build(), keyed).records.len(), 100);
+}
+
+#[test]
+fn a_missing_max_timestamp_is_filled_in() {
+    let checked = check(altered(|header, _| header.max_timestamp = -1), &Rules::LENIENT, NOW).unwrap();
+    assert_eq!(stored(&checked)[16..], sample(Codec::None)[16..]);
+    assert_eq!(checked.header().max_timestamp, NOW + 5);
+}
+
+#[test]
+fn log_append_time_replaces_every_timestamp() {
+    let rules = Rules { log_append_time: true, timestamp_after_max_ms: 0, ..Rules::LENIENT };
+    let bytes = stored(&check(sample(Codec::Zstd), &rules, 77).unwrap());
+    assert!(first(&bytes).has_valid_crc());
+    assert_eq!(timestamps(&bytes), [77; 3]);
+}
+
+#[test]
+fn decompression_stops_at_its_limit_and_recovers_from_a_cut_stream() {
+    for codec in Codec::ALL {
+        let packed = codec.compress(vec![0; 10_000]).unwrap();
+        assert_eq!(codec.decompress(&packed, &mut Vec::new(), 9_999), Err(Malformed::TooLarge), "{codec}");
+        let mut plain = Vec::new();
+        let cut = codec.decompress(&packed[..packed.len() / 2], &mut plain, 10_000);
+        assert!(cut.is_err() || plain.len() < 10_000, "{codec}");
+        assert_eq!(codec.inspect(&packed, <[u8]>::len), Ok(10_000), "{codec}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn whatever_passes_the_check_can_be_read(codec in 0..5usize, at: prop::sample::Index, byte: u8) {
+        let mut builder = BatchBuilder::new(Codec::ALL[codec]);
+        let bytes = builder.push(1, Some(b"k"), None, &[(b"h", None)]).push(2, None, Some(b"v"), &[]).build();
+        let (mut header, mut payload) = (first(&bytes).header, bytes[HEADER_SIZE..].to_vec());
+        *at.get_mut(&mut payload) = byte;
+        let mutated = [&header.seal(&payload)[..], &payload].concat();
+        if let Ok(checked) = check(mutated.into(), &Rules::LENIENT, NOW) {
+            prop_assert_eq!(timestamps(&stored(&checked)).len(), 2);
+        }
+    }
+}
