@@ -4,5 +4,6 @@
 #![doc(hidden)]
 
 pub mod client;
+pub mod config;
 pub mod platform;
 pub mod wire;

@@ -1,0 +1,59 @@
+//! Checks for settings that arrive in requests.
+
+use std::collections::BTreeSet;
+
+use super::catalog::{self, Setting};
+use super::{Scope, kind, names};
+
+/// Whether a topic, or a running broker, can be given this value.
+pub fn validate(scope: Scope, name: &str, value: &str) -> Result<(), String> {
+    changeable(scope, name)?.kind.check(name, value).map(drop)
+}
+
+/// Adds items to a list, or removes them. With no `current` value the edit starts from the default.
+pub fn edit_list(
+    scope: Scope,
+    name: &str,
+    current: Option<&str>,
+    items: &str,
+    append: bool,
+) -> Result<String, String> {
+    let setting = changeable(scope, name)?;
+    if !setting.kind.is_list() {
+        return Err(format!(
+            "{name} is not a list, so nothing can be appended or subtracted; set it instead"
+        ));
+    }
+    let current = kind::items(current.or(setting.default).unwrap_or_default());
+    let list: Vec<_> = if append {
+        let mut seen = BTreeSet::new();
+        current.chain(kind::items(items)).filter(|&item| seen.insert(item)).collect()
+    } else {
+        let unwanted: BTreeSet<_> = kind::items(items).collect();
+        current.filter(|item| !unwanted.contains(item)).collect()
+    };
+    setting.kind.check(name, &list.join(","))
+}
+
+fn changeable(scope: Scope, name: &str) -> Result<Setting, String> {
+    let unknown = |scope: &str, meant: Option<&str>| match meant {
+        Some(meant) => format!("{name} is not a {scope} setting; did you mean {meant}?"),
+        None => format!("{name} is not a {scope} setting; docs/configuration.md lists them"),
+    };
+    match scope {
+        Scope::Topic => {
+            catalog::topic_setting(name).copied().ok_or_else(|| unknown("topic", names::meant_on_topic(name)))
+        }
+        Scope::Broker => catalog::topic_defaults().find(|setting| setting.name == name).ok_or_else(|| {
+            if catalog::node_setting(name).is_some() {
+                format!(
+                    "{name} cannot change while a node runs; set it in the node's file and restart the node"
+                )
+            } else if catalog::kafka_only().any(|known| known == name) {
+                format!("{name} is a Kafka setting that Highwater does not have; leave it out")
+            } else {
+                unknown("broker", names::meant_on_node(name))
+            }
+        }),
+    }
+}

@@ -1,0 +1,72 @@
+//! What DescribeConfigs answers. Defaults are listed too, because tools read them.
+
+use super::catalog::{self, Effect, NODE, Setting, TOPIC};
+use super::topic::valid_value;
+use super::{Layers, Scope, Source};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    pub name: &'static str,
+    pub value: Option<String>,
+    pub source: Source,
+    pub read_only: bool,
+    /// Kafka's number for the setting's type.
+    pub kind: i8,
+    pub documentation: &'static str,
+    /// Every value that applies, under the name that it was given by, the winner first.
+    pub synonyms: Vec<(&'static str, Option<String>, Source)>,
+}
+
+/// Sorted by name.
+pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
+    let mut all: Vec<_> = match scope {
+        Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
+        Scope::Broker => {
+            let fixed =
+                NODE.iter().map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
+            fixed.chain(catalog::topic_defaults().map(|setting| on_broker(&setting, layers))).collect()
+        }
+    };
+    all.sort_by_key(|described| described.name);
+    all
+}
+
+fn on_topic(setting: &'static Setting, layers: &Layers) -> Option<Described> {
+    let winner = layers.find(setting).next().map(|found| (found.value, found.source));
+    if winner.is_none() && setting.effect == Effect::Hidden {
+        return None;
+    }
+    let fallback = setting.synonyms.last().map_or(*setting, |synonym| synonym.of(setting));
+    let given = layers.find(setting).map(|found| (found.name, Some(found.written), found.source));
+    Some(described(setting, winner, given.chain(default_of(&fallback)).collect()))
+}
+
+fn on_broker(setting: &Setting, layers: &Layers) -> Described {
+    let given = || {
+        let layers = layers.below_topic().into_iter();
+        layers.filter_map(|(layer, source)| Some((valid_value(layer, setting)?, source)))
+    };
+    let synonyms = given().map(|(value, source)| (setting.name, Some(value), source));
+    described(setting, given().next(), synonyms.chain(default_of(setting)).collect())
+}
+
+fn default_of(setting: &Setting) -> Option<(&'static str, Option<String>, Source)> {
+    Some((setting.name, Some(setting.default?.into()), Source::Default))
+}
+
+fn described(
+    setting: &Setting,
+    winner: Option<(String, Source)>,
+    synonyms: Vec<(&'static str, Option<String>, Source)>,
+) -> Described {
+    let (value, source) = winner.unzip();
+    Described {
+        name: setting.name,
+        value: value.or_else(|| setting.default.map(String::from)),
+        source: source.unwrap_or(Source::Default),
+        read_only: false,
+        kind: setting.kind.code(),
+        documentation: setting.documentation,
+        synonyms,
+    }
+}

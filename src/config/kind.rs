@@ -1,0 +1,107 @@
+//! The types of settings, and which values each allows.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    Bool,
+    /// A switch for something that Highwater lacks.
+    Off,
+    /// Inclusive bounds.
+    Int(i32, i32),
+    /// The least value.
+    Long(i64),
+    GzipLevel,
+    Ratio,
+    Text,
+    OneOf(&'static [&'static str]),
+    List,
+    ListOf(&'static [&'static str]),
+    /// `partition:broker` pairs, or `*`.
+    Replicas,
+}
+
+impl Kind {
+    pub const fn int_from(least: i32) -> Self {
+        Self::Int(least, i32::MAX)
+    }
+
+    /// Checks a value, and returns it spelled as programs expect to read it back.
+    pub fn check(self, name: &str, value: &str) -> Result<String, String> {
+        let value = value.trim();
+        self.canonical(value)
+            .ok_or_else(|| format!("{name} cannot be '{}'; use {self}", value.escape_debug()))
+    }
+
+    pub fn canonical(self, value: &str) -> Option<String> {
+        let number = |allowed: &dyn Fn(i64) -> bool| {
+            value.parse().ok().filter(|&number| allowed(number)).map(|number| number.to_string())
+        };
+        let list = |allowed: &dyn Fn(&str) -> bool| {
+            items(value).all(allowed).then(|| items(value).collect::<Vec<_>>().join(","))
+        };
+        match self {
+            Self::Bool => {
+                Some(value.to_ascii_lowercase()).filter(|value| value == "true" || value == "false")
+            }
+            Self::Off => Some(value.to_ascii_lowercase()).filter(|value| value == "false"),
+            Self::Int(least, most) => number(&|number| (least.into()..=most.into()).contains(&number)),
+            Self::Long(least) => number(&|number| number >= least),
+            Self::GzipLevel => number(&|level| matches!(level, -1 | 1..=9)),
+            Self::Ratio => {
+                value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)).then(|| value.into())
+            }
+            Self::Text => Some(value.into()),
+            Self::OneOf(choices) => choices.contains(&value).then(|| value.into()),
+            Self::List => list(&|_| true),
+            Self::ListOf(choices) => list(&|item| choices.contains(&item)),
+            Self::Replicas => list(&|item| value == "*" || is_replica(item)),
+        }
+    }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Self::List | Self::ListOf(_) | Self::Replicas)
+    }
+
+    /// The type's number in DescribeConfigs.
+    pub fn code(self) -> i8 {
+        match self {
+            Self::Bool | Self::Off => 1,
+            Self::Text | Self::OneOf(_) => 2,
+            Self::Int(..) | Self::GzipLevel => 3,
+            Self::Long(_) => 5,
+            Self::Ratio => 6,
+            Self::List | Self::ListOf(_) | Self::Replicas => 7,
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool => write!(f, "true or false"),
+            Self::Off => write!(f, "false, as Highwater lacks this feature"),
+            Self::Int(least, most) => write!(f, "an integer from {least} to {most}"),
+            Self::Long(i64::MIN) => write!(f, "an integer"),
+            Self::Long(least) => write!(f, "an integer from {least} up"),
+            Self::GzipLevel => write!(f, "an integer from 1 to 9, or -1"),
+            Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::Text => write!(f, "text"),
+            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::List => write!(f, "a list"),
+            Self::ListOf(choices) => write!(f, "a list of {}", choices.join(", ")),
+            Self::Replicas => write!(f, "a list of partition:broker pairs, or *"),
+        }
+    }
+}
+
+/// The members of a comma-separated list.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn is_replica(item: &str) -> bool {
+    item.split_once(':').is_some_and(|(partition, broker)| {
+        [partition, broker].iter().all(|number| number.parse::<u32>().is_ok())
+    })
+}

@@ -1,0 +1,35 @@
+//! Settings under Kafka's names. Nothing here does I/O.
+//!
+//! `catalog` defines each setting once. Checking, the typed structs, DescribeConfigs and the tables
+//! in docs/configuration.md all follow from it.
+
+mod alter;
+mod catalog;
+mod describe;
+mod kind;
+mod listeners;
+mod names;
+mod node;
+pub mod properties;
+mod sources;
+mod topic;
+
+use std::collections::BTreeMap;
+
+pub use alter::{edit_list, validate};
+pub use describe::{Described, describe};
+pub use listeners::ListenerConfig;
+pub use node::{ConfigError, NodeConfig};
+pub use sources::Sources;
+pub use topic::{Layers, Source, TopicConfig};
+
+/// Values by setting name.
+pub type Settings = BTreeMap<String, String>;
+
+/// What an administrative request is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Topic,
+    /// One broker, or the default for all of them.
+    Broker,
+}

@@ -1,0 +1,54 @@
+//! Guesses which setting a mistaken name meant.
+
+use super::catalog::{self, TOPIC};
+
+/// The node setting that `name` nearly is. A topic setting's name leads to its name on a node.
+pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {
+    let own = catalog::node_settings().map(|setting| setting.name);
+    let by_topic_name =
+        TOPIC.iter().filter_map(|setting| Some((setting.name, setting.synonyms.first()?.name)));
+    let spellings = own.chain(catalog::kafka_only()).map(|name| (name, name));
+    nearest(name, by_topic_name.chain(spellings))
+}
+
+/// The topic setting that `name` nearly is. A name on a node leads to the topic's own.
+pub(super) fn meant_on_topic(name: &str) -> Option<&'static str> {
+    let spellings = TOPIC.iter().flat_map(|setting| {
+        let synonyms = setting.synonyms.iter().map(|synonym| synonym.name);
+        synonyms.chain([setting.name]).map(|spelling| (spelling, setting.name))
+    });
+    nearest(name, spellings)
+}
+
+/// Takes pairs of a spelling and the name that it stands for. Of equals, the first wins.
+fn nearest(
+    name: &str,
+    spellings: impl Iterator<Item = (&'static str, &'static str)>,
+) -> Option<&'static str> {
+    // No real name is near this long, and comparing costs time for each byte.
+    if name.len() > 100 {
+        return None;
+    }
+    let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
+    // What other images' variables (KAFKA_CFG_*) and pasted variable names start with.
+    let name = name.trim_start_matches("kafka.").trim_start_matches("cfg.");
+    let near = spellings.filter_map(|(spelling, meant)| Some((distance(name, spelling)?, meant)));
+    near.min_by_key(|&(distance, _)| distance).map(|(_, meant)| meant)
+}
+
+/// `None` if the two are unrelated.
+fn distance(name: &str, real: &str) -> Option<usize> {
+    let typos = strsim::osa_distance(name, real);
+    if typos <= if real.len() < 12 { 1 } else { 2 } {
+        return Some(typos);
+    }
+    let lacks_first_word = real.split_once('.').is_some_and(|(_, rest)| rest == name);
+    (name.contains('.') && (lacks_first_word || without_unit(name) == without_unit(real))).then_some(3)
+}
+
+fn without_unit(name: &str) -> &str {
+    match name.rsplit_once('.') {
+        Some((stem, "ms" | "seconds" | "minutes" | "hours" | "days" | "enable")) => stem,
+        _ => name,
+    }
+}

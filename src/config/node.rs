@@ -1,0 +1,239 @@
+//! What a node reads at its start.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug};
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::alphabet::URL_SAFE;
+use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
+
+use super::catalog::{self, RACK_AWARE_SELECTOR};
+use super::kind::items;
+use super::listeners::{self, ListenerConfig, Topology};
+use super::sources::Report;
+use super::{Settings, Sources};
+use crate::platform::Address;
+use crate::wire::{NodeId, Uuid};
+
+/// docs/configuration.md says what each setting means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeConfig {
+    pub node_id: NodeId,
+    pub is_broker: bool,
+    pub is_controller: bool,
+    pub cluster_id: Option<Uuid>,
+    pub rack: Option<String>,
+    /// Of a controller's listeners, the one that other nodes use comes first.
+    pub listeners: Vec<ListenerConfig>,
+    pub inter_broker_listener: String,
+    /// Empty only if `quorum_bootstrap` is not.
+    pub voters: BTreeMap<NodeId, Address>,
+    pub quorum_bootstrap: Vec<Address>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_dir: PathBuf,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+    pub election_timeout: Duration,
+    /// Metadata batches between snapshots.
+    pub snapshot_interval_records: u64,
+    pub replica_lag_time_max: Duration,
+    pub replica_fetch_wait_max: Duration,
+    /// The cap of a growing back-off.
+    pub replica_fetch_backoff: Duration,
+    /// For each partition.
+    pub replica_fetch_max_bytes: usize,
+    pub replica_fetch_response_max_bytes: usize,
+    pub replica_fetch_min_bytes: usize,
+    pub replica_socket_timeout: Duration,
+    pub high_watermark_checkpoint_interval: Duration,
+    pub follower_reads: bool,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_interval: Duration,
+    pub controlled_shutdown: bool,
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    /// `None` unless set explicitly.
+    pub num_partitions: Option<i32>,
+    /// `None` unless set explicitly.
+    pub default_replication_factor: Option<i16>,
+    pub max_request_bytes: usize,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub connections_max_idle: Duration,
+    pub producer_id_expiration: Duration,
+    pub max_partitions_per_describe: usize,
+    /// Everything set explicitly that Highwater knows. None of it is secret.
+    pub explicit: Settings,
+}
+
+/// Everything that is wrong with a node's settings.
+#[derive(Debug, thiserror::Error)]
+pub struct ConfigError {
+    pub problems: Vec<String>,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.problems[..] {
+            [only] => f.write_str(only),
+            all => write!(f, "the settings have {} problems:\n  {}", all.len(), all.join("\n  ")),
+        }
+    }
+}
+
+impl NodeConfig {
+    /// Also returns notes for the log, one line each.
+    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut report = Report::default();
+        let explicit = sources.read(&mut report).map_err(|error| ConfigError { problems: vec![error] })?;
+        let values = Values(&explicit);
+
+        // Checks against a default that stands in for a refused value would only mislead.
+        let mut conflicts = Vec::new();
+        let topology = listeners::topology(values, &mut conflicts);
+        if !report.refused.iter().any(|name| ["process.roles", "node.id", "broker.id"].contains(name)) {
+            report.errors.append(&mut conflicts);
+        }
+        check_timeouts(values, &mut report);
+
+        let config = Self::assemble(values, topology, &mut report);
+        if report.errors.is_empty() {
+            Ok((config, report.notes))
+        } else {
+            Err(ConfigError { problems: report.errors })
+        }
+    }
+
+    fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
+        let log_dirs = log_dirs(values, &mut report.errors);
+        let metadata_dir = values.explicit("metadata.log.dir").or_else(|| log_dirs.first().cloned());
+        Self {
+            node_id: topology.node_id,
+            is_broker: topology.is_broker,
+            is_controller: topology.is_controller,
+            cluster_id: cluster_id(values, report),
+            rack: values.explicit("broker.rack"),
+            listeners: topology.listeners,
+            inter_broker_listener: topology.inter_broker_listener,
+            voters: topology.voters,
+            quorum_bootstrap: topology.quorum_bootstrap,
+            log_dirs,
+            metadata_dir: metadata_dir.unwrap_or_default(),
+            heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
+            session_timeout: values.duration("broker.session.timeout.ms"),
+            election_timeout: values.duration("controller.quorum.election.timeout.ms"),
+            snapshot_interval_records: values.get("metadata.log.max.batches.between.snapshots"),
+            replica_lag_time_max: values.duration("replica.lag.time.max.ms"),
+            replica_fetch_wait_max: values.duration("replica.fetch.wait.max.ms"),
+            replica_fetch_backoff: values.duration("replica.fetch.backoff.ms"),
+            replica_fetch_max_bytes: values.get("replica.fetch.max.bytes"),
+            replica_fetch_response_max_bytes: values.get("replica.fetch.response.max.bytes"),
+            replica_fetch_min_bytes: values.get("replica.fetch.min.bytes"),
+            replica_socket_timeout: values.duration("replica.socket.timeout.ms"),
+            high_watermark_checkpoint_interval: values
+                .duration("replica.high.watermark.checkpoint.interval.ms"),
+            follower_reads: values.text("replica.selector.class") == RACK_AWARE_SELECTOR,
+            auto_leader_rebalance: values.get("auto.leader.rebalance.enable"),
+            leader_imbalance_check_interval: values.duration("leader.imbalance.check.interval.seconds"),
+            controlled_shutdown: values.get("controlled.shutdown.enable"),
+            auto_create_topics: values.get("auto.create.topics.enable"),
+            delete_topic_enable: values.get("delete.topic.enable"),
+            num_partitions: values.explicit("num.partitions"),
+            default_replication_factor: values.explicit("default.replication.factor"),
+            max_request_bytes: values.get("socket.request.max.bytes"),
+            fetch_max_bytes: values.get("fetch.max.bytes"),
+            fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
+            connections_max_idle: values.duration("connections.max.idle.ms"),
+            producer_id_expiration: values.duration("producer.id.expiration.ms"),
+            max_partitions_per_describe: values.get("max.request.partition.size.limit"),
+            explicit: values.0.clone(),
+        }
+    }
+}
+
+/// Checked settings, with the catalog's defaults behind them.
+#[derive(Clone, Copy)]
+pub(super) struct Values<'a>(&'a Settings);
+
+impl<'a> Values<'a> {
+    /// Empty if the setting has neither a value nor a default.
+    pub fn text(self, name: &str) -> &'a str {
+        let setting = catalog::node_setting(name).expect("the catalog defines the setting");
+        self.0.get(name).map(String::as_str).or(setting.default).unwrap_or_default()
+    }
+
+    pub fn is_set(self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn get<T: FromStr<Err: Debug>>(self, name: &str) -> T {
+        self.text(name).parse().expect("the catalog's range fits the field")
+    }
+
+    pub fn explicit<T: FromStr<Err: Debug>>(self, name: &str) -> Option<T> {
+        self.is_set(name).then(|| self.get(name))
+    }
+
+    /// "For ever" becomes a century, which can still be added to an instant.
+    fn duration(self, name: &str) -> Duration {
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+        let in_unit = if name.ends_with(".seconds") { Duration::from_secs } else { Duration::from_millis };
+        u64::try_from(self.get::<i64>(name)).map_or(CENTURY, in_unit).min(CENTURY)
+    }
+}
+
+fn check_timeouts(values: Values, report: &mut Report) {
+    for (shorter, longer, consequence) in [
+        ("broker.heartbeat.interval.ms", "broker.session.timeout.ms", "healthy brokers would be fenced"),
+        ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms", "idle followers would leave the ISR"),
+        ("replica.fetch.wait.max.ms", "replica.socket.timeout.ms", "idle followers would time out"),
+    ] {
+        let is_refused = report.refused.contains(&shorter) || report.refused.contains(&longer);
+        let (short, long) = (values.get::<i64>(shorter), values.get::<i64>(longer));
+        if short >= long && !is_refused {
+            report.errors.push(format!(
+                "{shorter} ({short}) is not below {longer} ({long}), so {consequence}; lower the first or \
+                 raise the second"
+            ));
+        }
+    }
+}
+
+fn log_dirs(values: Values, errors: &mut Vec<String>) -> Vec<PathBuf> {
+    let name = if values.is_set("log.dirs") { "log.dirs" } else { "log.dir" };
+    let dirs: Vec<PathBuf> = items(values.text(name)).map(PathBuf::from).collect();
+    if dirs.is_empty() {
+        errors.push(format!("{name} names no directory; give at least one"));
+    }
+    let plain = |dir: &Path| dir.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
+    for (index, dir) in dirs.iter().enumerate() {
+        if dirs[..index].iter().any(|earlier| plain(earlier) == plain(dir)) {
+            errors.push(format!("{name} names {} twice; remove one", dir.display()));
+        }
+    }
+    dirs
+}
+
+fn cluster_id(values: Values, report: &mut Report) -> Option<Uuid> {
+    // Java ignores the last character's spare bits, and ids in wide circulation have them set.
+    const BASE64: GeneralPurpose =
+        GeneralPurpose::new(&URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
+    let text: String = values.explicit("cluster.id")?;
+    let bytes = BASE64.decode(text.trim_end_matches('=')).ok().and_then(|bytes| bytes.try_into().ok());
+    let id = bytes.map(u128::from_be_bytes).map(Uuid).filter(|&id| id != Uuid::ZERO);
+    match id {
+        Some(id) if id.to_string() == text => {}
+        Some(id) => {
+            report.notes.push(format!("cluster.id {text} is shown as {id}, which is the same 16 bytes"))
+        }
+        None => report.errors.push(format!(
+            "cluster.id (CLUSTER_ID) cannot be '{text}'; use 22 characters of URL-safe base64, such as \
+             q1Sh-9_ISia_zwGINzRvyQ, or leave it unset"
+        )),
+    }
+    id
+}
