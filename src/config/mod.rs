@@ -12,6 +12,8 @@ mod names;
 mod node;
 pub mod properties;
 mod sources;
+#[cfg(test)]
+mod tests;
 mod topic;
 
 use std::collections::BTreeMap;

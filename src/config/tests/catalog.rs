@@ -1,0 +1,62 @@
+use std::collections::BTreeSet;
+
+use crate::config::catalog::{Effect, NODE, Setting, TOPIC, kafka_only, node_settings};
+
+#[test]
+fn every_default_is_a_valid_value() {
+    for setting in node_settings().chain(TOPIC.iter().copied()) {
+        if let Some(default) = setting.default {
+            assert_eq!(setting.kind.check(setting.name, default).as_deref(), Ok(default));
+        }
+    }
+}
+
+#[test]
+fn a_default_is_the_same_under_its_name_on_a_node() {
+    for setting in TOPIC {
+        if let Some(last) = setting.synonyms.last() {
+            let on_node = last.of(setting).default.map(|default| last.convert(default.into()));
+            assert_eq!(on_node.as_deref(), setting.default, "{}", setting.name);
+        }
+    }
+}
+
+#[test]
+fn no_name_is_defined_twice() {
+    let mut seen = BTreeSet::new();
+    for name in node_settings().map(|setting| setting.name).chain(kafka_only()) {
+        assert!(seen.insert(name), "{name}");
+    }
+}
+
+#[test]
+fn the_tables_in_the_docs_are_the_catalog() {
+    let topic = |effects: &[Effect]| table(TOPIC.iter().filter(|setting| effects.contains(&setting.effect)));
+    let tables = [
+        table(NODE.iter()),
+        topic(&[Effect::Acts, Effect::Hidden]),
+        topic(&[Effect::NotYet]),
+        topic(&[Effect::Unused]),
+    ];
+    let docs = include_str!("../../../docs/configuration.md");
+    let missing: Vec<_> =
+        tables.into_iter().filter(|table| !docs.contains(&format!("\n\n{table}\n"))).collect();
+    assert!(missing.is_empty(), "docs/configuration.md should have:\n\n{}", missing.join("\n"));
+}
+
+fn table<'a>(settings: impl Iterator<Item = &'a Setting>) -> String {
+    let mut table = String::from("| Setting | Default | Values | Meaning |\n|---|---|---|---|\n");
+    for Setting { name, kind, default, documentation, synonyms, .. } in settings {
+        let default = match default {
+            None | Some("") => String::new(),
+            Some("9223372036854775807") => "no limit".into(),
+            Some(value) => format!("`{value}`"),
+        };
+        let on_node: Vec<_> = synonyms.iter().map(|synonym| format!("`{}`", synonym.name)).collect();
+        let on_node =
+            if on_node.is_empty() { String::new() } else { format!("<br>node: {}", on_node.join(", ")) };
+        let row = format!("| `{name}`{on_node} | {default} | {kind} | {documentation} |\n");
+        table += &row.replace("org.apache.kafka.common.replica.", "…").replace("to 2147483647", "up");
+    }
+    table
+}

@@ -1,0 +1,8 @@
+mod catalog;
+mod node;
+mod properties;
+mod topic;
+
+fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}
