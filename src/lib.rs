@@ -5,5 +5,6 @@
 
 pub mod client;
 pub mod config;
+pub mod log;
 pub mod platform;
 pub mod wire;

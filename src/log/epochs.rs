@@ -1,0 +1,36 @@
+//! Where each leader's batches start.
+
+use crate::wire::{LeaderEpoch, Offset, message};
+
+message! {
+    pub struct Epochs {
+        /// Both parts rise.
+        starts: Vec<(LeaderEpoch, Offset)>,
+    }
+}
+
+impl Epochs {
+    pub fn last(&self) -> Option<LeaderEpoch> {
+        self.starts.last().map(|&(epoch, _)| epoch)
+    }
+
+    pub fn record(&mut self, epoch: LeaderEpoch, base_offset: Offset) {
+        if self.last() < Some(epoch) {
+            self.starts.push((epoch, base_offset));
+        }
+    }
+
+    pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        let later = self.starts.partition_point(|&(_, start)| start <= offset);
+        self.starts[..later].last().map(|&(epoch, _)| epoch)
+    }
+
+    pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (Option<LeaderEpoch>, Offset) {
+        let (up_to, later) = self.starts.split_at(self.starts.partition_point(|&(known, _)| known <= epoch));
+        (up_to.last().map(|&(epoch, _)| epoch), later.first().map_or(log_end, |&(_, start)| start))
+    }
+
+    pub fn truncate(&mut self, end: Offset) {
+        self.starts.retain(|&(_, start)| start < end);
+    }
+}

@@ -1,0 +1,196 @@
+//! Making a log durable without holding its lock.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use super::checkpoint::{self, Checkpoint};
+use super::folder::{Folder, Kind};
+use super::{Excess, Log};
+use crate::platform::File;
+use crate::wire::Offset;
+
+/// How much of a log is on the disk for certain. Only a finished flush advances it, so every flush
+/// covers all that is outstanding, and any may fail or be dropped.
+#[derive(Default)]
+pub(super) struct Durability {
+    pub end: Offset,
+    pub size: u64,
+    pub high_watermark: Offset,
+    /// Rises with every change and every flush, and so orders them.
+    clock: u64,
+    changed_at: u64,
+    file_added_at: u64,
+    /// By segment, for the index files that await a sync.
+    index_written_at: BTreeMap<Offset, u64>,
+    synced_at: u64,
+    checkpointed_at: u64,
+}
+
+impl Durability {
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    pub fn note_change(&mut self) {
+        self.changed_at = self.tick();
+    }
+
+    pub fn note_new_file(&mut self) {
+        self.file_added_at = self.tick();
+    }
+
+    pub fn note_index_write(&mut self, base: Offset) {
+        self.note_change();
+        self.index_written_at.insert(base, self.changed_at);
+    }
+}
+
+/// The work of one flush.
+#[must_use = "nothing is synced until the flush runs"]
+pub struct Flush {
+    folder: Arc<Folder>,
+    /// Those that are not open are opened one at a time.
+    segments: Vec<(Offset, Option<Arc<dyn File>>)>,
+    indexes: Vec<Offset>,
+    syncs_folder: bool,
+    syncs_parent: bool,
+    checkpoint: Option<Checkpoint>,
+    goal: Goal,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Goal {
+    began_at: u64,
+    cuts: u64,
+    end: Offset,
+    size: u64,
+    /// Set if a checkpoint is written.
+    high_watermark: Option<Offset>,
+}
+
+/// What a flush achieved, for [`Log::finish_flush`].
+#[derive(Debug)]
+pub struct Flushed(Option<Goal>);
+
+impl Flush {
+    pub async fn run(mut self) -> io::Result<Flushed> {
+        let outcome = self.write().await;
+        // Files may have gone from under a flush that a truncation or a removal overtook.
+        let is_void = self.folder.is_closed() || self.folder.cuts() != self.goal.cuts;
+        match outcome {
+            Ok(()) => Ok(Flushed(Some(self.goal).filter(|_| !is_void))),
+            Err(_) if is_void && !self.folder.dir.is_failed() => Ok(Flushed(None)),
+            Err(error) => {
+                self.folder.dir.fail(&error);
+                Err(error)
+            }
+        }
+    }
+
+    async fn write(&mut self) -> io::Result<()> {
+        let (folder, disk) = (&self.folder, self.folder.disk());
+        folder.check_writable()?;
+        for (base, file) in &self.segments {
+            match file {
+                Some(file) => folder.sync(&**file).await?,
+                None => folder.sync(&*disk.open(&folder.file(*base, Kind::Batches)).await?).await?,
+            }
+        }
+        for &base in &self.indexes {
+            match disk.open(&folder.file(base, Kind::Index)).await {
+                // The next search rebuilds it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                opened => folder.sync(&*opened?).await?,
+            }
+        }
+        if self.syncs_folder {
+            disk.sync_dir(&folder.path).await?;
+        }
+        if self.syncs_parent {
+            disk.sync_dir(folder.dir.path()).await?;
+        }
+        let Some(checkpoint) = &self.checkpoint else { return Ok(()) };
+        let mut newest = folder.checkpoint_turn.lock().await;
+        folder.check_writable()?;
+        if *newest > self.goal.began_at {
+            self.goal.high_watermark = None;
+            return Ok(());
+        }
+        *newest = self.goal.began_at;
+        disk.write_atomically(&folder.path.join(checkpoint::FILE), &checkpoint::ENVELOPE.seal(checkpoint))
+            .await
+    }
+}
+
+impl Log {
+    /// Plans to sync all that has been appended. With a high watermark, the flush also writes a
+    /// checkpoint, which shortens recovery. `None` if there is nothing to do.
+    pub fn begin_flush(&mut self, checkpoint_hw: Option<Offset>) -> Option<Flush> {
+        let (end, is_stale) = (self.end(), self.durable.changed_at > self.durable.checkpointed_at);
+        let high_watermark = checkpoint_hw
+            .map(|offset| offset.clamp(self.start, end))
+            .filter(|&offset| is_stale || offset != self.durable.high_watermark);
+        if !self.folder.exists() || (high_watermark.is_none() && self.durable.end == end) {
+            return None;
+        }
+        if high_watermark.is_some() {
+            // Until this flush finishes, it is not known which checkpoint the disk holds.
+            self.durable.note_change();
+        }
+        let checkpoint = high_watermark.map(|high_watermark| Checkpoint {
+            start: self.start,
+            high_watermark,
+            is_cutting: self.excess == Excess::Cut,
+            segments: self.segments.clone(),
+            epochs: self.epochs.clone(),
+            producers: self.producers.clone(),
+        });
+        let durable = &mut self.durable;
+        let synced = self.segments.partition_point(|segment| segment.end.offset <= durable.end);
+        let unsynced =
+            self.segments[synced..].iter().map(|segment| (segment.base, self.open.peek(segment.base)));
+        Some(Flush {
+            folder: self.folder.clone(),
+            segments: unsynced.collect(),
+            indexes: durable.index_written_at.keys().copied().filter(|_| checkpoint.is_some()).collect(),
+            // A killed process may have left entries unsynced, so the first flush assumes it did.
+            syncs_folder: durable.synced_at == 0 || durable.file_added_at > durable.synced_at,
+            syncs_parent: durable.synced_at == 0,
+            checkpoint,
+            goal: Goal {
+                began_at: durable.tick(),
+                cuts: self.folder.cuts(),
+                end,
+                size: self.size,
+                high_watermark,
+            },
+        })
+    }
+
+    /// Flushes may finish in any order. One that a truncation overtook counts for nothing.
+    pub fn finish_flush(&mut self, flushed: Flushed) {
+        let Some(goal) = flushed.0.filter(|goal| goal.cuts == self.folder.cuts()) else { return };
+        let durable = &mut self.durable;
+        if goal.began_at > durable.synced_at {
+            (durable.synced_at, durable.end, durable.size) = (goal.began_at, goal.end, goal.size);
+        }
+        if let Some(high_watermark) = goal.high_watermark.filter(|_| goal.began_at > durable.checkpointed_at)
+        {
+            (durable.checkpointed_at, durable.high_watermark) = (goal.began_at, high_watermark);
+            durable.index_written_at.retain(|_, written_at| *written_at > goal.began_at);
+            let last = self.segments.last().map(|segment| segment.base);
+            self.open.retain(|base| Some(base) == last || base >= goal.end);
+        }
+    }
+
+    /// Writes a checkpoint of any change now, under the lock.
+    pub(super) async fn checkpoint(&mut self) -> io::Result<()> {
+        if let Some(flush) = self.begin_flush(Some(self.durable.high_watermark)) {
+            let flushed = flush.run().await?;
+            self.finish_flush(flushed);
+        }
+        self.folder.check_open()
+    }
+}

@@ -1,0 +1,178 @@
+//! One log's folder and the names in it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use tokio::sync::Mutex;
+
+use super::dir::{Closed, LogDir};
+use crate::platform::{Disk, File};
+use crate::wire::{Offset, PartitionId, TopicId};
+
+/// Leaves room for the rest of a folder's name within 255 bytes.
+const MAX_NAME_IN_FOLDER: usize = 200;
+/// The segment being written, the one before it, and one for a reader that is far behind.
+const MAX_OPEN_SEGMENTS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Batches,
+    Index,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Batches => "log",
+            Self::Index => "idx",
+        }
+    }
+}
+
+/// Shared by a log, its flushes and [`super::DataDirs`].
+pub struct Folder {
+    pub dir: Arc<LogDir>,
+    pub path: PathBuf,
+    exists: AtomicBool,
+    is_closed: AtomicBool,
+    /// Counts truncations. Each one voids the flushes that began before it.
+    cuts: AtomicU64,
+    /// The number of the newest flush that began to write a checkpoint. Held during the write.
+    pub checkpoint_turn: Mutex<u64>,
+    /// The kernel reports a failed sync only once, so no other sync may overlap it.
+    sync_turn: Mutex<()>,
+}
+
+impl Folder {
+    pub fn new(dir: Arc<LogDir>, path: PathBuf, exists: bool) -> Arc<Self> {
+        Arc::new(Self {
+            dir,
+            path,
+            exists: exists.into(),
+            is_closed: false.into(),
+            cuts: 0.into(),
+            checkpoint_turn: Mutex::new(0),
+            sync_turn: Mutex::new(()),
+        })
+    }
+
+    /// The topic's name is there for people. Only the index and the id identify the folder.
+    pub fn name(partition: PartitionId, topic_name: &str) -> String {
+        let is_safe = |c: &char| c.is_ascii_alphanumeric() || "._-".contains(*c);
+        let name: String = topic_name.chars().filter(is_safe).take(MAX_NAME_IN_FOLDER).collect();
+        format!("{name}-{}.{}", partition.index, partition.topic)
+    }
+
+    pub fn parse_name(name: &str) -> Option<PartitionId> {
+        let (rest, topic) = name.rsplit_once('.')?;
+        let (_, index) = rest.rsplit_once('-')?;
+        Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? })
+    }
+
+    pub fn disk(&self) -> &(dyn Disk + 'static) {
+        self.dir.disk()
+    }
+
+    pub fn file(&self, base: Offset, kind: Kind) -> PathBuf {
+        self.path.join(format!("{:020}.{}", base.0, kind.extension()))
+    }
+
+    /// The base offsets of the files of one kind, in order.
+    pub async fn list(&self, kind: Kind) -> io::Result<Vec<Offset>> {
+        let base_of = |name: &str| {
+            let digits = name.strip_suffix(kind.extension())?.strip_suffix('.')?;
+            (digits.len() == 20).then_some(Offset(digits.parse().ok()?))
+        };
+        Ok(self.disk().list(&self.path).await?.iter().filter_map(|entry| base_of(&entry.name)).collect())
+    }
+
+    pub async fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        match self.disk().open(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.disk().create(path).await,
+            opened => opened,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.exists.load(Ordering::SeqCst)
+    }
+
+    pub async fn create(&self) -> io::Result<()> {
+        if !self.exists() {
+            let _turn = self.checkpoint_turn.lock().await;
+            self.check_writable()?;
+            self.disk().create_dir_all(&self.path).await?;
+            self.exists.store(true, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&self, file: &dyn File) -> io::Result<()> {
+        let _turn = self.sync_turn.lock().await;
+        self.dir.sync(file).await
+    }
+
+    /// Ends all writing through this handle, before the folder is removed or opened again.
+    pub async fn close(&self) {
+        let _turn = self.checkpoint_turn.lock().await;
+        self.is_closed.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
+    }
+
+    pub fn check_open(&self) -> io::Result<()> {
+        if self.is_closed() { Err(io::Error::other(Closed(self.path.clone()))) } else { Ok(()) }
+    }
+
+    pub fn check_writable(&self) -> io::Result<()> {
+        self.check_open()?;
+        self.dir.check_healthy()
+    }
+
+    pub fn cuts(&self) -> u64 {
+        self.cuts.load(Ordering::SeqCst)
+    }
+
+    pub fn count_cut(&self) {
+        self.cuts.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+/// The few segment files that a log keeps open, the most recently used last.
+#[derive(Default)]
+pub struct OpenSegments(Vec<(Offset, Arc<dyn File>)>);
+
+impl OpenSegments {
+    pub async fn get(&mut self, folder: &Folder, base: Offset) -> io::Result<Arc<dyn File>> {
+        let file = match self.0.iter().position(|&(open, _)| open == base) {
+            Some(place) => self.0.remove(place).1,
+            None => {
+                folder.check_open()?;
+                folder.disk().open(&folder.file(base, Kind::Batches)).await?
+            }
+        };
+        self.insert(base, file.clone());
+        Ok(file)
+    }
+
+    pub fn peek(&self, base: Offset) -> Option<Arc<dyn File>> {
+        self.0.iter().find(|&&(open, _)| open == base).map(|(_, file)| file.clone())
+    }
+
+    pub fn insert(&mut self, base: Offset, file: Arc<dyn File>) {
+        self.0.push((base, file));
+        if self.0.len() > MAX_OPEN_SEGMENTS {
+            // The newest segment stays, so that reading old ones never costs the writer its file.
+            let is_newest = self.0.iter().all(|&(open, _)| open <= self.0[0].0);
+            self.0.remove(usize::from(is_newest));
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Offset) -> bool) {
+        self.0.retain(|&(base, _)| keep(base));
+    }
+}

@@ -1,0 +1,164 @@
+//! One replica on disk, and the directories that hold replicas. docs/storage.md has the formats.
+//!
+//! A [`Log`] changes its memory only in steps that cannot fail, and notes what it still owes the
+//! disk. So an error or a dropped future leaves it usable: the next write settles the debt first.
+
+mod append;
+mod checkpoint;
+mod damage;
+mod data_dirs;
+mod dir;
+mod envelope;
+mod epochs;
+mod flush;
+mod folder;
+mod identity;
+mod index;
+mod producers;
+mod read;
+mod recover;
+mod segment;
+mod time;
+mod truncate;
+mod walk;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use append::{CopyError, InvalidCopy};
+pub use data_dirs::{CleanShutdown, DataDirs, Inspected};
+pub use dir::LogDir;
+use epochs::Epochs;
+use flush::Durability;
+pub use flush::{Flush, Flushed};
+use folder::{Folder, OpenSegments};
+pub use identity::OpenError;
+use producers::Producers;
+pub use producers::{Sequence, SequenceError};
+pub use read::ReadError;
+use segment::{Mark, Segment};
+pub use time::Timestamped;
+
+use crate::wire::batch::CheckedBatch;
+use crate::wire::{LeaderEpoch, Offset};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    pub segment_bytes: u64,
+    pub index_interval_bytes: u64,
+    pub producer_expiry_ms: i64,
+}
+
+/// What the files may hold beyond the end of the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Excess {
+    None,
+    /// Part of a write that did not finish.
+    Write,
+    /// Whatever a truncation has yet to remove.
+    Cut,
+}
+
+pub struct Log {
+    folder: Arc<Folder>,
+    config: LogConfig,
+    start: Offset,
+    /// Contiguous. Only the last one grows, and only it can be empty.
+    segments: Vec<Segment>,
+    size: u64,
+    /// Where the last segment's newest batches start.
+    recent: VecDeque<Mark>,
+    open: OpenSegments,
+    epochs: Epochs,
+    producers: Producers,
+    durable: Durability,
+    excess: Excess,
+    lost_synced_data: bool,
+}
+
+impl Log {
+    fn empty(folder: Arc<Folder>, config: LogConfig) -> Self {
+        Self {
+            folder,
+            config,
+            start: Offset(0),
+            segments: Vec::new(),
+            size: 0,
+            recent: VecDeque::new(),
+            open: OpenSegments::default(),
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+            durable: Durability::default(),
+            excess: Excess::None,
+            lost_synced_data: false,
+        }
+    }
+
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    /// The offset that the next record gets.
+    pub fn end(&self) -> Offset {
+        self.segments.last().map_or(self.start, |segment| segment.end.offset)
+    }
+
+    /// Everything below it survives a power cut.
+    pub fn synced_end(&self) -> Offset {
+        self.durable.end
+    }
+
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// The bytes of all batches.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.size - self.durable.size
+    }
+
+    /// The high watermark of the last checkpoint. It lies within the log.
+    pub fn stored_high_watermark(&self) -> Offset {
+        self.durable.high_watermark
+    }
+
+    /// Whether recovery found less than the checkpoint had synced, or could not read the checkpoint.
+    pub fn lost_synced_data(&self) -> bool {
+        self.lost_synced_data
+    }
+
+    pub fn configure(&mut self, config: LogConfig) {
+        self.config = config;
+    }
+
+    pub fn dir(&self) -> &Arc<LogDir> {
+        &self.folder.dir
+    }
+
+    /// The greatest epoch in the log that is at most `epoch`, and where the next one starts or the
+    /// log ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
+        self.epochs.end_of(epoch, self.end())
+    }
+
+    /// The epoch of the record at `offset`, if the log has one there.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset).filter(|_| (self.start..self.end()).contains(&offset))
+    }
+
+    /// Whether a leader should append the batch, answer it from memory, or refuse it.
+    pub fn check_sequence(&self, batch: &CheckedBatch, now_ms: i64) -> Result<Sequence, SequenceError> {
+        let expired_before = now_ms.saturating_sub(self.config.producer_expiry_ms);
+        self.producers.check(batch.header(), expired_before, self.end() == Offset(0))
+    }
+
+    /// The place in `segments` of the one that holds `offset`, which must be in the log.
+    fn segment_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset) - 1
+    }
+}

@@ -1,0 +1,116 @@
+//! Finding the bytes for a range of offsets.
+
+use std::io;
+
+use super::Log;
+use super::index::{Entry, Found};
+use super::segment::{Mark, Segment};
+use super::walk::SHORT_READS;
+use crate::platform::FileRange;
+use crate::wire::Offset;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("that part of the log is damaged on this replica")]
+    Damaged,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A batch boundary.
+pub(super) struct Place {
+    pub at: Mark,
+    /// The next one, unless the segment ends or a gap starts here.
+    pub next: Option<Mark>,
+}
+
+impl Log {
+    /// Whole batches of one segment, from the one that holds `from`, all below `below` and within
+    /// `max_bytes`. With `at_least_one`, the first batch may be larger. `None` if no batch qualifies.
+    pub async fn read(
+        &mut self,
+        from: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Option<FileRange>, ReadError> {
+        if !(self.start..below.min(self.end())).contains(&from) {
+            return Ok(None);
+        }
+        let segment = self.segment_of(from);
+        self.mend_index(segment).await;
+        let Place { at: start, next } = self.seek(segment, |mark| mark.offset <= from).await?;
+        let first_end = next.ok_or(ReadError::Damaged)?;
+        let limit = start.position.saturating_add(max_bytes as u64);
+        if first_end.offset > below || (first_end.position > limit && !at_least_one) {
+            return Ok(None);
+        }
+        let mut end = first_end;
+        if first_end.position < limit {
+            end = self.seek(segment, |mark| mark.offset <= below && mark.position <= limit).await?.at;
+        }
+        // Looked up last, since the seek can find a gap.
+        if let Some(gap) = self.segments[segment].gap_from(start.offset) {
+            end = end.min(gap.start);
+        }
+        if end <= start {
+            return Err(ReadError::Damaged);
+        }
+        let file = self.open.get(&self.folder, self.segments[segment].base).await?;
+        Ok(Some(FileRange {
+            file,
+            position: start.position,
+            length: (end.position - start.position) as usize,
+        }))
+    }
+
+    /// The segment's last boundary that qualifies, or the start of the gap that hides it. The
+    /// segment's start must qualify, and no boundary after one that does not.
+    pub(super) async fn seek(
+        &mut self,
+        segment: usize,
+        qualifies: impl Fn(Mark) -> bool,
+    ) -> io::Result<Place> {
+        loop {
+            let known = &self.segments[segment];
+            if qualifies(known.end) {
+                return Ok(Place { at: known.end, next: None });
+            }
+            let mut from = known.start();
+            for gap in known.gaps.iter().take_while(|gap| qualifies(gap.start)) {
+                if !qualifies(gap.end) {
+                    return Ok(Place { at: gap.start, next: None });
+                }
+                from = gap.end;
+            }
+            if segment == self.segments.len() - 1 {
+                let later = self.recent.partition_point(|&mark| qualifies(mark));
+                if later > 0 {
+                    let next = self.recent.get(later).copied().unwrap_or(known.end);
+                    return Ok(Place { at: self.recent[later - 1], next: Some(next) });
+                }
+            }
+            from = from.max(self.search(segment, |entry| qualifies(entry.mark)).await?.floor.mark);
+            let mut walk = self.walk(segment, from, SHORT_READS).await?;
+            while let Some(header) = self.sound_header(segment, &mut walk).await? {
+                let next = walk.at.after(&header);
+                if !qualifies(next) {
+                    return Ok(Place { at: walk.at, next: Some(next) });
+                }
+                walk.pass(&header);
+            }
+            // The new gap lies after `from`, so each round gets further.
+            self.find_gap(segment, from, walk.at.position).await?;
+        }
+    }
+
+    pub(super) async fn search(
+        &mut self,
+        segment: usize,
+        qualifies: impl Fn(&Entry) -> bool,
+    ) -> io::Result<Found> {
+        self.folder.check_open()?;
+        let Segment { base, index, .. } = &mut self.segments[segment];
+        index.search(&self.folder, *base, qualifies).await
+    }
+}

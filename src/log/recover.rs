@@ -1,0 +1,173 @@
+//! Opening a log that is on disk, however its process ended.
+
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+
+use super::checkpoint::{self, Checkpoint};
+use super::dir::is_out_of_space;
+use super::envelope::Unreadable;
+use super::folder::{Folder, Kind};
+use super::producers::UNKNOWN_TIME;
+use super::segment::{Gap, Segment};
+use super::walk::{LONG_READS, Walk};
+use super::{Excess, Log, LogConfig};
+use crate::wire::Offset;
+
+impl Log {
+    pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
+        let bases = folder.list(Kind::Batches).await?;
+        let path = folder.path.join(checkpoint::FILE);
+        let stored = folder.disk().read(&path).await?.map(|bytes| checkpoint::ENVELOPE.open(&bytes));
+        let mut log = Self::empty(folder, config);
+        // Whether what recovery drops might have been synced, and so must be kept for a person.
+        let mut is_in_doubt = false;
+        match stored {
+            Some(Ok(checkpoint)) => log.restore(checkpoint),
+            // Only a checkpoint moves the start, so either it or the first segment is missing.
+            None => is_in_doubt = bases.first().is_some_and(|&base| base != log.start),
+            Some(Err(Unreadable::Corrupt)) => {
+                tracing::error!("{} is damaged; reading the whole log instead", path.display());
+                log.restore(Checkpoint {
+                    start: bases.first().copied().unwrap_or_default(),
+                    ..Default::default()
+                });
+                log.lost_synced_data = true;
+            }
+            Some(Err(Unreadable::Newer(version))) => {
+                let path = path.display();
+                let message = format!("{path} has version {version}; run the newer Highwater that wrote it");
+                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+            }
+        }
+
+        let was_cutting = log.excess == Excess::Cut;
+        let is_shortened = log.check_synced_sizes(&bases).await?;
+        let is_clean = !was_cutting && !is_shortened && log.replay_tail(&bases).await?;
+        if !is_clean && (is_in_doubt || log.lost_synced_data) {
+            log.set_aside_excess(&bases).await?;
+        }
+        if !is_clean || log.lost_synced_data {
+            log.begin_cut();
+            // A full disk must not keep the log from being read.
+            log.settle().await.or_else(|error| log.tolerate_full_disk(error))?;
+        }
+        log.producers.swept_ms = 0;
+        log.recent = Default::default();
+        log.open.retain(|_| false);
+        Ok(log)
+    }
+
+    fn restore(&mut self, checkpoint: Checkpoint) {
+        let Checkpoint { start, high_watermark, is_cutting, segments, epochs, producers } = checkpoint;
+        (self.start, self.segments, self.epochs, self.producers) = (start, segments, epochs, producers);
+        self.size = self.segments.iter().map(Segment::size).sum();
+        self.excess = if is_cutting { Excess::Cut } else { Excess::None };
+        (self.durable.end, self.durable.size) = (self.end(), self.size);
+        self.durable.high_watermark = high_watermark.max(start);
+    }
+
+    /// Looks for files that are shorter than the checkpoint says. What is missing in the middle
+    /// becomes damage. What is missing at the end shortens the log, and then this returns true.
+    async fn check_synced_sizes(&mut self, bases: &[Offset]) -> io::Result<bool> {
+        let mut missing_from = None;
+        for segment in 0..self.segments.len() {
+            let Segment { base, end, .. } = self.segments[segment];
+            if bases.binary_search(&base).is_err() {
+                self.folder.disk().create(&self.folder.file(base, Kind::Batches)).await?;
+                self.durable.note_new_file();
+            }
+            let size = self.open.get(&self.folder, base).await?.size().await?;
+            if size > 0 {
+                missing_from = None;
+            }
+            if size < end.position {
+                let from = self.search(segment, |entry| entry.mark.position <= size).await?.floor.mark;
+                let mut walk = self.walk(segment, from, LONG_READS).await?;
+                while let Some(header) = self.sound_batch(segment, &mut walk).await? {
+                    walk.pass(&header);
+                }
+                self.add_gap(segment, Gap { start: walk.at, end });
+                self.lost_synced_data = true;
+                missing_from = missing_from.or(Some(walk.at.offset));
+            }
+        }
+        if let Some(offset) = missing_from {
+            self.shorten(offset).await?;
+        }
+        Ok(missing_from.is_some())
+    }
+
+    /// Takes in the batches above the checkpoint. Returns whether the files hold nothing else.
+    async fn replay_tail(&mut self, bases: &[Offset]) -> io::Result<bool> {
+        loop {
+            if !self.segments.is_empty() && !self.replay_last_segment().await? {
+                return Ok(false);
+            }
+            let end = self.end();
+            if self.segments.last().is_some_and(|last| last.base == end) || bases.binary_search(&end).is_err()
+            {
+                let is_known =
+                    |base| self.segments.binary_search_by_key(base, |segment| segment.base).is_ok();
+                return Ok(bases.iter().all(is_known));
+            }
+            if let Some(last) = self.segments.len().checked_sub(1) {
+                self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
+            }
+            self.add_segment(end);
+        }
+    }
+
+    /// Returns whether the whole file is sound.
+    async fn replay_last_segment(&mut self) -> io::Result<bool> {
+        let last = self.segments.len() - 1;
+        let file = self.open.get(&self.folder, self.segments[last].base).await?;
+        let size = file.size().await?;
+        let mut walk = Walk::new(file, self.segments[last].end, size, LONG_READS);
+        while walk.at.position < size {
+            let Some(header) = walk.header().await? else { return Ok(false) };
+            if header.leader_epoch < self.last_epoch().unwrap_or_default()
+                || !walk.has_valid_crc(&header).await?
+            {
+                return Ok(false);
+            }
+            self.take_in(&header, UNKNOWN_TIME);
+            walk.pass(&header);
+            if self.segments[last].index.is_due() && !self.dir().is_full() {
+                self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Keeps the bytes that are about to be cut, in files that the log ignores.
+    async fn set_aside_excess(&mut self, bases: &[Offset]) -> io::Result<()> {
+        let disk = self.folder.disk();
+        for &base in bases {
+            let path = self.folder.file(base, Kind::Batches);
+            let kept = self.segments.iter().find(|segment| segment.base == base).map(Segment::size);
+            let file = disk.open(&path).await?;
+            let (from, size) = (kept.unwrap_or(0), file.size().await?);
+            if size <= from {
+                continue;
+            }
+            let aside = path.with_added_extension(format!("from-{from}.cut"));
+            tracing::error!("keeping bytes that do not continue the log in {}", aside.display());
+            if kept.is_none() {
+                disk.rename(&path, &aside).await?;
+                continue;
+            }
+            let copy = disk.create(&aside).await?;
+            for position in (from..size).step_by(LONG_READS) {
+                let bytes = file.read_at(position, LONG_READS).await?;
+                copy.write_at(position - from, &[IoSlice::new(&bytes)]).await?;
+            }
+            self.folder.sync(&*copy).await?;
+        }
+        disk.sync_dir(&self.folder.path).await
+    }
+
+    fn tolerate_full_disk(&self, error: io::Error) -> io::Result<()> {
+        self.dir().fail(&error);
+        if is_out_of_space(&error) { Ok(()) } else { Err(error) }
+    }
+}

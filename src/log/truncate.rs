@@ -1,0 +1,162 @@
+//! Removing the end of a log, or all of it.
+
+use std::io;
+
+use super::epochs::Epochs;
+use super::folder::Kind;
+use super::producers::Producers;
+use super::segment::{Mark, Segment};
+use super::walk::{LONG_READS, SHORT_READS};
+use super::{Excess, Log};
+use crate::wire::Offset;
+
+/// How much of the log a rewind of producers reads at a time, going backwards.
+const REWIND_STEP: u64 = 256 * 1024;
+/// How far back it goes for producers whose latest batch it already knows.
+const REWIND_REACH: u64 = 64 << 20;
+
+impl Log {
+    /// Ends the log at the last batch boundary at or below `offset`, durably. Damage can hide
+    /// boundaries, and then the log ends where the damage began.
+    pub async fn truncate(&mut self, offset: Offset) -> io::Result<()> {
+        self.folder.check_writable()?;
+        let offset = offset.max(self.start);
+        if offset < self.end() {
+            self.shorten(offset).await?;
+        }
+        self.settle().await
+    }
+
+    /// Empties the log and makes it start at `start`, durably.
+    pub async fn reset(&mut self, start: Offset) -> io::Result<()> {
+        self.folder.check_writable()?;
+        if !self.folder.exists() && start == self.start {
+            return Ok(());
+        }
+        self.folder.create().await?;
+        (self.start, self.epochs, self.producers) = (start, Epochs::default(), Producers::default());
+        self.segments.clear();
+        (self.durable.end, self.durable.size, self.durable.high_watermark) = (start, 0, start);
+        self.begin_cut();
+        self.settle().await
+    }
+
+    /// Truncates the log in memory.
+    pub(super) async fn shorten(&mut self, offset: Offset) -> io::Result<()> {
+        let segment = self.segment_of(offset);
+        let end = self.seek(segment, |mark| mark.offset <= offset).await?.at;
+        let found = self.search(segment, |entry| entry.mark <= end).await?;
+        let (mut greatest, mut walk) =
+            (found.floor.earlier_timestamp, self.walk(segment, found.floor.mark, LONG_READS).await?);
+        while walk.at < end
+            && let Some(header) = self.sound_batch(segment, &mut walk).await?
+        {
+            greatest = greatest.max(header.max_timestamp);
+            walk.pass(&header);
+        }
+        let producers = self.producers_at(segment, end).await?;
+
+        self.segments.truncate(segment + 1);
+        let last = &mut self.segments[segment];
+        last.end = end;
+        last.index.truncate(&found);
+        last.gaps.retain(|gap| gap.start < end);
+        last.gaps.iter_mut().for_each(|gap| gap.end = gap.end.min(end));
+        if walk.at == end {
+            last.max_timestamp = greatest;
+        } else {
+            // Damage hides some timestamps. The old maximum is a bound until the rebuild.
+            last.index.needs_rebuild = true;
+        }
+        self.epochs.truncate(end.offset);
+        self.producers = producers;
+        self.begin_cut();
+        Ok(())
+    }
+
+    /// The producers as they were when the log ended at `end` in `segment`.
+    async fn producers_at(&mut self, mut segment: usize, end: Mark) -> io::Result<Producers> {
+        let (mut rewind, mut above, mut distance) = (self.producers.rewind(end.offset), end, 0);
+        while rewind.needs_batches_below(above.offset, distance > REWIND_REACH) {
+            if above.position == 0 {
+                let Some(earlier) = segment.checked_sub(1) else { break };
+                (segment, above) = (earlier, self.segments[earlier].end);
+            }
+            let target = above.position.saturating_sub(REWIND_STEP);
+            let from = self.search(segment, |entry| entry.mark.position <= target).await?.floor.mark;
+            let (mut walk, mut headers) = (self.walk(segment, from, SHORT_READS).await?, Vec::new());
+            while walk.at < above {
+                if let Some(gap) = self.segments[segment].gap_at(walk.at.offset) {
+                    walk.at = gap.end;
+                    continue;
+                }
+                let Some(header) = self.sound_header(segment, &mut walk).await? else { break };
+                if rewind.wants(&header) && walk.has_valid_crc(&header).await? {
+                    headers.push(header);
+                }
+                walk.pass(&header);
+            }
+            headers.iter().rev().for_each(|header| rewind.offer(header));
+            (distance, above) = (distance + above.position - from.position, from);
+        }
+        Ok(rewind.finish())
+    }
+
+    /// Declares void whatever the files hold beyond the log in memory.
+    pub(super) fn begin_cut(&mut self) {
+        let end = self.end();
+        self.size = self.segments.iter().map(Segment::size).sum();
+        self.recent.clear();
+        self.open.retain(|base| self.segments.last().is_some_and(|last| base <= last.base));
+        self.durable.end = self.durable.end.min(end);
+        self.durable.size = self.durable.size.min(self.size);
+        self.durable.high_watermark = self.durable.high_watermark.min(end);
+        self.durable.note_change();
+        self.folder.count_cut();
+        self.excess = Excess::Cut;
+    }
+
+    /// Removes from the files whatever is not in the log. Every write waits for this, or else a power
+    /// cut could leave old batches behind new ones.
+    pub(super) async fn settle(&mut self) -> io::Result<()> {
+        self.folder.check_writable()?;
+        match self.excess {
+            Excess::None => {}
+            Excess::Write => self.trim_last_segment().await?,
+            Excess::Cut => Box::pin(self.finish_cut()).await?,
+        }
+        self.excess = Excess::None;
+        Ok(())
+    }
+
+    /// The first checkpoint makes the cut atomic, since recovery finishes what it announces.
+    async fn finish_cut(&mut self) -> io::Result<()> {
+        self.durable.note_change();
+        self.checkpoint().await?;
+        for kind in [Kind::Batches, Kind::Index] {
+            for base in self.folder.list(kind).await? {
+                if self.segments.binary_search_by_key(&base, |segment| segment.base).is_err() {
+                    self.folder.disk().remove_file(&self.folder.file(base, kind)).await?;
+                }
+            }
+        }
+        self.trim_last_segment().await?;
+        self.folder.disk().sync_dir(&self.folder.path).await?;
+
+        // The cut stays open in memory until the disk has it closed, as it would void new batches.
+        self.excess = Excess::None;
+        self.durable.note_change();
+        let close = self.begin_flush(Some(self.stored_high_watermark()));
+        self.excess = Excess::Cut;
+        let flushed = close.expect("the log has a folder and a change").run().await?;
+        self.finish_flush(flushed);
+        self.folder.check_open()
+    }
+
+    async fn trim_last_segment(&mut self) -> io::Result<()> {
+        let Some(last) = self.segments.last() else { return Ok(()) };
+        let file = self.open.get(&self.folder, last.base).await?;
+        file.truncate(last.size()).await?;
+        self.folder.sync(&*file).await
+    }
+}
