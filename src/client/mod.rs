@@ -1,7 +1,9 @@
 //! Talks to nodes, for the command line and for other nodes.
 
+mod cluster;
 mod connection;
 mod frames;
 
+pub use cluster::{Cluster, ClusterError, Topic};
 pub use connection::{CallError, Connection};
 pub use frames::{FrameError, Frames};

@@ -1,0 +1,330 @@
+//! `highwater consume`: reads from every leader at once, as a member of no group.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base64::Engine;
+use futures_util::future::try_join_all;
+use highwater::client::{Cluster, ClusterError, Topic};
+use highwater::platform::now;
+use highwater::wire::batch::{self, Malformed, Record};
+use highwater::wire::kafka::{
+    FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
+};
+use highwater::wire::{ApiError, ErrorCode, NodeId, Offset};
+use serde_json::{Value, json};
+
+use super::{Failure, Outcome, options, output};
+
+const FETCH_WAIT: Duration = Duration::from_millis(500);
+const FETCH_BYTES: i32 = 8 << 20;
+const PARTITION_FETCH_BYTES: i32 = 1 << 20;
+/// How often to look for new partitions.
+const METADATA_AGE: Duration = Duration::from_secs(10);
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    topic: String,
+
+    /// Start with the oldest record, not with the next one written
+    #[arg(long)]
+    from_beginning: bool,
+
+    /// Read this partition only
+    #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Start at this offset
+    #[arg(long, requires = "partition", conflicts_with = "from_beginning")]
+    #[arg(value_parser = clap::value_parser!(i64).range(0..))]
+    offset: Option<i64>,
+
+    /// Stop after this many records
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    max_messages: Option<u64>,
+
+    /// Stop at the end that each partition had when reading began
+    #[arg(long)]
+    until_end: bool,
+
+    /// Print each record's key, then this, before its value
+    #[arg(long, value_name = "TEXT")]
+    key_separator: Option<String>,
+
+    #[command(flatten)]
+    client: options::Client,
+}
+
+pub async fn run(arguments: Arguments) -> Outcome {
+    let cluster = arguments.client.cluster()?;
+    let mut topic = options::find_topic(&cluster, &arguments.topic).await??;
+    options::check_partition(&topic, arguments.partition)?;
+    let consumer = Consumer {
+        arguments: &arguments,
+        cluster: &cluster,
+        first_partitions: topic.partitions.len() as i32,
+        cursors: RefCell::default(),
+        printed: Cell::new(0),
+        trouble: RefCell::default(),
+    };
+    let (mut last_fine, mut has_warned) = (now(), false);
+    loop {
+        let printed = consumer.printed.get();
+        let leaders = consumer.assign(&topic);
+        try_join_all(leaders.iter().map(|(&leader, indexes)| consumer.follow(&topic, leader, indexes)))
+            .await?;
+        match consumer.trouble.take() {
+            None if leaders.is_empty() => return Ok(()),
+            None => (last_fine, has_warned) = (now(), false),
+            // One partition's trouble does not end the reading of the others.
+            Some(_) if consumer.printed.get() > printed => last_fine = now(),
+            Some(error) if now() - last_fine >= cluster.patience() => return Err(error.into()),
+            Some(error) => {
+                if now() - last_fine >= Cluster::QUIET && !std::mem::replace(&mut has_warned, true) {
+                    output::note(format!("still trying: {error}"));
+                }
+                tokio::time::sleep(Cluster::PAUSE).await;
+            }
+        }
+        topic = cluster.retry(async || cluster.refresh(&topic).await).await?;
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    next: Offset,
+    end: Offset,
+}
+
+struct Consumer<'a> {
+    arguments: &'a Arguments,
+    cluster: &'a Cluster,
+    /// Partitions added later are read from their beginning, so that nothing is missed.
+    first_partitions: i32,
+    cursors: RefCell<BTreeMap<i32, Cursor>>,
+    printed: Cell<u64>,
+    /// Once this is set, each reader stops after its next fetch, and the leaders are looked up again.
+    trouble: RefCell<Option<ClusterError>>,
+}
+
+impl Consumer<'_> {
+    fn is_finished(&self, index: i32) -> bool {
+        self.cursors.borrow().get(&index).is_some_and(|cursor| cursor.next >= cursor.end)
+    }
+
+    /// The partitions left to read, by leader.
+    fn assign(&self, topic: &Topic) -> BTreeMap<NodeId, Vec<i32>> {
+        let wanted = self.arguments.partition.map_or(0..topic.partitions.len() as i32, |only| only..only + 1);
+        let mut leaders = BTreeMap::<_, Vec<_>>::new();
+        for index in wanted.filter(|&index| !self.is_finished(index)) {
+            match topic.leader(index) {
+                Ok(leader) => leaders.entry(leader).or_default().push(index),
+                Err(error) => _ = self.trouble.replace(Some(error.into())),
+            }
+        }
+        leaders
+    }
+
+    /// Returns `None` for an error that new metadata may cure.
+    fn tolerate<T>(&self, result: Result<T, impl Into<ClusterError>>) -> Outcome<Option<T>> {
+        match result.map_err(Into::into) {
+            Ok(value) => return Ok(Some(value)),
+            Err(error) if error.is_transient() => self.trouble.replace(Some(error)),
+            Err(error) => return Err(error.into()),
+        };
+        Ok(None)
+    }
+
+    async fn follow(&self, topic: &Topic, leader: NodeId, indexes: &[i32]) -> Outcome {
+        let (start, mut indexes) = (now(), indexes.to_vec());
+        self.place_cursors(topic, leader, &indexes).await?;
+        loop {
+            indexes.retain(|index| self.cursors.borrow().contains_key(index) && !self.is_finished(*index));
+            if indexes.is_empty() {
+                return Ok(());
+            }
+            self.fetch(topic, leader, &indexes).await?;
+            if self.trouble.borrow().is_some() || now() - start >= METADATA_AGE {
+                return Ok(());
+            }
+            // The first partitions of a request may use up its bytes.
+            indexes.rotate_left(1);
+        }
+    }
+
+    async fn place_cursors(&self, topic: &Topic, leader: NodeId, indexes: &[i32]) -> Outcome {
+        let new: Vec<_> =
+            indexes.iter().copied().filter(|it| !self.cursors.borrow().contains_key(it)).collect();
+        if new.is_empty() {
+            return Ok(());
+        }
+        let starts = self.list_offsets(topic, leader, &new, EARLIEST).await?;
+        for (index, end) in self.list_offsets(topic, leader, &new, LATEST).await? {
+            let Some(&start) = starts.get(&index) else { continue };
+            let next = match self.arguments.offset.map(Offset) {
+                Some(offset) if (start..=end).contains(&offset) => offset,
+                Some(offset) => {
+                    return Err(Failure::refused(format!(
+                        "{}:{index} has no offset {offset}; give --offset a number from {start} to {end}",
+                        topic.name
+                    )));
+                }
+                None if self.arguments.from_beginning || index >= self.first_partitions => start,
+                None => end,
+            };
+            let end = if self.arguments.until_end { end } else { Offset(i64::MAX) };
+            self.cursors.borrow_mut().insert(index, Cursor { next, end });
+        }
+        Ok(())
+    }
+
+    async fn list_offsets(
+        &self,
+        topic: &Topic,
+        leader: NodeId,
+        indexes: &[i32],
+        timestamp: i64,
+    ) -> Outcome<BTreeMap<i32, Offset>> {
+        let partitions = indexes.iter().map(|&partition_index| ListOffsetsPartition {
+            partition_index,
+            current_leader_epoch: topic.partitions[partition_index as usize].leader_epoch,
+            timestamp,
+        });
+        let request = ListOffsetsRequest {
+            replica_id: -1,
+            topics: vec![ListOffsetsTopic { name: topic.name.clone(), partitions: partitions.collect() }],
+            ..Default::default()
+        };
+        let response = self.tolerate(self.cluster.call(leader, &request, Duration::ZERO).await)?;
+        let mut offsets = BTreeMap::new();
+        for answer in response.into_iter().flat_map(|it| it.topics).flat_map(|it| it.partitions) {
+            if self.tolerate(verdict(topic, answer.partition_index, answer.error_code))?.is_some() {
+                offsets.extend(answer.offset.map(|offset| (answer.partition_index, offset)));
+            }
+        }
+        Ok(offsets)
+    }
+
+    async fn fetch(&self, topic: &Topic, leader: NodeId, indexes: &[i32]) -> Outcome {
+        let partitions = indexes.iter().map(|&partition| FetchPartition {
+            partition,
+            current_leader_epoch: topic.partitions[partition as usize].leader_epoch,
+            fetch_offset: self.cursors.borrow()[&partition].next,
+            partition_max_bytes: PARTITION_FETCH_BYTES,
+            ..Default::default()
+        });
+        let request = FetchRequest {
+            max_wait_ms: FETCH_WAIT.as_millis() as i32,
+            min_bytes: 1,
+            max_bytes: FETCH_BYTES,
+            topics: vec![FetchTopic {
+                topic: topic.name.clone(),
+                topic_id: topic.id,
+                partitions: partitions.collect(),
+            }],
+            ..Default::default()
+        };
+        let Some(response) = self.tolerate(self.cluster.call(leader, &request, FETCH_WAIT).await)? else {
+            return Ok(());
+        };
+        self.tolerate(verdict(topic, indexes[0], response.error_code))?;
+        for answer in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+            let index = answer.partition_index;
+            if self.tolerate(verdict(topic, index, answer.error_code))?.is_some() {
+                self.print(index, &answer.records.into_bytes())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn print(&self, index: i32, batches: &[u8]) -> Outcome {
+        let mut cursors = self.cursors.borrow_mut();
+        let Some(cursor) = cursors.get_mut(&index) else { return Ok(()) };
+        for batch in batch::batches(batches) {
+            let mut text = Vec::new();
+            let rendered = batch.and_then(|batch| self.render_batch(index, batch, cursor, &mut text));
+            output::bytes(&text)?;
+            rendered.map_err(|error| {
+                Failure::refused(format!(
+                    "{}:{index} is damaged at offset {}: {error}; --partition and --offset can read past it",
+                    self.arguments.topic, cursor.next
+                ))
+            })?;
+            if self.has_enough() {
+                return Err(Failure::silent(0));
+            }
+        }
+        Ok(())
+    }
+
+    fn has_enough(&self) -> bool {
+        self.arguments.max_messages == Some(self.printed.get())
+    }
+
+    fn render_batch(
+        &self,
+        index: i32,
+        batch: batch::Batch,
+        cursor: &mut Cursor,
+        text: &mut Vec<u8>,
+    ) -> Result<(), Malformed> {
+        if !batch.has_valid_crc() {
+            return Err(Malformed::Invalid("CRC"));
+        }
+        if !batch.header.is_control {
+            for record in batch.records()?.iter() {
+                let record = record?;
+                if (cursor.next..cursor.end).contains(&record.offset) && !self.has_enough() {
+                    self.render(index, record, text);
+                    self.printed.update(|count| count + 1);
+                }
+            }
+        }
+        cursor.next = cursor.next.max(batch.header.end_offset());
+        Ok(())
+    }
+
+    fn render(&self, index: i32, record: Record, text: &mut Vec<u8>) {
+        if self.arguments.client.json {
+            let headers = record
+                .headers
+                .map(|(key, value)| json!({"key": json_of(Some(key)), "value": json_of(value)}));
+            let record = json!({
+                "topic": self.arguments.topic,
+                "partition": index,
+                "offset": record.offset,
+                "timestamp": record.timestamp,
+                "key": json_of(record.key),
+                "value": json_of(record.value),
+                "headers": Value::from_iter(headers),
+            });
+            text.extend(record.to_string().as_bytes());
+        } else {
+            if let Some(separator) = &self.arguments.key_separator {
+                text.extend(record.key.unwrap_or(b"null"));
+                text.extend(separator.as_bytes());
+            }
+            text.extend(record.value.unwrap_or(b"null"));
+        }
+        text.push(b'\n');
+    }
+}
+
+fn verdict(topic: &Topic, index: i32, code: ErrorCode) -> Result<(), ApiError> {
+    let reason = match code {
+        ErrorCode::NONE => return Ok(()),
+        ErrorCode::OFFSET_OUT_OF_RANGE => "no longer has the next record; start again with --from-beginning",
+        _ => "cannot be read; see `highwater status`",
+    };
+    Err(code.because(format!("{}:{index} {reason}", topic.name)))
+}
+
+fn json_of(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => json!({"base64": base64::engine::general_purpose::STANDARD.encode(bytes)}),
+    })
+}

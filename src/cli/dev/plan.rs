@@ -1,0 +1,267 @@
+//! Which nodes `dev` runs, and the settings of each.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use highwater::config::{NodeConfig, Sources};
+use highwater::platform::Address;
+
+use super::Arguments;
+use super::ports::Port;
+use crate::cli::output::{self, counted, joined};
+use crate::cli::{Context, Failure, Outcome};
+
+pub const LOOPBACK: &str = "127.0.0.1";
+const FIRST_CONTROLLER: u16 = 101;
+const RACKS: [&str; 3] = ["a", "b", "c"];
+
+/// These make the nodes one cluster, so `--config` may not change them.
+const OWN_SETTINGS: [&str; 13] = [
+    "advertised.listeners",
+    "broker.id",
+    "controller.listener.names",
+    "controller.quorum.bootstrap.servers",
+    "controller.quorum.voters",
+    "inter.broker.listener.name",
+    "listener.security.protocol.map",
+    "listeners",
+    "log.dir",
+    "log.dirs",
+    "metadata.log.dir",
+    "node.id",
+    "process.roles",
+];
+
+pub struct Plan {
+    pub brokers: Vec<Node>,
+    pub controllers: Vec<Node>,
+    _lock: File,
+}
+
+pub struct Node {
+    /// Such as "broker 1".
+    pub name: String,
+    pub rack: Option<String>,
+    /// A broker's is the one that clients are told.
+    pub address: Address,
+    data: PathBuf,
+    settings: Vec<(String, String)>,
+    _ports: Vec<Port>,
+}
+
+impl Node {
+    pub fn properties(&self) -> PathBuf {
+        self.data.with_extension("properties")
+    }
+
+    pub fn output(&self) -> PathBuf {
+        self.data.with_extension("out")
+    }
+
+    fn file_text(&self) -> String {
+        let escape = |text: &str| text.replace('\\', "\\\\").replace('\n', "\\n").replace('\r', "\\r");
+        let lines = self.settings.iter().map(|(name, value)| format!("{}={}\n", escape(name), escape(value)));
+        format!("# `highwater dev` writes this file at each start.\n{}", joined(lines, ""))
+    }
+}
+
+impl Plan {
+    /// Checks all it can before it writes anything.
+    pub fn prepare(arguments: &Arguments, dir: &Path) -> Outcome<Self> {
+        let shown = dir.display();
+        if dir.to_str().is_none_or(|path| path.contains(',')) {
+            return Err(Failure::usage(format!(
+                "log.dirs cannot name {shown}; give --data-dir a path in UTF-8, with no comma"
+            )));
+        }
+        if let Some((name, _)) = arguments.config.iter().find(|(name, _)| OWN_SETTINGS.contains(&&**name)) {
+            return Err(Failure::usage(format!(
+                "dev sets {name} itself; use --port, --advertise or --data-dir, or run `highwater serve`"
+            )));
+        }
+        let (brokers, controllers) = lay_out(arguments, dir)?;
+        let sources = Sources {
+            file: Some(("dev".into(), brokers[0].file_text().into())),
+            overrides: arguments.config.clone(),
+            ..Sources::default()
+        };
+        let (_, notes) = NodeConfig::load(&sources).map_err(Failure::refused)?;
+        notes.iter().for_each(output::note);
+
+        let cannot_write = || format!("cannot write to {shown}; choose another --data-dir");
+        fs::create_dir_all(dir).context(cannot_write())?;
+        let lock = File::create(dir.join("dev.lock")).context(cannot_write())?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Failure::refused(format!(
+                "another `highwater dev` is using {shown}; stop it, or choose another --data-dir"
+            )));
+        }
+        for node in controllers.iter().chain(&brokers) {
+            fs::create_dir_all(&node.data).context(cannot_write())?;
+            fs::write(node.properties(), node.file_text()).context(cannot_write())?;
+        }
+        Ok(Self { brokers, controllers, _lock: lock })
+    }
+
+    pub fn bootstrap(&self) -> String {
+        joined(self.brokers.iter().map(|broker| &broker.address), ",")
+    }
+}
+
+/// The numbers of brokers and controllers. Unless they are given, those of the last run apply.
+fn sizes(arguments: &Arguments, dir: &Path) -> Outcome<(u16, u16)> {
+    let names: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.file_name()).collect();
+    let found = |prefix: &str| {
+        let ids = names.iter().filter_map(|name| name.to_str()?.strip_prefix(prefix)?.parse::<u16>().ok());
+        ids.max()
+    };
+    let had_brokers = found("broker-");
+    let had_controllers = found("controller-").and_then(|last| last.checked_sub(FIRST_CONTROLLER - 1));
+    let brokers = arguments.brokers.or(had_brokers).unwrap_or(3).max(1);
+    let controllers = arguments.controllers.or(had_controllers).unwrap_or(1).max(1);
+    let conflict = |had: u16, role: &str, rule: &str| {
+        Err(Failure::refused(format!(
+            "the cluster in {} has {}, and {rule}; drop --{role}s, or choose another --data-dir",
+            dir.display(),
+            counted(had, role)
+        )))
+    };
+    match (had_brokers, had_controllers) {
+        (Some(had), _) if had > brokers => conflict(had, "broker", "each may hold records"),
+        (_, Some(had)) if had != controllers => conflict(had, "controller", "their number is fixed"),
+        _ => Ok((brokers, controllers)),
+    }
+}
+
+fn client_ports(first: Option<u16>, count: u16) -> Outcome<Vec<Port>> {
+    let Some(first) = first else { return (0..count).map(|_| pick()).collect() };
+    let last = first.checked_add(count - 1).ok_or_else(|| {
+        Failure::usage(format!("{count} ports from {first} on would pass 65535; choose a lower --port"))
+    })?;
+    let claim = |number| {
+        Port::claim(number).map_err(|error| {
+            Failure::refused(format!(
+                "cannot use port {number}: {error}; stop what is using it, or choose another --port"
+            ))
+        })
+    };
+    (first..=last).map(claim).collect()
+}
+
+fn pick() -> Outcome<Port> {
+    Port::pick().context("cannot find a free port")
+}
+
+fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)> {
+    let (broker_count, controller_count) = sizes(arguments, dir)?;
+    let first_port = arguments.port.or(arguments.command.is_empty().then_some(9092));
+    let client_ports = client_ports(first_port, broker_count)?;
+    let quorum_ports: Vec<_> = (0..controller_count).map(|_| pick()).collect::<Outcome<_>>()?;
+    let voters =
+        (FIRST_CONTROLLER..).zip(&quorum_ports).map(|(id, it)| format!("{id}@{LOOPBACK}:{}", it.number));
+    let voters = joined(voters, ",");
+
+    let node = |role: &str, id: u16, address: Address, ports: Vec<Port>, own: &[(&str, &str)]| {
+        let data = dir.join(format!("{role}-{id}"));
+        let common = [
+            ("node.id", &*id.to_string()),
+            ("process.roles", role),
+            ("log.dirs", &*data.to_string_lossy()),
+            ("controller.quorum.voters", &*voters),
+            ("controller.listener.names", "CONTROLLER"),
+            ("default.replication.factor", &*broker_count.min(3).to_string()),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let own = own.iter().map(|&(name, value)| (name.into(), value.into()));
+        let settings: Vec<_> =
+            common.into_iter().chain(own).chain(arguments.config.iter().cloned()).collect();
+        let rack = settings.iter().rfind(|(name, _)| name == "broker.rack").map(|(_, rack)| rack.clone());
+        Node { name: format!("{role} {id}"), rack, address, data, settings, _ports: ports }
+    };
+
+    let controllers = (FIRST_CONTROLLER..).zip(quorum_ports).map(|(id, port)| {
+        let address = Address::new(LOOPBACK, port.number);
+        let listeners = format!("CONTROLLER://{address}");
+        node("controller", id, address, vec![port], &[("listeners", &listeners)])
+    });
+    let brokers = (1..).zip(client_ports).map(|(id, port)| {
+        // Replication stays on loopback, because the advertised host may mean nothing on this machine.
+        let peer_port = pick()?;
+        let peer = format!("PEER://{LOOPBACK}:{}", peer_port.number);
+        let (bound, advertised) =
+            arguments.advertise.as_deref().map_or((LOOPBACK, LOOPBACK), |host| ("", host));
+        let address = Address::new(advertised.trim_matches(['[', ']']), port.number);
+        let own = [
+            ("broker.rack", RACKS[usize::from(id - 1) % RACKS.len()]),
+            ("listeners", &format!("PLAINTEXT://{bound}:{},{peer}", port.number)),
+            ("advertised.listeners", &format!("PLAINTEXT://{address},{peer}")),
+            ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT"),
+            ("inter.broker.listener.name", "PEER"),
+        ];
+        Ok(node("broker", id, address, vec![port, peer_port], &own))
+    });
+    Ok((brokers.collect::<Outcome<_>>()?, controllers.collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Dev {
+        #[command(flatten)]
+        arguments: Arguments,
+    }
+
+    fn prepare(dir: &Path, flags: &str) -> Outcome<Plan> {
+        Plan::prepare(&Dev::parse_from(format!("dev {flags} -- true").split_whitespace()).arguments, dir)
+    }
+
+    fn config(node: &Node) -> NodeConfig {
+        let file = Some((node.name.clone(), fs::read(node.properties()).unwrap()));
+        NodeConfig::load(&Sources { file, ..Sources::default() }).unwrap().0
+    }
+
+    #[test]
+    fn only_the_clients_listener_is_advertised_beyond_loopback() {
+        let dir = tempfile::tempdir().unwrap();
+        let plan = prepare(dir.path(), "--advertise kafka.test").unwrap();
+        let listeners =
+            [&plan.brokers[0], &plan.controllers[0]].into_iter().flat_map(|it| config(it).listeners);
+        let hosts: Vec<_> = listeners.map(|it| format!("{}>{}", it.bind.host, it.advertised.host)).collect();
+        assert_eq!(hosts, [">kafka.test", "127.0.0.1>127.0.0.1", "127.0.0.1>127.0.0.1"]);
+    }
+
+    #[test]
+    fn the_replication_factor_fits_the_brokers() {
+        for (flags, expected) in
+            [("--brokers 2", 2), ("--brokers 5", 3), ("--config default.replication.factor=1", 1)]
+        {
+            let dir = tempfile::tempdir().unwrap();
+            let plan = prepare(dir.path(), flags).unwrap();
+            assert_eq!(config(&plan.controllers[0]).default_replication_factor, Some(expected), "{flags}");
+        }
+    }
+
+    #[test]
+    fn a_kept_cluster_keeps_its_shape_but_may_gain_brokers() {
+        let dir = tempfile::tempdir().unwrap();
+        let shape =
+            |flags| prepare(dir.path(), flags).ok().map(|it| (it.brokers.len(), it.controllers.len()));
+        assert_eq!(shape("--brokers 4 --controllers 3"), Some((4, 3)));
+        assert_eq!(shape(""), Some((4, 3)));
+        assert_eq!(shape("--brokers 3"), None);
+        assert_eq!(shape("--controllers 1"), None);
+        assert_eq!(shape("--brokers 5"), Some((5, 3)));
+    }
+
+    #[test]
+    fn an_awkward_path_reaches_the_node_unchanged() {
+        let dir = tempfile::tempdir().unwrap();
+        let data = dir.path().join("Zürich \\u v1.2=#");
+        let plan = prepare(&data, "").unwrap();
+        assert_eq!(config(&plan.brokers[1]).log_dirs, [data.join("broker-2")]);
+    }
+}

@@ -1,0 +1,77 @@
+//! How a command ends when it does not succeed.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use highwater::client::ClusterError;
+use highwater::wire::ApiError;
+
+use super::output;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub struct Failure {
+    code: u8,
+    message: Option<String>,
+}
+
+impl Failure {
+    pub fn refused(message: impl Display) -> Self {
+        Self { code: 1, message: Some(message.to_string()) }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self { code: 2, message: Some(message.to_string()) }
+    }
+
+    pub fn unreachable(message: impl Display) -> Self {
+        Self { code: 3, message: Some(message.to_string()) }
+    }
+
+    /// Ends the command when everything has been said already.
+    pub fn silent(code: u8) -> Self {
+        Self { code, message: None }
+    }
+
+    /// Adds a line to the message.
+    pub fn and(self, line: impl Display) -> Self {
+        Self { message: self.message.map(|message| format!("{message}\n{line}")), ..self }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if let Some(message) = self.message {
+            output::note(format!("error: {message}"));
+        }
+        self.code.into()
+    }
+}
+
+impl From<ApiError> for Failure {
+    fn from(error: ApiError) -> Self {
+        Self::refused(error)
+    }
+}
+
+impl From<ClusterError> for Failure {
+    fn from(error: ClusterError) -> Self {
+        match error {
+            ClusterError::Refused(error) => error.into(),
+            ClusterError::Unreachable(_) => Self::unreachable(error).and(
+                "Start a cluster with `highwater dev`, or name a running one with --bootstrap-server. If that is \
+                 not the address you gave, check the broker's advertised.listeners.",
+            ),
+        }
+    }
+}
+
+pub trait Context<T> {
+    /// Says what was being done, in front of the system's own words.
+    fn context(self, what: impl Display) -> Outcome<T>;
+}
+
+impl<T> Context<T> for std::io::Result<T> {
+    fn context(self, what: impl Display) -> Outcome<T> {
+        self.map_err(|error| Failure::refused(format!("{what}: {error}")))
+    }
+}

@@ -1,0 +1,77 @@
+//! The command line, one file per command. docs/cli.md is its manual.
+
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the simulator never runs the command line"
+)]
+
+mod consume;
+mod dev;
+mod failure;
+mod options;
+mod output;
+mod produce;
+mod serve;
+mod signals;
+mod status;
+mod topics;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use failure::{Context, Failure, Outcome};
+
+#[derive(Parser)]
+#[command(name = "highwater", version, about, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Try:
+  highwater dev
+  highwater topics create orders --partitions 3
+  echo paid | highwater produce orders
+  highwater consume orders --from-beginning
+
+Exit codes: 0 fine, 1 refused or something found, 2 wrong usage, 3 cluster unreachable.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a cluster on this machine, with no set-up
+    Dev(dev::Arguments),
+    /// Run one node
+    Serve(serve::Arguments),
+    /// Show the brokers, the controller, and any partition in trouble
+    Status(status::Arguments),
+    /// Write each line of standard input as a record
+    Produce(produce::Arguments),
+    /// Print a topic's records, one on each line
+    Consume(consume::Arguments),
+    /// Create, list, describe, alter and delete topics
+    Topics(topics::Arguments),
+}
+
+pub fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Serve(arguments) => serve::run(arguments),
+        Command::Dev(arguments) => block_on(dev::run(arguments)),
+        Command::Status(arguments) => block_on(status::run(arguments)),
+        Command::Produce(arguments) => block_on(produce::run(arguments)),
+        Command::Consume(arguments) => block_on(consume::run(arguments)),
+        Command::Topics(arguments) => block_on(topics::run(arguments)),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn block_on(command: impl Future<Output = Outcome>) -> Outcome {
+    output::log_as_tool();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.context("cannot start")?;
+    let outcome = runtime.block_on(command);
+    // A read of standard input cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,113 @@
+//! The flags that commands share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use highwater::client::{Cluster, ClusterError, Topic};
+use highwater::config::properties;
+use highwater::platform::{Address, os};
+use highwater::wire::ErrorCode;
+
+use super::{Context, Failure, Outcome, output};
+
+pub const BOOTSTRAP_VARIABLE: &str = "HIGHWATER_BOOTSTRAP_SERVER";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub struct Client {
+    /// Brokers to ask first, separated by commas [default: localhost:9092]
+    #[arg(long, global = true, env = BOOTSTRAP_VARIABLE, value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(value_parser = broker_address)]
+    bootstrap_server: Vec<Address>,
+
+    /// A Kafka client's properties file
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+
+    /// How long to keep trying an operation
+    #[arg(long, global = true, default_value = "30s", value_name = "DURATION", value_parser = timeout)]
+    timeout: Duration,
+
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Client {
+    pub fn cluster(&self) -> Outcome<Cluster> {
+        let in_file = self.command_config.as_deref().map(read_command_config).transpose()?;
+        let bootstrap = [self.bootstrap_server.clone(), in_file.unwrap_or_default()]
+            .into_iter()
+            .find(|addresses| !addresses.is_empty())
+            .unwrap_or_else(|| vec![Address::new("localhost", 9092)]);
+        Ok(Cluster::new(os::platform().network, bootstrap, self.timeout))
+    }
+
+    /// Prints a result in the form that was asked for.
+    pub fn print(&self, json: &impl serde::Serialize, text: impl std::fmt::Display) -> Outcome {
+        if self.json { output::json(json) } else { output::line(text) }
+    }
+}
+
+/// Returns the file's bootstrap servers.
+fn read_command_config(path: &Path) -> Outcome<Vec<Address>> {
+    let file = path.display();
+    let bytes = std::fs::read(path).context(format!("cannot read {file}, given as --command-config"))?;
+    let wrong = |problem: String| Failure::usage(format!("{file}: {problem}"));
+    let mut bootstrap = Vec::new();
+    for (name, value) in properties::parse(&bytes).map_err(|error| wrong(error.to_string()))? {
+        match name.as_str() {
+            "bootstrap.servers" => {
+                bootstrap = value.split(',').map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
+            }
+            "security.protocol" if value.eq_ignore_ascii_case("PLAINTEXT") => {}
+            "security.protocol" => {
+                return Err(wrong(format!(
+                    "security.protocol is {value}, but Highwater has no TLS or SASL yet; use a PLAINTEXT listener"
+                )));
+            }
+            _ => output::note(format!("{file}: {} has no effect on this command", name.escape_debug())),
+        }
+    }
+    Ok(bootstrap)
+}
+
+fn broker_address(text: &str) -> Result<Address, String> {
+    // Kafka's clients allow a listener's name in front.
+    let address: Address = text.split_once("://").map_or(text, |(_, rest)| rest).trim().parse()?;
+    Ok(if address.host.is_empty() { Address::new("localhost", address.port) } else { address })
+}
+
+fn timeout(text: &str) -> Result<Duration, String> {
+    // Requests carry it as 31 bits of milliseconds.
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
+    let duration = humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration));
+    duration.ok_or_else(|| "give a time with its unit, from 1ms to 24days, such as 30s".into())
+}
+
+pub fn setting(text: &str) -> Result<(String, String), String> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+    let (name, value) = pair.ok_or("write it as name=value, such as min.insync.replicas=2")?;
+    Ok((name.trim().into(), value.into()))
+}
+
+/// Does not wait for a topic that is not there.
+pub async fn find_topic(cluster: &Cluster, name: &str) -> Outcome<Result<Topic, Failure>> {
+    let found = cluster.retry(async || match cluster.topic(name, false).await {
+        Err(ClusterError::Refused(error)) if error.code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
+            Ok(Err(error.into()))
+        }
+        found => found.map(Ok),
+    });
+    Ok(found.await?)
+}
+
+pub fn check_partition(topic: &Topic, index: Option<i32>) -> Outcome {
+    let (name, last) = (&topic.name, topic.partitions.len() as i32 - 1);
+    match index {
+        Some(index) if index > last => Err(Failure::refused(format!(
+            "there is no partition {name}:{index}; give --partition a number from 0 to {last}"
+        ))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,73 @@
+//! Results go to standard output; notes, logs and errors go to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt;
+use tracing_subscriber::prelude::*;
+
+use super::{Context, Failure, Outcome};
+
+pub fn bytes(bytes: &[u8]) -> Outcome {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        // The reader, such as `head`, has all it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::silent(0)),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+pub fn line(text: impl Display) -> Outcome {
+    bytes(format!("{text}\n").as_bytes())
+}
+
+pub fn json(value: &impl Serialize) -> Outcome {
+    line(serde_json::to_string_pretty(value).expect("every key is a string"))
+}
+
+/// Unlike `eprintln!`, survives a closed standard error.
+pub fn note(text: impl Display) {
+    _ = writeln!(io::stderr(), "{text}");
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+pub fn log_as_node(level: LevelFilter) {
+    let format = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(format).with(only_ours(level)).init();
+}
+
+pub fn log_as_tool() {
+    let format = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    let format = format.without_time().with_level(false);
+    tracing_subscriber::registry().with(format).with(only_ours(LevelFilter::WARN)).init();
+}
+
+/// Openraft logs every failed call as an error; the node says what matters in its own words.
+fn only_ours(level: LevelFilter) -> Targets {
+    Targets::new().with_target("highwater", level)
+}

@@ -1,0 +1,255 @@
+//! `highwater produce`: an idempotent producer of lines.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use highwater::client::{Cluster, ClusterError, Topic};
+use highwater::platform::{Host, os};
+use highwater::wire::batch::{BatchBuilder, Codec};
+use highwater::wire::kafka::{
+    InitProducerIdRequest, PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
+};
+use highwater::wire::{ApiError, ErrorCode, ProducerId, Records};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+
+use super::output::{self, counted};
+use super::{Context, Failure, Outcome, options};
+
+/// Lines wait for each other only until they add up to this, or the input pauses.
+const PENDING_BYTES: usize = 512 << 10;
+/// More than a record's framing takes.
+const RECORD_OVERHEAD: usize = 32;
+const MAX_LINE_BYTES: usize = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    topic: String,
+
+    /// Write to this partition only
+    #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+
+    /// Take what precedes this in each line as the record's key
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+
+    /// Who must have a record before it counts as written: the whole ISR, or the leader
+    #[arg(long, alias = "request-required-acks", default_value = "all", value_parser = ["all", "1"])]
+    acks: String,
+
+    /// How to compress each batch
+    #[arg(long, default_value = "none", value_name = "CODEC", value_parser = codec())]
+    compression_codec: Codec,
+
+    #[command(flatten)]
+    client: options::Client,
+}
+
+fn codec() -> impl TypedValueParser<Value = Codec> {
+    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
+        .map(|name| Codec::ALL.into_iter().find(|codec| codec.name() == name).expect("clap checked it"))
+}
+
+pub async fn run(arguments: Arguments) -> Outcome {
+    let mut producer = Producer::start(&arguments).await?;
+    if io::stdin().is_terminal() {
+        output::note("Type one record on each line. Ctrl-D ends.");
+    }
+    let read = producer.read_input().await;
+    // The lines before a bad one are still written.
+    let outcome = producer.flush().await.and(read);
+    let written = counted(producer.acknowledged, "record");
+    outcome.map_err(|failure| failure.and(format!("{written} had been acknowledged.")))?;
+    if arguments.client.json {
+        return output::json(&json!({"topic": arguments.topic, "records": producer.acknowledged}));
+    }
+    output::line(format!("Wrote {written} to {}.", arguments.topic))
+}
+
+struct Line {
+    timestamp: i64,
+    key: Option<Vec<u8>>,
+    value: Vec<u8>,
+}
+
+struct Producer<'a> {
+    arguments: &'a Arguments,
+    host: Arc<dyn Host>,
+    cluster: Cluster,
+    topic: Topic,
+    id: ProducerId,
+    epoch: i16,
+    sequences: BTreeMap<i32, i32>,
+    /// Lines without a key go to one partition until the next flush.
+    turn: usize,
+    pending: BTreeMap<i32, Vec<Line>>,
+    pending_bytes: usize,
+    acknowledged: usize,
+}
+
+impl<'a> Producer<'a> {
+    async fn start(arguments: &'a Arguments) -> Outcome<Self> {
+        let cluster = arguments.client.cluster()?;
+        let topic = cluster.retry(async || cluster.topic(&arguments.topic, true).await).await?;
+        options::check_partition(&topic, arguments.partition)?;
+        let identity = cluster.retry(async || {
+            let answer = cluster.call_any(&InitProducerIdRequest::default()).await?;
+            let refusal = answer.error_code.because("no producer id can be had; see `highwater status`");
+            let id = answer.producer_id.filter(|_| !refusal.code.is_error()).ok_or(refusal)?;
+            Ok((id, answer.producer_epoch))
+        });
+        let (id, epoch) = identity.await?;
+        let (host, mut turn) = (os::platform().host, [0; 2]);
+        host.fill_random(&mut turn);
+        Ok(Self {
+            arguments,
+            host,
+            cluster,
+            topic,
+            id,
+            epoch,
+            sequences: BTreeMap::new(),
+            turn: u16::from_le_bytes(turn).into(),
+            pending: BTreeMap::new(),
+            pending_bytes: 0,
+            acknowledged: 0,
+        })
+    }
+
+    async fn read_input(&mut self) -> Outcome {
+        let mut input = BufReader::with_capacity(PENDING_BYTES, tokio::io::stdin());
+        for number in 1u64.. {
+            let mut text = Vec::new();
+            let read = (&mut input).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut text).await;
+            if read.context("cannot read standard input")? == 0 {
+                break;
+            }
+            let size = text.len() + RECORD_OVERHEAD;
+            if self.pending_bytes + size > PENDING_BYTES {
+                self.flush().await?;
+            }
+            let line =
+                self.parse(text).map_err(|fault| Failure::refused(format!("line {number} {fault}")))?;
+            self.pending.entry(self.partition_for(&line)).or_default().push(line);
+            self.pending_bytes += size;
+            if !input.buffer().contains(&b'\n') {
+                self.flush().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn parse(&self, mut value: Vec<u8>) -> Result<Line, String> {
+        if value.pop_if(|last| *last == b'\n').is_some() {
+            value.pop_if(|last| *last == b'\r');
+        }
+        if value.len() > MAX_LINE_BYTES {
+            return Err(format!("is longer than {} MiB; split it", MAX_LINE_BYTES >> 20));
+        }
+        let mut key = None;
+        if let Some(separator) = &self.arguments.key_separator {
+            let at = value.windows(separator.len()).position(|window| window == separator.as_bytes());
+            let at =
+                at.ok_or_else(|| format!("has no '{separator}'; give it a key, or drop --key-separator"))?;
+            key = Some(value.drain(..at + separator.len()).take(at).collect());
+        }
+        Ok(Line { timestamp: self.host.wall_clock_ms(), key, value })
+    }
+
+    fn partition_for(&self, line: &Line) -> i32 {
+        let count = self.topic.partitions.len();
+        self.arguments.partition.unwrap_or_else(|| match &line.key {
+            Some(key) => ((murmur2(key) & 0x7fff_ffff) as usize % count) as i32,
+            None => {
+                let mut from_turn = (0..count).map(|step| ((self.turn + step) % count) as i32);
+                from_turn.find(|&index| self.topic.leader(index).is_ok()).unwrap_or(0)
+            }
+        })
+    }
+
+    async fn flush(&mut self) -> Outcome {
+        self.pending_bytes = 0;
+        for (index, lines) in std::mem::take(&mut self.pending) {
+            self.turn = index as usize + 1;
+            let (mut rest, mut at_once) = (&lines[..], lines.len());
+            while !rest.is_empty() {
+                let (batch, later) = rest.split_at(at_once.min(rest.len()));
+                match self.send(index, batch).await {
+                    Ok(()) => rest = later,
+                    // The topic's limit is on a batch, and its lines may fit in smaller ones.
+                    Err(ClusterError::Refused(error)) if is_too_large(error.code) && batch.len() > 1 => {
+                        at_once = batch.len() / 2;
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, index: i32, lines: &[Line]) -> Result<(), ClusterError> {
+        let sequence = self.sequences.entry(index).or_default();
+        let mut batch = BatchBuilder::new(self.arguments.compression_codec);
+        batch.producer(self.id, self.epoch, *sequence);
+        for line in lines {
+            batch.push(line.timestamp, line.key.as_deref(), Some(&line.value), &[]);
+        }
+        let wait = self.cluster.patience().min(Cluster::ATTEMPT);
+        let request = ProduceRequest {
+            transactional_id: None,
+            acks: if self.arguments.acks == "all" { -1 } else { 1 },
+            timeout_ms: wait.as_millis() as i32,
+            topic_data: vec![TopicProduceData {
+                name: self.topic.name.clone(),
+                topic_id: self.topic.id,
+                partition_data: vec![PartitionProduceData { index, records: Records::Memory(batch.build()) }],
+            }],
+        };
+        let partition = format!("{}:{index}", self.topic.name);
+        let judge = |response| verdict(&partition, response);
+        self.cluster.call_leader(&mut self.topic, index, &request, wait, judge).await?;
+        *sequence = sequence.wrapping_add(lines.len() as i32) & i32::MAX;
+        self.acknowledged += lines.len();
+        Ok(())
+    }
+}
+
+fn is_too_large(code: ErrorCode) -> bool {
+    matches!(code, ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE)
+}
+
+fn verdict(partition: &str, response: ProduceResponse) -> Result<(), ApiError> {
+    let answer = response.responses.into_iter().flat_map(|topic| topic.partition_responses).next();
+    let (code, message) =
+        answer.map_or((ErrorCode::UNKNOWN_SERVER_ERROR, None), |it| (it.error_code, it.error_message));
+    let remedy = match code {
+        ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => return Ok(()),
+        ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
+            "bring its replicas back, or lower the topic's min.insync.replicas"
+        }
+        ErrorCode::INVALID_RECORD => "a compacted topic needs keys, which --key-separator gives",
+        _ if is_too_large(code) => "shorten the line, or raise the topic's max.message.bytes",
+        _ => "see `highwater status`",
+    };
+    let reason = message.map(|message| format!(": {message}")).unwrap_or_default();
+    Err(code.because(format!("{partition} did not acknowledge a write{reason}; {remedy}")))
+}
+
+/// The hash by which Kafka's Java client places a key, so that both put it in the same partition.
+fn murmur2(key: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_b28c;
+    let mix = |bits: u32| bits.wrapping_mul(0x5bd1_e995);
+    let (words, tail) = key.as_chunks();
+    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
+        let word = mix(u32::from_le_bytes(*word));
+        mix(hash) ^ mix(word ^ word >> 24)
+    });
+    if !tail.is_empty() {
+        hash = mix(hash ^ tail.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)));
+    }
+    hash = mix(hash ^ hash >> 13);
+    hash ^ hash >> 15
+}

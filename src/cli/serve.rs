@@ -1,0 +1,108 @@
+//! `highwater serve`: one node.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use highwater::config::{NodeConfig, Sources};
+use highwater::platform::{Task, os};
+use tokio::sync::oneshot;
+use tracing::level_filters::LevelFilter;
+
+use super::signals::{self, Signals};
+use super::{Context, Failure, Outcome, options, output};
+
+/// How long an orphan tries to stop cleanly. Its controller is stopping too, so it may never manage.
+const ORPHAN_GRACE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A Kafka server.properties. Without one, a single node runs on localhost:9092
+    file: Option<PathBuf>,
+
+    /// A setting, which overrides the file and KAFKA_* variables
+    #[arg(long, alias = "override", value_name = "NAME=VALUE", value_parser = options::setting)]
+    config: Vec<(String, String)>,
+
+    /// Check the settings, and start nothing
+    #[arg(long)]
+    check: bool,
+
+    /// How much to log: error, warn, info, debug or trace
+    #[arg(long, env = "HIGHWATER_LOG", default_value = "info", value_name = "LEVEL")]
+    log_level: LevelFilter,
+
+    /// Stop when standard input closes, which it does however the parent dies
+    #[arg(long, hide = true)]
+    stop_with_parent: bool,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let (config, notes) = load(&arguments)?;
+    if arguments.check {
+        notes.iter().for_each(output::note);
+        return output::line(format!("The settings of node {} are valid.", config.node_id));
+    }
+    output::log_as_node(arguments.log_level);
+    notes.iter().for_each(|note| tracing::info!("{note}"));
+    abort_on_panic();
+    os::raise_open_file_limit();
+
+    let runtimes = os::Runtimes::start().context("cannot start the node's threads")?;
+    let platform = runtimes.platform();
+    let (stop, stopped) = oneshot::channel();
+    // On the control thread, so that a node whose other threads are stuck still obeys.
+    let signals = {
+        let _context = platform.control.enter();
+        Signals::catch()?
+    };
+    let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, stop));
+    let outcome = runtimes.data.block_on(highwater::node::run(platform, config, async { _ = stopped.await }));
+    runtimes.abandon();
+    outcome.map_err(Failure::refused)
+}
+
+fn load(arguments: &Arguments) -> Outcome<(NodeConfig, Vec<String>)> {
+    let read = |path: &PathBuf| {
+        let name = path.display().to_string();
+        let bytes = std::fs::read(path).context(format!("cannot read the settings in {name}"))?;
+        Ok::<_, Failure>((name, bytes))
+    };
+    // `env::vars` panics on any variable that is not UTF-8, ours or not.
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let sources = Sources {
+        file: arguments.file.as_ref().map(read).transpose()?,
+        environment: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+        overrides: arguments.config.clone(),
+    };
+    NodeConfig::load(&sources).map_err(Failure::refused)
+}
+
+/// Tokio would let the other tasks limp on without the one that found a broken invariant.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}
+
+async fn watch(mut signals: Signals, has_parent: bool, stop: oneshot::Sender<()>) {
+    let (closed, parent_gone) = oneshot::channel();
+    if has_parent {
+        std::thread::spawn(move || {
+            _ = io::copy(&mut io::stdin(), &mut io::sink());
+            _ = closed.send(());
+            std::thread::sleep(ORPHAN_GRACE);
+            std::process::exit(1);
+        });
+    }
+    tokio::select! {
+        _ = signals.next() => tracing::info!("asked to stop; a second signal stops the node at once"),
+        _ = parent_gone, if has_parent => tracing::info!("stopping, because the parent process has gone"),
+    }
+    _ = stop.send(());
+    let signal = signals.next().await;
+    tracing::warn!("stopping at once; the next start will recover the logs");
+    std::process::exit(signals::exit_code(signal.as_raw()).into());
+}

@@ -1,0 +1,133 @@
+//! `highwater status`: the health of a cluster, as one broker sees it.
+
+use highwater::client::Cluster;
+use highwater::wire::inspect::{DescribeStatusRequest, DescribeStatusResponse};
+use serde_json::{Value, json};
+
+use super::output::{self, counted, joined, or_dash};
+use super::{Failure, Outcome, options};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    client: options::Client,
+}
+
+pub async fn run(Arguments { client }: Arguments) -> Outcome {
+    let status = ask(&client.cluster()?).await?;
+    let problems = problems(&status);
+    let printed = client.print(&as_json(&status, &problems), as_text(&status, &problems));
+    if problems.is_empty() { printed } else { Err(Failure::silent(1)) }
+}
+
+/// Also warns if what the broker knows may be out of date.
+pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
+    let status = cluster.retry(async || {
+        let status = cluster.call_any(&DescribeStatusRequest {}).await?;
+        if status.error_code.is_error() {
+            return Err(status.error_code.because("the broker would not describe the cluster").into());
+        }
+        Ok(status)
+    });
+    let status = status.await?;
+    if status.active_controller.is_none() {
+        output::note(format!(
+            "warning: broker {} cannot reach a controller, so what it knows may be out of date",
+            status.answered_by
+        ));
+    }
+    Ok(status)
+}
+
+fn problems(status: &DescribeStatusResponse) -> Vec<String> {
+    let mut problems = Vec::new();
+    if status.active_controller.is_none() {
+        problems.push(
+            "no controller is active, so no leader can be elected; start a majority of the voters".into(),
+        );
+    }
+    let absent = status.brokers.iter().filter(|broker| broker.state != "up");
+    problems.extend(absent.map(|broker| format!("broker {} is {}", broker.id, broker.state)));
+    for (count, trouble) in [
+        (status.offline, "offline"),
+        (status.under_min_isr, "below min.insync.replicas"),
+        (status.under_replicated, "under-replicated"),
+    ] {
+        if count > 0 {
+            problems.push(format!("{} {trouble}", counted(count, "partition")));
+        }
+    }
+    problems
+}
+
+fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
+    let voters = status.voters.iter().map(|(id, address)| format!("{id}@{address}"));
+    let brokers = status.brokers.iter().map(|broker| {
+        [
+            broker.id.to_string(),
+            or_dash(broker.rack.as_ref()),
+            broker.address.to_string(),
+            broker.state.clone(),
+            broker.leaders.to_string(),
+            broker.replicas.to_string(),
+        ]
+    });
+    let mut sections = vec![
+        format!(
+            "Cluster {}: {}, {}\nController: {} (voters: {})",
+            status.cluster_id,
+            counted(status.topics, "topic"),
+            counted(status.partitions, "partition"),
+            status.active_controller.map_or("none".into(), |id| id.to_string()),
+            joined(voters, ", "),
+        ),
+        output::table(["BROKER", "RACK", "ADDRESS", "STATE", "LEADERS", "REPLICAS"], brokers),
+    ];
+    if !status.troubled.is_empty() {
+        let rows = status.troubled.iter().map(|it| [format!("{}:{}", it.topic, it.index), it.reason.clone()]);
+        let mut table = output::table(["PARTITION", "TROUBLE"], rows);
+        let all = (status.offline + status.under_min_isr + status.under_replicated) as usize;
+        if all > status.troubled.len() {
+            table += &format!("\nand {} more; see `highwater topics describe`", all - status.troubled.len());
+        }
+        sections.push(table);
+    }
+    sections.push(match problems {
+        [] => "Healthy: every broker is up, and every replica is in sync.".into(),
+        _ => format!("Not healthy:\n  {}", problems.join("\n  ")),
+    });
+    sections.join("\n\n")
+}
+
+fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
+    let voters = status.voters.iter().map(|(id, address)| json!({"id": id, "address": address.to_string()}));
+    let brokers = status.brokers.iter().map(|broker| {
+        json!({
+            "id": broker.id,
+            "rack": broker.rack,
+            "address": broker.address.to_string(),
+            "state": broker.state,
+            "leaders": broker.leaders,
+            "replicas": broker.replicas,
+        })
+    });
+    let troubled = status
+        .troubled
+        .iter()
+        .map(|it| json!({"topic": it.topic, "partition": it.index, "reason": it.reason}));
+    json!({
+        "healthy": problems.is_empty(),
+        "problems": problems,
+        "cluster_id": status.cluster_id.to_string(),
+        "answered_by": status.answered_by,
+        "active_controller": status.active_controller,
+        "voters": Value::from_iter(voters),
+        "brokers": Value::from_iter(brokers),
+        "topics": status.topics,
+        "partitions": status.partitions,
+        "offline": status.offline,
+        "under_min_isr": status.under_min_isr,
+        "under_replicated": status.under_replicated,
+        "troubled": Value::from_iter(troubled),
+    })
+}

@@ -1,0 +1,252 @@
+//! `highwater topics create`, `alter` and `delete`.
+
+use std::io::{self, IsTerminal, Write};
+
+use highwater::client::{Cluster, Topic};
+use highwater::wire::kafka::{
+    CreatableTopic, CreatableTopicConfig, CreatePartitionsRequest, CreatePartitionsTopic,
+    CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+};
+use highwater::wire::{ErrorCode, Request};
+use serde_json::json;
+
+use super::TOPIC_RESOURCE;
+use crate::cli::options::{self, Client};
+use crate::cli::output::{self, counted};
+use crate::cli::{Context, Failure, Outcome};
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const CHECK_OUTCOME: &str = "The change may still take effect; check with `highwater topics describe`.";
+
+#[derive(clap::Args)]
+pub struct Create {
+    topic: String,
+
+    /// How many partitions [default: the cluster's num.partitions]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+
+    /// How many replicas of each [default: the cluster's default.replication.factor]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+
+    /// A topic setting
+    #[arg(long, value_name = "NAME=VALUE", value_parser = options::setting)]
+    config: Vec<(String, String)>,
+
+    /// Succeed if the topic exists already
+    #[arg(long)]
+    if_not_exists: bool,
+
+    /// Check the request, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Create {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let name = &self.topic;
+        let configs =
+            self.config.into_iter().map(|(name, value)| CreatableTopicConfig { name, value: Some(value) });
+        let request = CreateTopicsRequest {
+            topics: vec![CreatableTopic {
+                name: name.clone(),
+                num_partitions: self.partitions.unwrap_or(-1),
+                replication_factor: self.replication_factor.unwrap_or(-1),
+                assignments: Vec::new(),
+                configs: configs.collect(),
+            }],
+            timeout_ms: cluster.patience().as_millis() as i32,
+            validate_only: self.dry_run,
+        };
+        let result = only(submit(cluster, &request).await?.topics)?;
+        if result.error_code == ErrorCode::TOPIC_ALREADY_EXISTS && self.if_not_exists {
+            return client
+                .print(&json!({"topic": name, "created": false}), format!("Topic {name} exists already."));
+        }
+        verdict(result.error_code, result.error_message)?;
+        if !self.dry_run {
+            await_visible(cluster, name, |topic| topic.is_some()).await;
+        }
+        let json = json!({
+            "topic": name,
+            "created": !self.dry_run,
+            "partitions": result.num_partitions,
+            "replication_factor": result.replication_factor,
+        });
+        let verb = if self.dry_run { "Would create" } else { "Created" };
+        let partitions = counted(result.num_partitions, "partition");
+        let replicas = counted(result.replication_factor, "replica");
+        client.print(&json, format!("{verb} topic {name}: {partitions}, {replicas} of each."))
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+pub struct Alter {
+    topic: String,
+
+    /// The new number of partitions, which can only grow. Keys then map to other partitions
+    #[arg(long, group = "change", value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+
+    /// A topic setting to set
+    #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = options::setting)]
+    config: Vec<(String, String)>,
+
+    /// A topic setting to return to its default
+    #[arg(long, group = "change", value_name = "NAME")]
+    delete_config: Vec<String>,
+
+    /// Check the request, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Alter {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let name = &self.topic;
+        options::find_topic(cluster, name).await??;
+        // These are two requests, so both are checked before either changes anything.
+        self.apply(cluster, true).await?;
+        if !self.dry_run {
+            self.apply(cluster, false).await?;
+        }
+        let changes = (self.partitions.iter().map(|count| counted(count, "partition")))
+            .chain(self.config.iter().map(|(name, value)| format!("{name}={value}")))
+            .chain(self.delete_config.iter().map(|name| format!("{name} at its default")));
+        let verb = if self.dry_run { "Would alter" } else { "Altered" };
+        let text = format!("{verb} topic {name}: {}.", output::joined(changes, ", "));
+        client.print(&json!({"topic": name, "altered": !self.dry_run}), text)
+    }
+
+    async fn apply(&self, cluster: &Cluster, validate_only: bool) -> Outcome {
+        let edit = |name: &String, config_operation, value| IncrementalAlterableConfig {
+            name: name.clone(),
+            config_operation,
+            value,
+        };
+        let configs: Vec<_> = (self.config.iter().map(|(name, value)| edit(name, SET, Some(value.clone()))))
+            .chain(self.delete_config.iter().map(|name| edit(name, DELETE, None)))
+            .collect();
+        if !configs.is_empty() {
+            let resource = IncrementalAlterConfigsResource {
+                resource_type: TOPIC_RESOURCE,
+                resource_name: self.topic.clone(),
+                configs,
+            };
+            let request = IncrementalAlterConfigsRequest { resources: vec![resource], validate_only };
+            let result = only(submit(cluster, &request).await?.responses)?;
+            verdict(result.error_code, result.error_message)?;
+        }
+        if let Some(count) = self.partitions {
+            let request = CreatePartitionsRequest {
+                topics: vec![CreatePartitionsTopic { name: self.topic.clone(), count, assignments: None }],
+                timeout_ms: cluster.patience().as_millis() as i32,
+                validate_only,
+            };
+            let result = only(submit(cluster, &request).await?.results)?;
+            verdict(result.error_code, result.error_message)?;
+            if !validate_only {
+                let has_grown = |topic: &Topic| topic.partitions.len() >= count as usize;
+                await_visible(cluster, &self.topic, |topic| topic.is_some_and(has_grown)).await;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    topic: String,
+
+    /// Succeed if there is no such topic
+    #[arg(long)]
+    if_exists: bool,
+
+    /// Show what would be deleted, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Delete {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let name = &self.topic;
+        let report = |deleted: bool, text| client.print(&json!({"topic": name, "deleted": deleted}), text);
+        let topic = match options::find_topic(cluster, name).await? {
+            Err(_) if self.if_exists => return report(false, format!("There is no topic {name}.")),
+            found => found?,
+        };
+        let what = format!("topic {name}, with {}", super::describe::contents(cluster, &topic).await);
+        if self.dry_run {
+            return report(false, format!("Would delete {what}."));
+        }
+        if !self.yes {
+            confirm(&what)?;
+        }
+        // By id, so that a topic created under this name during the question is safe.
+        let request = DeleteTopicsRequest {
+            topics: vec![DeleteTopicState { name: None, topic_id: topic.id }],
+            topic_names: Vec::new(),
+            timeout_ms: cluster.patience().as_millis() as i32,
+        };
+        let result = only(submit(cluster, &request).await?.responses)?;
+        verdict(result.error_code, result.error_message)?;
+        await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
+        report(true, format!("Deleted {what}."))
+    }
+}
+
+fn confirm(what: &str) -> Outcome {
+    if !io::stdin().is_terminal() {
+        return Err(Failure::usage(format!(
+            "this would delete {what}; add --yes to do it without a terminal"
+        )));
+    }
+    _ = write!(io::stderr(), "Delete {what}? This cannot be undone. [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::refused("nothing was deleted, because the answer was not yes")),
+    }
+}
+
+/// Never sends a change twice: the second would be refused because of the first.
+async fn submit<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
+    let answer = cluster.retry(async || cluster.call_once(request).await).await?;
+    answer.map_err(|error| {
+        Failure::unreachable(format!("the broker did not answer: {error}")).and(CHECK_OUTCOME)
+    })
+}
+
+fn only<T>(mut results: Vec<T>) -> Outcome<T> {
+    results.pop().ok_or_else(|| Failure::refused("the broker's answer was empty").and(CHECK_OUTCOME))
+}
+
+fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
+    let error = code.because(message.unwrap_or_else(|| "the cluster refused the change".into()));
+    match code {
+        ErrorCode::NONE => Ok(()),
+        ErrorCode::REQUEST_TIMED_OUT | ErrorCode::NOT_CONTROLLER => Err(Failure::unreachable(error)
+            .and("No controller answered; see `highwater status`.")
+            .and(CHECK_OUTCOME)),
+        _ => Err(error.into()),
+    }
+}
+
+/// Lets the next command of a script see this one's change. The change is made whether or not it shows.
+async fn await_visible(cluster: &Cluster, name: &str, shows: impl Fn(Option<&Topic>) -> bool) {
+    let shown = async {
+        while options::find_topic(cluster, name).await.is_ok_and(|found| !shows(found.as_ref().ok())) {
+            tokio::time::sleep(Cluster::PAUSE / 10).await;
+        }
+    };
+    _ = tokio::time::timeout(cluster.patience(), shown).await;
+}

@@ -1,0 +1,204 @@
+//! `highwater topics describe`: the controller's view of each partition, beside each replica's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use highwater::client::{Cluster, Topic};
+use highwater::config::{Settings, Source};
+use highwater::wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
+use highwater::wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
+use highwater::wire::{LeaderEpoch, NodeId, Offset, PartitionId};
+use serde::Serialize;
+
+use super::TOPIC_RESOURCE;
+use crate::cli::options::Client;
+use crate::cli::output::{self, counted, joined, or_dash};
+use crate::cli::{Outcome, status};
+
+const MIN_ISR: &str = "min.insync.replicas";
+
+#[derive(Serialize)]
+struct TopicView {
+    name: String,
+    id: String,
+    min_insync_replicas: Option<u32>,
+    /// Those set on the topic itself.
+    settings: Settings,
+    partitions: Vec<PartitionView>,
+}
+
+#[derive(Serialize)]
+struct PartitionView {
+    partition: i32,
+    leader: Option<NodeId>,
+    leader_epoch: Option<LeaderEpoch>,
+    isr: Vec<NodeId>,
+    log_start: Option<Offset>,
+    high_watermark: Option<Offset>,
+    replicas: Vec<ReplicaView>,
+}
+
+#[derive(Serialize)]
+struct ReplicaView {
+    broker: NodeId,
+    rack: Option<String>,
+    in_sync: bool,
+    log_end: Option<Offset>,
+    lag: Option<i64>,
+    size_bytes: Option<u64>,
+    problem: Option<String>,
+}
+
+/// What each broker that answered says of its own replicas.
+type Reports = BTreeMap<NodeId, BTreeMap<PartitionId, ReplicaDescription>>;
+
+pub async fn run(client: &Client, cluster: &Cluster, names: &[String]) -> Outcome {
+    let brokers = status::ask(cluster).await?.brokers;
+    let topics = super::look_up(cluster, names).await?;
+    let reports = ask_replicas(cluster, &topics).await;
+    let mut settings = ask_settings(cluster, &topics).await?;
+    let view = |topic: &Topic| {
+        let (min_insync_replicas, settings) = settings.remove(&topic.name).unwrap_or_default();
+        let partitions = topic.partitions.iter().map(|it| view_partition(topic, it, &brokers, &reports));
+        TopicView {
+            name: topic.name.clone(),
+            id: topic.id.to_string(),
+            min_insync_replicas,
+            settings,
+            partitions: partitions.collect(),
+        }
+    };
+    let views: Vec<_> = topics.iter().map(view).collect();
+    let text = match &views[..] {
+        [] => "There are no topics. Make one with `highwater topics create NAME`.".into(),
+        views => joined(views.iter().map(as_text), "\n\n"),
+    };
+    client.print(&views, text)
+}
+
+/// In words, what deleting a topic would destroy.
+pub async fn contents(cluster: &Cluster, topic: &Topic) -> String {
+    let reports = ask_replicas(cluster, std::slice::from_ref(topic)).await;
+    let views = topic.partitions.iter().map(|partition| view_partition(topic, partition, &[], &reports));
+    let records: Option<i64> = views.map(|view| Some(view.high_watermark? - view.log_start?)).sum();
+    let records = records.map_or("an unknown number of records".into(), |count| counted(count, "record"));
+    format!("{records} in {}", counted(topic.partitions.len(), "partition"))
+}
+
+async fn ask_replicas(cluster: &Cluster, topics: &[Topic]) -> Reports {
+    let request = DescribeReplicasRequest { topics: topics.iter().map(|topic| topic.id).collect() };
+    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    let brokers: BTreeSet<_> = partitions.flat_map(|partition| &partition.replica_nodes).collect();
+    let ask = async |&broker| {
+        let answer = cluster.call(broker, &request, Duration::ZERO).await.ok();
+        let replicas = answer.filter(|answer| !answer.error_code.is_error())?.replicas;
+        Some((broker, replicas.into_iter().map(|replica| (replica.partition, replica)).collect()))
+    };
+    join_all(brokers.into_iter().map(ask)).await.into_iter().flatten().collect()
+}
+
+/// Each topic's `min.insync.replicas`, wherever it comes from, and its own settings.
+async fn ask_settings(
+    cluster: &Cluster,
+    topics: &[Topic],
+) -> Outcome<BTreeMap<String, (Option<u32>, Settings)>> {
+    let resources = topics.iter().map(|topic| DescribeConfigsResource {
+        resource_type: TOPIC_RESOURCE,
+        resource_name: topic.name.clone(),
+        configuration_keys: None,
+    });
+    let request = DescribeConfigsRequest { resources: resources.collect(), ..Default::default() };
+    let results = cluster.retry(async || cluster.call_any(&request).await).await?.results;
+    let settings = results.into_iter().map(|result| {
+        let min_isr = result.configs.iter().find(|setting| setting.name == MIN_ISR);
+        let min_isr = min_isr.and_then(|setting| setting.value.as_ref()?.parse().ok());
+        let own = result.configs.into_iter().filter(|setting| setting.config_source == Source::Topic as i8);
+        let own = own.map(|setting| (setting.name, setting.value.unwrap_or_default()));
+        (result.resource_name, (min_isr, own.collect()))
+    });
+    Ok(settings.collect())
+}
+
+fn view_partition(
+    topic: &Topic,
+    partition: &MetadataResponsePartition,
+    brokers: &[BrokerStatus],
+    reports: &Reports,
+) -> PartitionView {
+    let id = PartitionId { topic: topic.id, index: partition.partition_index };
+    let report_of = |broker: NodeId| reports.get(&broker)?.get(&id);
+    let leader = partition.leader_id.and_then(report_of);
+    let replicas = partition.replica_nodes.iter().map(|&broker| {
+        let (status, report) = (brokers.iter().find(|status| status.id == broker), report_of(broker));
+        let problem = match report {
+            Some(report) => report.problem.clone(),
+            None if reports.contains_key(&broker) => Some("the broker has not opened this replica".into()),
+            None if status.is_some_and(|status| status.state == "down") => Some("the broker is down".into()),
+            None => Some("the broker did not answer".into()),
+        };
+        ReplicaView {
+            broker,
+            rack: status.and_then(|status| status.rack.clone()),
+            in_sync: partition.isr_nodes.contains(&broker),
+            log_end: report.map(|report| report.log_end),
+            // The brokers answer at slightly different moments, so a follower can seem to be ahead.
+            lag: leader.zip(report).map(|(leader, report)| (leader.log_end - report.log_end).max(0)),
+            size_bytes: report.map(|report| report.size_bytes),
+            problem,
+        }
+    });
+    PartitionView {
+        partition: id.index,
+        leader: partition.leader_id,
+        leader_epoch: partition.leader_epoch,
+        isr: partition.isr_nodes.clone(),
+        log_start: leader.map(|leader| leader.log_start),
+        high_watermark: leader.map(|leader| leader.high_watermark),
+        replicas: replicas.collect(),
+    }
+}
+
+fn as_text(topic: &TopicView) -> String {
+    let mut facts = vec![counted(topic.partitions.len(), "partition")];
+    facts.extend(topic.min_insync_replicas.map(|count| format!("{MIN_ISR}={count}")));
+    let others = topic.settings.iter().filter(|(name, _)| *name != MIN_ISR);
+    facts.extend(others.map(|(name, value)| format!("{name}={value}")));
+
+    let rows = topic.partitions.iter().map(|partition| {
+        let each = |cell: &dyn Fn(&ReplicaView) -> String| joined(partition.replicas.iter().map(cell), "\n");
+        let state = |replica: &ReplicaView| {
+            let role = match replica.in_sync {
+                _ if partition.leader == Some(replica.broker) => "leader",
+                true => "in sync",
+                false => "out of sync",
+            };
+            replica.problem.as_ref().map_or(role.into(), |problem| format!("{role}: {problem}"))
+        };
+        [
+            partition.partition.to_string(),
+            partition.leader.map_or("none".into(), |leader| leader.to_string()),
+            or_dash(partition.leader_epoch),
+            or_dash(Some(joined(&partition.isr, ",")).filter(|isr| !isr.is_empty())),
+            or_dash(partition.high_watermark),
+            each(&|replica| replica.broker.to_string()),
+            each(&|replica| or_dash(replica.rack.as_ref())),
+            each(&|replica| or_dash(replica.log_end)),
+            each(&|replica| or_dash(replica.lag)),
+            each(&state),
+        ]
+    });
+    let header = [
+        "PARTITION",
+        "LEADER",
+        "EPOCH",
+        "ISR",
+        "HIGH WATERMARK",
+        "REPLICA",
+        "RACK",
+        "LOG END",
+        "LAG",
+        "STATE",
+    ];
+    format!("Topic {}: {}\n{}", topic.name, facts.join(", "), output::table(header, rows))
+}

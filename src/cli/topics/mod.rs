@@ -1,0 +1,74 @@
+//! `highwater topics`.
+
+mod change;
+mod describe;
+
+use highwater::client::{Cluster, Topic};
+use serde_json::{Value, json};
+
+use super::{Outcome, options, output, status};
+
+/// How DescribeConfigs and IncrementalAlterConfigs say "a topic".
+const TOPIC_RESOURCE: i8 = 2;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verb: Verb,
+
+    #[command(flatten)]
+    client: options::Client,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Create a topic
+    Create(change::Create),
+    /// Print the name of each topic
+    List,
+    /// Show each partition's leader, ISR and high watermark, and how far each replica lags
+    Describe {
+        /// Without any, every topic
+        topics: Vec<String>,
+    },
+    /// Change a topic's settings, or add partitions
+    Alter(change::Alter),
+    /// Delete a topic and all its records
+    Delete(change::Delete),
+}
+
+pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
+    let cluster = client.cluster()?;
+    match verb {
+        Verb::Create(create) => create.run(&client, &cluster).await,
+        Verb::List => list(&client, &cluster).await,
+        Verb::Describe { topics } => describe::run(&client, &cluster, &topics).await,
+        Verb::Alter(alter) => alter.run(&client, &cluster).await,
+        Verb::Delete(delete) => delete.run(&client, &cluster).await,
+    }
+}
+
+async fn list(client: &options::Client, cluster: &Cluster) -> Outcome {
+    status::ask(cluster).await?;
+    let topics = look_up(cluster, &[]).await?;
+    if !client.json {
+        return topics.iter().try_for_each(|topic| output::line(&topic.name));
+    }
+    output::json(&Value::from_iter(topics.iter().map(|topic| {
+        json!({
+            "name": topic.name,
+            "id": topic.id.to_string(),
+            "partitions": topic.partitions.len(),
+            "replication_factor": topic.partitions[0].replica_nodes.len(),
+        })
+    })))
+}
+
+/// The named topics, or all of them, sorted by name.
+async fn look_up(cluster: &Cluster, names: &[String]) -> Outcome<Vec<Topic>> {
+    let names = Some(names).filter(|names| !names.is_empty());
+    let metadata = cluster.retry(async || cluster.metadata(names, false).await).await?;
+    let mut topics = metadata.topics.into_iter().map(Topic::try_from).collect::<Result<Vec<_>, _>>()?;
+    topics.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(topics)
+}
