@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         Signals::catch()?
     };
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, stop));
-    let outcome = runtimes.data.block_on(highwater::node::run(platform, config, async { _ = stopped.await }));
+    let outcome = runtimes.data.block_on(run_node(platform, config, async { _ = stopped.await }));
     runtimes.abandon();
     outcome.map_err(Failure::refused)
 }
@@ -105,4 +105,12 @@ async fn watch(mut signals: Signals, has_parent: bool, stop: oneshot::Sender<()>
     let signal = signals.next().await;
     tracing::warn!("stopping at once; the next start will recover the logs");
     std::process::exit(signals::exit_code(signal.as_raw()).into());
+}
+
+async fn run_node(
+    _: highwater::platform::Platform,
+    _: NodeConfig,
+    _: impl Future,
+) -> Result<(), &'static str> {
+    Err("this build cannot run a node")
 }

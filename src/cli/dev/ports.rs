@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 use tokio::net::TcpSocket;
 
-const CANDIDATES: RangeInclusive<u16> = 10_240..=65_535;
+const CANDIDATES: RangeInclusive<u16> = 10_240..=19_999;
 
 /// A TCP port that no other Highwater process will pick while this exists.
 pub struct Port {
