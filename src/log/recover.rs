@@ -40,6 +40,10 @@ impl Log {
             }
         }
 
+        if log.segments.iter().any(|segment| segment.index.needs_rebuild) {
+            // The checkpoint before this one may count index entries that are about to be overwritten.
+            log.folder.disk().sync_dir(&log.folder.path).await?;
+        }
         let was_cutting = log.excess == Excess::Cut;
         let is_shortened = log.check_synced_sizes(&bases).await?;
         let is_clean = !was_cutting && !is_shortened && log.replay_tail(&bases).await?;

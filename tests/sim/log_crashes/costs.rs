@@ -1,0 +1,68 @@
+//! What a log asks of its disk, counted in calls and bytes.
+
+use highwater::log::LogConfig;
+use highwater::wire::Offset;
+
+use super::rig::{CONFIG, EPOCH, NOW, checkpoint, files, open, plain};
+use crate::disk::{Crash, SimDisk};
+
+const SMALL: LogConfig = LogConfig { segment_bytes: 1 << 20, ..CONFIG };
+
+#[tokio::test]
+async fn a_log_touches_no_disk_before_its_first_write() {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, CONFIG).await;
+    let before = disk.counts();
+    log.truncate(Offset(0)).await.unwrap();
+    assert!(log.read(Offset(0), Offset(9), 100, true).await.unwrap().is_none());
+    assert!(log.begin_flush(Some(Offset(0))).is_none());
+    assert_eq!(disk.counts(), before);
+    assert_eq!(files(&disk, "log"), []);
+}
+
+#[tokio::test]
+async fn rolling_syncs_nothing_and_the_tail_is_found_in_memory() {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, SMALL).await;
+    let syncs = disk.counts().syncs;
+    for _ in 0..10_000 {
+        log.append(&plain(1000), EPOCH, NOW).await.unwrap();
+    }
+    assert!(files(&disk, "log").len() > 9);
+    assert_eq!(disk.counts().syncs, syncs);
+
+    for from in (0..9000).step_by(500) {
+        let before = disk.counts().bytes_read;
+        log.read(Offset(from), log.end(), 500_000, true).await.unwrap().unwrap();
+        assert!(disk.counts().bytes_read - before < 20_000);
+        assert!(disk.open_files() <= 3);
+    }
+    let before = disk.counts();
+    let range = log.read(log.end() + -50, log.end() + -10, 1 << 20, true).await.unwrap().unwrap();
+    assert_eq!(range.length, 40 * plain(1000).header().size);
+    assert_eq!(disk.counts(), before);
+}
+
+#[tokio::test]
+async fn recovery_reads_only_the_tail_and_keeps_no_file_open() {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, SMALL).await;
+    for count in 0..1010 {
+        if count == 1000 {
+            checkpoint(&mut log).await;
+            assert!(log.begin_flush(Some(log.end())).is_none());
+        }
+        log.append(&plain(10_000), EPOCH, NOW).await.unwrap();
+    }
+    let (tail, before) = (log.unsynced_bytes(), disk.counts().bytes_read);
+    drop(log);
+    disk.crash(Crash::Kill);
+
+    let log = open(&disk, SMALL).await;
+    assert_eq!(
+        (log.stored_high_watermark(), log.synced_end(), log.end()),
+        (Offset(1000), Offset(1000), Offset(1010))
+    );
+    assert!(disk.counts().bytes_read - before < tail + 4096);
+    assert_eq!(disk.open_files(), 0);
+}
