@@ -17,6 +17,12 @@ const MAX_RESERVE: u64 = 1 << 30;
 #[error("the log in {0} has been removed or opened again")]
 pub(super) struct Closed(pub PathBuf);
 
+impl Closed {
+    pub fn caused(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
+}
+
 pub struct LogDir {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -52,7 +58,7 @@ impl LogDir {
                 "cannot open a file in {}: {error}; raise the limit on open files",
                 self.path.display()
             );
-        } else if !error.get_ref().is_some_and(|cause| cause.is::<Closed>()) {
+        } else if !Closed::caused(error) {
             self.take_offline(error);
         }
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::checkpoint::{self, Checkpoint};
+use super::dir::Closed;
 use super::folder::{Folder, Kind};
 use super::{Excess, Log};
 use crate::platform::File;
@@ -77,11 +78,13 @@ pub struct Flushed(Option<Goal>);
 impl Flush {
     pub async fn run(mut self) -> io::Result<Flushed> {
         let outcome = self.write().await;
-        // Files may have gone from under a flush that a truncation or a removal overtook.
         let is_void = self.folder.is_closed() || self.folder.cuts() != self.goal.cuts;
         match outcome {
             Ok(()) => Ok(Flushed(Some(self.goal).filter(|_| !is_void))),
-            Err(_) if is_void && !self.folder.dir.is_failed() => Ok(Flushed(None)),
+            // Files may have gone from under a flush that a truncation or a removal overtook.
+            Err(error) if is_void && (error.kind() == io::ErrorKind::NotFound || Closed::caused(&error)) => {
+                Ok(Flushed(None))
+            }
             Err(error) => {
                 self.folder.dir.fail(&error);
                 Err(error)

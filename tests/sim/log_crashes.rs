@@ -106,7 +106,7 @@ impl Run {
         if self.disk.counts().crashes > self.crashes_seen {
             self.restart(self.planned_crash).await;
         } else if self.disk.counts().failed_syncs > failed_syncs {
-            assert!(self.log.dir().is_failed() || patience < Duration::from_secs(1));
+            assert!(self.log.dir().is_failed(), "a failed sync went unnoticed");
             self.crash(Crash::PowerCut).await;
         } else if self.log.dir().is_failed() || self.random.random_ratio(1, 25) {
             self.crash(self.planned_crash).await;

@@ -25,7 +25,7 @@ async fn half_synced(seed: u64) -> SimDisk {
 #[tokio::test]
 async fn a_power_cut_spoils_only_what_is_unsynced_and_a_seed_repeats_it() {
     let mut outcomes = BTreeSet::new();
-    for seed in 0..500 {
+    for seed in 0..5000 {
         let (disk, twin) = (half_synced(seed).await, half_synced(seed).await);
         disk.crash(Crash::Kill);
         assert_eq!(contents(&disk, "/f").await.unwrap(), b"oldnewer");
