@@ -1,0 +1,112 @@
+//! An administrator's changes. Each succeeds or fails alone, and one that fails changes nothing.
+
+use std::sync::Arc;
+
+use super::election::Transition;
+use super::topics::MAX_NEW_PARTITIONS;
+use super::{Controller, Draft};
+use crate::config::{self, Scope, Settings};
+use crate::metadata::{Record, Topic};
+use crate::wire::peer::{AdministerRequest, Change, Configuration, Edit, ElectionOrder, Outcome, Subject};
+use crate::wire::{ApiError, ErrorCode, NodeId, ProducerId};
+
+/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
+const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
+impl Controller {
+    pub fn administer(&self, draft: &mut Draft, request: &AdministerRequest) -> Vec<Outcome> {
+        let mut rehearsal = request.validate_only.then(|| draft.clone());
+        let draft = rehearsal.as_mut().unwrap_or(draft);
+        let mut room = MAX_NEW_PARTITIONS;
+        let mut make = |change: &Change| match change {
+            Change::CreateTopic(new) => self.create_topic(draft, new, &mut room),
+            Change::DeleteTopic(id) => self.delete_topic(draft, *id),
+            Change::DeleteTopicNamed(name) => {
+                let id = draft.image().topic_named(name)?.id;
+                self.delete_topic(draft, id)
+            }
+            Change::AddPartitions(growth) => self.grow_topic(draft, growth, &mut room).map(|()| Outcome::default()),
+            Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
+            Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
+        };
+        request.changes.iter().map(|change| make(change).unwrap_or_else(Outcome::from)).collect()
+    }
+
+    pub fn allocate_producer_ids(draft: &mut Draft, count: u32) -> ProducerId {
+        let first = draft.image().next_producer_id;
+        draft.write(Record::NextProducerId(ProducerId(first.0 + i64::from(count))));
+        first
+    }
+
+    fn configure(&self, draft: &mut Draft, change: &Configuration) -> Result<(), ApiError> {
+        match &change.subject {
+            Subject::Topic(name) => {
+                let mut topic = Topic::clone(draft.image().topic_named(name)?);
+                topic.settings = edited(Scope::Topic, &topic.settings, change)?;
+                draft.explain(format!("the settings of topic {name} are now {:?}", topic.settings));
+                let partitions = draft.image().partitions_of(topic.id).map(|(id, _)| id).collect();
+                draft.write(Record::Topic(Arc::new(topic)));
+                self.apply_settings(draft, partitions);
+            }
+            Subject::Cluster => {
+                let settings = edited(Scope::Broker, draft.image().settings(None), change)?;
+                draft.explain(format!("the cluster's settings are now {settings:?}"));
+                draft.write(Record::Settings((None, settings)));
+                self.apply_settings(draft, draft.image().partitions.keys().copied().collect());
+            }
+            &Subject::Broker(id) => configure_broker(draft, id, change)?,
+        }
+        Ok(())
+    }
+
+    fn elect(&self, draft: &mut Draft, order: &ElectionOrder) -> Result<(), ApiError> {
+        let (id, partition) = draft.image().partition_named(&order.topic, order.index)?;
+        let (leader, first) = (partition.leader, partition.replicas[0]);
+        if let Some(leader) = leader.filter(|&leader| order.unclean || leader == first) {
+            return Err(ErrorCode::ELECTION_NOT_NEEDED.because(format!("broker {leader} already leads")));
+        }
+        if order.unclean {
+            self.elect_uncleanly(draft, id);
+            let why = "no replica is up and has said how far its log reaches; start one";
+            draft.image().partitions[&id].leader.ok_or(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because(why))?;
+        } else if self.change(draft, id, "an operator asked", |next| Transition::prefer_first_replica(next)) != Some(true) {
+            let why = format!("broker {first} is not in sync; wait until it is");
+            return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE.because(why));
+        }
+        Ok(())
+    }
+}
+
+fn configure_broker(draft: &mut Draft, id: NodeId, change: &Configuration) -> Result<(), ApiError> {
+    if !draft.image().brokers.contains_key(&id) {
+        return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("broker {id} is not in the cluster")));
+    }
+    let settings = edited(Scope::Broker, draft.image().settings(Some(id)), change)?;
+    if let Some(name) = CLUSTER_WIDE.iter().find(|&&name| settings.contains_key(name)) {
+        let why = format!("{name} cannot differ between brokers; set it for the cluster or for a topic");
+        return Err(ErrorCode::INVALID_CONFIG.because(why));
+    }
+    draft.explain(format!("the settings of broker {id} are now {settings:?}"));
+    draft.write(Record::Settings((Some(id), settings)));
+    Ok(())
+}
+
+fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Settings, ApiError> {
+    let invalid = |why: String| ErrorCode::INVALID_CONFIG.because(why);
+    let mut settings = if change.replaces_all { Settings::new() } else { current.clone() };
+    for (name, edit) in &change.edits {
+        let list = |items, append| config::edit_list(scope, name, settings.get(name).map(String::as_str), items, append);
+        let value = match edit {
+            Edit::Set(value) => value.clone(),
+            Edit::Append(items) => list(items, true).map_err(invalid)?,
+            Edit::Subtract(items) => list(items, false).map_err(invalid)?,
+            Edit::Delete => {
+                settings.remove(name);
+                continue;
+            }
+        };
+        config::validate(scope, name, &value).map_err(invalid)?;
+        settings.insert(name.clone(), value);
+    }
+    Ok(settings)
+}

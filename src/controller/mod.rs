@@ -1,0 +1,64 @@
+//! The controller: which brokers are alive, who leads each partition, and where replicas go.
+//!
+//! Only `driver` has a clock, a lock or a socket. The rest are rules that write into a [`Draft`].
+
+mod administer;
+mod brokers;
+mod draft;
+mod driver;
+pub mod election;
+mod partitions;
+mod placement;
+mod sessions;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+pub use draft::Draft;
+pub use driver::{Driver, Presence};
+use sessions::Sessions;
+
+use crate::config::NodeConfig;
+use crate::wire::peer::LogReport;
+use crate::wire::{BrokerEpoch, NodeId, PartitionId};
+
+/// What the active controller knows besides the metadata. Its successor starts without it.
+pub struct Controller {
+    config: NodeConfig,
+    sessions: Sessions,
+    /// What brokers have said of their replicas of leaderless partitions.
+    logs: BTreeMap<PartitionId, BTreeMap<NodeId, (BrokerEpoch, LogReport)>>,
+    next_rebalance: Instant,
+    /// When the cluster last gained a broker, or this controller took over an empty one.
+    grew_at: Option<Instant>,
+}
+
+impl Controller {
+    pub fn new(config: NodeConfig, image: &crate::metadata::Image, now: Instant) -> Self {
+        Self {
+            sessions: Sessions::new(config.session_timeout, now),
+            logs: BTreeMap::new(),
+            next_rebalance: now + config.leader_imbalance_check_interval,
+            grew_at: image.topics.is_empty().then_some(now),
+            config,
+        }
+    }
+
+    /// Does whatever the passing of time, or a heartbeat, calls for.
+    pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
+        self.sessions.tick(now);
+        self.update_brokers(draft, now);
+        if self.config.auto_leader_rebalance && now >= self.next_rebalance {
+            self.next_rebalance = now + self.config.leader_imbalance_check_interval;
+            self.restore_preferred_leaders(draft);
+        }
+    }
+
+    /// How recent a heartbeat must be for its broker to be given a leadership that need not move.
+    fn freshness(&self) -> Duration {
+        self.config.heartbeat_interval * 4
+    }
+}

@@ -1,0 +1,183 @@
+//! Applies the election rules to the cluster's partitions, and explains each change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::election::{Surroundings, Transition};
+use super::{Controller, Draft};
+use crate::config::{Settings, TopicConfig};
+use crate::metadata::{BrokerState, Election, Image, Partition, Record};
+use crate::wire::peer::{AlterPartitionsRequest, LogReport};
+use crate::wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
+
+/// One partition's view of the cluster.
+pub(super) struct View<'a> {
+    controller: &'a Controller,
+    image: &'a Image,
+    id: PartitionId,
+    /// An operator has asked for an unclean election.
+    forced: bool,
+}
+
+impl Surroundings for View<'_> {
+    fn state(&self, broker: NodeId) -> BrokerState {
+        self.image.state_of(broker)
+    }
+
+    fn epoch(&self, broker: NodeId) -> Option<BrokerEpoch> {
+        self.image.epoch_of(broker)
+    }
+
+    fn is_fresh(&self, broker: NodeId) -> bool {
+        self.controller.sessions.was_heard_within(broker, self.controller.freshness())
+    }
+
+    fn log(&self, broker: NodeId) -> Option<LogReport> {
+        let &(epoch, log) = self.controller.logs.get(&self.id)?.get(&broker)?;
+        (self.epoch(broker) == Some(epoch)).then_some(log)
+    }
+
+    fn allows_unclean_election(&self) -> bool {
+        let (topic, partition) = (&self.image.topics[&self.id.topic], &self.image.partitions[&self.id]);
+        let setting = |config: TopicConfig| config.unclean_leader_election;
+        self.forced || self.controller.setting(self.image, &topic.settings, &partition.replicas, setting) == Some(true)
+    }
+}
+
+impl Controller {
+    pub fn alter_partitions(&mut self, draft: &mut Draft, request: &AlterPartitionsRequest) -> ErrorCode {
+        let sender = request.node;
+        if request.version > draft.image().version {
+            return ErrorCode::NOT_CONTROLLER;
+        }
+        if draft.image().epoch_of(sender) != Some(request.epoch) {
+            return ErrorCode::STALE_BROKER_EPOCH;
+        }
+        for &id in &request.forfeited {
+            self.change(draft, id, &format!("the disk of broker {sender} failed"), |next| next.distrust(sender));
+        }
+        for (id, proposal) in &request.proposals {
+            let is_current = |it: &Arc<Partition>| it.epoch == proposal.epoch && it.leader == Some(sender);
+            if draft.image().partitions.get(id).is_some_and(is_current)
+                && let Some(Err(why)) = self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change))
+            {
+                let name = draft.image().name_of(*id);
+                draft.explain(format!("{name}: its leader's proposal ({}) was refused: {why}", proposal.reason));
+            }
+        }
+        self.logs.retain(|id, _| draft.image().partitions.get(id).is_some_and(|it| it.leader.is_none()));
+        for &(id, log) in &request.logs {
+            let is_current = |it: &Arc<Partition>| it.leader.is_none() && it.leader_epoch == log.leader_epoch;
+            if draft.image().partitions.get(&id).is_some_and(is_current) {
+                self.logs.entry(id).or_default().insert(sender, (request.epoch, log));
+                self.change(draft, id, "its replicas have compared their logs", |_| ());
+            }
+        }
+        ErrorCode::NONE
+    }
+
+    pub(super) fn restore_preferred_leaders(&self, draft: &mut Draft) {
+        for (id, partition) in draft.image().partitions.clone() {
+            if partition.leader != Some(partition.replicas[0]) {
+                self.change(draft, id, "its preferred leader is back", Transition::prefer_first_replica);
+            }
+        }
+    }
+
+    /// Makes a change to a partition, if it exists, and whatever else follows from the brokers' states.
+    pub(super) fn change<T>(
+        &self,
+        draft: &mut Draft,
+        id: PartitionId,
+        why: &str,
+        change: impl FnOnce(&mut Transition<'_>) -> T,
+    ) -> Option<T> {
+        self.transition(draft, id, why, false, change)
+    }
+
+    pub(super) fn elect_uncleanly(&self, draft: &mut Draft, id: PartitionId) {
+        self.transition(draft, id, "an operator asked for an unclean election", true, |_| ());
+    }
+
+    fn transition<T>(
+        &self,
+        draft: &mut Draft,
+        id: PartitionId,
+        why: &str,
+        forced: bool,
+        change: impl FnOnce(&mut Transition<'_>) -> T,
+    ) -> Option<T> {
+        let old = draft.image().partitions.get(&id)?.clone();
+        let view = View { controller: self, image: draft.image(), id, forced };
+        let mut transition = Transition::new(&old, &view);
+        let outcome = change(&mut transition);
+        if let Some(new) = transition.settle() {
+            let changes = describe(&old, &new);
+            if !changes.is_empty() {
+                draft.explain(format!("{}: {}, because {why}", draft.image().name_of(id), changes.join("; ")));
+            }
+            draft.write(Record::Partition((id, Arc::new(new))));
+        }
+        Some(outcome)
+    }
+
+    /// Brings these partitions in line with the settings that now apply to them.
+    pub(super) fn apply_settings(&self, draft: &mut Draft, partitions: Vec<PartitionId>) {
+        let mut known = BTreeMap::new();
+        for id in partitions {
+            let image = draft.image();
+            let replicas = &image.partitions[&id].replicas;
+            let min_isr = *known
+                .entry((id.topic, replicas[0], replicas.len()))
+                .or_insert_with(|| self.min_isr(image, &image.topics[&id.topic].settings, replicas));
+            self.change(draft, id, "its settings changed", |next| next.set_min_isr(min_isr));
+        }
+    }
+
+    pub(super) fn min_isr(&self, image: &Image, topic: &Settings, replicas: &[NodeId]) -> u16 {
+        let copies = u16::try_from(replicas.len()).unwrap_or(u16::MAX);
+        let default = if copies >= 3 { 2 } else { 1 };
+        self.setting(image, topic, replicas, |config| config.min_insync_replicas).unwrap_or(default).min(copies)
+    }
+
+    /// A default that stands only in the brokers' files counts too, so that it is never silently lost.
+    fn setting<T>(
+        &self,
+        image: &Image,
+        topic: &Settings,
+        replicas: &[NodeId],
+        pick: impl Fn(TopicConfig) -> Option<T>,
+    ) -> Option<T> {
+        let with = |file| pick(TopicConfig::resolve(&image.layers(topic, None, file)));
+        with(&self.config.explicit).or_else(|| with(&image.brokers.get(&replicas[0])?.defaults))
+    }
+}
+
+fn describe(old: &Partition, new: &Partition) -> Vec<String> {
+    let mut changes = Vec::new();
+    if new.leader_epoch != old.leader_epoch {
+        let how = match new.election {
+            Election::Created | Election::Handover => "by handover",
+            Election::InSync => "from the ISR",
+            Election::Eligible => "from the ELR",
+            Election::MostComplete => "with the most complete log",
+            Election::Unclean => "by UNCLEAN election, which may have lost committed records",
+        };
+        changes.extend(match new.leader {
+            Some(leader) => Some(format!("broker {leader} leads in epoch {}, {how}", new.leader_epoch)),
+            None => new.trouble(),
+        });
+    }
+    for (name, old, new) in [("ISR", &old.isr, &new.isr), ("ELR", &old.elr, &new.elr)] {
+        if old != new {
+            changes.push(format!("{name} {old:?} -> {new:?}"));
+        }
+    }
+    if new.min_isr != old.min_isr {
+        changes.push(format!("min.insync.replicas {} -> {}", old.min_isr, new.min_isr));
+    }
+    if let Some(successor) = new.successor.filter(|_| new.successor != old.successor) {
+        changes.push(format!("handing over to broker {successor}"));
+    }
+    changes
+}

@@ -1,0 +1,77 @@
+//! Chooses brokers for new partitions: different racks first, then an even load.
+
+use crate::metadata::{BrokerState, Image};
+use crate::wire::{NodeId, TopicId};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Load {
+    of_topic: usize,
+    in_all: usize,
+}
+
+impl Load {
+    fn add(&mut self, is_of_topic: bool) {
+        self.of_topic += usize::from(is_of_topic);
+        self.in_all += 1;
+    }
+}
+
+struct Candidate<'a> {
+    id: NodeId,
+    rack: Option<&'a str>,
+    is_down: bool,
+    leaders: Load,
+    replicas: Load,
+}
+
+pub struct Placer<'a>(Vec<Candidate<'a>>);
+
+impl<'a> Placer<'a> {
+    /// A broker that is down still counts: a partition should not stay in two racks for good
+    /// because the third was away when it was made.
+    pub fn new(image: &'a Image, topic: TopicId) -> Self {
+        let candidate = |broker: &'a std::sync::Arc<crate::metadata::Broker>| Candidate {
+            id: broker.id,
+            rack: broker.rack.as_deref(),
+            is_down: broker.state != BrokerState::Active,
+            leaders: Load::default(),
+            replicas: Load::default(),
+        };
+        let mut placer = Self(image.brokers.values().map(candidate).collect());
+        for (id, partition) in &image.partitions {
+            placer.count(&partition.replicas, id.topic == topic);
+        }
+        placer
+    }
+
+    /// The replicas of one more partition, leader first. There must be that many brokers.
+    pub fn place(&mut self, copies: usize) -> Vec<NodeId> {
+        let leader = self.0.iter().min_by_key(|it| (it.is_down, it.leaders, it.replicas));
+        let mut chosen = vec![leader.expect("the cluster has a broker")];
+        while chosen.len() < copies {
+            let shares_rack = |it: &Candidate<'_>| {
+                chosen.iter().filter(|other| it.rack.is_some() && other.rack == it.rack).count()
+            };
+            let free = self.0.iter().filter(|it| chosen.iter().all(|other| other.id != it.id));
+            let next = free.min_by_key(|it| (shares_rack(it), it.is_down, it.replicas));
+            chosen.push(next.expect("there are enough brokers"));
+        }
+        let mut replicas: Vec<_> = chosen.iter().map(|it| it.id).collect();
+        // The second replica takes over, so a broker's partitions should not all have the same one.
+        replicas[1..].sort();
+        replicas[1..].rotate_left(chosen[0].leaders.in_all.checked_rem(copies - 1).unwrap_or(0));
+        self.count(&replicas, true);
+        replicas
+    }
+
+    fn count(&mut self, replicas: &[NodeId], is_of_topic: bool) {
+        for (place, id) in replicas.iter().enumerate() {
+            if let Ok(index) = self.0.binary_search_by_key(id, |it| it.id) {
+                self.0[index].replicas.add(is_of_topic);
+                if place == 0 {
+                    self.0[index].leaders.add(is_of_topic);
+                }
+            }
+        }
+    }
+}

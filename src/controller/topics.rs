@@ -1,0 +1,190 @@
+//! Creating, growing and deleting topics.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::placement::Placer;
+use super::{Controller, Draft};
+use crate::config::{self, Scope};
+use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
+use crate::wire::peer::{Growth, NewTopic, Outcome};
+use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
+
+const DEFAULT_COPIES: usize = 3;
+/// How many partitions one request may add. It bounds a batch of the metadata log.
+pub(super) const MAX_NEW_PARTITIONS: usize = 10_000;
+/// It bounds the image, which every node keeps in memory.
+const MAX_PARTITIONS: usize = 500_000;
+
+impl Controller {
+    /// Whether more brokers may be about to arrive, for which a default topic should wait.
+    pub fn awaits_brokers(&self, image: &Image, now: Instant) -> bool {
+        let wanted = self.config.default_replication_factor.map_or(DEFAULT_COPIES, |copies| copies as usize);
+        // A node that is a whole cluster by itself is seldom joined.
+        let is_alone = self.config.is_broker && self.config.voters.len().max(self.config.quorum_bootstrap.len()) == 1;
+        let patience = Duration::from_secs(if is_alone { 1 } else { 5 });
+        image.brokers.len() < wanted && self.grew_at.is_some_and(|at| now < at + patience)
+    }
+
+    pub(super) fn create_topic(&self, draft: &mut Draft, new: &NewTopic, room: &mut usize) -> Result<Outcome, ApiError> {
+        let image = draft.image();
+        if image.topics.contains_key(&new.id) {
+            return Ok(outcome(image, new.id));
+        }
+        check_name_is_free(image, &new.name)?;
+        for (name, value) in &new.settings {
+            config::validate(Scope::Topic, name, value).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        }
+        let assignments = if new.assignments.is_empty() {
+            let count = if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };
+            let count = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| {
+                ErrorCode::INVALID_PARTITIONS.because(format!("a topic needs at least 1 partition, not {count}"))
+            })?;
+            check_room(image, count, *room)?;
+            place(image, new.id, count, self.copies(image, new.replication_factor)?)?
+        } else {
+            check_room(image, new.assignments.len(), *room)?;
+            check_assignments(image, &new.assignments, new.assignments[0].len())?;
+            new.assignments.clone()
+        };
+        *room -= assignments.len();
+        let topic = Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
+        self.add_partitions(draft, topic, assignments);
+        let made = outcome(draft.image(), new.id);
+        draft.explain(format!(
+            "topic {} was created: {} partitions, {} replicas, min.insync.replicas={}",
+            new.name, made.partitions, made.replication_factor, made.min_isr
+        ));
+        Ok(made)
+    }
+
+    pub(super) fn grow_topic(&self, draft: &mut Draft, growth: &Growth, room: &mut usize) -> Result<(), ApiError> {
+        let image = draft.image();
+        let topic = Topic::clone(image.topic_named(&growth.topic)?);
+        if growth.partitions <= topic.partitions {
+            return Err(ErrorCode::INVALID_PARTITIONS.because(format!(
+                "topic {} already has {} partitions, and the count can only rise",
+                topic.name, topic.partitions
+            )));
+        }
+        let count = (growth.partitions - topic.partitions) as usize;
+        check_room(image, count, *room)?;
+        let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].replicas.len();
+        let assignments = match &growth.assignments {
+            None => place(image, topic.id, count, copies)?,
+            Some(given) if given.len() == count => check_assignments(image, given, copies).map(|()| given.clone())?,
+            Some(given) => {
+                let why = format!("{count} partitions are added, but {} are assigned", given.len());
+                return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why));
+            }
+        };
+        *room -= count;
+        draft.explain(format!("topic {} grew to {} partitions", topic.name, growth.partitions));
+        self.add_partitions(draft, topic, assignments);
+        Ok(())
+    }
+
+    pub(super) fn delete_topic(&self, draft: &mut Draft, id: TopicId) -> Result<Outcome, ApiError> {
+        if !self.config.delete_topic_enable {
+            return Err(ErrorCode::TOPIC_DELETION_DISABLED.because("the controller has delete.topic.enable=false"));
+        }
+        if !draft.image().topics.contains_key(&id) {
+            return Err(ErrorCode::UNKNOWN_TOPIC_ID.because(format!("no topic has the id {id}")));
+        }
+        let deleted = outcome(draft.image(), id);
+        draft.explain(format!("topic {} was deleted", deleted.topic_name));
+        draft.write(Record::RemoveTopic(id));
+        Ok(deleted)
+    }
+
+    fn copies(&self, image: &Image, asked: i16) -> Result<usize, ApiError> {
+        match if asked == -1 { self.config.default_replication_factor } else { Some(asked) } {
+            None => Ok(image.brokers.len().clamp(1, DEFAULT_COPIES)),
+            Some(copies @ 1..) => Ok(copies as usize),
+            Some(copies) => Err(ErrorCode::INVALID_REPLICATION_FACTOR
+                .because(format!("the replication factor must be at least 1, not {copies}"))),
+        }
+    }
+
+    fn add_partitions(&self, draft: &mut Draft, mut topic: Topic, assignments: Vec<Vec<NodeId>>) {
+        for replicas in assignments {
+            let image = draft.image();
+            let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
+            let min_isr = self.min_isr(image, &topic.settings, &replicas);
+            let partition = Partition { leader: Some(isr[0]), replicas, isr, min_isr, ..Partition::default() };
+            let id = PartitionId { topic: topic.id, index: topic.partitions };
+            draft.write(Record::Partition((id, Arc::new(partition))));
+            topic.partitions += 1;
+        }
+        draft.write(Record::Topic(Arc::new(topic)));
+    }
+}
+
+fn outcome(image: &Image, id: TopicId) -> Outcome {
+    let (topic, first) = (&image.topics[&id], &image.partitions[&PartitionId { topic: id, index: 0 }]);
+    Outcome {
+        topic_id: id,
+        topic_name: topic.name.clone(),
+        partitions: topic.partitions,
+        replication_factor: first.replicas.len() as i16,
+        min_isr: first.min_isr,
+        ..Outcome::default()
+    }
+}
+
+fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
+    check_topic_name(name)?;
+    if image.topics_by_name.contains_key(name) {
+        return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("topic {name} already exists")));
+    }
+    let blur = |c: u8| if c == b'.' { b'_' } else { c };
+    let collides = |other: &&String| other.len() == name.len() && other.bytes().map(blur).eq(name.bytes().map(blur));
+    match image.topics_by_name.keys().find(collides) {
+        Some(other) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION
+            .because(format!("{name} collides with topic {other}: metric names do not tell '.' from '_'"))),
+        None => Ok(()),
+    }
+}
+
+fn check_room(image: &Image, count: usize, room: usize) -> Result<(), ApiError> {
+    let why = if count > room {
+        format!("one request may add at most {MAX_NEW_PARTITIONS} partitions; add them in steps")
+    } else if image.partitions.len() + count > MAX_PARTITIONS {
+        format!("a cluster holds at most {MAX_PARTITIONS} partitions; delete topics that are not needed")
+    } else {
+        return Ok(());
+    };
+    Err(ErrorCode::POLICY_VIOLATION.because(why))
+}
+
+fn place(image: &Image, topic: TopicId, count: usize, copies: usize) -> Result<Vec<Vec<NodeId>>, ApiError> {
+    let brokers = image.brokers.len();
+    let why = if copies > brokers {
+        format!("{copies} replicas need {copies} brokers, and the cluster has {brokers}; ask for fewer")
+    } else if !image.brokers.keys().any(|&id| image.is_active(id)) {
+        "every broker is down; start one".into()
+    } else {
+        let mut placer = Placer::new(image, topic);
+        return Ok((0..count).map(|_| placer.place(copies)).collect());
+    };
+    Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(why))
+}
+
+fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], copies: usize) -> Result<(), ApiError> {
+    for replicas in assignments {
+        let fault = if replicas.len() != copies {
+            format!("does not have {copies} replicas, as the first partition does")
+        } else if replicas.iter().collect::<BTreeSet<_>>().len() != copies {
+            "names a broker twice".into()
+        } else if let Some(stranger) = replicas.iter().find(|id| !image.brokers.contains_key(id)) {
+            format!("names broker {stranger}, which is not in the cluster")
+        } else if !replicas.iter().any(|&id| image.is_active(id)) {
+            "names no broker that is up".into()
+        } else {
+            continue;
+        };
+        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("the assignment {replicas:?} {fault}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! The cluster at one version. A copy costs nothing, and a change costs what it touches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
+use super::{Batch, Broker, BrokerState, Cluster, Partition, Record, Topic};
+use crate::config::{Layers, Settings};
+use crate::wire::{ApiError, BrokerEpoch, ErrorCode, NodeId, PartitionId, ProducerId, TopicId};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    /// How many batches built it.
+    pub version: u64,
+    pub cluster: Cluster,
+    pub brokers: OrdMap<NodeId, Arc<Broker>>,
+    pub topics: OrdMap<TopicId, Arc<Topic>>,
+    pub topics_by_name: OrdMap<String, Arc<Topic>>,
+    pub partitions: OrdMap<PartitionId, Arc<Partition>>,
+    /// Under `None` are the defaults of all brokers.
+    settings: OrdMap<Option<NodeId>, Settings>,
+    pub next_producer_id: ProducerId,
+}
+
+static NO_SETTINGS: Settings = Settings::new();
+
+impl Image {
+    /// Applies a batch, unless it was decided on another version.
+    #[must_use]
+    pub fn replay(&mut self, batch: Batch) -> bool {
+        let follows = batch.version == self.version + 1;
+        if follows {
+            self.version = batch.version;
+            batch.records.into_iter().for_each(|record| self.apply(record));
+        }
+        follows
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::Cluster(cluster) => self.cluster = cluster,
+            Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
+            Record::Topic(topic) => {
+                self.topics_by_name.insert(topic.name.clone(), topic.clone());
+                self.topics.insert(topic.id, topic);
+            }
+            Record::RemoveTopic(id) => {
+                let topic = self.topics.remove(&id).expect("only a topic that exists is removed");
+                self.topics_by_name.remove(&topic.name);
+                for index in 0..topic.partitions {
+                    self.partitions.remove(&PartitionId { topic: id, index });
+                }
+            }
+            Record::Partition((id, partition)) => _ = self.partitions.insert(id, partition),
+            Record::Settings((broker, settings)) => _ = self.settings.insert(broker, settings),
+            Record::NextProducerId(next) => self.next_producer_id = next,
+        }
+    }
+
+    pub fn snapshot(&self) -> Batch {
+        let records = [Record::Cluster(self.cluster), Record::NextProducerId(self.next_producer_id)]
+            .into_iter()
+            .chain(self.brokers.values().cloned().map(Record::Broker))
+            .chain(self.topics.values().cloned().map(Record::Topic))
+            .chain(self.partitions.clone().into_iter().map(Record::Partition))
+            .chain(self.settings.clone().into_iter().map(Record::Settings));
+        Batch { version: self.version, records: records.collect() }
+    }
+
+    pub fn from_snapshot(snapshot: Batch) -> Self {
+        let mut image = Self { version: snapshot.version, ..Self::default() };
+        snapshot.records.into_iter().for_each(|record| image.apply(record));
+        image
+    }
+
+    pub fn topic_named(&self, name: &str) -> Result<&Arc<Topic>, ApiError> {
+        let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic {name}"));
+        self.topics_by_name.get(name).ok_or_else(unknown)
+    }
+
+    pub fn partition_named(&self, topic: &str, index: i32) -> Result<(PartitionId, &Arc<Partition>), ApiError> {
+        let id = PartitionId { topic: self.topic_named(topic)?.id, index };
+        let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("{topic} has no partition {index}"));
+        Ok((id, self.partitions.get(&id).ok_or_else(unknown)?))
+    }
+
+    pub fn partitions_of(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        let all = PartitionId { topic, index: 0 }..=PartitionId { topic, index: i32::MAX };
+        self.partitions.range(all).map(|(id, partition)| (*id, partition))
+    }
+
+    /// As the command line writes it: `orders:0`.
+    pub fn name_of(&self, id: PartitionId) -> String {
+        match self.topics.get(&id.topic) {
+            Some(topic) => format!("{}:{}", topic.name, id.index),
+            None => format!("{}:{}", id.topic, id.index),
+        }
+    }
+
+    pub fn state_of(&self, broker: NodeId) -> BrokerState {
+        self.brokers.get(&broker).map_or(BrokerState::Fenced, |broker| broker.state)
+    }
+
+    pub fn is_active(&self, broker: NodeId) -> bool {
+        self.state_of(broker) == BrokerState::Active
+    }
+
+    pub fn epoch_of(&self, broker: NodeId) -> Option<BrokerEpoch> {
+        self.brokers.get(&broker).map(|broker| broker.epoch)
+    }
+
+    /// Whether that very process may join an ISR.
+    pub fn is_active_in(&self, broker: NodeId, epoch: BrokerEpoch) -> bool {
+        self.brokers.get(&broker).is_some_and(|it| it.state == BrokerState::Active && it.epoch == epoch)
+    }
+
+    pub fn settings(&self, broker: Option<NodeId>) -> &Settings {
+        self.settings.get(&broker).unwrap_or(&NO_SETTINGS)
+    }
+
+    /// Everything that decides a topic's settings, on one broker or on none in particular.
+    pub fn layers<'a>(&'a self, topic: &'a Settings, broker: Option<NodeId>, node: &'a Settings) -> Layers<'a> {
+        let broker = if broker.is_some() { self.settings(broker) } else { &NO_SETTINGS };
+        Layers { topic, broker, cluster: self.settings(None), node }
+    }
+
+    /// The partitions that were added or removed, or whose state or settings differ from `old`'s.
+    pub fn changed_since(&self, old: &Self) -> BTreeSet<PartitionId> {
+        let mut changed: BTreeSet<_> = changed_keys(&old.partitions, &self.partitions).collect();
+        if self.settings != old.settings {
+            changed.extend(self.partitions.keys());
+        }
+        for topic in changed_keys(&old.topics, &self.topics) {
+            changed.extend(self.partitions_of(topic).map(|(id, _)| id));
+        }
+        changed
+    }
+}
+
+fn changed_keys<'a, K: Ord + Copy, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = K> + 'a {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, _) | DiffItem::Remove(key, _) | DiffItem::Update { new: (key, _), .. } => *key,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::wire::{PartitionEpoch, Uuid};
+
+    fn id(topic: u128, index: i32) -> PartitionId {
+        PartitionId { topic: TopicId(Uuid(topic)), index }
+    }
+
+    fn partition(id: PartitionId, epoch: i32) -> Record {
+        Record::Partition((id, Arc::new(Partition { epoch: PartitionEpoch(epoch), ..Partition::default() })))
+    }
+
+    fn with_topic(mut image: Image, topic: u128, partitions: i32) -> Image {
+        let (name, settings) = (format!("topic-{topic}"), Settings::new());
+        image.apply(Record::Topic(Arc::new(Topic { id: id(topic, 0).topic, name, partitions, settings })));
+        (0..partitions).for_each(|index| image.apply(partition(id(topic, index), 0)));
+        image
+    }
+
+    #[test]
+    fn a_batch_decided_on_another_version_changes_nothing() {
+        let mut image = Image::default();
+        let batch = |version, next| Batch { version, records: vec![Record::NextProducerId(ProducerId(next))] };
+        assert!(image.replay(batch(1, 10)));
+        assert!(!image.replay(batch(1, 20)));
+        assert!(!image.replay(batch(3, 30)));
+        assert_eq!((image.version, image.next_producer_id), (1, ProducerId(10)));
+    }
+
+    #[test]
+    fn a_snapshot_rebuilds_the_image() {
+        let mut image = with_topic(Image { version: 7, ..Image::default() }, 1, 3);
+        image.apply(Record::Broker(Arc::new(Broker { id: NodeId(2), ..Broker::default() })));
+        image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
+        image.apply(Record::NextProducerId(ProducerId(1000)));
+        assert_eq!(Image::from_snapshot(Batch::decode(image.snapshot().encode()).unwrap()), image);
+    }
+
+    #[test]
+    fn a_batch_of_a_newer_format_is_refused() {
+        let mut bytes = Batch::default().encode().to_vec();
+        bytes[1] += 1;
+        assert!(Batch::decode(bytes.into()).unwrap_err().to_string().contains("upgrade"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn every_changed_partition_is_found_and_no_other(
+            touched in prop::collection::btree_set((1..4u128, 0..700i32), 0..20),
+            removed in prop::option::of(1..4u128),
+            added in 0..300i32,
+        ) {
+            let old = (1..4).fold(Image::default(), |image, topic| with_topic(image, topic * 2, 700));
+            let mut new = with_topic(old.clone(), 3, added);
+            let mut expected: BTreeSet<_> = touched.iter().map(|&(topic, index)| id(topic * 2, index)).collect();
+            expected.iter().for_each(|&id| new.apply(partition(id, 1)));
+            expected.extend((0..added).map(|index| id(3, index)));
+            if let Some(topic) = removed {
+                new.apply(Record::RemoveTopic(id(topic * 2, 0).topic));
+                expected.extend((0..700).map(|index| id(topic * 2, index)));
+            }
+            prop_assert_eq!(new.changed_since(&old), expected);
+        }
+    }
+}

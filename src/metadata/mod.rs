@@ -1,0 +1,11 @@
+//! The cluster's state: the records that change it, and the immutable image that they build.
+
+mod image;
+mod names;
+mod partition;
+mod records;
+
+pub use image::Image;
+pub use names::check_topic_name;
+pub use partition::{Election, Health, Partition};
+pub use records::{Batch, Broker, BrokerState, Cluster, FORMAT, Record, Topic};

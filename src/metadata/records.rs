@@ -1,0 +1,110 @@
+//! What the metadata log holds. Each record replaces one whole item of the image.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Partition;
+use crate::config::Settings;
+use crate::platform::Address;
+use crate::wire::{
+    BrokerEpoch, DecodeError, NodeId, PartitionId, ProducerId, Reader, TopicId, Uuid, Wire, Writer, message,
+    wire_enum,
+};
+
+/// The newest format of records, and of messages between nodes, that this release reads.
+pub const FORMAT: i16 = 0;
+
+wire_enum! {
+    pub enum Record {
+        0 => Cluster(Cluster),
+        1 => Broker(Arc<Broker>),
+        2 => Topic(Arc<Topic>),
+        /// Removes its partitions too.
+        3 => RemoveTopic(TopicId),
+        4 => Partition((PartitionId, Arc<Partition>)),
+        /// Settings changed at run time, for one broker or as the default of all.
+        5 => Settings((Option<NodeId>, Settings)),
+        6 => NextProducerId(ProducerId),
+    }
+}
+
+message! {
+    #[derive(Copy, Eq)]
+    pub struct Cluster {
+        id: Uuid,
+        /// Names this history of the metadata. An operator can reuse an id; this is always random.
+        origin: Uuid,
+        /// The format that every node is known to read.
+        format: i16,
+    }
+
+    /// One registration, and so one process, of a broker.
+    pub struct Broker {
+        id: NodeId,
+        epoch: BrokerEpoch,
+        state: BrokerState = BrokerState::Fenced,
+        incarnation: Uuid,
+        directory: Uuid,
+        rack: Option<String>,
+        listeners: BTreeMap<String, Address>,
+        peer_address: Address,
+        defaults: Settings,
+        format: i16,
+    }
+
+    pub struct Topic {
+        id: TopicId,
+        name: String,
+        partitions: i32,
+        settings: Settings,
+    }
+
+    /// Records that take effect together.
+    pub struct Batch {
+        /// The version of the image that they produce, from the one before it.
+        version: u64,
+        records: Vec<Record>,
+    }
+}
+
+wire_enum! {
+    #[derive(Copy, Eq)]
+    pub enum BrokerState {
+        /// It leads nothing, is in no ISR, and clients are not told of it.
+        0 => Fenced,
+        1 => Active,
+        /// It is handing its leaderships over, and gets no new work.
+        2 => Stopping,
+    }
+}
+
+impl fmt::Display for BrokerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Fenced => "down",
+            Self::Active => "up",
+            Self::Stopping => "stopping",
+        })
+    }
+}
+
+impl Batch {
+    pub fn encode(&self) -> Bytes {
+        let mut writer = Writer::new(FORMAT, true);
+        FORMAT.write(&mut writer);
+        self.write(&mut writer);
+        writer.into_bytes()
+    }
+
+    pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
+        let reader = &mut Reader::new(bytes, 0, true);
+        reader.version = i16::read(reader)?;
+        if reader.version > FORMAT {
+            return Err(DecodeError::Invalid("format, from a newer release; upgrade this node"));
+        }
+        Self::read(reader)
+    }
+}

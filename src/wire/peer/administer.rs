@@ -1,0 +1,104 @@
+//! An administrator's changes, which a broker passes on to the controller.
+
+use std::collections::BTreeMap;
+
+use crate::wire::{ApiError, ErrorCode, NodeId, TopicId, message, request, wire_enum};
+
+request!("Administer", key 10015, versions 0..=0, flexible from 0, AdministerRequest => AdministerResponse);
+
+message! {
+    pub struct AdministerRequest {
+        changes: Vec<Change>,
+        validate_only: bool,
+    }
+
+    pub struct AdministerResponse {
+        error_code: ErrorCode,
+        /// The metadata version that holds the changes.
+        version: u64,
+        /// One for each change.
+        outcomes: Vec<Outcome>,
+    }
+
+    pub struct Outcome {
+        error_code: ErrorCode,
+        error_message: String,
+        /// These describe the topic that was created or deleted.
+        topic_id: TopicId,
+        topic_name: String,
+        partitions: i32,
+        replication_factor: i16,
+        min_isr: u16,
+    }
+
+    pub struct NewTopic {
+        /// The broker chooses it, so that a repeated request is recognised.
+        id: TopicId,
+        name: String,
+        /// -1 asks for the default, here and in `replication_factor`.
+        partitions: i32,
+        replication_factor: i16,
+        /// If not empty, it stands in for both counts.
+        assignments: Vec<Vec<NodeId>>,
+        settings: BTreeMap<String, String>,
+    }
+
+    pub struct Growth {
+        topic: String,
+        partitions: i32,
+        assignments: Option<Vec<Vec<NodeId>>>,
+    }
+
+    pub struct Configuration {
+        subject: Subject = Subject::Cluster,
+        /// Settings that no edit names go back to their defaults.
+        replaces_all: bool,
+        edits: Vec<(String, Edit)>,
+    }
+
+    pub struct ElectionOrder {
+        topic: String,
+        index: i32,
+        unclean: bool,
+    }
+}
+
+wire_enum! {
+    pub enum Change {
+        0 => CreateTopic(NewTopic),
+        1 => DeleteTopicNamed(String),
+        2 => DeleteTopic(TopicId),
+        3 => AddPartitions(Growth),
+        4 => Configure(Configuration),
+        5 => Elect(ElectionOrder),
+    }
+}
+
+wire_enum! {
+    pub enum Subject {
+        0 => Cluster,
+        1 => Broker(NodeId),
+        2 => Topic(String),
+    }
+}
+
+wire_enum! {
+    pub enum Edit {
+        0 => Set(String),
+        1 => Delete,
+        2 => Append(String),
+        3 => Subtract(String),
+    }
+}
+
+impl From<ApiError> for Outcome {
+    fn from(error: ApiError) -> Self {
+        Self { error_code: error.code, error_message: error.message, ..Self::default() }
+    }
+}
+
+impl Outcome {
+    pub fn message(&self) -> Option<String> {
+        self.error_code.is_error().then(|| self.error_message.clone())
+    }
+}

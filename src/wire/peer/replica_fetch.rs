@@ -1,0 +1,65 @@
+//! How a follower copies from its leader.
+//!
+//! The connection is the session. A request names only the partitions whose position is news to the
+//! leader, and a response only those with news for the follower. A partition that a response names
+//! gets nothing more until a request has named it again.
+
+use crate::wire::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Records, message, request};
+
+request!("ReplicaFetch", key 10020, versions 0..=0, flexible from 0,
+    ReplicaFetchRequest => ReplicaFetchResponse);
+request!("Nudge", key 10021, versions 0..=0, flexible from 0, NudgeRequest => NudgeRequest);
+request!("ReadCopy", key 10022, versions 0..=0, flexible from 0, ReadCopyRequest => ReadCopyResponse);
+
+message! {
+    pub struct ReplicaFetchRequest {
+        follower: NodeId,
+        broker_epoch: BrokerEpoch,
+        wait_ms: u32,
+        min_bytes: u32,
+        max_bytes: u32,
+        partition_max_bytes: u32,
+        positions: Vec<(PartitionId, Position)>,
+    }
+
+    /// Where a follower stands. It acknowledges everything below `end`.
+    #[derive(Copy, Eq, Hash)]
+    pub struct Position {
+        leader_epoch: LeaderEpoch,
+        /// The epoch of its last batch.
+        last_epoch: Option<LeaderEpoch>,
+        end: Offset,
+        synced_end: Offset,
+        high_watermark: Offset,
+        /// What it was last sent for this position failed its checks.
+        got_damage: bool,
+    }
+
+    pub struct ReplicaFetchResponse {
+        partitions: Vec<(PartitionId, News)>,
+    }
+
+    pub struct News {
+        error_code: ErrorCode,
+        log_start: Offset,
+        high_watermark: Offset,
+        /// Set if the logs have forked: where `diverging_epoch` ends in the leader's log.
+        diverging_end: Option<Offset>,
+        diverging_epoch: Option<LeaderEpoch>,
+        records: Records,
+    }
+
+    /// Ends the wait of the fetch before it, because the follower has news. It gets no response.
+    pub struct NudgeRequest {}
+
+    /// Asks any replica for batches with which to repair a damaged log.
+    pub struct ReadCopyRequest {
+        partition: PartitionId,
+        from: Offset,
+    }
+
+    pub struct ReadCopyResponse {
+        /// Empty if this replica has no good copy.
+        records: Records,
+    }
+}
