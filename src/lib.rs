@@ -6,5 +6,8 @@
 pub mod client;
 pub mod config;
 pub mod log;
+pub mod controller;
+pub mod metadata;
 pub mod platform;
+pub mod quorum;
 pub mod wire;

@@ -65,17 +65,26 @@ impl Connection {
     ) -> Result<R::Response, CallError> {
         let exchange = async {
             self.send(version, request).await?;
-            match frame::decode_response::<R>(self.frames.next().await?, version)? {
-                (id, response) if id == self.correlation_id => Ok(response),
-                _ => Err(DecodeError::Invalid("correlation id").into()),
-            }
+            self.receive::<R>(version).await
         };
         timeout(limit, exchange).await.map_err(|_| CallError::TimedOut)?
     }
 
-    /// Sends a request that gets no response.
+    /// Awaits the response to the request that was last sent. Safe to cancel.
+    pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response, CallError> {
+        match frame::decode_response::<R>(self.frames.next().await?, version)? {
+            (id, response) if id == self.correlation_id => Ok(response),
+            _ => Err(DecodeError::Invalid("correlation id").into()),
+        }
+    }
+
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
+        self.interject(version, request).await
+    }
+
+    /// Sends a request that gets no response, while the response to another may be due.
+    pub async fn interject<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
         let frame = frame::encode_request(request, version, self.correlation_id, CLIENT_ID);
         Ok(self.sink.write_all(&frame).await?)
     }

@@ -3,7 +3,9 @@
 mod cluster;
 mod connection;
 mod frames;
+mod link;
 
 pub use cluster::{Cluster, ClusterError, Topic};
 pub use connection::{CallError, Connection};
 pub use frames::{FrameError, Frames};
+pub use link::Link;

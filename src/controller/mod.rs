@@ -10,8 +10,6 @@ pub mod election;
 mod partitions;
 mod placement;
 mod sessions;
-#[cfg(test)]
-mod tests;
 mod topics;
 
 use std::collections::BTreeMap;

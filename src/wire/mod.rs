@@ -9,6 +9,7 @@ mod ids;
 pub mod inspect;
 pub mod kafka;
 mod macros;
+pub mod peer;
 #[cfg(test)]
 pub(crate) mod sample;
 

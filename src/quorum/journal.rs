@@ -1,0 +1,157 @@
+//! A voter's vote and log entries: all in memory, and each change synced to one file.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::io::{self, IoSlice};
+use std::ops::RangeBounds;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
+
+use super::frames;
+use super::types::{Entry, LogId, Types, Vote};
+use crate::platform::{Disk, File, Platform};
+use crate::wire::{Uuid, wire_enum};
+
+wire_enum! {
+    pub enum Change {
+        /// The first in the file. It names this copy of the log, and says what was purged before it.
+        0 => Begin((Uuid, Option<LogId>)),
+        1 => Vote(Vote),
+        2 => Append(Vec<Entry>),
+        3 => TruncateAfter(Option<LogId>),
+    }
+}
+
+#[derive(Default)]
+struct Contents {
+    store: Uuid,
+    purged: Option<LogId>,
+    vote: Option<Vote>,
+    entries: BTreeMap<u64, Entry>,
+}
+
+impl Contents {
+    fn apply(&mut self, change: Change) {
+        let after = |id: Option<LogId>| id.map_or(0, |id| id.index + 1);
+        match change {
+            Change::Begin((store, purged)) => {
+                (self.store, self.purged) = (store, purged);
+                self.entries = self.entries.split_off(&after(purged));
+            }
+            Change::Vote(vote) => self.vote = Some(vote),
+            Change::Append(entries) => self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it))),
+            Change::TruncateAfter(last) => _ = self.entries.split_off(&after(last)),
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let mut file = frames::encode(&Change::Begin((self.store, self.purged)), 0);
+        let entries = Change::Append(self.entries.values().cloned().collect());
+        for change in [entries].into_iter().chain(self.vote.map(Change::Vote)) {
+            file.extend(frames::encode(&change, file.len()));
+        }
+        file
+    }
+}
+
+#[derive(Clone)]
+pub struct Reader(Arc<Mutex<Contents>>);
+
+pub struct Journal {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    file: Arc<dyn File>,
+    size: usize,
+    contents: Arc<Mutex<Contents>>,
+}
+
+impl Journal {
+    /// Creates the file unless a snapshot shows that it must be there.
+    pub async fn open(platform: &Platform, dir: &Path, must_exist: bool) -> io::Result<Self> {
+        let (disk, path) = (platform.disk.clone(), dir.join("journal"));
+        let mut contents = Contents::default();
+        match disk.read(&path).await? {
+            Some(file) => frames::decode(&file, &path)?.0.into_iter().for_each(|change| contents.apply(change)),
+            None if must_exist => return Err(frames::damaged(&path)),
+            None => contents.store = Uuid::random(&*platform.host),
+        }
+        // Written anew, it has no torn tail, and nothing that was read but never synced.
+        let encoded = contents.encode();
+        disk.write_atomically(&path, &encoded).await?;
+        let file = disk.open(&path).await?;
+        Ok(Self { disk, path, file, size: encoded.len(), contents: Arc::new(Mutex::new(contents)) })
+    }
+
+    pub fn store(&self) -> Uuid {
+        self.contents.lock().store
+    }
+
+    async fn record(&mut self, change: Change) -> io::Result<()> {
+        let frame = frames::encode(&change, self.size);
+        self.file.write_at(self.size as u64, &[IoSlice::new(&frame)]).await?;
+        self.file.sync().await?;
+        self.size += frame.len();
+        self.contents.lock().apply(change);
+        Ok(())
+    }
+}
+
+impl RaftLogReader<Types> for Reader {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        Ok(self.0.lock().entries.range(range).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.lock().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for Journal {
+    type LogReader = Reader;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let contents = self.contents.lock();
+        let last = contents.entries.values().next_back().map(|entry| entry.log_id);
+        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: last.or(contents.purged) })
+    }
+
+    async fn get_log_reader(&mut self) -> Reader {
+        Reader(self.contents.clone())
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.record(Change::Vote(*vote)).await
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+    {
+        self.record(Change::Append(entries.into_iter().collect())).await?;
+        flushed.io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.record(Change::TruncateAfter(last)).await
+    }
+
+    async fn purge(&mut self, up_to: LogId) -> io::Result<()> {
+        let encoded = {
+            let mut contents = self.contents.lock();
+            let store = contents.store;
+            contents.apply(Change::Begin((store, Some(up_to))));
+            contents.encode()
+        };
+        self.disk.write_atomically(&self.path, &encoded).await?;
+        (self.file, self.size) = (self.disk.open(&self.path).await?, encoded.len());
+        Ok(())
+    }
+}

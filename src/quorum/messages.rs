@@ -1,0 +1,69 @@
+//! What controllers say to each other. Each request names the voter for whom it is meant.
+
+use bytes::Bytes;
+
+use super::types::{Entry, LogId, SnapshotMeta, Vote, Voter};
+use crate::platform::Address;
+use crate::wire::peer::Acknowledgement;
+use crate::wire::{message, request, wire_enum};
+
+request!("Raft", key 10001, versions 0..=0, flexible from 0, RaftRequest => RaftResponse);
+request!("Join", key 10002, versions 0..=0, flexible from 0, JoinRequest => Acknowledgement);
+
+message! {
+    pub struct RaftRequest {
+        target: Voter,
+        /// The sender's own.
+        vote: Vote = Vote::new(0, Voter::default()),
+        call: Call = Call::Append(Append::default()),
+    }
+
+    pub struct Append {
+        previous: Option<LogId>,
+        entries: Vec<Entry>,
+        committed: Option<LogId>,
+    }
+
+    pub struct Candidacy {
+        last: Option<LogId>,
+        /// It only asks whether it would win, so that a voter that was cut off deposes nobody.
+        is_trial: bool,
+    }
+
+    pub struct RaftResponse {
+        answer: Answer = Answer::Absent,
+    }
+
+    pub struct Ballot {
+        vote: Vote = Vote::new(0, Voter::default()),
+        is_granted: bool,
+        last: Option<LogId>,
+    }
+
+    /// Asks for a seat in the quorum. It is repeated until the answer has no error.
+    pub struct JoinRequest {
+        voter: Voter,
+        address: Address,
+    }
+}
+
+wire_enum! {
+    pub enum Call {
+        0 => Append(Append),
+        1 => Vote(Candidacy),
+        2 => Install((SnapshotMeta, Bytes)),
+    }
+}
+
+wire_enum! {
+    pub enum Answer {
+        /// The target is not here: this node has another copy of the log, or is stopping.
+        0 => Absent,
+        1 => Appended,
+        2 => AppendedUpTo(Option<LogId>),
+        3 => Conflict,
+        4 => HigherVote(Vote),
+        5 => Voted(Ballot),
+        6 => Installed(Vote),
+    }
+}

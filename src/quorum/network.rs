@@ -1,0 +1,147 @@
+//! Carries openraft's calls between controllers: the sending side, then the answering side.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::alias::SnapshotOf;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
+
+use super::Quorum;
+use super::messages::{Answer, Append, Ballot, Call, Candidacy, RaftRequest, RaftResponse};
+use super::types::{Types, Vote, Voter};
+use crate::client::Link;
+use crate::platform::{Address, Network};
+use crate::wire::NodeId;
+
+pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Peers {
+    pub network: Arc<dyn Network>,
+    /// These win over the addresses in the log, so that an operator can move a controller.
+    pub configured: BTreeMap<NodeId, Address>,
+    pub timeout: Duration,
+}
+
+impl RaftNetworkFactory<Types> for Peers {
+    type Network = Peer;
+
+    async fn new_client(&mut self, target: Voter, stored: &Address) -> Peer {
+        let address = self.configured.get(&target.node).unwrap_or(stored).clone();
+        Peer { target, link: Link::new(self.network.clone(), address), timeout: self.timeout }
+    }
+}
+
+pub struct Peer {
+    target: Voter,
+    link: Link,
+    timeout: Duration,
+}
+
+impl Peer {
+    async fn ask(&mut self, vote: Vote, call: Call) -> Result<Answer, Unreachable<Types>> {
+        let limit = if matches!(call, Call::Install(_)) { SNAPSHOT_TIMEOUT } else { self.timeout };
+        let response = self.link.call(&RaftRequest { target: self.target, vote, call }, limit).await;
+        response.map(|it| it.answer).map_err(|error| Unreachable::new(&error))
+    }
+
+    async fn canvass(
+        &mut self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        match self.ask(request.vote, Call::Vote(Candidacy { last: request.last_log_id, is_trial })).await? {
+            Answer::Voted(ballot) => Ok(VoteResponse::new(ballot.vote, ballot.last, ballot.is_granted)),
+            _ => Err(absent().into()),
+        }
+    }
+}
+
+fn absent() -> Unreachable<Types> {
+    Unreachable::new(&io::Error::other("that voter is not at this address"))
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Bytes;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let append =
+            Append { previous: request.prev_log_id, entries: request.entries, committed: request.leader_commit };
+        Ok(match self.ask(request.vote, Call::Append(append)).await? {
+            Answer::Appended => AppendEntriesResponse::Success,
+            Answer::AppendedUpTo(last) => AppendEntriesResponse::PartialSuccess(last),
+            Answer::Conflict => AppendEntriesResponse::Conflict,
+            Answer::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote),
+            _ => return Err(absent().into()),
+        })
+    }
+
+    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, Bytes>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            answer = self.ask(vote, Call::Install((snapshot.meta, snapshot.snapshot))) => match answer? {
+                Answer::Installed(vote) => Ok(SnapshotResponse::new(vote)),
+                _ => Err(absent().into()),
+            },
+        }
+    }
+}
+
+impl Quorum {
+    pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
+        let answer = if request.target == self.me { self.obey(request.vote, request.call).await } else { None };
+        RaftResponse { answer: answer.unwrap_or(Answer::Absent) }
+    }
+
+    /// `None` once openraft has stopped.
+    async fn obey(&self, vote: Vote, call: Call) -> Option<Answer> {
+        Some(match call {
+            Call::Append(Append { previous, entries, committed }) => {
+                let request = AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
+                match self.raft.append_entries(request).await.ok()? {
+                    AppendEntriesResponse::Success => Answer::Appended,
+                    AppendEntriesResponse::PartialSuccess(last) => Answer::AppendedUpTo(last),
+                    AppendEntriesResponse::Conflict => Answer::Conflict,
+                    AppendEntriesResponse::HigherVote(vote) => Answer::HigherVote(vote),
+                }
+            }
+            Call::Vote(Candidacy { last, is_trial }) => {
+                let request = VoteRequest::new(vote, last);
+                let response =
+                    if is_trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }.ok()?;
+                Answer::Voted(Ballot { vote: response.vote, is_granted: response.vote_granted, last: response.last_log_id })
+            }
+            Call::Install((meta, snapshot)) => {
+                Answer::Installed(self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?.vote)
+            }
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! How a quorum forms, and how a controller that lost its disk gets its seat back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{sleep, timeout};
+
+use super::Quorum;
+use super::messages::JoinRequest;
+use super::types::{Members, Voter};
+use crate::client::Link;
+use crate::platform::{self, Address};
+use crate::wire::ErrorCode;
+use crate::wire::peer::ProbeRequest;
+
+const RETRY: Duration = Duration::from_millis(50);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Quorum {
+    /// Returns once this node is a member, at its present address.
+    pub(super) async fn take_seat(&self, seeds: Vec<Address>) {
+        let link = |address| Link::new(self.network.clone(), address);
+        let mut seeds: Vec<_> = seeds.into_iter().map(link).collect();
+        let (request, limit) = (JoinRequest { voter: self.me, address: self.address.clone() }, self.timeout);
+        let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
+        loop {
+            let obstacle = self.form(&mut seeds).await;
+            let mut known: BTreeSet<_> = self.voters().into_iter().map(|(_, address)| address).collect();
+            for seed in &mut seeds {
+                known.insert(seed.address().clone());
+            }
+            let ask = |address| async { link(address).call(&request, limit).await };
+            if join_all(known.into_iter().map(ask)).await.iter().flatten().any(|it| !it.error_code.is_error()) {
+                return;
+            }
+            if platform::now() >= complain_at {
+                complain_at = platform::now() + COMPLAINT_INTERVAL;
+                let obstacle = obstacle.unwrap_or_else(|| "most of the voters must be running".into());
+                tracing::warn!("the metadata quorum has no leader yet: {obstacle}");
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// Founds the quorum if that falls to this node, or names a controller whose silence prevents it.
+    ///
+    /// Every voter must be blank: a majority of wiped ones would otherwise start a second history.
+    async fn form(&self, seeds: &mut [Link]) -> Option<String> {
+        if !self.is_blank() {
+            return None;
+        }
+        let mut members = BTreeMap::new();
+        for seed in seeds {
+            let address = seed.address().clone();
+            match seed.call(&ProbeRequest::default(), self.timeout).await {
+                Ok(it) if it.is_blank => members.insert(Voter { node: it.node, store: it.store }, address),
+                Ok(_) => return None,
+                Err(error) => return Some(format!("a new cluster needs every voter, and at {address} {error}")),
+            };
+        }
+        let found = || members.keys().map(|voter| voter.node);
+        if !self.configured.is_empty() && !found().eq(self.configured.keys().copied()) {
+            let found: Vec<_> = found().collect();
+            return Some(format!("controller.quorum.voters leads to nodes {found:?}; correct its ids"));
+        }
+        if members.keys().next() == Some(&self.me) {
+            // It fails only if another controller has reached this one since.
+            _ = self.raft.initialize(members).await;
+        }
+        None
+    }
+
+    /// Takes one step towards seating a controller. No error means that none is left.
+    pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
+        if self.active_term().is_none() {
+            return ErrorCode::NOT_CONTROLLER;
+        }
+        let (members, is_settled, has_caught_up) = {
+            let metrics = self.metrics.borrow_watched();
+            let matched = metrics.replication.as_ref().and_then(|all| *all.get(&request.voter)?);
+            let members = &metrics.membership_config;
+            (members.membership().clone(), *members == metrics.committed_membership_config, matched >= *members.log_id())
+        };
+        let Some(step) = next_step(&members, &request, has_caught_up) else {
+            return if is_settled { ErrorCode::NONE } else { ErrorCode::REQUEST_TIMED_OUT };
+        };
+        if let Some(change) = step.filter(|_| is_settled) {
+            let takes_seat = matches!(change, ChangeMembers::ReplaceAllVoters(_));
+            let changed = timeout(self.timeout, self.raft.change_membership(change, false)).await;
+            if takes_seat && matches!(changed, Ok(Ok(_))) {
+                tracing::info!("controller {} has copied the metadata and votes again", request.voter.node);
+            }
+        }
+        ErrorCode::REQUEST_TIMED_OUT
+    }
+}
+
+/// `None` if the node has its place; otherwise the change to make now, if there is one.
+fn next_step(
+    members: &Members,
+    JoinRequest { voter, address }: &JoinRequest,
+    has_caught_up: bool,
+) -> Option<Option<ChangeMembers<Voter, Address>>> {
+    let is_former_self = |other: &Voter| other.node == voter.node && other != voter;
+    let stale: BTreeSet<_> = members.learner_ids().filter(is_former_self).collect();
+    Some(if let [_, goal] = &members.get_joint_config()[..] {
+        // A leader was deposed halfway through a change.
+        Some(ChangeMembers::ReplaceAllVoters(goal.clone()))
+    } else if members.get_node(voter) != Some(address) {
+        Some(ChangeMembers::SetNodes([(*voter, address.clone())].into()))
+    } else if !stale.is_empty() {
+        Some(ChangeMembers::RemoveNodes(stale))
+    } else if members.voter_ids().any(|other| is_former_self(&other)) {
+        let voters = members.voter_ids().filter(|other| !is_former_self(other)).chain([*voter]);
+        has_caught_up.then(|| ChangeMembers::ReplaceAllVoters(voters.collect()))
+    } else {
+        return None;
+    })
+}

@@ -1,0 +1,153 @@
+//! Replays committed entries into the image, and keeps its snapshot.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use openraft::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
+use tokio::sync::{Mutex, watch};
+
+use super::frames;
+use super::types::{Entry, LogId, SnapshotMeta, Types};
+use crate::metadata::{Batch, Image};
+use crate::platform::Disk;
+
+/// A broker that is further behind than this gets a snapshot.
+const RECENT_BATCHES: usize = 128;
+const RECENT_BYTES: usize = 4 << 20;
+
+/// What the committed entries add up to.
+#[derive(Default)]
+pub struct Applied {
+    pub image: Image,
+    pub(super) meta: SnapshotMeta,
+    /// The batches that led to `image`.
+    recent: VecDeque<Bytes>,
+}
+
+impl Applied {
+    /// The batches that bring an image of that version up to date, if they are still at hand.
+    pub fn batches_since(&self, version: u64) -> Option<Vec<Bytes>> {
+        let missing = usize::try_from(self.image.version.checked_sub(version)?).ok()?;
+        Some(self.recent.range(self.recent.len().checked_sub(missing)?..).cloned().collect())
+    }
+
+    fn from_snapshot(meta: SnapshotMeta, data: Bytes) -> io::Result<Self> {
+        let image = Image::from_snapshot(Batch::decode(data).map_err(io::Error::other)?);
+        Ok(Self { image, meta, recent: VecDeque::new() })
+    }
+
+    /// Says whether the entry took effect.
+    fn apply(&mut self, entry: Entry) -> io::Result<bool> {
+        self.meta.last_log_id = Some(entry.log_id);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.meta.last_membership = StoredMembership::new(Some(entry.log_id), members);
+            }
+            EntryPayload::Normal(payload) => {
+                if !self.image.replay(Batch::decode(payload.0.clone()).map_err(io::Error::other)?) {
+                    return Ok(false);
+                }
+                self.recent.push_back(payload.0);
+                while self.recent.len() > RECENT_BATCHES
+                    || self.recent.iter().map(Bytes::len).sum::<usize>() > RECENT_BYTES
+                {
+                    self.recent.pop_front();
+                }
+            }
+        }
+        Ok(true)
+    }
+}
+
+#[derive(Clone)]
+pub struct State {
+    pub applied: watch::Sender<Applied>,
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    /// Where the stored snapshot ends. The lock keeps an older one from overwriting it.
+    saved: Arc<Mutex<Option<LogId>>>,
+}
+
+impl State {
+    pub async fn open(disk: Arc<dyn Disk>, dir: &Path) -> io::Result<Self> {
+        let (applied, saved) = (watch::Sender::default(), Arc::default());
+        let mut state = Self { applied, disk, path: dir.join("snapshot"), saved };
+        if let Some(Snapshot { meta, snapshot }) = state.get_current_snapshot().await? {
+            *state.saved.lock().await = meta.last_log_id;
+            state.applied.send_replace(Applied::from_snapshot(meta, snapshot)?);
+        }
+        Ok(state)
+    }
+
+    async fn save(&self, meta: &SnapshotMeta, data: &Bytes) -> io::Result<()> {
+        let mut saved = self.saved.lock().await;
+        if meta.last_log_id > *saved {
+            self.disk.write_atomically(&self.path, &frames::encode(&(meta.clone(), data.clone()), 0)).await?;
+            *saved = meta.last_log_id;
+        }
+        Ok(())
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for State {
+    type SnapshotData = Bytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
+        let (meta, image) = {
+            let applied = self.applied.borrow();
+            (applied.meta.clone(), applied.image.clone())
+        };
+        let snapshot = image.snapshot().encode();
+        self.save(&meta, &snapshot).await?;
+        Ok(Snapshot { meta, snapshot })
+    }
+}
+
+impl RaftStateMachine<Types> for State {
+    type SnapshotData = Bytes;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let meta = self.applied.borrow().meta.clone();
+        Ok((meta.last_log_id, meta.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.next().await.transpose()? {
+            let mut outcome = Ok(false);
+            self.applied.send_modify(|applied| outcome = applied.apply(entry));
+            let took_effect = outcome?;
+            if let Some(responder) = responder {
+                responder.send(took_effect);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, data: Bytes) -> io::Result<()> {
+        let applied = Applied::from_snapshot(meta.clone(), data.clone())?;
+        self.save(meta, &data).await?;
+        self.applied.send_replace(applied);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
+        let Some(file) = self.disk.read(&self.path).await? else { return Ok(None) };
+        let (meta, snapshot) = frames::decode(&file, &self.path)?.0.remove(0);
+        Ok(Some(Snapshot { meta, snapshot }))
+    }
+}
