@@ -78,8 +78,9 @@ impl Driver {
     async fn keep_time(&self) -> ! {
         let mut applied = self.quorum.applied();
         loop {
-            self.follow_term().await;
-            self.decide(|controller, draft, now| controller.tick(draft, now)).await;
+            self.follow_term();
+            let is_active = self.decide(|controller, draft, now| controller.tick(draft, now)).await.is_some();
+            self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
             tokio::select! {
                 biased;
                 () = self.must_tick.notified() => {}
@@ -90,7 +91,7 @@ impl Driver {
     }
 
     /// Makes a new controller for each term, because what an old one has heard is out of date.
-    async fn follow_term(&self) {
+    fn follow_term(&self) {
         let term = self.quorum.active_term();
         if term != self.controller.lock().as_ref().map(|(term, _)| *term) {
             let make = |term| (term, Controller::new(self.config.clone(), &self.quorum.image(), platform::now()));
@@ -101,8 +102,6 @@ impl Driver {
             }
             self.must_probe.notify_one();
         }
-        let is_active = self.decide(|_, draft, _| self.found_cluster(draft)).await.is_some();
-        self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
     }
 
     fn found_cluster(&self, draft: &mut Draft) {

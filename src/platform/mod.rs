@@ -6,6 +6,7 @@
 mod disk;
 mod net;
 pub mod os;
+mod watchdog;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use disk::{DirEntry, DirLock, Disk, File, FileRange, Space};
 pub use net::{Address, Connection, Listener, Network, Sink};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
+pub use watchdog::Watchdog;
 
 #[derive(Clone)]
 pub struct Platform {

@@ -1,0 +1,138 @@
+//! Finds the active controller, and carries requests to it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::select_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use crate::client::Link;
+use crate::platform::{Address, Network};
+use crate::wire::NodeId;
+use crate::wire::peer::{ControllerRequest, ProbeRequest};
+
+const RETRY: Duration = Duration::from_millis(20);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+type Target = (NodeId, Address);
+
+pub struct Controllers {
+    network: Arc<dyn Network>,
+    seeds: Vec<Address>,
+    /// How long a controller may take over an answer that needs no work.
+    patience: Duration,
+    voters: Mutex<Vec<Target>>,
+    active: watch::Sender<Option<Target>>,
+}
+
+impl Controllers {
+    pub fn new(network: Arc<dyn Network>, seeds: Vec<Address>, session_timeout: Duration) -> Self {
+        let patience = (session_timeout / 2).min(Duration::from_secs(1));
+        Self { network, seeds, patience, voters: Mutex::default(), active: watch::Sender::default() }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    pub fn active(&self) -> Option<NodeId> {
+        self.active.borrow().as_ref().map(|(node, _)| *node)
+    }
+
+    pub fn voters(&self) -> Vec<Target> {
+        self.voters.lock().clone()
+    }
+
+    pub(super) fn learn(&self, voters: Vec<Target>) {
+        if !voters.is_empty() {
+            *self.voters.lock() = voters;
+        }
+    }
+
+    /// Looks for the active controller whenever a request has lost it.
+    pub async fn locate(&self) -> ! {
+        let mut active = self.active.subscribe();
+        loop {
+            _ = active.wait_for(Option::is_none).await;
+            let known = self.known_addresses();
+            let probes = select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
+            match timeout(COMPLAINT_INTERVAL, probes).await {
+                Ok((found, ..)) => _ = self.active.send_replace(found),
+                Err(_) => {
+                    let tried: Vec<_> = known.iter().map(Address::to_string).collect();
+                    tracing::warn!("no controller is active at {}; most of them must be running", tried.join(", "));
+                }
+            }
+        }
+    }
+
+    fn known_addresses(&self) -> BTreeSet<Address> {
+        self.voters().into_iter().map(|(_, address)| address).chain(self.seeds.iter().cloned()).collect()
+    }
+
+    /// `None` if it has told of other controllers, which must be asked too.
+    async fn await_activity(&self, address: &Address, known: &BTreeSet<Address>) -> Option<Target> {
+        let mut link = Link::new(self.network.clone(), address.clone());
+        // The first answer comes at once, to name the other voters.
+        let mut request = ProbeRequest { wait_ms: 0 };
+        loop {
+            match link.call(&request, self.patience * 2).await {
+                Ok(answer) if answer.is_active => return Some((answer.node, address.clone())),
+                Ok(answer) if answer.voters.iter().any(|(_, it)| !known.contains(it)) && self.voters().is_empty() => {
+                    self.learn(answer.voters);
+                    return None;
+                }
+                Ok(_) => request.wait_ms = self.patience.as_millis() as u32,
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    }
+
+    pub fn line(self: &Arc<Self>) -> Line {
+        Line { controllers: self.clone(), link: None }
+    }
+}
+
+/// One connection to whichever controller is active.
+pub struct Line {
+    pub(super) controllers: Arc<Controllers>,
+    link: Option<Link>,
+}
+
+impl Line {
+    /// Repeats the request until an active controller answers, so it may take effect twice.
+    pub async fn ask<R: ControllerRequest>(&mut self, request: &R, limit: Duration) -> R::Response {
+        loop {
+            if let Some(response) = self.try_ask(|| request, limit).await {
+                return response;
+            }
+        }
+    }
+
+    /// Waits for an active controller, and asks it once, with a request that is made only then.
+    pub(super) async fn try_ask<R: ControllerRequest, B: std::borrow::Borrow<R> + Send>(
+        &mut self,
+        request: impl FnOnce() -> B,
+        limit: Duration,
+    ) -> Option<R::Response> {
+        let controllers = &self.controllers;
+        let mut active = controllers.active.subscribe();
+        let target = active.wait_for(Option::is_some).await.ok()?.clone()?;
+        let kept = self.link.take().filter(|link| *link.address() == target.1);
+        let link = self.link.insert(kept.unwrap_or_else(|| Link::new(controllers.network.clone(), target.1.clone())));
+        let request = request();
+        let answer = tokio::select! {
+            biased;
+            answer = link.call(request.borrow(), limit) => answer.ok().filter(|it| !R::is_not_controller(it)),
+            _ = active.wait_for(|it| it.as_ref().is_some_and(|other| *other != target)) => return None,
+        };
+        if answer.is_none() {
+            controllers.active.send_if_modified(|it| it.take_if(|current| *current == target).is_some());
+            sleep(RETRY / 4).await;
+        }
+        answer
+    }
+}

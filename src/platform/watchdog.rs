@@ -1,0 +1,171 @@
+//! Notices a disk call that does not return.
+
+use std::io::{self, IoSlice};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::{DirEntry, DirLock, Disk, File, Space};
+
+/// Calls are counted in two generations, so that none needs a clock or a lock.
+#[derive(Default)]
+struct Calls {
+    young: AtomicUsize,
+    running: [AtomicUsize; 2],
+}
+
+struct Running<'a>(&'a AtomicUsize);
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+impl Calls {
+    async fn count<T>(&self, call: impl Future<Output = T>) -> T {
+        let running = &self.running[self.young.load(Ordering::Relaxed)];
+        running.fetch_add(1, Ordering::Relaxed);
+        let _running = Running(running);
+        call.await
+    }
+}
+
+pub struct Watchdog {
+    calls: Arc<Calls>,
+    /// Every call of the old generation began before this.
+    aged_at: Instant,
+}
+
+impl Watchdog {
+    /// The disk that is returned is the one watched.
+    pub fn over(disk: Arc<dyn Disk>) -> (Self, Arc<dyn Disk>) {
+        let calls = Arc::<Calls>::default();
+        (Self { calls: calls.clone(), aged_at: super::now() }, Arc::new(Watched { inner: disk, calls }))
+    }
+
+    /// How long the oldest running call has lasted at least. Ask often, for a close answer.
+    pub fn longest_call(&mut self, now: Instant) -> Duration {
+        let old = 1 - self.calls.young.load(Ordering::Relaxed);
+        if self.calls.running[old].load(Ordering::Relaxed) == 0 {
+            self.calls.young.store(old, Ordering::Relaxed);
+            self.aged_at = now;
+        }
+        now - self.aged_at
+    }
+}
+
+struct Watched<T: ?Sized> {
+    inner: Arc<T>,
+    calls: Arc<Calls>,
+}
+
+impl Watched<dyn Disk> {
+    fn watch(&self, file: Arc<dyn File>) -> Arc<dyn File> {
+        Arc::new(Watched { inner: file, calls: self.calls.clone() })
+    }
+}
+
+#[async_trait]
+impl Disk for Watched<dyn Disk> {
+    async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(self.watch(self.calls.count(self.inner.open(path)).await?))
+    }
+
+    async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        Ok(self.watch(self.calls.count(self.inner.create(path)).await?))
+    }
+
+    async fn create_dir_all(&self, path: &Path) -> io::Result<()> {
+        self.calls.count(self.inner.create_dir_all(path)).await
+    }
+
+    async fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
+        self.calls.count(self.inner.list(dir)).await
+    }
+
+    async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.calls.count(self.inner.rename(from, to)).await
+    }
+
+    async fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.calls.count(self.inner.remove_file(path)).await
+    }
+
+    /// Not counted: a large folder takes long on a healthy disk.
+    async fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
+        self.inner.remove_dir_all(path).await
+    }
+
+    async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        self.calls.count(self.inner.sync_dir(dir)).await
+    }
+
+    async fn lock(&self, path: &Path) -> io::Result<DirLock> {
+        self.calls.count(self.inner.lock(path)).await
+    }
+
+    async fn space(&self, dir: &Path) -> io::Result<Space> {
+        self.calls.count(self.inner.space(dir)).await
+    }
+}
+
+#[async_trait]
+impl File for Watched<dyn File> {
+    async fn size(&self) -> io::Result<u64> {
+        self.calls.count(self.inner.size()).await
+    }
+
+    async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        self.calls.count(self.inner.read_at(position, length)).await
+    }
+
+    async fn write_at(&self, position: u64, parts: &[IoSlice<'_>]) -> io::Result<()> {
+        self.calls.count(self.inner.write_at(position, parts)).await
+    }
+
+    async fn truncate(&self, size: u64) -> io::Result<()> {
+        self.calls.count(self.inner.truncate(size)).await
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        self.calls.count(self.inner.sync()).await
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.inner.descriptor()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_call_that_lasts_is_reported() {
+        let (calls, start) = (Arc::<Calls>::default(), crate::platform::now());
+        let mut watchdog = Watchdog { calls: calls.clone(), aged_at: start };
+        let mut longest_at = |second| watchdog.longest_call(start + Duration::from_secs(second)).as_secs();
+        let begin = || {
+            let mut call = Box::pin(calls.count(std::future::pending::<()>()));
+            assert_eq!((&mut call).now_or_never(), None);
+            call
+        };
+
+        let mut call = begin();
+        for second in 1..10 {
+            assert_eq!(longest_at(second), 0, "overlapping short calls");
+            call = begin();
+        }
+        assert_eq!([10, 11, 15].map(&mut longest_at), [0, 1, 5]);
+        drop(call);
+        assert_eq!(longest_at(16), 0);
+    }
+}

@@ -1,0 +1,102 @@
+//! What a follower does with its leader's answers.
+
+use std::io;
+use std::sync::Arc;
+
+use super::follower::{Fork, truncation_point};
+use super::replica::{Replica, Role, State};
+use crate::log::CopyError;
+use crate::platform;
+use crate::wire::peer::{News, Position};
+use crate::wire::{ErrorCode, NodeId, Records};
+
+/// When to fetch again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Now,
+    Later,
+    /// Later, and the leader should check what it sent.
+    AfterDamage,
+}
+
+impl Replica {
+    /// `None` unless it follows that leader.
+    pub(super) async fn position(&self, leader: NodeId) -> Option<Position> {
+        let state = self.state.lock().await;
+        matches!(state.role, Role::Follower(id, _) if id == leader).then(|| Position {
+            leader_epoch: state.partition.leader_epoch,
+            last_epoch: state.log.last_epoch(),
+            end: state.log.end(),
+            synced_end: state.log.synced_end(),
+            high_watermark: state.high_watermark,
+            got_damage: false,
+        })
+    }
+
+    /// Takes the answer to `position`, unless the replica has moved on since it stood there.
+    pub(super) async fn copy(self: &Arc<Self>, position: &Position, news: News) -> Next {
+        let state = &mut *self.state.lock().await;
+        let stands_there = state.partition.leader_epoch == position.leader_epoch && state.log.end() == position.end;
+        if !stands_there || !matches!(state.role, Role::Follower(..)) {
+            return Next::Now;
+        }
+        let next = match (news.error_code, news.diverging_end) {
+            (ErrorCode::NONE, None) => self.extend(state, news).await,
+            (ErrorCode::NONE, Some(end)) => self.cut(state, Fork { epoch: news.diverging_epoch, end }, &news).await,
+            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => self.start_over(state, &news).await,
+            _ => Ok(Next::Later),
+        };
+        if let Err(error) = &next {
+            self.disk_failed(state, error);
+        }
+        self.set_high_watermark(state, state.high_watermark.clamp(state.log.start(), state.log.end()));
+        self.settle(state, platform::now());
+        next.unwrap_or(Next::Later)
+    }
+
+    async fn extend(&self, state: &mut State, news: News) -> io::Result<Next> {
+        let mut next = Next::Now;
+        match news.records {
+            Records::Memory(batches) if batches.is_empty() => {}
+            Records::Memory(batches) if !state.log.dir().is_full() => {
+                let (size, now_ms) = (batches.len(), self.shared.platform.host.wall_clock_ms());
+                match state.log.append_copied(batches, state.partition.leader_epoch, now_ms).await {
+                    Ok(()) => {}
+                    Err(CopyError::Io(error)) => return Err(error),
+                    Err(error) => {
+                        tracing::warn!("{}: the leader sent bad records, which are asked for again: {error}", self.name);
+                        next = Next::AfterDamage;
+                    }
+                }
+                self.grew(state, size);
+            }
+            _ => next = Next::Later,
+        }
+        // A new leader's mark may trail the old one's, and what was committed stays so.
+        self.set_high_watermark(state, news.high_watermark.min(state.log.end()).max(state.high_watermark));
+        Ok(next)
+    }
+
+    async fn cut(&self, state: &mut State, fork: Fork, news: &News) -> io::Result<Next> {
+        let (point, end) = (truncation_point(&state.log, fork), state.log.end());
+        if point >= end || point < state.log.start() {
+            // One of the logs begins after the fork, so nothing here can be shown to match.
+            return self.start_over(state, news).await;
+        }
+        state.log.truncate(point).await?;
+        let (name, point) = (&self.name, state.log.end());
+        if point < state.high_watermark {
+            let last = state.high_watermark + -1;
+            tracing::error!("{name}: committed offsets {point} to {last} are LOST: the new leader lacks them");
+        }
+        tracing::info!("{name}: truncated from offset {end} to {point}, where the leader's log differs");
+        Ok(Next::Now)
+    }
+
+    async fn start_over(&self, state: &mut State, news: &News) -> io::Result<Next> {
+        tracing::info!("{}: starting over at offset {}, where the leader's log begins", self.name, news.log_start);
+        state.log.reset(news.log_start).await?;
+        self.set_high_watermark(state, news.log_start);
+        Ok(Next::Now)
+    }
+}

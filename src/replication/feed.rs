@@ -1,0 +1,172 @@
+//! The leader's side of a follower's fetches.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+
+use super::follower::find_fork;
+use super::leader::Ends;
+use super::replica::{Replica, Role, State};
+use super::{Inbox, Replicas};
+use crate::platform;
+use crate::wire::peer::{News, Position, ReplicaFetchRequest, ReplicaFetchResponse};
+use crate::wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Records};
+
+const MAX_WAIT: Duration = Duration::from_secs(30);
+const MAX_BYTES: usize = 256 << 20;
+
+/// One follower's session. It lasts as long as its connection.
+#[derive(Default)]
+pub struct Feed {
+    inbox: Arc<Inbox>,
+    nudges: watch::Sender<()>,
+    open: Mutex<Open>,
+}
+
+/// The positions that have had no answer yet.
+#[derive(Default)]
+struct Open {
+    positions: BTreeMap<PartitionId, (Arc<Replica>, Position)>,
+    /// Those that may have news, oldest first, so that a full response starves none.
+    queue: VecDeque<PartitionId>,
+}
+
+impl Feed {
+    /// Ends the wait of the fetch that is under way.
+    pub fn nudge(&self) {
+        self.nudges.send_replace(());
+    }
+
+    /// Takes the follower's acknowledgements at once. The future waits for news, and is safe to cancel.
+    pub async fn fetch(
+        self: Arc<Self>,
+        replicas: &Replicas,
+        mut request: ReplicaFetchRequest,
+    ) -> impl Future<Output = ReplicaFetchResponse> + use<> {
+        let sender = (request.follower, request.broker_epoch);
+        if let Some(peer) = replicas.shared.peers.write().get_mut(request.follower) {
+            peer.fetched_at = Some(platform::now());
+        }
+        let mut partitions = Vec::new();
+        let mut open = self.open.lock().await;
+        for (id, position) in std::mem::take(&mut request.positions) {
+            let was_open = open.positions.remove(&id).is_some();
+            let Some(replica) = replicas.get(id) else {
+                partitions.push((id, refusal(ErrorCode::UNKNOWN_TOPIC_ID)));
+                continue;
+            };
+            if let Err(news) = replica.acknowledge(sender, &position).await {
+                partitions.push((id, news));
+                continue;
+            }
+            open.positions.insert(id, (replica, position));
+            if was_open {
+                self.inbox.post(id);
+            } else {
+                open.queue.push_back(id);
+            }
+        }
+        drop(open);
+        let nudged = self.nudges.subscribe();
+        async move { ReplicaFetchResponse { partitions: self.gather(&request, partitions, nudged).await } }
+    }
+
+    async fn gather(
+        &self,
+        request: &ReplicaFetchRequest,
+        mut partitions: Vec<(PartitionId, News)>,
+        mut nudged: watch::Receiver<()>,
+    ) -> Vec<(PartitionId, News)> {
+        let Open { positions, queue } = &mut *self.open.lock().await;
+        let mut deadline = std::pin::pin!(sleep(Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT)));
+        let (mut size, limit) = (0, (request.max_bytes as usize).clamp(1, MAX_BYTES));
+        loop {
+            if queue.len() <= positions.len() {
+                queue.extend(self.inbox.take());
+            }
+            while size < limit
+                && let Some(id) = queue.pop_front()
+            {
+                let Some((replica, position)) = positions.get(&id) else { continue };
+                let max_bytes = (request.partition_max_bytes as usize).min(limit - size);
+                if let Some(news) = replica.news(request.follower, position, max_bytes, &self.inbox).await {
+                    size += news.records.len();
+                    positions.remove(&id);
+                    partitions.push((id, news));
+                }
+            }
+            let is_urgent = partitions.iter().any(|(_, news)| news.records.is_empty());
+            if is_urgent || size >= (request.min_bytes as usize).clamp(1, limit) {
+                return partitions;
+            }
+            tokio::select! {
+                biased;
+                () = self.inbox.filled() => {}
+                _ = nudged.changed() => return partitions,
+                () = &mut deadline => return partitions,
+            }
+        }
+    }
+}
+
+fn refusal(error_code: ErrorCode) -> News {
+    News { error_code, ..News::default() }
+}
+
+impl Replica {
+    /// Counts a follower's position, or says why its log is not a prefix of this leader's.
+    async fn acknowledge(self: &Arc<Self>, sender: (NodeId, BrokerEpoch), position: &Position) -> Result<(), News> {
+        let state = &mut *self.state.lock().await;
+        state.leader(Some(position.leader_epoch)).map_err(refusal)?;
+        let (follower, broker_epoch) = sender;
+        if !state.partition.replicas.contains(&follower) {
+            return Err(refusal(ErrorCode::NOT_LEADER_OR_FOLLOWER));
+        }
+        if broker_epoch < self.shared.peers.read().get(follower).epoch {
+            return Err(refusal(ErrorCode::STALE_BROKER_EPOCH));
+        }
+        let log_start = state.log.start();
+        if let Some(fork) = find_fork(&state.log, position.last_epoch, position.end).filter(|_| position.end >= log_start) {
+            return Err(News { diverging_epoch: fork.epoch, diverging_end: Some(fork.end), log_start, ..News::default() });
+        }
+        if !(log_start..=state.log.end()).contains(&position.end) {
+            return Err(News { log_start, ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE) });
+        }
+        if position.got_damage {
+            self.verify(state, position.end).await;
+        }
+        if let Role::Leader(leadership) = &mut state.role {
+            let (ends, now) = (Ends { end: position.end, synced: position.synced_end }, platform::now());
+            leadership.rules.acknowledge(follower, broker_epoch, ends, now);
+            self.settle(state, now);
+        }
+        Ok(())
+    }
+
+    /// What a follower at this position has not heard. If nothing, `inbox` is told of the next change.
+    async fn news(self: &Arc<Self>, follower: NodeId, position: &Position, max_bytes: usize, inbox: &Arc<Inbox>) -> Option<News> {
+        let state: &mut State = &mut *self.state.lock().await;
+        let known = match state.leader(Some(position.leader_epoch)) {
+            Ok(leader) => leader.ends_of(follower),
+            Err(code) => return Some(refusal(code)),
+        };
+        let mut news = News { log_start: state.log.start(), high_watermark: state.high_watermark, ..News::default() };
+        if position.end < state.log.end() {
+            match state.log.read(position.end, state.log.end(), max_bytes, true).await {
+                Ok(range) => news.records = range.map(Records::File).unwrap_or_default(),
+                Err(error) => news.error_code = self.read_failed(state, &error),
+            }
+            return Some(news);
+        }
+        // The leader forgets the position of a follower that leaves the ISR, and must ask for it again.
+        let is_forgotten = known.is_none_or(|it| it.end < position.end || it.synced < position.synced_end);
+        if is_forgotten || position.high_watermark < state.high_watermark {
+            return Some(news);
+        }
+        state.feeds.add(inbox);
+        None
+    }
+}

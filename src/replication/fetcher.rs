@@ -1,0 +1,185 @@
+//! Fetches from one leader, over one connection, for every partition that follows it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, sleep_until, timeout};
+
+use super::copy::Next;
+use super::shared::Shared;
+use super::{Inbox, Replicas};
+use crate::client::{CallError, Connection};
+use crate::platform;
+use crate::wire::peer::{NudgeRequest, Position, ReplicaFetchRequest, ReplicaFetchResponse};
+use crate::wire::{BrokerEpoch, NodeId, PartitionId};
+
+/// Most refusals mean that the leader is a moment behind on the metadata.
+const FIRST_DELAY: Duration = Duration::from_millis(2);
+
+pub struct Fetcher {
+    replicas: Weak<Replicas>,
+    shared: Arc<Shared>,
+    leader: NodeId,
+    broker_epoch: BrokerEpoch,
+    /// Partitions whose position is news to the leader.
+    inbox: Arc<Inbox>,
+    /// Those that the last response named, which are news too.
+    answered: BTreeSet<PartitionId>,
+    /// What the leader was told and has not answered.
+    stated: BTreeMap<PartitionId, Position>,
+    setbacks: BTreeMap<PartitionId, Setback>,
+    /// How long a response may take beyond its wait. It grows on a link too slow for it.
+    patience: Duration,
+    reconnect_delay: Duration,
+}
+
+struct Setback {
+    delay: Duration,
+    /// `None` once it is being tried again.
+    retry_at: Option<Instant>,
+    got_damage: bool,
+}
+
+impl Fetcher {
+    pub fn new(replicas: &Arc<Replicas>, leader: NodeId, broker_epoch: BrokerEpoch, inbox: Arc<Inbox>) -> Self {
+        Self {
+            replicas: Arc::downgrade(replicas),
+            shared: replicas.shared.clone(),
+            leader,
+            broker_epoch,
+            inbox,
+            answered: BTreeSet::new(),
+            stated: BTreeMap::new(),
+            setbacks: BTreeMap::new(),
+            patience: replicas.shared.config.session_timeout,
+            reconnect_delay: FIRST_DELAY,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            if self.answered.is_empty() && self.setbacks.is_empty() {
+                self.inbox.filled().await;
+            }
+            let Some(replicas) = self.replicas.upgrade() else { return };
+            if let Err(error) = self.session(&replicas).await {
+                tracing::debug!("fetching from broker {} failed: {error}", self.leader);
+                if matches!(error, CallError::TimedOut) && !self.stated.is_empty() {
+                    self.patience = (self.patience * 2).min(self.shared.config.replica_socket_timeout);
+                }
+                // A new connection is a new session, which knows no position.
+                self.answered.extend(std::mem::take(&mut self.stated).into_keys());
+                sleep(self.reconnect_delay).await;
+                self.reconnect_delay = self.longer(self.reconnect_delay);
+            }
+        }
+    }
+
+    /// The leader takes a follower that is silent for a session to be gone.
+    fn longest_silence(&self) -> Duration {
+        self.shared.config.session_timeout / 4
+    }
+
+    fn longer(&self, delay: Duration) -> Duration {
+        (delay * 2).min(self.shared.config.replica_fetch_backoff).min(self.longest_silence()).max(FIRST_DELAY)
+    }
+
+    /// Returns when nothing follows this leader any more.
+    async fn session(&mut self, replicas: &Replicas) -> Result<(), CallError> {
+        let shared = self.shared.clone();
+        let (config, mut connection) = (&shared.config, None);
+        loop {
+            let positions = self.positions(replicas).await;
+            if self.stated.is_empty() && self.setbacks.is_empty() {
+                return Ok(());
+            }
+            let connection = match &mut connection {
+                Some(connection) => connection,
+                None => connection.insert(replicas.connect(self.leader).await?),
+            };
+            let wait = config.replica_fetch_wait_max.min(self.longest_silence());
+            let request = ReplicaFetchRequest {
+                follower: config.node_id,
+                broker_epoch: self.broker_epoch,
+                wait_ms: wait.as_millis() as u32,
+                min_bytes: config.replica_fetch_min_bytes as u32,
+                max_bytes: config.replica_fetch_response_max_bytes as u32,
+                partition_max_bytes: config.replica_fetch_max_bytes as u32,
+                positions,
+            };
+            let asked_at = platform::now();
+            let exchange = timeout(wait + self.patience, self.exchange(connection, &request));
+            let response = exchange.await.map_err(|_| CallError::TimedOut)??;
+            let now = platform::now();
+            shared.peers.write().enter(self.leader).answered_at = Some(now);
+            self.reconnect_delay = FIRST_DELAY;
+            if now < asked_at + wait + config.session_timeout / 2 {
+                self.patience = config.session_timeout;
+            }
+            self.deliver(replicas, response).await;
+        }
+    }
+
+    async fn positions(&mut self, replicas: &Replicas) -> Vec<(PartitionId, Position)> {
+        let (mut due, now) = (std::mem::take(&mut self.answered), platform::now());
+        due.append(&mut self.inbox.take());
+        due.extend(self.setbacks.iter().filter(|(_, it)| it.retry_at.is_some_and(|at| at <= now)).map(|(id, _)| id));
+        let mut positions = Vec::with_capacity(due.len());
+        for id in due {
+            let position = match replicas.get(id) {
+                Some(replica) => replica.position(self.leader).await,
+                None => None,
+            };
+            let Some(mut position) = position else {
+                self.stated.remove(&id);
+                self.setbacks.remove(&id);
+                continue;
+            };
+            if let Some(setback) = self.setbacks.get_mut(&id) {
+                (setback.retry_at, position.got_damage) = (None, setback.got_damage);
+            }
+            self.stated.insert(id, position);
+            positions.push((id, position));
+        }
+        positions
+    }
+
+    async fn exchange(
+        &self,
+        connection: &mut Connection,
+        request: &ReplicaFetchRequest,
+    ) -> Result<ReplicaFetchResponse, CallError> {
+        connection.send(0, request).await?;
+        let retry_at = self.setbacks.values().filter_map(|it| it.retry_at).min();
+        let retry = async {
+            match retry_at {
+                Some(at) => sleep_until(at.into()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            response = connection.receive::<ReplicaFetchRequest>(0) => return response,
+            () = self.inbox.filled() => {}
+            () = retry => {}
+        }
+        connection.interject(0, &NudgeRequest {}).await?;
+        connection.receive::<ReplicaFetchRequest>(0).await
+    }
+
+    async fn deliver(&mut self, replicas: &Replicas, response: ReplicaFetchResponse) {
+        for (id, news) in response.partitions {
+            let (Some(position), last) = (self.stated.remove(&id), self.setbacks.remove(&id)) else { continue };
+            let Some(replica) = replicas.get(id) else { continue };
+            match replica.copy(&position, news).await {
+                Next::Now => _ = self.answered.insert(id),
+                next => {
+                    let delay = last.map_or(FIRST_DELAY, |last| self.longer(last.delay));
+                    let (retry_at, got_damage) = (Some(platform::now() + delay), next == Next::AfterDamage);
+                    self.setbacks.insert(id, Setback { delay, retry_at, got_damage });
+                }
+            }
+        }
+    }
+}

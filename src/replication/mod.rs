@@ -1,0 +1,28 @@
+//! A broker's replicas: who leads, who follows, and what is committed.
+//!
+//! `leader` and `follower` are the rules, with no lock, clock or I/O. `replica` holds one partition's
+//! log and role, and the rest move records in and out of it.
+
+mod append;
+mod copy;
+mod feed;
+mod fetcher;
+pub mod follower;
+mod inbox;
+pub mod leader;
+pub mod peers;
+mod read;
+mod repair;
+mod replica;
+mod replicas;
+mod reports;
+mod shared;
+mod waiters;
+mod writeback;
+
+pub use append::{Acks, Appended};
+pub use feed::Feed;
+pub use inbox::Inbox;
+pub use read::{Bound, Read, ReadOrder};
+pub use replica::Replica;
+pub use replicas::Replicas;

@@ -1,0 +1,39 @@
+//! What a broker knows of the other brokers, for all its partitions at once.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use crate::wire::{BrokerEpoch, NodeId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub epoch: BrokerEpoch,
+    /// Neither down nor stopping.
+    pub is_active: bool,
+    pub rack: Option<String>,
+    /// When it last fetched from this broker.
+    pub fetched_at: Option<Instant>,
+    /// When it last answered this broker's fetch.
+    pub answered_at: Option<Instant>,
+}
+
+/// This broker is among them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peers(BTreeMap<NodeId, Peer>);
+
+static UNKNOWN: Peer =
+    Peer { epoch: BrokerEpoch(0), is_active: false, rack: None, fetched_at: None, answered_at: None };
+
+impl Peers {
+    pub fn get(&self, id: NodeId) -> &Peer {
+        self.0.get(&id).unwrap_or(&UNKNOWN)
+    }
+
+    pub fn get_mut(&mut self, id: NodeId) -> Option<&mut Peer> {
+        self.0.get_mut(&id)
+    }
+
+    pub fn enter(&mut self, id: NodeId) -> &mut Peer {
+        self.0.entry(id).or_default()
+    }
+}

@@ -1,0 +1,126 @@
+//! Finds damage in the logs, and mends it in place with another replica's copy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::sleep;
+
+use super::Replicas;
+use super::replica::{Replica, Role, State};
+use crate::log::CopyError;
+use crate::platform;
+use crate::wire::peer::{ReadCopyRequest, ReadCopyResponse};
+use crate::wire::{NodeId, Offset, Records, batch};
+
+/// The scrub reads 4 MiB a second, and holds a partition's lock for one step at a time.
+const STEP_BYTES: usize = 256 << 10;
+const STEP_INTERVAL: Duration = Duration::from_micros(62_500);
+const REST_BETWEEN_PASSES: Duration = Duration::from_secs(20);
+const COPY_BYTES: usize = 1 << 20;
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Replica {
+    /// Checks one step of the log, and returns where the next begins.
+    pub(super) async fn verify(self: &Arc<Self>, state: &mut State, from: Offset) -> Option<Offset> {
+        if matches!(state.role, Role::Closed) || state.log.dir().is_failed() || from >= state.log.end() {
+            return None;
+        }
+        let known = state.log.damage();
+        let next = state.log.verify(from.max(state.log.start()), STEP_BYTES).await;
+        if let Some(damage) = state.log.damage().filter(|it| Some(it) != known.as_ref()) {
+            tracing::error!("{}: the log is damaged at offset {}; asking the other replicas", self.name, damage.start);
+            self.shared.damaged.post(self.id);
+        }
+        next.map_err(|error| self.disk_failed(state, &error)).ok()
+    }
+
+    /// Batches for a replica that is mending its own. It checks them itself.
+    pub async fn read_copy(&self, from: Offset) -> ReadCopyResponse {
+        let state = &mut *self.state.lock().await;
+        let end = state.log.end();
+        if state.check(None).is_err() || !(state.log.start()..end).contains(&from) {
+            return ReadCopyResponse::default();
+        }
+        let range = state.log.read(from, end, COPY_BYTES, true).await.ok().flatten();
+        ReadCopyResponse { records: range.map(Records::File).unwrap_or_default() }
+    }
+
+    /// Says whether the damage has shrunk.
+    async fn mend(self: &Arc<Self>, copy: Bytes, source: NodeId) -> bool {
+        let state = &mut *self.state.lock().await;
+        let Some(damage) = state.log.damage().filter(|_| !matches!(state.role, Role::Closed)) else { return false };
+        // The other log may have forked from this one. Where the epochs agree, it has not.
+        let same_history = batch::batches(&copy)
+            .map_while(Result::ok)
+            .take_while(|(header, _)| state.log.epoch_at(header.base_offset) == Some(header.leader_epoch));
+        let size = same_history.map(|(header, _)| header.size).sum();
+        if let Err(CopyError::Io(error)) = state.log.repair(copy.slice(..size)).await {
+            self.disk_failed(state, &error);
+        }
+        let has_shrunk = state.log.damage().as_ref() != Some(&damage);
+        if has_shrunk {
+            tracing::info!("{}: repaired the log at offset {} from broker {source}", self.name, damage.start);
+        }
+        has_shrunk
+    }
+}
+
+impl Replicas {
+    pub(super) async fn scrub(&self) -> ! {
+        loop {
+            for replica in self.all() {
+                let (mut from, end) = (Offset(0), replica.state.lock().await.log.end());
+                while from < end {
+                    let (next, size) = {
+                        let state = &mut *replica.state.lock().await;
+                        (replica.verify(state, from).await, state.log.size())
+                    };
+                    from = next.unwrap_or(end);
+                    sleep(STEP_INTERVAL.mul_f64((size as f64 / STEP_BYTES as f64).min(1.0))).await;
+                }
+            }
+            sleep(REST_BETWEEN_PASSES).await;
+        }
+    }
+
+    pub(super) async fn repair(&self) -> ! {
+        let damaged = &self.shared.damaged;
+        loop {
+            damaged.filled().await;
+            for replica in damaged.take().into_iter().filter_map(|id| self.get(id)) {
+                while self.repair_some(&replica).await {}
+                let state = &mut *replica.state.lock().await;
+                let (damage, high_watermark) = (state.log.damage(), state.high_watermark);
+                if let Role::Leader(leadership) = &mut state.role {
+                    leadership.rules.is_unfit = damage.as_ref().is_some_and(|it| it.end > high_watermark);
+                    replica.settle(state, platform::now());
+                }
+                if damage.is_some() {
+                    damaged.post(replica.id);
+                }
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    async fn repair_some(&self, replica: &Arc<Replica>) -> bool {
+        let (damage, partition) = {
+            let state = replica.state.lock().await;
+            (state.log.damage().filter(|_| !state.log.dir().is_failed()), state.partition.clone())
+        };
+        let Some(damage) = damage else { return false };
+        let (config, request) = (&self.shared.config, ReadCopyRequest { partition: replica.id, from: damage.start });
+        for source in partition.replicas_where(|&id| id != config.node_id) {
+            if let Ok(mut connection) = self.connect(source).await
+                && let Ok(ReadCopyResponse { records: Records::Memory(copy) }) =
+                    connection.call(&request, config.session_timeout * 2).await
+                && !copy.is_empty()
+                && replica.mend(copy, source).await
+            {
+                return true;
+            }
+        }
+        false
+    }
+}

@@ -1,0 +1,245 @@
+//! All of a broker's replicas, kept in line with the metadata.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::fetcher::Fetcher;
+use super::replica::{Replica, log_config};
+use super::reports::Report;
+use super::shared::Shared;
+use super::writeback::CONCURRENT_SYNCS;
+use super::Inbox;
+use crate::client::{CallError, Connection};
+use crate::config::{NodeConfig, TopicConfig};
+use crate::log::{CleanShutdown, DataDirs};
+use crate::membership::Line;
+use crate::metadata::{BrokerState, Image};
+use crate::platform::{Platform, Task};
+use crate::wire::{BrokerEpoch, NodeId, PartitionId};
+
+const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+pub struct Replicas {
+    pub(super) shared: Arc<Shared>,
+    dirs: Arc<DataDirs>,
+    open: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
+    /// The image that every replica has acted on. Clients are told of no newer one.
+    image: watch::Sender<Arc<Image>>,
+    /// The newest version that any replica has acted on.
+    pub(super) applying: Mutex<u64>,
+    /// The inbox of the task that fetches from each broker.
+    fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
+    /// Logs to delete.
+    doomed: Inbox,
+}
+
+impl Replicas {
+    /// Recovers the stored logs. None has a role until an image is applied.
+    pub async fn load(platform: Platform, config: NodeConfig, dirs: Arc<DataDirs>, image: &Image) -> Arc<Self> {
+        let replicas = Arc::new(Self {
+            shared: Arc::new(Shared::new(platform, config)),
+            dirs,
+            open: RwLock::default(),
+            image: watch::Sender::default(),
+            applying: Mutex::default(),
+            fetchers: Mutex::default(),
+            doomed: Inbox::default(),
+        });
+        let stored: Vec<_> = replicas.dirs.stored().into_iter().filter(|&id| replicas.hosts(image, id)).collect();
+        let this = &*replicas;
+        let open = |id| async move { _ = this.get_or_open(image, id).await };
+        stream::iter(stored).for_each_concurrent(CONCURRENT_SYNCS, open).await;
+        replicas
+    }
+
+    /// The replicas that do not hold what they did at a clean stop.
+    pub async fn changed_since(&self, stop: &CleanShutdown) -> Vec<PartitionId> {
+        let mut changed = Vec::new();
+        for (&id, &end) in &stop.log_ends {
+            let is_intact = match self.get(id) {
+                Some(replica) => {
+                    let log = &replica.state.lock().await.log;
+                    log.end() == end && !log.lost_synced_data()
+                }
+                None => end.0 == 0,
+            };
+            changed.extend((!is_intact).then_some(id));
+        }
+        changed
+    }
+
+    pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
+        self.open.read().get(&id).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Replica>> {
+        self.open.read().values().cloned().collect()
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.image.subscribe()
+    }
+
+    /// Gives each replica its role. The image must hold this process's registration, `epoch`.
+    pub async fn apply(self: &Arc<Self>, image: Image, epoch: BrokerEpoch) {
+        let (old, me) = (self.image(), self.shared.config.node_id);
+        *self.applying.lock() = image.version;
+        for broker in image.brokers.values() {
+            let mut peers = self.shared.peers.write();
+            let peer = peers.enter(broker.id);
+            (peer.epoch, peer.is_active) = (broker.epoch, broker.state == BrokerState::Active);
+            peer.rack.clone_from(&broker.rack);
+        }
+        let mut changed = image.changed_since(&old);
+        if old.version == 0 {
+            changed.extend(self.dirs.stored());
+        }
+        for id in changed {
+            if !self.hosts(&image, id) {
+                self.remove(id).await;
+                continue;
+            }
+            let partition = image.partitions[&id].clone();
+            let fetcher = partition.leader.filter(|&it| it != me).map(|leader| self.fetcher(leader, epoch));
+            match self.get_or_open(&image, id).await {
+                Some(replica) => replica.assume(partition, self.topic_config(&image, id), fetcher).await,
+                None if partition.isr.iter().chain(&partition.elr).any(|&it| it == me) => {
+                    self.shared.outbox.post(id, Report::Forfeit);
+                }
+                None => {}
+            }
+        }
+        let has_new_peers = image.brokers != old.brokers;
+        self.image.send_replace(Arc::new(image));
+        if has_new_peers {
+            // A follower that has caught up may have been waiting only to be declared up.
+            self.tick_restless().await;
+        }
+    }
+
+    fn hosts(&self, image: &Image, id: PartitionId) -> bool {
+        image.partitions.get(&id).is_some_and(|it| it.replicas.contains(&self.shared.config.node_id))
+    }
+
+    fn topic_config(&self, image: &Image, id: PartitionId) -> TopicConfig {
+        let node = &self.shared.config;
+        TopicConfig::resolve(&image.layers(&image.topics[&id.topic].settings, Some(node.node_id), &node.explicit))
+    }
+
+    async fn get_or_open(&self, image: &Image, id: PartitionId) -> Option<Arc<Replica>> {
+        if let Some(replica) = self.get(id) {
+            return Some(replica);
+        }
+        let (name, config) = (image.name_of(id), self.topic_config(image, id));
+        let log = self.dirs.open_log(id, &image.topics[&id.topic].name, log_config(&config, &self.shared.config)).await;
+        let log = log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
+        let replica = Arc::new(Replica::new(id, name, log, config, self.shared.clone()));
+        self.open.write().insert(id, replica.clone());
+        Some(replica)
+    }
+
+    async fn remove(&self, id: PartitionId) {
+        let removed = self.open.write().remove(&id);
+        if let Some(replica) = &removed {
+            replica.close().await;
+        }
+        if removed.is_some() || self.image.borrow().version == 0 {
+            self.doomed.post(id);
+        }
+    }
+
+    fn fetcher(self: &Arc<Self>, leader: NodeId, epoch: BrokerEpoch) -> Arc<Inbox> {
+        let start = || {
+            let inbox = Arc::<Inbox>::default();
+            (inbox.clone(), Task::spawn(Fetcher::new(self, leader, epoch, inbox).run()))
+        };
+        self.fetchers.lock().entry(leader).or_insert_with(start).0.clone()
+    }
+
+    pub(super) async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
+        let address = self.image.borrow().brokers.get(&broker).map(|it| it.peer_address.clone());
+        let (network, limit) = (&*self.shared.platform.network, self.shared.config.session_timeout / 2);
+        Connection::open(network, &address.ok_or(CallError::Refused)?, limit).await
+    }
+
+    /// Does the background work. It returns only if every log directory has failed.
+    pub async fn run(&self, line: Line, epoch: BrokerEpoch) {
+        tokio::select! {
+            biased;
+            () = self.watch_dirs() => {}
+            never = self.send_reports(line, epoch) => never,
+            never = self.keep_time() => never,
+            never = self.write_back() => never,
+            never = self.delete_logs() => never,
+            never = self.repair() => never,
+            never = self.scrub() => never,
+        }
+    }
+
+    async fn keep_time(&self) -> ! {
+        let config = &self.shared.config;
+        loop {
+            self.shared.restless.filled().await;
+            sleep(config.session_timeout.min(config.replica_lag_time_max) / 8).await;
+            self.tick_restless().await;
+        }
+    }
+
+    async fn tick_restless(&self) {
+        for replica in self.shared.restless.take().into_iter().filter_map(|id| self.get(id)) {
+            replica.tick().await;
+        }
+    }
+
+    async fn watch_dirs(&self) {
+        let (dirs, mut known_failures) = (self.dirs.dirs(), 0);
+        while known_failures < dirs.len() {
+            sleep(SPACE_CHECK_INTERVAL).await;
+            for dir in dirs.iter().filter(|dir| !dir.is_failed()) {
+                dir.check_space().await;
+            }
+            let failures = dirs.iter().filter(|dir| dir.is_failed()).count();
+            if std::mem::replace(&mut known_failures, failures) != failures {
+                self.all().iter().for_each(|replica| self.shared.restless.post(replica.id));
+            }
+        }
+    }
+
+    async fn delete_logs(&self) -> ! {
+        loop {
+            self.doomed.filled().await;
+            for id in self.doomed.take() {
+                if let Err(error) = self.dirs.remove_log(id).await {
+                    tracing::warn!("a log of deleted topic {} stays until the next start: {error}", id.topic);
+                }
+            }
+        }
+    }
+
+    /// Ends all service, syncs every log, and leaves the mark of a clean stop.
+    pub async fn close(&self, broker_epoch: BrokerEpoch) -> io::Result<()> {
+        let mut log_ends = BTreeMap::new();
+        for replica in self.all() {
+            replica.close().await;
+            log_ends.insert(replica.id, replica.state.lock().await.log.end());
+        }
+        self.fetchers.lock().clear();
+        let flush = |replica: Arc<Replica>| async move { replica.flush(true).await };
+        stream::iter(self.all()).map(Ok).try_for_each_concurrent(CONCURRENT_SYNCS, flush).await?;
+        if self.dirs.dirs().iter().any(|dir| dir.is_failed()) {
+            return Err(io::Error::other("a log directory has failed"));
+        }
+        self.dirs.write_clean_marker(&CleanShutdown { broker_epoch, log_ends }).await
+    }
+}

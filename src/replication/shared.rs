@@ -1,0 +1,44 @@
+//! What all of a broker's replicas have in common.
+
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+
+use super::Inbox;
+use super::peers::Peers;
+use super::reports::Outbox;
+use crate::config::NodeConfig;
+use crate::platform::Platform;
+
+pub struct Shared {
+    pub platform: Platform,
+    pub config: NodeConfig,
+    pub peers: RwLock<Peers>,
+    pub outbox: Outbox,
+    /// Replicas for which the passing of time may call for something.
+    pub restless: Inbox,
+    /// Replicas with something to write back.
+    pub dirty: Inbox,
+    /// Replicas with damage to repair.
+    pub damaged: Inbox,
+    /// Bytes appended since the last write-back began.
+    pub backlog: AtomicU64,
+    pub must_write_back: Notify,
+}
+
+impl Shared {
+    pub fn new(platform: Platform, config: NodeConfig) -> Self {
+        Self {
+            platform,
+            config,
+            peers: RwLock::default(),
+            outbox: Outbox::default(),
+            restless: Inbox::default(),
+            dirty: Inbox::default(),
+            damaged: Inbox::default(),
+            backlog: AtomicU64::new(0),
+            must_write_back: Notify::new(),
+        }
+    }
+}

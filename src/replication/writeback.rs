@@ -1,0 +1,106 @@
+//! Brings logs to disk: at once where a topic asks for it, and steadily everywhere else.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::{sleep, timeout};
+
+use super::Replicas;
+use super::replica::{Replica, Role, State};
+use crate::platform::{self, Task};
+
+/// A restart reads about this much at most.
+const MAX_BACKLOG: u64 = 256 << 20;
+/// Enough for a journalling file system to share its commits, and few enough to leave room for others.
+pub(super) const CONCURRENT_SYNCS: usize = 8;
+
+impl Replica {
+    pub(super) fn grew(&self, state: &mut State, bytes: usize) {
+        self.mark_dirty(state);
+        let before = self.shared.backlog.fetch_add(bytes as u64, Ordering::Relaxed);
+        if before < MAX_BACKLOG && before + bytes as u64 >= MAX_BACKLOG {
+            self.shared.must_write_back.notify_one();
+        }
+    }
+
+    pub(super) fn mark_dirty(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.is_dirty, true) {
+            self.shared.dirty.post(self.id);
+        }
+    }
+
+    /// Starts the sync that `flush.messages` or `flush.ms` calls for. Whatever is appended while one
+    /// runs shares the next.
+    pub(super) fn sync_if_due(self: &Arc<Self>, state: &mut State) {
+        let unsynced = (state.log.end() - state.log.synced_end()).cast_unsigned();
+        if unsynced == 0 || state.sync.is_some() || state.log.dir().is_failed() {
+            return;
+        }
+        let config = self.config.read();
+        let is_due = config.flush_messages.is_some_and(|limit| unsynced >= limit);
+        // The steady write-back keeps a longer interval by itself.
+        let interval = config.flush_interval.filter(|&it| it < self.shared.config.high_watermark_checkpoint_interval);
+        let Some(delay) = is_due.then_some(Duration::ZERO).or(interval) else { return };
+        let replica = self.clone();
+        state.sync = Some(Task::spawn(async move {
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+            if replica.flush(false).await.is_err() {
+                // A full disk fails again at once.
+                sleep(Duration::from_millis(100)).await;
+            }
+            let state = &mut *replica.state.lock().await;
+            let _this_task = state.sync.take();
+            replica.settle(state, platform::now());
+        }));
+    }
+
+    /// Syncs the log, without holding its lock meanwhile.
+    pub(super) async fn flush(self: &Arc<Self>, with_checkpoint: bool) -> io::Result<()> {
+        let flush = {
+            let state = &mut *self.state.lock().await;
+            // A sync that follows a failed one can succeed without having written anything.
+            if state.log.dir().is_failed() {
+                return Err(io::Error::other("its directory has failed"));
+            }
+            state.is_dirty &= !with_checkpoint;
+            state.log.begin_flush(with_checkpoint.then_some(state.high_watermark))
+        };
+        let Some(flush) = flush else { return Ok(()) };
+        let flushed = flush.run().await;
+        let state = &mut *self.state.lock().await;
+        match flushed {
+            Ok(flushed) if !state.log.dir().is_failed() => state.log.finish_flush(flushed),
+            Ok(_) => {}
+            Err(error) => {
+                self.disk_failed(state, &error);
+                self.mark_dirty(state);
+                return Err(error);
+            }
+        }
+        if let Role::Follower(_, fetcher) = &state.role
+            && self.needs_sync()
+        {
+            fetcher.post(self.id);
+        }
+        self.settle(state, platform::now());
+        Ok(())
+    }
+}
+
+impl Replicas {
+    pub(super) async fn write_back(&self) -> ! {
+        let shared = &self.shared;
+        loop {
+            _ = timeout(shared.config.high_watermark_checkpoint_interval, shared.must_write_back.notified()).await;
+            shared.backlog.store(0, Ordering::Relaxed);
+            let dirty: Vec<_> = shared.dirty.take().into_iter().filter_map(|id| self.get(id)).collect();
+            let flush = |replica: Arc<Replica>| async move { _ = replica.flush(true).await };
+            stream::iter(dirty).for_each_concurrent(CONCURRENT_SYNCS, flush).await;
+        }
+    }
+}
