@@ -3,13 +3,16 @@
 
 #![doc(hidden)]
 
+pub mod api;
 pub mod client;
 pub mod config;
-pub mod log;
 pub mod controller;
+pub mod log;
 pub mod membership;
 pub mod metadata;
+pub mod node;
 pub mod platform;
 pub mod quorum;
 pub mod replication;
+pub mod security;
 pub mod wire;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use highwater::config::{NodeConfig, Sources};
+use highwater::node;
 use highwater::platform::{Task, os};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
@@ -57,7 +58,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         Signals::catch()?
     };
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, stop));
-    let outcome = runtimes.data.block_on(run_node(platform, config, async { _ = stopped.await }));
+    let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }));
     runtimes.abandon();
     outcome.map_err(Failure::refused)
 }
@@ -105,12 +106,4 @@ async fn watch(mut signals: Signals, has_parent: bool, stop: oneshot::Sender<()>
     let signal = signals.next().await;
     tracing::warn!("stopping at once; the next start will recover the logs");
     std::process::exit(signals::exit_code(signal.as_raw()).into());
-}
-
-async fn run_node(
-    _: highwater::platform::Platform,
-    _: NodeConfig,
-    _: impl Future,
-) -> Result<(), &'static str> {
-    Err("this build cannot run a node")
 }

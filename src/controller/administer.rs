@@ -25,7 +25,9 @@ impl Controller {
                 let id = draft.image().topic_named(name)?.id;
                 self.delete_topic(draft, id)
             }
-            Change::AddPartitions(growth) => self.grow_topic(draft, growth, &mut room).map(|()| Outcome::default()),
+            Change::AddPartitions(growth) => {
+                self.grow_topic(draft, growth, &mut room).map(|()| Outcome::default())
+            }
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
         };
@@ -68,8 +70,12 @@ impl Controller {
         if order.unclean {
             self.elect_uncleanly(draft, id);
             let why = "no replica is up and has said how far its log reaches; start one";
-            draft.image().partitions[&id].leader.ok_or(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because(why))?;
-        } else if self.change(draft, id, "an operator asked", |next| Transition::prefer_first_replica(next)) != Some(true) {
+            draft.image().partitions[&id]
+                .leader
+                .ok_or(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because(why))?;
+        } else if self.change(draft, id, "an operator asked", |next| Transition::prefer_first_replica(next))
+            != Some(true)
+        {
             let why = format!("broker {first} is not in sync; wait until it is");
             return Err(ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE.because(why));
         }
@@ -95,7 +101,9 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
     let invalid = |why: String| ErrorCode::INVALID_CONFIG.because(why);
     let mut settings = if change.replaces_all { Settings::new() } else { current.clone() };
     for (name, edit) in &change.edits {
-        let list = |items, append| config::edit_list(scope, name, settings.get(name).map(String::as_str), items, append);
+        let list = |items, append| {
+            config::edit_list(scope, name, settings.get(name).map(String::as_str), items, append)
+        };
         let value = match edit {
             Edit::Set(value) => value.clone(),
             Edit::Append(items) => list(items, true).map_err(invalid)?,

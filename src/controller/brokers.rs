@@ -42,7 +42,8 @@ impl Controller {
         };
 
         let was_clean = request.clean_epoch == Some(former.epoch);
-        let why = format!("broker {id} restarted after {} stop", if was_clean { "a clean" } else { "an unclean" });
+        let why =
+            format!("broker {id} restarted after {} stop", if was_clean { "a clean" } else { "an unclean" });
         draft.explain(why.clone());
         let changed: BTreeSet<_> = request.changed.iter().collect();
         let hosted = partitions_on(draft.image(), id);
@@ -60,7 +61,12 @@ impl Controller {
     }
 
     /// Notes a heartbeat, and says whether it may call for a decision.
-    pub fn heartbeat(&mut self, image: &Image, request: &HeartbeatRequest, now: Instant) -> Result<bool, ErrorCode> {
+    pub fn heartbeat(
+        &mut self,
+        image: &Image,
+        request: &HeartbeatRequest,
+        now: Instant,
+    ) -> Result<bool, ErrorCode> {
         if request.version > image.version {
             return Err(ErrorCode::NOT_CONTROLLER);
         }
@@ -102,7 +108,9 @@ impl Controller {
         let session = self.sessions.of(broker);
         let knows_itself = session.version >= broker.epoch.0.cast_unsigned();
         let (state, why) = match (broker.state, session.wish?) {
-            (Fenced, Wish::Serve) if knows_itself && self.sessions.was_heard_within(broker.id, self.freshness()) => {
+            (Fenced, Wish::Serve)
+                if knows_itself && self.sessions.was_heard_within(broker.id, self.freshness()) =>
+            {
                 (Active, "it sends heartbeats")
             }
             (Active, Wish::Stop) => (Stopping, "it was asked to"),
@@ -125,7 +133,11 @@ impl Controller {
     }
 }
 
-fn check_registration(image: &Image, former: Option<&Broker>, request: &RegisterRequest) -> Result<(), ApiError> {
+fn check_registration(
+    image: &Image,
+    former: Option<&Broker>,
+    request: &RegisterRequest,
+) -> Result<(), ApiError> {
     if request.format < image.cluster.format {
         return Err(ErrorCode::UNSUPPORTED_VERSION.because(format!(
             "the cluster uses format {}, and this release reads only up to {}; upgrade this node",

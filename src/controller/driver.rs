@@ -94,7 +94,8 @@ impl Driver {
     fn follow_term(&self) {
         let term = self.quorum.active_term();
         if term != self.controller.lock().as_ref().map(|(term, _)| *term) {
-            let make = |term| (term, Controller::new(self.config.clone(), &self.quorum.image(), platform::now()));
+            let make =
+                |term| (term, Controller::new(self.config.clone(), &self.quorum.image(), platform::now()));
             *self.controller.lock() = term.map(make);
             match term {
                 Some(term) => tracing::info!("this node is the active controller, in term {term}"),
@@ -120,7 +121,9 @@ impl Driver {
         let mut draft = Draft::new(self.quorum.image());
         self.found_cluster(&mut draft);
         let answer = match &mut *self.controller.lock() {
-            Some((made_for, controller)) if *made_for == term => rules(controller, &mut draft, platform::now()),
+            Some((made_for, controller)) if *made_for == term => {
+                rules(controller, &mut draft, platform::now())
+            }
             _ => return None,
         };
         if let Some((batch, events)) = draft.finish() {
@@ -138,8 +141,9 @@ impl Driver {
     async fn probe_absent_brokers(&self) -> ! {
         loop {
             let image = self.quorum.image();
-            let is_absent =
-                |it: &&Arc<Broker>| it.state != BrokerState::Fenced && !self.present.lock().contains_key(&it.id);
+            let is_absent = |it: &&Arc<Broker>| {
+                it.state != BrokerState::Fenced && !self.present.lock().contains_key(&it.id)
+            };
             let absent: Vec<_> = image.brokers.values().filter(is_absent).collect();
             if absent.is_empty() || self.consult(|_| ()).is_none() {
                 _ = timeout(self.config.heartbeat_interval, self.must_probe.notified()).await;
@@ -152,7 +156,9 @@ impl Driver {
 
     async fn probe(&self, broker: &Broker) {
         let (at, limit) = (platform::now(), self.config.heartbeat_interval);
-        if let Err(CallError::Refused) = Connection::open(&*self.platform.network, &broker.peer_address, limit).await {
+        if let Err(CallError::Refused) =
+            Connection::open(&*self.platform.network, &broker.peer_address, limit).await
+        {
             let image = self.quorum.image();
             self.consult(|controller| controller.refused(&image, broker, at));
             self.must_tick.notify_one();
@@ -180,9 +186,11 @@ impl Driver {
         });
         Some(match registered.await? {
             Ok(epoch) => RegisterResponse { epoch, ..RegisterResponse::default() },
-            Err(error) => {
-                RegisterResponse { error_code: error.code, error_message: error.message, ..RegisterResponse::default() }
-            }
+            Err(error) => RegisterResponse {
+                error_code: error.code,
+                error_message: error.message,
+                ..RegisterResponse::default()
+            },
         })
     }
 
@@ -199,13 +207,15 @@ impl Driver {
     pub async fn fetch_metadata(&self, request: FetchMetadataRequest) -> Option<FetchMetadataResponse> {
         let (mut applied, mut is_active) = (self.quorum.applied(), self.is_active.subscribe());
         let is_foreign = |origin| request.origin != Uuid::ZERO && request.origin != origin;
-        let news = applied.wait_for(|it| it.image.version != request.version || is_foreign(it.image.cluster.origin));
+        let news =
+            applied.wait_for(|it| it.image.version != request.version || is_foreign(it.image.cluster.origin));
         tokio::select! {
             biased;
             _ = is_active.wait_for(|it| !it) => return None,
             _ = timeout(Duration::from_millis(request.wait_ms.into()), news) => {}
         }
-        let mut response = FetchMetadataResponse { voters: self.quorum.voters(), ..FetchMetadataResponse::default() };
+        let mut response =
+            FetchMetadataResponse { voters: self.quorum.voters(), ..FetchMetadataResponse::default() };
         let (image, batches) = {
             let applied = applied.borrow();
             (applied.image.clone(), applied.batches_since(request.version).filter(|_| request.version > 0))
@@ -222,19 +232,22 @@ impl Driver {
     }
 
     pub async fn alter_partitions(&self, request: AlterPartitionsRequest) -> Option<Acknowledgement> {
-        let error_code = self.decide(|controller, draft, _| controller.alter_partitions(draft, &request)).await?;
+        let error_code =
+            self.decide(|controller, draft, _| controller.alter_partitions(draft, &request)).await?;
         Some(Acknowledgement { error_code })
     }
 
-    pub async fn allocate_producer_ids(&self, request: AllocateProducerIdsRequest) -> Option<AllocateProducerIdsResponse> {
-        let first = self.decide(|_, draft, _| Controller::allocate_producer_ids(draft, request.count)).await?;
+    pub async fn allocate_producer_ids(
+        &self,
+        request: AllocateProducerIdsRequest,
+    ) -> Option<AllocateProducerIdsResponse> {
+        let first =
+            self.decide(|_, draft, _| Controller::allocate_producer_ids(draft, request.count)).await?;
         Some(AllocateProducerIdsResponse { error_code: ErrorCode::NONE, first })
     }
 
     pub async fn administer(&self, request: AdministerRequest) -> Option<AdministerResponse> {
-        let takes_default = |change: &Change| {
-            matches!(change, Change::CreateTopic(topic) if topic.replication_factor == -1 && topic.assignments.is_empty())
-        };
+        let takes_default = |change: &Change| matches!(change, Change::CreateTopic(topic) if topic.replication_factor == -1 && topic.assignments.is_empty());
         // A topic made while the first brokers register would get too few copies for good.
         while request.changes.iter().any(takes_default)
             && self.consult(|controller| controller.awaits_brokers(&self.quorum.image(), platform::now()))?
@@ -242,6 +255,10 @@ impl Driver {
             sleep(PROBE_INTERVAL).await;
         }
         let outcomes = self.decide(|controller, draft, _| controller.administer(draft, &request)).await?;
-        Some(AdministerResponse { error_code: ErrorCode::NONE, version: self.quorum.image().version, outcomes })
+        Some(AdministerResponse {
+            error_code: ErrorCode::NONE,
+            version: self.quorum.image().version,
+            outcomes,
+        })
     }
 }

@@ -92,7 +92,8 @@ impl<'a> Transition<'a> {
                 }
             }
             Proposed::Abdicate => {
-                let can_lead = |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
+                let can_lead =
+                    |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
                 let successor = self.old.isr.iter().copied().find(can_lead);
                 self.install(successor.ok_or("no other member of the ISR is running")?, Election::InSync);
                 self.remove_from_isr(|id| id == leader);
@@ -200,7 +201,9 @@ impl<'a> Transition<'a> {
 
     fn most_complete_of_the_living(&self) -> Option<NodeId> {
         let living = self.next.replicas_where(|&id| self.around.is_active(id));
-        self.most_complete(&living).filter(|_| self.around.allows_unclean_election()).map(|(winner, _)| winner)
+        self.most_complete(&living)
+            .filter(|_| self.around.allows_unclean_election())
+            .map(|(winner, _)| winner)
     }
 
     /// The first of the most complete logs, once every candidate has answered.

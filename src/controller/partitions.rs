@@ -40,7 +40,9 @@ impl Surroundings for View<'_> {
     fn allows_unclean_election(&self) -> bool {
         let (topic, partition) = (&self.image.topics[&self.id.topic], &self.image.partitions[&self.id]);
         let setting = |config: TopicConfig| config.unclean_leader_election;
-        self.forced || self.controller.setting(self.image, &topic.settings, &partition.replicas, setting) == Some(true)
+        self.forced
+            || self.controller.setting(self.image, &topic.settings, &partition.replicas, setting)
+                == Some(true)
     }
 }
 
@@ -54,15 +56,21 @@ impl Controller {
             return ErrorCode::STALE_BROKER_EPOCH;
         }
         for &id in &request.forfeited {
-            self.change(draft, id, &format!("the disk of broker {sender} failed"), |next| next.distrust(sender));
+            self.change(draft, id, &format!("the disk of broker {sender} failed"), |next| {
+                next.distrust(sender)
+            });
         }
         for (id, proposal) in &request.proposals {
             let is_current = |it: &Arc<Partition>| it.epoch == proposal.epoch && it.leader == Some(sender);
             if draft.image().partitions.get(id).is_some_and(is_current)
-                && let Some(Err(why)) = self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change))
+                && let Some(Err(why)) =
+                    self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change))
             {
                 let name = draft.image().name_of(*id);
-                draft.explain(format!("{name}: its leader's proposal ({}) was refused: {why}", proposal.reason));
+                draft.explain(format!(
+                    "{name}: its leader's proposal ({}) was refused: {why}",
+                    proposal.reason
+                ));
             }
         }
         self.logs.retain(|id, _| draft.image().partitions.get(id).is_some_and(|it| it.leader.is_none()));
@@ -114,7 +122,11 @@ impl Controller {
         if let Some(new) = transition.settle() {
             let changes = describe(&old, &new);
             if !changes.is_empty() {
-                draft.explain(format!("{}: {}, because {why}", draft.image().name_of(id), changes.join("; ")));
+                draft.explain(format!(
+                    "{}: {}, because {why}",
+                    draft.image().name_of(id),
+                    changes.join("; ")
+                ));
             }
             draft.write(Record::Partition((id, Arc::new(new))));
         }
@@ -137,7 +149,9 @@ impl Controller {
     pub(super) fn min_isr(&self, image: &Image, topic: &Settings, replicas: &[NodeId]) -> u16 {
         let copies = u16::try_from(replicas.len()).unwrap_or(u16::MAX);
         let default = if copies >= 3 { 2 } else { 1 };
-        self.setting(image, topic, replicas, |config| config.min_insync_replicas).unwrap_or(default).min(copies)
+        self.setting(image, topic, replicas, |config| config.min_insync_replicas)
+            .unwrap_or(default)
+            .min(copies)
     }
 
     /// A default that stands only in the brokers' files counts too, so that it is never silently lost.

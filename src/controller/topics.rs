@@ -22,24 +22,33 @@ impl Controller {
     pub fn awaits_brokers(&self, image: &Image, now: Instant) -> bool {
         let wanted = self.config.default_replication_factor.map_or(DEFAULT_COPIES, |copies| copies as usize);
         // A node that is a whole cluster by itself is seldom joined.
-        let is_alone = self.config.is_broker && self.config.voters.len().max(self.config.quorum_bootstrap.len()) == 1;
+        let is_alone =
+            self.config.is_broker && self.config.voters.len().max(self.config.quorum_bootstrap.len()) == 1;
         let patience = Duration::from_secs(if is_alone { 1 } else { 5 });
         image.brokers.len() < wanted && self.grew_at.is_some_and(|at| now < at + patience)
     }
 
-    pub(super) fn create_topic(&self, draft: &mut Draft, new: &NewTopic, room: &mut usize) -> Result<Outcome, ApiError> {
+    pub(super) fn create_topic(
+        &self,
+        draft: &mut Draft,
+        new: &NewTopic,
+        room: &mut usize,
+    ) -> Result<Outcome, ApiError> {
         let image = draft.image();
         if image.topics.contains_key(&new.id) {
             return Ok(outcome(image, new.id));
         }
         check_name_is_free(image, &new.name)?;
         for (name, value) in &new.settings {
-            config::validate(Scope::Topic, name, value).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+            config::validate(Scope::Topic, name, value)
+                .map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
         }
         let assignments = if new.assignments.is_empty() {
-            let count = if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };
+            let count =
+                if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };
             let count = usize::try_from(count).ok().filter(|&count| count > 0).ok_or_else(|| {
-                ErrorCode::INVALID_PARTITIONS.because(format!("a topic needs at least 1 partition, not {count}"))
+                ErrorCode::INVALID_PARTITIONS
+                    .because(format!("a topic needs at least 1 partition, not {count}"))
             })?;
             check_room(image, count, *room)?;
             place(image, new.id, count, self.copies(image, new.replication_factor)?)?
@@ -49,7 +58,8 @@ impl Controller {
             new.assignments.clone()
         };
         *room -= assignments.len();
-        let topic = Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
+        let topic =
+            Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
         draft.explain(format!(
@@ -59,7 +69,12 @@ impl Controller {
         Ok(made)
     }
 
-    pub(super) fn grow_topic(&self, draft: &mut Draft, growth: &Growth, room: &mut usize) -> Result<(), ApiError> {
+    pub(super) fn grow_topic(
+        &self,
+        draft: &mut Draft,
+        growth: &Growth,
+        room: &mut usize,
+    ) -> Result<(), ApiError> {
         let image = draft.image();
         let topic = Topic::clone(image.topic_named(&growth.topic)?);
         if growth.partitions <= topic.partitions {
@@ -73,7 +88,9 @@ impl Controller {
         let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].replicas.len();
         let assignments = match &growth.assignments {
             None => place(image, topic.id, count, copies)?,
-            Some(given) if given.len() == count => check_assignments(image, given, copies).map(|()| given.clone())?,
+            Some(given) if given.len() == count => {
+                check_assignments(image, given, copies).map(|()| given.clone())?
+            }
             Some(given) => {
                 let why = format!("{count} partitions are added, but {} are assigned", given.len());
                 return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why));
@@ -87,7 +104,9 @@ impl Controller {
 
     pub(super) fn delete_topic(&self, draft: &mut Draft, id: TopicId) -> Result<Outcome, ApiError> {
         if !self.config.delete_topic_enable {
-            return Err(ErrorCode::TOPIC_DELETION_DISABLED.because("the controller has delete.topic.enable=false"));
+            return Err(
+                ErrorCode::TOPIC_DELETION_DISABLED.because("the controller has delete.topic.enable=false")
+            );
         }
         if !draft.image().topics.contains_key(&id) {
             return Err(ErrorCode::UNKNOWN_TOPIC_ID.because(format!("no topic has the id {id}")));
@@ -112,7 +131,8 @@ impl Controller {
             let image = draft.image();
             let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
             let min_isr = self.min_isr(image, &topic.settings, &replicas);
-            let partition = Partition { leader: Some(isr[0]), replicas, isr, min_isr, ..Partition::default() };
+            let partition =
+                Partition { leader: Some(isr[0]), replicas, isr, min_isr, ..Partition::default() };
             let id = PartitionId { topic: topic.id, index: topic.partitions };
             draft.write(Record::Partition((id, Arc::new(partition))));
             topic.partitions += 1;
@@ -139,7 +159,8 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
         return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("topic {name} already exists")));
     }
     let blur = |c: u8| if c == b'.' { b'_' } else { c };
-    let collides = |other: &&String| other.len() == name.len() && other.bytes().map(blur).eq(name.bytes().map(blur));
+    let collides =
+        |other: &&String| other.len() == name.len() && other.bytes().map(blur).eq(name.bytes().map(blur));
     match image.topics_by_name.keys().find(collides) {
         Some(other) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION
             .because(format!("{name} collides with topic {other}: metric names do not tell '.' from '_'"))),
@@ -184,7 +205,9 @@ fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], copies: usize) 
         } else {
             continue;
         };
-        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("the assignment {replicas:?} {fault}")));
+        return Err(
+            ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("the assignment {replicas:?} {fault}"))
+        );
     }
     Ok(())
 }

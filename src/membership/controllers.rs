@@ -42,6 +42,17 @@ impl Controllers {
         self.active.borrow().as_ref().map(|(node, _)| *node)
     }
 
+    /// Returns once no controller has been active for that long.
+    pub async fn absent_for(&self, span: Duration) {
+        let mut active = self.active.subscribe();
+        loop {
+            _ = active.wait_for(Option::is_none).await;
+            if timeout(span, active.wait_for(Option::is_some)).await.is_err() {
+                return;
+            }
+        }
+    }
+
     pub fn voters(&self) -> Vec<Target> {
         self.voters.lock().clone()
     }
@@ -58,12 +69,16 @@ impl Controllers {
         loop {
             _ = active.wait_for(Option::is_none).await;
             let known = self.known_addresses();
-            let probes = select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
+            let probes =
+                select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
             match timeout(COMPLAINT_INTERVAL, probes).await {
                 Ok((found, ..)) => _ = self.active.send_replace(found),
                 Err(_) => {
                     let tried: Vec<_> = known.iter().map(Address::to_string).collect();
-                    tracing::warn!("no controller is active at {}; most of them must be running", tried.join(", "));
+                    tracing::warn!(
+                        "no controller is active at {}; most of them must be running",
+                        tried.join(", ")
+                    );
                 }
             }
         }
@@ -81,7 +96,10 @@ impl Controllers {
         loop {
             match link.call(&request, self.patience * 2).await {
                 Ok(answer) if answer.is_active => return Some((answer.node, address.clone())),
-                Ok(answer) if answer.voters.iter().any(|(_, it)| !known.contains(it)) && self.voters().is_empty() => {
+                Ok(answer)
+                    if answer.voters.iter().any(|(_, it)| !known.contains(it))
+                        && self.voters().is_empty() =>
+                {
                     self.learn(answer.voters);
                     return None;
                 }
@@ -122,7 +140,9 @@ impl Line {
         let mut active = controllers.active.subscribe();
         let target = active.wait_for(Option::is_some).await.ok()?.clone()?;
         let kept = self.link.take().filter(|link| *link.address() == target.1);
-        let link = self.link.insert(kept.unwrap_or_else(|| Link::new(controllers.network.clone(), target.1.clone())));
+        let link = self
+            .link
+            .insert(kept.unwrap_or_else(|| Link::new(controllers.network.clone(), target.1.clone())));
         let request = request();
         let answer = tokio::select! {
             biased;

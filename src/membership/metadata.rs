@@ -40,7 +40,8 @@ pub async fn follow_metadata(mut line: Line, origin: Uuid, images: &watch::Sende
 
 async fn catch_up(line: &mut Line, image: &mut Image) -> Result<(), MetadataError> {
     let (origin, version) = (image.cluster.origin, image.version);
-    let response = line.ask(&FetchMetadataRequest { origin, version, wait_ms: WAIT.as_millis() as u32 }, LIMIT).await;
+    let response =
+        line.ask(&FetchMetadataRequest { origin, version, wait_ms: WAIT.as_millis() as u32 }, LIMIT).await;
     if response.error_code.is_error() {
         return Err(MetadataError::Foreign);
     }

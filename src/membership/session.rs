@@ -35,7 +35,8 @@ pub async fn register(
             ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY => {}
             // After a change of disk the rival is this node's dead self, whose session will end.
             ErrorCode::DUPLICATE_BROKER_REGISTRATION
-                if platform::now() < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
+                if platform::now()
+                    < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
             _ => return Err(response.error_message),
         }
         sleep(config.heartbeat_interval / 4).await;

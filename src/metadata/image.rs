@@ -80,9 +80,14 @@ impl Image {
         self.topics_by_name.get(name).ok_or_else(unknown)
     }
 
-    pub fn partition_named(&self, topic: &str, index: i32) -> Result<(PartitionId, &Arc<Partition>), ApiError> {
+    pub fn partition_named(
+        &self,
+        topic: &str,
+        index: i32,
+    ) -> Result<(PartitionId, &Arc<Partition>), ApiError> {
         let id = PartitionId { topic: self.topic_named(topic)?.id, index };
-        let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("{topic} has no partition {index}"));
+        let unknown =
+            || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("{topic} has no partition {index}"));
         Ok((id, self.partitions.get(&id).ok_or_else(unknown)?))
     }
 
@@ -121,7 +126,12 @@ impl Image {
     }
 
     /// Everything that decides a topic's settings, on one broker or on none in particular.
-    pub fn layers<'a>(&'a self, topic: &'a Settings, broker: Option<NodeId>, node: &'a Settings) -> Layers<'a> {
+    pub fn layers<'a>(
+        &'a self,
+        topic: &'a Settings,
+        broker: Option<NodeId>,
+        node: &'a Settings,
+    ) -> Layers<'a> {
         let broker = if broker.is_some() { self.settings(broker) } else { &NO_SETTINGS };
         Layers { topic, broker, cluster: self.settings(None), node }
     }
@@ -173,7 +183,8 @@ mod tests {
     #[test]
     fn a_batch_decided_on_another_version_changes_nothing() {
         let mut image = Image::default();
-        let batch = |version, next| Batch { version, records: vec![Record::NextProducerId(ProducerId(next))] };
+        let batch =
+            |version, next| Batch { version, records: vec![Record::NextProducerId(ProducerId(next))] };
         assert!(image.replay(batch(1, 10)));
         assert!(!image.replay(batch(1, 20)));
         assert!(!image.replay(batch(3, 30)));

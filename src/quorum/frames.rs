@@ -70,7 +70,9 @@ mod tests {
     use super::*;
 
     fn file_of(values: &[&str]) -> Vec<u8> {
-        values.iter().fold(Vec::new(), |file, value| [&file[..], &encode(&value.to_string(), file.len())].concat())
+        values
+            .iter()
+            .fold(Vec::new(), |file, value| [&file[..], &encode(&value.to_string(), file.len())].concat())
     }
 
     fn read(file: &[u8]) -> io::Result<Vec<String>> {

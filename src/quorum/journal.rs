@@ -43,7 +43,9 @@ impl Contents {
                 self.entries = self.entries.split_off(&after(purged));
             }
             Change::Vote(vote) => self.vote = Some(vote),
-            Change::Append(entries) => self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it))),
+            Change::Append(entries) => {
+                self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it)))
+            }
             Change::TruncateAfter(last) => _ = self.entries.split_off(&after(last)),
         }
     }
@@ -75,7 +77,9 @@ impl Journal {
         let (disk, path) = (platform.disk.clone(), dir.join("journal"));
         let mut contents = Contents::default();
         match disk.read(&path).await? {
-            Some(file) => frames::decode(&file, &path)?.0.into_iter().for_each(|change| contents.apply(change)),
+            Some(file) => {
+                frames::decode(&file, &path)?.0.into_iter().for_each(|change| contents.apply(change))
+            }
             None if must_exist => return Err(frames::damaged(&path)),
             None => contents.store = Uuid::random(&*platform.host),
         }

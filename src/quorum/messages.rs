@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::types::{Entry, LogId, SnapshotMeta, Vote, Voter};
 use crate::platform::Address;
 use crate::wire::peer::Acknowledgement;
-use crate::wire::{message, request, wire_enum};
+use crate::wire::{Uuid, message, request, wire_enum};
 
 request!("Raft", key 10001, versions 0..=0, flexible from 0, RaftRequest => RaftResponse);
 request!("Join", key 10002, versions 0..=0, flexible from 0, JoinRequest => Acknowledgement);
@@ -42,6 +42,8 @@ message! {
 
     /// Asks for a seat in the quorum. It is repeated until the answer has no error.
     pub struct JoinRequest {
+        /// The cluster that its directory belongs to; zero if none yet.
+        cluster: Uuid,
         voter: Voter,
         address: Address,
     }

@@ -47,7 +47,12 @@ pub struct Quorum {
 
 impl Quorum {
     /// Opens the log in `dir`. Openraft's tasks run on the caller's runtime.
-    pub async fn open(platform: &Platform, config: &NodeConfig, dir: &Path, address: Address) -> io::Result<Self> {
+    pub async fn open(
+        platform: &Platform,
+        config: &NodeConfig,
+        dir: &Path,
+        address: Address,
+    ) -> io::Result<Self> {
         let state = State::open(platform.disk.clone(), dir).await?;
         let applied = state.applied.subscribe();
         let has_snapshot = applied.borrow().meta.last_log_id.is_some();
@@ -62,11 +67,14 @@ impl Quorum {
         Ok(Self { me, address, configured, metrics: raft.metrics(), raft, applied, network, timeout, seed })
     }
 
-    /// Keeps this node in the quorum, and returns only with the reason why its log has failed.
-    pub async fn run(&self, seeds: Vec<Address>) -> String {
+    /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.
+    pub async fn run(&self, seeds: Vec<Address>, cluster: Option<Uuid>) -> String {
         let duties = async {
-            tokio::join!(biased; self.take_seat(seeds), self.watch_leaders());
-            std::future::pending().await
+            tokio::select! {
+                biased;
+                Err(why) = self.take_seat(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
+                never = self.watch_leaders() => never,
+            }
         };
         let failure = async {
             let mut metrics = self.metrics.clone();
@@ -77,7 +85,7 @@ impl Quorum {
         tokio::select! {
             biased;
             why = failure => why,
-            never = Runtime::scope(!self.seed, duties) => never,
+            why = Runtime::scope(!self.seed, duties) => why,
         }
     }
 
@@ -124,7 +132,8 @@ impl Quorum {
 
     pub fn voters(&self) -> Vec<(NodeId, Address)> {
         let members = self.metrics.borrow_watched().membership_config.clone();
-        let address = |voter: Voter| self.configured.get(&voter.node).or(members.membership().get_node(&voter));
+        let address =
+            |voter: Voter| self.configured.get(&voter.node).or(members.membership().get_node(&voter));
         let voters: BTreeMap<_, _> =
             members.voter_ids().filter_map(|voter| Some((voter.node, address(voter)?.clone()))).collect();
         voters.into_iter().collect()

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use openraft::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+};
 use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
 
 use super::Quorum;
@@ -74,8 +76,11 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let append =
-            Append { previous: request.prev_log_id, entries: request.entries, committed: request.leader_commit };
+        let append = Append {
+            previous: request.prev_log_id,
+            entries: request.entries,
+            committed: request.leader_commit,
+        };
         Ok(match self.ask(request.vote, Call::Append(append)).await? {
             Answer::Appended => AppendEntriesResponse::Success,
             Answer::AppendedUpTo(last) => AppendEntriesResponse::PartialSuccess(last),
@@ -85,7 +90,11 @@ impl RaftNetworkV2<Types> for Peer {
         })
     }
 
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.canvass(request, false).await
     }
 
@@ -117,7 +126,8 @@ impl RaftNetworkV2<Types> for Peer {
 
 impl Quorum {
     pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
-        let answer = if request.target == self.me { self.obey(request.vote, request.call).await } else { None };
+        let answer =
+            if request.target == self.me { self.obey(request.vote, request.call).await } else { None };
         RaftResponse { answer: answer.unwrap_or(Answer::Absent) }
     }
 
@@ -125,7 +135,8 @@ impl Quorum {
     async fn obey(&self, vote: Vote, call: Call) -> Option<Answer> {
         Some(match call {
             Call::Append(Append { previous, entries, committed }) => {
-                let request = AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
+                let request =
+                    AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
                 match self.raft.append_entries(request).await.ok()? {
                     AppendEntriesResponse::Success => Answer::Appended,
                     AppendEntriesResponse::PartialSuccess(last) => Answer::AppendedUpTo(last),
@@ -136,12 +147,17 @@ impl Quorum {
             Call::Vote(Candidacy { last, is_trial }) => {
                 let request = VoteRequest::new(vote, last);
                 let response =
-                    if is_trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }.ok()?;
-                Answer::Voted(Ballot { vote: response.vote, is_granted: response.vote_granted, last: response.last_log_id })
+                    if is_trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }
+                        .ok()?;
+                Answer::Voted(Ballot {
+                    vote: response.vote,
+                    is_granted: response.vote_granted,
+                    last: response.last_log_id,
+                })
             }
-            Call::Install((meta, snapshot)) => {
-                Answer::Installed(self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?.vote)
-            }
+            Call::Install((meta, snapshot)) => Answer::Installed(
+                self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?.vote,
+            ),
         })
     }
 }

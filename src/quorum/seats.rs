@@ -13,18 +13,19 @@ use super::messages::JoinRequest;
 use super::types::{Members, Voter};
 use crate::client::Link;
 use crate::platform::{self, Address};
-use crate::wire::ErrorCode;
 use crate::wire::peer::ProbeRequest;
+use crate::wire::{ErrorCode, Uuid};
 
 const RETRY: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Quorum {
     /// Returns once this node is a member, at its present address.
-    pub(super) async fn take_seat(&self, seeds: Vec<Address>) {
+    pub(super) async fn take_seat(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
         let link = |address| Link::new(self.network.clone(), address);
         let mut seeds: Vec<_> = seeds.into_iter().map(link).collect();
-        let (request, limit) = (JoinRequest { voter: self.me, address: self.address.clone() }, self.timeout);
+        let (request, limit) =
+            (JoinRequest { cluster, voter: self.me, address: self.address.clone() }, self.timeout);
         let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
         loop {
             let obstacle = self.form(&mut seeds).await;
@@ -33,8 +34,17 @@ impl Quorum {
                 known.insert(seed.address().clone());
             }
             let ask = |address| async { link(address).call(&request, limit).await };
-            if join_all(known.into_iter().map(ask)).await.iter().flatten().any(|it| !it.error_code.is_error()) {
-                return;
+            for answer in join_all(known.into_iter().map(ask)).await.into_iter().flatten() {
+                match answer.error_code {
+                    ErrorCode::NONE => return Ok(()),
+                    ErrorCode::INCONSISTENT_CLUSTER_ID => {
+                        return Err(format!(
+                            "this node belongs to cluster {cluster}, and the active controller to another; correct \
+                             controller.quorum.voters, or empty this node's directories to join that one"
+                        ));
+                    }
+                    _ => {}
+                }
             }
             if platform::now() >= complain_at {
                 complain_at = platform::now() + COMPLAINT_INTERVAL;
@@ -58,7 +68,9 @@ impl Quorum {
             match seed.call(&ProbeRequest::default(), self.timeout).await {
                 Ok(it) if it.is_blank => members.insert(Voter { node: it.node, store: it.store }, address),
                 Ok(_) => return None,
-                Err(error) => return Some(format!("a new cluster needs every voter, and at {address} {error}")),
+                Err(error) => {
+                    return Some(format!("a new cluster needs every voter, and at {address} {error}"));
+                }
             };
         }
         let found = || members.keys().map(|voter| voter.node);
@@ -78,11 +90,24 @@ impl Quorum {
         if self.active_term().is_none() {
             return ErrorCode::NOT_CONTROLLER;
         }
+        let cluster = self.applied.borrow().image.cluster.id;
+        if request.cluster != Uuid::ZERO && request.cluster != cluster {
+            // A cluster that is being founded has no id yet.
+            return if cluster == Uuid::ZERO {
+                ErrorCode::NOT_CONTROLLER
+            } else {
+                ErrorCode::INCONSISTENT_CLUSTER_ID
+            };
+        }
         let (members, is_settled, has_caught_up) = {
             let metrics = self.metrics.borrow_watched();
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&request.voter)?);
             let members = &metrics.membership_config;
-            (members.membership().clone(), *members == metrics.committed_membership_config, matched >= *members.log_id())
+            (
+                members.membership().clone(),
+                *members == metrics.committed_membership_config,
+                matched >= *members.log_id(),
+            )
         };
         let Some(step) = next_step(&members, &request, has_caught_up) else {
             return if is_settled { ErrorCode::NONE } else { ErrorCode::REQUEST_TIMED_OUT };
@@ -101,7 +126,7 @@ impl Quorum {
 /// `None` if the node has its place; otherwise the change to make now, if there is one.
 fn next_step(
     members: &Members,
-    JoinRequest { voter, address }: &JoinRequest,
+    JoinRequest { voter, address, .. }: &JoinRequest,
     has_caught_up: bool,
 ) -> Option<Option<ChangeMembers<Voter, Address>>> {
     let is_former_self = |other: &Voter| other.node == voter.node && other != voter;

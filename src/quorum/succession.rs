@@ -14,19 +14,20 @@ use crate::client::{CallError, Connection};
 const TURN: Duration = Duration::from_millis(40);
 
 impl Quorum {
-    pub(super) async fn watch_leaders(&self) {
+    pub(super) async fn watch_leaders(&self) -> ! {
         let mut metrics = self.raft.server_metrics();
         loop {
             let vote = metrics.borrow_watched().vote;
             let changed = async {
                 while metrics.borrow_watched().vote == vote {
-                    metrics.changed().await?;
+                    if metrics.changed().await.is_err() {
+                        std::future::pending::<()>().await;
+                    }
                 }
-                Ok::<_, openraft::async_runtime::watch::RecvError>(())
             };
             tokio::select! {
                 biased;
-                changed = changed => if changed.is_err() { return },
+                () = changed => {}
                 () = self.outlive(vote), if vote.committed && vote.leader_id.node_id != self.me => {}
             }
         }

@@ -103,7 +103,8 @@ impl Wire for Members {
     }
 
     fn write(&self, writer: &mut Writer) {
-        let sets: Vec<Vec<_>> = self.get_joint_config().iter().map(|set| set.iter().copied().collect()).collect();
+        let sets: Vec<Vec<_>> =
+            self.get_joint_config().iter().map(|set| set.iter().copied().collect()).collect();
         let nodes: BTreeMap<_, _> = self.nodes().map(|(voter, address)| (*voter, address.clone())).collect();
         (sets, nodes).write(writer);
     }

@@ -33,7 +33,12 @@ impl Replica {
     }
 
     /// Appends a batch, unless it repeats one that the log holds.
-    pub async fn append(self: &Arc<Self>, batch: &CheckedBatch, acks: Acks, now_ms: i64) -> Result<Appended, ApiError> {
+    pub async fn append(
+        self: &Arc<Self>,
+        batch: &CheckedBatch,
+        acks: Acks,
+        now_ms: i64,
+    ) -> Result<Appended, ApiError> {
         let state = &mut *self.state.lock().await;
         let appended = self.append_to(state, batch, acks, now_ms).await;
         self.settle(state, platform::now());
@@ -47,12 +52,16 @@ impl Replica {
         acks: Acks,
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
-        let leader = state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
+        let leader =
+            state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
         leader.admit(acks == Acks::All, &self.shared.peers.read(), platform::now())?;
-        let sequence = state.log.check_sequence(batch, now_ms).map_err(|it| it.code().because(it.to_string()))?;
+        let sequence =
+            state.log.check_sequence(batch, now_ms).map_err(|it| it.code().because(it.to_string()))?;
         let (base_offset, end, timestamp) = match sequence {
             // The first copy may not be committed yet, so a repeat waits as a new batch does.
-            Sequence::Repeat { base_offset, last_offset, timestamp } => (base_offset, last_offset.next(), timestamp),
+            Sequence::Repeat { base_offset, last_offset, timestamp } => {
+                (base_offset, last_offset.next(), timestamp)
+            }
             Sequence::New if state.log.dir().is_full() => {
                 return Err(ErrorCode::KAFKA_STORAGE_ERROR.because("the broker's disk is nearly full"));
             }

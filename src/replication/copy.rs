@@ -36,13 +36,16 @@ impl Replica {
     /// Takes the answer to `position`, unless the replica has moved on since it stood there.
     pub(super) async fn copy(self: &Arc<Self>, position: &Position, news: News) -> Next {
         let state = &mut *self.state.lock().await;
-        let stands_there = state.partition.leader_epoch == position.leader_epoch && state.log.end() == position.end;
+        let stands_there =
+            state.partition.leader_epoch == position.leader_epoch && state.log.end() == position.end;
         if !stands_there || !matches!(state.role, Role::Follower(..)) {
             return Next::Now;
         }
         let next = match (news.error_code, news.diverging_end) {
             (ErrorCode::NONE, None) => self.extend(state, news).await,
-            (ErrorCode::NONE, Some(end)) => self.cut(state, Fork { epoch: news.diverging_epoch, end }, &news).await,
+            (ErrorCode::NONE, Some(end)) => {
+                self.cut(state, Fork { epoch: news.diverging_epoch, end }, &news).await
+            }
             (ErrorCode::OFFSET_OUT_OF_RANGE, _) => self.start_over(state, &news).await,
             _ => Ok(Next::Later),
         };
@@ -64,7 +67,10 @@ impl Replica {
                     Ok(()) => {}
                     Err(CopyError::Io(error)) => return Err(error),
                     Err(error) => {
-                        tracing::warn!("{}: the leader sent bad records, which are asked for again: {error}", self.name);
+                        tracing::warn!(
+                            "{}: the leader sent bad records, which are asked for again: {error}",
+                            self.name
+                        );
                         next = Next::AfterDamage;
                     }
                 }
@@ -87,14 +93,20 @@ impl Replica {
         let (name, point) = (&self.name, state.log.end());
         if point < state.high_watermark {
             let last = state.high_watermark + -1;
-            tracing::error!("{name}: committed offsets {point} to {last} are LOST: the new leader lacks them");
+            tracing::error!(
+                "{name}: committed offsets {point} to {last} are LOST: the new leader lacks them"
+            );
         }
         tracing::info!("{name}: truncated from offset {end} to {point}, where the leader's log differs");
         Ok(Next::Now)
     }
 
     async fn start_over(&self, state: &mut State, news: &News) -> io::Result<Next> {
-        tracing::info!("{}: starting over at offset {}, where the leader's log begins", self.name, news.log_start);
+        tracing::info!(
+            "{}: starting over at offset {}, where the leader's log begins",
+            self.name,
+            news.log_start
+        );
         state.log.reset(news.log_start).await?;
         self.set_high_watermark(state, news.log_start);
         Ok(Next::Now)

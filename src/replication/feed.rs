@@ -118,7 +118,11 @@ fn refusal(error_code: ErrorCode) -> News {
 
 impl Replica {
     /// Counts a follower's position, or says why its log is not a prefix of this leader's.
-    async fn acknowledge(self: &Arc<Self>, sender: (NodeId, BrokerEpoch), position: &Position) -> Result<(), News> {
+    async fn acknowledge(
+        self: &Arc<Self>,
+        sender: (NodeId, BrokerEpoch),
+        position: &Position,
+    ) -> Result<(), News> {
         let state = &mut *self.state.lock().await;
         state.leader(Some(position.leader_epoch)).map_err(refusal)?;
         let (follower, broker_epoch) = sender;
@@ -129,8 +133,15 @@ impl Replica {
             return Err(refusal(ErrorCode::STALE_BROKER_EPOCH));
         }
         let log_start = state.log.start();
-        if let Some(fork) = find_fork(&state.log, position.last_epoch, position.end).filter(|_| position.end >= log_start) {
-            return Err(News { diverging_epoch: fork.epoch, diverging_end: Some(fork.end), log_start, ..News::default() });
+        if let Some(fork) =
+            find_fork(&state.log, position.last_epoch, position.end).filter(|_| position.end >= log_start)
+        {
+            return Err(News {
+                diverging_epoch: fork.epoch,
+                diverging_end: Some(fork.end),
+                log_start,
+                ..News::default()
+            });
         }
         if !(log_start..=state.log.end()).contains(&position.end) {
             return Err(News { log_start, ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE) });
@@ -147,13 +158,20 @@ impl Replica {
     }
 
     /// What a follower at this position has not heard. If nothing, `inbox` is told of the next change.
-    async fn news(self: &Arc<Self>, follower: NodeId, position: &Position, max_bytes: usize, inbox: &Arc<Inbox>) -> Option<News> {
+    async fn news(
+        self: &Arc<Self>,
+        follower: NodeId,
+        position: &Position,
+        max_bytes: usize,
+        inbox: &Arc<Inbox>,
+    ) -> Option<News> {
         let state: &mut State = &mut *self.state.lock().await;
         let known = match state.leader(Some(position.leader_epoch)) {
             Ok(leader) => leader.ends_of(follower),
             Err(code) => return Some(refusal(code)),
         };
-        let mut news = News { log_start: state.log.start(), high_watermark: state.high_watermark, ..News::default() };
+        let mut news =
+            News { log_start: state.log.start(), high_watermark: state.high_watermark, ..News::default() };
         if position.end < state.log.end() {
             match state.log.read(position.end, state.log.end(), max_bytes, true).await {
                 Ok(range) => news.records = range.map(Records::File).unwrap_or_default(),

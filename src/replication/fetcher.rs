@@ -42,7 +42,12 @@ struct Setback {
 }
 
 impl Fetcher {
-    pub fn new(replicas: &Arc<Replicas>, leader: NodeId, broker_epoch: BrokerEpoch, inbox: Arc<Inbox>) -> Self {
+    pub fn new(
+        replicas: &Arc<Replicas>,
+        leader: NodeId,
+        broker_epoch: BrokerEpoch,
+        inbox: Arc<Inbox>,
+    ) -> Self {
         Self {
             replicas: Arc::downgrade(replicas),
             shared: replicas.shared.clone(),
@@ -124,7 +129,9 @@ impl Fetcher {
     async fn positions(&mut self, replicas: &Replicas) -> Vec<(PartitionId, Position)> {
         let (mut due, now) = (std::mem::take(&mut self.answered), platform::now());
         due.append(&mut self.inbox.take());
-        due.extend(self.setbacks.iter().filter(|(_, it)| it.retry_at.is_some_and(|at| at <= now)).map(|(id, _)| id));
+        due.extend(
+            self.setbacks.iter().filter(|(_, it)| it.retry_at.is_some_and(|at| at <= now)).map(|(id, _)| id),
+        );
         let mut positions = Vec::with_capacity(due.len());
         for id in due {
             let position = match replicas.get(id) {
@@ -170,7 +177,9 @@ impl Fetcher {
 
     async fn deliver(&mut self, replicas: &Replicas, response: ReplicaFetchResponse) {
         for (id, news) in response.partitions {
-            let (Some(position), last) = (self.stated.remove(&id), self.setbacks.remove(&id)) else { continue };
+            let (Some(position), last) = (self.stated.remove(&id), self.setbacks.remove(&id)) else {
+                continue;
+            };
             let Some(replica) = replicas.get(id) else { continue };
             match replica.copy(&position, news).await {
                 Next::Now => _ = self.answered.insert(id),

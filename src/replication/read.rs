@@ -52,17 +52,21 @@ impl Replica {
         let state = &mut *self.state.lock().await;
         state.check(order.leader_epoch)?;
         state.readers.add(order.inbox);
-        let mut read = Read { log_start: state.log.start(), high_watermark: state.high_watermark, ..Read::default() };
+        let mut read =
+            Read { log_start: state.log.start(), high_watermark: state.high_watermark, ..Read::default() };
         match &state.role {
             Role::Leader(leadership) => {
                 read.fork = find_fork(&state.log, order.last_epoch, order.offset);
                 let rack = order.rack.filter(|rack| self.shared.config.follower_reads && !rack.is_empty());
                 let (rules, peers) = (&leadership.rules, self.shared.peers.read());
-                read.nearer = rack.and_then(|rack| rules.nearby_replica(rack, order.offset, &peers, platform::now()));
+                read.nearer =
+                    rack.and_then(|rack| rules.nearby_replica(rack, order.offset, &peers, platform::now()));
             }
             // Only the leader can tell an offset that is too high from one that has not arrived here.
             &Role::Follower(leader, _)
-                if order.rack.is_some() && self.is_in_touch(state, leader) && order.offset <= state.log.end() =>
+                if order.rack.is_some()
+                    && self.is_in_touch(state, leader)
+                    && order.offset <= state.log.end() =>
             {
                 read.is_from_follower = true;
             }
@@ -72,7 +76,8 @@ impl Replica {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         if read.fork.is_none() && read.nearer.is_none() && order.offset < read.high_watermark {
-            let records = state.log.read(order.offset, read.high_watermark, order.max_bytes, order.at_least_one).await;
+            let records =
+                state.log.read(order.offset, read.high_watermark, order.max_bytes, order.at_least_one).await;
             read.records = records.map_err(|error| self.read_failed(state, &error))?;
         }
         Ok(read)
@@ -84,14 +89,20 @@ impl Replica {
             && answered_at.is_some_and(|at| platform::now() <= at + config.session_timeout)
     }
 
-    pub async fn find_offset(self: &Arc<Self>, bound: Bound, epoch: Option<LeaderEpoch>) -> Result<Option<Found>, ErrorCode> {
+    pub async fn find_offset(
+        self: &Arc<Self>,
+        bound: Bound,
+        epoch: Option<LeaderEpoch>,
+    ) -> Result<Option<Found>, ErrorCode> {
         let state = &mut *self.state.lock().await;
         let is_certain = state.leader(epoch)?.knows_high_watermark();
         let (start, end) = (state.log.start(), state.high_watermark);
         let current = Some(state.partition.leader_epoch);
         let stamped = match bound {
             Bound::Earliest => return Ok(Some((start, None, state.log.epoch_at(start).or(current)))),
-            Bound::Latest | Bound::LatestTimestamp if !is_certain => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+            Bound::Latest | Bound::LatestTimestamp if !is_certain => {
+                return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
+            }
             Bound::Latest => return Ok(Some((end, None, current))),
             Bound::LatestTimestamp => state.log.offset_of_max_timestamp(end).await,
             Bound::AtOrAfter(timestamp) => state.log.offset_for_time(timestamp, end).await,

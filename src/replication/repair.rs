@@ -29,7 +29,11 @@ impl Replica {
         let known = state.log.damage();
         let next = state.log.verify(from.max(state.log.start()), STEP_BYTES).await;
         if let Some(damage) = state.log.damage().filter(|it| Some(it) != known.as_ref()) {
-            tracing::error!("{}: the log is damaged at offset {}; asking the other replicas", self.name, damage.start);
+            tracing::error!(
+                "{}: the log is damaged at offset {}; asking the other replicas",
+                self.name,
+                damage.start
+            );
             self.shared.damaged.post(self.id);
         }
         next.map_err(|error| self.disk_failed(state, &error)).ok()
@@ -49,12 +53,14 @@ impl Replica {
     /// Says whether the damage has shrunk.
     async fn mend(self: &Arc<Self>, copy: Bytes, source: NodeId) -> bool {
         let state = &mut *self.state.lock().await;
-        let Some(damage) = state.log.damage().filter(|_| !matches!(state.role, Role::Closed)) else { return false };
+        let Some(damage) = state.log.damage().filter(|_| !matches!(state.role, Role::Closed)) else {
+            return false;
+        };
         // The other log may have forked from this one. Where the epochs agree, it has not.
         let same_history = batch::batches(&copy)
             .map_while(Result::ok)
-            .take_while(|(header, _)| state.log.epoch_at(header.base_offset) == Some(header.leader_epoch));
-        let size = same_history.map(|(header, _)| header.size).sum();
+            .take_while(|it| state.log.epoch_at(it.header.base_offset) == Some(it.header.leader_epoch));
+        let size = same_history.map(|it| it.header.size).sum();
         if let Err(CopyError::Io(error)) = state.log.repair(copy.slice(..size)).await {
             self.disk_failed(state, &error);
         }
@@ -110,7 +116,8 @@ impl Replicas {
             (state.log.damage().filter(|_| !state.log.dir().is_failed()), state.partition.clone())
         };
         let Some(damage) = damage else { return false };
-        let (config, request) = (&self.shared.config, ReadCopyRequest { partition: replica.id, from: damage.start });
+        let (config, request) =
+            (&self.shared.config, ReadCopyRequest { partition: replica.id, from: damage.start });
         for source in partition.replicas_where(|&id| id != config.node_id) {
             if let Ok(mut connection) = self.connect(source).await
                 && let Ok(ReadCopyResponse { records: Records::Memory(copy) }) =

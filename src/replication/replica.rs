@@ -119,7 +119,13 @@ impl State {
 }
 
 impl Replica {
-    pub(super) fn new(id: PartitionId, name: String, log: Log, config: TopicConfig, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(
+        id: PartitionId,
+        name: String,
+        log: Log,
+        config: TopicConfig,
+        shared: Arc<Shared>,
+    ) -> Self {
         let state = State {
             high_watermark: log.stored_high_watermark().clamp(log.start(), log.end()),
             log,
@@ -136,7 +142,12 @@ impl Replica {
     }
 
     /// Takes the role that the controller has given it. `fetcher` is that of another broker that leads.
-    pub(super) async fn assume(self: &Arc<Self>, partition: Arc<Partition>, config: TopicConfig, fetcher: Option<Arc<Inbox>>) {
+    pub(super) async fn assume(
+        self: &Arc<Self>,
+        partition: Arc<Partition>,
+        config: TopicConfig,
+        fetcher: Option<Arc<Inbox>>,
+    ) {
         let state = &mut *self.state.lock().await;
         let (node, now) = (&self.shared.config, platform::now());
         state.log.configure(log_config(&config, node));
@@ -212,7 +223,8 @@ impl Replica {
         if (report.is_some() || !is_at_rest) && !std::mem::replace(&mut state.is_restless, true) {
             self.shared.restless.post(self.id);
         }
-        let is_fresh = |(last, at): &(Report, Instant)| Some(last) == report.as_ref() && now < *at + REPORT_INTERVAL;
+        let is_fresh =
+            |(last, at): &(Report, Instant)| Some(last) == report.as_ref() && now < *at + REPORT_INTERVAL;
         if !state.reported.as_ref().is_some_and(is_fresh) {
             state.reported = report.clone().map(|report| (report, now));
             report.into_iter().for_each(|report| self.shared.outbox.post(self.id, report));
@@ -223,9 +235,17 @@ impl Replica {
     fn report_when_idle(&self, state: &State) -> Option<Report> {
         let Partition { isr, elr, leader_epoch, .. } = &*state.partition;
         if state.log.dir().is_failed() {
-            return isr.iter().chain(elr).any(|&id| id == self.shared.config.node_id).then_some(Report::Forfeit);
+            return isr
+                .iter()
+                .chain(elr)
+                .any(|&id| id == self.shared.config.node_id)
+                .then_some(Report::Forfeit);
         }
-        let log = LogReport { leader_epoch: *leader_epoch, last_epoch: state.log.last_epoch(), end: state.log.end() };
+        let log = LogReport {
+            leader_epoch: *leader_epoch,
+            last_epoch: state.log.last_epoch(),
+            end: state.log.end(),
+        };
         Some(Report::Log(log))
     }
 
@@ -253,6 +273,15 @@ impl Replica {
             self.settle(state, platform::now());
         }
         ErrorCode::KAFKA_STORAGE_ERROR.because(format!("the broker's disk refused: {error}"))
+    }
+
+    /// Shows the log, the state acted on, the high watermark and the leader's rules, unless they are in use.
+    pub fn try_inspect<T>(
+        &self,
+        look: impl FnOnce(&Log, &Partition, Offset, Option<&Leader>) -> T,
+    ) -> Option<T> {
+        let state = self.state.try_lock().ok()?;
+        Some(look(&state.log, &state.partition, state.high_watermark, state.leader(None).ok()))
     }
 
     pub async fn describe(&self) -> ReplicaDescription {

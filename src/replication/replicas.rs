@@ -10,12 +10,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::Inbox;
 use super::fetcher::Fetcher;
 use super::replica::{Replica, log_config};
 use super::reports::Report;
 use super::shared::Shared;
 use super::writeback::CONCURRENT_SYNCS;
-use super::Inbox;
 use crate::client::{CallError, Connection};
 use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{CleanShutdown, DataDirs};
@@ -42,7 +42,12 @@ pub struct Replicas {
 
 impl Replicas {
     /// Recovers the stored logs. None has a role until an image is applied.
-    pub async fn load(platform: Platform, config: NodeConfig, dirs: Arc<DataDirs>, image: &Image) -> Arc<Self> {
+    pub async fn load(
+        platform: Platform,
+        config: NodeConfig,
+        dirs: Arc<DataDirs>,
+        image: &Image,
+    ) -> Arc<Self> {
         let replicas = Arc::new(Self {
             shared: Arc::new(Shared::new(platform, config)),
             dirs,
@@ -52,7 +57,8 @@ impl Replicas {
             fetchers: Mutex::default(),
             doomed: Inbox::default(),
         });
-        let stored: Vec<_> = replicas.dirs.stored().into_iter().filter(|&id| replicas.hosts(image, id)).collect();
+        let stored: Vec<_> =
+            replicas.dirs.stored().into_iter().filter(|&id| replicas.hosts(image, id)).collect();
         let this = &*replicas;
         let open = |id| async move { _ = this.get_or_open(image, id).await };
         stream::iter(stored).for_each_concurrent(CONCURRENT_SYNCS, open).await;
@@ -134,7 +140,11 @@ impl Replicas {
 
     fn topic_config(&self, image: &Image, id: PartitionId) -> TopicConfig {
         let node = &self.shared.config;
-        TopicConfig::resolve(&image.layers(&image.topics[&id.topic].settings, Some(node.node_id), &node.explicit))
+        TopicConfig::resolve(&image.layers(
+            &image.topics[&id.topic].settings,
+            Some(node.node_id),
+            &node.explicit,
+        ))
     }
 
     async fn get_or_open(&self, image: &Image, id: PartitionId) -> Option<Arc<Replica>> {
@@ -142,8 +152,12 @@ impl Replicas {
             return Some(replica);
         }
         let (name, config) = (image.name_of(id), self.topic_config(image, id));
-        let log = self.dirs.open_log(id, &image.topics[&id.topic].name, log_config(&config, &self.shared.config)).await;
-        let log = log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
+        let log = self
+            .dirs
+            .open_log(id, &image.topics[&id.topic].name, log_config(&config, &self.shared.config))
+            .await;
+        let log =
+            log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
         let replica = Arc::new(Replica::new(id, name, log, config, self.shared.clone()));
         self.open.write().insert(id, replica.clone());
         Some(replica)

@@ -41,7 +41,8 @@ impl Replicas {
             outbox.posted.notified().await;
             let reports = std::mem::take(&mut *outbox.reports.lock());
             let (node, version) = (self.shared.config.node_id, *self.applying.lock());
-            let mut request = AlterPartitionsRequest { node, epoch, version, ..AlterPartitionsRequest::default() };
+            let mut request =
+                AlterPartitionsRequest { node, epoch, version, ..AlterPartitionsRequest::default() };
             for (partition, report) in reports {
                 match report {
                     Report::Propose(proposal) => request.proposals.push((partition, proposal)),

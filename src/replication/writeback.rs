@@ -42,7 +42,8 @@ impl Replica {
         let config = self.config.read();
         let is_due = config.flush_messages.is_some_and(|limit| unsynced >= limit);
         // The steady write-back keeps a longer interval by itself.
-        let interval = config.flush_interval.filter(|&it| it < self.shared.config.high_watermark_checkpoint_interval);
+        let interval =
+            config.flush_interval.filter(|&it| it < self.shared.config.high_watermark_checkpoint_interval);
         let Some(delay) = is_due.then_some(Duration::ZERO).or(interval) else { return };
         let replica = self.clone();
         state.sync = Some(Task::spawn(async move {
@@ -96,7 +97,8 @@ impl Replicas {
     pub(super) async fn write_back(&self) -> ! {
         let shared = &self.shared;
         loop {
-            _ = timeout(shared.config.high_watermark_checkpoint_interval, shared.must_write_back.notified()).await;
+            _ = timeout(shared.config.high_watermark_checkpoint_interval, shared.must_write_back.notified())
+                .await;
             shared.backlog.store(0, Ordering::Relaxed);
             let dirty: Vec<_> = shared.dirty.take().into_iter().filter_map(|id| self.get(id)).collect();
             let flush = |replica: Arc<Replica>| async move { _ = replica.flush(true).await };

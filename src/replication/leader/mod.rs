@@ -55,7 +55,13 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(partition: Arc<Partition>, log: Ends, high_watermark: Offset, limits: Limits, now: Instant) -> Self {
+    pub fn new(
+        partition: Arc<Partition>,
+        log: Ends,
+        high_watermark: Offset,
+        limits: Limits,
+        now: Instant,
+    ) -> Self {
         let me = partition.leader.expect("a leader's partition has one");
         let mut leader = Self {
             me,
@@ -99,7 +105,9 @@ impl Leader {
     /// Whether a write may be appended. Refusing is always safe.
     pub fn admit(&self, awaits_commit: bool, peers: &Peers, now: Instant) -> Result<(), ApiError> {
         if self.partition.successor.is_some() {
-            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.because("this broker is handing the partition over"));
+            return Err(
+                ErrorCode::NOT_LEADER_OR_FOLLOWER.because("this broker is handing the partition over")
+            );
         }
         let (needed, reachable) = (usize::from(self.partition.min_isr), self.reachable_isr(peers, now));
         if awaits_commit && reachable < needed {
@@ -135,7 +143,8 @@ impl Leader {
             // A replica that is about to join is waited for too, or it might never reach the mark.
             let counts = |id, follower: &Progress| {
                 self.maximal_isr_holds(id)
-                    || self.may_join(id, follower, peers, now) && !follower.lags(self.log.end, self.limits.lag, now)
+                    || self.may_join(id, follower, peers, now)
+                        && !follower.lags(self.log.end, self.limits.lag, now)
             };
             let awaited = self.followers.iter().filter(|&(&id, follower)| counts(id, follower));
             let held = awaited.map(|(_, it)| it.ends.map_or(self.high_watermark, |ends| self.held(ends)));
@@ -158,13 +167,16 @@ impl Leader {
     pub fn nearby_replica(&self, rack: &str, offset: Offset, peers: &Peers, now: Instant) -> Option<NodeId> {
         let is_near = |id| peers.get(id).rack.as_deref() == Some(rack);
         let holds = |id| self.ends_of(id).is_some_and(|ends| ends.end >= offset);
-        let serves = |&id: &NodeId| is_near(id) && holds(id) && self.is_heard(id, self.limits.session, peers, now);
+        let serves =
+            |&id: &NodeId| is_near(id) && holds(id) && self.is_heard(id, self.limits.session, peers, now);
         self.partition.isr.iter().copied().find(serves).filter(|_| !is_near(self.me))
     }
 
     /// Whether the passing of time alone can call for nothing.
     pub fn is_at_rest(&self, peers: &Peers, now: Instant) -> bool {
-        let is_level = |(id, it): (&NodeId, &Progress)| self.partition.isr.contains(id) && it.end() == Some(self.log.end);
+        let is_level = |(id, it): (&NodeId, &Progress)| {
+            self.partition.isr.contains(id) && it.end() == Some(self.log.end)
+        };
         self.pending.is_none()
             && self.partition.successor.is_none()
             && self.followers.iter().all(is_level)
@@ -176,7 +188,7 @@ impl Leader {
     }
 
     /// The controller may already have accepted a proposed member, so it counts.
-    fn maximal_isr_holds(&self, id: NodeId) -> bool {
+    pub fn maximal_isr_holds(&self, id: NodeId) -> bool {
         self.partition.isr.contains(&id)
             || matches!(&self.pending, Some(Proposal { change: Proposed::Expand(members), .. })
                 if members.iter().any(|(member, _)| *member == id))

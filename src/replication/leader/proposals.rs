@@ -30,21 +30,25 @@ impl Leader {
         // The watermark may trail what an earlier leader committed; the start of the epoch cannot.
         let committed = self.high_watermark.max(self.epoch_start);
         // A frozen watermark is easy to reach, and says nothing of keeping up.
-        let keeps_up =
-            |it: &Progress| !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now);
+        let keeps_up = |it: &Progress| {
+            !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now)
+        };
         let joins = |&(id, it): &(&NodeId, &Progress)| {
             !self.partition.isr.contains(id)
                 && it.ends.is_some_and(|ends| self.held(ends) >= committed)
                 && self.may_join(*id, it, peers, now)
                 && keeps_up(it)
         };
-        let members: Vec<_> = self.followers.iter().filter(joins).map(|(id, it)| (*id, it.broker_epoch)).collect();
+        let members: Vec<_> =
+            self.followers.iter().filter(joins).map(|(id, it)| (*id, it.broker_epoch)).collect();
         let ids: Vec<_> = members.iter().map(|(id, _)| *id).collect();
         (!ids.is_empty()).then(|| (Proposed::Expand(members), format!("brokers {ids:?} have caught up")))
     }
 
     fn shrink(&self, now: Instant) -> Wanted {
-        let lags = |id: &&NodeId| self.followers.get(id).is_some_and(|it| it.lags(self.log.end, self.limits.lag, now));
+        let lags = |id: &&NodeId| {
+            self.followers.get(id).is_some_and(|it| it.lags(self.log.end, self.limits.lag, now))
+        };
         let ids: Vec<_> = self.partition.isr.iter().filter(lags).copied().collect();
         let reason = || format!("brokers {ids:?} have not caught up for {} ms", self.limits.lag.as_millis());
         (!ids.is_empty()).then(|| (Proposed::Shrink(ids.clone()), reason()))
@@ -64,7 +68,10 @@ impl Leader {
             (self.me, "the successor did not catch up, so the handover is off")
         } else {
             let others = self.partition.isr.iter().copied().filter(|&id| id != self.me);
-            (others.max_by_key(|&id| self.ends_of(id).map(|it| it.end))?, "the leader can wait no longer to stop")
+            (
+                others.max_by_key(|&id| self.ends_of(id).map(|it| it.end))?,
+                "the leader can wait no longer to stop",
+            )
         };
         Some((Proposed::HandOver(winner), reason.into()))
     }

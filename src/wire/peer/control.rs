@@ -6,8 +6,8 @@ use bytes::Bytes;
 
 use crate::platform::Address;
 use crate::wire::{
-    BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId, Uuid, message,
-    request, wire_enum,
+    BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId, Uuid,
+    message, request, wire_enum,
 };
 
 request!("Probe", key 10000, versions 0..=0, flexible from 0, ProbeRequest => ProbeResponse);

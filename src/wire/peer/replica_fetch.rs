@@ -4,7 +4,9 @@
 //! leader, and a response only those with news for the follower. A partition that a response names
 //! gets nothing more until a request has named it again.
 
-use crate::wire::{BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Records, message, request};
+use crate::wire::{
+    BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Records, message, request,
+};
 
 request!("ReplicaFetch", key 10020, versions 0..=0, flexible from 0,
     ReplicaFetchRequest => ReplicaFetchResponse);

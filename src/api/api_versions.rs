@@ -1,0 +1,49 @@
+use std::sync::Arc;
+
+use super::{Caller, Handler, Reply};
+use crate::security::Access;
+use crate::wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
+use crate::wire::{Chunk, ErrorCode, NodeId, Request, Uuid, frame};
+
+pub trait Advertised {
+    fn versions() -> Vec<ApiVersion>;
+}
+
+pub trait Identified: Send + Sync {
+    fn identity(&self) -> (Uuid, NodeId);
+}
+
+pub fn of<R: Request>() -> ApiVersion {
+    // Older librdkafka stops compressing unless Produce is advertised from v0. Kafka does the same.
+    let min_version = if R::KEY == ProduceRequest::KEY { 0 } else { *R::VERSIONS.start() };
+    ApiVersion { api_key: R::KEY, min_version, max_version: *R::VERSIONS.end() }
+}
+
+/// In the layout of v0, which every client reads.
+pub fn too_new(correlation_id: i32) -> Vec<Chunk> {
+    let response = ApiVersionsResponse {
+        api_keys: vec![of::<ApiVersionsRequest>()],
+        ..refusal(ErrorCode::UNSUPPORTED_VERSION)
+    };
+    frame::encode_response::<ApiVersionsRequest>(&response, 0, correlation_id)
+}
+
+fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
+    ApiVersionsResponse { error_code, ..ApiVersionsResponse::default() }
+}
+
+impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
+    const NEEDS: Access = Access::Anyone;
+
+    async fn handle(self, service: &Arc<S>, _: &mut Caller, _: i16) -> Reply<ApiVersionsResponse> {
+        let (cluster, node) = service.identity();
+        Reply::Now(match (self.cluster_id, self.node_id) {
+            (Some(_), None) | (None, Some(_)) => refusal(ErrorCode::INVALID_REQUEST),
+            // The address now belongs to another node than the client means.
+            (Some(meant), Some(id)) if meant != cluster.to_string() || id != node => {
+                refusal(ErrorCode::REBOOTSTRAP_REQUIRED)
+            }
+            _ => ApiVersionsResponse { api_keys: S::versions(), ..ApiVersionsResponse::default() },
+        })
+    }
+}

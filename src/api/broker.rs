@@ -1,0 +1,172 @@
+//! What a broker's handlers work with, and the look-ups that they share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::api_versions::Identified;
+use super::fetch::Sessions;
+use super::millis;
+use crate::config::NodeConfig;
+use crate::membership::{Controllers, ProducerIds};
+use crate::metadata::{BrokerState, Image};
+use crate::platform::Platform;
+use crate::replication::{Replica, Replicas};
+use crate::wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
+use crate::wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
+use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
+
+/// For requests that name no timeout.
+pub const ADMIN_TIMEOUT_MS: i32 = 20_000;
+const LONGEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Broker {
+    pub(super) platform: Platform,
+    pub(super) config: NodeConfig,
+    pub(super) replicas: Arc<Replicas>,
+    pub(super) controllers: Arc<Controllers>,
+    pub(super) producer_ids: ProducerIds,
+    pub(super) fetch_sessions: Sessions,
+}
+
+impl Identified for Broker {
+    fn identity(&self) -> (Uuid, NodeId) {
+        (self.replicas.image().cluster.id, self.config.node_id)
+    }
+}
+
+impl Broker {
+    pub fn new(
+        platform: Platform,
+        config: NodeConfig,
+        replicas: Arc<Replicas>,
+        controllers: Arc<Controllers>,
+    ) -> Self {
+        let (producer_ids, fetch_sessions) =
+            (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
+        Self { platform, config, replicas, controllers, producer_ids, fetch_sessions }
+    }
+
+    /// A former replica says that it does not lead, which sends clients to look for who does.
+    pub(super) fn replica(&self, image: &Image, id: PartitionId) -> Result<Arc<Replica>, ErrorCode> {
+        self.replicas.get(id).ok_or_else(|| match image.partitions.get(&id) {
+            None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Some(it) if it.replicas.contains(&self.config.node_id) => ErrorCode::KAFKA_STORAGE_ERROR,
+            Some(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        })
+    }
+
+    pub(super) fn replica_named(
+        &self,
+        image: &Image,
+        topic: &str,
+        index: i32,
+    ) -> Result<Arc<Replica>, ErrorCode> {
+        self.replica(image, PartitionId { topic: find_topic(image, topic, TopicId::ZERO)?, index })
+    }
+
+    /// Names the leader beside an error that calls for it, and adds its address to `endpoints`.
+    pub(super) fn leader_hint(
+        &self,
+        (id, error): (PartitionId, ErrorCode),
+        listener: &str,
+        endpoints: &mut Vec<NodeEndpoint>,
+    ) -> Option<LeaderIdAndEpoch> {
+        if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {
+            return None;
+        }
+        let image = self.replicas.image();
+        let partition = image.partitions.get(&id).filter(|it| it.successor.is_none())?;
+        let leader = endpoint(&image, partition.leader?, listener)?;
+        if !endpoints.contains(&leader) {
+            endpoints.push(leader);
+        }
+        Some(LeaderIdAndEpoch { leader_id: partition.leader, leader_epoch: Some(partition.leader_epoch) })
+    }
+
+    /// Clients send administrative requests to "the controller", and any broker passes them on.
+    pub(super) fn controller_for_clients(&self, image: &Image) -> Option<NodeId> {
+        [self.config.node_id].into_iter().chain(image.brokers.keys().copied()).find(|&id| image.is_active(id))
+    }
+
+    /// A topic with this broker's defaults, where it has its own.
+    pub(super) fn new_topic(&self, name: String) -> NewTopic {
+        NewTopic {
+            id: TopicId(Uuid::random(&*self.platform.host)),
+            name,
+            partitions: self.config.num_partitions.unwrap_or(-1),
+            replication_factor: self.config.default_replication_factor.unwrap_or(-1),
+            ..NewTopic::default()
+        }
+    }
+
+    /// Has the controller make the changes that passed this broker's checks, and returns an outcome for
+    /// each once this broker's metadata shows them.
+    pub(super) async fn administer(
+        &self,
+        checked: Vec<Result<Change, ApiError>>,
+        validate_only: bool,
+        timeout_ms: i32,
+    ) -> Vec<Outcome> {
+        let limit = admin_timeout(timeout_ms);
+        let request =
+            AdministerRequest { changes: checked.iter().flatten().cloned().collect(), validate_only };
+        let mut outcomes = Vec::new();
+        let work = async {
+            let response = self.controllers.line().ask(&request, limit).await;
+            outcomes = response.outcomes;
+            _ = self.replicas.images().wait_for(|image| image.version >= response.version).await;
+        };
+        if !request.changes.is_empty() {
+            _ = timeout(limit, work).await;
+        }
+        let mut outcomes = outcomes.into_iter();
+        let silence = || {
+            ErrorCode::REQUEST_TIMED_OUT
+                .because("no controller answered in time; the change may still be made")
+        };
+        let outcome = |change: Result<_, ApiError>| change.and_then(|_| outcomes.next().ok_or_else(silence));
+        checked.into_iter().map(outcome).map(|it| it.unwrap_or_else(Outcome::from)).collect()
+    }
+}
+
+pub fn admin_timeout(timeout_ms: i32) -> Duration {
+    millis(if timeout_ms > 0 { timeout_ms } else { ADMIN_TIMEOUT_MS }).min(LONGEST_ADMIN_TIMEOUT)
+}
+
+/// Newer versions of a request name a topic by its id, and leave the name empty.
+pub fn find_topic(image: &Image, name: &str, id: TopicId) -> Result<TopicId, ErrorCode> {
+    if name.is_empty() && id != TopicId::ZERO {
+        image.topics.contains_key(&id).then_some(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+    } else {
+        image.topics_by_name.get(name).map(|topic| topic.id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+    }
+}
+
+/// Where clients of that listener find a broker, unless it is down.
+pub fn endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
+    let broker = image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
+    let address = broker.listeners.get(listener)?;
+    Some(NodeEndpoint {
+        node_id: id,
+        host: address.host.clone(),
+        port: address.port.into(),
+        rack: broker.rack.clone(),
+    })
+}
+
+/// Older clients do not know KAFKA_STORAGE_ERROR, and would not retry it.
+pub fn storage_error_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
+    if code == ErrorCode::KAFKA_STORAGE_ERROR && !knows_it { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }
+}
+
+/// Refuses every item whose key another shares, since their order would decide the outcome.
+pub fn refuse_repeats<K: Ord>(keys: impl Iterator<Item = K> + Clone) -> impl Fn(&K) -> Result<(), ApiError> {
+    let mut seen = std::collections::BTreeMap::new();
+    keys.for_each(|key| *seen.entry(key).or_insert(0) += 1);
+    move |key| match seen.get(key) {
+        Some(2..) => Err(ErrorCode::INVALID_REQUEST.because("the request names it more than once")),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,48 @@
+//! The requests that nodes send to a controller.
+
+use std::sync::Arc;
+
+use super::api_versions::Identified;
+use super::{Caller, Handler, Reply};
+use crate::controller::Driver;
+use crate::quorum::{JoinRequest, RaftRequest};
+use crate::security::{Access, Operation};
+use crate::wire::peer::*;
+use crate::wire::{NodeId, Uuid};
+
+impl Identified for Driver {
+    fn identity(&self) -> (Uuid, NodeId) {
+        (self.quorum.image().cluster.id, self.quorum.describe().node)
+    }
+}
+
+macro_rules! answer {
+    (|$driver:ident, $request:ident, $caller:ident| $($kind:ty => $response:expr,)*) => {$(
+        impl Handler<Driver> for $kind {
+            const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
+
+            async fn handle(self, $driver: &Arc<Driver>, $caller: &mut Caller, _: i16) -> Reply<Self::Response> {
+                let $request = self;
+                Reply::Now($response)
+            }
+        }
+    )*};
+}
+
+answer! { |driver, request, _caller|
+    ProbeRequest => driver.describe(request).await,
+    RaftRequest => driver.quorum.answer(request).await,
+    JoinRequest => Acknowledgement { error_code: driver.quorum.admit(request).await },
+    RegisterRequest => driver.register(request).await.unwrap_or_else(Self::not_controller),
+    FetchMetadataRequest => driver.fetch_metadata(request).await.unwrap_or_else(Self::not_controller),
+    AlterPartitionsRequest => driver.alter_partitions(request).await.unwrap_or_else(Self::not_controller),
+    AllocateProducerIdsRequest => driver.allocate_producer_ids(request).await.unwrap_or_else(Self::not_controller),
+    AdministerRequest => driver.administer(request).await.unwrap_or_else(Self::not_controller),
+}
+
+answer! { |driver, request, caller|
+    HeartbeatRequest => {
+        caller.presence.get_or_insert_with(|| driver.presence(request.node));
+        driver.heartbeat(&request).unwrap_or_else(Self::not_controller)
+    },
+}

@@ -1,0 +1,94 @@
+//! From a frame to its handler. The lists here are also what ApiVersions advertises.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+
+use super::{Broker, Caller, Handler, Reply, api_versions};
+use crate::controller::Driver;
+use crate::quorum::{JoinRequest, RaftRequest};
+use crate::wire::frame::{self, RequestHeader};
+use crate::wire::inspect::{DescribeReplicasRequest, DescribeStatusRequest};
+use crate::wire::kafka::*;
+use crate::wire::peer::*;
+use crate::wire::{Chunk, DecodeError, Request};
+
+/// Why a connection is closed without an answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("its request cannot be read: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("this listener does not serve version {version} of request {key}")]
+    Unsupported { key: i16, version: i16 },
+}
+
+type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
+
+/// What stands behind a listener.
+pub trait Service: Send + Sync + 'static {
+    fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> impl Future<Output = Answer> + Send;
+}
+
+macro_rules! serve {
+    ($service:ty { kafka: $($kafka:ty),*; tools: $($tool:ty),*; peers: $($peer:ty),*; }) => {
+        impl api_versions::Advertised for $service {
+            fn versions() -> Vec<ApiVersion> {
+                vec![$(api_versions::of::<$kafka>()),*]
+            }
+        }
+
+        impl Service for $service {
+            async fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> Answer {
+                let (header, body) = RequestHeader::split(frame)?;
+                match header.key {
+                    ApiVersionsRequest::KEY if header.version > *ApiVersionsRequest::VERSIONS.end() => {
+                        Ok(Reply::Now(api_versions::too_new(header.correlation_id)))
+                    }
+                    $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
+                    $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    key => Err(Refusal::Unsupported { key, version: header.version }),
+                }
+            }
+        }
+    };
+}
+
+serve!(Broker {
+    kafka: ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, ApiVersionsRequest,
+        CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
+        DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
+        IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
+        DescribeTopicPartitionsRequest;
+    tools: DescribeReplicasRequest, DescribeStatusRequest;
+    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest;
+});
+
+serve!(Driver {
+    kafka: ApiVersionsRequest;
+    tools: ;
+    peers: ProbeRequest, RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest,
+        AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest;
+});
+
+async fn call<R: Handler<S>, S>(
+    service: &Arc<S>,
+    caller: &mut Caller,
+    header: RequestHeader,
+    body: Bytes,
+) -> Answer {
+    let RequestHeader { key, version, correlation_id, .. } = header;
+    if !R::VERSIONS.contains(&version) {
+        return Err(Refusal::Unsupported { key, version });
+    }
+    let request = frame::decode_request::<R>(body, version)?;
+    tracing::trace!("{} v{version} from {:?}, which needs {:?}", R::NAME, caller.principal, R::NEEDS);
+    let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
+    Ok(match request.handle(service, caller, version).await {
+        Reply::Now(response) => Reply::Now(encode(response)),
+        Reply::Later(size, response) => Reply::Later(size, response.map(encode).boxed()),
+        Reply::Silent => Reply::Silent,
+        Reply::Close => Reply::Close,
+    })
+}

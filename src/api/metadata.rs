@@ -1,0 +1,134 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::broker::endpoint;
+use super::{Broker, Caller, Handler, Reply};
+use crate::metadata::{BrokerState, Image, Partition, Topic, check_topic_name};
+use crate::security::{Access, Operation};
+use crate::wire::kafka::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
+    MetadataResponsePartition, MetadataResponseTopic, NodeEndpoint,
+};
+use crate::wire::peer::Change;
+use crate::wire::{ErrorCode, NodeId};
+
+/// The rest of the response is held up this long at most. The creation goes on.
+const CREATION_TIMEOUT_MS: i32 = 500;
+
+impl Handler<Broker> for MetadataRequest {
+    const NEEDS: Access = Access::Topics(Operation::Describe);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<MetadataResponse> {
+        let mut asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
+        let mut seen = BTreeSet::new();
+        asked.iter_mut().for_each(|topics| topics.retain(|it| seen.insert((it.topic_id, it.name.clone()))));
+        let refusals = match &asked {
+            Some(topics) if self.allow_auto_topic_creation && broker.config.auto_create_topics => {
+                create(broker, topics).await
+            }
+            _ => BTreeMap::new(),
+        };
+        let image = broker.replicas.image();
+        let topic_authorized_operations = if self.include_topic_authorized_operations {
+            caller.principal.topic_operations()
+        } else {
+            i32::MIN
+        };
+        let known = |topic: &Arc<Topic>| MetadataResponseTopic {
+            topic_authorized_operations,
+            ..describe(&image, topic, &caller.listener)
+        };
+        let look_up = |MetadataRequestTopic { topic_id, name }| {
+            let name = name.filter(|name: &String| !name.is_empty() || topic_id == Default::default());
+            let (found, error_code) = match &name {
+                Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
+                Some(name) => {
+                    let refusal = refusals.get(name).copied();
+                    (image.topics_by_name.get(name), refusal.unwrap_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION))
+                }
+                None => (image.topics.get(&topic_id), ErrorCode::UNKNOWN_TOPIC_ID),
+            };
+            found.map_or_else(
+                || MetadataResponseTopic { error_code, name, topic_id, ..Default::default() },
+                known,
+            )
+        };
+        let listed =
+            |NodeEndpoint { node_id, host, port, rack }| MetadataResponseBroker { node_id, host, port, rack };
+        Reply::Now(MetadataResponse {
+            brokers: image
+                .brokers
+                .keys()
+                .filter_map(|&id| endpoint(&image, id, &caller.listener))
+                .map(listed)
+                .collect(),
+            cluster_id: Some(image.cluster.id.to_string()),
+            controller_id: broker.controller_for_clients(&image),
+            topics: match asked {
+                Some(topics) => topics.into_iter().map(look_up).collect(),
+                None => image.topics_by_name.values().map(known).collect(),
+            },
+            cluster_authorized_operations: match self.include_cluster_authorized_operations {
+                true => caller.principal.cluster_operations(),
+                false => i32::MIN,
+            },
+            ..MetadataResponse::default()
+        })
+    }
+}
+
+/// Creates the topics that are missing, and returns what to say of those that still are.
+async fn create(broker: &Broker, asked: &[MetadataRequestTopic]) -> BTreeMap<String, ErrorCode> {
+    let image = broker.replicas.image();
+    let is_missing =
+        |name: &String| !image.topics_by_name.contains_key(name) && check_topic_name(name).is_ok();
+    let names: Vec<_> = asked.iter().filter_map(|it| it.name.clone()).filter(is_missing).collect();
+    let changes = names.iter().map(|name| Ok(Change::CreateTopic(broker.new_topic(name.clone())))).collect();
+    let outcomes = broker.administer(changes, false, CREATION_TIMEOUT_MS).await;
+    let codes = outcomes.into_iter().map(|outcome| match outcome.error_code {
+        ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::REQUEST_TIMED_OUT => {
+            ErrorCode::LEADER_NOT_AVAILABLE
+        }
+        code => code,
+    });
+    names.into_iter().zip(codes).collect()
+}
+
+fn describe(image: &Image, topic: &Topic, listener: &str) -> MetadataResponseTopic {
+    let partitions = image.partitions_of(topic.id).map(|(id, partition)| {
+        let leader = leader(image, partition, listener);
+        MetadataResponsePartition {
+            error_code: leader.err().unwrap_or(ErrorCode::NONE),
+            partition_index: id.index,
+            leader_id: leader.ok(),
+            leader_epoch: Some(partition.leader_epoch),
+            replica_nodes: partition.replicas.clone(),
+            isr_nodes: partition.isr.clone(),
+            offline_replicas: offline(image, partition),
+        }
+    });
+    MetadataResponseTopic {
+        name: Some(topic.name.clone()),
+        topic_id: topic.id,
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}
+
+pub fn leader(image: &Image, partition: &Partition, listener: &str) -> Result<NodeId, ErrorCode> {
+    let leader = partition.leader.ok_or(ErrorCode::LEADER_NOT_AVAILABLE)?;
+    image.brokers[&leader]
+        .listeners
+        .contains_key(listener)
+        .then_some(leader)
+        .ok_or(ErrorCode::LISTENER_NOT_FOUND)
+}
+
+pub fn offline(image: &Image, partition: &Partition) -> Vec<NodeId> {
+    partition.replicas_where(|&id| image.state_of(id) == BrokerState::Fenced)
+}

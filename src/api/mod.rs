@@ -1,0 +1,77 @@
+//! Answers requests: one file for each, with its authorization, a call down, and the response.
+
+mod alter_configs;
+mod api_versions;
+mod broker;
+mod controller;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_topic_partitions;
+mod dispatch;
+mod elect_leaders;
+mod fetch;
+mod init_producer_id;
+mod inspect;
+mod list_offsets;
+mod list_partition_reassignments;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+mod replica_fetch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use broker::Broker;
+pub use dispatch::{Refusal, Service};
+use futures_util::future::BoxFuture;
+
+use crate::controller::Presence;
+use crate::replication::Feed;
+use crate::security::{Access, Principal};
+use crate::wire::Request;
+
+/// What lasts as long as a connection.
+pub struct Caller {
+    pub principal: Principal,
+    /// The listener's name. Addresses in responses are those of the same listener.
+    pub listener: Arc<str>,
+    /// Other nodes use this listener, so it takes their requests too.
+    pub may_be_peer: bool,
+    feed: Option<Arc<Feed>>,
+    presence: Option<Presence>,
+}
+
+impl Caller {
+    pub fn new(listener: Arc<str>, may_be_peer: bool) -> Self {
+        Self { principal: Principal::Anonymous, listener, may_be_peer, feed: None, presence: None }
+    }
+}
+
+pub enum Reply<T> {
+    Now(T),
+    /// The connection goes on to the next request meanwhile. With the memory that waiting takes.
+    Later(usize, BoxFuture<'static, T>),
+    Silent,
+    /// Closing is the only way to tell the client.
+    Close,
+}
+
+/// A request that `S` answers. The next request on its connection begins once `handle` has returned.
+trait Handler<S>: Request {
+    const NEEDS: Access;
+
+    fn handle(
+        self,
+        service: &Arc<S>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> impl Future<Output = Reply<Self::Response>> + Send;
+}
+
+fn millis(wire: i32) -> Duration {
+    Duration::from_millis(wire.max(0).cast_unsigned().into())
+}

@@ -1,0 +1,156 @@
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::broker::{find_topic, storage_error_as_known};
+use super::{Broker, Caller, Handler, Reply, millis};
+use crate::metadata::Image;
+use crate::platform;
+use crate::replication::Acks;
+use crate::security::{Access, Operation};
+use crate::wire::batch::{self, Rules};
+use crate::wire::kafka::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
+    TopicProduceResponse,
+};
+use crate::wire::{ApiError, ErrorCode, PartitionId, Records};
+
+/// A response that is not sent yet, and what its partitions wait for.
+struct Pending {
+    response: ProduceResponse,
+    /// One for each partition of the response, in order.
+    partitions: Vec<(PartitionId, Option<oneshot::Receiver<()>>)>,
+}
+
+impl Handler<Broker> for ProduceRequest {
+    const NEEDS: Access = Access::Topics(Operation::Write);
+
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
+        let (image, deadline) = (broker.replicas.image(), platform::now() + millis(self.timeout_ms));
+        let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
+        for topic in self.topic_data {
+            let found = find_topic(&image, &topic.name, topic.topic_id);
+            let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
+            for data in topic.partition_data {
+                let id = PartitionId { topic: found.unwrap_or_default(), index: data.index };
+                let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
+                let appended = match found {
+                    Ok(_) => {
+                        append(broker, &image, id, data.records, (self.acks, version), &mut response).await
+                    }
+                    Err(code) => Err(code.because("there is no such topic")),
+                };
+                pending
+                    .partitions
+                    .push((id, appended.map_err(|error| refuse(&mut response, error)).ok().flatten()));
+                partition_responses.push(response);
+            }
+            let (name, topic_id) = (topic.name, topic.topic_id);
+            pending.response.responses.push(TopicProduceResponse { name, topic_id, partition_responses });
+        }
+        if self.acks == 0 {
+            let mut partitions = pending.response.responses.iter().flat_map(|it| &it.partition_responses);
+            return if partitions.any(|it| it.error_code.is_error()) { Reply::Close } else { Reply::Silent };
+        }
+        let size = pending.partitions.len() * 2 * size_of::<PartitionProduceResponse>();
+        Reply::Later(
+            size,
+            Box::pin(pending.finish(broker.clone(), caller.listener.clone(), version, deadline.into())),
+        )
+    }
+}
+
+async fn append(
+    broker: &Broker,
+    image: &Image,
+    id: PartitionId,
+    records: Records,
+    (acks, version): (i16, i16),
+    response: &mut PartitionProduceResponse,
+) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
+    let acks = match acks {
+        -1 => Acks::All,
+        0 => Acks::None,
+        1 => Acks::Leader,
+        other => {
+            return Err(
+                ErrorCode::INVALID_REQUIRED_ACKS.because(format!("acks must be 0, 1 or all, not {other}"))
+            );
+        }
+    };
+    let replica =
+        broker.replica(image, id).map_err(|code| code.because("this broker does not serve the partition"))?;
+    let (config, now_ms) = (replica.config(), broker.platform.host.wall_clock_ms());
+    let rules = Rules {
+        max_bytes: config.max_message_bytes,
+        requires_key: config.compacted,
+        log_append_time: config.log_append_time,
+        timestamp_before_max_ms: config.timestamp_before_max_ms,
+        timestamp_after_max_ms: config.timestamp_after_max_ms,
+        allows_zstd: version >= 7,
+    };
+    let Records::Memory(records) = records else { unreachable!("a request is read into memory") };
+    let batch = batch::check(records, &rules, now_ms).map_err(|error| {
+        let describe = |(batch_index, why)| BatchIndexAndErrorMessage {
+            batch_index,
+            batch_index_error_message: Some(why),
+        };
+        response.record_errors = error.records.into_iter().map(describe).collect();
+        error.code.because(error.message)
+    })?;
+    if batch.header().is_transactional {
+        return Err(ErrorCode::INVALID_TXN_STATE.because("this broker does not support transactions"));
+    }
+    let appended = replica.append(&batch, acks, now_ms).await?;
+    (response.base_offset, response.log_start_offset) =
+        (Some(appended.base_offset), Some(appended.log_start));
+    if config.log_append_time {
+        response.log_append_time_ms = appended.timestamp;
+    }
+    Ok(appended.durable)
+}
+
+/// An offset beside an error would be taken for a promise.
+fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
+    (response.error_code, response.error_message) = (error.code, Some(error.message));
+    (response.base_offset, response.log_append_time_ms) = (None, -1);
+}
+
+impl Pending {
+    async fn finish(
+        mut self,
+        broker: Arc<Broker>,
+        listener: Arc<str>,
+        version: i16,
+        deadline: Instant,
+    ) -> ProduceResponse {
+        let ProduceResponse { responses, node_endpoints, .. } = &mut self.response;
+        let responses: Vec<_> = responses.iter_mut().flat_map(|it| &mut it.partition_responses).collect();
+        for (response, (id, durable)) in responses.into_iter().zip(self.partitions) {
+            if let Some(durable) = durable
+                && let Err(error) = await_durable(durable, deadline).await
+            {
+                refuse(response, error);
+            }
+            if let Some(hint) = broker.leader_hint((id, response.error_code), &listener, node_endpoints) {
+                response.current_leader = hint;
+            }
+            response.error_code = storage_error_as_known(response.error_code, version >= 4);
+        }
+        self.response
+    }
+}
+
+async fn await_durable(durable: oneshot::Receiver<()>, deadline: Instant) -> Result<(), ApiError> {
+    match timeout_at(deadline, durable).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(_)) => {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.because("the leader changed; the write may yet commit"))
+        }
+        Err(_) => {
+            Err(ErrorCode::REQUEST_TIMED_OUT
+                .because("the ISR did not get the write in time; it may yet commit"))
+        }
+    }
+}

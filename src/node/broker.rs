@@ -1,0 +1,232 @@
+//! The broker role, from its first metadata to its clean stop.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::listeners::{self, Bound};
+use super::{NodeError, Parts, Setup, origin};
+use crate::api::Broker;
+use crate::log::CleanShutdown;
+use crate::membership::{self, Controllers, Pulse};
+use crate::metadata::{BrokerState, FORMAT, Image};
+use crate::platform::{self, Task, Watchdog};
+use crate::replication::Replicas;
+use crate::wire::peer::{RegisterRequest, Wish};
+use crate::wire::{BrokerEpoch, Uuid};
+
+/// A disk call hangs once it has taken this many sessions. A busy disk can take several seconds to sync.
+const SESSIONS_UNTIL_HUNG: u32 = 5;
+const SESSIONS_TO_HAND_OVER: u32 = 5;
+/// Defaults on which the controller acts.
+const SHARED_DEFAULTS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
+struct Member<'a> {
+    setup: &'a Setup,
+    controllers: Arc<Controllers>,
+    replicas: Arc<Replicas>,
+    epoch: BrokerEpoch,
+    pulse: watch::Sender<Pulse>,
+    is_hung: watch::Sender<bool>,
+}
+
+pub async fn run(
+    setup: &Setup,
+    listeners: Vec<Bound>,
+    store: Uuid,
+    watchdog: Watchdog,
+    stop: impl Future<Output = ()>,
+    parts: &Parts,
+) -> Result<(), NodeError> {
+    let Setup { platform, config, .. } = setup;
+    let controllers =
+        Arc::new(Controllers::new(platform.network.clone(), setup.seeds(), config.session_timeout));
+    let (origin, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
+    let own = controllers.clone();
+    let mut follower = Task::spawn_on(&platform.control, async move {
+        tokio::select! {
+            biased;
+            never = own.locate() => never,
+            error = membership::follow_metadata(own.line(), origin, &publisher) => error,
+        }
+    });
+    let mut stop = pin!(stop);
+    let (replicas, epoch) = tokio::select! {
+        biased;
+        error = follower.join() => return Err(error.into()),
+        joined = join(setup, &controllers, images.clone(), origin, store) => joined?,
+        () = &mut stop => return Ok(()),
+    };
+    parts.replicas.get_or_init(|| replicas.clone());
+
+    let pulse = watch::Sender::new(Pulse { version: 0, wish: Wish::Serve });
+    let member = Member { setup, controllers, replicas, epoch, pulse, is_hung: watch::Sender::new(false) };
+    let _vital_signs = member.show_life(watchdog);
+    let mut work = pin!(async {
+        tokio::select! {
+            biased;
+            error = follower.join() => error.into(),
+            error = member.apply(images) => error,
+            () = member.replicas.run(member.controllers.line(), epoch) => NodeError::NoDisk,
+            never = member.serve(listeners) => never,
+        }
+    });
+    let leave = async {
+        stop.await;
+        member.hand_over().await;
+        member.replicas.close(epoch).await.map_err(NodeError::Unsynced)
+    };
+    // The work goes on while the logs are closed, because some of it may hold their locks.
+    tokio::select! {
+        biased;
+        error = &mut work => Err(error),
+        outcome = leave => outcome,
+    }
+}
+
+/// Recovers the logs and registers.
+async fn join(
+    setup: &Setup,
+    controllers: &Arc<Controllers>,
+    mut images: watch::Receiver<Image>,
+    origin: Uuid,
+    store: Uuid,
+) -> Result<(Arc<Replicas>, BrokerEpoch), NodeError> {
+    let Setup { platform, config, dirs } = setup;
+    let image = image_where(&mut images, |it| it.version > 0).await;
+    dirs.join_cluster(image.cluster.id).await?;
+    if origin == Uuid::ZERO {
+        origin::adopt(setup, &image).await?;
+    }
+    // The mark goes before any log is touched, so that a crash from here on counts as one.
+    let clean_stop: Option<CleanShutdown> = dirs
+        .take_clean_marker()
+        .await
+        .map_err(|error| NodeError::Storage { dir: config.metadata_dir.clone(), error })?;
+    let replicas = Replicas::load(platform.clone(), config.clone(), dirs.clone(), &image).await;
+    let advertised = config.listeners.iter().filter(|it| !it.is_controller);
+    let mut request = RegisterRequest {
+        node: config.node_id,
+        incarnation: Uuid::random(&*platform.host),
+        directory: dirs.directory_id(),
+        store,
+        rack: config.rack.clone(),
+        listeners: advertised.map(|it| (it.name.clone(), it.advertised.clone())).collect(),
+        defaults: config
+            .explicit
+            .clone()
+            .into_iter()
+            .filter(|(name, _)| SHARED_DEFAULTS.contains(&&**name))
+            .collect(),
+        format: FORMAT,
+        ..RegisterRequest::default()
+    };
+    request.peer_address = request.listeners[&config.inter_broker_listener].clone();
+    if let Some(stop) = clean_stop {
+        (request.clean_epoch, request.changed) =
+            (Some(stop.broker_epoch), replicas.changed_since(&stop).await);
+    }
+    let epoch = membership::register(&mut controllers.line(), config, request, &images).await;
+    Ok((replicas, epoch.map_err(NodeError::Refused)?))
+}
+
+async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {
+    match images.wait_for(test).await.map(|image| image.clone()) {
+        Ok(image) => image,
+        // The task that publishes them is about to say why it has ended.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+impl Member<'_> {
+    /// Sends heartbeats and watches the disk, from the control thread.
+    fn show_life(&self, mut watchdog: Watchdog) -> Task {
+        let config = &self.setup.config;
+        let (interval, limit) = (config.heartbeat_interval, config.session_timeout * SESSIONS_UNTIL_HUNG);
+        let (pulse, is_hung) = (self.pulse.clone(), self.is_hung.clone());
+        let heartbeats = membership::send_heartbeats(
+            self.controllers.line(),
+            (config.node_id, self.epoch),
+            interval,
+            pulse.subscribe(),
+        );
+        let watch_disk = async move {
+            let mut lasted = Duration::ZERO;
+            loop {
+                sleep(interval).await;
+                // Time for which the whole process was paused says nothing about the disk.
+                lasted = watchdog.longest_call(platform::now()).min(lasted + interval * 2);
+                let hangs = lasted > limit;
+                if is_hung.send_if_modified(|was| std::mem::replace(was, hangs) != hangs) {
+                    match hangs {
+                        true => tracing::error!(
+                            "a disk call has hung for {} s; giving up all work",
+                            limit.as_secs()
+                        ),
+                        false => tracing::info!("the disk answers again"),
+                    }
+                    let wish = if hangs { Wish::Rest } else { Wish::Serve };
+                    pulse.send_modify(|it| it.wish = if it.wish == Wish::Stop { it.wish } else { wish });
+                }
+            }
+        };
+        Task::spawn_on(
+            &self.setup.platform.control,
+            async move { tokio::join!(biased; heartbeats, watch_disk).0 },
+        )
+    }
+
+    /// Older images are not acted on: they give this broker the roles of its former process.
+    async fn apply(&self, mut images: watch::Receiver<Image>) -> NodeError {
+        let (me, mut wanted) = (self.setup.config.node_id, self.epoch.0.cast_unsigned());
+        loop {
+            let image = image_where(&mut images, |it| it.version >= wanted).await;
+            if image.epoch_of(me) != Some(self.epoch) {
+                return NodeError::Replaced(me);
+            }
+            let version = image.version;
+            self.replicas.apply(image, self.epoch).await;
+            self.pulse.send_modify(|it| it.version = version);
+            wanted = version + 1;
+        }
+    }
+
+    /// Clients wait in the listeners' queues until the cluster counts this broker as up.
+    async fn serve(&self, listeners: Vec<Bound>) -> ! {
+        let Setup { platform, config, .. } = self.setup;
+        let broker = Arc::new(Broker::new(
+            platform.clone(),
+            config.clone(),
+            self.replicas.clone(),
+            self.controllers.clone(),
+        ));
+        _ = self.replicas.images().wait_for(|it| it.is_active(config.node_id)).await;
+        let addresses: Vec<_> =
+            listeners.iter().map(|it| format!("{}://{}", it.config.name, it.config.advertised)).collect();
+        tracing::info!("broker {} is ready, at {}", config.node_id, addresses.join(", "));
+        listeners::serve(listeners, &broker, config, &self.is_hung).await
+    }
+
+    /// Returns once the controller has moved all work away, or cannot.
+    async fn hand_over(&self) {
+        let config = &self.setup.config;
+        if !config.controlled_shutdown {
+            return;
+        }
+        self.pulse.send_modify(|it| it.wish = Wish::Stop);
+        let mut images = self.replicas.images();
+        let is_down =
+            async { images.wait_for(|it| it.state_of(config.node_id) == BrokerState::Fenced).await.is_ok() };
+        let is_done = tokio::select! {
+            biased;
+            done = timeout(config.session_timeout * SESSIONS_TO_HAND_OVER, is_down) => done.is_ok(),
+            () = self.controllers.absent_for(config.election_timeout * 3) => false,
+        };
+        if !is_done {
+            tracing::warn!("stopping without a handover, because no controller has arranged one");
+        }
+    }
+}

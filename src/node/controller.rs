@@ -1,0 +1,68 @@
+//! The controller role. All of it runs on the control thread, where clients' load cannot starve it.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::listeners::{self, Bound};
+use super::{NodeError, Parts, Setup};
+use crate::controller::Driver;
+use crate::platform::Task;
+use crate::quorum::Quorum;
+use crate::wire::Uuid;
+
+pub struct Controller {
+    driver: Arc<Driver>,
+    task: Task<NodeError>,
+}
+
+impl Controller {
+    pub async fn start(setup: &Setup, listeners: Vec<Bound>, parts: &Parts) -> Result<Self, NodeError> {
+        let (own, control) = (setup.clone(), &setup.platform.control);
+        let address =
+            setup.config.voters.get(&setup.config.node_id).unwrap_or(&listeners[0].config.advertised).clone();
+        let open =
+            async move { Quorum::open(&own.platform, &own.config, &own.metadata_folder(), address).await };
+        let quorum =
+            Task::spawn_on(control, open).join().await.map_err(|it| NodeError::Quorum(it.to_string()))?;
+        let driver = Arc::new(Driver::new(setup.platform.clone(), setup.config.clone(), quorum));
+        parts.driver.get_or_init(|| driver.clone());
+        Ok(Self { task: Task::spawn_on(control, run(setup.clone(), driver.clone(), listeners)), driver })
+    }
+
+    pub fn store(&self) -> Uuid {
+        self.driver.quorum.store()
+    }
+
+    pub async fn failure(&mut self) -> NodeError {
+        self.task.join().await
+    }
+
+    pub async fn stop(self) {
+        drop(self.task);
+        self.driver.quorum.stop().await;
+    }
+}
+
+async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeError {
+    let never_hangs = watch::Sender::new(false);
+    tokio::select! {
+        biased;
+        why = driver.quorum.run(setup.seeds(), setup.dirs.cluster_id().or(setup.config.cluster_id)) => NodeError::Quorum(why),
+        Err(error) = join_cluster(&setup, &driver) => error,
+        never = driver.run() => never,
+        never = listeners::serve(listeners, &driver, &setup.config, &never_hangs) => never,
+    }
+}
+
+async fn join_cluster(setup: &Setup, driver: &Driver) -> Result<(), NodeError> {
+    let mut applied = driver.quorum.applied();
+    let Ok(cluster) = applied.wait_for(|it| it.image.version > 0).await.map(|it| it.image.cluster.id) else {
+        return Ok(());
+    };
+    setup.dirs.join_cluster(cluster).await?;
+    if !setup.config.is_broker {
+        tracing::info!("controller {} of cluster {cluster} is ready", setup.config.node_id);
+    }
+    Ok(())
+}
