@@ -113,12 +113,12 @@ impl Broker {
         let request =
             AdministerRequest { changes: checked.iter().flatten().cloned().collect(), validate_only };
         let mut outcomes = Vec::new();
-        let work = async {
-            let response = self.controllers.line().ask(&request, limit).await;
-            outcomes = response.outcomes;
-            _ = self.replicas.images().wait_for(|image| image.version >= response.version).await;
-        };
         if !request.changes.is_empty() {
+            let work = async {
+                let response = self.controllers.line().ask(&request, limit).await;
+                outcomes = response.outcomes;
+                _ = self.replicas.images().wait_for(|image| image.version >= response.version).await;
+            };
             _ = timeout(limit, work).await;
         }
         let mut outcomes = outcomes.into_iter();

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::election::Transition;
 use super::topics::MAX_NEW_PARTITIONS;
 use super::{Controller, Draft};
 use crate::config::{self, Scope, Settings};
@@ -73,7 +72,7 @@ impl Controller {
             draft.image().partitions[&id]
                 .leader
                 .ok_or(ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE.because(why))?;
-        } else if self.change(draft, id, "an operator asked", |next| Transition::prefer_first_replica(next))
+        } else if self.change(draft, id, "an operator asked", |next| next.prefer_first_replica())
             != Some(true)
         {
             let why = format!("broker {first} is not in sync; wait until it is");

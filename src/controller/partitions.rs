@@ -11,7 +11,7 @@ use crate::wire::peer::{AlterPartitionsRequest, LogReport};
 use crate::wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
 /// One partition's view of the cluster.
-pub(super) struct View<'a> {
+struct View<'a> {
     controller: &'a Controller,
     image: &'a Image,
     id: PartitionId,
@@ -87,7 +87,7 @@ impl Controller {
     pub(super) fn restore_preferred_leaders(&self, draft: &mut Draft) {
         for (id, partition) in draft.image().partitions.clone() {
             if partition.leader != Some(partition.replicas[0]) {
-                self.change(draft, id, "its preferred leader is back", Transition::prefer_first_replica);
+                self.change(draft, id, "its preferred leader is back", |next| next.prefer_first_replica());
             }
         }
     }

@@ -198,7 +198,7 @@ fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], copies: usize) 
             format!("does not have {copies} replicas, as the first partition does")
         } else if replicas.iter().collect::<BTreeSet<_>>().len() != copies {
             "names a broker twice".into()
-        } else if let Some(stranger) = replicas.iter().find(|id| !image.brokers.contains_key(id)) {
+        } else if let Some(stranger) = replicas.iter().find(|id| !image.brokers.contains_key(*id)) {
             format!("names broker {stranger}, which is not in the cluster")
         } else if !replicas.iter().any(|&id| image.is_active(id)) {
             "names no broker that is up".into()

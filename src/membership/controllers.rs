@@ -124,7 +124,7 @@ impl Line {
     /// Repeats the request until an active controller answers, so it may take effect twice.
     pub async fn ask<R: ControllerRequest>(&mut self, request: &R, limit: Duration) -> R::Response {
         loop {
-            if let Some(response) = self.try_ask(|| request, limit).await {
+            if let Some(response) = self.try_ask::<R, _>(|| request, limit).await {
                 return response;
             }
         }

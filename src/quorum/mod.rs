@@ -18,9 +18,9 @@ use std::time::Duration;
 use journal::Journal;
 pub use messages::{JoinRequest, RaftRequest};
 use network::{Peers, SNAPSHOT_TIMEOUT};
-use openraft::alias::WatchReceiverOf;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Raft, RaftMetrics, ServerState, SnapshotPolicy};
+use openraft::type_config::alias::WatchReceiverOf;
+use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 pub use state::Applied;
 use state::State;
 use tokio::sync::watch;
@@ -28,7 +28,7 @@ use types::{Payload, Runtime, Types, Voter};
 
 use crate::config::NodeConfig;
 use crate::metadata::{Batch, Image};
-use crate::platform::{self, Address, Network, Platform};
+use crate::platform::{Address, Network, Platform};
 use crate::wire::peer::ProbeResponse;
 use crate::wire::{NodeId, Uuid};
 
@@ -111,7 +111,7 @@ impl Quorum {
         let applied = self.applied.borrow().meta.last_log_id?;
         let metrics = self.metrics.borrow_watched();
         let is_followed = metrics.membership_config.voter_ids().eq([self.me])
-            || platform::now() < metrics.last_quorum_acked?.into_inner().into_std() + self.timeout;
+            || metrics.last_quorum_acked?.into_inner().elapsed() < self.timeout;
         let leads = metrics.state == ServerState::Leader && applied.leader_id == metrics.vote.leader_id;
         (leads && is_followed).then_some(applied.leader_id.term)
     }

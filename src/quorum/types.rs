@@ -5,7 +5,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use openraft::EntryPayload;
-use openraft::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::vote::leader_id_adv::LeaderId;
 use openraft_rt::deterministic_rng::DeterministicRng;
 use openraft_rt_tokio::TokioRuntime;

@@ -60,7 +60,7 @@ impl Replica {
         let same_history = batch::batches(&copy)
             .map_while(Result::ok)
             .take_while(|it| state.log.epoch_at(it.header.base_offset) == Some(it.header.leader_epoch));
-        let size = same_history.map(|it| it.header.size).sum();
+        let size: usize = same_history.map(|it| it.header.size).sum();
         if let Err(CopyError::Io(error)) = state.log.repair(copy.slice(..size)).await {
             self.disk_failed(state, &error);
         }
