@@ -1,0 +1,37 @@
+//! What the tests share: clusters, the command line, and librdkafka.
+
+mod cluster;
+mod command;
+pub mod kafka;
+#[path = "../../../src/cli/dev/ports.rs"]
+mod ports;
+mod process;
+mod writer;
+
+use std::time::{Duration, Instant};
+
+pub use cluster::{Cluster, Node};
+pub use command::{Finished, HIGHWATER, highwater, run};
+pub use ports::Port;
+pub use process::Process;
+pub use writer::Writer;
+
+/// Only a failing test waits this long, so it is generous enough for a loaded machine.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = find() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}

@@ -1,0 +1,15 @@
+//! Real `highwater` processes on loopback, driven by librdkafka and by the command line.
+
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "these tests stand outside the product, in real time"
+)]
+
+mod commands;
+mod dev;
+mod failover;
+mod harness;
+mod records;
+mod serve;
+mod storm;
