@@ -3,6 +3,7 @@
 //! `LOG_SEED=7` replays one seed, and `LOG_SEEDS=100000` tries more than usual.
 
 mod costs;
+mod cuts;
 mod damage;
 mod directories;
 mod model;
