@@ -66,7 +66,7 @@ fn a_storm_of_faults_loses_duplicates_and_reorders_nothing() {
             }
         }
         // A signal would end a process that has not yet said how it handles one.
-        ids.iter().for_each(|&id| cluster.node(id).process().await_output("ready"));
+        ids.iter().for_each(|&id| cluster.node(id).process().await_output("is ready"));
         writer.await_progress();
         // Otherwise the next fault may come while a replica is still catching up.
         if random.random() {

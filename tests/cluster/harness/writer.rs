@@ -8,7 +8,7 @@ use std::time::Duration;
 use rdkafka::Message;
 use rdkafka::producer::{BaseRecord, Producer};
 
-use super::kafka::{self, Reader, Sender};
+use super::kafka::{self, Delivery, Reader, Sender};
 use super::{Cluster, wait_until};
 
 const TOPIC: &str = Writer::TOPIC;
@@ -51,7 +51,7 @@ impl Writer {
         wait_until("new writes to be acknowledged", || {
             assert!(!self.thread.as_ref().unwrap().is_finished(), "the writer has failed");
             for &(number, delivery) in &deliveries.lock()[seen..] {
-                assert_eq!(delivery, Ok(place_of(number)), "record {number}");
+                check_acknowledged(number, delivery);
                 has_progressed[number % PARTITIONS] |= number >= target;
                 seen += 1;
             }
@@ -68,7 +68,7 @@ impl Writer {
         let deliveries = self.shared.sender.send_all([]);
         assert_eq!(deliveries.len(), sent);
         for (number, delivery) in deliveries.into_iter().enumerate() {
-            assert_eq!(delivery, Ok(place_of(number)), "record {number}");
+            check_acknowledged(number, delivery);
         }
         for mut reader in [live, Reader::new(cluster, TOPIC, PARTITIONS as i32)] {
             let logs = reader.read(sent);
@@ -104,6 +104,15 @@ impl Shared {
         }
         reader
     }
+}
+
+/// When a batch times out and the next one succeeds, librdkafka infers that the first was written, and
+/// reports it with no offset. The readers check its place all the same.
+#[track_caller]
+fn check_acknowledged(number: usize, delivery: Delivery) {
+    let (partition, offset) = place_of(number);
+    let is_inferred = delivery == Ok((partition, rdkafka::Offset::Invalid.to_raw().unwrap()));
+    assert!(is_inferred || delivery == Ok((partition, offset)), "record {number} got {delivery:?}");
 }
 
 fn place_of(number: usize) -> (i32, i64) {
