@@ -10,6 +10,8 @@ pub mod election;
 mod partitions;
 mod placement;
 mod sessions;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::collections::BTreeMap;

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::{StreamExt, stream};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::copy::Next;
 use super::shared::Shared;
+use super::writeback::CONCURRENT_SYNCS;
 use super::{Inbox, Replicas};
 use crate::client::{CallError, Connection};
 use crate::platform;
@@ -176,12 +178,17 @@ impl Fetcher {
     }
 
     async fn deliver(&mut self, replicas: &Replicas, response: ReplicaFetchResponse) {
+        let mut copies = Vec::with_capacity(response.partitions.len());
         for (id, news) in response.partitions {
-            let (Some(position), last) = (self.stated.remove(&id), self.setbacks.remove(&id)) else {
-                continue;
-            };
-            let Some(replica) = replicas.get(id) else { continue };
-            match replica.copy(&position, news).await {
+            let last = self.setbacks.remove(&id);
+            if let Some((position, replica)) = self.stated.remove(&id).zip(replicas.get(id)) {
+                copies.push(async move { (id, last, replica.copy(&position, news).await) });
+            }
+        }
+        // Appends finish at once, but each truncation waits for a sync.
+        let mut copies = stream::iter(copies).buffer_unordered(CONCURRENT_SYNCS);
+        while let Some((id, last, next)) = copies.next().await {
+            match next {
                 Next::Now => _ = self.answered.insert(id),
                 next => {
                     let delay = last.map_or(FIRST_DELAY, |last| self.longer(last.delay));
