@@ -90,7 +90,7 @@ impl Leader {
             match (self.partition.isr.contains(&id), partition.isr.contains(&id)) {
                 (false, true) => follower.caught_up_at = Some(now),
                 (true, false) => {
-                    follower.left_isr();
+                    follower.forget_position();
                     if matches!(&answered, Some(Proposed::Shrink(evicted)) if evicted.contains(&id)) {
                         follower.evicted_for_lag(self.limits.lag, now);
                     }

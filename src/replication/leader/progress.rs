@@ -32,8 +32,12 @@ impl Progress {
         if broker_epoch < self.broker_epoch {
             return;
         }
+        // A new process may have an empty disk, and must not be waited for on the old one's record.
+        if broker_epoch > self.broker_epoch && self.ends.is_some() {
+            self.forget_position();
+        }
         // Under one leader a process only gains records, so a smaller claim is one that was overtaken.
-        let known = self.ends.filter(|_| broker_epoch == self.broker_epoch).unwrap_or(ends);
+        let known = self.ends.unwrap_or(ends);
         self.ends = Some(Ends { end: ends.end.max(known.end), synced: ends.synced.max(known.synced) });
         self.broker_epoch = broker_epoch;
         // Under constant writes a healthy follower is always one fetch behind.
@@ -47,7 +51,7 @@ impl Progress {
     }
 
     /// It must fetch again before it can come back.
-    pub fn left_isr(&mut self) {
+    pub fn forget_position(&mut self) {
         (self.ends, self.caught_up_at, self.last_fetch) = (None, None, None);
     }
 
