@@ -1,4 +1,11 @@
 //! The production code on simulated hardware. A seed decides everything, so a failure can be replayed.
+//!
+//! docs/testing.md is the guide.
 
+mod check;
+mod clients;
 mod disk;
 mod log_crashes;
+mod random;
+mod stories;
+mod world;

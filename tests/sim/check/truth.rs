@@ -1,0 +1,225 @@
+//! What is really committed in one partition, and the invariants that follow from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use highwater::metadata::{Election, Image, Partition};
+use highwater::wire::{LeaderEpoch, NodeId, PartitionId};
+
+use super::{History, Ledger, View};
+use crate::world::trace;
+
+#[derive(Default)]
+pub struct Truth {
+    name: String,
+    /// The topic has `flush.messages=1`.
+    pub is_flushed: bool,
+    pub is_deleted: bool,
+    /// As the controller last decided it.
+    state: Partition,
+    /// All that any leader has put below its high watermark.
+    pub committed: History,
+    pub views: BTreeMap<NodeId, View>,
+    pub ledger: Ledger,
+    leaders: BTreeMap<LeaderEpoch, NodeId>,
+    /// Epochs whose leading process has ended.
+    spent: BTreeSet<LeaderEpoch>,
+    /// What comes before each epoch's first record.
+    origins: BTreeMap<LeaderEpoch, History>,
+    /// Replicas whose disks may have lost records, and which have not been refilled since.
+    suspects: BTreeSet<NodeId>,
+    /// How many replicas every commit is promised to be on: the lowest `min.insync.replicas` so far.
+    copies: usize,
+    /// An unclean election has left the winner's log as the only copy.
+    is_single_copy: bool,
+}
+
+/// Fails the run, and shows every replica.
+macro_rules! demand {
+    ($truth:expr, $holds:expr, $($why:tt)*) => {
+        if !$holds {
+            $truth.describe();
+            panic!("{}: {}", $truth.name, format_args!($($why)*));
+        }
+    };
+}
+
+impl Truth {
+    pub fn new(image: &Image, id: PartitionId) -> Self {
+        let is_flushed = image.topics[&id.topic].settings.get("flush.messages").is_some_and(|it| it == "1");
+        let (name, state) = (image.name_of(id), Partition::clone(&image.partitions[&id]));
+        Self { ledger: Ledger::new(&name), name, is_flushed, copies: usize::MAX, state, ..Self::default() }
+    }
+
+    pub fn describe(&self) {
+        let Self { name, committed, state, suspects, .. } = self;
+        trace::note(format_args!(
+            "{name} has committed {committed:?}; disks of {suspects:?} may have lost some"
+        ));
+        trace::note(format_args!("  controller: {state:?}"));
+        self.views.iter().for_each(|(node, view)| trace::note(format_args!("  node {node}: {view:?}")));
+    }
+
+    pub fn suspect(&mut self, node: NodeId) {
+        self.suspects.extend(self.state.replicas.contains(&node).then_some(node));
+    }
+
+    pub fn process_ended(&mut self, node: NodeId) {
+        self.spent.extend(self.views.remove(&node).filter(|it| it.is_leader).map(|it| it.state.leader_epoch));
+    }
+
+    /// The controller has committed a new state.
+    pub fn decided(&mut self, state: &Partition) {
+        let old = std::mem::replace(&mut self.state, state.clone());
+        let Partition { replicas, leader, leader_epoch, isr, elr, .. } = state;
+        let is_assigned = isr.iter().chain(elr).all(|id| replicas.contains(id));
+        demand!(
+            self,
+            is_assigned && !isr.iter().any(|id| elr.contains(id)),
+            "the ISR and the ELR are malformed"
+        );
+        demand!(self, elr.is_empty() || state.is_under_min_isr(), "the ELR has members at the minimum ISR");
+        demand!(self, leader.is_none_or(|id| isr.contains(&id)), "the leader is outside the ISR");
+        demand!(self, *state == old || state.epoch > old.epoch, "the state changed within its epoch");
+        let is_same_term = (*leader_epoch, *leader) == (old.leader_epoch, old.leader);
+        demand!(self, is_same_term || *leader_epoch > old.leader_epoch, "a leader epoch was used again");
+
+        self.copies = self.copies.min(state.min_isr.into());
+        self.leaders.extend(leader.map(|id| (*leader_epoch, id)));
+        if let Some(winner) = leader.filter(|_| !is_same_term) {
+            self.elected(winner);
+        }
+        for (what, has_happened) in [
+            ("ISR shrink", isr.len() < old.isr.len()),
+            ("ISR expansion", isr.len() > old.isr.len() && is_same_term),
+            ("under the minimum ISR", state.is_under_min_isr() && !old.is_under_min_isr()),
+        ] {
+            has_happened.then(|| trace::reach(what));
+        }
+        if !state.is_under_min_isr() && *state != old {
+            let has_joined =
+                |id: &NodeId| isr.contains(id) && (!old.isr.contains(id) || old.is_under_min_isr());
+            self.suspects.retain(|id| !(has_joined(id) && self.views.contains_key(id)));
+            self.is_single_copy &= state.election == Election::Unclean && !is_same_term;
+        }
+        self.check();
+    }
+
+    /// Only an election by comparing logs may lose commits, and only beyond the fault budget.
+    fn elected(&mut self, winner: NodeId) {
+        let election = self.state.election;
+        trace::reach(&format!("election: {election:?}"));
+        if election < Election::MostComplete {
+            return;
+        }
+        let may_lose =
+            election == Election::Unclean || self.is_single_copy || self.suspects.len() >= self.copies;
+        let kept_by = |node| Some(self.views.get(node)?.history.shared_with(&self.committed));
+        // A winner that died at once shows no log, and will not lead in this epoch.
+        let kept = kept_by(&winner);
+        if election == Election::MostComplete && !self.ledger.has_losses() {
+            let rivals = self.state.last_known.iter().filter_map(kept_by);
+            demand!(
+                self,
+                kept.is_none() || rivals.max() <= kept,
+                "node {winner} won with a less complete log"
+            );
+        }
+        if may_lose {
+            let kept = kept.unwrap_or_default();
+            if kept < self.committed.end() {
+                trace::note(format_args!(
+                    "{}: beyond the fault budget, offsets from {kept} may be lost",
+                    self.name
+                ));
+                trace::reach("loss beyond the fault budget");
+            }
+            self.ledger.excuse(self.state.leader_epoch, kept, kept < self.committed.end());
+            self.committed = self.committed.below(kept);
+            self.is_single_copy = true;
+        }
+    }
+
+    /// A replica has changed.
+    pub fn saw(&mut self, node: NodeId, view: View) {
+        let old = self.views.insert(node, view.clone()).unwrap_or_default();
+        let View { history, high_watermark, state, .. } = &view;
+        let (epoch, has_losses) = (state.leader_epoch, self.ledger.has_losses());
+        demand!(self, *high_watermark <= history.end(), "the watermark of node {node} is beyond its log");
+        demand!(self, epoch >= old.state.leader_epoch, "the leader epoch of node {node} fell");
+        if let Some(last) = history.last_epoch() {
+            let origin = self.origins.entry(last).or_insert_with(|| history.before_last_epoch()).clone();
+            demand!(
+                self,
+                origin == history.before_last_epoch(),
+                "epoch {last} began after {origin:?} elsewhere"
+            );
+        }
+        let kept = history.shared_with(&old.history);
+        if kept < old.history.end() {
+            trace::reach("truncation");
+            demand!(self, kept >= old.high_watermark || has_losses, "node {node} cut below its watermark");
+        }
+        if old.is_damaged && !view.is_damaged && kept == old.history.end() {
+            trace::reach("repair");
+        }
+        if view.is_leader {
+            demand!(self, self.leaders.get(&epoch) == Some(&node), "node {node} leads in another's epoch");
+            demand!(self, !self.spent.contains(&epoch), "node {node} leads in its former process's epoch");
+            let is_same_term = old.is_leader && old.state.leader_epoch == epoch;
+            demand!(self, !is_same_term || kept == old.history.end(), "leader {node} truncated its log");
+            demand!(
+                self,
+                !is_same_term || *high_watermark >= old.high_watermark,
+                "a leader's watermark fell"
+            );
+        }
+        // After a loss, a replica's watermark speaks of the old history until it is in sync again.
+        let is_in_step = epoch >= self.ledger.last_excuse() && state.isr.contains(&node);
+        if is_in_step || !self.ledger.has_excuses() {
+            let (claimed, end) = (history.below(*high_watermark), self.committed.end());
+            let agrees = claimed.shared_with(&self.committed) == end.min(*high_watermark);
+            demand!(self, agrees, "below its watermark, node {node} differs from what was committed");
+            if *high_watermark > end {
+                self.committed = claimed;
+                self.check_syncs();
+            }
+        } else if history.shared_with(&self.committed) < *high_watermark {
+            // A deposed leader can go on committing alone after an unclean election.
+            self.ledger.note_loss();
+        }
+        self.check();
+    }
+
+    /// With `flush.messages=1`, a record is committed only once the whole ISR has synced it.
+    fn check_syncs(&self) {
+        if self.is_flushed && !self.ledger.has_excuses() {
+            for (node, view) in
+                self.views.iter().filter(|(id, it)| self.state.isr.contains(id) && !it.is_stale)
+            {
+                demand!(
+                    self,
+                    view.synced >= self.committed.end(),
+                    "node {node} has not synced what is committed"
+                );
+            }
+        }
+    }
+
+    /// Whoever could be elected without a comparison of logs holds every commit.
+    fn check(&self) {
+        let (Partition { isr, elr, leader_epoch, .. }, end) = (&self.state, self.committed.end());
+        let electable = || isr.iter().chain(elr);
+        for (node, view) in
+            self.views.iter().filter(|(_, it)| !it.is_stale && !it.has_failed && !self.is_deleted)
+        {
+            if electable().any(|id| id == node) {
+                let holds = view.history.shared_with(&self.committed) == end;
+                demand!(self, holds, "node {node} can be elected, but lacks committed records");
+            }
+            if view.is_leader && view.state.leader_epoch == *leader_epoch && !view.state.is_under_min_isr() {
+                let awaits_all = electable().all(|id| view.maximal_isr.contains(id));
+                demand!(self, awaits_all, "leader {node} does not wait for all that can be elected");
+            }
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Clients that speak Kafka's protocol, and enter what they are told in the ledger.
+
+mod admin;
+mod consumer;
+mod producers;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use consumer::Consumer;
+use highwater::client::Connection;
+use highwater::platform::{Address, Network};
+use highwater::wire::kafka::MetadataRequest;
+use highwater::wire::{LeaderEpoch, NodeId, Request};
+use parking_lot::Mutex;
+pub use producers::{Outcome, Pace, Write};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::time::sleep;
+
+use crate::check::{Checker, Ledger};
+use crate::world::{Millis, Topic};
+
+/// How long an answer that needs no waiting may take.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Client {
+    network: Arc<dyn Network>,
+    brokers: Vec<NodeId>,
+    checker: Arc<Mutex<Checker>>,
+    random: Arc<Mutex<StdRng>>,
+}
+
+/// Whom a client takes for the leader, and in which epoch.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub node: NodeId,
+    pub epoch: LeaderEpoch,
+}
+
+fn address(node: NodeId) -> Address {
+    Address::new(format!("node-{node}"), 9092)
+}
+
+impl Client {
+    pub fn new(
+        network: Arc<dyn Network>,
+        brokers: Vec<NodeId>,
+        checker: Arc<Mutex<Checker>>,
+        seed: u64,
+    ) -> Self {
+        Self { network, brokers, checker, random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))) }
+    }
+
+    fn draw(&self, range: RangeInclusive<u64>) -> u64 {
+        self.random.lock().random_range(range)
+    }
+
+    fn any_broker(&self) -> NodeId {
+        self.brokers[self.draw(0..=self.brokers.len() as u64 - 1) as usize]
+    }
+
+    async fn pause(&self, range: RangeInclusive<Millis>) {
+        sleep(Duration::from_millis(self.draw(range))).await;
+    }
+
+    async fn back_off(&self) {
+        self.pause(10..=400).await;
+    }
+
+    fn ledger<T>(&self, topic: Topic, entry: impl FnOnce(&mut Ledger) -> T) -> T {
+        entry(self.checker.lock().ledger(topic.id))
+    }
+
+    async fn connect(&self, node: NodeId) -> Option<Connection> {
+        Connection::open(&*self.network, &address(node), TIMEOUT).await.ok()
+    }
+
+    /// Asks once, on a connection of its own.
+    pub async fn call<R: Request>(&self, node: NodeId, request: &R, wait: Duration) -> Option<R::Response> {
+        self.connect(node).await?.call(request, wait + TIMEOUT).await.ok()
+    }
+
+    /// Any broker is believed, so that deposed leaders get requests too.
+    async fn locate(&self, topic: Topic, oldest: LeaderEpoch) -> Route {
+        loop {
+            let answer = self.call(self.any_broker(), &MetadataRequest::default(), Duration::ZERO).await;
+            let route = answer.and_then(|answer| {
+                let partition =
+                    answer.topics.iter().find(|it| it.topic_id == topic.id.topic)?.partitions.first()?;
+                Some(Route { node: partition.leader_id?, epoch: partition.leader_epoch? })
+            });
+            match route.filter(|it| it.epoch >= oldest) {
+                Some(route) => return route,
+                None => self.back_off().await,
+            }
+        }
+    }
+}

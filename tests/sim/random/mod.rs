@@ -1,0 +1,113 @@
+//! Random clusters under random faults. The seed draws the cluster, its settings and the mix of faults.
+
+mod nemesis;
+mod plan;
+
+use highwater::wire::Offset;
+use nemesis::Nemesis;
+use plan::Plan;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use tokio::sync::watch;
+
+use crate::clients::{Consumer, Pace};
+use crate::world::{Cluster, seeds, trace};
+
+/// Seeds that once found a fault. They find it again only while the code makes the same draws.
+const ONCE_FAILED: [u64; 0] = [];
+
+/// A long run proves little unless it has been through each of these.
+const MUST_REACH: [&str; 19] = [
+    "acknowledgement",
+    "acknowledgement of a retry",
+    "refused write",
+    "read from a leader",
+    "read from a follower",
+    "consumer told of a truncation",
+    "election: Handover",
+    "election: InSync",
+    "election: Eligible",
+    "election: MostComplete",
+    "election: Unclean",
+    "ISR shrink",
+    "ISR expansion",
+    "under the minimum ISR",
+    "truncation",
+    "repair",
+    "controller failover",
+    "crash inside a disk call",
+    "loss beyond the fault budget",
+];
+
+fn simulate(seed: u64) {
+    let mut random = StdRng::seed_from_u64(seed);
+    let plan = Plan::draw(&mut random);
+    let mut cluster = Cluster::new(plan.layout.clone(), random.random());
+    cluster.net.set_max_backoff(plan.max_backoff);
+    cluster.await_brokers();
+    let topics: Vec<_> =
+        plan.topics.iter().map(|it| cluster.create_topic(it.name, &it.replicas, &it.settings)).collect();
+
+    let pace = watch::Sender::new(Pace::Every(plan.write_interval));
+    let (mut producers, mut positions) = (Vec::new(), Vec::new());
+    for (&topic, planned) in topics.iter().zip(&plan.topics) {
+        producers.push(cluster.spawn(cluster.client.clone().produce_exactly_once(topic, pace.subscribe())));
+        producers.push(cluster.spawn(cluster.client.clone().produce_at_most_once(topic, pace.subscribe())));
+        let nearby = plan.layout.rack_of(*planned.replicas.last().unwrap());
+        for rack in std::iter::once(None).chain(nearby.map(Some)) {
+            let (mut consumer, (progress, position)) =
+                (Consumer::new(&cluster.client, topic), watch::channel(Offset(0)));
+            (consumer.rack, consumer.expects_damage) = (rack, plan.rotten.is_some());
+            cluster.spawn(consumer.run(progress));
+            positions.push((topic, position));
+        }
+    }
+    Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
+
+    // Replicas must come level without further writes to push them.
+    pace.send_replace(Pace::Hold);
+    cluster.heal();
+    cluster.converge();
+    pace.send_replace(Pace::Finish);
+    producers.into_iter().for_each(|it| cluster.finish("every producer has written again", it));
+    cluster.converge();
+    cluster.run_until("every consumer has read everything", |it| {
+        positions.iter().all(|(topic, position)| {
+            *position.borrow() == it.view(*topic, it.state(*topic).replicas[0]).high_watermark
+        })
+    });
+    topics.into_iter().for_each(|topic| cluster.audit(topic));
+    trace::note(format_args!("all traffic sums to {:08x}", cluster.net.digest()));
+}
+
+#[test]
+fn clusters_keep_their_promises() {
+    seeds::for_each((0..100).chain(ONCE_FAILED).collect(), Box::new(simulate));
+}
+
+#[test]
+#[ignore = "takes a quarter of an hour"]
+fn long_run() {
+    let reached = seeds::for_each((0..10_000).collect(), Box::new(simulate));
+    println!("{:>10} {:>7}", "times", "seeds");
+    reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
+    let faults = nemesis::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
+    let all = MUST_REACH.into_iter().map(String::from).chain(faults);
+    let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
+    assert!(missed.is_empty(), "no seed reached {missed:?}");
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "the hash keys can be fixed only on Linux")]
+fn a_seed_repeats_exactly() {
+    let test = seeds::enter(Box::new(simulate));
+    let traces = Vec::from_iter((0..10).map(|seed| {
+        let (first, second) = (seeds::run(&test, seed), seeds::run(&test, seed));
+        assert!(first.has_passed, "{}", first.trace);
+        let difference =
+            first.trace.lines().zip(second.trace.lines()).find(|(first, second)| first != second);
+        assert_eq!(difference, None, "seed {seed} took another course");
+        first.trace
+    }));
+    assert!(traces.windows(2).all(|pair| pair[0] != pair[1]));
+}

@@ -1,0 +1,325 @@
+//! Injects faults, aims them where they hurt, and ends each after a while.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater::metadata::Health;
+use highwater::wire::peer::{
+    AlterPartitionsRequest, FetchMetadataRequest, HeartbeatRequest, ReplicaFetchRequest,
+};
+use highwater::wire::{NodeId, Request};
+use rand::Rng;
+use rand::seq::IndexedRandom;
+use tokio::sync::watch;
+
+use super::plan::{Plan, pick};
+use crate::clients::Pace;
+use crate::disk::{Call, Crash};
+use crate::world::net::Traffic::{Answers, Requests};
+use crate::world::net::{CLIENTS, Cut};
+use crate::world::{Cluster, Millis, Topic, trace};
+
+const FAULTS_PER_RUN: usize = 16;
+const HOUR_MS: i64 = 3_600_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Kill,
+    Stop,
+    Pause,
+    PowerCut,
+    PowerCutInDiskCall,
+    PowerCutOfRack,
+    PowerCutOfAll,
+    Wipe,
+    FlipBit,
+    DiskErrors,
+    SlowDisk,
+    HungDisk,
+    FullDisk,
+    ClockJump,
+    Isolate,
+    Split,
+    CutLink,
+    CutOneWay,
+    /// One kind of exchange stalls, as when only its connection suffers.
+    Stall,
+    Delay,
+    Reset,
+    PreferredElection,
+    ChangeMinIsr,
+}
+
+/// With their weights.
+pub const FAULTS: [(Fault, u32); 23] = [
+    (Fault::Kill, 6),
+    (Fault::Stop, 5),
+    (Fault::Pause, 4),
+    (Fault::PowerCut, 6),
+    (Fault::PowerCutInDiskCall, 4),
+    (Fault::PowerCutOfRack, 1),
+    (Fault::PowerCutOfAll, 1),
+    (Fault::Wipe, 2),
+    (Fault::FlipBit, 12),
+    (Fault::DiskErrors, 2),
+    (Fault::SlowDisk, 3),
+    (Fault::HungDisk, 2),
+    (Fault::FullDisk, 2),
+    (Fault::ClockJump, 1),
+    (Fault::Isolate, 5),
+    (Fault::Split, 3),
+    (Fault::CutLink, 4),
+    (Fault::CutOneWay, 3),
+    (Fault::Stall, 10),
+    (Fault::Delay, 3),
+    (Fault::Reset, 3),
+    (Fault::PreferredElection, 2),
+    (Fault::ChangeMinIsr, 2),
+];
+
+impl Fault {
+    pub fn loses_data(self) -> bool {
+        use Fault::*;
+        matches!(self, PowerCut | PowerCutInDiskCall | PowerCutOfRack | PowerCutOfAll | Wipe | DiskErrors)
+    }
+}
+
+enum Remedy {
+    Start(NodeId),
+    Resume(NodeId),
+    MendDisk(NodeId),
+    MendLinks(Vec<Cut>),
+    SpeedUp(NodeId),
+}
+
+pub struct Nemesis<'a> {
+    cluster: &'a mut Cluster,
+    plan: &'a Plan,
+    topics: &'a [Topic],
+    pace: &'a watch::Sender<Pace>,
+    remedies: BTreeMap<Millis, Vec<Remedy>>,
+}
+
+impl<'a> Nemesis<'a> {
+    pub fn new(
+        cluster: &'a mut Cluster,
+        plan: &'a Plan,
+        topics: &'a [Topic],
+        pace: &'a watch::Sender<Pace>,
+    ) -> Self {
+        Self { cluster, plan, topics, pace, remedies: BTreeMap::new() }
+    }
+
+    pub fn run(mut self) {
+        for _ in 0..FAULTS_PER_RUN {
+            self.await_moment();
+            let (fault, _) = *self.plan.faults.choose_weighted(&mut self.cluster.random, |it| it.1).unwrap();
+            let topic = pick(&mut self.cluster.random, self.topics);
+            let victim = self.victim(topic);
+            if let Some(remedies) = self.inject(fault, topic, victim) {
+                trace::reach(&format!("fault: {fault:?}"));
+                for remedy in remedies {
+                    let sessions = if fault == Fault::HungDisk { 8 } else { 4 };
+                    self.plan_remedy(remedy, sessions);
+                }
+            }
+        }
+        self.wait(self.plan.session * 2, false);
+    }
+
+    fn draw(&mut self, longest: Millis) -> Millis {
+        self.cluster.random.random_range(0..=longest)
+    }
+
+    fn plan_remedy(&mut self, remedy: Remedy, sessions: Millis) {
+        let longest = pick(&mut self.cluster.random, &[50, self.plan.session, self.plan.session * sessions]);
+        let at = self.cluster.now() + self.draw(longest);
+        self.remedies.entry(at).or_default().push(remedy);
+    }
+
+    /// Most faults fall just after a decision of the controller, or in the middle of a write.
+    fn await_moment(&mut self) {
+        let (span, heeds_decisions) = (self.draw(self.plan.session * 2), self.cluster.random.random());
+        self.wait(span, heeds_decisions);
+        for _ in 0..self.draw(2) {
+            self.pace.send_modify(|_| ());
+            self.cluster.run_clients();
+            let span = self.draw(15);
+            self.wait(span, false);
+        }
+    }
+
+    /// Applies the remedies that fall due meanwhile.
+    fn wait(&mut self, span: Millis, heeds_decisions: bool) {
+        let (deadline, version) = (self.cluster.now() + span, self.cluster.image().version);
+        let is_decided = |it: &Cluster| heeds_decisions && it.checker.lock().image().version > version;
+        loop {
+            let next = self.remedies.first_key_value().map_or(deadline, |(&at, _)| at.min(deadline));
+            if self.cluster.run_at_most(next.saturating_sub(self.cluster.now()), is_decided)
+                || next == deadline
+            {
+                return;
+            }
+            self.remedies.remove(&next).into_iter().flatten().for_each(|remedy| self.apply(remedy));
+        }
+    }
+
+    fn apply(&mut self, remedy: Remedy) {
+        match remedy {
+            Remedy::Start(node) if self.cluster.is_stopping(node) => {
+                self.remedies.entry(self.cluster.now() + 100).or_default().push(remedy);
+            }
+            Remedy::Start(node) => self.cluster.start(node),
+            Remedy::Resume(node) => self.cluster.resume(node),
+            Remedy::MendDisk(node) => {
+                trace::note(format_args!("the disk of node {node} is mended"));
+                self.cluster.mend_disk(node);
+                self.cluster.start(node);
+            }
+            Remedy::MendLinks(cuts) => self.cluster.mend(&cuts),
+            Remedy::SpeedUp(node) => self.cluster.net.slow_down(node, 0),
+        }
+    }
+
+    fn victim(&mut self, topic: Topic) -> NodeId {
+        let (state, nodes) = (self.cluster.state(topic), self.cluster.nodes());
+        let (controller, random) = (self.cluster.active_controller(), &mut self.cluster.random);
+        let aimed = match random.random_range(0..10) {
+            0..4 => state.leader,
+            4..6 => [state.isr, state.elr].concat().choose(random).copied(),
+            6..8 => state.replicas.choose(random).copied(),
+            8 => controller,
+            _ => None,
+        };
+        aimed.unwrap_or_else(|| pick(random, &nodes))
+    }
+
+    /// `None` if the fault is beyond what a cluster can be expected to come back from.
+    fn inject(&mut self, fault: Fault, topic: Topic, node: NodeId) -> Option<Vec<Remedy>> {
+        let (cluster, layout) = (&mut *self.cluster, &self.plan.layout);
+        let nodes = cluster.nodes();
+        let other = pick(&mut cluster.random, &nodes);
+        match fault {
+            Fault::Kill => cluster.kill(node),
+            Fault::Stop => cluster.ask_to_stop(node),
+            Fault::PowerCut => cluster.cut_power(node),
+            // A quorum cannot replace a voter without a majority of the others.
+            Fault::Wipe if layout.controllers.contains(&node) => {
+                (layout.controllers.len() >= 3 && cluster.is_quorum_whole()).then(|| cluster.wipe(node))?;
+            }
+            Fault::Wipe => cluster.wipe(node),
+            Fault::PowerCutOfRack | Fault::PowerCutOfAll => {
+                let is_hit = |id: &NodeId| {
+                    fault == Fault::PowerCutOfAll || layout.rack_of(*id) == layout.rack_of(node)
+                };
+                let hit: Vec<_> = nodes.into_iter().filter(is_hit).collect();
+                hit.iter().for_each(|&id| cluster.cut_power(id));
+                return Some(hit.into_iter().map(Remedy::Start).collect());
+            }
+            Fault::Pause => {
+                cluster.pause(node);
+                return Some(vec![Remedy::Resume(node)]);
+            }
+            Fault::PowerCutInDiskCall
+            | Fault::DiskErrors
+            | Fault::SlowDisk
+            | Fault::HungDisk
+            | Fault::FullDisk => {
+                self.spoil_disk(fault, node);
+                return Some(vec![Remedy::MendDisk(node)]);
+            }
+            Fault::Isolate | Fault::Split | Fault::CutLink | Fault::CutOneWay | Fault::Stall => {
+                return Some(vec![Remedy::MendLinks(self.cut(fault, node, other))]);
+            }
+            Fault::Delay => {
+                let delay = pick(&mut cluster.random, &[20, 100, 400]);
+                trace::note(format_args!("packets of node {node} take up to {delay} ms longer"));
+                cluster.net.slow_down(node, delay);
+                return Some(vec![Remedy::SpeedUp(node)]);
+            }
+            Fault::FlipBit => return self.flip_bit(topic).map(|()| Vec::new()),
+            Fault::ClockJump | Fault::Reset | Fault::PreferredElection | Fault::ChangeMinIsr => {
+                self.disturb(fault, topic, node);
+                return Some(Vec::new());
+            }
+        }
+        Some(vec![Remedy::Start(node)])
+    }
+
+    fn spoil_disk(&mut self, fault: Fault, node: NodeId) {
+        let (disk, random) = (self.cluster.disk(node).clone(), &mut self.cluster.random);
+        trace::note(format_args!("the disk of node {node} has a fault: {fault:?}"));
+        match fault {
+            Fault::PowerCutInDiskCall => disk.crash_after(random.random_range(0..20), Crash::PowerCut),
+            Fault::SlowDisk => disk.slow_down(Duration::from_millis(pick(random, &[2, 10, 100]))),
+            Fault::HungDisk => disk.hang(),
+            Fault::FullDisk => disk.leave_room(pick(random, &[0, 100, 3000])),
+            _ => disk.fail_calls(pick(random, &[&[Call::Sync], &[Call::Change], &[Call::Read]]), 0.3),
+        }
+        if matches!(fault, Fault::FullDisk | Fault::DiskErrors) {
+            self.cluster.bad_disk(node);
+        }
+        // A node that is down meets the fault while it recovers.
+        self.cluster.start(node);
+    }
+
+    fn cut(&mut self, fault: Fault, node: NodeId, other: NodeId) -> Vec<Cut> {
+        let (cluster, nodes) = (
+            &mut *self.cluster,
+            [self.plan.layout.brokers.clone(), self.plan.layout.controllers.clone()].concat(),
+        );
+        let (senders, receivers) =
+            if cluster.random.random() { (&[node][..], &nodes[..]) } else { (&nodes[..], &[node][..]) };
+        match fault {
+            Fault::Isolate => cluster.isolate(node),
+            Fault::Split => {
+                let (these, those): (Vec<_>, Vec<_>) =
+                    cluster.nodes().iter().partition(|_| cluster.random.random());
+                cluster.separate(&these, &those)
+            }
+            Fault::CutLink => cluster.separate(&[node], &[other]),
+            Fault::CutOneWay => cluster.cut_one_way(senders, receivers),
+            _ => match cluster.random.random_range(0..6) {
+                0 => cluster.hold(Requests(ReplicaFetchRequest::KEY), senders, receivers),
+                1 | 2 => cluster.hold(Answers(ReplicaFetchRequest::KEY), senders, receivers),
+                3 => cluster.hold(Answers(FetchMetadataRequest::KEY), &nodes, &[node]),
+                4 => cluster.hold(Requests(AlterPartitionsRequest::KEY), &[node], &nodes),
+                _ => cluster.hold(Requests(HeartbeatRequest::KEY), &[node], &nodes),
+            },
+        }
+    }
+
+    /// Only where another replica holds the same records.
+    fn flip_bit(&mut self, topic: Topic) -> Option<()> {
+        let (node, state) = (self.plan.rotten?, self.cluster.state(topic));
+        let history = |node| self.cluster.view(topic, node).history;
+        let is_level = state.replicas.iter().all(|&other| history(other) == history(node));
+        (state.replicas.len() > 1 && state.health() == Health::Whole && is_level).then_some(())?;
+        let files = self.cluster.files(topic, node, "");
+        let (path, position) =
+            self.cluster.rotting_disk(node).flip_random_bit(|path| files.iter().any(|it| it == path))?;
+        trace::note(format_args!("a bit flips on node {node}, at byte {position} of {}", path.display()));
+        Some(())
+    }
+
+    fn disturb(&mut self, fault: Fault, topic: Topic, node: NodeId) {
+        let cluster = &mut *self.cluster;
+        match fault {
+            // Less than a day, after which a partition rightly forgets a producer.
+            Fault::ClockJump => {
+                let skew = cluster.random.random_range(-6 * HOUR_MS..6 * HOUR_MS);
+                cluster.set_clock_skew(node, skew);
+            }
+            Fault::Reset => {
+                let host = pick(&mut cluster.random, &[node, node, CLIENTS]);
+                trace::note(format_args!("the connections of node {host} are reset"));
+                cluster.net.reset_connections(host);
+            }
+            Fault::PreferredElection => _ = cluster.spawn(cluster.client.elect(topic, false)),
+            _ => {
+                let value = pick(&mut cluster.random, &["1", "2", "3"]);
+                cluster.spawn(cluster.client.configure(topic, "min.insync.replicas", value));
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What producers and consumers are told around a failover.
+
+use highwater::wire::ErrorCode;
+use highwater::wire::kafka::{
+    OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic, ProduceRequest,
+};
+
+use super::*;
+use crate::world::net::CLIENTS;
+
+/// Makes the writes of one idempotent producer, from their values and sequence numbers.
+fn idempotent(story: &mut Story) -> impl Fn(&str, i32) -> Write + use<> {
+    let request = story.client.producer_id();
+    let id = story.perform("the producer has an id", request);
+    move |value, sequence| Write { producer: Some((id, sequence)), ..record(value) }
+}
+
+fn latest(story: &mut Story, node: NodeId) -> Result<Offset, ErrorCode> {
+    let request = story.consumer_at(0).end_request(None);
+    let answer = story.ask(node, request).topics.remove(0).partitions.remove(0);
+    answer.offset.ok_or(answer.error_code)
+}
+
+#[test]
+fn the_end_of_a_partition_never_moves_back_across_a_failover() {
+    stage().tell(|story| {
+        story.commit_unbeknown_to(&[B, C], "paid");
+        assert_eq!(latest(story, A), Ok(Offset(1)));
+        let fetches = story.hold(Requests(ReplicaFetchRequest::KEY), &[C], &[B]);
+        story.kill(A);
+        story.await_leader(B);
+
+        assert_eq!(latest(story, B), Err(ErrorCode::OFFSET_NOT_AVAILABLE));
+        let consumer = story.consumer_at(1);
+        let read = story.fetch(B, &consumer, None);
+        assert_eq!((read.error_code, read.records.len()), (ErrorCode::NONE, 0));
+
+        story.mend(&fetches);
+        story.await_watermark(B, 1);
+        assert_eq!(latest(story, B), Ok(Offset(1)));
+    });
+}
+
+#[test]
+fn a_reader_learns_where_an_unclean_election_rewrote_the_log() {
+    stage().replicas(&[A, B]).setting("unclean.leader.election.enable", true).tell(|story| {
+        story.commit(&["paid"]);
+        story.stop(B);
+        story.commit(&["shipped", "billed"]);
+        let (mut consumer, old_epoch) = (story.consumer_at(3), Some(story.partition().leader_epoch));
+        consumer.last_epoch = old_epoch;
+
+        story.kill(A);
+        story.bring_back(B);
+        story.commit(&["refunded", "closed", "archived"]);
+        let new_epoch = Some(story.partition().leader_epoch);
+
+        assert_eq!(story.fetch(B, &consumer, old_epoch).error_code, ErrorCode::FENCED_LEADER_EPOCH);
+        let read = story.fetch(B, &consumer, new_epoch);
+        assert_eq!((read.diverging_epoch.end_offset, read.records.len()), (Some(Offset(1)), 0));
+        let partitions = vec![OffsetForLeaderPartition {
+            partition: 0,
+            current_leader_epoch: new_epoch,
+            leader_epoch: old_epoch,
+        }];
+        let topics = vec![OffsetForLeaderTopic { topic: "orders".into(), partitions }];
+        let answer = story.ask(B, OffsetForLeaderEpochRequest { replica_id: -1, topics });
+        assert_eq!(answer.topics[0].partitions[0].end_offset, Some(Offset(1)));
+    });
+}
+
+#[test]
+fn a_retry_on_the_next_leader_gets_the_first_offset_once_that_is_committed() {
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        story.hold(Answers(ProduceRequest::KEY), &[A], &[CLIENTS]);
+        story.hold(Requests(ReplicaFetchRequest::KEY), &[B, C], &[A]);
+        story.send(A, batch("paid", 0));
+        [B, C].into_iter().for_each(|node| story.await_end(node, 1));
+        let fetches = story.hold(Requests(ReplicaFetchRequest::KEY), &[C], &[B]);
+        story.kill(A);
+        story.await_leader(B);
+
+        let retry = story.send(B, batch("paid", 0));
+        story.run_for(A_WHILE);
+        assert!(!retry.is_done());
+        story.mend(&fetches);
+        assert_eq!(story.outcome(retry), Some(Ok(Offset(0))));
+        assert_eq!(story.attempt(B, batch("shipped", 1)), Some(Ok(Offset(1))));
+        assert_eq!(story.log(B), ["paid", "shipped"]);
+    });
+}
+
+#[test]
+fn a_retry_of_a_batch_that_was_truncated_is_appended_afresh() {
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        story.write_with(batch("paid", 0));
+        story.isolate(A);
+        assert_eq!(story.attempt(A, batch("shipped", 1)), Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
+        story.net.reset_connections(A);
+        story.await_leader(B);
+        story.commit(&["another's"]);
+        story.settle();
+
+        story.stop(B);
+        story.await_leader(A);
+        assert_eq!(story.attempt(A, batch("shipped", 1)), Some(Ok(Offset(2))));
+        assert_eq!(story.log(A), ["paid", "another's", "shipped"]);
+    });
+}
+
+#[test]
+fn a_batch_that_overtakes_the_first_of_a_new_partition_is_refused() {
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        assert_eq!(story.attempt(B, batch("paid", 0)), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+        assert_eq!(story.attempt(A, batch("shipped", 1)), Some(Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)));
+
+        story.write_with(batch("paid", 0));
+        story.write_with(batch("shipped", 1));
+        assert_eq!(story.log(A), ["paid", "shipped"]);
+    });
+}
+
+#[test]
+fn a_write_that_fails_after_its_append_gets_a_retriable_error_and_no_offset() {
+    stage().tell(|story| {
+        story.starve(&[C], A);
+        // The client refuses any answer that has both an error and an offset.
+        assert_eq!(story.attempt(A, record("paid")), Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
+        story.settle();
+        assert_eq!(story.log(C), ["paid"]);
+    });
+}
+
+#[test]
+fn a_follower_that_is_cut_off_sends_its_consumers_back() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        story.await_watermark(C, 1);
+        let consumer = story.consumer_at(0);
+        assert!(!story.fetch(C, &consumer, None).records.is_empty());
+
+        story.isolate(C);
+        story.run_for(SESSION + A_WHILE);
+        assert_eq!(story.fetch(C, &consumer, None).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+    });
+}
+
+#[test]
+fn a_topic_recreated_while_a_replica_is_down_keeps_nothing_of_the_old_one() {
+    stage().tell(|story| {
+        story.commit(&["old", "older"]);
+        story.stop(C);
+        let (old, deletion) = (story.topic, story.client.delete_topic(story.topic));
+        story.perform("the topic is deleted", deletion);
+        story.topic = story.create_topic("orders", &[A, B, C], &[]);
+        story.commit(&["new"]);
+
+        story.settle();
+        assert_eq!(story.log(C), ["new"]);
+        story.run_until("the old log is gone", |it| it.files(old, C, "").is_empty());
+    });
+}

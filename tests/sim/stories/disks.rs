@@ -1,0 +1,166 @@
+//! Disks that spoil, fail, hang and fill.
+
+use highwater::wire::ErrorCode;
+
+use super::*;
+use crate::disk::{Call, Crash};
+
+/// Flips a bit in the value of the second record.
+fn spoil(story: &mut Story, node: NodeId) {
+    let (stored, segment) =
+        (story.stored(story.topic, node), story.files(story.topic, node, ".log").remove(0));
+    let end: usize = batches(&stored).take(2).map(|it| it.unwrap().bytes.len()).sum();
+    story.rotting_disk(node).flip_bit(&segment, end as u64 - 2, 0);
+}
+
+fn problem(story: &mut Story, node: NodeId) -> Option<String> {
+    let request = highwater::wire::inspect::DescribeReplicasRequest { topics: vec![story.topic.id.topic] };
+    story.ask(node, request).replicas.remove(0).problem
+}
+
+#[test]
+fn damage_in_the_middle_of_a_log_is_repaired_and_not_cut() {
+    stage().tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        story.stop(A);
+        spoil(story, A);
+        story.bring_back(A);
+
+        story.await_log_line(A, "repaired the log at offset 1");
+        assert_eq!(story.log(A), ["paid", "shipped", "billed"]);
+        assert_eq!(trace::times_logged(A, "truncated"), 0);
+    });
+}
+
+#[test]
+fn a_follower_does_not_copy_its_leaders_damage() {
+    stage().tell(|story| {
+        story.kill(C);
+        story.await_isr(&[A, B]);
+        story.commit(&["paid", "shipped", "billed"]);
+        spoil(story, A);
+
+        story.settle();
+        assert!(trace::times_logged(C, "the leader sent bad records") > 0);
+        assert_eq!([story.log(A), story.log(C)], [["paid", "shipped", "billed"]; 2]);
+    });
+}
+
+#[test]
+fn damage_without_a_good_copy_is_reported_and_nothing_is_deleted() {
+    stage().tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        [A, B, C].into_iter().for_each(|node| spoil(story, node));
+        let spoiled = story.stored(story.topic, A);
+        [A, B, C].into_iter().for_each(|node| story.await_log_line(node, "the log is damaged at offset 1"));
+        story.stop(B);
+        story.kill(C);
+        story.settle();
+        story.run_for(3 * SESSION);
+
+        for node in [A, B, C] {
+            assert!(problem(story, node).unwrap().contains("offsets 1 to 1 are damaged"));
+            assert_eq!(story.stored(story.topic, node), spoiled);
+        }
+        let (at_damage, after_damage) = (story.consumer_at(1), story.consumer_at(2));
+        assert_eq!(story.fetch(A, &at_damage, None).error_code, ErrorCode::KAFKA_STORAGE_ERROR);
+        assert!(!story.fetch(A, &after_damage, None).records.is_empty());
+
+        // One copy comes back from a backup, and the others take it from there.
+        spoil(story, C);
+        story.await_log_line(A, "repaired the log at offset 1");
+    });
+}
+
+#[test]
+fn one_failed_sync_takes_the_directory_out_of_service() {
+    stage().setting("flush.messages", 1).node_setting("log.dirs", "/first,/second").tell(|story| {
+        story.commit(&["paid"]);
+        story.bad_disk(A).fail_calls(&[Call::Sync], 1.0);
+        let write = story.send(A, record("shipped"));
+        story.run_until("a sync has failed", |it| it.disk(A).counts().failed_syncs > 0);
+        story.disk(A).heal();
+
+        assert_eq!(story.outcome(write), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+        story.await_leader(B);
+        story.commit(&["billed"]);
+        assert_eq!(story.partition().isr, [B, C]);
+        assert!(problem(story, A).unwrap().contains("has failed"));
+
+        story.stop(A);
+        assert!(!story.disk(A).files().iter().any(|(path, _)| path.ends_with("clean-shutdown")));
+    });
+}
+
+#[test]
+fn power_can_fail_at_any_step_of_truncating_rolling_and_checkpointing() {
+    let stage = stage().node_setting("replica.high.watermark.checkpoint.interval.ms", 100);
+    stage.setting("internal.segment.bytes", 1).tell(|story| {
+        let mut expected = Vec::new();
+        for calls in 0..200 {
+            let (old, topic) = (story.await_any_leader(), story.topic);
+            story.strand(&format!("stranded {calls}"));
+            story.kill(old);
+            story.await_state("another leads", |it| it.leader != Some(old));
+            expected.push(format!("payment {calls}"));
+            story.commit(&[&expected[calls]]);
+
+            let leader = story.await_any_leader();
+            let starved = story.starve(&[old], leader);
+            story.bring_back(old);
+            story.disk(old).crash_after(calls as u64, Crash::PowerCut);
+            story.mend(&starved);
+            let is_synced = |it: &Cluster| {
+                let view = it.view(topic, old);
+                view.history == it.view(topic, leader).history && view.synced == view.history.end()
+            };
+            story.run_until("it has died or caught up", |it| !it.is_running(old) || is_synced(it));
+            let has_survived = story.is_running(old);
+            story.settle();
+            assert_eq!(story.log(old), expected);
+            if has_survived {
+                return assert!(calls > 15, "only {calls} steps were tried");
+            }
+        }
+        panic!("catching up never ended");
+    });
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_lets_go_of_its_partition_and_its_clients() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        let since = story.now();
+        story.disk(A).hang();
+        let stuck = story.send(A, record("refunded"));
+
+        story.await_leader(B);
+        assert_eq!(story.outcome(stuck), None);
+        assert!(story.now() < since + 5 * SESSION + A_WHILE);
+        assert_eq!(story.partition().isr, [B, C]);
+        story.commit(&["shipped"]);
+    });
+}
+
+#[test]
+fn a_full_disk_refuses_writes_and_goes_on_serving_until_there_is_room() {
+    stage().replicas(&[A]).tell(|story| {
+        let large = "x".repeat(100_000);
+        story.commit(&[&large]);
+        story.disk(A).leave_room(5000);
+        story.await_log_line(A, "is full");
+        assert_eq!(story.attempt(A, record("refused")), Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)));
+        assert!(problem(story, A).unwrap().contains("nearly full"));
+
+        story.stop(A);
+        story.bring_back(A);
+        story.await_leader(A);
+        let consumer = story.consumer_at(0);
+        assert!(story.fetch(A, &consumer, None).records.len() > large.len());
+
+        story.disk(A).leave_room(50_000);
+        story.run_for(A_WHILE);
+        story.commit(&["paid"]);
+        assert_eq!(story.log(A), [&large, "paid"]);
+    });
+}

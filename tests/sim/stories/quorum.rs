@@ -1,0 +1,87 @@
+//! The controllers never forget what they have agreed on.
+
+use super::*;
+
+/// Commits a change on two voters only. Returns the leader, its helper, and the one that missed it.
+fn decide_without_one_voter(story: &mut Story) -> [NodeId; 3] {
+    let (mut voters, leader) = (VOTERS, story.active_controller());
+    voters.sort_by_key(|&id| Some(id) != leader);
+    story.kill(voters[2]);
+    story.configure("min.insync.replicas", "3");
+    voters
+}
+
+fn elections() -> usize {
+    VOTERS.iter().map(|&id| trace::times_logged(id, "is the active controller, in term")).sum()
+}
+
+#[test]
+fn a_voter_that_loses_power_remembers_what_it_acknowledged() {
+    stage().controllers(&VOTERS).tell(|story| {
+        let [leader, helper, absent] = decide_without_one_voter(story);
+        story.cut_power(helper);
+        story.cut_power(leader);
+        story.start(helper);
+        story.start(absent);
+
+        story.configure("retention.ms", "1000000");
+        assert_eq!(story.active_controller(), Some(helper));
+        assert_eq!(story.partition().min_isr, 3);
+    });
+}
+
+#[test]
+fn a_wiped_voter_cannot_help_an_outdated_one_to_win() {
+    stage().controllers(&VOTERS).tell(|story| {
+        let [leader, helper, absent] = decide_without_one_voter(story);
+        let before = elections();
+        story.kill(leader);
+        story.wipe(helper);
+        story.start(helper);
+        story.start(absent);
+        story.run_for(5 * SESSION);
+        assert_eq!(elections(), before);
+        story.commit(&["paid while there is no controller"]);
+
+        story.settle();
+        assert_eq!(story.partition().min_isr, 3);
+    });
+}
+
+#[test]
+fn a_voter_that_comes_back_from_isolation_disturbs_nobody() {
+    stage().controllers(&VOTERS).tell(|story| {
+        let (leader, before) = (story.active_controller(), elections());
+        story.isolate(VOTERS.into_iter().find(|&id| Some(id) != leader).unwrap());
+        story.run_for(3 * SESSION);
+        story.settle();
+        story.run_for(SESSION);
+        assert_eq!(elections(), before);
+    });
+}
+
+#[test]
+fn every_disk_can_be_replaced_in_turn_as_soon_as_the_isr_is_full() {
+    stage().controllers(&[A, B, C]).tell(|story| {
+        story.commit(&["paid"]);
+        for node in [A, B, C] {
+            story.wipe(node);
+            story.bring_back(node);
+            story.await_isr(&[A, B, C]);
+        }
+        story.commit(&["shipped"]);
+        assert_eq!([story.log(A), story.log(B), story.log(C)], [["paid", "shipped"]; 3]);
+    });
+}
+
+#[test]
+fn a_controller_that_was_paused_fences_nobody_for_that_time() {
+    stage().tell(|story| {
+        let before = story.image();
+        story.pause(CONTROLLER);
+        story.run_for(3 * SESSION);
+        story.resume(CONTROLLER);
+        story.run_for(2 * SESSION);
+        assert_eq!(story.image(), before);
+    });
+}
