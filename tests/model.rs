@@ -178,7 +178,13 @@ impl Rules {
                     .then(|| Leader::new(partition, ends, mark, LIMITS, self.now));
             }
         }
-        self.settle(world, id, self.now);
+        if broker.leader.is_none() {
+            // Forgetting what a follower never reads makes many states one.
+            let Partition { leader, leader_epoch, .. } = *broker.view.partition;
+            broker.view.partition = Arc::new(Partition { leader, leader_epoch, ..Partition::default() });
+            broker.view.epochs = Default::default();
+        }
+self.settle(world, id, self.now);
     }
 
     fn fetch(&self, world: &mut World, id: usize) -> Option<()> {
@@ -191,7 +197,7 @@ impl Rules {
             world.has_truncated = true;
             return Some(());
         }
-        rules.acknowledge(node(id), follower.view.epochs[id], ends, self.now);
+        rules.acknowledge(node(id), world.controller.epochs[id], ends, self.now);
         follower.log.0.extend(leader.log.0.get(follower.log.0.len()));
         follower.high_watermark = leader.high_watermark.clamp(follower.high_watermark, follower.log.0.len());
         self.settle(world, source, self.now);
@@ -235,7 +241,7 @@ impl Model for Rules {
                 has_lost_a_log: false,
                 has_truncated: false,
             };
-            self.learn(&mut world, 0);
+            BROKERS.into_iter().for_each(|id| self.learn(&mut world, id));
             world
         };
         vec![start(&replicas), start(&replicas[..2])]
@@ -245,12 +251,14 @@ impl Model for Rules {
         let may_change = world.controller.partition.epoch.0 < self.changes;
         for (id, broker) in world.brokers.iter().enumerate() {
             let (leads, may_fail) = (broker.leader.is_some(), may_change && world.faults < self.faults);
-            let possible = [
+            let is_in_old_epoch = broker.view.partition.leader_epoch != world.controller.partition.leader_epoch;
+let possible = [
                 (leads && world.written < self.records, Event::Write(id)),
                 (!leads, Event::Fetch(id)),
                 (leads && may_change, Event::LagLimitPasses(id)),
                 (broker.sent.is_some() && may_change, Event::ProposalArrives(id)),
-                (broker.view != world.controller, Event::MetadataArrives(id)),
+                // A follower acts on nothing but the leader epoch.
+(if leads { broker.view != world.controller } else { is_in_old_epoch }, Event::MetadataArrives(id)),
                 (may_fail, Event::Stall(id)),
                 (may_fail, Event::Crash { broker: id, loses_log: false }),
                 // With min.insync.replicas=2, one replica may lose its data.
