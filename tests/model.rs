@@ -127,6 +127,10 @@ impl Surroundings for Around<'_> {
         })
     }
 
+    fn has_failed(&self, _: NodeId) -> bool {
+        false
+    }
+
     fn allows_unclean_election(&self) -> bool {
         false
     }
@@ -184,7 +188,7 @@ impl Rules {
             broker.view.partition = Arc::new(Partition { leader, leader_epoch, ..Partition::default() });
             broker.view.epochs = Default::default();
         }
-self.settle(world, id, self.now);
+        self.settle(world, id, self.now);
     }
 
     fn fetch(&self, world: &mut World, id: usize) -> Option<()> {
@@ -251,14 +255,18 @@ impl Model for Rules {
         let may_change = world.controller.partition.epoch.0 < self.changes;
         for (id, broker) in world.brokers.iter().enumerate() {
             let (leads, may_fail) = (broker.leader.is_some(), may_change && world.faults < self.faults);
-            let is_in_old_epoch = broker.view.partition.leader_epoch != world.controller.partition.leader_epoch;
-let possible = [
+            let is_in_old_epoch =
+                broker.view.partition.leader_epoch != world.controller.partition.leader_epoch;
+            let possible = [
                 (leads && world.written < self.records, Event::Write(id)),
                 (!leads, Event::Fetch(id)),
                 (leads && may_change, Event::LagLimitPasses(id)),
                 (broker.sent.is_some() && may_change, Event::ProposalArrives(id)),
                 // A follower acts on nothing but the leader epoch.
-(if leads { broker.view != world.controller } else { is_in_old_epoch }, Event::MetadataArrives(id)),
+                (
+                    if leads { broker.view != world.controller } else { is_in_old_epoch },
+                    Event::MetadataArrives(id),
+                ),
                 (may_fail, Event::Stall(id)),
                 (may_fail, Event::Crash { broker: id, loses_log: false }),
                 // With min.insync.replicas=2, one replica may lose its data.

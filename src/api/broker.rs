@@ -19,6 +19,8 @@ use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
 
 /// For requests that name no timeout.
 pub const ADMIN_TIMEOUT_MS: i32 = 20_000;
+/// How many more partitions than exist a request may name, where each costs memory that lasts.
+pub const SPARE_PARTITIONS: usize = 1000;
 const LONGEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Broker {
@@ -51,6 +53,9 @@ impl Broker {
     /// A former replica says that it does not lead, which sends clients to look for who does.
     pub(super) fn replica(&self, image: &Image, id: PartitionId) -> Result<Arc<Replica>, ErrorCode> {
         self.replicas.get(id).ok_or_else(|| match image.partitions.get(&id) {
+            Some(_) if !self.replicas.newest_image().partitions.contains_key(&id) => {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            }
             None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
             Some(it) if it.replicas.contains(&self.config.node_id) => ErrorCode::KAFKA_STORAGE_ERROR,
             Some(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -76,7 +81,7 @@ impl Broker {
         if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {
             return None;
         }
-        let image = self.replicas.image();
+        let image = self.replicas.newest_image();
         let partition = image.partitions.get(&id).filter(|it| it.successor.is_none())?;
         let leader = endpoint(&image, partition.leader?, listener)?;
         if !endpoints.contains(&leader) {
@@ -159,6 +164,11 @@ pub fn endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoin
 /// Older clients do not know KAFKA_STORAGE_ERROR, and would not retry it.
 pub fn storage_error_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
     if code == ErrorCode::KAFKA_STORAGE_ERROR && !knows_it { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }
+}
+
+/// No client sends such a name, and handlers copy or compare it once for each partition.
+pub fn is_absurd(topic: &str) -> bool {
+    topic.len() > 1024
 }
 
 /// Refuses every item whose key another shares, since their order would decide the outcome.

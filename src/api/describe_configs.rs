@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::alter_configs::subject;
@@ -32,7 +33,9 @@ impl Handler<Broker> for DescribeConfigsRequest {
             config_type: it.kind,
             documentation: self.include_documentation.then(|| it.documentation.into()),
         };
-        let results = self.resources.iter().map(|resource| {
+        let mut seen = BTreeSet::new();
+        let distinct = self.resources.iter().filter(|it| seen.insert(subject_key(it)));
+        let results = distinct.map(|resource| {
             let described = describe(broker, &image, resource);
             let (error_code, error_message) = ApiError::fields(&described);
             let keys = resource.configuration_keys.as_deref().unwrap_or_default();
@@ -46,6 +49,15 @@ impl Handler<Broker> for DescribeConfigsRequest {
             ..DescribeConfigsResponse::default()
         })
     }
+}
+
+/// A broker's id can be spelled in many ways, and each would repeat a long answer.
+fn subject_key(resource: &DescribeConfigsResource) -> (i8, String) {
+    let name = match subject(resource.resource_type, &resource.resource_name) {
+        Ok(Subject::Broker(id)) => id.to_string(),
+        _ => resource.resource_name.clone(),
+    };
+    (resource.resource_type, name)
 }
 
 fn describe(

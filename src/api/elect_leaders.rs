@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use tokio::time::timeout;
 
-use super::broker::admin_timeout;
+use super::broker::{SPARE_PARTITIONS, admin_timeout, is_absurd};
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
 use crate::security::{Access, Operation};
@@ -18,11 +18,17 @@ impl Handler<Broker> for ElectLeadersRequest {
 
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ElectLeadersResponse> {
         let mut response = ElectLeadersResponse::default();
-        if ![PREFERRED, UNCLEAN].contains(&self.election_type) {
+        let is_malformed = self.topic_partitions.iter().flatten().any(|it| is_absurd(&it.topic));
+        let count: usize = self.topic_partitions.iter().flatten().map(|it| it.partitions.len()).sum();
+        let image = broker.replicas.image();
+        if is_malformed
+            || count > image.partitions.len() + SPARE_PARTITIONS
+            || ![PREFERRED, UNCLEAN].contains(&self.election_type)
+        {
             response.error_code = ErrorCode::INVALID_REQUEST;
             return Reply::Now(response);
         }
-        let orders = orders(&self, &broker.replicas.image());
+        let orders = orders(&self, &image);
         let changes = orders.iter().cloned().map(Change::Elect).map(Ok).collect();
         let mut outcomes = broker.administer(changes, false, self.timeout_ms).await;
         if self.election_type == PREFERRED {

@@ -10,7 +10,7 @@ use crate::wire::kafka::{
     MetadataResponsePartition, MetadataResponseTopic, NodeEndpoint,
 };
 use crate::wire::peer::Change;
-use crate::wire::{ErrorCode, NodeId};
+use crate::wire::{ErrorCode, NodeId, TopicId};
 
 /// The rest of the response is held up this long at most. The creation goes on.
 const CREATION_TIMEOUT_MS: i32 = 500;
@@ -26,7 +26,7 @@ impl Handler<Broker> for MetadataRequest {
     ) -> Reply<MetadataResponse> {
         let mut asked = self.topics.filter(|topics| version > 0 || !topics.is_empty());
         let mut seen = BTreeSet::new();
-        asked.iter_mut().for_each(|topics| topics.retain(|it| seen.insert((it.topic_id, it.name.clone()))));
+        asked.iter_mut().for_each(|topics| topics.retain(|it| seen.insert(name_or_id(it))));
         let refusals = match &asked {
             Some(topics) if self.allow_auto_topic_creation && broker.config.auto_create_topics => {
                 create(broker, topics).await
@@ -43,8 +43,8 @@ impl Handler<Broker> for MetadataRequest {
             topic_authorized_operations,
             ..describe(&image, topic, &caller.listener)
         };
-        let look_up = |MetadataRequestTopic { topic_id, name }| {
-            let name = name.filter(|name: &String| !name.is_empty() || topic_id == Default::default());
+        let look_up = |topic: MetadataRequestTopic| {
+            let (name, topic_id) = name_or_id(&topic);
             let (found, error_code) = match &name {
                 Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
                 Some(name) => {
@@ -79,6 +79,15 @@ impl Handler<Broker> for MetadataRequest {
             },
             ..MetadataResponse::default()
         })
+    }
+}
+
+fn name_or_id(topic: &MetadataRequestTopic) -> (Option<String>, TopicId) {
+    match &topic.name {
+        Some(name) if !name.is_empty() || topic.topic_id == TopicId::ZERO => {
+            (Some(name.clone()), TopicId::ZERO)
+        }
+        _ => (None, topic.topic_id),
     }
 }
 

@@ -1,4 +1,5 @@
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -16,6 +17,10 @@ use crate::wire::kafka::{
 };
 use crate::wire::{ApiError, ErrorCode, PartitionId, Records};
 
+const LONG_CHECK: Duration = Duration::from_millis(2);
+/// For one request. The reasons are far longer than the records that they refuse.
+const MAX_RECORD_ERRORS: usize = 1000;
+
 /// A response that is not sent yet, and what its partitions wait for.
 struct Pending {
     response: ProduceResponse,
@@ -29,6 +34,7 @@ impl Handler<Broker> for ProduceRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
         let (image, deadline) = (broker.replicas.image(), platform::now() + millis(self.timeout_ms));
         let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
+        let mut room_for_errors = MAX_RECORD_ERRORS;
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
@@ -44,6 +50,9 @@ impl Handler<Broker> for ProduceRequest {
                 pending
                     .partitions
                     .push((id, appended.map_err(|error| refuse(&mut response, error)).ok().flatten()));
+                response.record_errors.truncate(room_for_errors);
+                response.record_errors.shrink_to_fit();
+                room_for_errors -= response.record_errors.len();
                 partition_responses.push(response);
             }
             let (name, topic_id) = (topic.name, topic.topic_id);
@@ -90,8 +99,13 @@ async fn append(
         timestamp_after_max_ms: config.timestamp_after_max_ms,
         allows_zstd: version >= 7,
     };
-    let Records::Memory(records) = records else { unreachable!("a request is read into memory") };
-    let batch = batch::check(records, &rules, now_ms).map_err(|error| {
+    let began_at = platform::now();
+    let checked = batch::check(records.into_bytes(), &rules, now_ms);
+    // A few bytes can decompress to many, and other connections share this thread.
+    if platform::now() > began_at + LONG_CHECK {
+        tokio::task::yield_now().await;
+    }
+    let batch = checked.map_err(|error| {
         let describe = |(batch_index, why)| BatchIndexAndErrorMessage {
             batch_index,
             batch_index_error_message: Some(why),
@@ -99,9 +113,7 @@ async fn append(
         response.record_errors = error.records.into_iter().map(describe).collect();
         error.code.because(error.message)
     })?;
-    if batch.header().is_transactional {
-        return Err(ErrorCode::INVALID_TXN_STATE.because("this broker does not support transactions"));
-    }
+
     let appended = replica.append(&batch, acks, now_ms).await?;
     (response.base_offset, response.log_start_offset) =
         (Some(appended.base_offset), Some(appended.log_start));

@@ -49,8 +49,7 @@ pub struct Arguments {
 }
 
 fn codec() -> impl TypedValueParser<Value = Codec> {
-    PossibleValuesParser::new(Codec::ALL.map(Codec::name))
-        .map(|name| Codec::ALL.into_iter().find(|codec| codec.name() == name).expect("clap checked it"))
+    PossibleValuesParser::new(Codec::ALL.map(Codec::name)).try_map(|name| name.parse::<Codec>())
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {

@@ -54,11 +54,6 @@ impl Frames {
         }
     }
 
-    /// Whether [`Self::next`] would return without reading.
-    pub fn has_next(&self) -> bool {
-        matches!(self.missing(), Ok(0))
-    }
-
     /// How many more bytes the next frame is known to need.
     fn missing(&self) -> Result<usize, FrameError> {
         let Some(&prefix) = self.buffer.first_chunk() else { return Ok(4 - self.buffer.len()) };

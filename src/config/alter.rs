@@ -7,7 +7,12 @@ use super::{Scope, kind, names};
 
 /// Whether a topic, or a running broker, can be given this value.
 pub fn validate(scope: Scope, name: &str, value: &str) -> Result<(), String> {
-    changeable(scope, name)?.kind.check(name, value).map(drop)
+    let setting = changeable(scope, name)?;
+    // Appending can make a value that no response could carry.
+    if value.len() > i16::MAX as usize {
+        return Err(format!("{name} would be {} bytes long; shorten it to {}", value.len(), i16::MAX));
+    }
+    setting.kind.check(name, value).map(drop)
 }
 
 /// Adds items to a list, or removes them. With no `current` value the edit starts from the default.

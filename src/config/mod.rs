@@ -28,6 +28,9 @@ pub use topic::{Layers, Source, TopicConfig};
 /// Values by setting name.
 pub type Settings = BTreeMap<String, String>;
 
+/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
+pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
 /// What an administrative request is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {

@@ -40,6 +40,13 @@ impl Sources {
             given.insert(name.trim().to_owned(), (value.clone(), "--config"));
         }
 
+        // As in Kafka's image, where other containers must be able to reach what is advertised.
+        if let Some((advertised, origin @ "KAFKA_ADVERTISED_LISTENERS")) =
+            given.get("advertised.listeners").cloned()
+        {
+            given.entry("listeners".into()).or_insert_with(|| (on_every_interface(&advertised), origin));
+        }
+
         // Such a file would start a cluster of one on every machine.
         if given.contains_key("zookeeper.connect") && !given.contains_key("process.roles") {
             report.errors.push(
@@ -93,6 +100,14 @@ fn setting_name(variable: &str) -> Option<String> {
     let is_from_kubernetes = words.contains(&"PORT") || words.ends_with(&["SERVICE", "HOST"]);
     (!is_for_launcher && !is_from_kubernetes)
         .then(|| rest.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_"))
+}
+
+fn on_every_interface(listeners: &str) -> String {
+    let without_host = |listener: &str| match listener.split_once("://").zip(listener.rsplit_once(':')) {
+        Some(((name, _), (_, port))) => format!("{name}://:{port}"),
+        None => listener.into(),
+    };
+    listeners.split(',').map(without_host).collect::<Vec<_>>().join(",")
 }
 
 /// Templates leave `broker.rack=` behind. An empty cleanup policy is a value, though: keep everything.

@@ -2,30 +2,27 @@
 
 use std::sync::Arc;
 
-use super::topics::MAX_NEW_PARTITIONS;
+use super::topics::Additions;
 use super::{Controller, Draft};
-use crate::config::{self, Scope, Settings};
+use crate::config::{self, CLUSTER_WIDE, Scope, Settings};
 use crate::metadata::{Record, Topic};
 use crate::wire::peer::{AdministerRequest, Change, Configuration, Edit, ElectionOrder, Outcome, Subject};
 use crate::wire::{ApiError, ErrorCode, NodeId, ProducerId};
-
-/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
-const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
 impl Controller {
     pub fn administer(&self, draft: &mut Draft, request: &AdministerRequest) -> Vec<Outcome> {
         let mut rehearsal = request.validate_only.then(|| draft.clone());
         let draft = rehearsal.as_mut().unwrap_or(draft);
-        let mut room = MAX_NEW_PARTITIONS;
+        let mut added = Additions::default();
         let mut make = |change: &Change| match change {
-            Change::CreateTopic(new) => self.create_topic(draft, new, &mut room),
+            Change::CreateTopic(new) => self.create_topic(draft, new, &mut added),
             Change::DeleteTopic(id) => self.delete_topic(draft, *id),
             Change::DeleteTopicNamed(name) => {
                 let id = draft.image().topic_named(name)?.id;
                 self.delete_topic(draft, id)
             }
             Change::AddPartitions(growth) => {
-                self.grow_topic(draft, growth, &mut room).map(|()| Outcome::default())
+                self.grow_topic(draft, growth, &mut added).map(|()| Outcome::default())
             }
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),

@@ -18,7 +18,7 @@ use crate::quorum::Quorum;
 use crate::wire::peer::{
     Acknowledgement, AdministerRequest, AdministerResponse, AllocateProducerIdsRequest,
     AllocateProducerIdsResponse, AlterPartitionsRequest, Change, FetchMetadataRequest, FetchMetadataResponse,
-    HeartbeatRequest, ProbeRequest, ProbeResponse, RegisterRequest, RegisterResponse,
+    HeartbeatRequest, HeartbeatResponse, ProbeRequest, ProbeResponse, RegisterRequest, RegisterResponse,
 };
 use crate::wire::{ErrorCode, NodeId, Uuid};
 
@@ -195,13 +195,14 @@ impl Driver {
     }
 
     /// Waits for no commit, so a slow disk costs no broker its session.
-    pub fn heartbeat(&self, request: &HeartbeatRequest) -> Option<Acknowledgement> {
+    pub fn heartbeat(&self, request: &HeartbeatRequest) -> Option<HeartbeatResponse> {
         let image = self.quorum.image();
         let heard = self.consult(|controller| controller.heartbeat(&image, request, platform::now()))?;
         if heard == Ok(true) {
             self.must_tick.notify_one();
         }
-        Some(Acknowledgement { error_code: heard.err().unwrap_or(ErrorCode::NONE) })
+        let interval_ms = self.config.heartbeat_interval.as_millis() as u32;
+        Some(HeartbeatResponse { error_code: heard.err().unwrap_or(ErrorCode::NONE), interval_ms })
     }
 
     pub async fn fetch_metadata(&self, request: FetchMetadataRequest) -> Option<FetchMetadataResponse> {

@@ -18,6 +18,9 @@ pub trait Surroundings {
     /// What its current process last said of its log.
     fn log(&self, broker: NodeId) -> Option<LogReport>;
 
+    /// Whether its current process has said that its log cannot be used.
+    fn has_failed(&self, broker: NodeId) -> bool;
+
     fn allows_unclean_election(&self) -> bool;
 
     fn is_active(&self, broker: NodeId) -> bool {
@@ -94,9 +97,14 @@ impl<'a> Transition<'a> {
             Proposed::Abdicate => {
                 let can_lead =
                     |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
-                let successor = self.old.isr.iter().copied().find(can_lead);
-                self.install(successor.ok_or("no other member of the ISR is running")?, Election::InSync);
+                let (heirs, election) = match self.old.isr.len() {
+                    1 => (&self.old.elr, Election::Eligible),
+                    _ => (&self.old.isr, Election::InSync),
+                };
+                let successor =
+                    heirs.iter().copied().find(can_lead).ok_or("no other complete replica is running")?;
                 self.remove_from_isr(|id| id == leader);
+                self.install(successor, election);
             }
         }
         Ok(())
@@ -200,7 +208,7 @@ impl<'a> Transition<'a> {
     }
 
     fn most_complete_of_the_living(&self) -> Option<NodeId> {
-        let living = self.next.replicas_where(|&id| self.around.is_active(id));
+        let living = self.next.replicas_where(|&id| self.around.is_active(id) && !self.around.has_failed(id));
         self.most_complete(&living)
             .filter(|_| self.around.allows_unclean_election())
             .map(|(winner, _)| winner)

@@ -29,8 +29,8 @@ use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 pub struct Controller {
     config: NodeConfig,
     sessions: Sessions,
-    /// What brokers have said of their replicas of leaderless partitions.
-    logs: BTreeMap<PartitionId, BTreeMap<NodeId, (BrokerEpoch, LogReport)>>,
+    /// What brokers have said of their replicas of leaderless partitions: `None` if one has failed.
+    logs: BTreeMap<PartitionId, BTreeMap<NodeId, (BrokerEpoch, Option<LogReport>)>>,
     next_rebalance: Instant,
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,

@@ -19,6 +19,13 @@ struct View<'a> {
     forced: bool,
 }
 
+impl View<'_> {
+    fn report(&self, broker: NodeId) -> Option<Option<LogReport>> {
+        let &(epoch, log) = self.controller.logs.get(&self.id)?.get(&broker)?;
+        (self.epoch(broker) == Some(epoch)).then_some(log)
+    }
+}
+
 impl Surroundings for View<'_> {
     fn state(&self, broker: NodeId) -> BrokerState {
         self.image.state_of(broker)
@@ -33,8 +40,11 @@ impl Surroundings for View<'_> {
     }
 
     fn log(&self, broker: NodeId) -> Option<LogReport> {
-        let &(epoch, log) = self.controller.logs.get(&self.id)?.get(&broker)?;
-        (self.epoch(broker) == Some(epoch)).then_some(log)
+        self.report(broker).flatten()
+    }
+
+    fn has_failed(&self, broker: NodeId) -> bool {
+        self.report(broker) == Some(None)
     }
 
     fn allows_unclean_election(&self) -> bool {
@@ -56,7 +66,8 @@ impl Controller {
             return ErrorCode::STALE_BROKER_EPOCH;
         }
         for &id in &request.forfeited {
-            self.change(draft, id, &format!("the disk of broker {sender} failed"), |next| {
+            self.logs.entry(id).or_default().insert(sender, (request.epoch, None));
+            self.change(draft, id, &format!("the disk of broker {sender} has failed it"), |next| {
                 next.distrust(sender)
             });
         }
@@ -77,7 +88,7 @@ impl Controller {
         for &(id, log) in &request.logs {
             let is_current = |it: &Arc<Partition>| it.leader.is_none() && it.leader_epoch == log.leader_epoch;
             if draft.image().partitions.get(&id).is_some_and(is_current) {
-                self.logs.entry(id).or_default().insert(sender, (request.epoch, log));
+                self.logs.entry(id).or_default().insert(sender, (request.epoch, Some(log)));
                 self.change(draft, id, "its replicas have compared their logs", |_| ());
             }
         }

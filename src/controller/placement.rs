@@ -1,6 +1,8 @@
 //! Chooses brokers for new partitions: different racks first, then an even load.
 
-use crate::metadata::{BrokerState, Image};
+use std::sync::Arc;
+
+use crate::metadata::{Broker, BrokerState, Image};
 use crate::wire::{NodeId, TopicId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -10,38 +12,48 @@ struct Load {
 }
 
 impl Load {
-    fn add(&mut self, is_of_topic: bool) {
-        self.of_topic += usize::from(is_of_topic);
-        self.in_all += 1;
+    fn add(&mut self, more: Self) {
+        self.of_topic += more.of_topic;
+        self.in_all += more.in_all;
     }
 }
 
-struct Candidate<'a> {
+struct Candidate {
     id: NodeId,
-    rack: Option<&'a str>,
+    rack: Option<String>,
     is_down: bool,
     leaders: Load,
     replicas: Load,
 }
 
-pub struct Placer<'a>(Vec<Candidate<'a>>);
+pub struct Placer(Vec<Candidate>);
 
-impl<'a> Placer<'a> {
+impl Placer {
     /// A broker that is down still counts: a partition should not stay in two racks for good
     /// because the third was away when it was made.
-    pub fn new(image: &'a Image, topic: TopicId) -> Self {
-        let candidate = |broker: &'a std::sync::Arc<crate::metadata::Broker>| Candidate {
+    pub fn new(image: &Image) -> Self {
+        let candidate = |broker: &Arc<Broker>| Candidate {
             id: broker.id,
-            rack: broker.rack.as_deref(),
+            rack: broker.rack.clone(),
             is_down: broker.state != BrokerState::Active,
             leaders: Load::default(),
             replicas: Load::default(),
         };
         let mut placer = Self(image.brokers.values().map(candidate).collect());
-        for (id, partition) in &image.partitions {
-            placer.count(&partition.replicas, id.topic == topic);
+        for partition in image.partitions.values() {
+            placer.count(&partition.replicas, Load { of_topic: 0, in_all: 1 });
         }
         placer
+    }
+
+    /// Turns to another topic, whose own partitions are balanced first.
+    pub fn begin(&mut self, image: &Image, topic: TopicId) {
+        for candidate in &mut self.0 {
+            (candidate.leaders.of_topic, candidate.replicas.of_topic) = (0, 0);
+        }
+        for (_, partition) in image.partitions_of(topic) {
+            self.count(&partition.replicas, Load { of_topic: 1, in_all: 0 });
+        }
     }
 
     /// The replicas of one more partition, leader first. There must be that many brokers.
@@ -49,7 +61,7 @@ impl<'a> Placer<'a> {
         let leader = self.0.iter().min_by_key(|it| (it.is_down, it.leaders, it.replicas));
         let mut chosen = vec![leader.expect("the cluster has a broker")];
         while chosen.len() < copies {
-            let shares_rack = |it: &Candidate<'_>| {
+            let shares_rack = |it: &Candidate| {
                 chosen.iter().filter(|other| it.rack.is_some() && other.rack == it.rack).count()
             };
             let free = self.0.iter().filter(|it| chosen.iter().all(|other| other.id != it.id));
@@ -60,16 +72,16 @@ impl<'a> Placer<'a> {
         // The second replica takes over, so a broker's partitions should not all have the same one.
         replicas[1..].sort();
         replicas[1..].rotate_left(chosen[0].leaders.in_all.checked_rem(copies - 1).unwrap_or(0));
-        self.count(&replicas, true);
+        self.count(&replicas, Load { of_topic: 1, in_all: 1 });
         replicas
     }
 
-    fn count(&mut self, replicas: &[NodeId], is_of_topic: bool) {
+    fn count(&mut self, replicas: &[NodeId], load: Load) {
         for (place, id) in replicas.iter().enumerate() {
             if let Ok(index) = self.0.binary_search_by_key(id, |it| it.id) {
-                self.0[index].replicas.add(is_of_topic);
+                self.0[index].replicas.add(load);
                 if place == 0 {
-                    self.0[index].leaders.add(is_of_topic);
+                    self.0[index].leaders.add(load);
                 }
             }
         }

@@ -207,6 +207,32 @@ fn an_unclean_election_needs_the_setting_and_takes_the_most_complete_living_log(
 }
 
 #[test]
+fn a_replica_whose_disk_has_failed_does_not_hold_up_an_unclean_election() {
+    let mut cluster = Cluster::with_partition();
+    cluster.configure("min.insync.replicas", "1");
+    cluster.configure("unclean.leader.election.enable", "true");
+    cluster.propose(1, Proposed::Shrink(vec![NodeId(2), NodeId(3)]));
+    cluster.silence(&[1]);
+    cluster.report_log(3, 0, 6);
+    assert_eq!(cluster.roles().0, None);
+    cluster.report(2, |it| it.forfeited = vec![FIRST]);
+    assert_eq!(cluster.roles().0, Some(3));
+}
+
+#[test]
+fn a_leader_abdicates_to_the_isr_or_else_to_the_elr() {
+    let mut cluster = Cluster::with_partition();
+    for (leader, roles) in [
+        (1, (Some(2), vec![2, 3], vec![])),
+        (2, (Some(3), vec![3], vec![2])),
+        (3, (Some(2), vec![2], vec![3])),
+    ] {
+        cluster.propose(leader, Proposed::Abdicate);
+        assert_eq!(cluster.roles(), roles);
+    }
+}
+
+#[test]
 fn a_refused_proposal_moves_the_epoch_so_that_no_late_copy_is_accepted() {
     let mut cluster = Cluster::with_partition();
     let caught_up = Proposed::Expand(vec![(NodeId(3), cluster.image.epoch_of(NodeId(3)).unwrap())]);
@@ -276,6 +302,22 @@ fn a_broker_that_is_down_still_gets_its_copy_but_no_leadership() {
     cluster.silence(&[1]);
     cluster.administer(Change::CreateTopic(new_topic(1, -1)));
     assert_eq!((cluster.partition().replicas.len(), cluster.roles()), (3, (Some(2), vec![2, 3], vec![])));
+}
+
+#[test]
+fn names_that_differ_only_in_dots_and_underscores_collide() {
+    let mut cluster = Cluster::new("abc");
+    let names = ["a.b_c", "a_b.c", "a.b.d", "ab", "_x", ".x"];
+    let codes = (1..).zip(names).map(|(id, name)| {
+        cluster.administer(Change::CreateTopic(NewTopic {
+            id: TopicId(Uuid(id)),
+            name: name.into(),
+            ..new_topic(1, 3)
+        }))
+    });
+    let refused: Vec<_> =
+        codes.zip(names).filter(|(code, _)| code.is_error()).map(|(_, name)| name).collect();
+    assert_eq!(refused, ["a_b.c", ".x"]);
 }
 
 #[test]

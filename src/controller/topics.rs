@@ -13,9 +13,17 @@ use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
 const DEFAULT_COPIES: usize = 3;
 /// How many partitions one request may add. It bounds a batch of the metadata log.
-pub(super) const MAX_NEW_PARTITIONS: usize = 10_000;
+const MAX_NEW_PARTITIONS: usize = 10_000;
 /// It bounds the image, which every node keeps in memory.
 const MAX_PARTITIONS: usize = 500_000;
+
+/// The partitions that one request has added so far.
+#[derive(Default)]
+pub(super) struct Additions {
+    count: usize,
+    /// Counting the load visits every partition, so it is done once.
+    placer: Option<Placer>,
+}
 
 impl Controller {
     /// Whether more brokers may be about to arrive, for which a default topic should wait.
@@ -32,7 +40,7 @@ impl Controller {
         &self,
         draft: &mut Draft,
         new: &NewTopic,
-        room: &mut usize,
+        request: &mut Additions,
     ) -> Result<Outcome, ApiError> {
         let image = draft.image();
         if image.topics.contains_key(&new.id) {
@@ -50,14 +58,14 @@ impl Controller {
                 ErrorCode::INVALID_PARTITIONS
                     .because(format!("a topic needs at least 1 partition, not {count}"))
             })?;
-            check_room(image, count, *room)?;
-            place(image, new.id, count, self.copies(image, new.replication_factor)?)?
+            check_room(image, count, request)?;
+            place(image, request, new.id, count, self.copies(image, new.replication_factor)?)?
         } else {
-            check_room(image, new.assignments.len(), *room)?;
+            check_room(image, new.assignments.len(), request)?;
             check_assignments(image, &new.assignments, new.assignments[0].len())?;
             new.assignments.clone()
         };
-        *room -= assignments.len();
+        request.count += assignments.len();
         let topic =
             Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
         self.add_partitions(draft, topic, assignments);
@@ -73,7 +81,7 @@ impl Controller {
         &self,
         draft: &mut Draft,
         growth: &Growth,
-        room: &mut usize,
+        request: &mut Additions,
     ) -> Result<(), ApiError> {
         let image = draft.image();
         let topic = Topic::clone(image.topic_named(&growth.topic)?);
@@ -84,10 +92,10 @@ impl Controller {
             )));
         }
         let count = (growth.partitions - topic.partitions) as usize;
-        check_room(image, count, *room)?;
+        check_room(image, count, request)?;
         let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].replicas.len();
         let assignments = match &growth.assignments {
-            None => place(image, topic.id, count, copies)?,
+            None => place(image, request, topic.id, count, copies)?,
             Some(given) if given.len() == count => {
                 check_assignments(image, given, copies).map(|()| given.clone())?
             }
@@ -96,7 +104,7 @@ impl Controller {
                 return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why));
             }
         };
-        *room -= count;
+        request.count += count;
         draft.explain(format!("topic {} grew to {} partitions", topic.name, growth.partitions));
         self.add_partitions(draft, topic, assignments);
         Ok(())
@@ -161,15 +169,17 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
     let blur = |c: u8| if c == b'.' { b'_' } else { c };
     let collides =
         |other: &&String| other.len() == name.len() && other.bytes().map(blur).eq(name.bytes().map(blur));
-    match image.topics_by_name.keys().find(collides) {
+    let stem = name.split(['.', '_']).next().unwrap_or(name).to_owned();
+    let akin = image.topics_by_name.range(stem.clone() + "."..=stem + "`");
+    match akin.map(|(other, _)| other).find(collides) {
         Some(other) => Err(ErrorCode::INVALID_TOPIC_EXCEPTION
             .because(format!("{name} collides with topic {other}: metric names do not tell '.' from '_'"))),
         None => Ok(()),
     }
 }
 
-fn check_room(image: &Image, count: usize, room: usize) -> Result<(), ApiError> {
-    let why = if count > room {
+fn check_room(image: &Image, count: usize, request: &Additions) -> Result<(), ApiError> {
+    let why = if request.count + count > MAX_NEW_PARTITIONS {
         format!("one request may add at most {MAX_NEW_PARTITIONS} partitions; add them in steps")
     } else if image.partitions.len() + count > MAX_PARTITIONS {
         format!("a cluster holds at most {MAX_PARTITIONS} partitions; delete topics that are not needed")
@@ -179,14 +189,21 @@ fn check_room(image: &Image, count: usize, room: usize) -> Result<(), ApiError> 
     Err(ErrorCode::POLICY_VIOLATION.because(why))
 }
 
-fn place(image: &Image, topic: TopicId, count: usize, copies: usize) -> Result<Vec<Vec<NodeId>>, ApiError> {
+fn place(
+    image: &Image,
+    request: &mut Additions,
+    topic: TopicId,
+    count: usize,
+    copies: usize,
+) -> Result<Vec<Vec<NodeId>>, ApiError> {
     let brokers = image.brokers.len();
     let why = if copies > brokers {
         format!("{copies} replicas need {copies} brokers, and the cluster has {brokers}; ask for fewer")
     } else if !image.brokers.keys().any(|&id| image.is_active(id)) {
         "every broker is down; start one".into()
     } else {
-        let mut placer = Placer::new(image, topic);
+        let placer = request.placer.get_or_insert_with(|| Placer::new(image));
+        placer.begin(image, topic);
         return Ok((0..count).map(|_| placer.place(copies)).collect());
     };
     Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(why))

@@ -13,6 +13,15 @@ use super::walk::{LONG_READS, Walk};
 use super::{Excess, Log, LogConfig};
 use crate::wire::Offset;
 
+/// What the files hold above the checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Tail {
+    Whole,
+    Torn,
+    /// More batches follow a bad one. A flush need not write a checkpoint, so they may have been synced.
+    Broken,
+}
+
 impl Log {
     pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
         let bases = folder.list(Kind::Batches).await?;
@@ -46,9 +55,12 @@ impl Log {
         }
         let was_cutting = log.excess == Excess::Cut;
         let is_shortened = log.check_synced_sizes(&bases).await?;
-        let is_clean = !was_cutting && !is_shortened && log.replay_tail(&bases).await?;
+        let tail = if was_cutting || is_shortened { Tail::Torn } else { log.replay_tail(&bases).await? };
+        let is_clean = tail == Tail::Whole;
         if !is_clean && (is_in_doubt || log.lost_synced_data) {
             log.set_aside_excess(&bases).await?;
+        } else if tail == Tail::Broken {
+            log.set_aside_excess(&bases).await.or_else(|error| log.tolerate_full_disk(error))?;
         }
         if !is_clean || log.lost_synced_data {
             log.begin_cut();
@@ -101,18 +113,20 @@ impl Log {
         Ok(missing_from.is_some())
     }
 
-    /// Takes in the batches above the checkpoint. Returns whether the files hold nothing else.
-    async fn replay_tail(&mut self, bases: &[Offset]) -> io::Result<bool> {
+    /// Takes in the batches above the checkpoint.
+    async fn replay_tail(&mut self, bases: &[Offset]) -> io::Result<Tail> {
         loop {
-            if !self.segments.is_empty() && !self.replay_last_segment().await? {
-                return Ok(false);
+            let tail =
+                if self.segments.is_empty() { Tail::Whole } else { self.replay_last_segment().await? };
+            if tail != Tail::Whole {
+                return Ok(tail);
             }
             let end = self.end();
             if self.segments.last().is_some_and(|last| last.base == end) || bases.binary_search(&end).is_err()
             {
                 let is_known =
                     |base| self.segments.binary_search_by_key(base, |segment| segment.base).is_ok();
-                return Ok(bases.iter().all(is_known));
+                return Ok(if bases.iter().all(is_known) { Tail::Whole } else { Tail::Torn });
             }
             if let Some(last) = self.segments.len().checked_sub(1) {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
@@ -121,18 +135,26 @@ impl Log {
         }
     }
 
-    /// Returns whether the whole file is sound.
-    async fn replay_last_segment(&mut self) -> io::Result<bool> {
+    async fn replay_last_segment(&mut self) -> io::Result<Tail> {
         let last = self.segments.len() - 1;
         let file = self.open.get(&self.folder, self.segments[last].base).await?;
         let size = file.size().await?;
         let mut walk = Walk::new(file, self.segments[last].end, size, LONG_READS);
         while walk.at.position < size {
-            let Some(header) = walk.header().await? else { return Ok(false) };
-            if header.leader_epoch < self.last_epoch().unwrap_or_default()
-                || !walk.has_valid_crc(&header).await?
-            {
-                return Ok(false);
+            let Some(header) = walk.header().await? else { return Ok(Tail::Torn) };
+            if !walk.has_valid_crc(&header).await? {
+                walk.pass(&header);
+                return Ok(if walk.header().await?.is_some() { Tail::Broken } else { Tail::Torn });
+            }
+            if header.leader_epoch < self.last_epoch().unwrap_or_default() {
+                // No CRC covers an epoch, so the damaged one may be the one before, which must not win
+                // an election.
+                if let Some(previous) = self.recent.back().map(|mark| mark.offset)
+                    && self.epoch_at(previous + -1) < self.last_epoch()
+                {
+                    self.shorten(previous).await?;
+                }
+                return Ok(Tail::Broken);
             }
             self.take_in(&header, UNKNOWN_TIME);
             walk.pass(&header);
@@ -140,7 +162,7 @@ impl Log {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
             }
         }
-        Ok(true)
+        Ok(Tail::Whole)
     }
 
     /// Keeps the bytes that are about to be cut, in files that the log ignores.

@@ -27,6 +27,13 @@ impl Log {
         self.settle().await
     }
 
+    /// Whether damage hides the batch boundary at `offset`, so that a truncation would go further.
+    pub async fn hides_boundary(&mut self, offset: Offset) -> io::Result<bool> {
+        let segment = self.segment_of(offset);
+        let found = self.seek(segment, |mark| mark.offset <= offset).await?.at.offset;
+        Ok(found < offset && self.segments[segment].gap_at(found).is_some())
+    }
+
     /// Empties the log and makes it start at `start`, durably.
     pub async fn reset(&mut self, start: Offset) -> io::Result<()> {
         self.folder.check_writable()?;

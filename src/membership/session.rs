@@ -57,9 +57,9 @@ pub async fn send_heartbeats(
             HeartbeatRequest { node, epoch, version, wish }
         };
         // A refusal needs no handling: the registration that replaced this one arrives as metadata.
-        if line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await.is_some()
-            && let Ok(Err(_)) = timeout(interval, pulse.changed()).await
-        {
+        let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };
+        let interval = interval.min(Duration::from_millis(response.interval_ms.into()));
+        if let Ok(Err(_)) = timeout(interval, pulse.changed()).await {
             sleep(interval).await;
         }
     }

@@ -55,6 +55,11 @@ impl Partition {
         self.isr.len() < usize::from(self.min_isr)
     }
 
+    /// Whether that replica is counted on to hold every commit.
+    pub fn trusts(&self, broker: NodeId) -> bool {
+        self.isr.contains(&broker) || self.elr.contains(&broker)
+    }
+
     pub fn health(&self) -> Health {
         if self.leader.is_none() {
             Health::Offline

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::listeners::{self, Bound};
 use super::{NodeError, Parts, Setup, origin};
 use crate::api::Broker;
+use crate::config::CLUSTER_WIDE;
 use crate::log::CleanShutdown;
 use crate::membership::{self, Controllers, Pulse};
 use crate::metadata::{BrokerState, FORMAT, Image};
@@ -21,8 +22,6 @@ use crate::wire::{BrokerEpoch, Uuid};
 /// A disk call hangs once it has taken this many sessions. A busy disk can take several seconds to sync.
 const SESSIONS_UNTIL_HUNG: u32 = 5;
 const SESSIONS_TO_HAND_OVER: u32 = 5;
-/// Defaults on which the controller acts.
-const SHARED_DEFAULTS: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
 struct Member<'a> {
     setup: &'a Setup,
@@ -64,7 +63,7 @@ pub async fn run(
 
     let pulse = watch::Sender::new(Pulse { version: 0, wish: Wish::Serve });
     let member = Member { setup, controllers, replicas, epoch, pulse, is_hung: watch::Sender::new(false) };
-    let _vital_signs = member.show_life(watchdog);
+    let _vital_signs = member.show_life(watchdog, &listeners);
     let mut work = pin!(async {
         tokio::select! {
             biased;
@@ -119,7 +118,7 @@ async fn join(
             .explicit
             .clone()
             .into_iter()
-            .filter(|(name, _)| SHARED_DEFAULTS.contains(&&**name))
+            .filter(|(name, _)| CLUSTER_WIDE.contains(&&**name))
             .collect(),
         format: FORMAT,
         ..RegisterRequest::default()
@@ -143,7 +142,8 @@ async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Imag
 
 impl Member<'_> {
     /// Sends heartbeats and watches the disk, from the control thread.
-    fn show_life(&self, mut watchdog: Watchdog) -> Task {
+    fn show_life(&self, mut watchdog: Watchdog, listeners: &[Bound]) -> Task {
+        let listeners: Vec<_> = listeners.iter().map(|it| it.listener.clone()).collect();
         let config = &self.setup.config;
         let (interval, limit) = (config.heartbeat_interval, config.session_timeout * SESSIONS_UNTIL_HUNG);
         let (pulse, is_hung) = (self.pulse.clone(), self.is_hung.clone());
@@ -160,6 +160,9 @@ impl Member<'_> {
                 // Time for which the whole process was paused says nothing about the disk.
                 lasted = watchdog.longest_call(platform::now()).min(lasted + interval * 2);
                 let hangs = lasted > limit;
+                if hangs {
+                    listeners.iter().for_each(|listener| listener.sever());
+                }
                 if is_hung.send_if_modified(|was| std::mem::replace(was, hangs) != hangs) {
                     match hangs {
                         true => tracing::error!(
@@ -183,7 +186,11 @@ impl Member<'_> {
     async fn apply(&self, mut images: watch::Receiver<Image>) -> NodeError {
         let (me, mut wanted) = (self.setup.config.node_id, self.epoch.0.cast_unsigned());
         loop {
-            let image = image_where(&mut images, |it| it.version >= wanted).await;
+            let image = tokio::select! {
+                biased;
+                image = image_where(&mut images, |it| it.version >= wanted) => image,
+                () = self.replicas.wants_retry() => Image::clone(&self.replicas.image()),
+            };
             if image.epoch_of(me) != Some(self.epoch) {
                 return NodeError::Replaced(me);
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::api::{Caller, Reply, Service};
 use crate::client::{FrameError, Frames};
@@ -49,7 +49,7 @@ pub async fn serve(
         }
     };
     let write = async {
-        let mut outgoing = Outgoing { sink, gathered: Vec::new() };
+        let mut outgoing = Outgoing { sink, gathered: Vec::new(), idle: limits.idle };
         tokio::select! {
             biased;
             true = is_hung.wait_for(|it| *it).map(|it| it.is_ok()) => {}
@@ -118,6 +118,8 @@ impl Requests {
 struct Outgoing {
     sink: Box<dyn Sink>,
     gathered: Vec<u8>,
+    /// A client that reads nothing for this long is idle too.
+    idle: Duration,
 }
 
 impl Outgoing {
@@ -129,8 +131,11 @@ impl Outgoing {
                 Reply::Later(_, chunks) => self.flush_unless_ready(chunks).await?,
                 Reply::Silent | Reply::Close => unreachable!("they are not queued"),
             };
+            if chunks.is_empty() {
+                return Err(io::ErrorKind::FileTooLarge.into());
+            }
             for chunk in chunks {
-                self.add(chunk).await?;
+                timeout(self.idle, self.add(chunk)).await??;
             }
         }
         self.flush().await
@@ -165,7 +170,7 @@ impl Outgoing {
 
     async fn flush(&mut self) -> io::Result<()> {
         if !self.gathered.is_empty() {
-            self.sink.write_all(&self.gathered).await?;
+            timeout(self.idle, self.sink.write_all(&self.gathered)).await??;
             self.gathered.clear();
             self.gathered.shrink_to(GATHER_BELOW);
         }

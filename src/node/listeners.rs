@@ -16,7 +16,7 @@ use crate::platform::{Listener, Platform, Task};
 
 pub struct Bound {
     pub config: ListenerConfig,
-    listener: Box<dyn Listener>,
+    pub listener: Arc<dyn Listener>,
 }
 
 /// The controller's listeners, and the broker's.
@@ -33,7 +33,7 @@ pub async fn bind(platform: &Platform, config: &NodeConfig) -> Result<(Vec<Bound
         };
         let refused =
             |error| NodeError::Listen { name: config.name.clone(), address: config.bind.clone(), error };
-        bound.push(Bound { listener: listener.map_err(refused)?, config });
+        bound.push(Bound { listener: listener.map_err(refused)?.into(), config });
     }
     Ok(bound.into_iter().partition(|it| it.config.is_controller))
 }

@@ -23,6 +23,9 @@ pub trait Network: Send + Sync {
 pub trait Listener: Send + Sync {
     /// Safe to cancel.
     async fn accept(&self) -> io::Result<Connection>;
+
+    /// Shuts down the connections that it has accepted, whose tasks may be stuck on blocked threads.
+    fn sever(&self) {}
 }
 
 pub struct Connection {

@@ -23,6 +23,9 @@ wire_enum! {
         1 => Vote(Vote),
         2 => Append(Vec<Entry>),
         3 => TruncateAfter(Option<LogId>),
+        /// Follows the last synced frame until the next overwrites it, so that damage there is not
+        /// taken for a torn write.
+        4 => Seal,
     }
 }
 
@@ -42,6 +45,7 @@ impl Contents {
                 (self.store, self.purged) = (store, purged);
                 self.entries = self.entries.split_off(&after(purged));
             }
+            Change::Seal => {}
             Change::Vote(vote) => self.vote = Some(vote),
             Change::Append(entries) => {
                 self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it)))
@@ -87,7 +91,10 @@ impl Journal {
         let encoded = contents.encode();
         disk.write_atomically(&path, &encoded).await?;
         let file = disk.open(&path).await?;
-        Ok(Self { disk, path, file, size: encoded.len(), contents: Arc::new(Mutex::new(contents)) })
+        let journal =
+            Self { disk, path, file, size: encoded.len(), contents: Arc::new(Mutex::new(contents)) };
+        journal.write(&Change::Seal).await?;
+        Ok(journal)
     }
 
     pub fn store(&self) -> Uuid {
@@ -95,12 +102,16 @@ impl Journal {
     }
 
     async fn record(&mut self, change: Change) -> io::Result<()> {
-        let frame = frames::encode(&change, self.size);
-        self.file.write_at(self.size as u64, &[IoSlice::new(&frame)]).await?;
+        let size = self.write(&change).await?;
         self.file.sync().await?;
-        self.size += frame.len();
+        self.size += size;
         self.contents.lock().apply(change);
-        Ok(())
+        self.write(&Change::Seal).await.map(drop)
+    }
+
+    async fn write(&self, change: &Change) -> io::Result<usize> {
+        let frame = frames::encode(change, self.size);
+        self.file.write_at(self.size as u64, &[IoSlice::new(&frame)]).await.map(|()| frame.len())
     }
 }
 
@@ -156,6 +167,26 @@ impl RaftLogStorage<Types> for Journal {
         };
         self.disk.write_atomically(&self.path, &encoded).await?;
         (self.file, self.size) = (self.disk.open(&self.path).await?, encoded.len());
-        Ok(())
+        self.write(&Change::Seal).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::quorum::types::Voter;
+
+    #[tokio::test]
+    async fn a_vote_is_kept_and_damage_to_it_is_not_taken_for_a_torn_write() {
+        let (platform, dir) = (crate::platform::os::platform(), tempfile::tempdir().unwrap());
+        let vote = Vote::new(7, Voter::default());
+        Journal::open(&platform, dir.path(), false).await.unwrap().save_vote(&vote).await.unwrap();
+        let mut journal = Journal::open(&platform, dir.path(), true).await.unwrap();
+        assert_eq!(journal.contents.lock().vote, Some(vote));
+
+        journal.save_vote(&Vote::new(8, Voter::default())).await.unwrap();
+        journal.file.write_at(journal.size as u64 - 3, &[IoSlice::new(b"!")]).await.unwrap();
+        let error = Journal::open(&platform, dir.path(), true).await.err().unwrap();
+        assert!(error.to_string().contains("is damaged"), "{error}");
     }
 }

@@ -170,7 +170,7 @@ fn raft_config(config: &NodeConfig) -> openraft::Config {
         enable_pre_vote: Some(true),
         // A restarted leader does not know what it had committed, so it must be elected anew.
         enable_leader_restore: Some(false),
-        // A damaged last frame looks like a torn one, and the leader must then send it again.
+        // After a power cut a damaged last frame can pass for a torn one, and must be sent again.
         allow_log_reversion: Some(true),
         ..openraft::Config::default()
     };

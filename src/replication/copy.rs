@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::follower::{Fork, truncation_point};
 use super::replica::{Replica, Role, State};
+use super::reports::Report;
 use crate::log::CopyError;
 use crate::platform;
 use crate::wire::peer::{News, Position};
@@ -89,8 +90,13 @@ impl Replica {
             // One of the logs begins after the fork, so nothing here can be shown to match.
             return self.start_over(state, news).await;
         }
+        if state.partition.trusts(self.shared.config.node_id) && state.log.hides_boundary(point).await? {
+            // The cut would take commits with it, so this replica must first cease to be electable.
+            self.shared.outbox.post(self.id, Report::Forfeit);
+            return Ok(Next::Later);
+        }
         state.log.truncate(point).await?;
-        let (name, point) = (&self.name, state.log.end());
+        let name = &self.name;
         if point < state.high_watermark {
             let last = state.high_watermark + -1;
             tracing::error!(

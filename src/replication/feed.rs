@@ -13,7 +13,7 @@ use super::replica::{Replica, Role, State};
 use super::{Inbox, Replicas};
 use crate::platform;
 use crate::wire::peer::{News, Position, ReplicaFetchRequest, ReplicaFetchResponse};
-use crate::wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId, Records};
+use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId, Records};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 256 << 20;
@@ -132,6 +132,10 @@ impl Replica {
         if broker_epoch < self.shared.peers.read().get(follower).epoch {
             return Err(refusal(ErrorCode::STALE_BROKER_EPOCH));
         }
+        if position.got_damage {
+            // The last batch that it took may be the bad one.
+            self.verify(state, Offset(position.end.0.saturating_sub(1))).await;
+        }
         let log_start = state.log.start();
         if let Some(fork) =
             find_fork(&state.log, position.last_epoch, position.end).filter(|_| position.end >= log_start)
@@ -146,9 +150,7 @@ impl Replica {
         if !(log_start..=state.log.end()).contains(&position.end) {
             return Err(News { log_start, ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE) });
         }
-        if position.got_damage {
-            self.verify(state, position.end).await;
-        }
+
         if let Role::Leader(leadership) = &mut state.role {
             let (ends, now) = (Ends { end: position.end, synced: position.synced_end }, platform::now());
             leadership.rules.acknowledge(follower, broker_epoch, ends, now);

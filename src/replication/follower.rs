@@ -21,7 +21,12 @@ pub struct Fork {
 /// On the leader: whether a log that ends at `end`, with a batch of `last_epoch`, is no prefix of ours.
 pub fn find_fork(leader: &impl Epochs, last_epoch: Option<LeaderEpoch>, end: Offset) -> Option<Fork> {
     let (epoch, epoch_end) = leader.end_of_epoch(last_epoch?);
-    (epoch != last_epoch || epoch_end < end).then_some(Fork { epoch, end: epoch_end })
+    if epoch != last_epoch || epoch_end < end {
+        return Some(Fork { epoch, end: epoch_end });
+    }
+    // No checksum covers a batch's epoch, so a damaged one can claim an epoch that began only later.
+    let (earlier, start) = leader.end_of_epoch(LeaderEpoch(epoch?.0 - 1));
+    (earlier.is_some() && end <= start).then_some(Fork { epoch: earlier, end: start })
 }
 
 /// On the follower: where to cut. The logs may differ further back, which the next fetch finds.
@@ -41,6 +46,13 @@ mod tests {
             let end = self.partition_point(|&it| it <= epoch.0);
             (self[..end].last().map(|&it| LeaderEpoch(it)), Offset(end as i64))
         }
+    }
+
+    #[test]
+    fn a_batch_whose_epoch_is_too_late_for_its_offset_is_cut() {
+        let (leader, follower) = (vec![4, 4, 4, 5], vec![4, 5]);
+        let fork = find_fork(&leader, Some(LeaderEpoch(5)), Offset(2)).unwrap();
+        assert_eq!(truncation_point(&follower, fork), Offset(1));
     }
 
     proptest! {

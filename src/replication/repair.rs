@@ -34,6 +34,8 @@ impl Replica {
                 self.name,
                 damage.start
             );
+        }
+        if state.log.damage().is_some() {
             self.shared.damaged.post(self.id);
         }
         next.map_err(|error| self.disk_failed(state, &error)).ok()

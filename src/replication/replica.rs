@@ -152,6 +152,18 @@ impl Replica {
         let (node, now) = (&self.shared.config, platform::now());
         state.log.configure(log_config(&config, node));
         *self.config.write() = config;
+        // No checksum covers a batch's epoch, and recovery cannot know which have existed.
+        if state.log.last_epoch() > Some(partition.leader_epoch) {
+            let (_, end) = state.log.end_of_epoch(partition.leader_epoch);
+            tracing::error!(
+                "{}: the batch at offset {end} has a damaged epoch; cutting the log there",
+                self.name
+            );
+            if let Err(error) = state.log.truncate(end).await {
+                state.log.dir().fail(&error);
+            }
+            state.high_watermark = state.high_watermark.min(state.log.end());
+        }
         let is_same_epoch = state.partition.leader_epoch == partition.leader_epoch;
         match (&mut state.role, partition.leader.zip(fetcher)) {
             (Role::Closed, _) => return,
@@ -233,20 +245,17 @@ impl Replica {
     }
 
     fn report_when_idle(&self, state: &State) -> Option<Report> {
-        let Partition { isr, elr, leader_epoch, .. } = &*state.partition;
-        if state.log.dir().is_failed() {
-            return isr
-                .iter()
-                .chain(elr)
-                .any(|&id| id == self.shared.config.node_id)
-                .then_some(Report::Forfeit);
+        let State { log, partition, .. } = state;
+        if log.dir().is_failed() {
+            return Report::of_failure(partition, self.shared.config.node_id);
         }
-        let log = LogReport {
-            leader_epoch: *leader_epoch,
-            last_epoch: state.log.last_epoch(),
-            end: state.log.end(),
-        };
-        Some(Report::Log(log))
+        // Followers could not get past damage, so only what precedes it is on offer.
+        let end = log.damage().map_or(log.end(), |damage| damage.start);
+        Some(Report::Log(LogReport {
+            leader_epoch: partition.leader_epoch,
+            last_epoch: log.epoch_at(end + -1),
+            end,
+        }))
     }
 
     pub(super) fn set_high_watermark(&self, state: &mut State, high_watermark: Offset) {

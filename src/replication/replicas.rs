@@ -21,10 +21,12 @@ use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{CleanShutdown, DataDirs};
 use crate::membership::Line;
 use crate::metadata::{BrokerState, Image};
-use crate::platform::{Platform, Task};
+use crate::platform::{self, Platform, Task};
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
+
+const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Replicas {
     pub(super) shared: Arc<Shared>,
@@ -32,10 +34,11 @@ pub struct Replicas {
     open: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
     /// The image that every replica has acted on. Clients are told of no newer one.
     image: watch::Sender<Arc<Image>>,
-    /// The newest version that any replica has acted on.
-    pub(super) applying: Mutex<u64>,
+    applying: Mutex<Arc<Image>>,
     /// The inbox of the task that fetches from each broker.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
+    /// Logs that could not be opened, which the next image tries again.
+    unopened: Inbox,
     /// Logs to delete.
     doomed: Inbox,
 }
@@ -55,6 +58,7 @@ impl Replicas {
             image: watch::Sender::default(),
             applying: Mutex::default(),
             fetchers: Mutex::default(),
+            unopened: Inbox::default(),
             doomed: Inbox::default(),
         });
         let stored: Vec<_> =
@@ -93,6 +97,11 @@ impl Replicas {
         self.image.borrow().clone()
     }
 
+    /// The newest image that any replica has acted on. It explains that replica's refusals.
+    pub fn newest_image(&self) -> Arc<Image> {
+        self.applying.lock().clone()
+    }
+
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
         self.image.subscribe()
     }
@@ -100,14 +109,21 @@ impl Replicas {
     /// Gives each replica its role. The image must hold this process's registration, `epoch`.
     pub async fn apply(self: &Arc<Self>, image: Image, epoch: BrokerEpoch) {
         let (old, me) = (self.image(), self.shared.config.node_id);
-        *self.applying.lock() = image.version;
+        let image = Arc::new(image);
+        *self.applying.lock() = image.clone();
         for broker in image.brokers.values() {
             let mut peers = self.shared.peers.write();
             let peer = peers.enter(broker.id);
-            (peer.epoch, peer.is_active) = (broker.epoch, broker.state == BrokerState::Active);
+            let is_active = broker.state == BrokerState::Active;
+            if is_active && !peer.is_active {
+                // Its silence counts only from now.
+                peer.fetched_at = Some(platform::now());
+            }
+            (peer.epoch, peer.is_active) = (broker.epoch, is_active);
             peer.rack.clone_from(&broker.rack);
         }
         let mut changed = image.changed_since(&old);
+        changed.append(&mut self.unopened.take());
         if old.version == 0 {
             changed.extend(self.dirs.stored());
         }
@@ -120,18 +136,26 @@ impl Replicas {
             let fetcher = partition.leader.filter(|&it| it != me).map(|leader| self.fetcher(leader, epoch));
             match self.get_or_open(&image, id).await {
                 Some(replica) => replica.assume(partition, self.topic_config(&image, id), fetcher).await,
-                None if partition.isr.iter().chain(&partition.elr).any(|&it| it == me) => {
-                    self.shared.outbox.post(id, Report::Forfeit);
+                None => {
+                    Report::of_failure(&partition, me)
+                        .into_iter()
+                        .for_each(|report| self.shared.outbox.post(id, report));
+                    self.unopened.post(id);
                 }
-                None => {}
             }
         }
         let has_new_peers = image.brokers != old.brokers;
-        self.image.send_replace(Arc::new(image));
+        self.image.send_replace(image);
         if has_new_peers {
             // A follower that has caught up may have been waiting only to be declared up.
             self.tick_restless().await;
         }
+    }
+
+    /// Returns when the same image is worth applying again.
+    pub async fn wants_retry(&self) {
+        self.unopened.filled().await;
+        sleep(REOPEN_INTERVAL).await;
     }
 
     fn hosts(&self, image: &Image, id: PartitionId) -> bool {

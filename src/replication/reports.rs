@@ -7,16 +7,24 @@ use tokio::sync::Notify;
 
 use super::Replicas;
 use crate::membership::Line;
+use crate::metadata::Partition;
 use crate::wire::peer::{AlterPartitionsRequest, LogReport, Proposal};
-use crate::wire::{BrokerEpoch, PartitionId};
+use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Propose(Proposal),
     /// The partition has no leader, and this is what the replica could offer.
     Log(LogReport),
-    /// The replica is still trusted, and its disk has failed.
+    /// The replica cannot be relied on to hold the commits.
     Forfeit,
+}
+
+impl Report {
+    /// What the controller must hear of a replica whose log cannot be used.
+    pub fn of_failure(partition: &Partition, me: NodeId) -> Option<Self> {
+        (partition.trusts(me) || partition.leader.is_none()).then_some(Self::Forfeit)
+    }
 }
 
 /// Holds each partition's latest report.
@@ -40,7 +48,7 @@ impl Replicas {
         loop {
             outbox.posted.notified().await;
             let reports = std::mem::take(&mut *outbox.reports.lock());
-            let (node, version) = (self.shared.config.node_id, *self.applying.lock());
+            let (node, version) = (self.shared.config.node_id, self.newest_image().version);
             let mut request =
                 AlterPartitionsRequest { node, epoch, version, ..AlterPartitionsRequest::default() };
             for (partition, report) in reports {

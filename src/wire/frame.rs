@@ -44,12 +44,12 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
     writer.tagged_fields(&[]);
     request.write(&mut writer);
     let mut frame = BytesMut::from(writer.into_bytes());
-    let size = frame_size(frame.len() - 4);
+    let size = frame_size(frame.len() - 4).expect("no request reaches 2 GiB");
     frame[..4].copy_from_slice(&size);
     frame.freeze()
 }
 
-/// A whole frame, with its size, in the pieces in which it is sent.
+/// A whole frame, with its size, in the pieces in which it is sent. None at all if no frame is that large.
 pub fn encode_response<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Vec<Chunk> {
     let mut writer = Writer::new(version, version >= R::FIRST_FLEXIBLE);
     (0i32, correlation_id).write(&mut writer);
@@ -58,7 +58,7 @@ pub fn encode_response<R: Request>(response: &R::Response, version: i16, correla
     }
     response.write(&mut writer);
     let mut chunks = writer.into_chunks();
-    let size = frame_size(chunks.iter().map(Chunk::size).sum::<usize>() - 4);
+    let Some(size) = frame_size(chunks.iter().map(Chunk::size).sum::<usize>() - 4) else { return Vec::new() };
     let Chunk::Memory(first) = &mut chunks[0] else { unreachable!("the header is in memory") };
     let mut head = BytesMut::from(std::mem::take(first));
     (&mut head[..4]).put_slice(&size);
@@ -76,6 +76,6 @@ pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<(i32, R
     Ok((correlation_id, Wire::read(reader)?))
 }
 
-fn frame_size(length: usize) -> [u8; 4] {
-    i32::try_from(length).expect("no message reaches 2 GiB").to_be_bytes()
+fn frame_size(length: usize) -> Option<[u8; 4]> {
+    i32::try_from(length).ok().map(i32::to_be_bytes)
 }

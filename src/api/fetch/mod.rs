@@ -10,7 +10,7 @@ pub use sessions::Sessions;
 use sessions::{Key, Session};
 use tokio::time::timeout_at;
 
-use super::broker::{find_topic, storage_error_as_known};
+use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
 use crate::platform;
 use crate::replication::{Read, ReadOrder};
@@ -22,8 +22,6 @@ use crate::wire::{ErrorCode, PartitionId, Records};
 
 /// A client that has gone is noticed only when its fetch ends.
 const MAX_WAIT: Duration = Duration::from_secs(60);
-/// How many partitions that do not exist a kept session may name.
-const SPARE_PARTITIONS: usize = 1000;
 
 impl Handler<Broker> for FetchRequest {
     const NEEDS: Access = Access::Topics(Operation::Read);
@@ -34,6 +32,10 @@ impl Handler<Broker> for FetchRequest {
         caller: &mut Caller,
         version: i16,
     ) -> Reply<FetchResponse> {
+        let forgotten = self.forgotten_topics_data.iter().map(|it| &it.topic);
+        if self.topics.iter().map(|it| &it.topic).chain(forgotten).any(|name| is_absurd(name)) {
+            return Reply::Close;
+        }
         let session = match broker.fetch_sessions.take(&mut self, version, &*broker.platform.host) {
             Ok(session) => session,
             Err(error_code) => return Reply::Now(FetchResponse { error_code, ..FetchResponse::default() }),

@@ -73,13 +73,18 @@ impl Session {
 
 pub struct Sessions {
     slots: usize,
-    /// A session that is in use is taken out, so that a second request for it finds none.
-    idle: Mutex<BTreeMap<i32, (Session, Instant)>>,
+    kept: Mutex<BTreeMap<i32, Slot>>,
+}
+
+struct Slot {
+    /// It is taken out while in use, so that a second request for it finds none.
+    session: Option<Session>,
+    used_at: Instant,
 }
 
 impl Sessions {
     pub fn new(slots: usize) -> Self {
-        Self { slots, idle: Mutex::default() }
+        Self { slots, kept: Mutex::default() }
     }
 
     /// The request's session with its changes made. Its id is zero if it will not be kept.
@@ -89,46 +94,86 @@ impl Sessions {
         version: i16,
         host: &dyn Host,
     ) -> Result<Session, ErrorCode> {
-        let (mut idle, uses_topic_ids) = (self.idle.lock(), version >= 13);
-        let mut session = match (request.session_epoch, idle.remove(&request.session_id)) {
-            (NO_SESSION, _) => Session::default(),
-            (NEW_SESSION, _) => {
-                let id = if self.make_room(&mut idle) {
-                    (Uuid::random(host).0 as i32 & i32::MAX).max(1)
-                } else {
-                    0
-                };
-                Session { id, uses_topic_ids, ..Session::default() }
-            }
-            (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
-            (epoch, Some((session, _))) if epoch != session.next_epoch => {
-                return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
-            }
-            (_, Some((session, _))) if uses_topic_ids != session.uses_topic_ids => {
-                return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
-            }
-            (_, Some((session, _))) => session,
-        };
-        drop(idle);
+        let (mut kept, uses_topic_ids, now) = (self.kept.lock(), version >= 13, platform::now());
+        let mut session =
+            match (request.session_epoch, kept.remove(&request.session_id).and_then(|it| it.session)) {
+                (NO_SESSION, _) => Session::default(),
+                (NEW_SESSION, _) => {
+                    if kept.len() >= self.slots {
+                        kept.retain(|_, slot| now < slot.used_at + EVICTABLE_AFTER);
+                    }
+                    let id = Uuid::random(host).0 as i32 & i32::MAX;
+                    let has_room = kept.len() < self.slots && !kept.contains_key(&id);
+                    Session { id: if has_room { id } else { 0 }, uses_topic_ids, ..Session::default() }
+                }
+                (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
+                (epoch, Some(session)) if epoch != session.next_epoch => {
+                    return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
+                }
+                (_, Some(session)) if uses_topic_ids != session.uses_topic_ids => {
+                    return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
+                }
+                (_, Some(session)) => session,
+            };
+        if session.id != 0 {
+            kept.insert(session.id, Slot { session: None, used_at: now });
+        }
+        drop(kept);
         session.update(request);
         Ok(session)
     }
 
     /// If it is not kept, the consumer's next request is refused, and it starts a new one.
     pub fn put_back(&self, session: Session, max_partitions: usize) {
-        if session.id != 0 && session.wanted.len() <= max_partitions {
-            let mut idle = self.idle.lock();
-            if self.make_room(&mut idle) {
-                idle.insert(session.id, (session, platform::now()));
-            }
+        let mut kept = self.kept.lock();
+        if kept.remove(&session.id).is_some() && session.wanted.len() <= max_partitions {
+            kept.insert(session.id, Slot { session: Some(session), used_at: platform::now() });
         }
     }
+}
 
-    fn make_room(&self, idle: &mut BTreeMap<i32, (Session, Instant)>) -> bool {
-        if idle.len() >= self.slots {
-            let now = platform::now();
-            idle.retain(|_, (_, used_at)| now < *used_at + EVICTABLE_AFTER);
-        }
-        idle.len() < self.slots
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::kafka::{FetchTopic, ForgottenTopic};
+
+    fn take(
+        sessions: &Sessions,
+        (session_id, session_epoch): (i32, i32),
+        add: &[i32],
+        drop: &[i32],
+    ) -> Result<Session, ErrorCode> {
+        let partitions =
+            add.iter().map(|&partition| FetchPartition { partition, ..Default::default() }).collect();
+        let topics = vec![FetchTopic { partitions, ..Default::default() }];
+        let forgotten_topics_data = vec![ForgottenTopic { partitions: drop.to_vec(), ..Default::default() }];
+        let mut request =
+            FetchRequest { session_id, session_epoch, topics, forgotten_topics_data, ..Default::default() };
+        sessions.take(&mut request, 12, &*platform::os::platform().host)
+    }
+
+    #[tokio::test]
+    async fn a_session_remembers_its_partitions_and_demands_its_epochs_in_order() {
+        let sessions = Sessions::new(1);
+        let session = take(&sessions, (0, NEW_SESSION), &[0, 1], &[]).unwrap();
+        let id = session.id;
+        sessions.put_back(session, 10);
+        let session = take(&sessions, (id, 1), &[2], &[0]).unwrap();
+        assert_eq!(session.wanted.keys().map(|key| key.2).collect::<Vec<_>>(), [1, 2]);
+        sessions.put_back(session, 10);
+        assert_eq!(take(&sessions, (id, 1), &[], &[]).err(), Some(ErrorCode::INVALID_FETCH_SESSION_EPOCH));
+        assert_eq!(take(&sessions, (id, 2), &[], &[]).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
+    }
+
+    #[tokio::test]
+    async fn a_session_in_use_keeps_its_slot() {
+        let sessions = Sessions::new(1);
+        let first = take(&sessions, (0, NEW_SESSION), &[0], &[]).unwrap();
+        let second = take(&sessions, (0, NEW_SESSION), &[0], &[]).unwrap();
+        let id = first.id;
+        assert_eq!((id != 0, second.id), (true, 0));
+        sessions.put_back(second, 10);
+        sessions.put_back(first, 10);
+        assert!(take(&sessions, (id, 1), &[], &[]).is_ok());
     }
 }

@@ -140,6 +140,16 @@ fn variables_of_launchers_and_of_kubernetes_do_no_harm() {
 }
 
 #[test]
+fn what_the_environment_advertises_is_listened_for_on_every_interface() {
+    let (config, _) = from_environment(&[("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://kafka:29092")]);
+    let listener = &config.listeners[0];
+    assert_eq!(
+        (listener.bind.to_string(), listener.advertised.to_string()),
+        (":29092".into(), "kafka:29092".into())
+    );
+}
+
+#[test]
 fn variable_names_map_as_in_kafkas_image() {
     let (_, notes) = from_environment(&[("KAFKA_ONE_TWO__THREE___FOUR", "1")]);
     assert!(notes[0].starts_with("KAFKA_ONE_TWO__THREE___FOUR: one.two_three-four "), "{notes:?}");

@@ -2,9 +2,14 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
-use rustix::net::sockopt;
+use parking_lot::Mutex;
+use rustix::net::{Shutdown, shutdown, sockopt};
+use tokio::io::AsyncWrite;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 
@@ -27,7 +32,7 @@ impl Network for OsNetwork {
         } else {
             bind(resolve(address).await?[0])
         };
-        Ok(Box::new(listener?))
+        Ok(Box::new(OsListener { listener: listener?, accepted: Mutex::default() }))
     }
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
@@ -36,7 +41,7 @@ impl Network for OsNetwork {
             match TcpStream::connect(candidate).await {
                 // The kernel may pick the very port that a stopped local node left free.
                 Ok(stream) if stream.local_addr()? == candidate => {}
-                Ok(stream) => return connection(stream, candidate),
+                Ok(stream) => return Ok(connection(stream, candidate)?.0),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
                 Err(error) => failure = error,
             }
@@ -65,27 +70,76 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-fn connection(stream: TcpStream, peer: SocketAddr) -> io::Result<Connection> {
+fn connection(stream: TcpStream, peer: SocketAddr) -> io::Result<(Connection, Weak<OwnedWriteHalf>)> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(&stream, true)?;
     let (source, sink) = stream.into_split();
-    Ok(Connection { source: Box::new(source), sink: Box::new(sink), peer })
+    let sink = Arc::new(sink);
+    let handle = Arc::downgrade(&sink);
+    Ok((Connection { source: Box::new(source), sink: Box::new(OsSink(sink)), peer }, handle))
+}
+
+struct OsListener {
+    listener: TcpListener,
+    accepted: Mutex<Vec<Weak<OwnedWriteHalf>>>,
 }
 
 #[async_trait]
-impl Listener for TcpListener {
+impl Listener for OsListener {
     async fn accept(&self) -> io::Result<Connection> {
-        let (stream, peer) = TcpListener::accept(self).await?;
-        connection(stream, SocketAddr::new(peer.ip().to_canonical(), peer.port()))
+        let (stream, peer) = self.listener.accept().await?;
+        let (connection, handle) =
+            connection(stream, SocketAddr::new(peer.ip().to_canonical(), peer.port()))?;
+        let mut accepted = self.accepted.lock();
+        if accepted.len() == accepted.capacity() {
+            accepted.retain(|it| it.strong_count() > 0);
+        }
+        accepted.push(handle);
+        Ok(connection)
+    }
+
+    fn sever(&self) {
+        for sink in self.accepted.lock().drain(..).filter_map(|it| it.upgrade()) {
+            _ = shutdown(OsSink(sink).socket(), Shutdown::Both);
+        }
+    }
+}
+
+/// Shared, so that another thread can shut it down.
+struct OsSink(Arc<OwnedWriteHalf>);
+
+impl OsSink {
+    fn socket(&self) -> &TcpStream {
+        (*self.0).as_ref()
+    }
+}
+
+impl AsyncWrite for OsSink {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        loop {
+            ready!(self.socket().poll_write_ready(context))?;
+            match self.socket().try_write(bytes) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                outcome => return Poll::Ready(outcome),
+            }
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(shutdown(self.socket(), Shutdown::Write)?))
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-impl Sink for OwnedWriteHalf {}
+impl Sink for OsSink {}
 
 #[cfg(target_os = "linux")]
 #[async_trait]
-impl Sink for OwnedWriteHalf {
+impl Sink for OsSink {
     async fn send_file(&mut self, range: &crate::platform::FileRange) -> io::Result<()> {
         let (mut position, end) = (range.position, range.position + range.length as u64);
         // `sendfile` would wait for the device on this thread, so cold data is copied instead.
@@ -96,7 +150,7 @@ impl Sink for OwnedWriteHalf {
         let Some(file) = range.file.descriptor().filter(is_cached) else {
             return crate::platform::net::copy_file(self, range).await;
         };
-        let socket: &TcpStream = self.as_ref();
+        let socket = self.socket();
         while position < end {
             let send = || {
                 let count = (end - position) as usize;
@@ -111,7 +165,7 @@ impl Sink for OwnedWriteHalf {
 
     async fn send_prefix(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         use rustix::net::{SendFlags, send};
-        let socket: &TcpStream = self.as_ref();
+        let socket = self.socket();
         while !bytes.is_empty() {
             let send = || Ok(send(socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?);
             bytes = &bytes[socket.async_io(tokio::io::Interest::WRITABLE, send).await?..];
@@ -129,14 +183,27 @@ mod tests {
     use crate::platform::os::OsDisk;
     use crate::platform::{Disk, FileRange};
 
+    async fn pair() -> io::Result<(OsListener, Connection, Connection)> {
+        let listener = bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let near = OsNetwork.connect(&Address::new("127.0.0.1", listener.local_addr()?.port())).await?;
+        let listener = OsListener { listener, accepted: Mutex::default() };
+        let far = listener.accept().await?;
+        Ok((listener, near, far))
+    }
+
+    #[tokio::test]
+    async fn a_severed_connection_ends_though_its_owner_still_holds_it() {
+        let (listener, mut near, _far) = pair().await.unwrap();
+        listener.sever();
+        assert_eq!(near.source.read(&mut [0]).await.unwrap(), 0);
+    }
+
     /// What the peer receives of a range of `contents`, by `sendfile` or by the portable path.
     async fn sent(contents: &[u8], position: u64, length: usize, portable: bool) -> io::Result<Vec<u8>> {
         let dir = tempfile::tempdir()?;
         let file = OsDisk.create(&dir.path().join("file")).await?;
         file.write_at(0, &[io::IoSlice::new(contents)]).await?;
-        let listener = bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let mut near = OsNetwork.connect(&Address::new("127.0.0.1", listener.local_addr()?.port())).await?;
-        let mut far = Listener::accept(&listener).await?;
+        let (_, mut near, mut far) = pair().await?;
         let range = FileRange { file, position, length };
         let send = async move {
             let sink = &mut *near.sink;

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Leader, Progress};
+use crate::metadata::Partition;
 use crate::replication::peers::Peers;
 use crate::wire::NodeId;
 use crate::wire::peer::{Proposal, Proposed};
@@ -79,16 +80,24 @@ impl Leader {
     /// When most followers fall silent at once, the fault is more likely the leader's than theirs.
     fn abdicate(&self, peers: &Peers, now: Instant) -> Wanted {
         let patience: Duration = self.limits.lag.min(self.limits.session * 2);
-        if self.partition.isr.len() == 1 || self.abdicated_at.is_some_and(|at| now < at + patience) {
+        let Partition { replicas, isr, elr, min_isr, .. } = &*self.partition;
+        let is_active = |id: &&NodeId| **id != self.me && peers.get(**id).is_active;
+        let has_heir = isr.len() > 1 || elr.iter().any(|id| is_active(&id));
+        if !has_heir || self.abdicated_at.is_some_and(|at| now < at + patience) {
             return None;
         }
         if self.is_unfit {
             return Some((Proposed::Abdicate, "the leader's log is damaged above the high watermark".into()));
         }
         let is_heard = |id: &&NodeId| self.is_heard(**id, patience, peers, now);
-        let heard = self.partition.replicas.iter().filter(is_heard).count();
-        let silent = self.partition.isr.iter().filter(|id| !is_heard(id)).count();
-        let is_cut_off = silent > 0 && heard < usize::from(self.partition.min_isr) || silent > heard;
+        let heard = replicas.iter().filter(is_heard).count();
+        let is_cut_off = if isr.len() == 1 {
+            // Worth it only if the others are enough to commit without this one.
+            heard == 1 && replicas.iter().filter(is_active).count() >= usize::from(*min_isr)
+        } else {
+            let silent = isr.iter().filter(|id| !is_heard(id)).count();
+            silent > 0 && heard < usize::from(*min_isr) || silent > heard
+        };
         is_cut_off.then(|| (Proposed::Abdicate, "the leader does not hear from its followers".into()))
     }
 }

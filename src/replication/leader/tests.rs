@@ -243,6 +243,17 @@ fn a_leader_that_hears_nobody_refuses_writes_and_then_abdicates() {
 }
 
 #[test]
+fn a_leader_alone_in_its_isr_gives_way_to_the_elr_only_if_the_others_could_commit() {
+    for (is_c_up, expected) in [(false, None), (true, Some(Proposed::Abdicate))] {
+        let mut story = Story::new(&[A], 0, 0);
+        story.controller_commits(|it| it.elr = vec![B]);
+        story.peers.enter(C).is_active = is_c_up;
+        story.wait(5, &[]);
+        assert_eq!(story.proposal(), expected);
+    }
+}
+
+#[test]
 fn consumers_are_sent_only_to_a_member_in_their_rack_that_holds_the_offset() {
     let mut story = Story::new(&[A, B], 10, 10);
     for (id, rack) in [(A, "a"), (B, "b"), (C, "c")] {

@@ -12,7 +12,7 @@ use crate::wire::{
 
 request!("Probe", key 10000, versions 0..=0, flexible from 0, ProbeRequest => ProbeResponse);
 request!("Register", key 10010, versions 0..=0, flexible from 0, RegisterRequest => RegisterResponse);
-request!("Heartbeat", key 10011, versions 0..=0, flexible from 0, HeartbeatRequest => Acknowledgement);
+request!("Heartbeat", key 10011, versions 0..=0, flexible from 0, HeartbeatRequest => HeartbeatResponse);
 request!("FetchMetadata", key 10012, versions 0..=0, flexible from 0,
     FetchMetadataRequest => FetchMetadataResponse);
 request!("AlterPartitions", key 10013, versions 0..=0, flexible from 0,
@@ -75,6 +75,12 @@ message! {
         /// The metadata version on which its replicas act.
         version: u64,
         wish: Wish = Wish::Serve,
+    }
+
+    pub struct HeartbeatResponse {
+        error_code: ErrorCode,
+        /// The controller's own setting. Its session decides, so no broker may be slower than this.
+        interval_ms: u32,
     }
 
     pub struct FetchMetadataRequest {
