@@ -21,6 +21,7 @@ use crate::wire::{BrokerEpoch, Uuid};
 
 /// A disk call hangs once it has taken this many sessions. A busy disk can take several seconds to sync.
 const SESSIONS_UNTIL_HUNG: u32 = 5;
+const SESSIONS_BETWEEN_DISMISSALS: u32 = 3;
 const SESSIONS_TO_HAND_OVER: u32 = 5;
 
 struct Member<'a> {
@@ -29,7 +30,8 @@ struct Member<'a> {
     replicas: Arc<Replicas>,
     epoch: BrokerEpoch,
     pulse: watch::Sender<Pulse>,
-    is_hung: watch::Sender<bool>,
+    /// True while the disk hangs.
+    dismissal: watch::Sender<bool>,
 }
 
 pub async fn run(
@@ -62,16 +64,17 @@ pub async fn run(
     parts.replicas.get_or_init(|| replicas.clone());
 
     let pulse = watch::Sender::new(Pulse { version: 0, wish: Wish::Serve });
-    let member = Member { setup, controllers, replicas, epoch, pulse, is_hung: watch::Sender::new(false) };
+    let member = Member { setup, controllers, replicas, epoch, pulse, dismissal: watch::Sender::new(false) };
     let _vital_signs = member.show_life(watchdog, &listeners);
     let mut work = pin!(async {
         tokio::select! {
-            biased;
-            error = follower.join() => error.into(),
-            error = member.apply(images) => error,
-            () = member.replicas.run(member.controllers.line(), epoch) => NodeError::NoDisk,
-            never = member.serve(listeners) => never,
-        }
+                    biased;
+                    error = follower.join() => error.into(),
+                    error = member.apply(images) => error,
+                    () = member.replicas.run(member.controllers.line(), epoch) => NodeError::NoDisk,
+                    never = member.serve(listeners) => never,
+        never = member.dismiss_when_cut_off() => never,
+                }
     });
     let leave = async {
         stop.await;
@@ -146,7 +149,7 @@ impl Member<'_> {
         let listeners: Vec<_> = listeners.iter().map(|it| it.listener.clone()).collect();
         let config = &self.setup.config;
         let (interval, limit) = (config.heartbeat_interval, config.session_timeout * SESSIONS_UNTIL_HUNG);
-        let (pulse, is_hung) = (self.pulse.clone(), self.is_hung.clone());
+        let (pulse, dismissal) = (self.pulse.clone(), self.dismissal.clone());
         let heartbeats = membership::send_heartbeats(
             self.controllers.line(),
             (config.node_id, self.epoch),
@@ -163,7 +166,7 @@ impl Member<'_> {
                 if hangs {
                     listeners.iter().for_each(|listener| listener.sever());
                 }
-                if is_hung.send_if_modified(|was| std::mem::replace(was, hangs) != hangs) {
+                if dismissal.send_if_modified(|was| std::mem::replace(was, hangs) != hangs) {
                     match hangs {
                         true => tracing::error!(
                             "a disk call has hung for {} s; giving up all work",
@@ -214,7 +217,23 @@ impl Member<'_> {
         let addresses: Vec<_> =
             listeners.iter().map(|it| format!("{}://{}", it.config.name, it.config.advertised)).collect();
         tracing::info!("broker {} is ready, at {}", config.node_id, addresses.join(", "));
-        listeners::serve(listeners, &broker, config, &self.is_hung).await
+        listeners::serve(listeners, &broker, config, &self.dismissal).await
+    }
+
+    /// A broker that is cut off cannot learn that it was replaced, and its clients have no reason to
+    /// ask anyone else.
+    async fn dismiss_when_cut_off(&self) -> ! {
+        loop {
+            self.controllers
+                .absent_for(self.setup.config.session_timeout * SESSIONS_BETWEEN_DISMISSALS)
+                .await;
+            if self.replicas.may_be_replaced() {
+                tracing::warn!(
+                    "other brokers may have taken over; closing connections, so that clients look for them"
+                );
+                self.dismissal.send_modify(|_| ());
+            }
+        }
     }
 
     /// Returns once the controller has moved all work away, or cannot.

@@ -5,7 +5,6 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -35,7 +34,7 @@ pub async fn serve(
     service: Arc<impl Service>,
     caller: Caller,
     limits: Limits,
-    mut is_hung: watch::Receiver<bool>,
+    mut dismissal: watch::Receiver<bool>,
 ) {
     let Connection { source, sink, peer } = connection;
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
@@ -49,10 +48,11 @@ pub async fn serve(
         }
     };
     let write = async {
+        let stands = *dismissal.borrow();
         let mut outgoing = Outgoing { sink, gathered: Vec::new(), idle: limits.idle };
         tokio::select! {
             biased;
-            true = is_hung.wait_for(|it| *it).map(|it| it.is_ok()) => {}
+            true = async { stands || dismissal.changed().await.is_ok() } => {}
             _ = outgoing.send_all(&mut queue) => {}
             () = has_left.notified() => {}
         }

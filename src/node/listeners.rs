@@ -38,21 +38,22 @@ pub async fn bind(platform: &Platform, config: &NodeConfig) -> Result<(Vec<Bound
     Ok(bound.into_iter().partition(|it| it.config.is_controller))
 }
 
-/// While `is_hung`, every connection is closed, so that its client turns to another broker.
+/// Each send of `dismissal` closes every connection, and so do new ones while it is true. A client that
+/// loses its connection looks for the leaders again.
 pub async fn serve(
     listeners: Vec<Bound>,
     service: &Arc<impl Service>,
     config: &NodeConfig,
-    is_hung: &watch::Sender<bool>,
+    dismissal: &watch::Sender<bool>,
 ) -> ! {
-    select_all(listeners.into_iter().map(|bound| Box::pin(accept(bound, service, config, is_hung)))).await.0
+    select_all(listeners.into_iter().map(|bound| Box::pin(accept(bound, service, config, dismissal)))).await.0
 }
 
 async fn accept(
     bound: Bound,
     service: &Arc<impl Service>,
     config: &NodeConfig,
-    is_hung: &watch::Sender<bool>,
+    dismissal: &watch::Sender<bool>,
 ) -> ! {
     let name: Arc<str> = bound.config.name.into();
     let may_be_peer = bound.config.is_controller || *name == config.inter_broker_listener;
@@ -67,7 +68,7 @@ async fn accept(
                     service.clone(),
                     caller,
                     limits,
-                    is_hung.subscribe(),
+                    dismissal.subscribe(),
                 ));
             }
             Err(error) => {

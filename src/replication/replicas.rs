@@ -152,6 +152,16 @@ impl Replicas {
         }
     }
 
+    /// Whether a broker that could lead one of this one's partitions has stopped fetching.
+    pub fn may_be_replaced(&self) -> bool {
+        let (config, image, peers) = (&self.shared.config, self.image(), self.shared.peers.read());
+        let is_heard = |&id: &NodeId| {
+            id == config.node_id
+                || peers.get(id).fetched_at.is_some_and(|at| platform::now() < at + config.session_timeout)
+        };
+        image.partitions.values().any(|it| it.leader == Some(config.node_id) && !it.isr.iter().all(is_heard))
+    }
+
     /// Returns when the same image is worth applying again.
     pub async fn wants_retry(&self) {
         self.unopened.filled().await;

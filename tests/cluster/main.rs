@@ -6,10 +6,12 @@
     reason = "these tests stand outside the product, in real time"
 )]
 
+mod as_root;
 mod commands;
 mod dev;
 mod failover;
 mod harness;
 mod records;
+mod requests;
 mod serve;
 mod storm;

@@ -3,11 +3,14 @@
 //! `HIGHWATER_STORM_ROUNDS` sets how many. `HIGHWATER_STORM_SEED` draws another series of faults;
 //! their timing is the machine's, so a seed does not replay a run exactly.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Cluster, Writer};
+use crate::harness::{Cluster, Writer, number_in};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -20,11 +23,6 @@ enum Fault {
 }
 
 const FAULTS: [Fault; 5] = [Fault::Kill, Fault::Stop, Fault::Freeze, Fault::Bounce, Fault::KillTwo];
-
-fn number_in(variable: &str, default: u64) -> u64 {
-    let parse = |text: String| text.parse().unwrap_or_else(|_| panic!("{variable} must be a whole number"));
-    std::env::var(variable).map_or(default, parse)
-}
 
 #[test]
 fn a_storm_of_faults_loses_duplicates_and_reorders_nothing() {
@@ -74,5 +72,27 @@ fn a_storm_of_faults_loses_duplicates_and_reorders_nothing() {
         }
     }
     cluster.await_healthy();
+    writer.finish(&cluster);
+}
+
+/// `HIGHWATER_LOAD_SECONDS` sets for how long.
+#[test]
+#[ignore = "it takes every core for ten minutes"]
+fn full_load_alone_causes_no_election_and_no_shrink() {
+    let mut cluster = Cluster::start_combined(3, &[]);
+    let writer = Writer::start(&cluster);
+    let said = |cluster: &mut Cluster| [1, 2, 3].map(|id| cluster.node(id).process().stderr());
+    let (before, until) =
+        (said(&mut cluster), Instant::now() + Duration::from_secs(number_in("HIGHWATER_LOAD_SECONDS", 600)));
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() * 2 {
+            scope.spawn(|| while Instant::now() < until {});
+        }
+        while Instant::now() < until {
+            writer.await_progress();
+        }
+    });
+    // A node logs every election, of a controller or a leader, and every change of an ISR.
+    assert_eq!(said(&mut cluster), before);
     writer.finish(&cluster);
 }

@@ -16,7 +16,10 @@ pub struct Node {
     pub id: i32,
     pub data: PathBuf,
     pub properties: PathBuf,
+    host: String,
     pub port: Port,
+    /// The network namespace in which it runs, if not the test's own.
+    pub namespace: Option<String>,
     quorum_port: Port,
     process: Option<Process>,
     is_frozen: bool,
@@ -31,7 +34,12 @@ impl Node {
 
     pub fn start(&mut self) {
         assert!(self.process.is_none());
-        self.process = Some(Process::start(highwater("serve --stop-with-parent").arg(&self.properties)));
+        let mut command = highwater("serve --stop-with-parent");
+        if let Some(namespace) = &self.namespace {
+            let serve = std::mem::replace(&mut command, Command::new("ip"));
+            command.args(["netns", "exec", namespace]).arg(serve.get_program()).args(serve.get_args());
+        }
+        self.process = Some(Process::start(command.arg(&self.properties)));
     }
 
     /// Returns the exit code, if the node chose one.
@@ -61,7 +69,7 @@ impl Node {
     }
 
     pub fn address(&self) -> String {
-        format!("127.0.0.1:{}", self.port.number)
+        format!("{}:{}", self.host, self.port.number)
     }
 }
 
@@ -91,13 +99,19 @@ impl Cluster {
 
     /// Writes each node's settings, and starts nothing.
     pub fn prepare(brokers: &[i32], voters: &[i32], settings: &[&str]) -> Self {
+        Self::prepare_on(|_| "127.0.0.1".into(), brokers, voters, settings)
+    }
+
+    pub fn prepare_on(host: fn(i32) -> String, brokers: &[i32], voters: &[i32], settings: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let ids = brokers.iter().chain(voters.iter().filter(|id| !brokers.contains(id)));
         let node = |&id| Node {
             id,
             data: dir.path().join(format!("data-{id}")),
             properties: dir.path().join(format!("{id}.properties")),
+            host: host(id),
             port: Port::pick().unwrap(),
+            namespace: None,
             quorum_port: Port::pick().unwrap(),
             process: None,
             is_frozen: false,
@@ -106,10 +120,10 @@ impl Cluster {
         let nodes: Vec<_> = ids.map(node).collect();
         let quorum = nodes.iter().filter(|node| voters.contains(&node.id));
         let quorum: Vec<_> =
-            quorum.map(|it| format!("{}@127.0.0.1:{}", it.id, it.quorum_port.number)).collect();
+            quorum.map(|it| format!("{}@{}:{}", it.id, it.host, it.quorum_port.number)).collect();
         for (node, rack) in nodes.iter().zip('a'..) {
             let client = format!("PLAINTEXT://{}", node.address());
-            let controller = format!("CONTROLLER://127.0.0.1:{}", node.quorum_port.number);
+            let controller = format!("CONTROLLER://{}:{}", node.host, node.quorum_port.number);
             let (roles, listeners) = match (brokers.contains(&node.id), voters.contains(&node.id)) {
                 (true, true) => ("broker,controller", format!("{client},{controller}")),
                 (true, false) => ("broker", client),
@@ -129,7 +143,7 @@ impl Cluster {
         Self { nodes, _dir: dir }
     }
 
-    fn started(mut self) -> Self {
+    pub fn started(mut self) -> Self {
         self.nodes.iter_mut().for_each(Node::start);
         self.await_healthy();
         self

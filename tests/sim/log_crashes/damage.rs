@@ -205,3 +205,42 @@ async fn a_follower_keeps_what_precedes_a_bad_batch() {
         assert_eq!(read_all(&mut log).await, good);
     }
 }
+
+/// Five batches of one size in epoch 2, synced with no checkpoint. One bit of the third is flipped.
+async fn recover_flipped_tail(position: u64, bit: u8) -> (Log, u64, u64) {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, CONFIG).await;
+    for _ in 0..5 {
+        log.append(&rig::plain(20), LeaderEpoch(2), NOW).await.unwrap();
+    }
+    log.begin_flush(None).unwrap().run().await.unwrap();
+    disk.flip_bit(&files(&disk, "log")[0].0, log.size() / 5 * 2 + position, bit);
+    let recovered = reopen(&disk, CONFIG).await;
+    (recovered, files(&disk, "cut").iter().map(|(_, size)| size).sum(), log.size())
+}
+
+#[tokio::test]
+async fn synced_batches_behind_a_bad_one_are_kept_aside() {
+    let (log, set_aside, written) = recover_flipped_tail(70, 0).await;
+    assert_eq!((log.end(), log.size() + set_aside), (Offset(2), written));
+}
+
+#[tokio::test]
+async fn a_raised_epoch_in_the_tail_is_not_believed() {
+    let (log, set_aside, written) = recover_flipped_tail(15, 2).await;
+    assert_eq!(
+        (log.end(), log.last_epoch(), log.size() + set_aside),
+        (Offset(2), Some(LeaderEpoch(2)), written)
+    );
+}
+
+#[tokio::test]
+async fn a_truncation_can_learn_that_damage_would_deepen_it() {
+    let (disk, mut log, model, _) = fixture().await;
+    disk.flip_bit(&files(&disk, "log")[0].0, 3, 0);
+    let damage = scrub(&mut log, 5000).await.unwrap();
+    let inside = damage.end + -1;
+    assert_eq!(log.hides_boundary(inside).await.unwrap(), inside > damage.start);
+    assert!(!log.hides_boundary(damage.start).await.unwrap());
+    assert!(!log.hides_boundary(model.up_to(model.end() + -1).end()).await.unwrap());
+}
