@@ -9,3 +9,6 @@ mod log_crashes;
 mod random;
 mod stories;
 mod world;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -1,5 +1,6 @@
 //! Random clusters under random faults. The seed draws the cluster, its settings and the mix of faults.
 
+mod fault;
 mod nemesis;
 mod plan;
 
@@ -13,11 +14,8 @@ use tokio::sync::watch;
 use crate::clients::{Consumer, Pace};
 use crate::world::{Cluster, seeds, trace};
 
-/// Seeds that once found a fault. They find it again only while the code makes the same draws.
-const ONCE_FAILED: [u64; 0] = [];
-
 /// A long run proves little unless it has been through each of these.
-const MUST_REACH: [&str; 19] = [
+const MUST_REACH: [&str; 20] = [
     "acknowledgement",
     "acknowledgement of a retry",
     "refused write",
@@ -34,6 +32,7 @@ const MUST_REACH: [&str; 19] = [
     "under the minimum ISR",
     "truncation",
     "repair",
+    "fault during a proposal",
     "controller failover",
     "crash inside a disk call",
     "loss beyond the fault budget",
@@ -82,7 +81,7 @@ fn simulate(seed: u64) {
 
 #[test]
 fn clusters_keep_their_promises() {
-    seeds::for_each((0..100).chain(ONCE_FAILED).collect(), Box::new(simulate));
+    seeds::for_each((0..100).collect(), Box::new(simulate));
 }
 
 #[test]
@@ -91,7 +90,7 @@ fn long_run() {
     let reached = seeds::for_each((0..10_000).collect(), Box::new(simulate));
     println!("{:>10} {:>7}", "times", "seeds");
     reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
-    let faults = nemesis::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
+    let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
     let all = MUST_REACH.into_iter().map(String::from).chain(faults);
     let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");

@@ -12,6 +12,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use tokio::sync::watch;
 
+use super::fault::Fault;
 use super::plan::{Plan, pick};
 use crate::clients::Pace;
 use crate::disk::{Call, Crash};
@@ -22,66 +23,23 @@ use crate::world::{Cluster, Millis, Topic, trace};
 const FAULTS_PER_RUN: usize = 16;
 const HOUR_MS: i64 = 3_600_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Kill,
-    Stop,
-    Pause,
-    PowerCut,
-    PowerCutInDiskCall,
-    PowerCutOfRack,
-    PowerCutOfAll,
-    Wipe,
-    FlipBit,
-    DiskErrors,
-    SlowDisk,
-    HungDisk,
-    FullDisk,
-    ClockJump,
-    Isolate,
-    Split,
-    CutLink,
-    CutOneWay,
-    /// One kind of exchange stalls, as when only its connection suffers.
-    Stall,
-    Delay,
-    Reset,
-    PreferredElection,
-    ChangeMinIsr,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Moment {
+    Any,
+    /// The controller has just committed something.
+    Decision,
+    /// A leader has just proposed a follower for the ISR.
+    Proposal,
 }
 
-/// With their weights.
-pub const FAULTS: [(Fault, u32); 23] = [
-    (Fault::Kill, 6),
-    (Fault::Stop, 5),
-    (Fault::Pause, 4),
-    (Fault::PowerCut, 6),
-    (Fault::PowerCutInDiskCall, 4),
-    (Fault::PowerCutOfRack, 1),
-    (Fault::PowerCutOfAll, 1),
-    (Fault::Wipe, 2),
-    (Fault::FlipBit, 12),
-    (Fault::DiskErrors, 2),
-    (Fault::SlowDisk, 3),
-    (Fault::HungDisk, 2),
-    (Fault::FullDisk, 2),
-    (Fault::ClockJump, 1),
-    (Fault::Isolate, 5),
-    (Fault::Split, 3),
-    (Fault::CutLink, 4),
-    (Fault::CutOneWay, 3),
-    (Fault::Stall, 10),
-    (Fault::Delay, 3),
-    (Fault::Reset, 3),
-    (Fault::PreferredElection, 2),
-    (Fault::ChangeMinIsr, 2),
-];
-
-impl Fault {
-    pub fn loses_data(self) -> bool {
-        use Fault::*;
-        matches!(self, PowerCut | PowerCutInDiskCall | PowerCutOfRack | PowerCutOfAll | Wipe | DiskErrors)
-    }
+/// A leader, and a follower that it has proposed.
+fn joiner(cluster: &Cluster, topics: &[Topic]) -> Option<(NodeId, NodeId)> {
+    let checker = cluster.checker.lock();
+    topics.iter().find_map(|topic| {
+        let leader = checker.image().partitions[&topic.id].leader?;
+        let view = checker.view(topic.id, leader)?;
+        Some((leader, *view.maximal_isr.iter().find(|id| !view.state.isr.contains(id))?))
+    })
 }
 
 enum Remedy {
@@ -112,10 +70,13 @@ impl<'a> Nemesis<'a> {
 
     pub fn run(mut self) {
         for _ in 0..FAULTS_PER_RUN {
-            self.await_moment();
+            let moment = self.await_moment();
             let (fault, _) = *self.plan.faults.choose_weighted(&mut self.cluster.random, |it| it.1).unwrap();
             let topic = pick(&mut self.cluster.random, self.topics);
-            let victim = self.victim(topic);
+            let victim = match joiner(self.cluster, self.topics).filter(|_| moment == Moment::Proposal) {
+                Some((leader, joiner)) => self.hold_open(leader, joiner),
+                None => self.victim(topic),
+            };
             if let Some(remedies) = self.inject(fault, topic, victim) {
                 trace::reach(&format!("fault: {fault:?}"));
                 for remedy in remedies {
@@ -124,7 +85,7 @@ impl<'a> Nemesis<'a> {
                 }
             }
         }
-        self.wait(self.plan.session * 2, false);
+        self.wait(self.plan.session * 2, Moment::Any);
     }
 
     fn draw(&mut self, longest: Millis) -> Millis {
@@ -137,28 +98,50 @@ impl<'a> Nemesis<'a> {
         self.remedies.entry(at).or_default().push(remedy);
     }
 
-    /// Most faults fall just after a decision of the controller, or in the middle of a write.
-    fn await_moment(&mut self) {
-        let (span, heeds_decisions) = (self.draw(self.plan.session * 2), self.cluster.random.random());
-        self.wait(span, heeds_decisions);
+    /// Most faults fall while the cluster is changing, or in the middle of a write.
+    fn await_moment(&mut self) -> Moment {
+        let span = self.draw(self.plan.session * 2);
+        let moment = pick(&mut self.cluster.random, &[Moment::Any, Moment::Decision, Moment::Proposal]);
+        if self.wait(span, moment) && moment == Moment::Proposal {
+            return moment;
+        }
         for _ in 0..self.draw(2) {
             self.pace.send_modify(|_| ());
             self.cluster.run_clients();
             let span = self.draw(15);
-            self.wait(span, false);
+            self.wait(span, Moment::Any);
         }
+        Moment::Any
     }
 
-    /// Applies the remedies that fall due meanwhile.
-    fn wait(&mut self, span: Millis, heeds_decisions: bool) {
+    /// Keeps a proposal undecided, or its outcome unknown, and the joiner from keeping up.
+    fn hold_open(&mut self, leader: NodeId, joiner: NodeId) -> NodeId {
+        trace::reach("fault during a proposal");
+        let controllers = &self.plan.layout.controllers;
+        let proposal = match self.cluster.random.random_ratio(2, 3) {
+            true => self.cluster.hold(Requests(AlterPartitionsRequest::KEY), &[leader], controllers),
+            false => self.cluster.hold(Answers(FetchMetadataRequest::KEY), controllers, &[leader]),
+        };
+        let records = self.cluster.hold(Answers(ReplicaFetchRequest::KEY), &[leader], &[joiner]);
+        self.plan_remedy(Remedy::MendLinks(proposal), 2);
+        self.plan_remedy(Remedy::MendLinks(records), 4);
+        joiner
+    }
+
+    /// Applies the remedies that fall due meanwhile, and says whether the moment came early.
+    fn wait(&mut self, span: Millis, moment: Moment) -> bool {
         let (deadline, version) = (self.cluster.now() + span, self.cluster.image().version);
-        let is_decided = |it: &Cluster| heeds_decisions && it.checker.lock().image().version > version;
+        let (topics, former) = (self.topics, joiner(self.cluster, self.topics));
+        let has_come = |it: &Cluster| match moment {
+            Moment::Any => false,
+            Moment::Decision => it.checker.lock().image().version > version,
+            Moment::Proposal => joiner(it, topics).is_some_and(|new| Some(new) != former),
+        };
         loop {
             let next = self.remedies.first_key_value().map_or(deadline, |(&at, _)| at.min(deadline));
-            if self.cluster.run_at_most(next.saturating_sub(self.cluster.now()), is_decided)
-                || next == deadline
-            {
-                return;
+            let is_early = self.cluster.run_at_most(next.saturating_sub(self.cluster.now()), has_come);
+            if is_early || next == deadline {
+                return is_early;
             }
             self.remedies.remove(&next).into_iter().flatten().for_each(|remedy| self.apply(remedy));
         }

@@ -5,7 +5,7 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
-use super::nemesis::{FAULTS, Fault};
+use super::fault::{FAULTS, Fault};
 use crate::world::{Layout, Millis};
 
 pub struct Plan {

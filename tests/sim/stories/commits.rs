@@ -72,21 +72,24 @@ fn a_leader_waits_for_a_proposed_member_until_it_learns_the_outcome() {
 
 #[test]
 fn reaching_a_new_leaders_stale_watermark_is_not_enough_to_join() {
-    stage().tell(|story| {
+    const D: NodeId = NodeId(4);
+    let mut stage = stage().replicas(&[A, B, C, D]);
+    stage.layout.brokers.push(D);
+    stage.tell(|story| {
         story.commit(&["paid"]);
+        story.stop(C);
+        story.commit_unbeknown_to(&[B, D], "shipped");
         story.starve(&[C], A);
         story.starve(&[C], B);
-        let cuts = story.isolate(C);
-        story.await_isr(&[A, B]);
-        story.commit_unbeknown_to(&[B], "shipped");
-        story.mend(&cuts);
-        story.run_until("C is up", |it| it.image().is_active(C));
+        story.bring_back(C);
 
+        // B cannot move its watermark until it hears from D.
+        story.hold(Requests(ReplicaFetchRequest::KEY), &[D], &[B]);
         story.kill(A);
         story.await_leader(B);
-        assert_eq!((story.watermark(B), story.log(C).len()), (1, 1));
         story.expect_calm(SESSION);
-        assert_eq!(story.partition().isr, [B]);
+        assert_eq!((story.watermark(B), story.log(C).len()), (1, 1));
+        assert_eq!(story.partition().isr, [B, D]);
     });
 }
 

@@ -1,0 +1,63 @@
+//! The kinds of fault.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Kill,
+    Stop,
+    Pause,
+    PowerCut,
+    PowerCutInDiskCall,
+    PowerCutOfRack,
+    PowerCutOfAll,
+    Wipe,
+    FlipBit,
+    DiskErrors,
+    SlowDisk,
+    HungDisk,
+    FullDisk,
+    ClockJump,
+    Isolate,
+    Split,
+    CutLink,
+    CutOneWay,
+    /// One kind of exchange stalls, as when only its connection suffers.
+    Stall,
+    Delay,
+    Reset,
+    PreferredElection,
+    ChangeMinIsr,
+}
+
+/// With their weights.
+pub const FAULTS: [(Fault, u32); 23] = [
+    (Fault::Kill, 6),
+    (Fault::Stop, 5),
+    (Fault::Pause, 4),
+    (Fault::PowerCut, 6),
+    (Fault::PowerCutInDiskCall, 4),
+    (Fault::PowerCutOfRack, 1),
+    (Fault::PowerCutOfAll, 1),
+    (Fault::Wipe, 2),
+    (Fault::FlipBit, 12),
+    (Fault::DiskErrors, 2),
+    (Fault::SlowDisk, 3),
+    (Fault::HungDisk, 2),
+    (Fault::FullDisk, 2),
+    (Fault::ClockJump, 1),
+    (Fault::Isolate, 5),
+    (Fault::Split, 3),
+    (Fault::CutLink, 4),
+    (Fault::CutOneWay, 3),
+    (Fault::Stall, 10),
+    (Fault::Delay, 3),
+    (Fault::Reset, 3),
+    (Fault::PreferredElection, 2),
+    (Fault::ChangeMinIsr, 2),
+];
+
+impl Fault {
+    pub fn loses_data(self) -> bool {
+        use Fault::*;
+        matches!(self, PowerCut | PowerCutInDiskCall | PowerCutOfRack | PowerCutOfAll | Wipe | DiskErrors)
+    }
+}
