@@ -21,7 +21,8 @@ impl Controller {
         if let Some(same) = former.as_ref().filter(|it| it.incarnation == request.incarnation) {
             return Ok(same.epoch);
         }
-        check_registration(draft.image(), former.as_deref(), request)?;
+        let is_heard = self.sessions.was_heard_within(id, self.freshness());
+        check_registration(draft.image(), former.as_deref(), is_heard, request)?;
         let epoch = BrokerEpoch(draft.version().cast_signed());
         draft.write(Record::Broker(Arc::new(Broker {
             id,
@@ -136,6 +137,7 @@ impl Controller {
 fn check_registration(
     image: &Image,
     former: Option<&Broker>,
+    is_former_heard: bool,
     request: &RegisterRequest,
 ) -> Result<(), ApiError> {
     if request.format < image.cluster.format {
@@ -149,6 +151,10 @@ fn check_registration(
     }
     // The directory's lock shows that a process with the same directory is gone.
     match former.filter(|it| it.directory != request.directory && it.state != BrokerState::Fenced) {
+        // Each new controller starts its session afresh, so a dead broker can count as up for long.
+        Some(_) if !is_former_heard => {
+            Err(ErrorCode::REQUEST_TIMED_OUT.because("the former process's session has yet to end"))
+        }
         Some(rival) => Err(ErrorCode::DUPLICATE_BROKER_REGISTRATION.because(format!(
             "broker {} is already running at {}, from another directory; give each node its own node.id",
             rival.id, rival.peer_address

@@ -32,8 +32,8 @@ pub async fn register(
         let response = line.ask(&request, config.session_timeout * 2).await;
         match response.error_code {
             ErrorCode::NONE => return Ok(response.epoch),
-            ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY => {}
-            // After a change of disk the rival is this node's dead self, whose session will end.
+            ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY | ErrorCode::REQUEST_TIMED_OUT => {}
+            // After a change of disk the rival is this node's dead self, which was heard a moment ago.
             ErrorCode::DUPLICATE_BROKER_REGISTRATION
                 if platform::now()
                     < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}

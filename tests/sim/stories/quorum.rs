@@ -85,3 +85,18 @@ fn a_controller_that_was_paused_fences_nobody_for_that_time() {
         assert_eq!(story.image(), before);
     });
 }
+
+#[test]
+fn a_broker_with_a_new_disk_outwaits_its_former_self_however_often_the_controller_changes() {
+    stage().tell(|story| {
+        story.wipe(C);
+        story.start(C);
+        for _ in 0..8 {
+            story.run_for(SESSION / 2);
+            story.kill(CONTROLLER);
+            story.start(CONTROLLER);
+        }
+        assert!(story.is_running(C) && !story.is_ready(C));
+        story.run_until("C is up", |it| it.is_ready(C));
+    });
+}
