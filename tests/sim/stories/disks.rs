@@ -1,6 +1,7 @@
 //! Disks that spoil, fail, hang and fill.
 
 use highwater::wire::ErrorCode;
+use highwater::wire::peer::ReadCopyRequest;
 
 use super::*;
 use crate::disk::{Call, Crash};
@@ -162,5 +163,29 @@ fn a_full_disk_refuses_writes_and_goes_on_serving_until_there_is_room() {
         story.run_for(A_WHILE);
         story.commit(&["paid"]);
         assert_eq!(story.log(A), [&large, "paid"]);
+    });
+}
+
+#[test]
+fn a_follower_leaves_the_isr_before_it_cuts_through_damage() {
+    stage().node_setting("replica.lag.time.max.ms", 60_000).tell(|story| {
+        story.commit(&["paid", "shipped"]);
+        story.starve(&[B], A);
+        story.append("refunded");
+        story.await_end(C, 3);
+
+        // With the second batch's header spoilt, C cannot tell where the third begins.
+        story.hold(Requests(ReadCopyRequest::KEY), &[C], &[A, B]);
+        let second = batches(&story.stored(story.topic, C)).next().unwrap().unwrap().bytes.len();
+        let segment = story.files(story.topic, C, ".log").remove(0);
+        story.rotting_disk(C).flip_bit(&segment, second as u64, 0);
+        story.await_log_line(C, "offsets 1 to 2 are damaged");
+
+        story.kill(A);
+        story.await_leader(B);
+        story.await_end(C, 1);
+        assert_eq!(story.partition().isr, [B]);
+        story.await_isr(&[B, C]);
+        assert_eq!(story.log(C), ["paid", "shipped"]);
     });
 }

@@ -206,3 +206,19 @@ fn a_whole_rack_can_be_lost() {
         assert_eq!(story.log(leader), ["paid", "shipped"]);
     });
 }
+
+#[test]
+fn a_leader_that_is_alone_and_unreachable_makes_way_for_an_eligible_replica() {
+    stage().tell(|story| {
+        make_b_eligible(story);
+        story.separate(&[A], &[C]);
+        story.bring_back(B);
+        story.bring_back(C);
+
+        story.await_leader(B);
+        assert_eq!(story.partition().election, Election::Eligible);
+        story.await_isr(&[B, C]);
+        story.commit(&["shipped"]);
+        assert_eq!(story.log(C), ["paid", "shipped"]);
+    });
+}

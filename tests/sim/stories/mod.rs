@@ -5,6 +5,7 @@
 mod clients;
 mod commits;
 mod disks;
+mod durability;
 mod elections;
 mod quorum;
 mod truncation;
