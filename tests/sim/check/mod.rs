@@ -123,6 +123,11 @@ impl Checker {
         self.partitions.values_mut().for_each(|truth| truth.suspect(node));
     }
 
+    pub fn has_flipped_bit(&mut self, node: NodeId) {
+        self.may_have_lost_anything(node);
+        self.partitions.values_mut().for_each(|truth| truth.rotting = Some(node));
+    }
+
     pub fn audit(&mut self, partition: PartitionId, stored: &[u8]) {
         let truth = &self.partitions[&partition];
         truth.ledger.audit(stored, &truth.committed);

@@ -27,6 +27,8 @@ pub struct Truth {
     origins: BTreeMap<LeaderEpoch, History>,
     /// Replicas whose disks may have lost records, and which have not been refilled since.
     suspects: BTreeSet<NodeId>,
+    /// Its disk flips bits, so any recovery or truncation may keep less than it should.
+    pub rotting: Option<NodeId>,
     /// How many replicas every commit is promised to be on: the lowest `min.insync.replicas` so far.
     copies: usize,
     /// An unclean election has left the winner's log as the only copy.
@@ -64,6 +66,9 @@ impl Truth {
     }
 
     pub fn process_ended(&mut self, node: NodeId) {
+        if self.rotting == Some(node) {
+            self.suspect(node);
+        }
         self.spent.extend(self.views.remove(&node).filter(|it| it.is_leader).map(|it| it.state.leader_epoch));
     }
 
@@ -157,7 +162,8 @@ impl Truth {
         let kept = history.shared_with(&old.history);
         if kept < old.history.end() {
             trace::reach("truncation");
-            demand!(self, kept >= old.high_watermark || has_losses, "node {node} cut below its watermark");
+            let is_excused = has_losses || self.rotting == Some(node);
+            demand!(self, kept >= old.high_watermark || is_excused, "node {node} cut below its watermark");
         }
         if old.is_damaged && !view.is_damaged && kept == old.history.end() {
             trace::reach("repair");

@@ -82,18 +82,7 @@ impl Cluster {
         let (net, checker) = (Net::new(random.random()), Arc::<Mutex<Checker>>::default());
         let machine = |&id: &NodeId| {
             let (config, disk, skew) = (layout.config(id), SimDisk::new(random.random()), Arc::default());
-            (
-                id,
-                Machine {
-                    config,
-                    disk,
-                    skew,
-                    process: None,
-                    has_bad_disk: false,
-                    is_rotting: false,
-                    forgotten_syncs: 0,
-                },
-            )
+            (id, Machine { config, disk, skew, process: None, has_bad_disk: false, forgotten_syncs: 0 })
         };
         let machines = layout.brokers.iter().chain(&layout.controllers).map(machine).collect();
         let client = Client::new(net.boot(CLIENTS), layout.brokers.clone(), checker.clone(), random.random());

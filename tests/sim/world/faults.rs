@@ -44,8 +44,7 @@ impl Cluster {
 
     /// The disk, for flipping bits.
     pub fn rotting_disk(&mut self, node: NodeId) -> &SimDisk {
-        self.machine(node).is_rotting = true;
-        self.checker.lock().may_have_lost_anything(node);
+        self.checker.lock().has_flipped_bit(node);
         self.disk(node)
     }
 
@@ -66,9 +65,6 @@ impl Cluster {
     pub(super) fn end_process(&mut self, node: NodeId) {
         self.net.end_process(node);
         self.checker.lock().process_ended(node);
-        if self.machines[&node].is_rotting {
-            self.checker.lock().may_have_lost_anything(node);
-        }
         self.disk(node).crash(Crash::Kill);
         self.machine(node).process = None;
     }

@@ -62,8 +62,6 @@ pub struct Machine {
     pub process: Option<Process>,
     /// Its disk has misbehaved since the process began, which is a reason for that to give up.
     pub has_bad_disk: bool,
-    /// Its disk has flipped a bit, so any recovery may find less than was written.
-    pub is_rotting: bool,
     /// The disk's count of failed syncs at the last power cut.
     pub forgotten_syncs: u64,
 }
