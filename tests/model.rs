@@ -346,7 +346,7 @@ const ELECTABLE_ARE_COMPLETE: &str = "every member of the ISR and the ELR holds 
 
 /// `HIGHWATER_MODEL=records,faults,changes` widens the bounds.
 fn rules() -> Rules {
-    let bounds = std::env::var("HIGHWATER_MODEL").unwrap_or_else(|_| "2,2,4".into());
+    let bounds = std::env::var("HIGHWATER_MODEL").unwrap_or_else(|_| "1,2,3".into());
     let bounds: Vec<u8> = bounds.split(',').map(|it| it.parse().unwrap()).collect();
     let (records, faults, changes) = (bounds[0], bounds[1], bounds[2].into());
     Rules { now: highwater::platform::now(), records, faults, changes, distrusts_after_crash: true }

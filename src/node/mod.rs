@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use controller::Controller;
+use futures_util::future::BoxFuture;
 
 use crate::config::NodeConfig;
 use crate::controller::Driver;
@@ -67,9 +68,29 @@ pub async fn run(
 }
 
 pub async fn run_with(
+    platform: Platform,
+    config: NodeConfig,
+    stop: impl Future<Output = ()> + Send,
+    parts: &Parts,
+) -> Result<(), NodeError> {
+    boxed(platform, config, Box::pin(stop), parts).await
+}
+
+/// A future is compiled in each crate that polls it, and this one is most of the product.
+#[inline(never)]
+fn boxed<'a>(
+    platform: Platform,
+    config: NodeConfig,
+    stop: BoxFuture<'a, ()>,
+    parts: &'a Parts,
+) -> BoxFuture<'a, Result<(), NodeError>> {
+    Box::pin(live(platform, config, stop, parts))
+}
+
+async fn live(
     mut platform: Platform,
     mut config: NodeConfig,
-    stop: impl Future<Output = ()> + Send,
+    stop: BoxFuture<'_, ()>,
     parts: &Parts,
 ) -> Result<(), NodeError> {
     let watchdog;
