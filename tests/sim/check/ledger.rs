@@ -48,7 +48,7 @@ impl Ledger {
         self.possible.remove(value);
     }
 
-    pub fn saw(&mut self, new: Sighting) {
+    pub(super) fn saw(&mut self, new: Sighting) {
         assert!(self.possible.contains(&new.value), "{}: {new:?} was refused, or never sent", self.name);
         if self.is_excused(&new) {
             return;

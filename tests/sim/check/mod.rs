@@ -105,6 +105,10 @@ impl Checker {
         &mut self.partitions.get_mut(&partition).expect("the partition was created").ledger
     }
 
+    pub fn told(&mut self, partition: PartitionId, sighting: Sighting) {
+        self.partitions.get_mut(&partition).expect("the partition was created").told(sighting);
+    }
+
     pub fn observe(&mut self, node: NodeId, parts: &Parts) {
         parts.driver.get().into_iter().for_each(|driver| self.observe_controller(node, driver));
         parts.replicas.get().into_iter().for_each(|replicas| self.observe_broker(node, replicas));
@@ -195,7 +199,7 @@ impl Checker {
             match replica.try_inspect(look) {
                 Some(Some(view)) => truth.saw(node, view),
                 Some(None) => {}
-                None => truth.views.get_mut(&node).into_iter().for_each(|view| view.is_stale = true),
+                None => truth.missed(node),
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use highwater::metadata::{Election, Image, Partition};
 use highwater::wire::{LeaderEpoch, NodeId, PartitionId};
 
-use super::{History, Ledger, View};
+use super::{History, Ledger, Sighting, View};
 use crate::world::trace;
 
 #[derive(Default)]
@@ -33,6 +33,8 @@ pub struct Truth {
     copies: usize,
     /// An unclean election has left the winner's log as the only copy.
     is_single_copy: bool,
+    /// A replica may have committed records while it could not be seen.
+    has_blind_spot: bool,
 }
 
 /// Fails the run, and shows every replica.
@@ -69,7 +71,24 @@ impl Truth {
         if self.rotting == Some(node) {
             self.suspect(node);
         }
+        self.has_blind_spot |= self.views.get(&node).is_some_and(|it| it.is_stale);
         self.spent.extend(self.views.remove(&node).filter(|it| it.is_leader).map(|it| it.state.leader_epoch));
+    }
+
+    /// A replica was too busy to be looked at.
+    pub fn missed(&mut self, node: NodeId) {
+        match self.views.get_mut(&node) {
+            Some(view) => view.is_stale = true,
+            None => self.has_blind_spot = true,
+        }
+    }
+
+    /// A client hears of a record only once it is committed, even if it would have been later.
+    pub fn told(&mut self, sighting: Sighting) {
+        let is_certain =
+            !self.has_blind_spot && !self.ledger.has_excuses() && !self.views.values().any(|it| it.is_stale);
+        demand!(self, sighting.offset < self.committed.end() || !is_certain, "{sighting:?} is not committed");
+        self.ledger.saw(sighting);
     }
 
     /// The controller has committed a new state.

@@ -139,7 +139,10 @@ impl Consumer {
             self.demand(header.base_offset == self.position, route, "the next batch is not at its position");
             assert!(header.end_offset() <= high_watermark, "node {} served beyond its watermark", route.node);
             for (offset, value) in records(&batch) {
-                self.client.ledger(self.topic, |it| it.saw(Sighting { offset, value, epoch: route.epoch }));
+                self.client
+                    .checker
+                    .lock()
+                    .told(self.topic.id, Sighting { offset, value, epoch: route.epoch });
             }
             (self.position, self.last_epoch) = (header.end_offset(), Some(header.leader_epoch));
         }

@@ -132,7 +132,7 @@ impl Client {
                 trace::reach(if is_first { "acknowledgement" } else { "acknowledgement of a retry" });
                 for (value, index) in write.values.iter().cloned().zip(0..) {
                     let sighting = Sighting { offset: base + index, value, epoch: pipeline.route.epoch };
-                    self.ledger(topic, |it| it.saw(sighting));
+                    self.checker.lock().told(topic.id, sighting);
                 }
             } else if is_first && REFUSALS.contains(&code) {
                 trace::reach("refused write");
