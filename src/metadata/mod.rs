@@ -6,6 +6,6 @@ mod partition;
 mod records;
 
 pub use image::Image;
-pub use names::check_topic_name;
+pub use names::{OFFSETS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition};
 pub use records::{Batch, Broker, BrokerState, Cluster, FORMAT, Record, Topic};

@@ -4,6 +4,13 @@ use crate::wire::{ApiError, ErrorCode};
 
 const MAX_LENGTH: usize = 249;
 
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// Whether a coordinator keeps its state there, so that no client may write to it.
+pub fn is_internal(name: &str) -> bool {
+    name == OFFSETS_TOPIC
+}
+
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let why = if !(1..=MAX_LENGTH).contains(&name.len()) {
