@@ -25,6 +25,12 @@ impl Epochs {
         self.starts[..later].last().map(|&(epoch, _)| epoch)
     }
 
+    /// As much as says the epochs of the offsets from `start` up to `end`.
+    pub fn between(&self, start: Offset, end: Offset) -> Self {
+        let first = self.starts.partition_point(|&(_, at)| at <= start).saturating_sub(1);
+        Self { starts: self.starts[first..].iter().copied().take_while(|&(_, at)| at < end).collect() }
+    }
+
     pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (Option<LeaderEpoch>, Offset) {
         let (up_to, later) = self.starts.split_at(self.starts.partition_point(|&(known, _)| known <= epoch));
         (up_to.last().map(|&(epoch, _)| epoch), later.first().map_or(log_end, |&(_, start)| start))

@@ -2,10 +2,10 @@
 
 use std::io;
 
-use super::Log;
 use super::index::{Entry, Found};
 use super::segment::{Mark, Segment};
 use super::walk::SHORT_READS;
+use super::{Excerpt, Log};
 use crate::platform::FileRange;
 use crate::wire::Offset;
 
@@ -34,6 +34,32 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<FileRange>, ReadError> {
+        Ok(self.locate(from, below, max_bytes, at_least_one).await?.map(|(range, ..)| range))
+    }
+
+    /// As `read`, for a reader that cannot check what it gets.
+    pub async fn excerpt(
+        &mut self,
+        from: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Option<Excerpt>, ReadError> {
+        Ok(self.locate(from, below, max_bytes, at_least_one).await?.map(|(range, start, end)| Excerpt {
+            range,
+            start,
+            end,
+            epochs: self.epochs.between(start.offset, end.offset),
+        }))
+    }
+
+    async fn locate(
+        &mut self,
+        from: Offset,
+        below: Offset,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Option<(FileRange, Mark, Mark)>, ReadError> {
         if !(self.start..below.min(self.end())).contains(&from) {
             return Ok(None);
         }
@@ -57,11 +83,8 @@ impl Log {
             return Err(ReadError::Damaged);
         }
         let file = self.open.get(&self.folder, self.segments[segment].base).await?;
-        Ok(Some(FileRange {
-            file,
-            position: start.position,
-            length: (end.position - start.position) as usize,
-        }))
+        let length = (end.position - start.position) as usize;
+        Ok(Some((FileRange { file, position: start.position, length }, start, end)))
     }
 
     /// The segment's last boundary that qualifies, or the start of the gap that hides it. The

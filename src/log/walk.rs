@@ -21,7 +21,7 @@ pub struct Walk {
     /// Where the next batch starts.
     pub at: Mark,
     limit: u64,
-    read_size: usize,
+    pub read_size: usize,
     window: Bytes,
     window_position: u64,
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Inbox;
 use super::follower::{Fork, find_fork};
 use super::replica::{Replica, Role, State};
-use crate::log::ReadError;
-use crate::platform::{self, FileRange};
+use crate::log::{Excerpt, ReadError};
+use crate::platform;
 use crate::wire::{ErrorCode, LeaderEpoch, NodeId, Offset};
 
 pub struct ReadOrder<'a> {
@@ -27,7 +27,7 @@ pub struct ReadOrder<'a> {
 pub struct Read {
     pub log_start: Offset,
     pub high_watermark: Offset,
-    pub records: Option<FileRange>,
+    pub records: Option<Excerpt>,
     pub fork: Option<Fork>,
     /// The consumer should read from this replica instead.
     pub nearer: Option<NodeId>,
@@ -76,11 +76,29 @@ impl Replica {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         if read.fork.is_none() && read.nearer.is_none() && order.offset < read.high_watermark {
-            let records =
-                state.log.read(order.offset, read.high_watermark, order.max_bytes, order.at_least_one).await;
+            let records = state
+                .log
+                .excerpt(order.offset, read.high_watermark, order.max_bytes, order.at_least_one)
+                .await;
             read.records = records.map_err(|error| self.read_failed(state, &error))?;
         }
         Ok(read)
+    }
+
+    /// Looks over what a read has found, just before it is sent.
+    pub async fn vouch_for(self: &Arc<Self>, excerpt: &Excerpt) -> Result<(), ErrorCode> {
+        let Some(found) = excerpt.find_damage().await.transpose() else { return Ok(()) };
+        let state = &mut *self.state.lock().await;
+        match found {
+            Ok(suspect) => {
+                // One step may cover no more than the suspect, when the batch after it is to blame.
+                if let Some(next) = self.verify(state, suspect).await {
+                    self.verify(state, next).await;
+                }
+                Err(ErrorCode::KAFKA_STORAGE_ERROR)
+            }
+            Err(error) => Err(self.read_failed(state, &error.into())),
+        }
     }
 
     fn is_in_touch(&self, state: &State, leader: NodeId) -> bool {

@@ -51,6 +51,7 @@ impl Handler<Broker> for FetchRequest {
                 break;
             }
         }
+        fetch.drop_damaged().await;
         let response = fetch.respond(&caller.listener);
         broker
             .fetch_sessions
@@ -79,7 +80,7 @@ struct Found {
 }
 
 fn size(read: &Result<Read, ErrorCode>) -> usize {
-    read.as_ref().ok().and_then(|it| it.records.as_ref()).map_or(0, |it| it.length)
+    read.as_ref().ok().and_then(|it| it.records.as_ref()).map_or(0, |it| it.range.length)
 }
 
 impl Found {
@@ -141,6 +142,17 @@ impl Fetch<'_> {
             || self.found.values().map(|it| it.available).sum::<usize>() >= self.min_bytes
     }
 
+    async fn drop_damaged(&mut self) {
+        for found in self.found.values_mut() {
+            if let Ok(Read { records: Some(excerpt), .. }) = &found.read
+                && let Some(replica) = self.broker.replicas.get(found.id)
+                && let Err(code) = replica.vouch_for(excerpt).await
+            {
+                found.read = Err(code);
+            }
+        }
+    }
+
     fn respond(&mut self, listener: &str) -> FetchResponse {
         let mut response = FetchResponse { session_id: self.session.id, ..FetchResponse::default() };
         for found in std::mem::take(&mut self.found).into_values() {
@@ -196,7 +208,7 @@ fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation_level
             },
             aborted_transactions: (isolation_level == 1).then(Vec::new),
             preferred_read_replica: read.nearer,
-            records: read.records.map(Records::File).unwrap_or_default(),
+            records: read.records.map(|it| Records::File(it.range)).unwrap_or_default(),
             ..empty
         },
     }

@@ -38,6 +38,9 @@ const MUST_REACH: [&str; 20] = [
     "loss beyond the fault budget",
 ];
 
+/// What each of them found is a story too, since a seed means another run after any change.
+const ONCE_FAILED: [u64; 2] = [4679, 5734];
+
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
     let plan = Plan::draw(&mut random);
@@ -81,7 +84,7 @@ fn simulate(seed: u64) {
 
 #[test]
 fn clusters_keep_their_promises() {
-    seeds::for_each((0..100).collect(), Box::new(simulate));
+    seeds::for_each((0..100).chain(ONCE_FAILED).collect(), Box::new(simulate));
 }
 
 #[test]

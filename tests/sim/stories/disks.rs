@@ -34,6 +34,27 @@ fn damage_in_the_middle_of_a_log_is_repaired_and_not_cut() {
 }
 
 #[test]
+fn a_consumer_is_not_served_damage_that_no_crc_covers() {
+    stage().tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        let (sound, consumer) = (story.stored(story.topic, A), story.consumer_at(0));
+        let segment = story.files(story.topic, A, ".log").remove(0);
+        let sizes: Vec<_> = batches(&sound).map(|it| it.unwrap().bytes.len()).collect();
+        for start in [0, sizes[0], sizes[0] + sizes[1]] {
+            // The last bytes of the offset, the length and the epoch.
+            for byte in [7, 11, 15] {
+                story.rotting_disk(A).flip_bit(&segment, (start + byte) as u64, 2);
+                let answer = story.fetch(A, &consumer, None);
+                assert!(sound.starts_with(&answer.records.into_bytes()), "byte {byte} after {start}");
+                let topic = story.topic;
+                story.run_until("the log is repaired", |it| it.stored(topic, A) == sound);
+                story.run_for(A_WHILE);
+            }
+        }
+    });
+}
+
+#[test]
 fn a_follower_does_not_copy_its_leaders_damage() {
     stage().tell(|story| {
         story.kill(C);
