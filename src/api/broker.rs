@@ -9,8 +9,10 @@ use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::millis;
 use crate::config::NodeConfig;
+use crate::coordinator::Coordinator;
+use crate::coordinator::groups::Groups;
 use crate::membership::{Controllers, ProducerIds};
-use crate::metadata::{BrokerState, Image};
+use crate::metadata::{BrokerState, Image, OFFSETS_TOPIC};
 use crate::platform::Platform;
 use crate::replication::{Replica, Replicas};
 use crate::wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
@@ -30,6 +32,7 @@ pub struct Broker {
     pub(super) controllers: Arc<Controllers>,
     pub(super) producer_ids: ProducerIds,
     pub(super) fetch_sessions: Sessions,
+    pub groups: Coordinator<Groups>,
 }
 
 impl Identified for Broker {
@@ -47,7 +50,8 @@ impl Broker {
     ) -> Self {
         let (producer_ids, fetch_sessions) =
             (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
-        Self { platform, config, replicas, controllers, producer_ids, fetch_sessions }
+        let groups = Coordinator::new(config.clone(), platform.host.clone(), replicas.clone());
+        Self { platform, config, replicas, controllers, producer_ids, fetch_sessions, groups }
     }
 
     /// A former replica says that it does not lead, which sends clients to look for who does.
@@ -97,13 +101,25 @@ impl Broker {
 
     /// A topic with this broker's defaults, where it has its own.
     pub(super) fn new_topic(&self, name: String) -> NewTopic {
-        NewTopic {
+        let mut new = NewTopic {
             id: TopicId(Uuid::random(&*self.platform.host)),
             name,
             partitions: self.config.num_partitions.unwrap_or(-1),
             replication_factor: self.config.default_replication_factor.unwrap_or(-1),
             ..NewTopic::default()
+        };
+        if new.name == OFFSETS_TOPIC {
+            let groups = &self.config.groups;
+            new.partitions = groups.topic_partitions;
+            new.replication_factor = self.config.offsets_replication_factor.unwrap_or(-1);
+            let settings = [
+                ("cleanup.policy", "compact"),
+                ("compression.type", "producer"),
+                ("segment.bytes", &groups.topic_segment_bytes.to_string()),
+            ];
+            new.settings = settings.map(|(name, value)| (name.into(), value.into())).into();
         }
+        new
     }
 
     /// Has the controller make the changes that passed this broker's checks, and returns an outcome for
@@ -140,13 +156,8 @@ pub fn admin_timeout(timeout_ms: i32) -> Duration {
     millis(if timeout_ms > 0 { timeout_ms } else { ADMIN_TIMEOUT_MS }).min(LONGEST_ADMIN_TIMEOUT)
 }
 
-/// Newer versions of a request name a topic by its id, and leave the name empty.
 pub fn find_topic(image: &Image, name: &str, id: TopicId) -> Result<TopicId, ErrorCode> {
-    if name.is_empty() && id != TopicId::ZERO {
-        image.topics.contains_key(&id).then_some(id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
-    } else {
-        image.topics_by_name.get(name).map(|topic| topic.id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
-    }
+    image.find_topic(name, id).map(|topic| topic.id)
 }
 
 /// Where clients of that listener find a broker, unless it is down.

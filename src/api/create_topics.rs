@@ -36,7 +36,7 @@ fn settings(topic: &CreatableTopic) -> Result<Settings, ApiError> {
 
 fn change(broker: &Broker, topic: &CreatableTopic) -> Result<Change, ApiError> {
     let mut new = broker.new_topic(topic.name.clone());
-    new.settings = settings(topic)?;
+    new.settings.extend(settings(topic)?);
     if topic.num_partitions != -1 {
         new.partitions = topic.num_partitions;
     }

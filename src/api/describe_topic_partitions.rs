@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply, metadata};
-use crate::metadata::{Image, Partition, check_topic_name};
+use crate::metadata::{Image, Partition, check_topic_name, is_internal};
 use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
@@ -58,6 +58,7 @@ impl Handler<Broker> for DescribeTopicPartitionsRequest {
                 response.topics.push(TopicAnswer {
                     name: Some(name.clone()),
                     topic_id: topic.id,
+                    is_internal: is_internal(name),
                     partitions,
                     topic_authorized_operations: caller.principal.topic_operations(),
                     ..TopicAnswer::default()

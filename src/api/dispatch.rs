@@ -41,6 +41,9 @@ macro_rules! serve {
         impl Service for $service {
             async fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> Answer {
                 let (header, body) = RequestHeader::split(frame)?;
+                if caller.client_id != header.client_id {
+                    caller.client_id = String::from_utf8_lossy(&header.client_id).into();
+                }
                 match header.key {
                     ApiVersionsRequest::KEY if header.version > *ApiVersionsRequest::VERSIONS.end() => {
                         Ok(Reply::Now(api_versions::too_new(header.correlation_id)))
@@ -57,6 +60,9 @@ macro_rules! serve {
 
 serve!(Broker {
     kafka: ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, ApiVersionsRequest,
+        FindCoordinatorRequest, JoinGroupRequest, SyncGroupRequest, GroupHeartbeatRequest, LeaveGroupRequest,
+        ConsumerGroupHeartbeatRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest,
+        ListGroupsRequest, DescribeGroupsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest,
         CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
         DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::broker::endpoint;
 use super::{Broker, Caller, Handler, Reply};
-use crate::metadata::{BrokerState, Image, Partition, Topic, check_topic_name};
+use crate::metadata::{BrokerState, Image, Partition, Topic, check_topic_name, is_internal};
 use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
@@ -124,6 +124,7 @@ fn describe(image: &Image, topic: &Topic, listener: &str) -> MetadataResponseTop
     MetadataResponseTopic {
         name: Some(topic.name.clone()),
         topic_id: topic.id,
+        is_internal: is_internal(&topic.name),
         partitions: partitions.collect(),
         ..Default::default()
     }

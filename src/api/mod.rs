@@ -13,6 +13,8 @@ mod describe_topic_partitions;
 mod dispatch;
 mod elect_leaders;
 mod fetch;
+mod find_coordinator;
+mod groups;
 mod init_producer_id;
 mod inspect;
 mod list_offsets;
@@ -22,6 +24,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +40,9 @@ use crate::wire::Request;
 /// What lasts as long as a connection.
 pub struct Caller {
     pub principal: Principal,
+    pub host: IpAddr,
+    /// As its latest request gave it.
+    pub client_id: String,
     /// The listener's name. Addresses in responses are those of the same listener.
     pub listener: Arc<str>,
     /// Other nodes use this listener, so it takes their requests too.
@@ -46,8 +52,9 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(listener: Arc<str>, may_be_peer: bool) -> Self {
-        Self { principal: Principal::Anonymous, listener, may_be_peer, feed: None, presence: None }
+    pub fn new(host: IpAddr, listener: Arc<str>, may_be_peer: bool) -> Self {
+        let (principal, client_id) = (Principal::Anonymous, String::new());
+        Self { principal, host, client_id, listener, may_be_peer, feed: None, presence: None }
     }
 }
 

@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::broker::{find_topic, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
-use crate::metadata::Image;
+use crate::metadata::{Image, is_internal};
 use crate::platform;
 use crate::replication::Acks;
 use crate::security::{Access, Operation};
@@ -42,6 +42,10 @@ impl Handler<Broker> for ProduceRequest {
                 let id = PartitionId { topic: found.unwrap_or_default(), index: data.index };
                 let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
                 let appended = match found {
+                    Ok(topic) if is_internal(&image.topics[&topic].name) => {
+                        Err(ErrorCode::INVALID_TOPIC_EXCEPTION
+                            .because("only coordinators write to internal topics"))
+                    }
                     Ok(_) => {
                         append(broker, &image, id, data.records, (self.acks, version), &mut response).await
                     }

@@ -1,6 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, NODE, Setting, TOPIC};
+use super::catalog::{self, Effect, GROUPS, NODE, Setting, TOPIC};
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
 
@@ -22,8 +22,10 @@ pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
     let mut all: Vec<_> = match scope {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
         Scope::Broker => {
-            let fixed =
-                NODE.iter().map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
+            let fixed = NODE
+                .iter()
+                .chain(GROUPS)
+                .map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
             fixed.chain(catalog::topic_defaults().map(|setting| on_broker(&setting, layers))).collect()
         }
     };

@@ -6,6 +6,7 @@
 mod alter;
 mod catalog;
 mod describe;
+mod groups;
 mod kind;
 mod listeners;
 mod names;
@@ -20,6 +21,7 @@ use std::collections::BTreeMap;
 
 pub use alter::{edit_list, validate};
 pub use describe::{Described, describe};
+pub use groups::GroupConfig;
 pub use listeners::ListenerConfig;
 pub use node::{ConfigError, NodeConfig};
 pub use sources::Sources;

@@ -14,7 +14,7 @@ use super::catalog::{self, RACK_AWARE_SELECTOR};
 use super::kind::items;
 use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::Report;
-use super::{Settings, Sources};
+use super::{GroupConfig, Settings, Sources};
 use crate::platform::Address;
 use crate::wire::{NodeId, Uuid};
 
@@ -60,6 +60,9 @@ pub struct NodeConfig {
     pub num_partitions: Option<i32>,
     /// `None` unless set explicitly.
     pub default_replication_factor: Option<i16>,
+    /// `None` unless set explicitly.
+    pub offsets_replication_factor: Option<i16>,
+    pub groups: GroupConfig,
     pub max_request_bytes: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
@@ -144,6 +147,8 @@ impl NodeConfig {
             delete_topic_enable: values.get("delete.topic.enable"),
             num_partitions: values.explicit("num.partitions"),
             default_replication_factor: values.explicit("default.replication.factor"),
+            offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
+            groups: GroupConfig::read(values),
             max_request_bytes: values.get("socket.request.max.bytes"),
             fetch_max_bytes: values.get("fetch.max.bytes"),
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
@@ -179,7 +184,7 @@ impl<'a> Values<'a> {
     }
 
     /// "For ever" becomes a century, which can still be added to an instant.
-    fn duration(self, name: &str) -> Duration {
+    pub fn duration(self, name: &str) -> Duration {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
         let in_unit = if name.ends_with(".seconds") { Duration::from_secs } else { Duration::from_millis };
         u64::try_from(self.get::<i64>(name)).map_or(CENTURY, in_unit).min(CENTURY)
@@ -191,6 +196,12 @@ fn check_timeouts(values: Values, report: &mut Report) {
         ("broker.heartbeat.interval.ms", "broker.session.timeout.ms", "healthy brokers would be fenced"),
         ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms", "idle followers would leave the ISR"),
         ("replica.fetch.wait.max.ms", "replica.socket.timeout.ms", "idle followers would time out"),
+        (
+            "group.consumer.heartbeat.interval.ms",
+            "group.consumer.session.timeout.ms",
+            "consumers would time out",
+        ),
+        ("group.min.session.timeout.ms", "group.max.session.timeout.ms", "hardly any consumer could join"),
     ] {
         let is_refused = report.refused.contains(&shorter) || report.refused.contains(&longer);
         let (short, long) = (values.get::<i64>(shorter), values.get::<i64>(longer));

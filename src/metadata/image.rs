@@ -80,6 +80,15 @@ impl Image {
         self.topics_by_name.get(name).ok_or_else(unknown)
     }
 
+    /// Newer versions of a request name a topic by its id, and leave the name empty.
+    pub fn find_topic(&self, name: &str, id: TopicId) -> Result<&Arc<Topic>, ErrorCode> {
+        if name.is_empty() && id != TopicId::ZERO {
+            self.topics.get(&id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+        } else {
+            self.topics_by_name.get(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        }
+    }
+
     pub fn partition_named(
         &self,
         topic: &str,

@@ -68,13 +68,13 @@ pub async fn run(
     let _vital_signs = member.show_life(watchdog, &listeners);
     let mut work = pin!(async {
         tokio::select! {
-                    biased;
-                    error = follower.join() => error.into(),
-                    error = member.apply(images) => error,
-                    () = member.replicas.run(member.controllers.line(), epoch) => NodeError::NoDisk,
-                    never = member.serve(listeners) => never,
-        never = member.dismiss_when_cut_off() => never,
-                }
+            biased;
+            error = follower.join() => error.into(),
+            error = member.apply(images) => error,
+            () = member.replicas.run(member.controllers.line(), epoch) => NodeError::NoDisk,
+            never = member.serve(listeners) => never,
+            never = member.dismiss_when_cut_off() => never,
+        }
     });
     let leave = async {
         stop.await;
@@ -217,7 +217,11 @@ impl Member<'_> {
         let addresses: Vec<_> =
             listeners.iter().map(|it| format!("{}://{}", it.config.name, it.config.advertised)).collect();
         tracing::info!("broker {} is ready, at {}", config.node_id, addresses.join(", "));
-        listeners::serve(listeners, &broker, config, &self.dismissal).await
+        tokio::select! {
+            biased;
+            never = broker.groups.run() => never,
+            never = listeners::serve(listeners, &broker, config, &self.dismissal) => never,
+        }
     }
 
     /// A broker that is cut off cannot learn that it was replaced, and its clients have no reason to

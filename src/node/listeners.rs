@@ -62,7 +62,7 @@ async fn accept(
     loop {
         match bound.listener.accept().await {
             Ok(connection) => {
-                let caller = Caller::new(name.clone(), may_be_peer);
+                let caller = Caller::new(connection.peer.ip(), name.clone(), may_be_peer);
                 connections.spawn(connection::serve(
                     connection,
                     service.clone(),

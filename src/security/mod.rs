@@ -28,6 +28,8 @@ pub enum Access {
     Cluster(Operation),
     /// On each topic that it names.
     Topics(Operation),
+    /// On each group that it names, and on the topics whose offsets it names.
+    Groups(Operation),
     /// On each topic that it names, and on the cluster if it names a broker.
     Resources(Operation),
 }
@@ -37,6 +39,11 @@ impl Principal {
     pub fn topic_operations(&self) -> i32 {
         use Operation::*;
         bits(&[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs])
+    }
+
+    pub fn group_operations(&self) -> i32 {
+        use Operation::*;
+        bits(&[Read, Delete, Describe, DescribeConfigs, AlterConfigs])
     }
 
     pub fn cluster_operations(&self) -> i32 {

@@ -68,10 +68,22 @@ impl Wire for String {
     }
 }
 
+impl Wire for Option<Bytes> {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        reader.length()?.map(|length| reader.take(length)).transpose()
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        match self {
+            Some(bytes) => bytes.write(writer),
+            None => writer.length(None),
+        }
+    }
+}
+
 impl Wire for Bytes {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
-        let length = reader.length()?.ok_or(DecodeError::Invalid("null byte string"))?;
-        reader.take(length)
+        Option::read(reader)?.ok_or(DecodeError::Invalid("null byte string"))
     }
 
     fn write(&self, writer: &mut Writer) {

@@ -2,6 +2,7 @@
 
 pub mod batch;
 mod codec;
+pub mod consumer_protocol;
 mod error_code;
 mod fields;
 pub mod frame;

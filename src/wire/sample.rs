@@ -35,6 +35,7 @@ samples! { random;
     ErrorCode => Self(random.random_range(1000..=i16::MAX)),
     Uuid => Self(random.random()),
     TopicId => Self(Uuid::sample(random)),
+    bytes::Bytes => String::sample(random).into(),
     Records => Self::Memory(String::sample(random).into()),
     String => {
         // The longest needs a second byte for its compact length.

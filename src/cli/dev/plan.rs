@@ -192,6 +192,7 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
             arguments.advertise.as_deref().map_or((LOOPBACK, LOOPBACK), |host| ("", host));
         let address = Address::new(advertised.trim_matches(['[', ']']), port.number);
         let own = [
+            ("group.initial.rebalance.delay.ms", "0"),
             ("broker.rack", RACKS[usize::from(id - 1) % RACKS.len()]),
             ("listeners", &format!("PLAINTEXT://{bound}:{},{peer}", port.number)),
             ("advertised.listeners", &format!("PLAINTEXT://{address},{peer}")),

@@ -1,8 +1,10 @@
 //! The one definition of every setting.
 
+mod groups;
 mod node;
 mod topic;
 
+pub(super) use groups::GROUPS;
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use topic::TOPIC;
 
@@ -91,7 +93,7 @@ pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
 
 /// Everything that Highwater knows in a node's file.
 pub(super) fn node_settings() -> impl Iterator<Item = Setting> {
-    NODE.iter().copied().chain(topic_defaults())
+    NODE.iter().chain(GROUPS).copied().chain(topic_defaults())
 }
 
 pub(super) fn node_setting(name: &str) -> Option<Setting> {

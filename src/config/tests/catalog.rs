@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::config::catalog::{Effect, NODE, Setting, TOPIC, kafka_only, node_settings};
+use crate::config::catalog::{Effect, GROUPS, NODE, Setting, TOPIC, kafka_only, node_settings};
 
 #[test]
 fn every_default_is_a_valid_value() {
@@ -34,6 +34,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
     let topic = |effects: &[Effect]| table(TOPIC.iter().filter(|setting| effects.contains(&setting.effect)));
     let tables = [
         table(NODE.iter()),
+        table(GROUPS.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::NotYet]),
         topic(&[Effect::Unused]),

@@ -153,24 +153,40 @@ macro_rules! check {
     )*};
 }
 
+/// Ours has another name, since brokers send heartbeats too.
+use GroupHeartbeatRequest as HeartbeatRequest;
+
 check! {
     alter_configs: AlterConfigsRequest,
     api_versions: ApiVersionsRequest,
+    consumer_group_describe: ConsumerGroupDescribeRequest,
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
     create_partitions: CreatePartitionsRequest,
     create_topics: CreateTopicsRequest,
+    delete_groups: DeleteGroupsRequest,
     delete_topics: DeleteTopicsRequest,
     describe_cluster: DescribeClusterRequest,
     describe_configs: DescribeConfigsRequest,
+    describe_groups: DescribeGroupsRequest,
     describe_topic_partitions: DescribeTopicPartitionsRequest,
     elect_leaders: ElectLeadersRequest,
     fetch: FetchRequest,
+    find_coordinator: FindCoordinatorRequest,
+    heartbeat: HeartbeatRequest,
     incremental_alter_configs: IncrementalAlterConfigsRequest,
     init_producer_id: InitProducerIdRequest,
+    join_group: JoinGroupRequest,
+    leave_group: LeaveGroupRequest,
+    list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     list_partition_reassignments: ListPartitionReassignmentsRequest,
     metadata: MetadataRequest,
+    offset_commit: OffsetCommitRequest,
+    offset_delete: OffsetDeleteRequest,
+    offset_fetch: OffsetFetchRequest,
     offset_for_leader_epoch: OffsetForLeaderEpochRequest,
     produce: ProduceRequest,
+    sync_group: SyncGroupRequest,
 }
 
 #[test]

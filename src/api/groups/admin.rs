@@ -1,0 +1,108 @@
+//! Listing, describing and deleting groups.
+
+use std::sync::Arc;
+
+use super::ask_each;
+use crate::api::{Broker, Caller, Handler, Reply};
+use crate::security::{Access, Operation};
+use crate::wire::kafka::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeletableGroupResult, DeleteGroupsRequest,
+    DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, DescribedConsumerGroup,
+    DescribedGroup, ListGroupsRequest, ListGroupsResponse,
+};
+use crate::wire::{ApiError, ErrorCode};
+
+fn plain(ids: Vec<String>) -> Vec<(String, ())> {
+    ids.into_iter().map(|id| (id, ())).collect()
+}
+
+fn operations(caller: &Caller, is_wanted: bool) -> i32 {
+    if is_wanted { caller.principal.group_operations() } else { i32::MIN }
+}
+
+impl Handler<Broker> for ListGroupsRequest {
+    const NEEDS: Access = Access::Groups(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ListGroupsResponse> {
+        let passes = |filter: &[String], value: &str| {
+            filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
+        };
+        let mut response = ListGroupsResponse::default();
+        for answer in broker.groups.ask_all(|groups, _| groups.list()).await {
+            match answer.await {
+                Ok(listed) => response.groups.extend(listed),
+                // Another broker lists them now.
+                Err(error) if error.code == ErrorCode::NOT_COORDINATOR => {}
+                Err(error) => {
+                    return Reply::Now(ListGroupsResponse { error_code: error.code, ..Default::default() });
+                }
+            }
+        }
+        let (states, types) = (&self.states_filter, &self.types_filter);
+        response.groups.retain(|it| passes(states, &it.group_state) && passes(types, &it.group_type));
+        Reply::Now(response)
+    }
+}
+
+impl Handler<Broker> for DescribeGroupsRequest {
+    const NEEDS: Access = Access::Groups(Operation::Describe);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<DescribeGroupsResponse> {
+        let authorized_operations = operations(caller, self.include_authorized_operations);
+        let outcomes =
+            ask_each(broker, plain(self.groups), |groups, _, id, ()| groups.describe_classic(id)).await;
+        let groups = outcomes.into_iter().map(|(group_id, outcome)| {
+            let (mut error_code, error_message) = ApiError::fields(&outcome);
+            let mut described = outcome.unwrap_or_default();
+            if error_code == ErrorCode::GROUP_ID_NOT_FOUND {
+                // Older clients know a missing group by its state alone.
+                described.group_state = "Dead".into();
+                error_code = if version < 6 { ErrorCode::NONE } else { error_code };
+            }
+            DescribedGroup { error_code, error_message, group_id, authorized_operations, ..described }
+        });
+        Reply::Now(DescribeGroupsResponse { groups: groups.collect(), ..Default::default() })
+    }
+}
+
+impl Handler<Broker> for ConsumerGroupDescribeRequest {
+    const NEEDS: Access = Access::Groups(Operation::Describe);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<ConsumerGroupDescribeResponse> {
+        let authorized_operations = operations(caller, self.include_authorized_operations);
+        let outcomes = ask_each(broker, plain(self.group_ids), |groups, turn, id, ()| {
+            groups.describe_consumers(turn, id)
+        })
+        .await;
+        let groups = outcomes.into_iter().map(|(group_id, outcome)| {
+            let (error_code, error_message) = ApiError::fields(&outcome);
+            let described = outcome.unwrap_or_default();
+            DescribedConsumerGroup { error_code, error_message, group_id, authorized_operations, ..described }
+        });
+        Reply::Now(ConsumerGroupDescribeResponse { groups: groups.collect(), ..Default::default() })
+    }
+}
+
+impl Handler<Broker> for DeleteGroupsRequest {
+    const NEEDS: Access = Access::Groups(Operation::Delete);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DeleteGroupsResponse> {
+        let outcomes =
+            ask_each(broker, plain(self.groups_names), |groups, turn, id, ()| groups.delete(turn, id)).await;
+        let results = outcomes.into_iter().map(|(group_id, outcome)| {
+            let (error_code, error_message) = ApiError::fields(&outcome);
+            DeletableGroupResult { group_id, error_code, error_message }
+        });
+        Reply::Now(DeleteGroupsResponse { results: results.collect(), ..Default::default() })
+    }
+}

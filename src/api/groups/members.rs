@@ -1,0 +1,116 @@
+//! What members send to join, stay in and leave a group.
+
+use std::sync::Arc;
+
+use super::later;
+use crate::api::{Broker, Caller, Handler, Reply};
+use crate::coordinator::groups::Sender;
+use crate::security::{Access, Operation};
+use crate::wire::kafka::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest,
+    GroupHeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    MemberIdentity, SyncGroupRequest, SyncGroupResponse,
+};
+use crate::wire::{ApiError, Uuid};
+
+fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Sender {
+    Sender {
+        client_id: caller.client_id.clone(),
+        // As Kafka's tools print it.
+        client_host: format!("/{}", caller.host),
+        version,
+        nonce: if member_id.is_empty() { Uuid::random(&*broker.platform.host) } else { Uuid::ZERO },
+    }
+}
+
+impl Handler<Broker> for JoinGroupRequest {
+    const NEEDS: Access = Access::Groups(Operation::Read);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<JoinGroupResponse> {
+        let (id, member_id) = (self.group_id.clone(), self.member_id.clone());
+        let sender = sender(broker, caller, version, &member_id);
+        let answer =
+            broker.groups.submit(&id, move |groups, turn, promise| groups.join(turn, &sender, self, promise));
+        later(1, answer.await, |outcome| {
+            outcome.unwrap_or_else(|error| JoinGroupResponse {
+                error_code: error.code,
+                member_id,
+                ..Default::default()
+            })
+        })
+    }
+}
+
+impl Handler<Broker> for SyncGroupRequest {
+    const NEEDS: Access = Access::Groups(Operation::Read);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<SyncGroupResponse> {
+        let id = self.group_id.clone();
+        let answer = broker.groups.submit(&id, |groups, turn, promise| groups.sync(turn, self, promise));
+        later(1, answer.await, |outcome| {
+            outcome.unwrap_or_else(|error| SyncGroupResponse { error_code: error.code, ..Default::default() })
+        })
+    }
+}
+
+impl Handler<Broker> for GroupHeartbeatRequest {
+    const NEEDS: Access = Access::Groups(Operation::Read);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<GroupHeartbeatResponse> {
+        let id = self.group_id.clone();
+        let answer = broker.groups.ask(&id, move |groups, turn| groups.heartbeat(turn, &self));
+        later(1, answer.await, |outcome| GroupHeartbeatResponse {
+            error_code: ApiError::fields(&outcome).0,
+            ..Default::default()
+        })
+    }
+}
+
+impl Handler<Broker> for LeaveGroupRequest {
+    const NEEDS: Access = Access::Groups(Operation::Read);
+
+    async fn handle(
+        mut self,
+        broker: &Arc<Broker>,
+        _: &mut Caller,
+        version: i16,
+    ) -> Reply<LeaveGroupResponse> {
+        if version < 3 {
+            self.members = vec![MemberIdentity { member_id: self.member_id, ..Default::default() }];
+        }
+        let (id, count) = (self.group_id.clone(), self.members.len());
+        let answer =
+            broker.groups.ask(&id, move |groups, turn| groups.leave(turn, &self.group_id, self.members));
+        later(count, answer.await, move |outcome| match outcome {
+            Ok(only) if version < 3 => {
+                LeaveGroupResponse { error_code: only[0].error_code, ..Default::default() }
+            }
+            Ok(members) => LeaveGroupResponse { members, ..Default::default() },
+            Err(error) => LeaveGroupResponse { error_code: error.code, ..Default::default() },
+        })
+    }
+}
+
+impl Handler<Broker> for ConsumerGroupHeartbeatRequest {
+    const NEEDS: Access = Access::Groups(Operation::Read);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<ConsumerGroupHeartbeatResponse> {
+        let (id, sender) = (self.group_id.clone(), sender(broker, caller, version, &self.member_id));
+        let answer =
+            broker.groups.ask(&id, move |groups, turn| groups.consumer_heartbeat(turn, &sender, self));
+        later(1, answer.await, |outcome| {
+            let (error_code, error_message) = ApiError::fields(&outcome);
+            ConsumerGroupHeartbeatResponse { error_code, error_message, ..outcome.unwrap_or_default() }
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! Keeps the members' targets in line with their subscriptions and with the cluster's topics.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use regex_lite::{Regex, RegexBuilder};
+
+use super::Consumers;
+use super::assign::{self, ASSIGNORS, Racks, Reader};
+use crate::coordinator::groups::Scope;
+use crate::coordinator::groups::records::{Consumer, Interest};
+use crate::metadata::{Image, Topic};
+use crate::wire::{ApiError, ErrorCode, TopicId};
+
+/// Matching costs the size of the compiled expression for each byte of each topic's name.
+const MAX_COMPILED_BYTES: usize = 256 << 10;
+
+/// What the group has last made of the metadata.
+#[derive(Default)]
+pub struct Resolved {
+    version: u64,
+    topics: OrdMap<String, Arc<Topic>>,
+    /// Which of those each regular expression matches.
+    matches: BTreeMap<String, Vec<TopicId>>,
+}
+
+/// An expression must match a whole name.
+pub fn compile(regex: &str) -> Result<Regex, ApiError> {
+    let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
+    build(regex).and_then(|_| build(&format!("^(?:{regex})$"))).map_err(|error| {
+        ErrorCode::INVALID_REGULAR_EXPRESSION
+            .because(format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}."))
+    })
+}
+
+fn matching(image: &Image, regex: &str) -> Vec<TopicId> {
+    let Some(regex) = (!regex.is_empty()).then(|| compile(regex).ok()).flatten() else { return Vec::new() };
+    image.topics.values().filter(|it| regex.is_match(&it.name)).map(|it| it.id).collect()
+}
+
+impl Consumers {
+    fn interests(&self) -> impl Iterator<Item = &Interest> {
+        self.members.values().map(|it| &it.stored.interest)
+    }
+
+    pub fn subscribed_topics(&self, image: &Image) -> BTreeSet<String> {
+        let regexes = BTreeSet::from_iter(self.interests().map(|it| &it.regex));
+        let matched =
+            regexes.into_iter().flat_map(|it| matching(image, it)).map(|id| &image.topics[&id].name);
+        self.interests().flat_map(|it| &it.topics).chain(matched).cloned().collect()
+    }
+
+    /// The one that most members ask for.
+    pub(super) fn assignor(&self) -> &'static str {
+        let votes = |name: &&str| self.interests().filter(|it| it.assignor.as_deref() == Some(name)).count();
+        ASSIGNORS.into_iter().rev().max_by_key(votes).expect("there are some")
+    }
+
+    pub(super) fn update_targets(&mut self, scope: &mut Scope) {
+        let image = scope.turn.image.clone();
+        let is_current = self.stored.epoch == self.stored.assignment_epoch;
+        if std::mem::replace(&mut self.resolved.version, image.version) == image.version && is_current {
+            return;
+        }
+        self.match_regexes(&image);
+        let readers: Vec<_> = self.members.values().map(|it| self.reader(&image, &it.stored)).collect();
+        let topics = BTreeSet::from_iter(readers.iter().flat_map(|it| &it.topics));
+        let wanted = BTreeSet::from_iter(readers.iter().filter_map(|it| it.rack));
+        let racks: Racks = topics.into_iter().map(|&id| (id, racks_of(&image, id, &wanted))).collect();
+        let checksum = checksum(&racks);
+        if is_current && checksum == self.stored.checksum {
+            return;
+        }
+
+        let targets = assign::assign(self.assignor(), &readers, &racks);
+        for (id, target) in Vec::from_iter(self.members.keys().cloned()).iter().zip(targets) {
+            if self.members[id].stored.target != target {
+                self.put(scope, id, Some(Consumer { target, ..self.members[id].stored.clone() }));
+            }
+        }
+        self.stored.epoch += i32::from(is_current);
+        (self.stored.assignment_epoch, self.stored.checksum) = (self.stored.epoch, checksum);
+        self.store(scope);
+        let (epoch, count) = (self.stored.epoch, self.members.len());
+        tracing::info!("group {:?}: epoch {epoch} is assigned, to {count} members", scope.id);
+    }
+
+    fn match_regexes(&mut self, image: &Image) {
+        let mut known = std::mem::take(&mut self.resolved.matches);
+        if !self.resolved.topics.ptr_eq(&image.topics_by_name) {
+            self.resolved.topics = image.topics_by_name.clone();
+            known.clear();
+        }
+        for regex in BTreeSet::from_iter(self.members.values().map(|it| &it.stored.interest.regex)) {
+            let matches = known.remove(regex).unwrap_or_else(|| matching(image, regex));
+            self.resolved.matches.insert(regex.clone(), matches);
+        }
+    }
+
+    fn reader<'a>(&self, image: &Image, member: &'a Consumer) -> Reader<'a> {
+        let named = member.interest.topics.iter().filter_map(|name| Some(image.topics_by_name.get(name)?.id));
+        Reader {
+            topics: named.chain(self.resolved.matches[&member.interest.regex].iter().copied()).collect(),
+            rack: member.interest.rack.as_deref(),
+            instance: member.instance_id.as_deref(),
+            previous: &member.target,
+        }
+    }
+}
+
+/// Only the racks in which members are, so that a move between others disturbs nobody.
+fn racks_of<'a>(image: &'a Image, topic: TopicId, wanted: &BTreeSet<&str>) -> Vec<BTreeSet<&'a str>> {
+    let rack = |id| image.brokers.get(id)?.rack.as_deref().filter(|it| wanted.contains(it));
+    image.partitions_of(topic).map(|(_, it)| it.replicas.iter().filter_map(rack).collect()).collect()
+}
+
+fn checksum(racks: &Racks) -> u32 {
+    let mut sum = 0;
+    let mut add = |bytes: &[u8]| sum = crc32c::crc32c_append(sum, bytes);
+    for (topic, partitions) in racks {
+        add(&topic.0.0.to_be_bytes());
+        for racks in partitions {
+            racks.iter().for_each(|rack| add(rack.as_bytes()));
+            add(b";");
+        }
+    }
+    sum
+}

@@ -1,0 +1,45 @@
+//! What administrators are told of groups.
+
+use super::refusals::not_found;
+use super::{Groups, Members};
+use crate::coordinator::Turn;
+use crate::wire::consumer_protocol::CONSUMER;
+use crate::wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
+use crate::wire::{ApiError, ErrorCode};
+
+impl Groups {
+    pub fn list(&self) -> Vec<ListedGroup> {
+        let listed = self.groups.iter().map(|(id, group)| {
+            let (group_type, protocol_type, state) = match &group.members {
+                Members::Classic(group) => ("classic", &*group.protocol_type, group.state()),
+                Members::Consumers(group) => ("consumer", CONSUMER, group.state()),
+            };
+            ListedGroup {
+                group_id: id.clone(),
+                protocol_type: protocol_type.into(),
+                group_state: state.into(),
+                group_type: group_type.into(),
+            }
+        });
+        listed.collect()
+    }
+
+    pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
+        match &self.groups.get(id).ok_or_else(|| not_found(id))?.members {
+            Members::Classic(group) => Ok(group.describe()),
+            Members::Consumers(_) => Err(is_not_a("classic", id)),
+        }
+    }
+
+    pub fn describe_consumers(&self, turn: &Turn, id: &str) -> Result<DescribedConsumerGroup, ApiError> {
+        match &self.groups.get(id).ok_or_else(|| not_found(id))?.members {
+            Members::Classic(_) => Err(is_not_a("consumer", id)),
+            Members::Consumers(group) => Ok(group.describe(&turn.image)),
+        }
+    }
+}
+
+/// This error sends a client to the other request.
+fn is_not_a(kind: &str, id: &str) -> ApiError {
+    ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} is not a {kind} group."))
+}
