@@ -1,0 +1,168 @@
+use super::*;
+use crate::wire::consumer_protocol::Assignment;
+
+/// A well-behaved client.
+#[derive(Clone, Default)]
+struct Client {
+    request: ConsumerGroupHeartbeatRequest,
+}
+
+fn client(id: &str) -> Client {
+    let request = ConsumerGroupHeartbeatRequest {
+        group_id: GROUP.into(),
+        member_id: id.into(),
+        rebalance_timeout_ms: REBALANCE_MS,
+        subscribed_topic_names: Some(vec!["orders".into()]),
+        topic_partitions: Some(Vec::new()),
+        ..Default::default()
+    };
+    Client { request }
+}
+
+impl Client {
+    /// Returns the partitions that it then has.
+    fn beat(&mut self, rig: &mut Rig) -> Result<Vec<i32>, ErrorCode> {
+        let (sender, request) = (rig.sender(1), self.request.clone());
+        let response = rig.ask(|groups, turn| groups.consumer_heartbeat(turn, &sender, request))?;
+        self.request.member_epoch = response.member_epoch;
+        let topics = response.assignment.unwrap_or_default().topic_partitions;
+        Ok(self.request.topic_partitions.insert(topics).iter().flat_map(|it| it.partitions.clone()).collect())
+    }
+
+    fn leave(&mut self, rig: &mut Rig, epoch: i32) {
+        self.request.member_epoch = epoch;
+        assert_eq!((self.beat(rig), self.request.member_epoch), (Ok(vec![]), epoch));
+    }
+}
+
+fn pair(rig: &mut Rig, mut a: Client, mut b: Client) -> (Client, Client) {
+    assert_eq!((a.beat(rig), b.beat(rig)), (Ok(vec![0, 1, 2, 3]), Ok(vec![])));
+    assert_eq!((a.beat(rig), b.beat(rig)), (Ok(vec![0, 1]), Ok(vec![])));
+    assert_eq!(rig.state().unwrap(), "Reconciling");
+    assert_eq!((a.beat(rig), b.beat(rig)), (Ok(vec![0, 1]), Ok(vec![2, 3])));
+    assert_eq!(rig.state().unwrap(), "Stable");
+    (a, b)
+}
+
+#[test]
+fn a_failover_changes_no_epoch_and_no_assignment() {
+    let mut rig = Rig::new(&[]);
+    let (mut a, mut b) = pair(&mut rig, client("a"), client("b"));
+    let written = rig.log.len();
+    rig.fail_over();
+    assert_eq!((a.beat(&mut rig), b.beat(&mut rig)), (Ok(vec![0, 1]), Ok(vec![2, 3])));
+    assert_eq!(rig.log.len(), written);
+
+    b.leave(&mut rig, -1);
+    assert_eq!(a.beat(&mut rig), Ok(vec![0, 1, 2, 3]));
+}
+
+#[test]
+fn a_partition_is_not_given_away_until_its_holder_lets_go_or_is_removed() {
+    let mut rig = Rig::new(&[]);
+    let (mut a, mut b) = (client("a"), client("b"));
+    a.beat(&mut rig).unwrap();
+    for round in 0..7 {
+        assert_eq!((b.beat(&mut rig), a.clone().beat(&mut rig)), (Ok(vec![]), Ok(vec![0, 1])));
+        if round == 1 {
+            rig.fail_over();
+        }
+        rig.pass(REBALANCE_MS / 6);
+    }
+    assert_eq!(a.beat(&mut rig), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(b.beat(&mut rig), Ok(vec![0, 1, 2, 3]));
+}
+
+#[test]
+fn a_member_may_miss_one_epoch_and_commit_what_has_stayed_its_own() {
+    let mut rig = Rig::new(&[]);
+    let (a, mut b) = pair(&mut rig, client("a"), client("b"));
+    let epoch = a.request.member_epoch;
+    b.leave(&mut rig, -1);
+    for _ in 0..2 {
+        assert_eq!(a.clone().beat(&mut rig), Ok(vec![0, 1, 2, 3]));
+    }
+    assert_eq!(rig.commit(("a", epoch), ("orders", 1), 5), Ok(()));
+    assert_eq!(rig.commit(("a", epoch), ("orders", 2), 5), Err(ErrorCode::STALE_MEMBER_EPOCH));
+    for wrong in [epoch - 1, epoch + 9] {
+        let request = ConsumerGroupHeartbeatRequest { member_epoch: wrong, ..a.request.clone() };
+        assert_eq!(Client { request }.beat(&mut rig), Err(ErrorCode::FENCED_MEMBER_EPOCH));
+    }
+}
+
+#[test]
+fn a_static_members_partitions_wait_for_it_for_one_session() {
+    let instance = |id| Client {
+        request: ConsumerGroupHeartbeatRequest { instance_id: Some("one".into()), ..client(id).request },
+    };
+    let mut rig = Rig::new(&[]);
+    let (mut a, mut b) = pair(&mut rig, instance("a"), client("b"));
+    let (mut returned, epoch) = (instance("c"), b.request.member_epoch);
+    assert_eq!(returned.beat(&mut rig), Err(ErrorCode::UNRELEASED_INSTANCE_ID));
+    let mut former = a.clone();
+    a.leave(&mut rig, -2);
+    assert_eq!((b.beat(&mut rig), returned.beat(&mut rig)), (Ok(vec![2, 3]), Ok(vec![0, 1])));
+    assert_eq!(
+        (returned.request.member_epoch, former.beat(&mut rig)),
+        (epoch, Err(ErrorCode::FENCED_INSTANCE_ID))
+    );
+
+    returned.leave(&mut rig, -2);
+    rig.pass(44_999);
+    assert_eq!(b.beat(&mut rig), Ok(vec![2, 3]));
+    rig.pass(1);
+    assert_eq!(b.beat(&mut rig), Ok(vec![0, 1, 2, 3]));
+}
+
+#[test]
+fn a_regular_expression_matches_whole_names_as_topics_come_and_go() {
+    let matching = |regex: &str| {
+        let (subscribed_topic_names, subscribed_topic_regex) = (None, Some(regex.into()));
+        Client {
+            request: ConsumerGroupHeartbeatRequest {
+                subscribed_topic_names,
+                subscribed_topic_regex,
+                ..client("a").request
+            },
+        }
+    };
+    let mut rig = Rig::new(&[]);
+    for broken in ["(", "a)|(b", "(a{1000}){1000}"] {
+        assert_eq!(
+            (matching(broken).beat(&mut rig), rig.state()),
+            (Err(ErrorCode::INVALID_REGULAR_EXPRESSION), None)
+        );
+    }
+    let mut a = matching(r"order|pay-\d+");
+    assert_eq!(a.beat(&mut rig), Ok(vec![]));
+    rig.create("pay-1", 2);
+    assert_eq!(a.beat(&mut rig), Ok(vec![0, 1]));
+    rig.create("pay-1", 1);
+    assert_eq!((a.beat(&mut rig), a.beat(&mut rig)), (Ok(vec![]), Ok(vec![0])));
+}
+
+#[test]
+fn a_running_group_changes_protocol_one_member_at_a_time() {
+    let assignment = |partitions: &[i32]| {
+        let assigned_partitions =
+            vec![TopicPartitions { topic: "orders".into(), partitions: partitions.into() }];
+        consumer_protocol::encode(&Assignment { assigned_partitions, user_data: None }, 0)
+    };
+    let mut rig = Rig::new(&[]);
+    let (old, mut new) = (rig.found(assignment(&[0, 1, 2, 3])), client("new"));
+    assert_eq!(new.beat(&mut rig), Ok(vec![]));
+    rig.fail_over();
+    assert_eq!(rig.heartbeat(&old), Err(ErrorCode::REBALANCE_IN_PROGRESS));
+    assert_eq!(rig.commit((&old.member_id, old.generation_id), ("orders", 3), 7), Ok(()));
+
+    let old = rig.join(&old.member_id).outcome().unwrap();
+    assert_eq!(rig.sync(&old, &[]).outcome().unwrap().assignment, assignment(&[0, 1]));
+    assert_eq!((rig.heartbeat(&old), new.beat(&mut rig)), (Ok(()), Ok(vec![2, 3])));
+    assert_eq!((rig.leave(&old.member_id), new.beat(&mut rig)), (ErrorCode::NONE, Ok(vec![0, 1, 2, 3])));
+
+    new.leave(&mut rig, -1);
+    let back = rig.found("opaque".into());
+    rig.fail_over();
+    assert_eq!((&back.leader, rig.heartbeat(&back)), (&back.member_id, Ok(())));
+    assert_eq!(client("new").beat(&mut rig), Err(ErrorCode::GROUP_ID_NOT_FOUND));
+}
