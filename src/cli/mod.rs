@@ -6,9 +6,11 @@
     reason = "the simulator never runs the command line"
 )]
 
+mod confirm;
 mod consume;
 mod dev;
 mod failure;
+mod groups;
 mod options;
 mod output;
 mod produce;
@@ -52,6 +54,8 @@ enum Command {
     Consume(consume::Arguments),
     /// Create, list, describe, alter and delete topics
     Topics(topics::Arguments),
+    /// List, describe, reset and delete consumer groups
+    Groups(groups::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -62,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
+        Command::Groups(arguments) => block_on(groups::run(arguments)),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

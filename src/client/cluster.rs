@@ -43,6 +43,7 @@ impl ClusterError {
                 | ErrorCode::NOT_CONTROLLER
                 | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
                 | ErrorCode::COORDINATOR_NOT_AVAILABLE
+                | ErrorCode::NOT_COORDINATOR
         )
     }
 }

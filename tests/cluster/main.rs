@@ -10,6 +10,7 @@ mod as_root;
 mod commands;
 mod dev;
 mod failover;
+mod groups;
 mod harness;
 mod records;
 mod requests;

@@ -1,20 +1,24 @@
-//! `highwater consume`: reads from every leader at once, as a member of no group.
+//! `highwater consume`: reads from every leader at once.
+
+mod member;
+mod render;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::Engine;
 use futures_util::future::try_join_all;
 use highwater::client::{Cluster, ClusterError, Topic};
 use highwater::platform::now;
-use highwater::wire::batch::{self, Malformed, Record};
+use highwater::wire::batch::{self, Malformed};
 use highwater::wire::kafka::{
     FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
 use highwater::wire::{ApiError, ErrorCode, NodeId, Offset};
-use serde_json::{Value, json};
 
+use member::Member;
+
+use super::signals::{self, Signals};
 use super::{Failure, Outcome, options, output};
 
 const FETCH_WAIT: Duration = Duration::from_millis(500);
@@ -22,6 +26,8 @@ const FETCH_BYTES: i32 = 8 << 20;
 const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 /// How often to look for new partitions.
 const METADATA_AGE: Duration = Duration::from_secs(10);
+/// How often a member of a group commits and sends a heartbeat.
+const GROUP_ROUND: Duration = Duration::from_millis(500);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
@@ -32,6 +38,10 @@ pub struct Arguments {
     /// Start with the oldest record, not with the next one written
     #[arg(long)]
     from_beginning: bool,
+
+    /// Share the partitions with this group's other members, start where it has got to, and commit what is printed
+    #[arg(long, value_name = "ID", conflicts_with = "partition", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    group: Option<String>,
 
     /// Read this partition only
     #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
@@ -60,7 +70,7 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> Outcome {
     let cluster = arguments.client.cluster()?;
-    let mut topic = options::find_topic(&cluster, &arguments.topic).await??;
+    let topic = options::find_topic(&cluster, &arguments.topic).await??;
     options::check_partition(&topic, arguments.partition)?;
     let consumer = Consumer {
         arguments: &arguments,
@@ -70,26 +80,20 @@ pub async fn run(arguments: Arguments) -> Outcome {
         printed: Cell::new(0),
         trouble: RefCell::default(),
     };
-    let (mut last_fine, mut has_warned) = (now(), false);
-    loop {
-        let printed = consumer.printed.get();
-        let leaders = consumer.assign(&topic);
-        try_join_all(leaders.iter().map(|(&leader, indexes)| consumer.follow(&topic, leader, indexes)))
-            .await?;
-        match consumer.trouble.take() {
-            None if leaders.is_empty() => return Ok(()),
-            None => (last_fine, has_warned) = (now(), false),
-            // One partition's trouble does not end the reading of the others.
-            Some(_) if consumer.printed.get() > printed => last_fine = now(),
-            Some(error) if now() - last_fine >= cluster.patience() => return Err(error.into()),
-            Some(error) => {
-                if now() - last_fine >= Cluster::QUIET && !std::mem::replace(&mut has_warned, true) {
-                    output::note(format!("still trying: {error}"));
-                }
-                tokio::time::sleep(Cluster::PAUSE).await;
-            }
-        }
-        topic = cluster.retry(async || cluster.refresh(&topic).await).await?;
+    let Some(group) = &arguments.group else { return consumer.read(topic, None).await };
+    let (mut member, mut signals) = (Member::new(&cluster, group, &topic).await?, Signals::catch()?);
+    let mut interruption = async || Err(Failure::silent(signals::exit_code(signals.next().await.as_raw())));
+    let outcome = tokio::select! {
+        outcome = consumer.read(topic, Some(&mut member)) => outcome,
+        interrupted = interruption() => interrupted,
+    };
+    let farewell = async {
+        member.commit(consumer.positions()).await?;
+        member.leave().await
+    };
+    tokio::select! {
+        left = farewell => left.and(outcome),
+        interrupted = interruption() => interrupted,
     }
 }
 
@@ -111,15 +115,59 @@ struct Consumer<'a> {
 }
 
 impl Consumer<'_> {
+    async fn read(&self, mut topic: Topic, mut member: Option<&mut Member<'_>>) -> Outcome {
+        let (cluster, mut last_fine, mut has_warned) = (self.cluster, now(), false);
+        loop {
+            if let Some(member) = &mut member {
+                member.commit(self.positions()).await?;
+                self.cursors.borrow_mut().retain(|index, _| member.partitions.contains(index));
+                member.heartbeat().await?;
+                self.cursors.borrow_mut().retain(|index, _| member.partitions.contains(index));
+            }
+            let (printed, member) = (self.printed.get(), member.as_deref());
+            let leaders = self.assign(&topic, member);
+            try_join_all(
+                leaders.iter().map(|(&leader, indexes)| self.follow(&topic, leader, indexes, member)),
+            )
+            .await?;
+            match (self.trouble.take(), member) {
+                (None, None) if leaders.is_empty() => return Ok(()),
+                (None, Some(member)) if leaders.is_empty() => {
+                    if self.arguments.until_end && member.has_its_share().await? {
+                        return Ok(());
+                    }
+                    tokio::time::sleep(GROUP_ROUND).await;
+                    last_fine = now();
+                }
+                (None, _) => (last_fine, has_warned) = (now(), false),
+                // One partition's trouble does not end the reading of the others.
+                _ if self.printed.get() > printed => last_fine = now(),
+                (Some(error), _) if now() - last_fine >= cluster.patience() => return Err(error.into()),
+                (Some(error), _) => {
+                    if now() - last_fine >= Cluster::QUIET && !std::mem::replace(&mut has_warned, true) {
+                        output::note(format!("still trying: {error}"));
+                    }
+                    tokio::time::sleep(Cluster::PAUSE).await;
+                }
+            }
+            topic = cluster.retry(async || cluster.refresh(&topic).await).await?;
+        }
+    }
+
+    fn positions(&self) -> BTreeMap<i32, Offset> {
+        self.cursors.borrow().iter().map(|(&index, cursor)| (index, cursor.next)).collect()
+    }
+
     fn is_finished(&self, index: i32) -> bool {
         self.cursors.borrow().get(&index).is_some_and(|cursor| cursor.next >= cursor.end)
     }
 
     /// The partitions left to read, by leader.
-    fn assign(&self, topic: &Topic) -> BTreeMap<NodeId, Vec<i32>> {
+    fn assign(&self, topic: &Topic, member: Option<&Member>) -> BTreeMap<NodeId, Vec<i32>> {
         let wanted = self.arguments.partition.map_or(0..topic.partitions.len() as i32, |only| only..only + 1);
+        let wanted = member.map_or_else(|| wanted.collect(), |member| member.partitions.clone());
         let mut leaders = BTreeMap::<_, Vec<_>>::new();
-        for index in wanted.filter(|&index| !self.is_finished(index)) {
+        for index in wanted.into_iter().filter(|&index| !self.is_finished(index)) {
             match topic.leader(index) {
                 Ok(leader) => leaders.entry(leader).or_default().push(index),
                 Err(error) => _ = self.trouble.replace(Some(error.into())),
@@ -138,16 +186,23 @@ impl Consumer<'_> {
         Ok(None)
     }
 
-    async fn follow(&self, topic: &Topic, leader: NodeId, indexes: &[i32]) -> Outcome {
+    async fn follow(
+        &self,
+        topic: &Topic,
+        leader: NodeId,
+        indexes: &[i32],
+        member: Option<&Member<'_>>,
+    ) -> Outcome {
+        let round = if member.is_some() { GROUP_ROUND } else { METADATA_AGE };
         let (start, mut indexes) = (now(), indexes.to_vec());
-        self.place_cursors(topic, leader, &indexes).await?;
+        self.place_cursors(topic, leader, &indexes, member).await?;
         loop {
             indexes.retain(|index| self.cursors.borrow().contains_key(index) && !self.is_finished(*index));
             if indexes.is_empty() {
                 return Ok(());
             }
             self.fetch(topic, leader, &indexes).await?;
-            if self.trouble.borrow().is_some() || now() - start >= METADATA_AGE {
+            if self.trouble.borrow().is_some() || now() - start >= round {
                 return Ok(());
             }
             // The first partitions of a request may use up its bytes.
@@ -155,7 +210,13 @@ impl Consumer<'_> {
         }
     }
 
-    async fn place_cursors(&self, topic: &Topic, leader: NodeId, indexes: &[i32]) -> Outcome {
+    async fn place_cursors(
+        &self,
+        topic: &Topic,
+        leader: NodeId,
+        indexes: &[i32],
+        member: Option<&Member<'_>>,
+    ) -> Outcome {
         let new: Vec<_> =
             indexes.iter().copied().filter(|it| !self.cursors.borrow().contains_key(it)).collect();
         if new.is_empty() {
@@ -164,8 +225,17 @@ impl Consumer<'_> {
         let starts = self.list_offsets(topic, leader, &new, EARLIEST).await?;
         for (index, end) in self.list_offsets(topic, leader, &new, LATEST).await? {
             let Some(&start) = starts.get(&index) else { continue };
-            let next = match self.arguments.offset.map(Offset) {
+            let committed = member.and_then(|it| it.committed.get(&index).copied());
+            let next = match self.arguments.offset.map(Offset).or(committed) {
                 Some(offset) if (start..=end).contains(&offset) => offset,
+                Some(offset) if committed.is_some() => {
+                    let nearest = offset.max(start).min(end);
+                    output::note(format!(
+                        "{}:{index} has no offset {offset}; going on from {nearest}",
+                        topic.name
+                    ));
+                    nearest
+                }
                 Some(offset) => {
                     return Err(Failure::refused(format!(
                         "{}:{index} has no offset {offset}; give --offset a number from {start} to {end}",
@@ -244,9 +314,11 @@ impl Consumer<'_> {
         let mut cursors = self.cursors.borrow_mut();
         let Some(cursor) = cursors.get_mut(&index) else { return Ok(()) };
         for batch in batch::batches(batches) {
-            let mut text = Vec::new();
-            let rendered = batch.and_then(|batch| self.render_batch(index, batch, cursor, &mut text));
+            // The cursor may be committed, so it moves only past what has been printed.
+            let (mut text, mut moved) = (Vec::new(), *cursor);
+            let rendered = batch.and_then(|batch| self.render_batch(index, batch, &mut moved, &mut text));
             output::bytes(&text)?;
+            *cursor = moved;
             rendered.map_err(|error| {
                 Failure::refused(format!(
                     "{}:{index} is damaged at offset {}: {error}; --partition and --offset can read past it",
@@ -277,39 +349,18 @@ impl Consumer<'_> {
         if !batch.header.is_control {
             for record in batch.records()?.iter() {
                 let record = record?;
-                if (cursor.next..cursor.end).contains(&record.offset) && !self.has_enough() {
-                    self.render(index, record, text);
+                if self.has_enough() {
+                    return Ok(());
+                }
+                if (cursor.next..cursor.end).contains(&record.offset) {
+                    cursor.next = record.offset.next();
+                    self.arguments.render(index, record, text);
                     self.printed.update(|count| count + 1);
                 }
             }
         }
-        cursor.next = cursor.next.max(batch.header.end_offset());
+        cursor.next = cursor.next.max(batch.header.end_offset().min(cursor.end));
         Ok(())
-    }
-
-    fn render(&self, index: i32, record: Record, text: &mut Vec<u8>) {
-        if self.arguments.client.json {
-            let headers = record
-                .headers
-                .map(|(key, value)| json!({"key": json_of(Some(key)), "value": json_of(value)}));
-            let record = json!({
-                "topic": self.arguments.topic,
-                "partition": index,
-                "offset": record.offset,
-                "timestamp": record.timestamp,
-                "key": json_of(record.key),
-                "value": json_of(record.value),
-                "headers": Value::from_iter(headers),
-            });
-            text.extend(record.to_string().as_bytes());
-        } else {
-            if let Some(separator) = &self.arguments.key_separator {
-                text.extend(record.key.unwrap_or(b"null"));
-                text.extend(separator.as_bytes());
-            }
-            text.extend(record.value.unwrap_or(b"null"));
-        }
-        text.push(b'\n');
     }
 }
 
@@ -320,11 +371,4 @@ fn verdict(topic: &Topic, index: i32, code: ErrorCode) -> Result<(), ApiError> {
         _ => "cannot be read; see `highwater status`",
     };
     Err(code.because(format!("{}:{index} {reason}", topic.name)))
-}
-
-fn json_of(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => json!({"base64": base64::engine::general_purpose::STANDARD.encode(bytes)}),
-    })
 }

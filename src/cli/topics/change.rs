@@ -1,7 +1,5 @@
 //! `highwater topics create`, `alter` and `delete`.
 
-use std::io::{self, IsTerminal, Write};
-
 use highwater::client::{Cluster, Topic};
 use highwater::wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatePartitionsRequest, CreatePartitionsTopic,
@@ -12,9 +10,10 @@ use highwater::wire::{ErrorCode, Request};
 use serde_json::json;
 
 use super::TOPIC_RESOURCE;
+use crate::cli::confirm::confirm;
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
-use crate::cli::{Context, Failure, Outcome};
+use crate::cli::{Failure, Outcome};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -188,7 +187,7 @@ impl Delete {
             return report(false, format!("Would delete {what}."));
         }
         if !self.yes {
-            confirm(&what)?;
+            confirm(&format!("delete {what}"))?;
         }
         // By id, so that a topic created under this name during the question is safe.
         let request = DeleteTopicsRequest {
@@ -200,21 +199,6 @@ impl Delete {
         verdict(result.error_code, result.error_message)?;
         await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
         report(true, format!("Deleted {what}."))
-    }
-}
-
-fn confirm(what: &str) -> Outcome {
-    if !io::stdin().is_terminal() {
-        return Err(Failure::usage(format!(
-            "this would delete {what}; add --yes to do it without a terminal"
-        )));
-    }
-    _ = write!(io::stderr(), "Delete {what}? This cannot be undone. [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer).context("cannot read the answer")?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(Failure::refused("nothing was deleted, because the answer was not yes")),
     }
 }
 
