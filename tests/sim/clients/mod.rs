@@ -2,6 +2,7 @@
 
 mod admin;
 mod consumer;
+pub mod group;
 mod producers;
 
 use std::ops::RangeInclusive;

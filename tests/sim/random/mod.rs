@@ -1,6 +1,7 @@
 //! Random clusters under random faults. The seed draws the cluster, its settings and the mix of faults.
 
 mod fault;
+mod groups;
 mod nemesis;
 mod plan;
 
@@ -15,7 +16,10 @@ use crate::clients::{Consumer, Pace};
 use crate::world::{Cluster, seeds, trace};
 
 /// A long run proves little unless it has been through each of these.
-const MUST_REACH: [&str; 20] = [
+const MUST_REACH: &[&str] = &[
+    "commit of a member: Classic",
+    "commit of a member: Consumer",
+    "member evicted from its group",
     "acknowledgement",
     "acknowledgement of a retry",
     "refused write",
@@ -64,6 +68,7 @@ fn simulate(seed: u64) {
             positions.push((topic, position));
         }
     }
+    let group = groups::start(&mut cluster, &plan, &topics, &pace);
     Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
 
     // Replicas must come level without further writes to push them.
@@ -72,6 +77,7 @@ fn simulate(seed: u64) {
     cluster.converge();
     pace.send_replace(Pace::Finish);
     producers.into_iter().for_each(|it| cluster.finish("every producer has written again", it));
+    group.iter().for_each(|group| groups::demand_progress(&mut cluster, group));
     cluster.converge();
     cluster.run_until("every consumer has read everything", |it| {
         positions.iter().all(|(topic, position)| {
@@ -94,7 +100,7 @@ fn long_run() {
     println!("{:>10} {:>7}", "times", "seeds");
     reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
     let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
-    let all = MUST_REACH.into_iter().map(String::from).chain(faults);
+    let all = MUST_REACH.iter().map(ToString::to_string).chain(faults);
     let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }

@@ -78,7 +78,12 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
         brokers: (1..=brokers).map(NodeId).collect(),
         controllers: controllers.map(NodeId).collect(),
         racks: pick(random, &[0, 2, 3, 3]),
-        settings: settings.into_iter().map(|(name, value)| (name, value.to_string())).chain([dirs]).collect(),
+        settings: settings
+            .into_iter()
+            .map(|(name, value)| (name, value.to_string()))
+            .chain([dirs])
+            .chain(super::groups::node_settings())
+            .collect(),
     }
 }
 

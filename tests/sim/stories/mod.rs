@@ -7,6 +7,7 @@ mod commits;
 mod disks;
 mod durability;
 mod elections;
+mod groups;
 mod quorum;
 mod truncation;
 
