@@ -113,6 +113,10 @@ impl Surroundings for Around<'_> {
         Some(self.world.controller.epochs[broker.0 as usize])
     }
 
+    fn min_isr_on(&self, _: &[NodeId]) -> u16 {
+        self.world.controller.partition.min_isr
+    }
+
     fn is_fresh(&self, _: NodeId) -> bool {
         true
     }

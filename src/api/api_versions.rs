@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::{Caller, Handler, Reply};
+use super::{Caller, Handler, Reply, features};
 use crate::security::Access;
 use crate::wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use crate::wire::{Chunk, ErrorCode, NodeId, Request, Uuid, frame};
@@ -35,7 +35,7 @@ fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
     const NEEDS: Access = Access::Anyone;
 
-    async fn handle(self, service: &Arc<S>, _: &mut Caller, _: i16) -> Reply<ApiVersionsResponse> {
+    async fn handle(self, service: &Arc<S>, _: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
         let (cluster, node) = service.identity();
         Reply::Now(match (self.cluster_id, self.node_id) {
             (Some(_), None) | (None, Some(_)) => refusal(ErrorCode::INVALID_REQUEST),
@@ -43,7 +43,11 @@ impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
             (Some(meant), Some(id)) if meant != cluster.to_string() || id != node => {
                 refusal(ErrorCode::REBOOTSTRAP_REQUIRED)
             }
-            _ => ApiVersionsResponse { api_keys: S::versions(), ..ApiVersionsResponse::default() },
+            _ => {
+                let mut response = ApiVersionsResponse { api_keys: S::versions(), ..Default::default() };
+                features::advertise(&mut response, version);
+                response
+            }
         })
     }
 }

@@ -37,6 +37,10 @@ answer! { |driver, request, _caller|
     FetchMetadataRequest => driver.fetch_metadata(request).await.unwrap_or_else(Self::not_controller),
     AlterPartitionsRequest => driver.alter_partitions(request).await.unwrap_or_else(Self::not_controller),
     AllocateProducerIdsRequest => driver.allocate_producer_ids(request).await.unwrap_or_else(Self::not_controller),
+    ChangeVotersRequest => match driver.quorum.change_voters(&request).await {
+        Ok(()) => ChangeVotersResponse::default(),
+        Err(error) => ChangeVotersResponse { error_code: error.code, error_message: error.message },
+    },
     AdministerRequest => driver.administer(request).await.unwrap_or_else(Self::not_controller),
 }
 
@@ -45,4 +49,8 @@ answer! { |driver, request, caller|
         caller.presence.get_or_insert_with(|| driver.presence(request.node));
         driver.heartbeat(&request).unwrap_or_else(Self::not_controller)
     },
+}
+
+answer! { |driver, _request, _caller|
+    DescribeVotersRequest => driver.describe_voters().unwrap_or_else(Self::not_controller),
 }

@@ -65,6 +65,9 @@ serve!(Broker {
         ListGroupsRequest, DescribeGroupsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest,
         CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
         DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
+        AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, UpdateFeaturesRequest,
+        DescribeProducersRequest, UnregisterBrokerRequest, ListConfigResourcesRequest, AddRaftVoterRequest,
+        RemoveRaftVoterRequest, UnregisterControllerRequest, AlterReplicaLogDirsRequest,
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest;
@@ -75,7 +78,8 @@ serve!(Driver {
     kafka: ApiVersionsRequest;
     tools: ;
     peers: ProbeRequest, RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest,
-        AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest;
+        AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest, DescribeVotersRequest,
+        ChangeVotersRequest;
 });
 
 async fn call<R: Handler<S>, S>(

@@ -1,6 +1,8 @@
 //! Answers requests: one file for each, with its authorization, a call down, and the response.
 
 mod alter_configs;
+mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod broker;
 mod controller;
@@ -9,20 +11,27 @@ mod create_topics;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_quorum;
 mod describe_topic_partitions;
 mod dispatch;
 mod elect_leaders;
+mod features;
 mod fetch;
 mod find_coordinator;
 mod groups;
 mod init_producer_id;
 mod inspect;
+mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
 mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
+mod unregister_broker;
+mod voters;
 
 use std::net::IpAddr;
 use std::sync::Arc;

@@ -15,6 +15,7 @@ mod options;
 mod output;
 mod produce;
 mod serve;
+mod settings;
 mod signals;
 mod status;
 mod topics;
@@ -56,6 +57,8 @@ enum Command {
     Topics(topics::Arguments),
     /// List, describe, reset and delete consumer groups
     Groups(groups::Arguments),
+    /// Show and change the settings of the cluster, or of one broker
+    Settings(settings::Arguments),
 }
 
 pub fn main() -> ExitCode {
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
         Command::Consume(arguments) => block_on(consume::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
+        Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{self, Setting};
+use super::catalog::{self, Setting, TUNING};
 use super::{Scope, kind, names};
 
 /// Whether a topic, or a running broker, can be given this value.
@@ -40,6 +40,10 @@ pub fn edit_list(
     setting.kind.check(name, &list.join(","))
 }
 
+pub fn check_changeable(scope: Scope, name: &str) -> Result<(), String> {
+    changeable(scope, name).map(drop)
+}
+
 fn changeable(scope: Scope, name: &str) -> Result<Setting, String> {
     let unknown = |scope: &str, meant: Option<&str>| match meant {
         Some(meant) => format!("{name} is not a {scope} setting; did you mean {meant}?"),
@@ -49,7 +53,7 @@ fn changeable(scope: Scope, name: &str) -> Result<Setting, String> {
         Scope::Topic => {
             catalog::topic_setting(name).copied().ok_or_else(|| unknown("topic", names::meant_on_topic(name)))
         }
-        Scope::Broker => catalog::topic_defaults().find(|setting| setting.name == name).ok_or_else(|| {
+        Scope::Broker => catalog::dynamic_settings().chain(TUNING.iter().copied()).find(|setting| setting.name == name).ok_or_else(|| {
             if catalog::node_setting(name).is_some() {
                 format!(
                     "{name} cannot change while a node runs; set it in the node's file and restart the node"

@@ -1,6 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, GROUPS, NODE, Setting, TOPIC};
+use super::catalog::{self, Effect, GROUPS, NODE, Setting, TOPIC, TUNING};
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
 
@@ -26,7 +26,10 @@ pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
                 .iter()
                 .chain(GROUPS)
                 .map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
-            fixed.chain(catalog::topic_defaults().map(|setting| on_broker(&setting, layers))).collect()
+            let tuning =
+                TUNING.iter().map(|setting| on_broker(setting, layers)).filter(|it| it.value.is_some());
+            let dynamic = catalog::dynamic_settings().map(|setting| on_broker(&setting, layers));
+            fixed.chain(dynamic).chain(tuning).collect()
         }
     };
     all.sort_by_key(|described| described.name);

@@ -15,16 +15,18 @@ pub mod properties;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod topic;
 
 use std::collections::BTreeMap;
 
-pub use alter::{edit_list, validate};
+pub use alter::{check_changeable, edit_list, validate};
 pub use describe::{Described, describe};
 pub use groups::GroupConfig;
 pub use listeners::ListenerConfig;
 pub use node::{ConfigError, NodeConfig};
 pub use sources::Sources;
+pub use throttle::Side;
 pub use topic::{Layers, Source, TopicConfig};
 
 /// Values by setting name.
@@ -32,6 +34,9 @@ pub type Settings = BTreeMap<String, String>;
 
 /// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
 pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
+/// The controller grows internal topics to it, so brokers tell it their value.
+pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
 
 /// What an administrative request is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::brokers::registered;
 use super::topics::Additions;
 use super::{Controller, Draft};
 use crate::config::{self, CLUSTER_WIDE, Scope, Settings};
@@ -26,6 +27,8 @@ impl Controller {
             }
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
+            Change::Reassign(order) => self.reassign(draft, order).map(|()| Outcome::default()),
+            Change::Unregister(id) => Self::unregister(draft, *id).map(|()| Outcome::default()),
         };
         request.changes.iter().map(|change| make(change).unwrap_or_else(Outcome::from)).collect()
     }
@@ -80,9 +83,7 @@ impl Controller {
 }
 
 fn configure_broker(draft: &mut Draft, id: NodeId, change: &Configuration) -> Result<(), ApiError> {
-    if !draft.image().brokers.contains_key(&id) {
-        return Err(ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("broker {id} is not in the cluster")));
-    }
+    registered(draft.image(), id)?;
     let settings = edited(Scope::Broker, draft.image().settings(Some(id)), change)?;
     if let Some(name) = CLUSTER_WIDE.iter().find(|&&name| settings.contains_key(name)) {
         let why = format!("{name} cannot differ between brokers; set it for the cluster or for a topic");
@@ -109,7 +110,9 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
                 continue;
             }
         };
-        config::validate(scope, name, &value).map_err(invalid)?;
+        // Kafka has one code for a topic's bad value, and another for a broker's.
+        let code = if scope == Scope::Topic { ErrorCode::INVALID_CONFIG } else { ErrorCode::INVALID_REQUEST };
+        config::validate(scope, name, &value).map_err(|why| code.because(why))?;
         settings.insert(name.clone(), value);
     }
     Ok(settings)

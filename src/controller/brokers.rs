@@ -1,4 +1,4 @@
-//! A broker's life: registered, up, stopping, down.
+//! A broker's life: registered, up, stopping, down, unregistered.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::{Controller, Draft};
 use crate::metadata::{Broker, BrokerState, Image, Record};
 use crate::wire::peer::{HeartbeatRequest, RegisterRequest, Wish};
-use crate::wire::{ApiError, BrokerEpoch, ErrorCode, NodeId, PartitionId};
+use crate::wire::{ApiError, BrokerEpoch, ErrorCode, NodeId};
 
 impl Controller {
     pub fn register(
@@ -39,6 +39,7 @@ impl Controller {
         let Some(former) = former else {
             draft.explain(format!("broker {id} joined the cluster, at {}", request.peer_address));
             self.grew_at = Some(now);
+            self.grow_internal_topics(draft);
             return Ok(epoch);
         };
 
@@ -47,7 +48,7 @@ impl Controller {
             format!("broker {id} restarted after {} stop", if was_clean { "a clean" } else { "an unclean" });
         draft.explain(why.clone());
         let changed: BTreeSet<_> = request.changed.iter().collect();
-        let hosted = partitions_on(draft.image(), id);
+        let hosted = draft.image().partitions_on(id);
         for &partition in &hosted {
             self.change(draft, partition, &why, |next| {
                 if !was_clean || changed.contains(&partition) {
@@ -59,6 +60,38 @@ impl Controller {
             self.apply_settings(draft, hosted);
         }
         Ok(epoch)
+    }
+
+    /// Only a broker that is down and has no replica may go, so every replica's broker is registered.
+    pub(super) fn unregister(draft: &mut Draft, id: NodeId) -> Result<(), ApiError> {
+        let image = draft.image();
+        let broker = registered(image, id)?;
+        let hosted = image.partitions_on(id);
+        if !hosted.is_empty() {
+            let some: Vec<_> = hosted.iter().take(5).map(|&it| image.name_of(it)).collect();
+            return Err(ErrorCode::INVALID_REQUEST.because(format!(
+                "broker {id} still has replicas ({} in all: {}{}); reassign them or delete their topics first",
+                hosted.len(),
+                some.join(", "),
+                if hosted.len() > some.len() { ", ..." } else { "" },
+            )));
+        }
+        if broker.state != BrokerState::Fenced {
+            return Err(ErrorCode::INVALID_REQUEST.because(format!("broker {id} is running; stop it first")));
+        }
+        draft.write(Record::RemoveBroker(id));
+        draft.explain(format!("broker {id} has left the cluster, because an operator unregistered it"));
+        Ok(())
+    }
+
+    /// For each broker that is not down, the metadata version on which it acts and when it said so.
+    pub fn followers(&mut self, image: &Image) -> Vec<(NodeId, u64, Instant)> {
+        let running = image.brokers.values().filter(|it| it.state != BrokerState::Fenced);
+        let progress = |broker: &Arc<Broker>| {
+            let session = self.sessions.of(broker);
+            Some((broker.id, session.version, session.heard_at?))
+        };
+        running.filter_map(progress).collect()
     }
 
     /// Notes a heartbeat, and says whether it may call for a decision.
@@ -95,7 +128,7 @@ impl Controller {
         }
         // All states change first, so that nothing is handed to a broker that died at the same time.
         for (id, state) in changed {
-            for partition in partitions_on(draft.image(), id) {
+            for partition in draft.image().partitions_on(id) {
                 self.change(draft, partition, &format!("broker {id} is {state}"), |_| ());
             }
         }
@@ -134,6 +167,12 @@ impl Controller {
     }
 }
 
+pub(super) fn registered(image: &Image, id: NodeId) -> Result<&Arc<Broker>, ApiError> {
+    let unknown =
+        || ErrorCode::BROKER_ID_NOT_REGISTERED.because(format!("broker {id} is not in the cluster"));
+    image.brokers.get(&id).ok_or_else(unknown)
+}
+
 fn check_registration(
     image: &Image,
     former: Option<&Broker>,
@@ -161,8 +200,4 @@ fn check_registration(
         ))),
         None => Ok(()),
     }
-}
-
-fn partitions_on(image: &Image, broker: NodeId) -> Vec<PartitionId> {
-    image.partitions.iter().filter(|(_, it)| it.replicas.contains(&broker)).map(|(id, _)| *id).collect()
 }

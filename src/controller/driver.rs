@@ -17,8 +17,9 @@ use crate::platform::{self, Platform};
 use crate::quorum::Quorum;
 use crate::wire::peer::{
     Acknowledgement, AdministerRequest, AdministerResponse, AllocateProducerIdsRequest,
-    AllocateProducerIdsResponse, AlterPartitionsRequest, Change, FetchMetadataRequest, FetchMetadataResponse,
-    HeartbeatRequest, HeartbeatResponse, ProbeRequest, ProbeResponse, RegisterRequest, RegisterResponse,
+    AllocateProducerIdsResponse, AlterPartitionsRequest, Change, DescribeVotersResponse,
+    FetchMetadataRequest, FetchMetadataResponse, HeartbeatRequest, HeartbeatResponse, MetadataFollower,
+    ProbeRequest, ProbeResponse, RegisterRequest, RegisterResponse,
 };
 use crate::wire::{ErrorCode, NodeId, Uuid};
 
@@ -208,8 +209,12 @@ impl Driver {
     pub async fn fetch_metadata(&self, request: FetchMetadataRequest) -> Option<FetchMetadataResponse> {
         let (mut applied, mut is_active) = (self.quorum.applied(), self.is_active.subscribe());
         let is_foreign = |origin| request.origin != Uuid::ZERO && request.origin != origin;
-        let news =
-            applied.wait_for(|it| it.image.version != request.version || is_foreign(it.image.cluster.origin));
+        let members = applied.borrow().members_version();
+        let news = applied.wait_for(|it| {
+            it.image.version != request.version
+                || is_foreign(it.image.cluster.origin)
+                || it.members_version() != members
+        });
         tokio::select! {
             biased;
             _ = is_active.wait_for(|it| !it) => return None,
@@ -228,6 +233,27 @@ impl Driver {
         } else {
             response.is_snapshot = batches.is_none();
             response.batches = batches.unwrap_or_else(|| vec![image.snapshot().encode()]);
+        }
+        Some(response)
+    }
+
+    /// Brokers count batches, not entries, so a broker's position is the leader's less the batches it lacks.
+    pub fn describe_voters(&self) -> Option<DescribeVotersResponse> {
+        let (mut response, image) = (self.quorum.describe_members()?, self.quorum.image());
+        response.listener = self.config.listeners.iter().find(|it| it.is_controller)?.name.clone();
+        for (node, version, heard_at) in self.consult(|controller| controller.followers(&image))? {
+            if response.followers.iter().all(|it| it.node != node) {
+                response.followers.push(MetadataFollower {
+                    node,
+                    store: image.brokers[&node].directory,
+                    end: response
+                        .committed
+                        .saturating_sub(image.version.saturating_sub(version))
+                        .cast_signed(),
+                    silence_ms: (platform::now() - heard_at).as_millis() as i64,
+                    ..MetadataFollower::default()
+                });
+            }
         }
         Some(response)
     }

@@ -2,6 +2,8 @@
 //!
 //! They keep one promise: every member of the ISR and of the ELR holds every committed record.
 
+mod moves;
+
 use crate::metadata::{BrokerState, Election, Partition};
 use crate::wire::peer::{LogReport, Proposed};
 use crate::wire::{BrokerEpoch, NodeId};
@@ -23,6 +25,9 @@ pub trait Surroundings {
 
     fn allows_unclean_election(&self) -> bool;
 
+    /// The minimum ISR that the partition would have on these replicas.
+    fn min_isr_on(&self, replicas: &[NodeId]) -> u16;
+
     fn is_active(&self, broker: NodeId) -> bool {
         self.state(broker) == BrokerState::Active
     }
@@ -33,11 +38,13 @@ pub struct Transition<'a> {
     old: &'a Partition,
     next: Partition,
     around: &'a dyn Surroundings,
+    /// The leader has just given up on a handover, and must take writes for a while before the next.
+    is_called_off: bool,
 }
 
 impl<'a> Transition<'a> {
     pub fn new(old: &'a Partition, around: &'a dyn Surroundings) -> Self {
-        Self { old, next: old.clone(), around }
+        Self { old, next: old.clone(), around, is_called_off: false }
     }
 
     /// A replica may have lost records, so it is no longer trusted to hold the committed ones.
@@ -87,6 +94,7 @@ impl<'a> Transition<'a> {
             Proposed::Shrink(members) => self.remove_from_isr(|id| id != leader && members.contains(&id)),
             &Proposed::HandOver(successor) => {
                 self.next.successor = None;
+                self.is_called_off = successor == leader;
                 if successor != leader {
                     if !self.old.isr.contains(&successor) || !self.around.is_active(successor) {
                         return Err(format!("broker {successor} cannot lead"));
@@ -123,8 +131,9 @@ impl<'a> Transition<'a> {
         {
             self.install(winner, election);
         }
+        self.next.successor = self.next.successor.filter(|id| self.next.isr.contains(id));
+        self.advance_move();
         let Partition { leader, isr, successor, .. } = &mut self.next;
-        *successor = successor.filter(|id| isr.contains(id));
         if successor.is_none() && leader.is_some_and(|id| around.state(id) == BrokerState::Stopping) {
             *successor = isr.iter().copied().find(|id| Some(*id) != *leader);
         }

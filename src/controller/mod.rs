@@ -9,6 +9,7 @@ mod driver;
 pub mod election;
 mod partitions;
 mod placement;
+mod reassignment;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,9 @@ use crate::config::NodeConfig;
 use crate::wire::peer::LogReport;
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 
+/// A handover stops writes for up to a session, so one that keeps failing must leave most of the time free.
+const SESSIONS_BETWEEN_REVISITS: u32 = 4;
+
 /// What the active controller knows besides the metadata. Its successor starts without it.
 pub struct Controller {
     config: NodeConfig,
@@ -32,6 +36,7 @@ pub struct Controller {
     /// What brokers have said of their replicas of leaderless partitions: `None` if one has failed.
     logs: BTreeMap<PartitionId, BTreeMap<NodeId, (BrokerEpoch, Option<LogReport>)>>,
     next_rebalance: Instant,
+    next_revisit: Instant,
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,
 }
@@ -42,6 +47,7 @@ impl Controller {
             sessions: Sessions::new(config.session_timeout, now),
             logs: BTreeMap::new(),
             next_rebalance: now + config.leader_imbalance_check_interval,
+            next_revisit: now,
             grew_at: image.topics.is_empty().then_some(now),
             config,
         }
@@ -51,6 +57,11 @@ impl Controller {
     pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
         self.sessions.tick(now);
         self.update_brokers(draft, now);
+        if now >= self.next_revisit {
+            self.next_revisit = now + self.config.session_timeout * SESSIONS_BETWEEN_REVISITS;
+            self.sessions.forget_unless(|id| draft.image().brokers.contains_key(&id));
+            self.revisit_moves(draft);
+        }
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {
             self.next_rebalance = now + self.config.leader_imbalance_check_interval;
             self.restore_preferred_leaders(draft);

@@ -51,8 +51,12 @@ impl Surroundings for View<'_> {
         let (topic, partition) = (&self.image.topics[&self.id.topic], &self.image.partitions[&self.id]);
         let setting = |config: TopicConfig| config.unclean_leader_election;
         self.forced
-            || self.controller.setting(self.image, &topic.settings, &partition.replicas, setting)
+            || self.controller.setting(self.image, &topic.settings, partition.assignment(), setting)
                 == Some(true)
+    }
+
+    fn min_isr_on(&self, replicas: &[NodeId]) -> u16 {
+        self.controller.min_isr(self.image, &self.image.topics[&self.id.topic].settings, replicas)
     }
 }
 
@@ -149,7 +153,7 @@ impl Controller {
         let mut known = BTreeMap::new();
         for id in partitions {
             let image = draft.image();
-            let replicas = &image.partitions[&id].replicas;
+            let replicas = image.partitions[&id].assignment();
             let min_isr = *known
                 .entry((id.topic, replicas[0], replicas.len()))
                 .or_insert_with(|| self.min_isr(image, &image.topics[&id.topic].settings, replicas));
@@ -183,6 +187,7 @@ fn describe(old: &Partition, new: &Partition) -> Vec<String> {
     if new.leader_epoch != old.leader_epoch {
         let how = match new.election {
             Election::Created | Election::Handover => "by handover",
+            Election::Continued => "as it did before",
             Election::InSync => "from the ISR",
             Election::Eligible => "from the ELR",
             Election::MostComplete => "with the most complete log",
@@ -192,6 +197,11 @@ fn describe(old: &Partition, new: &Partition) -> Vec<String> {
             Some(leader) => Some(format!("broker {leader} leads in epoch {}, {how}", new.leader_epoch)),
             None => new.trouble(),
         });
+    }
+    if new.is_moving() && new.reassignment != old.reassignment {
+        changes.push(format!("moving from {:?} to {:?}", new.assignment(), new.target()));
+    } else if !new.is_moving() && (old.is_moving() || old.replicas != new.replicas) {
+        changes.push(format!("its replicas are now {:?}", new.replicas));
     }
     for (name, old, new) in [("ISR", &old.isr, &new.isr), ("ELR", &old.elr, &new.elr)] {
         if old != new {

@@ -52,14 +52,33 @@ impl Placer {
             (candidate.leaders.of_topic, candidate.replicas.of_topic) = (0, 0);
         }
         for (_, partition) in image.partitions_of(topic) {
-            self.count(&partition.replicas, Load { of_topic: 1, in_all: 0 });
+            self.count(partition.target(), Load { of_topic: 1, in_all: 0 });
         }
     }
 
     /// The replicas of one more partition, leader first. There must be that many brokers.
     pub fn place(&mut self, copies: usize) -> Vec<NodeId> {
         let leader = self.0.iter().min_by_key(|it| (it.is_down, it.leaders, it.replicas));
-        let mut chosen = vec![leader.expect("the cluster has a broker")];
+        let chosen = self.fill(vec![leader.expect("the cluster has a broker")], copies);
+        let mut replicas: Vec<_> = chosen.iter().map(|it| it.id).collect();
+        // The second replica takes over, so a broker's partitions should not all have the same one.
+        replicas[1..].sort();
+        replicas[1..].rotate_left(chosen[0].leaders.in_all.checked_rem(copies - 1).unwrap_or(0));
+        self.count(&replicas, Load { of_topic: 1, in_all: 1 });
+        replicas
+    }
+
+    /// The replicas of a partition that keeps those it has, and gains more.
+    pub fn extend(&mut self, kept: &[NodeId], copies: usize) -> Vec<NodeId> {
+        let chosen = self.fill(self.0.iter().filter(|it| kept.contains(&it.id)).collect(), copies);
+        let added: Vec<_> = chosen[kept.len()..].iter().map(|it| it.id).collect();
+        for candidate in self.0.iter_mut().filter(|it| added.contains(&it.id)) {
+            candidate.replicas.add(Load { of_topic: 1, in_all: 1 });
+        }
+        [kept, &added].concat()
+    }
+
+    fn fill<'a>(&'a self, mut chosen: Vec<&'a Candidate>, copies: usize) -> Vec<&'a Candidate> {
         while chosen.len() < copies {
             let shares_rack = |it: &Candidate| {
                 chosen.iter().filter(|other| it.rack.is_some() && other.rack == it.rack).count()
@@ -68,12 +87,7 @@ impl Placer {
             let next = free.min_by_key(|it| (shares_rack(it), it.is_down, it.replicas));
             chosen.push(next.expect("there are enough brokers"));
         }
-        let mut replicas: Vec<_> = chosen.iter().map(|it| it.id).collect();
-        // The second replica takes over, so a broker's partitions should not all have the same one.
-        replicas[1..].sort();
-        replicas[1..].rotate_left(chosen[0].leaders.in_all.checked_rem(copies - 1).unwrap_or(0));
-        self.count(&replicas, Load { of_topic: 1, in_all: 1 });
-        replicas
+        chosen
     }
 
     fn count(&mut self, replicas: &[NodeId], load: Load) {

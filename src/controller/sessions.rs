@@ -18,7 +18,7 @@ pub struct Sessions {
 #[derive(Default)]
 pub struct Session {
     epoch: BrokerEpoch,
-    heard_at: Option<Instant>,
+    pub heard_at: Option<Instant>,
     /// Its port has refused a connection since it was last heard.
     refused: bool,
     pub wish: Option<Wish>,
@@ -39,6 +39,10 @@ impl Sessions {
             self.listening_since = now;
         }
         self.now = now;
+    }
+
+    pub fn forget_unless(&mut self, is_registered: impl Fn(NodeId) -> bool) {
+        self.sessions.retain(|&id, _| is_registered(id));
     }
 
     pub fn of(&mut self, broker: &Broker) -> &mut Session {

@@ -1,3 +1,6 @@
+mod members;
+mod moves;
+
 use std::collections::BTreeSet;
 
 use super::*;

@@ -11,7 +11,7 @@ use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
 use crate::wire::peer::{Growth, NewTopic, Outcome};
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
-const DEFAULT_COPIES: usize = 3;
+pub(super) const DEFAULT_COPIES: usize = 3;
 /// How many partitions one request may add. It bounds a batch of the metadata log.
 const MAX_NEW_PARTITIONS: usize = 10_000;
 /// It bounds the image, which every node keeps in memory.
@@ -93,7 +93,7 @@ impl Controller {
         }
         let count = (growth.partitions - topic.partitions) as usize;
         check_room(image, count, request)?;
-        let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].replicas.len();
+        let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].target().len();
         let assignments = match &growth.assignments {
             None => place(image, request, topic.id, count, copies)?,
             Some(given) if given.len() == count => {
@@ -211,20 +211,32 @@ fn place(
 
 fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], copies: usize) -> Result<(), ApiError> {
     for replicas in assignments {
-        let fault = if replicas.len() != copies {
-            format!("does not have {copies} replicas, as the first partition does")
-        } else if replicas.iter().collect::<BTreeSet<_>>().len() != copies {
-            "names a broker twice".into()
-        } else if let Some(stranger) = replicas.iter().find(|id| !image.brokers.contains_key(*id)) {
-            format!("names broker {stranger}, which is not in the cluster")
-        } else if !replicas.iter().any(|&id| image.is_active(id)) {
-            "names no broker that is up".into()
-        } else {
-            continue;
-        };
-        return Err(
-            ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("the assignment {replicas:?} {fault}"))
-        );
+        if replicas.len() != copies {
+            return Err(unfit(
+                replicas,
+                &format!("does not have {copies} replicas, as the first partition does"),
+            ));
+        }
+        check_assignment(image, replicas)?;
+        if !replicas.iter().any(|&id| image.is_active(id)) {
+            return Err(unfit(replicas, "names no broker that is up"));
+        }
     }
     Ok(())
+}
+
+pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(), ApiError> {
+    if replicas.is_empty() {
+        Err(unfit(replicas, "names no broker"))
+    } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
+        Err(unfit(replicas, "names a broker twice"))
+    } else if let Some(stranger) = replicas.iter().find(|id| !image.brokers.contains_key(*id)) {
+        Err(unfit(replicas, &format!("names broker {stranger}, which is not in the cluster")))
+    } else {
+        Ok(())
+    }
+}
+
+fn unfit(replicas: &[NodeId], fault: &str) -> ApiError {
+    ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("the assignment {replicas:?} {fault}"))
 }

@@ -314,10 +314,13 @@ impl DataDirs {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}
         }
-        disk.rename(&folder.path, &removed).await?;
-        self.placement.lock().remove(partition);
+        // An earlier attempt may have got past the rename.
+        let is_gone =
+            |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
+        disk.rename(&folder.path, &removed).await.or_else(is_gone)?;
         disk.sync_dir(folder.dir.path()).await?;
-        disk.remove_dir_all(&removed).await
+        self.placement.lock().remove(partition);
+        disk.remove_dir_all(&removed).await.or_else(is_gone)
     }
 
     pub fn dirs(&self) -> &[Arc<LogDir>] {

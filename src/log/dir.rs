@@ -76,6 +76,10 @@ impl LogDir {
         }
     }
 
+    pub async fn space(&self) -> io::Result<Space> {
+        self.disk.space(&self.path).await
+    }
+
     pub(super) fn disk(&self) -> &(dyn Disk + 'static) {
         &*self.disk
     }

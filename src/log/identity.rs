@@ -12,7 +12,10 @@ const FILE: &str = "highwater.json";
 pub const LOCK_FILE: &str = "highwater.lock";
 /// Covers the layout of a directory and the format of its segments.
 const FORMAT: u32 = 1;
-const KAFKA_FILE: &str = "meta.properties";
+pub const KAFKA_FILE: &str = "meta.properties";
+/// How that file begins if a controller wrote it, for Kafka's tools.
+pub const OWN_KAFKA_FILE: &str =
+    "# Written by Highwater for kafka-metadata-quorum. This is no Kafka directory.";
 /// What a directory can hold and still be blank.
 const HARMLESS: [&str; 3] = ["lost+found", LOCK_FILE, "highwater.json.tmp"];
 
@@ -92,7 +95,10 @@ impl Identity {
             listed => listed.map_err(OpenError::io(dir))?,
         };
         if entries.iter().any(|entry| entry.name == KAFKA_FILE) {
-            return Err(OpenError::Kafka { dir: dir.to_owned() });
+            let file = disk.read(&dir.join(KAFKA_FILE)).await.map_err(OpenError::io(dir))?;
+            if !file.is_some_and(|it| it.starts_with(OWN_KAFKA_FILE.as_bytes())) {
+                return Err(OpenError::Kafka { dir: dir.to_owned() });
+            }
         }
         if let Some(bytes) = disk.read(&dir.join(FILE)).await.map_err(OpenError::io(dir))? {
             return Self::parse(&bytes, dir).map(Some);

@@ -34,7 +34,7 @@ pub use excerpt::Excerpt;
 use flush::Durability;
 pub use flush::{Flush, Flushed};
 use folder::{Folder, OpenSegments};
-pub use identity::OpenError;
+pub use identity::{KAFKA_FILE, OWN_KAFKA_FILE, OpenError};
 use producers::Producers;
 pub use producers::{Sequence, SequenceError};
 pub use read::ReadError;
@@ -42,6 +42,7 @@ use segment::{Mark, Segment};
 pub use time::Timestamped;
 
 use crate::wire::batch::CheckedBatch;
+use crate::wire::kafka::ProducerState;
 use crate::wire::{LeaderEpoch, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,6 +158,10 @@ impl Log {
     pub fn check_sequence(&self, batch: &CheckedBatch, now_ms: i64) -> Result<Sequence, SequenceError> {
         let expired_before = now_ms.saturating_sub(self.config.producer_expiry_ms);
         self.producers.check(batch.header(), expired_before, self.end() == Offset(0))
+    }
+
+    pub fn active_producers(&self, now_ms: i64) -> Vec<ProducerState> {
+        self.producers.describe(now_ms.saturating_sub(self.config.producer_expiry_ms))
     }
 
     /// The place in `segments` of the one that holds `offset`, which must be in the log.

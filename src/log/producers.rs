@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::wire::batch::BatchHeader;
+use crate::wire::kafka::ProducerState;
 use crate::wire::{ErrorCode, Offset, ProducerId, message};
 
 /// As many as a producer may have in flight.
@@ -139,6 +140,21 @@ impl Producers {
         if self.by_id.len() > MAX_PRODUCERS {
             self.forget_idlest();
         }
+    }
+
+    pub fn describe(&self, expired_before_ms: i64) -> Vec<ProducerState> {
+        let describe = |(&producer_id, producer): (&ProducerId, &Producer)| {
+            let last = producer.batches.last().filter(|_| producer.written_ms > expired_before_ms)?;
+            Some(ProducerState {
+                producer_id,
+                producer_epoch: producer.epoch.into(),
+                last_sequence: last.next_sequence().wrapping_sub(1) & i32::MAX,
+                last_timestamp: last.timestamp,
+                coordinator_epoch: -1,
+                current_txn_start_offset: None,
+            })
+        };
+        self.by_id.iter().filter_map(describe).collect()
     }
 
     /// Going by offsets makes replicas agree, and taking a tenth makes it rare.

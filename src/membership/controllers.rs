@@ -25,13 +25,16 @@ pub struct Controllers {
     /// How long a controller may take over an answer that needs no work.
     patience: Duration,
     voters: Mutex<Vec<Target>>,
+    /// Voters that controllers other than the active one have named since.
+    hearsay: Mutex<BTreeSet<Address>>,
     active: watch::Sender<Option<Target>>,
 }
 
 impl Controllers {
     pub fn new(network: Arc<dyn Network>, seeds: Vec<Address>, session_timeout: Duration) -> Self {
         let patience = (session_timeout / 2).min(Duration::from_secs(1));
-        Self { network, seeds, patience, voters: Mutex::default(), active: watch::Sender::default() }
+        let (voters, hearsay) = (Mutex::default(), Mutex::default());
+        Self { network, seeds, patience, voters, hearsay, active: watch::Sender::default() }
     }
 
     pub fn patience(&self) -> Duration {
@@ -60,6 +63,7 @@ impl Controllers {
     pub(super) fn learn(&self, voters: Vec<Target>) {
         if !voters.is_empty() {
             *self.voters.lock() = voters;
+            self.hearsay.lock().clear();
         }
     }
 
@@ -85,7 +89,8 @@ impl Controllers {
     }
 
     fn known_addresses(&self) -> BTreeSet<Address> {
-        self.voters().into_iter().map(|(_, address)| address).chain(self.seeds.iter().cloned()).collect()
+        let voters = self.voters().into_iter().map(|(_, address)| address);
+        voters.chain(self.seeds.iter().cloned()).chain(self.hearsay.lock().clone()).collect()
     }
 
     /// `None` if it has told of other controllers, which must be asked too.
@@ -96,11 +101,11 @@ impl Controllers {
         loop {
             match link.call(&request, self.patience * 2).await {
                 Ok(answer) if answer.is_active => return Some((answer.node, address.clone())),
-                Ok(answer)
-                    if answer.voters.iter().any(|(_, it)| !known.contains(it))
-                        && self.voters().is_empty() =>
-                {
-                    self.learn(answer.voters);
+                Ok(answer) if answer.voters.iter().any(|(_, it)| !known.contains(it)) => {
+                    match self.voters().is_empty() {
+                        true => self.learn(answer.voters),
+                        false => self.hearsay.lock().extend(answer.voters.into_iter().map(|(_, it)| it)),
+                    }
                     return None;
                 }
                 Ok(_) => request.wait_ms = self.patience.as_millis() as u32,

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
 
 use super::{Batch, Broker, BrokerState, Cluster, Partition, Record, Topic};
 use crate::config::{Layers, Settings};
@@ -19,6 +19,8 @@ pub struct Image {
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     pub topics_by_name: OrdMap<String, Arc<Topic>>,
     pub partitions: OrdMap<PartitionId, Arc<Partition>>,
+    /// The partitions that are being reassigned.
+    pub moving: OrdSet<PartitionId>,
     /// Under `None` are the defaults of all brokers.
     settings: OrdMap<Option<NodeId>, Settings>,
     pub next_producer_id: ProducerId,
@@ -51,11 +53,23 @@ impl Image {
                 self.topics_by_name.remove(&topic.name);
                 for index in 0..topic.partitions {
                     self.partitions.remove(&PartitionId { topic: id, index });
+                    self.moving.remove(&PartitionId { topic: id, index });
                 }
             }
-            Record::Partition((id, partition)) => _ = self.partitions.insert(id, partition),
+            Record::Partition((id, partition)) => {
+                if partition.is_moving() {
+                    self.moving.insert(id);
+                } else if self.moving.contains(&id) {
+                    self.moving.remove(&id);
+                }
+                self.partitions.insert(id, partition);
+            }
             Record::Settings((broker, settings)) => _ = self.settings.insert(broker, settings),
             Record::NextProducerId(next) => self.next_producer_id = next,
+            Record::RemoveBroker(id) => {
+                self.brokers.remove(&id);
+                self.settings.remove(&Some(id));
+            }
         }
     }
 
@@ -103,6 +117,11 @@ impl Image {
     pub fn partitions_of(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
         let all = PartitionId { topic, index: 0 }..=PartitionId { topic, index: i32::MAX };
         self.partitions.range(all).map(|(id, partition)| (*id, partition))
+    }
+
+    /// Those of which that broker has a replica. It visits every partition.
+    pub fn partitions_on(&self, broker: NodeId) -> Vec<PartitionId> {
+        self.partitions.iter().filter(|(_, it)| it.replicas.contains(&broker)).map(|(id, _)| *id).collect()
     }
 
     /// As the command line writes it: `orders:0`.
@@ -172,6 +191,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::metadata::Reassignment;
     use crate::wire::{PartitionEpoch, Uuid};
 
     fn id(topic: u128, index: i32) -> PartitionId {
@@ -206,6 +226,12 @@ mod tests {
         image.apply(Record::Broker(Arc::new(Broker { id: NodeId(2), ..Broker::default() })));
         image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
         image.apply(Record::NextProducerId(ProducerId(1000)));
+        let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)] };
+        image.apply(Record::Partition((
+            id(1, 2),
+            Arc::new(Partition { reassignment, ..Partition::default() }),
+        )));
+        assert!(image.moving.iter().eq([&id(1, 2)]));
         assert_eq!(Image::from_snapshot(Batch::decode(image.snapshot().encode()).unwrap()), image);
     }
 

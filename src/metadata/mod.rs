@@ -7,5 +7,5 @@ mod records;
 
 pub use image::Image;
 pub use names::{OFFSETS_TOPIC, check_topic_name, is_internal};
-pub use partition::{Election, Health, Partition};
+pub use partition::{Election, Health, Partition, Reassignment};
 pub use records::{Batch, Broker, BrokerState, Cluster, FORMAT, Record, Topic};

@@ -24,6 +24,16 @@ message! {
         successor: Option<NodeId>,
         /// How the latest leader was chosen.
         election: Election = Election::Created,
+        /// While it is under way, `replicas` holds the replicas of both its ends.
+        reassignment: Reassignment [0..] tag 0,
+    }
+
+    /// A move of a partition to other brokers. Both lists are empty if there is none.
+    #[derive(Eq, Hash)]
+    pub struct Reassignment {
+        /// The assignment before the move, to which a cancellation returns.
+        from: Vec<NodeId>,
+        to: Vec<NodeId>,
     }
 }
 
@@ -32,6 +42,8 @@ wire_enum! {
     pub enum Election {
         0 => Created,
         1 => Handover,
+        /// The leader stayed, and began an epoch because a replica was removed.
+        6 => Continued,
         2 => InSync,
         3 => Eligible,
         /// The most complete log among the last known replicas.
@@ -60,12 +72,39 @@ impl Partition {
         self.isr.contains(&broker) || self.elr.contains(&broker)
     }
 
+    pub fn is_moving(&self) -> bool {
+        !self.reassignment.to.is_empty()
+    }
+
+    /// The assignment that is in force. Replicas that a move adds count only once it is complete.
+    pub fn assignment(&self) -> &[NodeId] {
+        if self.is_moving() { &self.reassignment.from } else { &self.replicas }
+    }
+
+    /// The assignment that it will have once it has stopped moving.
+    pub fn target(&self) -> &[NodeId] {
+        if self.is_moving() { &self.reassignment.to } else { &self.replicas }
+    }
+
+    pub fn adding(&self) -> Vec<NodeId> {
+        self.replicas_where(|id| self.target().contains(id) && !self.assignment().contains(id))
+    }
+
+    /// Whether a move has added that replica, and it is not in sync.
+    pub fn is_newcomer(&self, broker: NodeId) -> bool {
+        self.is_moving() && !self.assignment().contains(&broker) && !self.isr.contains(&broker)
+    }
+
+    pub fn removing(&self) -> Vec<NodeId> {
+        self.replicas_where(|id| !self.target().contains(id))
+    }
+
     pub fn health(&self) -> Health {
         if self.leader.is_none() {
             Health::Offline
         } else if self.is_under_min_isr() {
             Health::UnderMinIsr
-        } else if self.isr.len() < self.replicas.len() {
+        } else if self.isr.len() < self.assignment().len() {
             Health::UnderReplicated
         } else {
             Health::Whole

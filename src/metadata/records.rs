@@ -28,6 +28,8 @@ wire_enum! {
         /// Settings changed at run time, for one broker or as the default of all.
         5 => Settings((Option<NodeId>, Settings)),
         6 => NextProducerId(ProducerId),
+        /// Removes its settings too. No partition may have a replica on it.
+        7 => RemoveBroker(NodeId),
     }
 }
 

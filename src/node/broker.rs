@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::listeners::{self, Bound};
 use super::{NodeError, Parts, Setup, origin};
 use crate::api::Broker;
-use crate::config::CLUSTER_WIDE;
+use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR};
 use crate::log::CleanShutdown;
 use crate::membership::{self, Controllers, Pulse};
 use crate::metadata::{BrokerState, FORMAT, Image};
@@ -121,7 +121,7 @@ async fn join(
             .explicit
             .clone()
             .into_iter()
-            .filter(|(name, _)| CLUSTER_WIDE.contains(&&**name))
+            .filter(|(name, _)| CLUSTER_WIDE.contains(&&**name) || name == OFFSETS_REPLICATION_FACTOR)
             .collect(),
         format: FORMAT,
         ..RegisterRequest::default()
@@ -194,8 +194,10 @@ impl Member<'_> {
                 image = image_where(&mut images, |it| it.version >= wanted) => image,
                 () = self.replicas.wants_retry() => Image::clone(&self.replicas.image()),
             };
-            if image.epoch_of(me) != Some(self.epoch) {
-                return NodeError::Replaced(me);
+            match image.epoch_of(me) {
+                None => return NodeError::Unregistered(me),
+                Some(epoch) if epoch != self.epoch => return NodeError::Replaced(me),
+                Some(_) => {}
             }
             let version = image.version;
             self.replicas.apply(image, self.epoch).await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::listeners::{self, Bound};
-use super::{NodeError, Parts, Setup};
+use super::{NodeError, Parts, Setup, observer};
 use crate::controller::Driver;
 use crate::platform::Task;
 use crate::quorum::Quorum;
@@ -51,6 +51,7 @@ async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeEr
         why = driver.quorum.run(setup.seeds(), setup.dirs.cluster_id().or(setup.config.cluster_id)) => NodeError::Quorum(why),
         Err(error) = join_cluster(&setup, &driver) => error,
         never = driver.run() => never,
+        never = observer::keep_card(&setup, &driver.quorum) => never,
         never = listeners::serve(listeners, &driver, &setup.config, &never_hangs) => never,
     }
 }

@@ -4,6 +4,7 @@ mod broker;
 mod connection;
 mod controller;
 mod listeners;
+mod observer;
 mod origin;
 
 use std::io;
@@ -37,6 +38,8 @@ pub enum NodeError {
     Refused(String),
     #[error("another process has registered as broker {0}; give each node its own node.id")]
     Replaced(NodeId),
+    #[error("an operator has unregistered broker {0}; start it again if it should rejoin the cluster")]
+    Unregistered(NodeId),
     #[error("every log directory has failed; mend or replace the disks, and start again")]
     NoDisk,
     #[error("the logs could not all be synced ({0}), so the next start will treat this stop as a crash")]

@@ -28,6 +28,8 @@ message! {
         last: Option<LogId>,
         /// It only asks whether it would win, so that a voter that was cut off deposes nobody.
         is_trial: bool,
+        /// The leader has named it, so the leader's lease is no reason to refuse.
+        is_heir: bool [0..] tag 0,
     }
 
     pub struct RaftResponse {
@@ -54,6 +56,8 @@ wire_enum! {
         0 => Append(Append),
         1 => Vote(Candidacy),
         2 => Install((SnapshotMeta, Bytes)),
+        /// The leader gives way to that voter, once it holds the log up to there.
+        3 => GiveWay((Voter, Option<LogId>)),
     }
 }
 
@@ -67,5 +71,6 @@ wire_enum! {
         4 => HigherVote(Vote),
         5 => Voted(Ballot),
         6 => Installed(Vote),
+        7 => Noted,
     }
 }

@@ -8,6 +8,7 @@ mod seats;
 mod state;
 mod succession;
 mod types;
+mod voters;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -43,6 +44,8 @@ pub struct Quorum {
     /// How long another voter may take to answer.
     timeout: Duration,
     seed: u64,
+    /// Held while the members are being changed.
+    changing: tokio::sync::Mutex<()>,
 }
 
 impl Quorum {
@@ -64,7 +67,8 @@ impl Quorum {
         let seed = Uuid::random(&*platform.host).0 as u64;
         let raft = Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, journal, state));
         let raft = raft.await.map_err(io::Error::other)?;
-        Ok(Self { me, address, configured, metrics: raft.metrics(), raft, applied, network, timeout, seed })
+        let (metrics, changing) = (raft.metrics(), tokio::sync::Mutex::default());
+        Ok(Self { me, address, configured, metrics, raft, applied, network, timeout, seed, changing })
     }
 
     /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.
@@ -74,6 +78,7 @@ impl Quorum {
                 biased;
                 Err(why) = self.take_seat(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
                 never = self.watch_leaders() => never,
+                never = self.tidy_voters() => never,
             }
         };
         let failure = async {

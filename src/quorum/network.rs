@@ -9,7 +9,8 @@ use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
@@ -57,7 +58,9 @@ impl Peer {
         request: VoteRequest<Types>,
         is_trial: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        match self.ask(request.vote, Call::Vote(Candidacy { last: request.last_log_id, is_trial })).await? {
+        let candidacy =
+            Candidacy { last: request.last_log_id, is_trial, is_heir: request.leadership_transfer };
+        match self.ask(request.vote, Call::Vote(candidacy)).await? {
             Answer::Voted(ballot) => Ok(VoteResponse::new(ballot.vote, ballot.last, ballot.is_granted)),
             _ => Err(absent().into()),
         }
@@ -106,6 +109,18 @@ impl RaftNetworkV2<Types> for Peer {
         self.canvass(request, true).await
     }
 
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let call = Call::GiveWay((*request.to_node_id(), request.last_log_id().copied()));
+        match self.ask(*request.from_leader(), call).await? {
+            Answer::Noted => Ok(Ok(())),
+            _ => Err(absent().into()),
+        }
+    }
+
     async fn full_snapshot(
         &mut self,
         vote: Vote,
@@ -144,8 +159,8 @@ impl Quorum {
                     AppendEntriesResponse::HigherVote(vote) => Answer::HigherVote(vote),
                 }
             }
-            Call::Vote(Candidacy { last, is_trial }) => {
-                let request = VoteRequest::new(vote, last);
+            Call::Vote(Candidacy { last, is_trial, is_heir }) => {
+                let request = VoteRequest { vote, last_log_id: last, leadership_transfer: is_heir };
                 let response =
                     if is_trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }
                         .ok()?;
@@ -154,6 +169,15 @@ impl Quorum {
                     is_granted: response.vote_granted,
                     last: response.last_log_id,
                 })
+            }
+            Call::GiveWay((heir, last)) => {
+                // If the heir cannot stand, the leader's silence brings an ordinary election.
+                _ = self
+                    .raft
+                    .handle_transfer_leader(TransferLeaderRequest::new(vote, heir, last))
+                    .await
+                    .ok()?;
+                Answer::Noted
             }
             Call::Install((meta, snapshot)) => Answer::Installed(
                 self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?.vote,

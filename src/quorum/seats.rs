@@ -99,6 +99,7 @@ impl Quorum {
                 ErrorCode::INCONSISTENT_CLUSTER_ID
             };
         }
+        let Ok(_turn) = self.changing.try_lock() else { return ErrorCode::REQUEST_TIMED_OUT };
         let (members, is_settled, has_caught_up) = {
             let metrics = self.metrics.borrow_watched();
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&request.voter)?);
@@ -131,9 +132,9 @@ fn next_step(
 ) -> Option<Option<ChangeMembers<Voter, Address>>> {
     let is_former_self = |other: &Voter| other.node == voter.node && other != voter;
     let stale: BTreeSet<_> = members.learner_ids().filter(is_former_self).collect();
-    Some(if let [_, goal] = &members.get_joint_config()[..] {
-        // A leader was deposed halfway through a change.
-        Some(ChangeMembers::ReplaceAllVoters(goal.clone()))
+    Some(if members.get_joint_config().len() > 1 {
+        // A change was left halfway, and the leader is about to finish it.
+        None
     } else if members.get_node(voter) != Some(address) {
         Some(ChangeMembers::SetNodes([(*voter, address.clone())].into()))
     } else if !stale.is_empty() {

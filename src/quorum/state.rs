@@ -13,9 +13,10 @@ use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 use tokio::sync::{Mutex, watch};
 
 use super::frames;
-use super::types::{Entry, LogId, SnapshotMeta, Types};
+use super::types::{Entry, LogId, SnapshotMeta, Types, Voter};
 use crate::metadata::{Batch, Image};
 use crate::platform::Disk;
+use crate::wire::{NodeId, Uuid};
 
 /// A broker that is further behind than this gets a snapshot.
 const RECENT_BATCHES: usize = 128;
@@ -35,6 +36,17 @@ impl Applied {
     pub fn batches_since(&self, version: u64) -> Option<Vec<Bytes>> {
         let missing = usize::try_from(self.image.version.checked_sub(version)?).ok()?;
         Some(self.recent.range(self.recent.len().checked_sub(missing)?..).cloned().collect())
+    }
+
+    /// Rises with every change of the quorum's members.
+    pub fn members_version(&self) -> Option<u64> {
+        self.meta.last_membership.log_id().map(|it| it.index)
+    }
+
+    /// Whether that copy of the log is a member, on a node that has no seat.
+    pub fn is_observer(&self, node: NodeId, store: Uuid) -> bool {
+        let members = self.meta.last_membership.membership();
+        members.get_node(&Voter { node, store }).is_some() && members.voter_ids().all(|it| it.node != node)
     }
 
     fn from_snapshot(meta: SnapshotMeta, data: Bytes) -> io::Result<Self> {

@@ -30,7 +30,7 @@ impl Replica {
             end: state.log.end(),
             synced_end: state.log.synced_end(),
             high_watermark: state.high_watermark,
-            got_damage: false,
+            ..Position::default()
         })
     }
 
@@ -78,6 +78,11 @@ impl Replica {
                 self.grew(state, size);
             }
             _ => next = Next::Later,
+        }
+        // A newcomer joins the ISR only once its copy is on disk.
+        let has_arrived = news.high_watermark <= state.log.end() && state.log.synced_end() < state.log.end();
+        if has_arrived && state.partition.is_newcomer(self.shared.config.node_id) {
+            self.shared.must_write_back.notify_one();
         }
         // A new leader's mark may trail the old one's, and what was committed stays so.
         self.set_high_watermark(state, news.high_watermark.min(state.log.end()).max(state.high_watermark));

@@ -1,6 +1,6 @@
 //! The leader's side of a follower's fetches.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,9 @@ use tokio::time::sleep;
 use super::follower::find_fork;
 use super::leader::Ends;
 use super::replica::{Replica, Role, State};
+use super::shared::Shared;
 use super::{Inbox, Replicas};
+use crate::config::Side;
 use crate::platform;
 use crate::wire::peer::{News, Position, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId, Records};
@@ -32,6 +34,23 @@ struct Open {
     positions: BTreeMap<PartitionId, (Arc<Replica>, Position)>,
     /// Those that may have news, oldest first, so that a full response starves none.
     queue: VecDeque<PartitionId>,
+    /// Those with records that each side's throttle holds back. They are served in order, so that one
+    /// after the other catches up and leaves the rate to the rest.
+    held: [BTreeSet<PartitionId>; 2],
+}
+
+/// What a leader has for a follower's position.
+enum Offer {
+    News(News),
+    Nothing,
+    Held(Side),
+}
+
+/// How much of one partition a response may take.
+struct Room<'a> {
+    max_bytes: usize,
+    /// What is left of the follower's allowance for its throttled replicas.
+    allowance: &'a mut usize,
 }
 
 impl Feed {
@@ -70,32 +89,49 @@ impl Feed {
             }
         }
         drop(open);
-        let nudged = self.nudges.subscribe();
-        async move { ReplicaFetchResponse { partitions: self.gather(&request, partitions, nudged).await } }
+        let (nudged, shared) = (self.nudges.subscribe(), replicas.shared.clone());
+        async move {
+            ReplicaFetchResponse { partitions: self.gather(&shared, &request, partitions, nudged).await }
+        }
     }
 
     async fn gather(
         &self,
+        shared: &Shared,
         request: &ReplicaFetchRequest,
         mut partitions: Vec<(PartitionId, News)>,
         mut nudged: watch::Receiver<()>,
     ) -> Vec<(PartitionId, News)> {
-        let Open { positions, queue } = &mut *self.open.lock().await;
+        let Open { positions, queue, held } = &mut *self.open.lock().await;
         let mut deadline = std::pin::pin!(sleep(Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT)));
         let (mut size, limit) = (0, (request.max_bytes as usize).clamp(1, MAX_BYTES));
+        let mut allowance = request.allowance as usize;
+        let delay = || shared.throttles[Side::Leader].lock().delay(platform::now());
         loop {
             if queue.len() <= positions.len() {
                 queue.extend(self.inbox.take());
+                let [by_leader, by_follower] = held;
+                if !by_leader.is_empty() && delay().is_zero() {
+                    queue.extend(std::mem::take(by_leader));
+                }
+                if allowance > 0 {
+                    queue.extend(std::mem::take(by_follower));
+                }
             }
             while size < limit
                 && let Some(id) = queue.pop_front()
             {
                 let Some((replica, position)) = positions.get(&id) else { continue };
                 let max_bytes = (request.partition_max_bytes as usize).min(limit - size);
-                if let Some(news) = replica.news(request.follower, position, max_bytes, &self.inbox).await {
-                    size += news.records.len();
-                    positions.remove(&id);
-                    partitions.push((id, news));
+                let room = Room { max_bytes, allowance: &mut allowance };
+                match replica.offer(request.follower, position, room, &self.inbox).await {
+                    Offer::News(news) => {
+                        size += news.records.len();
+                        positions.remove(&id);
+                        partitions.push((id, news));
+                    }
+                    Offer::Held(side) => _ = held[side as usize].insert(id),
+                    Offer::Nothing => {}
                 }
             }
             let is_urgent = partitions.iter().any(|(_, news)| news.records.is_empty());
@@ -107,6 +143,7 @@ impl Feed {
                 () = self.inbox.filled() => {}
                 _ = nudged.changed() => return partitions,
                 () = &mut deadline => return partitions,
+                () = async { sleep(delay().min(MAX_WAIT)).await }, if !held[Side::Leader as usize].is_empty() => {}
             }
         }
     }
@@ -159,34 +196,58 @@ impl Replica {
         Ok(())
     }
 
-    /// What a follower at this position has not heard. If nothing, `inbox` is told of the next change.
-    async fn news(
+    /// What a follower at this position has not heard. Unless that is news, `inbox` is told of the next
+    /// change.
+    async fn offer(
         self: &Arc<Self>,
         follower: NodeId,
         position: &Position,
-        max_bytes: usize,
+        room: Room<'_>,
         inbox: &Arc<Inbox>,
-    ) -> Option<News> {
+    ) -> Offer {
         let state: &mut State = &mut *self.state.lock().await;
-        let known = match state.leader(Some(position.leader_epoch)) {
-            Ok(leader) => leader.ends_of(follower),
-            Err(code) => return Some(refusal(code)),
+        let leader = match state.leader(Some(position.leader_epoch)) {
+            Ok(leader) => leader,
+            Err(code) => return Offer::News(refusal(code)),
         };
+        let known = leader.ends_of(follower);
         let mut news =
             News { log_start: state.log.start(), high_watermark: state.high_watermark, ..News::default() };
         if position.end < state.log.end() {
+            let (throttle, now) = (&self.shared.throttles[Side::Leader], platform::now());
+            let may_wait = !leader.awaits(follower, &self.shared.peers.read(), now);
+            let (ours, theirs) =
+                (may_wait && throttle.lock().covers(self.id), may_wait && position.is_throttled);
+            let allowances = [
+                ours.then(|| (throttle.lock().allowance(now), Side::Leader)),
+                theirs.then_some((*room.allowance, Side::Follower)),
+            ];
+            let max_bytes = match allowances.into_iter().flatten().min_by_key(|&(bytes, _)| bytes) {
+                Some((0, side)) => {
+                    state.feeds.add(inbox);
+                    return Offer::Held(side);
+                }
+                Some((bytes, _)) => bytes.min(room.max_bytes),
+                None => room.max_bytes,
+            };
             match state.log.read(position.end, state.log.end(), max_bytes, true).await {
                 Ok(range) => news.records = range.map(Records::File).unwrap_or_default(),
                 Err(error) => news.error_code = self.read_failed(state, &error),
             }
-            return Some(news);
+            if ours {
+                throttle.lock().spend(news.records.len(), now);
+            }
+            if theirs {
+                *room.allowance = room.allowance.saturating_sub(news.records.len());
+            }
+            return Offer::News(News { is_throttled: theirs, ..news });
         }
         // The leader forgets the position of a follower that leaves the ISR, and must ask for it again.
         let is_forgotten = known.is_none_or(|it| it.end < position.end || it.synced < position.synced_end);
         if is_forgotten || position.high_watermark < state.high_watermark {
-            return Some(news);
+            return Offer::News(news);
         }
         state.feeds.add(inbox);
-        None
+        Offer::Nothing
     }
 }

@@ -12,6 +12,7 @@ use super::shared::Shared;
 use super::writeback::CONCURRENT_SYNCS;
 use super::{Inbox, Replicas};
 use crate::client::{CallError, Connection};
+use crate::config::Side;
 use crate::platform;
 use crate::wire::peer::{NudgeRequest, Position, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};
@@ -105,7 +106,14 @@ impl Fetcher {
                 Some(connection) => connection,
                 None => connection.insert(replicas.connect(self.leader).await?),
             };
-            let wait = config.replica_fetch_wait_max.min(self.longest_silence());
+            let (allowance, delay) = {
+                let (mut throttle, now) = (shared.throttles[Side::Follower].lock(), platform::now());
+                (throttle.allowance(now), throttle.delay(now))
+            };
+            let mut wait = config.replica_fetch_wait_max.min(self.longest_silence());
+            if allowance == 0 {
+                wait = wait.min(delay.max(FIRST_DELAY));
+            }
             let request = ReplicaFetchRequest {
                 follower: config.node_id,
                 broker_epoch: self.broker_epoch,
@@ -114,6 +122,7 @@ impl Fetcher {
                 max_bytes: config.replica_fetch_response_max_bytes as u32,
                 partition_max_bytes: config.replica_fetch_max_bytes as u32,
                 positions,
+                allowance: allowance.try_into().unwrap_or(u32::MAX),
             };
             let asked_at = platform::now();
             let exchange = timeout(wait + self.patience, self.exchange(connection, &request));
@@ -148,6 +157,7 @@ impl Fetcher {
             if let Some(setback) = self.setbacks.get_mut(&id) {
                 (setback.retry_at, position.got_damage) = (None, setback.got_damage);
             }
+            position.is_throttled = self.shared.throttles[Side::Follower].lock().covers(id);
             self.stated.insert(id, position);
             positions.push((id, position));
         }
@@ -180,6 +190,9 @@ impl Fetcher {
     async fn deliver(&mut self, replicas: &Replicas, response: ReplicaFetchResponse) {
         let mut copies = Vec::with_capacity(response.partitions.len());
         for (id, news) in response.partitions {
+            if news.is_throttled {
+                self.shared.throttles[Side::Follower].lock().spend(news.records.len(), platform::now());
+            }
             let last = self.setbacks.remove(&id);
             if let Some((position, replica)) = self.stated.remove(&id).zip(replicas.get(id)) {
                 copies.push(async move { (id, last, replica.copy(&position, news).await) });

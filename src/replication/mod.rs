@@ -5,10 +5,12 @@
 
 mod append;
 mod copy;
+mod disposal;
 mod feed;
 mod fetcher;
 pub mod follower;
 mod inbox;
+mod inspect;
 mod journal;
 pub mod leader;
 pub mod peers;
@@ -18,6 +20,7 @@ mod replica;
 mod replicas;
 mod reports;
 mod shared;
+mod throttle;
 mod waiters;
 mod writeback;
 

@@ -57,7 +57,7 @@ pub(super) enum Role {
     Leader(Box<Leadership>),
     /// With the inbox of the task that fetches from the leader.
     Follower(NodeId, Arc<Inbox>),
-    /// The node is stopping, or the topic is gone.
+    /// The node is stopping, or no longer has this replica.
     Closed,
 }
 
@@ -174,11 +174,19 @@ impl Replica {
             }
             _ if partition.leader == Some(node.node_id) => {
                 let limits = Limits { lag: node.replica_lag_time_max, session: node.session_timeout };
-                state.role = Role::Leader(Box::new(Leadership {
-                    rules: Leader::new(partition.clone(), state.ends(), state.high_watermark, limits, now),
-                    awaiting_commit: Waiters::default(),
-                    awaiting_sync: Waiters::default(),
-                }));
+                let rules = Leader::new(partition.clone(), state.ends(), state.high_watermark, limits, now);
+                match &mut state.role {
+                    // Nobody led in between, so the waiting producers' records are where they were.
+                    Role::Leader(leadership)
+                        if state.partition.leader_epoch.next() == partition.leader_epoch =>
+                    {
+                        leadership.rules = rules;
+                    }
+                    role => {
+                        let (awaiting_commit, awaiting_sync) = (Waiters::default(), Waiters::default());
+                        *role = Role::Leader(Box::new(Leadership { rules, awaiting_commit, awaiting_sync }));
+                    }
+                }
             }
             _ => state.role = Role::Idle,
         }

@@ -1,6 +1,6 @@
 //! All of a broker's replicas, kept in line with the metadata.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +8,18 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Inbox;
+use super::disposal::Disposal;
 use super::fetcher::Fetcher;
 use super::replica::{Replica, log_config};
 use super::reports::Report;
 use super::shared::Shared;
 use super::writeback::CONCURRENT_SYNCS;
 use crate::client::{CallError, Connection};
-use crate::config::{NodeConfig, TopicConfig};
-use crate::log::{CleanShutdown, DataDirs};
+use crate::config::{Layers, NodeConfig, Settings, Side, TopicConfig};
+use crate::log::{CleanShutdown, DataDirs, LogDir};
 use crate::membership::Line;
 use crate::metadata::{BrokerState, Image};
 use crate::platform::{self, Platform, Task};
@@ -39,8 +40,7 @@ pub struct Replicas {
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
     /// Logs that could not be opened, which the next image tries again.
     unopened: Inbox,
-    /// Logs to delete.
-    doomed: Inbox,
+    disposal: Disposal,
 }
 
 impl Replicas {
@@ -59,7 +59,7 @@ impl Replicas {
             applying: Mutex::default(),
             fetchers: Mutex::default(),
             unopened: Inbox::default(),
-            doomed: Inbox::default(),
+            disposal: Disposal::default(),
         });
         let stored: Vec<_> =
             replicas.dirs.stored().into_iter().filter(|&id| replicas.hosts(image, id)).collect();
@@ -93,6 +93,10 @@ impl Replicas {
         self.open.read().values().cloned().collect()
     }
 
+    pub fn dirs(&self) -> &[Arc<LogDir>] {
+        self.dirs.dirs()
+    }
+
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
     }
@@ -123,13 +127,16 @@ impl Replicas {
             peer.rack.clone_from(&broker.rack);
         }
         let mut changed = image.changed_since(&old);
-        changed.append(&mut self.unopened.take());
+        // Those that may have a log on disk without being open.
+        let mut unopened = self.unopened.take();
         if old.version == 0 {
-            changed.extend(self.dirs.stored());
+            unopened.extend(self.dirs.stored());
         }
+        changed.extend(&unopened);
+        self.set_throttles(&image, &changed);
         for id in changed {
             if !self.hosts(&image, id) {
-                self.remove(id).await;
+                self.remove(id, unopened.contains(&id)).await;
                 continue;
             }
             let partition = image.partitions[&id].clone();
@@ -165,7 +172,7 @@ impl Replicas {
     /// Returns when the same image is worth applying again.
     pub async fn wants_retry(&self) {
         self.unopened.filled().await;
-        sleep(REOPEN_INTERVAL).await;
+        _ = timeout(REOPEN_INTERVAL, self.disposal.has_cleared.notified()).await;
     }
 
     fn hosts(&self, image: &Image, id: PartitionId) -> bool {
@@ -173,17 +180,33 @@ impl Replicas {
     }
 
     fn topic_config(&self, image: &Image, id: PartitionId) -> TopicConfig {
-        let node = &self.shared.config;
-        TopicConfig::resolve(&image.layers(
-            &image.topics[&id.topic].settings,
-            Some(node.node_id),
-            &node.explicit,
-        ))
+        TopicConfig::resolve(&self.layers(image, &image.topics[&id.topic].settings))
+    }
+
+    fn layers<'a>(&'a self, image: &'a Image, topic: &'a Settings) -> Layers<'a> {
+        image.layers(topic, Some(self.shared.config.node_id), &self.shared.config.explicit)
+    }
+
+    fn set_throttles(&self, image: &Image, changed: &BTreeSet<PartitionId>) {
+        for side in [Side::Leader, Side::Follower] {
+            let throttle = &self.shared.throttles[side];
+            throttle.lock().set_rate(side.rate(&self.layers(image, &Settings::new())), platform::now());
+            for &id in changed {
+                let is_listed = self.hosts(image, id) && {
+                    let layers = self.layers(image, &image.topics[&id.topic].settings);
+                    side.throttles(&layers, id.index, self.shared.config.node_id)
+                };
+                throttle.lock().enlist(id, is_listed);
+            }
+        }
     }
 
     async fn get_or_open(&self, image: &Image, id: PartitionId) -> Option<Arc<Replica>> {
         if let Some(replica) = self.get(id) {
             return Some(replica);
+        }
+        if self.disposal.is_doomed(id) {
+            return None;
         }
         let (name, config) = (image.name_of(id), self.topic_config(image, id));
         let log = self
@@ -197,13 +220,13 @@ impl Replicas {
         Some(replica)
     }
 
-    async fn remove(&self, id: PartitionId) {
+    async fn remove(&self, id: PartitionId, may_be_stored: bool) {
         let removed = self.open.write().remove(&id);
         if let Some(replica) = &removed {
             replica.close().await;
         }
-        if removed.is_some() || self.image.borrow().version == 0 {
-            self.doomed.post(id);
+        if removed.is_some() || may_be_stored {
+            self.disposal.doom(id);
         }
     }
 
@@ -229,7 +252,7 @@ impl Replicas {
             never = self.send_reports(line, epoch) => never,
             never = self.keep_time() => never,
             never = self.write_back() => never,
-            never = self.delete_logs() => never,
+            never = self.disposal.run(&self.dirs) => never,
             never = self.repair() => never,
             never = self.scrub() => never,
         }
@@ -260,17 +283,6 @@ impl Replicas {
             let failures = dirs.iter().filter(|dir| dir.is_failed()).count();
             if std::mem::replace(&mut known_failures, failures) != failures {
                 self.all().iter().for_each(|replica| self.shared.restless.post(replica.id));
-            }
-        }
-    }
-
-    async fn delete_logs(&self) -> ! {
-        loop {
-            self.doomed.filled().await;
-            for id in self.doomed.take() {
-                if let Err(error) = self.dirs.remove_log(id).await {
-                    tracing::warn!("a log of deleted topic {} stays until the next start: {error}", id.topic);
-                }
             }
         }
     }

@@ -8,6 +8,7 @@ use tokio::sync::Notify;
 use super::Inbox;
 use super::peers::Peers;
 use super::reports::Outbox;
+use super::throttle::Throttles;
 use crate::config::NodeConfig;
 use crate::platform::Platform;
 
@@ -16,6 +17,7 @@ pub struct Shared {
     pub config: NodeConfig,
     pub peers: RwLock<Peers>,
     pub outbox: Outbox,
+    pub throttles: Throttles,
     /// Replicas for which the passing of time may call for something.
     pub restless: Inbox,
     /// Replicas with something to write back.
@@ -34,6 +36,7 @@ impl Shared {
             config,
             peers: RwLock::default(),
             outbox: Outbox::default(),
+            throttles: Throttles::default(),
             restless: Inbox::default(),
             dirty: Inbox::default(),
             damaged: Inbox::default(),

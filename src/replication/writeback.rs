@@ -84,7 +84,7 @@ impl Replica {
             }
         }
         if let Role::Follower(_, fetcher) = &state.role
-            && self.needs_sync()
+            && (self.needs_sync() || state.partition.is_newcomer(self.shared.config.node_id))
         {
             fetcher.post(self.id);
         }

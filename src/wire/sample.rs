@@ -24,6 +24,7 @@ samples! { random;
     bool => random.random(),
     i8 => random.random(),
     i16 => random.random(),
+    u16 => random.random(),
     i32 => random.random(),
     i64 => random.random(),
     NodeId => Self(random.random_range(0..=i32::MAX)),

@@ -6,6 +6,7 @@
     reason = "these tests stand outside the product, in real time"
 )]
 
+mod administration;
 mod as_root;
 mod commands;
 mod dev;

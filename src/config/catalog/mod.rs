@@ -2,10 +2,12 @@
 
 mod groups;
 mod node;
+mod running;
 mod topic;
 
 pub(super) use groups::GROUPS;
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
+pub(super) use running::{THROTTLES, TUNING};
 pub(super) use topic::TOPIC;
 
 use super::kind::Kind;
@@ -86,14 +88,19 @@ pub(super) fn topic_setting(name: &str) -> Option<&'static Setting> {
     TOPIC.iter().find(|setting| setting.name == name)
 }
 
-/// The nodes' defaults for topic settings. Only these can change while a node runs.
+/// The nodes' defaults for topic settings.
 pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
     TOPIC.iter().flat_map(|setting| setting.synonyms.iter().map(|synonym| synonym.of(setting)))
 }
 
+/// The settings that act, and that can change while a node runs.
+pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
+    topic_defaults().chain(THROTTLES.iter().copied())
+}
+
 /// Everything that Highwater knows in a node's file.
 pub(super) fn node_settings() -> impl Iterator<Item = Setting> {
-    NODE.iter().chain(GROUPS).copied().chain(topic_defaults())
+    NODE.iter().chain(GROUPS).copied().chain(dynamic_settings())
 }
 
 pub(super) fn node_setting(name: &str) -> Option<Setting> {

@@ -92,10 +92,9 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     Setting::new(
         "follower.replication.throttled.replicas",
         Replicas,
-        "The followers that a replication throttle slows.",
+        "The replicas that follower.replication.throttled.rate slows while they catch up.",
     )
-    .default("")
-    .effect(NotYet),
+    .default(""),
     Setting::new("index.interval.bytes", Kind::int_from(0), "Bytes of log between two index entries.")
         .default("4096")
         .on_node(&[named("log.index.interval.bytes")]),
@@ -108,10 +107,9 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     Setting::new(
         "leader.replication.throttled.replicas",
         Replicas,
-        "The leaders that a replication throttle slows.",
+        "The replicas that, while they lead, feed catching-up followers at leader.replication.throttled.rate.",
     )
-    .default("")
-    .effect(NotYet),
+    .default(""),
     Setting::new("local.retention.bytes", Long(-2), "Belongs to Kafka's tiered storage.")
         .default("-2")
         .on_node(&[named("log.local.retention.bytes")])

@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::config::catalog::{Effect, GROUPS, NODE, Setting, TOPIC, kafka_only, node_settings};
+use crate::config::catalog::{Effect, GROUPS, NODE, Setting, THROTTLES, TOPIC, kafka_only, node_settings};
 
 #[test]
 fn every_default_is_a_valid_value() {
@@ -35,6 +35,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
     let tables = [
         table(NODE.iter()),
         table(GROUPS.iter()),
+        table(THROTTLES.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::NotYet]),
         topic(&[Effect::Unused]),

@@ -133,6 +133,10 @@ impl Leader {
     pub fn acknowledge(&mut self, follower: NodeId, broker_epoch: BrokerEpoch, ends: Ends, now: Instant) {
         if let Some(progress) = self.followers.get_mut(&follower) {
             progress.fetched(broker_epoch, ends, self.log.end, now);
+            let committed = self.high_watermark.max(self.epoch_start);
+            if self.partition.is_newcomer(follower) && progress.end() >= Some(committed) {
+                progress.arrived_at.get_or_insert(committed);
+            }
         }
     }
 
@@ -140,17 +144,23 @@ impl Leader {
     pub fn advance(&mut self, peers: &Peers, now: Instant) -> Offset {
         // The ELR stays complete only because nothing commits while it has members.
         if !self.partition.is_under_min_isr() {
-            // A replica that is about to join is waited for too, or it might never reach the mark.
-            let counts = |id, follower: &Progress| {
-                self.maximal_isr_holds(id)
-                    || self.may_join(id, follower, peers, now)
-                        && !follower.lags(self.log.end, self.limits.lag, now)
-            };
+            let counts = |id, follower: &Progress| self.counts_on(id, follower, peers, now);
             let awaited = self.followers.iter().filter(|&(&id, follower)| counts(id, follower));
             let held = awaited.map(|(_, it)| it.ends.map_or(self.high_watermark, |ends| self.held(ends)));
             self.high_watermark = self.high_watermark.max(held.fold(self.held(self.log), Offset::min));
         }
         self.high_watermark
+    }
+
+    /// Whether commits wait for that follower, so that nothing may slow it.
+    pub fn awaits(&self, id: NodeId, peers: &Peers, now: Instant) -> bool {
+        self.followers.get(&id).is_some_and(|follower| self.counts_on(id, follower, peers, now))
+    }
+
+    /// A replica that is about to join is waited for too, or it might never reach the mark.
+    fn counts_on(&self, id: NodeId, follower: &Progress, peers: &Peers, now: Instant) -> bool {
+        self.maximal_isr_holds(id)
+            || self.may_join(id, follower, peers, now) && !follower.lags(self.log.end, self.limits.lag, now)
     }
 
     /// Until then, clients may have seen a higher watermark than this leader's.

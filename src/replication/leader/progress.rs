@@ -17,6 +17,8 @@ pub struct Progress {
     pub ends: Option<Ends>,
     /// The last moment at which it is known to have held the leader's whole log.
     pub caught_up_at: Option<Instant>,
+    /// What was committed when it first held all of that. Only a newcomer has one.
+    pub arrived_at: Option<Offset>,
     /// When it last fetched, and the leader's log end then.
     last_fetch: Option<(Instant, Offset)>,
     evictions: u32,
@@ -53,6 +55,7 @@ impl Progress {
     /// It must fetch again before it can come back.
     pub fn forget_position(&mut self) {
         (self.ends, self.caught_up_at, self.last_fetch) = (None, None, None);
+        self.arrived_at = None;
     }
 
     /// Each visit of a slow replica stalls the partition for the lag limit, so visits are made rarer.

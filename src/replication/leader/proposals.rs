@@ -34,11 +34,17 @@ impl Leader {
         let keeps_up = |it: &Progress| {
             !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now)
         };
+        // The replicas that it replaces have had those records on disk for long, and are about to go.
+        let has_synced = |id, it: &Progress| {
+            !self.partition.is_newcomer(id)
+                || it.ends.zip(it.arrived_at).is_some_and(|(ends, at)| ends.synced >= at)
+        };
         let joins = |&(id, it): &(&NodeId, &Progress)| {
             !self.partition.isr.contains(id)
                 && it.ends.is_some_and(|ends| self.held(ends) >= committed)
                 && self.may_join(*id, it, peers, now)
                 && keeps_up(it)
+                && has_synced(*id, it)
         };
         let members: Vec<_> =
             self.followers.iter().filter(joins).map(|(id, it)| (*id, it.broker_epoch)).collect();

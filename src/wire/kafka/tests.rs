@@ -15,6 +15,8 @@ use crate::wire::{Chunk, DecodeError, NodeId, Reader, Request, Wire, Writer, fra
 const SEEDS: u64 = 100;
 /// The reference has these for InitProducerId 6, which Kafka does not serve yet.
 const UNSTABLE_FIELDS: [&str; 2] = ["enable_2_pc", "keep_prepared_txn"];
+/// The reference stops short of the versions that have these.
+const NEWER_FIELDS: [&str; 2] = ["ack_when_committed", "is_cordoned"];
 
 #[derive(Clone, Copy, Debug)]
 struct Layout {
@@ -50,7 +52,8 @@ fn named_values(message: &impl Debug) -> Vec<(String, String)> {
         let value = if value == "NONE" { "0" } else { value.trim_start_matches("error ") };
         let is_plain = value.parse::<i64>().is_ok() || value.parse::<bool>().is_ok() || value.ends_with('"');
         // The two sides spell "none" differently; the bytes compare it.
-        if is_plain && !["-1", "\"\""].contains(&value) && !UNSTABLE_FIELDS.contains(&&*field) {
+        let is_shared = !UNSTABLE_FIELDS.contains(&&*field) && !NEWER_FIELDS.contains(&&*field);
+        if is_plain && !["-1", "\"\""].contains(&value) && is_shared {
             values.push((field.clone(), value.to_owned()));
         }
     }
@@ -157,7 +160,10 @@ macro_rules! check {
 use GroupHeartbeatRequest as HeartbeatRequest;
 
 check! {
+    add_raft_voter: AddRaftVoterRequest,
     alter_configs: AlterConfigsRequest,
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest,
+    alter_replica_log_dirs: AlterReplicaLogDirsRequest,
     api_versions: ApiVersionsRequest,
     consumer_group_describe: ConsumerGroupDescribeRequest,
     consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
@@ -168,6 +174,9 @@ check! {
     describe_cluster: DescribeClusterRequest,
     describe_configs: DescribeConfigsRequest,
     describe_groups: DescribeGroupsRequest,
+    describe_log_dirs: DescribeLogDirsRequest,
+    describe_producers: DescribeProducersRequest,
+    describe_quorum: DescribeQuorumRequest,
     describe_topic_partitions: DescribeTopicPartitionsRequest,
     elect_leaders: ElectLeadersRequest,
     fetch: FetchRequest,
@@ -177,6 +186,7 @@ check! {
     init_producer_id: InitProducerIdRequest,
     join_group: JoinGroupRequest,
     leave_group: LeaveGroupRequest,
+    list_config_resources: ListConfigResourcesRequest,
     list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     list_partition_reassignments: ListPartitionReassignmentsRequest,
@@ -186,7 +196,10 @@ check! {
     offset_fetch: OffsetFetchRequest,
     offset_for_leader_epoch: OffsetForLeaderEpochRequest,
     produce: ProduceRequest,
+    remove_raft_voter: RemoveRaftVoterRequest,
     sync_group: SyncGroupRequest,
+    unregister_broker: UnregisterBrokerRequest,
+    update_features: UpdateFeaturesRequest,
 }
 
 #[test]

@@ -61,6 +61,14 @@ message! {
         index: i32,
         unclean: bool,
     }
+
+    pub struct MoveOrder {
+        topic: String,
+        index: i32,
+        /// `None` cancels the move that is under way.
+        to: Option<Vec<NodeId>>,
+        may_change_count: bool,
+    }
 }
 
 wire_enum! {
@@ -71,6 +79,8 @@ wire_enum! {
         3 => AddPartitions(Growth),
         4 => Configure(Configuration),
         5 => Elect(ElectionOrder),
+        6 => Reassign(MoveOrder),
+        7 => Unregister(NodeId),
     }
 }
 

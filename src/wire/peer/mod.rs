@@ -6,10 +6,12 @@
 mod administer;
 mod control;
 mod replica_fetch;
+mod voters;
 
 pub use administer::*;
 pub use control::*;
 pub use replica_fetch::*;
+pub use voters::*;
 
 use super::{ErrorCode, Request};
 
@@ -41,6 +43,8 @@ for_the_controller!(
     AdministerRequest,
     AllocateProducerIdsRequest,
     AlterPartitionsRequest,
+    ChangeVotersRequest,
+    DescribeVotersRequest,
     FetchMetadataRequest,
     HeartbeatRequest,
     RegisterRequest

@@ -22,6 +22,8 @@ message! {
         max_bytes: u32,
         partition_max_bytes: u32,
         positions: Vec<(PartitionId, Position)>,
+        /// How much the response may hold for throttled positions that no commit waits for.
+        allowance: u32 [0..] tag 0 = u32::MAX,
     }
 
     /// Where a follower stands. It acknowledges everything below `end`.
@@ -35,6 +37,8 @@ message! {
         high_watermark: Offset,
         /// What it was last sent for this position failed its checks.
         got_damage: bool,
+        /// The follower's throttle covers this replica.
+        is_throttled: bool [0..] tag 0,
     }
 
     pub struct ReplicaFetchResponse {
@@ -49,6 +53,8 @@ message! {
         diverging_end: Option<Offset>,
         diverging_epoch: Option<LeaderEpoch>,
         records: Records,
+        /// The records were taken out of the request's allowance.
+        is_throttled: bool [0..] tag 0,
     }
 
     /// Ends the wait of the fetch before it, because the follower has news. It gets no response.

@@ -2,6 +2,7 @@
 
 mod history;
 mod ledger;
+mod moves;
 mod truth;
 
 use std::collections::BTreeMap;
@@ -80,6 +81,7 @@ pub struct Checker {
     /// The node that was first to apply the latest version.
     active_controller: Option<NodeId>,
     partitions: BTreeMap<PartitionId, Truth>,
+    tenants: moves::Tenants,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -167,6 +169,9 @@ impl Checker {
 
     fn advance(&mut self, image: Image) {
         for id in image.changed_since(self.image()) {
+            if let Some((old, new)) = self.image().partitions.get(&id).zip(image.partitions.get(&id)) {
+                moves::check_step(&image.name_of(id), old, new);
+            }
             match image.partitions.get(&id) {
                 Some(state) => {
                     self.partitions.entry(id).or_insert_with(|| Truth::new(&image, id)).decided(state)
@@ -189,6 +194,9 @@ impl Checker {
 
     fn observe_broker(&mut self, node: NodeId, replicas: &Replicas) {
         self.compare(node, Role::Broker, &replicas.image());
+        for id in self.tenants.departed(node, replicas) {
+            self.partitions.get_mut(&id).expect("a replica's partition was created").process_ended(node);
+        }
         for replica in replicas.all() {
             let truth = self.partitions.get_mut(&replica.id).expect("a replica's partition was created");
             let known = truth.views.get(&node);

@@ -13,7 +13,7 @@ use crate::world::Topic;
 const TOPIC_RESOURCE: i8 = 2;
 
 impl Client {
-    fn insist<R, T, J>(&self, request: R, judge: J) -> impl Future<Output = T> + Send + use<R, T, J>
+    pub fn insist<R, T, J>(&self, request: R, judge: J) -> impl Future<Output = T> + Send + use<R, T, J>
     where
         R: Request + Send + Sync,
         R::Response: Send,

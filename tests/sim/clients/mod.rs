@@ -3,6 +3,7 @@
 mod admin;
 mod consumer;
 pub mod group;
+mod moves;
 mod producers;
 
 use std::ops::RangeInclusive;

@@ -2,6 +2,7 @@
 
 mod fault;
 mod groups;
+mod moves;
 mod nemesis;
 mod plan;
 
@@ -69,11 +70,13 @@ fn simulate(seed: u64) {
         }
     }
     let group = groups::start(&mut cluster, &plan, &topics, &pace);
+    let mover = moves::start(&mut cluster, &plan, &topics, pace.subscribe());
     Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
 
     // Replicas must come level without further writes to push them.
     pace.send_replace(Pace::Hold);
     cluster.heal();
+    cluster.finish("the last move has been ordered", mover);
     cluster.converge();
     pace.send_replace(Pace::Finish);
     producers.into_iter().for_each(|it| cluster.finish("every producer has written again", it));
@@ -100,7 +103,7 @@ fn long_run() {
     println!("{:>10} {:>7}", "times", "seeds");
     reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
     let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
-    let all = MUST_REACH.iter().map(ToString::to_string).chain(faults);
+    let all = MUST_REACH.iter().chain(&moves::MUST_REACH).map(ToString::to_string).chain(faults);
     let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }

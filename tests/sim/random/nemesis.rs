@@ -277,7 +277,8 @@ impl<'a> Nemesis<'a> {
         let (node, state) = (self.plan.rotten?, self.cluster.state(topic));
         let history = |node| self.cluster.view(topic, node).history;
         let is_level = state.replicas.iter().all(|&other| history(other) == history(node));
-        (state.replicas.len() > 1 && state.health() == Health::Whole && is_level).then_some(())?;
+        (state.replicas.len() > 1 && state.health() == Health::Whole && !state.is_moving() && is_level)
+            .then_some(())?;
         let files = self.cluster.files(topic, node, "");
         let (path, position) =
             self.cluster.rotting_disk(node).flip_random_bit(|path| files.iter().any(|it| it == path))?;

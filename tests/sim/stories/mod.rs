@@ -8,6 +8,8 @@ mod disks;
 mod durability;
 mod elections;
 mod groups;
+mod members;
+mod moves;
 mod quorum;
 mod truncation;
 

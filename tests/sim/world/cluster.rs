@@ -36,6 +36,11 @@ impl Layout {
         (self.racks > 0).then(|| format!("rack-{}", (node.0 - 1) % self.racks))
     }
 
+    fn machine(&self, id: NodeId, seed: u64) -> Machine {
+        let (config, disk, skew) = (self.config(id), SimDisk::new(seed), Arc::default());
+        Machine { config, disk, skew, process: None, has_bad_disk: false, forgotten_syncs: 0 }
+    }
+
     fn config(&self, id: NodeId) -> NodeConfig {
         let roles = [
             ("broker", "PLAINTEXT", 9092, &self.brokers),
@@ -80,10 +85,7 @@ impl Cluster {
         trace::note(format_args!("{layout:?}"));
         let mut random = StdRng::seed_from_u64(seed);
         let (net, checker) = (Net::new(random.random()), Arc::<Mutex<Checker>>::default());
-        let machine = |&id: &NodeId| {
-            let (config, disk, skew) = (layout.config(id), SimDisk::new(random.random()), Arc::default());
-            (id, Machine { config, disk, skew, process: None, has_bad_disk: false, forgotten_syncs: 0 })
-        };
+        let machine = |&id: &NodeId| (id, layout.machine(id, random.random()));
         let machines = layout.brokers.iter().chain(&layout.controllers).map(machine).collect();
         let client = Client::new(net.boot(CLIENTS), layout.brokers.clone(), checker.clone(), random.random());
         let (clients, slack) = (Executor::new(0), *[5, 20, 20, 25].choose(&mut random).unwrap());
@@ -97,7 +99,15 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> Vec<NodeId> {
-        self.machines.keys().copied().collect()
+        let is_member =
+            |id: &NodeId| self.layout.brokers.contains(id) || self.layout.controllers.contains(id);
+        self.machines.keys().copied().filter(is_member).collect()
+    }
+
+    /// Starts a node that the layout has gained. The others' settings do not name it.
+    pub fn install(&mut self, node: NodeId) {
+        self.machines.insert(node, self.layout.machine(node, self.random.random()));
+        self.start(node);
     }
 
     /// Moves to the next moment at which something can happen, and checks what came of it.

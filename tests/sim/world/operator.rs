@@ -74,7 +74,10 @@ impl Cluster {
         };
         self.layout.brokers.iter().all(|&id| image.is_active(id) && self.is_ready(id))
             && image.partitions.iter().all(|(&id, state)| {
-                state.health() == Health::Whole && state.successor.is_none() && is_level(id, state)
+                state.health() == Health::Whole
+                    && state.successor.is_none()
+                    && !state.is_moving()
+                    && is_level(id, state)
             })
             && self.is_quorum_whole_at(image)
     }
@@ -124,6 +127,12 @@ impl Cluster {
                 && replicas[1..].iter().all(|&node| it.stored(topic, node) == it.stored(topic, replicas[0]))
         });
         self.converge();
+        self.run_until("former replicas have deleted their logs", |it| {
+            it.layout
+                .brokers
+                .iter()
+                .all(|&node| replicas.contains(&node) || it.files(topic, node, "").is_empty())
+        });
         let stored = self.stored(topic, replicas[0]);
         self.checker.lock().audit(topic.id, &stored);
     }

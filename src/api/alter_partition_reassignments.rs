@@ -1,0 +1,51 @@
+use std::sync::Arc;
+
+use super::broker::{SPARE_PARTITIONS, is_absurd};
+use super::{Broker, Caller, Handler, Reply};
+use crate::security::{Access, Operation};
+use crate::wire::ErrorCode;
+use crate::wire::kafka::{
+    AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartitionResponse,
+    ReassignableTopicResponse,
+};
+use crate::wire::peer::{Change, MoveOrder};
+
+impl Handler<Broker> for AlterPartitionReassignmentsRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Alter);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
+        let may_change_count = self.allow_replication_factor_change;
+        let mut response = AlterPartitionReassignmentsResponse {
+            allow_replication_factor_change: may_change_count,
+            ..Default::default()
+        };
+        let count: usize = self.topics.iter().map(|it| it.partitions.len()).sum();
+        if self.topics.iter().any(|it| is_absurd(&it.name))
+            || count > broker.replicas.image().partitions.len() + SPARE_PARTITIONS
+        {
+            response.error_code = ErrorCode::INVALID_REQUEST;
+            response.error_message = Some("the request names partitions that cannot exist".into());
+            return Reply::Now(response);
+        }
+        let changes = self.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| {
+                let (topic, index, to) = (topic.name.clone(), it.partition_index, it.replicas.clone());
+                Ok(Change::Reassign(MoveOrder { topic, index, to, may_change_count }))
+            })
+        });
+        let mut outcomes = broker.administer(changes.collect(), false, self.timeout_ms).await.into_iter();
+        for topic in self.topics {
+            let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(it, outcome)| {
+                ReassignablePartitionResponse {
+                    partition_index: it.partition_index,
+                    error_code: outcome.error_code,
+                    error_message: outcome.message(),
+                }
+            });
+            response
+                .responses
+                .push(ReassignableTopicResponse { partitions: partitions.collect(), name: topic.name });
+        }
+        Reply::Now(response)
+    }
+}

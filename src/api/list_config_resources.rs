@@ -1,0 +1,34 @@
+use std::sync::Arc;
+
+use super::{Broker, Caller, Handler, Reply};
+use crate::security::{Access, Operation};
+use crate::wire::ErrorCode;
+use crate::wire::kafka::{ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+/// Kafka's loggers, subscriptions to client metrics, and groups.
+const OTHERS: [i8; 3] = [8, 16, 32];
+
+impl Handler<Broker> for ListConfigResourcesRequest {
+    const NEEDS: Access = Access::Cluster(Operation::DescribeConfigs);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<Self::Response> {
+        let (image, mut response) = (broker.replicas.image(), ListConfigResourcesResponse::default());
+        if self.resource_types.iter().any(|it| ![TOPIC, BROKER].contains(it) && !OTHERS.contains(it)) {
+            response.error_code = ErrorCode::UNSUPPORTED_VERSION;
+            return Reply::Now(response);
+        }
+        let mut list = |resource_type, names: &mut dyn Iterator<Item = String>| {
+            if version > 0 && (self.resource_types.is_empty() || self.resource_types.contains(&resource_type))
+            {
+                response
+                    .config_resources
+                    .extend(names.map(|resource_name| ConfigResource { resource_name, resource_type }));
+            }
+        };
+        list(BROKER, &mut image.brokers.keys().map(ToString::to_string));
+        list(TOPIC, &mut image.topics_by_name.keys().cloned());
+        Reply::Now(response)
+    }
+}

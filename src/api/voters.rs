@@ -1,0 +1,80 @@
+//! AddRaftVoter, RemoveRaftVoter and UnregisterController.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::broker::{ADMIN_TIMEOUT_MS, admin_timeout};
+use super::{Broker, Caller, Handler, Reply};
+use crate::security::{Access, Operation};
+use crate::wire::kafka::{
+    AddRaftVoterRequest, AddRaftVoterResponse, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
+    UnregisterControllerRequest, UnregisterControllerResponse,
+};
+use crate::wire::peer::{ChangeVotersRequest, VoterChange};
+use crate::wire::{ApiError, ErrorCode, NodeId, Uuid};
+
+impl Handler<Broker> for AddRaftVoterRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Alter);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<AddRaftVoterResponse> {
+        // The listeners are not needed: the controller gave its address when it began to observe.
+        let voter = (self.voter_id, self.voter_directory_id);
+        let outcome = pass_on(broker, self.cluster_id, VoterChange::Add, voter, self.timeout_ms).await;
+        let (error_code, error_message) = ApiError::fields(&outcome);
+        Reply::Now(AddRaftVoterResponse { throttle_time_ms: 0, error_code, error_message })
+    }
+}
+
+impl Handler<Broker> for RemoveRaftVoterRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Alter);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<RemoveRaftVoterResponse> {
+        let voter = (self.voter_id, self.voter_directory_id);
+        let outcome = pass_on(broker, self.cluster_id, VoterChange::Remove, voter, ADMIN_TIMEOUT_MS).await;
+        let (error_code, error_message) = ApiError::fields(&outcome);
+        Reply::Now(RemoveRaftVoterResponse { throttle_time_ms: 0, error_code, error_message })
+    }
+}
+
+impl Handler<Broker> for UnregisterControllerRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Alter);
+
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        _: &mut Caller,
+        _: i16,
+    ) -> Reply<UnregisterControllerResponse> {
+        let observer = (self.controller_id, Uuid::ZERO);
+        let outcome = pass_on(broker, None, VoterChange::Forget, observer, ADMIN_TIMEOUT_MS).await;
+        let (error_code, error_message) = ApiError::fields(&outcome);
+        Reply::Now(UnregisterControllerResponse { throttle_time_ms: 0, error_code, error_message })
+    }
+}
+
+async fn pass_on(
+    broker: &Broker,
+    cluster: Option<String>,
+    change: VoterChange,
+    (node, store): (NodeId, Uuid),
+    timeout_ms: i32,
+) -> Result<(), ApiError> {
+    let ours = broker.replicas.image().cluster.id.to_string();
+    if let Some(meant) = cluster.filter(|it| *it != ours) {
+        return Err(
+            ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!("this is cluster {ours}, not {meant}"))
+        );
+    }
+    let limit = admin_timeout(timeout_ms);
+    // The controller gives up first, because it can say why.
+    let request = ChangeVotersRequest { change, node, store, wait_ms: (limit / 2).as_millis() as u32 };
+    let silence = |_| {
+        ErrorCode::REQUEST_TIMED_OUT.because("no controller answered in time; the change may still be made")
+    };
+    let response = timeout(limit, broker.controllers.line().ask(&request, limit)).await.map_err(silence)?;
+    match response.error_code {
+        ErrorCode::NONE => Ok(()),
+        code => Err(code.because(response.error_message)),
+    }
+}

@@ -1,0 +1,185 @@
+//! `highwater settings`: those of the whole cluster, or of one broker.
+
+use highwater::client::{Cluster, ClusterError};
+use highwater::config::{self, Scope, Source};
+use highwater::wire::kafka::{
+    DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+};
+use highwater::wire::{ErrorCode, NodeId};
+use serde_json::{Map, Value, json};
+
+use super::options::{self, Client};
+use super::{Failure, Outcome, output, status};
+
+const BROKER_RESOURCE: i8 = 4;
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    verb: Verb,
+
+    #[command(flatten)]
+    client: Client,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Show the settings that have been given a value, and where each comes from
+    Get(Get),
+    /// Change settings while the cluster runs
+    Set(Set),
+}
+
+#[derive(clap::Args)]
+struct Get {
+    /// A broker's id. Without one, the settings that were set for all brokers
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    node: Option<i32>,
+
+    /// Show the broker's defaults too
+    #[arg(long, requires = "node")]
+    all: bool,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
+struct Set {
+    /// A broker's id. Without one, all brokers
+    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
+    node: Option<i32>,
+
+    /// A setting to set
+    #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = options::setting)]
+    config: Vec<(String, String)>,
+
+    /// A setting to unset, so that the value behind it applies again
+    #[arg(long, group = "change", value_name = "NAME")]
+    delete_config: Vec<String>,
+
+    /// Check the request, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
+    let cluster = client.cluster()?;
+    match verb {
+        Verb::Get(get) => get.run(&client, &cluster).await,
+        Verb::Set(set) => set.run(&client, &cluster).await,
+    }
+}
+
+impl Get {
+    async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let status = status::ask(cluster).await?;
+        if let Some(id) = self.node.map(NodeId).filter(|&id| status.brokers.iter().all(|it| it.id != id)) {
+            return Err(Failure::refused(match status.voters.iter().any(|(voter, _)| *voter == id) {
+                true => format!("node {id} is only a controller, and has no settings but those in its file"),
+                false => format!("there is no broker {id}; `highwater status` lists them"),
+            }));
+        }
+        let mut settings = cluster.retry(async || describe(cluster, self.node).await).await?;
+        settings.retain(|it| self.all || it.config_source != Source::Default as i8);
+        let entry = |it: &DescribeConfigsResourceResult| {
+            (it.name.clone(), json!({"value": it.value, "source": source(it), "changeable": !it.read_only}))
+        };
+        let json = json!({"node": self.node, "settings": Map::from_iter(settings.iter().map(entry))});
+        if settings.is_empty() {
+            return client.print(&json, format!("Nothing is set for {}.", subject(self.node)));
+        }
+        let row = |it: &DescribeConfigsResourceResult| {
+            let changes = if it.read_only { "at a restart" } else { "at run time" };
+            [it.name.clone(), output::or_dash(it.value.as_ref()), source(it).into(), changes.into()]
+        };
+        client
+            .print(&json, output::table(["SETTING", "VALUE", "SOURCE", "CHANGES"], settings.iter().map(row)))
+    }
+}
+
+impl Set {
+    async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        // As in Kafka, a broker lets any name be deleted, so a mistyped one would pass in silence.
+        for name in &self.delete_config {
+            config::check_changeable(Scope::Broker, name).map_err(Failure::refused)?;
+        }
+        let edit = |name: &String, config_operation, value| IncrementalAlterableConfig {
+            name: name.clone(),
+            config_operation,
+            value,
+        };
+        let configs = (self.config.iter().map(|(name, value)| edit(name, SET, Some(value.clone()))))
+            .chain(self.delete_config.iter().map(|name| edit(name, DELETE, None)));
+        let resources = vec![IncrementalAlterConfigsResource {
+            resource_type: BROKER_RESOURCE,
+            resource_name: resource_name(self.node),
+            configs: configs.collect(),
+        }];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only: self.dry_run };
+        let check_outcome = "The change may still take effect; check with `highwater settings get`.";
+        let answer = cluster.retry(async || cluster.call_once(&request).await).await?;
+        let silence =
+            |error| Failure::unreachable(format!("the broker did not answer: {error}")).and(check_outcome);
+        for result in answer.map_err(silence)?.responses {
+            let error = result.error_code.because(result.error_message.unwrap_or_default());
+            match error.code {
+                ErrorCode::NONE => {}
+                ErrorCode::REQUEST_TIMED_OUT => return Err(Failure::unreachable(error).and(check_outcome)),
+                _ => return Err(error.into()),
+            }
+        }
+        let changes = (self.config.iter().map(|(name, value)| format!("{name}={value}")))
+            .chain(self.delete_config.iter().map(|name| format!("{name} unset")));
+        let verb = if self.dry_run { "Would change" } else { "Changed" };
+        let text = format!("{verb} {}: {}.", subject(self.node), output::joined(changes, ", "));
+        let set: Map<_, _> =
+            self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
+        client.print(
+            &json!({"node": self.node, "changed": !self.dry_run, "set": set, "unset": self.delete_config}),
+            text,
+        )
+    }
+}
+
+/// Only a broker itself knows its file.
+async fn describe(
+    cluster: &Cluster,
+    node: Option<i32>,
+) -> Result<Vec<DescribeConfigsResourceResult>, ClusterError> {
+    let resource = DescribeConfigsResource {
+        resource_type: BROKER_RESOURCE,
+        resource_name: resource_name(node),
+        configuration_keys: None,
+    };
+    let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
+    let response = match node {
+        None => cluster.call_any(&request).await?,
+        Some(id) => {
+            cluster.metadata(Some(&[]), false).await?;
+            cluster.call(NodeId(id), &request, std::time::Duration::ZERO).await?
+        }
+    };
+    let result = response.results.into_iter().next().unwrap_or_default();
+    match result.error_code {
+        ErrorCode::NONE => Ok(result.configs),
+        code => Err(code.because(result.error_message.unwrap_or_default()).into()),
+    }
+}
+
+fn resource_name(node: Option<i32>) -> String {
+    node.map(|id| id.to_string()).unwrap_or_default()
+}
+
+fn subject(node: Option<i32>) -> String {
+    node.map_or("the cluster".into(), |id| format!("broker {id}"))
+}
+
+fn source(setting: &DescribeConfigsResourceResult) -> &'static str {
+    let names = [(Source::Broker, "broker"), (Source::Cluster, "cluster"), (Source::Node, "file")];
+    names
+        .into_iter()
+        .find(|&(source, _)| source as i8 == setting.config_source)
+        .map_or("default", |(_, name)| name)
+}

@@ -1,0 +1,41 @@
+//! Settings of a broker that can change while it runs, besides its defaults for topics.
+
+use super::Effect::Unused;
+use super::Kind::{self, Long, Ratio};
+use super::Setting;
+
+const NO_LIMIT: &str = "9223372036854775807";
+
+pub(in crate::config) const THROTTLES: &[Setting] = &[
+    Setting::new(
+        "leader.replication.throttled.rate",
+        Long(0),
+        "Bytes a second that a broker sends, of its throttled replicas, to followers that are catching up.",
+    )
+    .default(NO_LIMIT),
+    Setting::new(
+        "follower.replication.throttled.rate",
+        Long(0),
+        "Bytes a second that a broker takes for those of its throttled replicas that are catching up.",
+    )
+    .default(NO_LIMIT),
+];
+
+const fn tuning(name: &'static str, kind: Kind) -> Setting {
+    Setting::new(name, kind, "Tunes Kafka, and has no effect in Highwater.").effect(Unused)
+}
+
+/// Scripts set these on a running Kafka. Nothing that a client can see depends on them, so they are
+/// checked and kept. A limit, such as `max.connections`, would be a false promise and is refused.
+pub(in crate::config) const TUNING: &[Setting] = &[
+    tuning("background.threads", Kind::int_from(1)),
+    tuning("log.cleaner.io.buffer.load.factor", Ratio),
+    tuning("log.cleaner.io.buffer.size", Kind::int_from(0)),
+    tuning("log.cleaner.threads", Kind::int_from(0)),
+    tuning("num.io.threads", Kind::int_from(1)),
+    tuning("num.network.threads", Kind::int_from(1)),
+    tuning("num.recovery.threads.per.data.dir", Kind::int_from(1)),
+    tuning("num.replica.fetchers", Kind::int_from(1)),
+    tuning("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)),
+    tuning("sasl.kerberos.min.time.before.relogin", Long(i64::MIN)),
+];

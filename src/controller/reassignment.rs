@@ -1,0 +1,72 @@
+//! Moves partitions between brokers: on an operator's order, or to give internal topics their copies.
+
+use super::placement::Placer;
+use super::topics::{DEFAULT_COPIES, check_assignment};
+use super::{Controller, Draft};
+use crate::config::OFFSETS_REPLICATION_FACTOR;
+use crate::metadata::{Image, is_internal};
+use crate::wire::peer::MoveOrder;
+use crate::wire::{ApiError, ErrorCode};
+
+impl Controller {
+    pub(super) fn reassign(&self, draft: &mut Draft, order: &MoveOrder) -> Result<(), ApiError> {
+        let (id, partition) = draft.image().partition_named(&order.topic, order.index)?;
+        let name = draft.image().name_of(id);
+        let Some(to) = &order.to else {
+            if !partition.is_moving() {
+                return Err(ErrorCode::NO_REASSIGNMENT_IN_PROGRESS.because(format!("{name} is not moving")));
+            }
+            let cancelled =
+                self.change(draft, id, "an operator cancelled its move", |next| next.cancel_move());
+            return cancelled.expect("the partition exists").map_err(|why| {
+                ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("{name} cannot turn back: {why}"))
+            });
+        };
+        check_assignment(draft.image(), to)?;
+        let copies = partition.assignment().len();
+        if to.len() != copies && !order.may_change_count {
+            return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(format!(
+                "{name} would go from {copies} replicas to {}, and the request forbids a change of their number",
+                to.len()
+            )));
+        }
+        self.change(draft, id, "an operator reassigned it", |next| next.move_to(to.clone()));
+        Ok(())
+    }
+
+    /// Every other step of a move follows from a change. This repeats handovers that were called off.
+    pub(super) fn revisit_moves(&self, draft: &mut Draft) {
+        for id in draft.image().moving.clone() {
+            self.change(draft, id, "its move waits for a handover", |_| ());
+        }
+    }
+
+    /// It is done only when a broker joins, so that an operator who shrinks the cluster is not undone.
+    pub(super) fn grow_internal_topics(&self, draft: &mut Draft) {
+        let image = draft.image().clone();
+        let copies = self.internal_copies(&image);
+        if image.brokers.len() < copies {
+            return;
+        }
+        let mut placer = None;
+        for topic in image.topics.values().filter(|it| is_internal(&it.name)) {
+            let placer = placer.get_or_insert_with(|| Placer::new(&image));
+            placer.begin(&image, topic.id);
+            for (id, partition) in image.partitions_of(topic.id).filter(|(_, it)| it.target().len() < copies)
+            {
+                let to = placer.extend(partition.target(), copies);
+                let why = format!("the cluster has room for {copies} copies of it");
+                self.change(draft, id, &why, |next| next.move_to(to));
+            }
+        }
+    }
+
+    /// The setting counts even if it stands only in the brokers' files.
+    fn internal_copies(&self, image: &Image) -> usize {
+        let files = [&self.config.explicit].into_iter().chain(image.brokers.values().map(|it| &it.defaults));
+        files
+            .filter_map(|it| it.get(OFFSETS_REPLICATION_FACTOR)?.parse().ok())
+            .next()
+            .unwrap_or(DEFAULT_COPIES)
+    }
+}
