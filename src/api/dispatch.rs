@@ -63,6 +63,7 @@ serve!(Broker {
         FindCoordinatorRequest, JoinGroupRequest, SyncGroupRequest, GroupHeartbeatRequest, LeaveGroupRequest,
         ConsumerGroupHeartbeatRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest,
         ListGroupsRequest, DescribeGroupsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest,
+        DeleteRecordsRequest,
         CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
         DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
         AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, UpdateFeaturesRequest,

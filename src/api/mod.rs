@@ -8,6 +8,7 @@ mod broker;
 mod controller;
 mod create_partitions;
 mod create_topics;
+mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;

@@ -102,6 +102,8 @@ async fn append(
         timestamp_before_max_ms: config.timestamp_before_max_ms,
         timestamp_after_max_ms: config.timestamp_after_max_ms,
         allows_zstd: version >= 7,
+        codec: config.codec,
+        levels: config.levels,
     };
     let began_at = platform::now();
     let checked = batch::check(records.into_bytes(), &rules, now_ms);

@@ -35,6 +35,7 @@ pub struct NodeConfig {
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_dir: PathBuf,
+    pub retention_check_interval: Duration,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub election_timeout: Duration,
@@ -126,6 +127,7 @@ impl NodeConfig {
             quorum_bootstrap: topology.quorum_bootstrap,
             log_dirs,
             metadata_dir: metadata_dir.unwrap_or_default(),
+            retention_check_interval: values.duration("log.retention.check.interval.ms"),
             heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
             session_timeout: values.duration("broker.session.timeout.ms"),
             election_timeout: values.duration("controller.quorum.election.timeout.ms"),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::Settings;
 use super::catalog::{self, Setting};
 use super::kind::items;
+use crate::wire::batch::{Codec, Levels};
 
 /// The places that can set a value. The first that does wins.
 #[derive(Clone, Copy, Debug)]
@@ -101,9 +102,19 @@ fn parse<T: FromStr<Err: Debug>>(value: &str) -> T {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicConfig {
     pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
     pub index_interval_bytes: u32,
     pub max_message_bytes: usize,
     pub compacted: bool,
+    /// Whether `cleanup.policy` has `delete`. Without it, the two limits do not apply.
+    pub deletes: bool,
+    /// `None` is no limit.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    /// `None` keeps the producer's.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -117,13 +128,28 @@ pub struct TopicConfig {
 
 impl TopicConfig {
     pub fn resolve(layers: &Layers) -> Self {
+        let has_policy = |wanted| items(&layers.get::<String>("cleanup.policy")).any(|it| it == wanted);
         Self {
             segment_bytes: layers
                 .explicit("internal.segment.bytes")
                 .unwrap_or_else(|| layers.get("segment.bytes")),
+            segment_ms: layers.get("segment.ms"),
+            segment_jitter_ms: layers.get("segment.jitter.ms"),
             index_interval_bytes: layers.get("index.interval.bytes"),
             max_message_bytes: layers.get("max.message.bytes"),
-            compacted: items(&layers.get::<String>("cleanup.policy")).any(|policy| policy == "compact"),
+            compacted: has_policy("compact"),
+            deletes: has_policy("delete"),
+            retention_ms: Some(layers.get("retention.ms")).filter(|&ms| ms >= 0),
+            retention_bytes: layers.get::<i64>("retention.bytes").try_into().ok(),
+            codec: match &*layers.get::<String>("compression.type") {
+                "producer" => None,
+                "uncompressed" => Some(Codec::None),
+                name => Some(parse(name)),
+            },
+            levels: Levels {
+                gzip: layers.get("compression.gzip.level"),
+                zstd: layers.get("compression.zstd.level"),
+            },
             log_append_time: layers.get::<String>("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: layers.get("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: layers.get("message.timestamp.after.max.ms"),

@@ -4,9 +4,10 @@ use std::io::{self, IoSlice};
 
 use bytes::Bytes;
 
-use super::folder::Kind;
+use super::folder::{Kind, Name};
+use super::producers::UNKNOWN_TIME;
 use super::segment::Segment;
-use super::{Excess, Log};
+use super::{Excess, Log, LogConfig};
 use crate::wire::batch::{Batch, BatchHeader, CheckedBatch, Malformed};
 use crate::wire::{LeaderEpoch, Offset};
 
@@ -63,7 +64,7 @@ impl Log {
         assert!(self.last_epoch() <= Some(epoch), "a leader's epoch is at least that of its log");
         let header = BatchHeader { base_offset: self.end(), leader_epoch: epoch, ..*batch.header() };
         let stamped = batch.header_at(header.base_offset, epoch);
-        self.make_room(header.size).await?;
+        self.make_room(&header, now_ms).await?;
         self.write(&[IoSlice::new(&stamped), IoSlice::new(batch.payload())]).await?;
         self.take_in(&header, now_ms);
         self.producers.sweep(now_ms, self.config.producer_expiry_ms);
@@ -82,7 +83,7 @@ impl Log {
         let (mut headers, mut bytes) = (&headers[..], &bytes[..]);
         while let Some(first) = headers.first() {
             // All that fits in the segment goes in one write.
-            let room = self.make_room(first.size).await?;
+            let room = self.make_room(first, now_ms).await?;
             let (mut count, mut length) = (1, first.size);
             while let Some(next) = headers.get(count).filter(|next| (length + next.size) as u64 <= room) {
                 (count, length) = (count + 1, length + next.size);
@@ -114,47 +115,72 @@ impl Log {
         Ok(())
     }
 
-    /// Readies the last segment for a batch of `size` bytes, and returns how many more bytes it takes.
-    async fn make_room(&mut self, size: usize) -> io::Result<u64> {
+    /// Readies the last segment for a batch, and returns how many more bytes it takes.
+    async fn make_room(&mut self, header: &BatchHeader, now_ms: i64) -> io::Result<u64> {
         self.settle().await?;
         let limit = self.config.segment_bytes;
         if let Some(last) = self.segments.last() {
-            let (used, place) = (last.size(), self.segments.len() - 1);
-            let fits = used == 0 || used + size as u64 <= limit;
-            if last.index.is_due() || !fits {
-                self.store_index(place).await?;
-            }
-            if fits {
+            let used = last.size();
+            if used == 0 || used + header.size as u64 <= limit && !self.is_too_old(last, header, now_ms) {
+                if last.index.is_due() {
+                    self.store_index(self.segments.len() - 1).await?;
+                }
                 return Ok(limit.saturating_sub(used));
             }
         }
-        // Nothing is synced here: recovery drops a segment that does not continue the one before.
-        self.folder.create().await?;
-        let base = self.end();
-        let file = self.folder.disk().create(&self.folder.file(base, Kind::Batches)).await?;
-        self.open.insert(base, file);
-        self.add_segment(base);
+        self.roll().await?;
         Ok(limit)
     }
 
-    pub(super) fn add_segment(&mut self, base: Offset) {
-        self.segments.push(Segment::new(base));
+    fn is_too_old(&self, segment: &Segment, next: &BatchHeader, now_ms: i64) -> bool {
+        let LogConfig { segment_ms, segment_jitter_ms, .. } = self.config;
+        let (age, most) = (segment.age_ms(next.max_timestamp, now_ms), segment_jitter_ms.min(segment_ms));
+        // A hash spreads the partitions' rolls as well as chance would, and needs no storing.
+        let jitter = || {
+            let path = self.folder.file(segment.name(), Kind::Batches);
+            let share = crc32c::crc32c(path.as_os_str().as_encoded_bytes());
+            ((i128::from(most) * i128::from(share)) >> 32) as i64
+        };
+        age > segment_ms - most && age > segment_ms - jitter()
+    }
+
+    /// Begins a new segment, unless the last one is empty.
+    pub async fn roll(&mut self) -> io::Result<()> {
+        self.settle().await?;
+        if let Some(last) = self.segments.len().checked_sub(1) {
+            if self.segments[last].size() == 0 {
+                return Ok(());
+            }
+            self.store_index(last).await?;
+        }
+        // Nothing is synced here: recovery drops a segment that does not continue the one before.
+        self.folder.create().await?;
+        let name = Name { base: self.end(), generation: 0 };
+        let file = self.folder.disk().create(&self.folder.file(name, Kind::Batches)).await?;
+        self.open.insert(name, file);
+        self.add_segment(name);
+        Ok(())
+    }
+
+    pub(super) fn add_segment(&mut self, name: Name) {
+        self.segments.push(Segment::new(name));
         self.recent.clear();
         self.durable.note_new_file();
     }
 
     pub(super) async fn store_index(&mut self, segment: usize) -> io::Result<()> {
-        let Segment { base, index, .. } = &mut self.segments[segment];
+        let name = self.segments[segment].name();
+        let index = &mut self.segments[segment].index;
         if !index.pending.is_empty() {
-            index.store(&self.folder, *base).await?;
-            self.durable.note_index_write(*base);
+            index.store(&self.folder, name).await?;
+            self.durable.note_index_write(name);
         }
         Ok(())
     }
 
     async fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
         let last = self.segments.last().expect("room was made");
-        let file = self.open.get(&self.folder, last.base).await?;
+        let file = self.open.get(&self.folder, last.name()).await?;
         self.excess = Excess::Write;
         if let Err(error) = file.write_at(last.size(), parts).await {
             // If this fails too, the next write tries again before it adds anything.
@@ -172,6 +198,10 @@ impl Log {
             self.recent.pop_front();
         }
         self.recent.push_back(last.end);
+        if last.size() == 0 || last.created_ms == UNKNOWN_TIME {
+            last.created_ms = now_ms;
+        }
+        last.written_ms = now_ms;
         last.extend(header, self.config.index_interval_bytes);
         self.size += header.size as u64;
         self.epochs.record(header.leader_epoch, header.base_offset);

@@ -7,10 +7,11 @@ use super::segment::Segment;
 use crate::wire::{Offset, message};
 
 pub const FILE: &str = "checkpoint";
-pub const ENVELOPE: Envelope = Envelope { magic: *b"HWCP", version: 1 };
+pub const ENVELOPE: Envelope = Envelope { magic: *b"HWCP", version: 2 };
 
 message! {
     pub struct Checkpoint {
+        /// It may lie inside a segment, and inside a batch.
         start: Offset,
         high_watermark: Offset,
         /// A truncation is under way: whatever the files hold beyond `segments` is void.
@@ -19,5 +20,14 @@ message! {
         segments: Vec<Segment>,
         epochs: Epochs,
         producers: Producers,
+    }
+}
+
+impl Checkpoint {
+    /// The versions have one layout. Readers of the first know nothing of cleaning, and must refuse a
+    /// log that has had any.
+    pub fn seal(&self) -> Vec<u8> {
+        let is_cleaned = self.start > Offset(0);
+        Envelope { version: if is_cleaned { 2 } else { 1 }, ..ENVELOPE }.seal(self)
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::append::copied_batch;
 use super::folder::Kind;
 use super::index::Index;
-use super::segment::{Gap, Mark, Segment};
+use super::segment::{Gap, Mark};
 use super::walk::{LONG_READS, SHORT_READS};
 use super::{CopyError, InvalidCopy, Log};
 use crate::wire::Offset;
@@ -66,7 +66,7 @@ impl Log {
         let verdict = self.check_repair(rest, gap, &mut end);
         if end > gap.start {
             self.settle().await?;
-            let file = self.open.get(&self.folder, self.segments[segment].base).await?;
+            let file = self.open.get(&self.folder, self.segments[segment].name()).await?;
             let length = (end.position - gap.start.position) as usize;
             file.write_at(gap.start.position, &[IoSlice::new(&rest[..length])]).await?;
             self.folder.sync(&*file).await?;
@@ -95,7 +95,8 @@ impl Log {
     }
 
     fn first_gap(&self) -> Option<(usize, Gap)> {
-        self.segments.iter().enumerate().find_map(|(place, segment)| Some((place, *segment.gaps.first()?)))
+        let mut segments = self.segments.iter().enumerate();
+        segments.find_map(|(place, segment)| Some((place, segment.gap_from(self.start)?)))
     }
 
     /// Records the first bad batch after `from`, given that a walk from there failed at `suspect`.
@@ -134,7 +135,7 @@ impl Log {
             "offsets {} to {} are damaged in {}, from byte {}; another replica can repair them",
             gap.start.offset,
             gap.end.offset + -1,
-            self.folder.file(segment.base, Kind::Batches).display(),
+            self.folder.file(segment.name(), Kind::Batches).display(),
             gap.start.position,
         );
         segment.add_gap(gap);
@@ -156,7 +157,7 @@ impl Log {
     }
 
     async fn rebuild_index(&mut self, segment: usize) -> io::Result<()> {
-        let mut rebuilt = Segment::new(self.segments[segment].base);
+        let mut rebuilt = self.segments[segment].emptied(self.segments[segment].generation);
         let known = &mut self.segments[segment];
         // Until a checkpoint disowns the file's entries, none may be overwritten. The next search
         // or append must not write there either if this is interrupted, so the old index stays.
@@ -179,11 +180,12 @@ impl Log {
             rebuilt.extend(&header, self.config.index_interval_bytes);
             walk.pass(&header);
             if rebuilt.index.is_due() {
-                rebuilt.index.store(&self.folder, rebuilt.base).await?;
+                let name = rebuilt.name();
+                rebuilt.index.store(&self.folder, name).await?;
             }
         }
-        tracing::info!("rebuilt {}", self.folder.file(rebuilt.base, Kind::Index).display());
-        self.durable.note_index_write(rebuilt.base);
+        tracing::info!("rebuilt {}", self.folder.file(rebuilt.name(), Kind::Index).display());
+        self.durable.note_index_write(rebuilt.name());
         self.segments[segment] = rebuilt;
         Ok(())
     }

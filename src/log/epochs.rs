@@ -36,6 +36,12 @@ impl Epochs {
         (up_to.last().map(|&(epoch, _)| epoch), later.first().map_or(log_end, |&(_, start)| start))
     }
 
+    /// The epoch of the record before `offset` stays, since it tells a fork from a match.
+    pub fn forget_below(&mut self, offset: Offset) {
+        let begun = self.starts.partition_point(|&(_, start)| start < offset);
+        self.starts.drain(..begun.saturating_sub(1));
+    }
+
     pub fn truncate(&mut self, end: Offset) {
         self.starts.retain(|&(_, start)| start < end);
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::checkpoint::{self, Checkpoint};
 use super::dir::Closed;
-use super::folder::{Folder, Kind};
+use super::folder::{Folder, Kind, Name};
+use super::segment::Segment;
 use super::{Excess, Log};
 use crate::platform::File;
 use crate::wire::Offset;
@@ -16,14 +17,17 @@ use crate::wire::Offset;
 #[derive(Default)]
 pub(super) struct Durability {
     pub end: Offset,
-    pub size: u64,
+    /// Where `end` is in its segment.
+    pub position: u64,
     pub high_watermark: Offset,
     /// Rises with every change and every flush, and so orders them.
     clock: u64,
     changed_at: u64,
     file_added_at: u64,
     /// By segment, for the index files that await a sync.
-    index_written_at: BTreeMap<Offset, u64>,
+    index_written_at: BTreeMap<Name, u64>,
+    /// Segments that have left the log, and when. Their files stay until a checkpoint omits them.
+    retired_at: BTreeMap<Name, u64>,
     synced_at: u64,
     checkpointed_at: u64,
 }
@@ -39,12 +43,28 @@ impl Durability {
     }
 
     pub fn note_new_file(&mut self) {
-        self.file_added_at = self.tick();
+        self.note_change();
+        self.file_added_at = self.changed_at;
     }
 
-    pub fn note_index_write(&mut self, base: Offset) {
+    pub fn note_index_write(&mut self, name: Name) {
         self.note_change();
-        self.index_written_at.insert(base, self.changed_at);
+        self.index_written_at.insert(name, self.changed_at);
+    }
+
+    pub fn retire(&mut self, name: Name) {
+        self.note_change();
+        self.index_written_at.remove(&name);
+        self.retired_at.insert(name, self.changed_at);
+    }
+
+    /// With whether its files may go.
+    pub fn retired(&self) -> impl Iterator<Item = (Name, bool)> {
+        self.retired_at.iter().map(|(&name, &at)| (name, at < self.checkpointed_at))
+    }
+
+    pub fn forget_retired(&mut self, is_gone: impl Fn(Name) -> bool) {
+        self.retired_at.retain(|&name, _| !is_gone(name));
     }
 }
 
@@ -53,8 +73,9 @@ impl Durability {
 pub struct Flush {
     folder: Arc<Folder>,
     /// Those that are not open are opened one at a time.
-    segments: Vec<(Offset, Option<Arc<dyn File>>)>,
-    indexes: Vec<Offset>,
+    segments: Vec<(Name, Option<Arc<dyn File>>)>,
+    indexes: Vec<Name>,
+    removals: u64,
     syncs_folder: bool,
     syncs_parent: bool,
     checkpoint: Option<Checkpoint>,
@@ -65,8 +86,9 @@ pub struct Flush {
 struct Goal {
     began_at: u64,
     cuts: u64,
+    start: Offset,
     end: Offset,
-    size: u64,
+    position: u64,
     /// Set if a checkpoint is written.
     high_watermark: Option<Offset>,
 }
@@ -95,14 +117,19 @@ impl Flush {
     async fn write(&mut self) -> io::Result<()> {
         let (folder, disk) = (&self.folder, self.folder.disk());
         folder.check_writable()?;
-        for (base, file) in &self.segments {
+        for (name, file) in &self.segments {
             match file {
                 Some(file) => folder.sync(&**file).await?,
-                None => folder.sync(&*disk.open(&folder.file(*base, Kind::Batches)).await?).await?,
+                None => match disk.open(&folder.file(*name, Kind::Batches)).await {
+                    // A later checkpoint has let it go.
+                    Err(error)
+                        if error.kind() == io::ErrorKind::NotFound && folder.removals() != self.removals => {}
+                    opened => folder.sync(&*opened?).await?,
+                },
             }
         }
-        for &base in &self.indexes {
-            match disk.open(&folder.file(base, Kind::Index)).await {
+        for &name in &self.indexes {
+            match disk.open(&folder.file(name, Kind::Index)).await {
                 // The next search rebuilds it.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 opened => folder.sync(&*opened?).await?,
@@ -122,8 +149,7 @@ impl Flush {
             return Ok(());
         }
         *newest = self.goal.began_at;
-        disk.write_atomically(&folder.path.join(checkpoint::FILE), &checkpoint::ENVELOPE.seal(checkpoint))
-            .await
+        disk.write_atomically(&folder.path.join(checkpoint::FILE), &checkpoint.seal()).await
     }
 }
 
@@ -133,7 +159,7 @@ impl Log {
     pub fn begin_flush(&mut self, checkpoint_hw: Option<Offset>) -> Option<Flush> {
         let (end, is_stale) = (self.end(), self.durable.changed_at > self.durable.checkpointed_at);
         let high_watermark = checkpoint_hw
-            .map(|offset| offset.clamp(self.start, end))
+            .map(|offset| offset.clamp(self.next_start, end))
             .filter(|&offset| is_stale || offset != self.durable.high_watermark);
         if !self.folder.exists() || (high_watermark.is_none() && self.durable.end == end) {
             return None;
@@ -143,7 +169,7 @@ impl Log {
             self.durable.note_change();
         }
         let checkpoint = high_watermark.map(|high_watermark| Checkpoint {
-            start: self.start,
+            start: self.next_start,
             high_watermark,
             is_cutting: self.excess == Excess::Cut,
             segments: self.segments.clone(),
@@ -153,11 +179,12 @@ impl Log {
         let durable = &mut self.durable;
         let synced = self.segments.partition_point(|segment| segment.end.offset <= durable.end);
         let unsynced =
-            self.segments[synced..].iter().map(|segment| (segment.base, self.open.peek(segment.base)));
+            self.segments[synced..].iter().map(|segment| (segment.name(), self.open.peek(segment.name())));
         Some(Flush {
             folder: self.folder.clone(),
             segments: unsynced.collect(),
             indexes: durable.index_written_at.keys().copied().filter(|_| checkpoint.is_some()).collect(),
+            removals: self.folder.removals(),
             // A killed process may have left entries unsynced, so the first flush assumes it did.
             syncs_folder: durable.synced_at == 0 || durable.file_added_at > durable.synced_at,
             syncs_parent: durable.synced_at == 0,
@@ -165,8 +192,9 @@ impl Log {
             goal: Goal {
                 began_at: durable.tick(),
                 cuts: self.folder.cuts(),
+                start: self.next_start,
                 end,
-                size: self.size,
+                position: self.segments.last().map_or(0, Segment::size),
                 high_watermark,
             },
         })
@@ -177,14 +205,15 @@ impl Log {
         let Some(goal) = flushed.0.filter(|goal| goal.cuts == self.folder.cuts()) else { return };
         let durable = &mut self.durable;
         if goal.began_at > durable.synced_at {
-            (durable.synced_at, durable.end, durable.size) = (goal.began_at, goal.end, goal.size);
+            (durable.synced_at, durable.end, durable.position) = (goal.began_at, goal.end, goal.position);
         }
         if let Some(high_watermark) = goal.high_watermark.filter(|_| goal.began_at > durable.checkpointed_at)
         {
             (durable.checkpointed_at, durable.high_watermark) = (goal.began_at, high_watermark);
+            self.start = goal.start;
             durable.index_written_at.retain(|_, written_at| *written_at > goal.began_at);
-            let last = self.segments.last().map(|segment| segment.base);
-            self.open.retain(|base| Some(base) == last || base >= goal.end);
+            let last = self.segments.last().map(Segment::name);
+            self.open.retain(|name| Some(name) == last || name.base >= goal.end);
         }
     }
 

@@ -31,6 +31,31 @@ impl Kind {
     }
 }
 
+/// Which files hold a segment. A rewritten segment gets new files, since readers may hold the old.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub base: Offset,
+    /// 0 for a segment as it was appended.
+    pub generation: u64,
+}
+
+impl Name {
+    fn parse(file: &str, kind: Kind) -> Option<Self> {
+        let stem = file.strip_suffix(kind.extension())?.strip_suffix('.')?;
+        let (digits, generation) = stem.split_once('.').unwrap_or((stem, "0"));
+        let name = Self { base: Offset(digits.parse().ok()?), generation: generation.parse().ok()? };
+        (name.with(kind) == file).then_some(name)
+    }
+
+    /// Kafka's tools read the base offset up to the first dot.
+    fn with(self, kind: Kind) -> String {
+        match self.generation {
+            0 => format!("{:020}.{}", self.base.0, kind.extension()),
+            generation => format!("{:020}.{generation}.{}", self.base.0, kind.extension()),
+        }
+    }
+}
+
 /// Shared by a log, its flushes and [`super::DataDirs`].
 pub struct Folder {
     pub dir: Arc<LogDir>,
@@ -39,6 +64,8 @@ pub struct Folder {
     is_closed: AtomicBool,
     /// Counts truncations. Each one voids the flushes that began before it.
     cuts: AtomicU64,
+    /// Counts the files that were removed because no checkpoint needs them any more.
+    removals: AtomicU64,
     /// The number of the newest flush that began to write a checkpoint. Held during the write.
     pub checkpoint_turn: Mutex<u64>,
     /// The kernel reports a failed sync only once, so no other sync may overlap it.
@@ -53,6 +80,7 @@ impl Folder {
             exists: exists.into(),
             is_closed: false.into(),
             cuts: 0.into(),
+            removals: 0.into(),
             checkpoint_turn: Mutex::new(0),
             sync_turn: Mutex::new(()),
         })
@@ -75,17 +103,16 @@ impl Folder {
         self.dir.disk()
     }
 
-    pub fn file(&self, base: Offset, kind: Kind) -> PathBuf {
-        self.path.join(format!("{:020}.{}", base.0, kind.extension()))
+    pub fn file(&self, name: Name, kind: Kind) -> PathBuf {
+        self.path.join(name.with(kind))
     }
 
-    /// The base offsets of the files of one kind, in order.
-    pub async fn list(&self, kind: Kind) -> io::Result<Vec<Offset>> {
-        let base_of = |name: &str| {
-            let digits = name.strip_suffix(kind.extension())?.strip_suffix('.')?;
-            (digits.len() == 20).then_some(Offset(digits.parse().ok()?))
-        };
-        Ok(self.disk().list(&self.path).await?.iter().filter_map(|entry| base_of(&entry.name)).collect())
+    /// The files of one kind, in order.
+    pub async fn list(&self, kind: Kind) -> io::Result<Vec<Name>> {
+        let entries = self.disk().list(&self.path).await?;
+        let mut names: Vec<_> = entries.iter().filter_map(|entry| Name::parse(&entry.name, kind)).collect();
+        names.sort();
+        Ok(names)
     }
 
     pub async fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
@@ -137,6 +164,19 @@ impl Folder {
         self.cuts.load(Ordering::SeqCst)
     }
 
+    pub fn removals(&self) -> u64 {
+        self.removals.load(Ordering::SeqCst)
+    }
+
+    /// Removes a file, if it is there.
+    pub async fn remove(&self, name: Name, kind: Kind) -> io::Result<()> {
+        self.removals.fetch_add(1, Ordering::SeqCst);
+        match self.disk().remove_file(&self.file(name, kind)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     pub fn count_cut(&self) {
         self.cuts.fetch_add(1, Ordering::SeqCst);
     }
@@ -144,27 +184,27 @@ impl Folder {
 
 /// The few segment files that a log keeps open, the most recently used last.
 #[derive(Default)]
-pub struct OpenSegments(Vec<(Offset, Arc<dyn File>)>);
+pub struct OpenSegments(Vec<(Name, Arc<dyn File>)>);
 
 impl OpenSegments {
-    pub async fn get(&mut self, folder: &Folder, base: Offset) -> io::Result<Arc<dyn File>> {
-        let file = match self.0.iter().position(|&(open, _)| open == base) {
+    pub async fn get(&mut self, folder: &Folder, name: Name) -> io::Result<Arc<dyn File>> {
+        let file = match self.0.iter().position(|&(open, _)| open == name) {
             Some(place) => self.0.remove(place).1,
             None => {
                 folder.check_open()?;
-                folder.disk().open(&folder.file(base, Kind::Batches)).await?
+                folder.disk().open(&folder.file(name, Kind::Batches)).await?
             }
         };
-        self.insert(base, file.clone());
+        self.insert(name, file.clone());
         Ok(file)
     }
 
-    pub fn peek(&self, base: Offset) -> Option<Arc<dyn File>> {
-        self.0.iter().find(|&&(open, _)| open == base).map(|(_, file)| file.clone())
+    pub fn peek(&self, name: Name) -> Option<Arc<dyn File>> {
+        self.0.iter().find(|&&(open, _)| open == name).map(|(_, file)| file.clone())
     }
 
-    pub fn insert(&mut self, base: Offset, file: Arc<dyn File>) {
-        self.0.push((base, file));
+    pub fn insert(&mut self, name: Name, file: Arc<dyn File>) {
+        self.0.push((name, file));
         if self.0.len() > MAX_OPEN_SEGMENTS {
             // The newest segment stays, so that reading old ones never costs the writer its file.
             let is_newest = self.0.iter().all(|&(open, _)| open <= self.0[0].0);
@@ -172,7 +212,7 @@ impl OpenSegments {
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Offset) -> bool) {
-        self.0.retain(|&(base, _)| keep(base));
+    pub fn retain(&mut self, keep: impl Fn(Name) -> bool) {
+        self.0.retain(|&(name, _)| keep(name));
     }
 }

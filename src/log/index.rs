@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
 
-use super::folder::{Folder, Kind};
+use super::folder::{Folder, Kind, Name};
 use super::segment::{Mark, NO_TIMESTAMP};
 use crate::platform::File;
 use crate::wire::{Offset, message};
@@ -60,8 +60,8 @@ impl Index {
     }
 
     /// Moves the pending entries to the file.
-    pub async fn store(&mut self, folder: &Folder, base: Offset) -> io::Result<()> {
-        let path = folder.file(base, Kind::Index);
+    pub async fn store(&mut self, folder: &Folder, name: Name) -> io::Result<()> {
+        let path = folder.file(name, Kind::Index);
         let (file, mut bytes, position) = if self.stored == 0 {
             (folder.disk().create(&path).await?, HEADER.to_vec(), 0)
         } else {
@@ -83,7 +83,7 @@ impl Index {
     pub async fn search(
         &mut self,
         folder: &Folder,
-        base: Offset,
+        name: Name,
         qualifies: impl Fn(&Entry) -> bool,
     ) -> io::Result<Found> {
         let in_memory = self.pending.partition_point(&qualifies);
@@ -91,12 +91,12 @@ impl Index {
         if let Some(&floor) = self.pending[..in_memory].last() {
             return Ok(Found { floor, ceiling, count: self.stored + in_memory as u64 });
         }
-        let floor = Entry { mark: Mark { offset: base, position: 0 }, earlier_timestamp: NO_TIMESTAMP };
+        let floor = Entry { mark: Mark { offset: name.base, position: 0 }, earlier_timestamp: NO_TIMESTAMP };
         let mut found = Found { floor, ceiling, count: 0 };
         if self.stored == 0 {
             return Ok(found);
         }
-        let file = match folder.disk().open(&folder.file(base, Kind::Index)).await {
+        let file = match folder.disk().open(&folder.file(name, Kind::Index)).await {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.needs_rebuild = true;
                 return Ok(found);

@@ -15,9 +15,11 @@ mod flush;
 mod folder;
 mod identity;
 mod index;
+mod origin;
 mod producers;
 mod read;
 mod recover;
+mod retention;
 mod segment;
 mod time;
 mod truncate;
@@ -33,11 +35,13 @@ use epochs::Epochs;
 pub use excerpt::Excerpt;
 use flush::Durability;
 pub use flush::{Flush, Flushed};
-use folder::{Folder, OpenSegments};
+use folder::{Folder, Name, OpenSegments};
 pub use identity::{KAFKA_FILE, OWN_KAFKA_FILE, OpenError};
+pub use origin::Origin;
 use producers::Producers;
 pub use producers::{Sequence, SequenceError};
 pub use read::ReadError;
+pub use retention::{Removal, Removed, Retention};
 use segment::{Mark, Segment};
 pub use time::Timestamped;
 
@@ -48,6 +52,8 @@ use crate::wire::{LeaderEpoch, Offset};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogConfig {
     pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
     pub index_interval_bytes: u64,
     pub producer_expiry_ms: i64,
 }
@@ -65,8 +71,11 @@ enum Excess {
 pub struct Log {
     folder: Arc<Folder>,
     config: LogConfig,
+    /// Only a checkpoint raises it, so no crash brings back what it hides.
     start: Offset,
-    /// Contiguous. Only the last one grows, and only it can be empty.
+    /// The start that the next checkpoint will hold.
+    next_start: Offset,
+    /// Contiguous, from at or below the start. Only the last one grows, and only it can be empty.
     segments: Vec<Segment>,
     size: u64,
     /// Where the last segment's newest batches start.
@@ -85,6 +94,7 @@ impl Log {
             folder,
             config,
             start: Offset(0),
+            next_start: Offset(0),
             segments: Vec::new(),
             size: 0,
             recent: VecDeque::new(),
@@ -111,7 +121,7 @@ impl Log {
         self.durable.end
     }
 
-    /// The epoch of the last batch.
+    /// The epoch of the last batch, even if that has been deleted.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.epochs.last()
     }
@@ -122,7 +132,9 @@ impl Log {
     }
 
     pub fn unsynced_bytes(&self) -> u64 {
-        self.size - self.durable.size
+        let Durability { end, position, .. } = self.durable;
+        let unsynced = self.segments.iter().rev().take_while(|segment| segment.end.offset > end);
+        unsynced.map(|it| if it.base < end { it.size().saturating_sub(position) } else { it.size() }).sum()
     }
 
     /// The high watermark of the last checkpoint. It lies within the log.
@@ -149,9 +161,9 @@ impl Log {
         self.epochs.end_of(epoch, self.end())
     }
 
-    /// The epoch of the record at `offset`, if the log has one there.
+    /// The epoch of the record at `offset`, if the log has one there or still knows it.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.epochs.at(offset).filter(|_| (self.start..self.end()).contains(&offset))
+        self.epochs.at(offset).filter(|_| offset < self.end())
     }
 
     /// Whether a leader should append the batch, answer it from memory, or refuse it.
@@ -162,6 +174,14 @@ impl Log {
 
     pub fn active_producers(&self, now_ms: i64) -> Vec<ProducerState> {
         self.producers.describe(now_ms.saturating_sub(self.config.producer_expiry_ms))
+    }
+
+    fn first_stored(&self) -> Offset {
+        self.segments.first().map_or(self.start, |segment| segment.base)
+    }
+
+    fn has_segment(&self, name: Name) -> bool {
+        self.segments.binary_search_by_key(&name, Segment::name).is_ok()
     }
 
     /// The place in `segments` of the one that holds `offset`, which must be in the log.

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::index::{Entry, Found};
-use super::segment::{Mark, Segment};
+use super::segment::Mark;
 use super::walk::SHORT_READS;
 use super::{Excerpt, Log};
 use crate::platform::FileRange;
@@ -27,6 +27,7 @@ pub(super) struct Place {
 impl Log {
     /// Whole batches of one segment, from the one that holds `from`, all below `below` and within
     /// `max_bytes`. With `at_least_one`, the first batch may be larger. `None` if no batch qualifies.
+    /// Keeping clients from what is still stored below the start is up to the caller.
     pub async fn read(
         &mut self,
         from: Offset,
@@ -60,7 +61,7 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<(FileRange, Mark, Mark)>, ReadError> {
-        if !(self.start..below.min(self.end())).contains(&from) {
+        if !(self.first_stored()..below.min(self.end())).contains(&from) {
             return Ok(None);
         }
         let segment = self.segment_of(from);
@@ -82,7 +83,7 @@ impl Log {
         if end <= start {
             return Err(ReadError::Damaged);
         }
-        let file = self.open.get(&self.folder, self.segments[segment].base).await?;
+        let file = self.open.get(&self.folder, self.segments[segment].name()).await?;
         let length = (end.position - start.position) as usize;
         Ok(Some((FileRange { file, position: start.position, length }, start, end)))
     }
@@ -133,7 +134,7 @@ impl Log {
         qualifies: impl Fn(&Entry) -> bool,
     ) -> io::Result<Found> {
         self.folder.check_open()?;
-        let Segment { base, index, .. } = &mut self.segments[segment];
-        index.search(&self.folder, *base, qualifies).await
+        let name = self.segments[segment].name();
+        self.segments[segment].index.search(&self.folder, name, qualifies).await
     }
 }

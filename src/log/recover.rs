@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::checkpoint::{self, Checkpoint};
 use super::dir::is_out_of_space;
 use super::envelope::Unreadable;
-use super::folder::{Folder, Kind};
+use super::folder::{Folder, Kind, Name};
 use super::producers::UNKNOWN_TIME;
 use super::segment::{Gap, Segment};
 use super::walk::{LONG_READS, Walk};
@@ -24,20 +24,23 @@ enum Tail {
 
 impl Log {
     pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
-        let bases = folder.list(Kind::Batches).await?;
+        let mut names = folder.list(Kind::Batches).await?;
         let path = folder.path.join(checkpoint::FILE);
         let stored = folder.disk().read(&path).await?.map(|bytes| checkpoint::ENVELOPE.open(&bytes));
         let mut log = Self::empty(folder, config);
         // Whether what recovery drops might have been synced, and so must be kept for a person.
         let mut is_in_doubt = false;
         match stored {
-            Some(Ok(checkpoint)) => log.restore(checkpoint),
+            Some(Ok(checkpoint)) => {
+                log.restore(checkpoint);
+                log.remove_retired(&mut names).await?;
+            }
             // Only a checkpoint moves the start, so either it or the first segment is missing.
-            None => is_in_doubt = bases.first().is_some_and(|&base| base != log.start),
+            None => is_in_doubt = names.first().is_some_and(|name| name.base != log.start),
             Some(Err(Unreadable::Corrupt)) => {
                 tracing::error!("{} is damaged; reading the whole log instead", path.display());
                 log.restore(Checkpoint {
-                    start: bases.first().copied().unwrap_or_default(),
+                    start: names.first().map(|name| name.base).unwrap_or_default(),
                     ..Default::default()
                 });
                 log.lost_synced_data = true;
@@ -54,13 +57,13 @@ impl Log {
             log.folder.disk().sync_dir(&log.folder.path).await?;
         }
         let was_cutting = log.excess == Excess::Cut;
-        let is_shortened = log.check_synced_sizes(&bases).await?;
-        let tail = if was_cutting || is_shortened { Tail::Torn } else { log.replay_tail(&bases).await? };
+        let is_shortened = log.check_synced_sizes(&names).await?;
+        let tail = if was_cutting || is_shortened { Tail::Torn } else { log.replay_tail(&names).await? };
         let is_clean = tail == Tail::Whole;
         if !is_clean && (is_in_doubt || log.lost_synced_data) {
-            log.set_aside_excess(&bases).await?;
+            log.set_aside_excess(&names).await?;
         } else if tail == Tail::Broken {
-            log.set_aside_excess(&bases).await.or_else(|error| log.tolerate_full_disk(error))?;
+            log.set_aside_excess(&names).await.or_else(|error| log.tolerate_full_disk(error))?;
         }
         if !is_clean || log.lost_synced_data {
             log.begin_cut();
@@ -78,21 +81,42 @@ impl Log {
         (self.start, self.segments, self.epochs, self.producers) = (start, segments, epochs, producers);
         self.size = self.segments.iter().map(Segment::size).sum();
         self.excess = if is_cutting { Excess::Cut } else { Excess::None };
-        (self.durable.end, self.durable.size) = (self.end(), self.size);
+        self.next_start = start;
+        (self.durable.end, self.durable.position) =
+            (self.end(), self.segments.last().map_or(0, Segment::size));
         self.durable.high_watermark = high_watermark.max(start);
+    }
+
+    /// Removes the files that cleaning left behind, and takes them out of `names`.
+    async fn remove_retired(&mut self, names: &mut Vec<Name>) -> io::Result<()> {
+        let last = self.segments.last().map(|segment| segment.base);
+        let is_retired =
+            |name: &Name| !self.has_segment(*name) && (name.generation > 0 || Some(name.base) <= last);
+        if self.start == Offset(0) && !names.iter().any(is_retired) {
+            return Ok(());
+        }
+        // A killed process may have left a checkpoint that a power cut could still take back.
+        self.folder.disk().sync_dir(&self.folder.path).await?;
+        for kind in [Kind::Batches, Kind::Index] {
+            for name in self.folder.list(kind).await?.into_iter().filter(is_retired) {
+                self.folder.remove(name, kind).await?;
+            }
+        }
+        names.retain(|name| !is_retired(name));
+        Ok(())
     }
 
     /// Looks for files that are shorter than the checkpoint says. What is missing in the middle
     /// becomes damage. What is missing at the end shortens the log, and then this returns true.
-    async fn check_synced_sizes(&mut self, bases: &[Offset]) -> io::Result<bool> {
+    async fn check_synced_sizes(&mut self, names: &[Name]) -> io::Result<bool> {
         let mut missing_from = None;
         for segment in 0..self.segments.len() {
-            let Segment { base, end, .. } = self.segments[segment];
-            if bases.binary_search(&base).is_err() {
-                self.folder.disk().create(&self.folder.file(base, Kind::Batches)).await?;
+            let (name, end) = (self.segments[segment].name(), self.segments[segment].end);
+            if names.binary_search(&name).is_err() {
+                self.folder.disk().create(&self.folder.file(name, Kind::Batches)).await?;
                 self.durable.note_new_file();
             }
-            let size = self.open.get(&self.folder, base).await?.size().await?;
+            let size = self.open.get(&self.folder, name).await?.size().await?;
             if size > 0 {
                 missing_from = None;
             }
@@ -114,7 +138,7 @@ impl Log {
     }
 
     /// Takes in the batches above the checkpoint.
-    async fn replay_tail(&mut self, bases: &[Offset]) -> io::Result<Tail> {
+    async fn replay_tail(&mut self, names: &[Name]) -> io::Result<Tail> {
         loop {
             let tail =
                 if self.segments.is_empty() { Tail::Whole } else { self.replay_last_segment().await? };
@@ -122,22 +146,24 @@ impl Log {
                 return Ok(tail);
             }
             let end = self.end();
-            if self.segments.last().is_some_and(|last| last.base == end) || bases.binary_search(&end).is_err()
-            {
-                let is_known =
-                    |base| self.segments.binary_search_by_key(base, |segment| segment.base).is_ok();
-                return Ok(if bases.iter().all(is_known) { Tail::Whole } else { Tail::Torn });
-            }
+            let newest = names[..names.partition_point(|name| name.base <= end)].last();
+            let Some(&next) = newest.filter(|name| name.base == end && !self.has_segment(**name)) else {
+                return Ok(if names.iter().all(|&name| self.has_segment(name)) {
+                    Tail::Whole
+                } else {
+                    Tail::Torn
+                });
+            };
             if let Some(last) = self.segments.len().checked_sub(1) {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
             }
-            self.add_segment(end);
+            self.add_segment(next);
         }
     }
 
     async fn replay_last_segment(&mut self) -> io::Result<Tail> {
         let last = self.segments.len() - 1;
-        let file = self.open.get(&self.folder, self.segments[last].base).await?;
+        let file = self.open.get(&self.folder, self.segments[last].name()).await?;
         let size = file.size().await?;
         let mut walk = Walk::new(file, self.segments[last].end, size, LONG_READS);
         while walk.at.position < size {
@@ -166,11 +192,11 @@ impl Log {
     }
 
     /// Keeps the bytes that are about to be cut, in files that the log ignores.
-    async fn set_aside_excess(&mut self, bases: &[Offset]) -> io::Result<()> {
+    async fn set_aside_excess(&mut self, names: &[Name]) -> io::Result<()> {
         let disk = self.folder.disk();
-        for &base in bases {
-            let path = self.folder.file(base, Kind::Batches);
-            let kept = self.segments.iter().find(|segment| segment.base == base).map(Segment::size);
+        for &name in names {
+            let path = self.folder.file(name, Kind::Batches);
+            let kept = self.segments.iter().find(|segment| segment.name() == name).map(Segment::size);
             let file = disk.open(&path).await?;
             let (from, size) = (kept.unwrap_or(0), file.size().await?);
             if size <= from {

@@ -1,6 +1,8 @@
 //! What is known of one file of batches without reading it.
 
+use super::folder::Name;
 use super::index::{Entry, Index};
+use super::producers::UNKNOWN_TIME;
 use crate::wire::batch::BatchHeader;
 use crate::wire::{Offset, message};
 
@@ -32,6 +34,12 @@ message! {
         index: Index,
         /// In order, and apart from each other.
         gaps: Vec<Gap>,
+        generation: u64 [0..] tag 0,
+        /// The greatest timestamp of the first batch.
+        first_timestamp: i64 [0..] tag 1 = NO_TIMESTAMP,
+        /// When the first batch and the last arrived, by the broker's clock.
+        created_ms: i64 [0..] tag 2 = UNKNOWN_TIME,
+        written_ms: i64 [0..] tag 3 = UNKNOWN_TIME,
     }
 }
 
@@ -48,8 +56,30 @@ impl Mark {
 }
 
 impl Segment {
-    pub fn new(base: Offset) -> Self {
-        Self { base, end: Mark { offset: base, position: 0 }, ..Self::default() }
+    pub fn new(Name { base, generation }: Name) -> Self {
+        Self { base, generation, end: Mark { offset: base, position: 0 }, ..Self::default() }
+    }
+
+    /// One with no batches yet, that is as old as this one.
+    pub fn emptied(&self, generation: u64) -> Self {
+        let Self { base, created_ms, written_ms, .. } = *self;
+        Self { created_ms, written_ms, ..Self::new(Name { base, generation }) }
+    }
+
+    pub fn name(&self) -> Name {
+        Name { base: self.base, generation: self.generation }
+    }
+
+    /// The time of its newest record, or of its last write if no record has one.
+    pub fn newest_ms(&self) -> i64 {
+        if self.max_timestamp < 0 { self.written_ms } else { self.max_timestamp }
+    }
+
+    /// The time since its first batch, by the records' clock or by the broker's, whichever is longer.
+    pub fn age_ms(&self, timestamp: i64, now_ms: i64) -> i64 {
+        let by_records =
+            if self.first_timestamp < 0 { 0 } else { timestamp.saturating_sub(self.first_timestamp) };
+        by_records.max(now_ms.saturating_sub(self.created_ms))
     }
 
     pub fn start(&self) -> Mark {
@@ -62,6 +92,9 @@ impl Segment {
 
     /// Takes in a batch that the file holds at `self.end`.
     pub fn extend(&mut self, header: &BatchHeader, index_interval: u64) {
+        if self.size() == 0 {
+            self.first_timestamp = header.max_timestamp;
+        }
         self.index.offer(Entry { mark: self.end, earlier_timestamp: self.max_timestamp }, index_interval);
         self.max_timestamp = self.max_timestamp.max(header.max_timestamp);
         self.end = self.end.after(header);

@@ -1,9 +1,12 @@
 //! Finding records by their timestamps.
 
+use std::io;
+use std::ops::Range;
+
 use super::segment::{Mark, NO_TIMESTAMP};
-use super::walk::{SHORT_READS, Walk};
+use super::walk::{LONG_READS, SHORT_READS, Walk};
 use super::{Log, ReadError};
-use crate::wire::batch::{Batch, BatchHeader};
+use crate::wire::batch::{Batch, BatchHeader, Record};
 use crate::wire::{LeaderEpoch, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,18 +23,20 @@ impl Log {
         timestamp: i64,
         below: Offset,
     ) -> Result<Option<Timestamped>, ReadError> {
-        for segment in 0..self.segments.partition_point(|segment| segment.base < below) {
+        for segment in self.segments_below(below) {
             if self.segments[segment].max_timestamp < timestamp {
                 continue;
             }
             self.mend_index(segment).await;
             let from = self.search(segment, |entry| entry.earlier_timestamp < timestamp).await?.floor.mark;
+            let from = from.max(self.first_live_batch(segment).await?);
             let mut walk = self.walk(segment, from, SHORT_READS).await?;
             while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
-                if header.max_timestamp >= timestamp
-                    && let Some(found) = self.record_for_time(segment, walk.at, &header, timestamp).await?
-                {
-                    return Ok(Some(found));
+                if header.max_timestamp >= timestamp {
+                    let live = self.live_timestamps(segment, walk.at, &header).await?;
+                    if let Some(&found) = live.iter().find(|it| it.timestamp >= timestamp) {
+                        return Ok(Some(found));
+                    }
                 }
                 walk.pass(&header);
             }
@@ -42,8 +47,12 @@ impl Log {
     /// The first record with the greatest timestamp among the batches below `below`.
     pub async fn offset_of_max_timestamp(&mut self, below: Offset) -> Result<Option<Timestamped>, ReadError> {
         let mut greatest = NO_TIMESTAMP;
-        for segment in 0..self.segments.partition_point(|segment| segment.base < below) {
+        for segment in self.segments_below(below) {
             self.mend_index(segment).await;
+            if self.segments[segment].base < self.start {
+                greatest = self.greatest_after_start(segment, below).await?;
+                continue;
+            }
             let known = &self.segments[segment];
             if known.end.offset <= below {
                 greatest = greatest.max(known.max_timestamp);
@@ -62,6 +71,44 @@ impl Log {
         }
         // No such record means that the timestamp came from a damaged part.
         self.offset_for_time(greatest, below).await?.ok_or(ReadError::Damaged).map(Some)
+    }
+
+    /// The places of the segments that have records from the start up to `below`.
+    fn segments_below(&self, below: Offset) -> Range<usize> {
+        let first = self.segments.partition_point(|segment| segment.end.offset <= self.start);
+        first..self.segments.partition_point(|segment| segment.base < below)
+    }
+
+    async fn first_live_batch(&mut self, segment: usize) -> io::Result<Mark> {
+        let (start, first) = (self.start, self.segments[segment].start());
+        Ok(if start > first.offset {
+            self.seek(segment, |mark| mark.offset <= start).await?.at
+        } else {
+            first
+        })
+    }
+
+    /// The greatest timestamp in the segment that holds the start. A deleted record may have a greater.
+    async fn greatest_after_start(&mut self, segment: usize, below: Offset) -> Result<i64, ReadError> {
+        let (start, mut greatest) = (self.start, NO_TIMESTAMP);
+        let mut from = self.first_live_batch(segment).await?;
+        // If the greatest so far rises between two entries after the start, a live record has raised it.
+        let first = self.search(segment, |entry| entry.mark.offset < start).await?.ceiling;
+        let last = self.search(segment, |entry| entry.mark.offset <= below).await?.floor;
+        if first.is_some_and(|first| first.earlier_timestamp < last.earlier_timestamp) {
+            (from, greatest) = (last.mark, last.earlier_timestamp);
+        }
+        let mut walk = self.walk(segment, from, LONG_READS).await?;
+        while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
+            if header.base_offset < start {
+                let live = self.live_timestamps(segment, walk.at, &header).await?;
+                greatest = live.iter().map(|it| it.timestamp).fold(greatest, i64::max);
+            } else {
+                greatest = greatest.max(header.max_timestamp);
+            }
+            walk.pass(&header);
+        }
+        Ok(greatest)
     }
 
     /// The next header of a walk that began at `from`, while its batch is below `below`.
@@ -86,27 +133,24 @@ impl Log {
         Err(ReadError::Damaged)
     }
 
-    async fn record_for_time(
+    /// The records of a batch that are not below the start.
+    async fn live_timestamps(
         &mut self,
         segment: usize,
         at: Mark,
         header: &BatchHeader,
-        timestamp: i64,
-    ) -> Result<Option<Timestamped>, ReadError> {
-        let file = self.open.get(&self.folder, self.segments[segment].base).await?;
+    ) -> Result<Vec<Timestamped>, ReadError> {
+        let file = self.open.get(&self.folder, self.segments[segment].name()).await?;
         let bytes = file.read_at(at.position, header.size).await?;
         let batch = Batch::first(&bytes).ok().flatten().ok_or(ReadError::Damaged)?;
+        let mut live: Vec<Timestamped> = Vec::new();
         for record in batch.records().map_err(|_| ReadError::Damaged)?.iter() {
-            let record = record.map_err(|_| ReadError::Damaged)?;
-            if record.timestamp >= timestamp {
-                let leader_epoch = header.leader_epoch;
-                return Ok(Some(Timestamped {
-                    offset: record.offset,
-                    timestamp: record.timestamp,
-                    leader_epoch,
-                }));
+            let Record { offset, timestamp, .. } = record.map_err(|_| ReadError::Damaged)?;
+            // No search by time finds a record that is no newer than one before it.
+            if offset >= self.start && live.last().is_none_or(|last| last.timestamp < timestamp) {
+                live.push(Timestamped { offset, timestamp, leader_epoch: header.leader_epoch });
             }
         }
-        Ok(None)
+        Ok(live)
     }
 }

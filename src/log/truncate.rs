@@ -2,12 +2,11 @@
 
 use std::io;
 
-use super::epochs::Epochs;
 use super::folder::Kind;
 use super::producers::Producers;
 use super::segment::{Mark, Segment};
 use super::walk::{LONG_READS, SHORT_READS};
-use super::{Excess, Log};
+use super::{Excess, Log, Origin};
 use crate::wire::Offset;
 
 /// How much of the log a rewind of producers reads at a time, going backwards.
@@ -34,16 +33,17 @@ impl Log {
         Ok(found < offset && self.segments[segment].gap_at(found).is_some())
     }
 
-    /// Empties the log and makes it start at `start`, durably.
-    pub async fn reset(&mut self, start: Offset) -> io::Result<()> {
+    /// Empties the log and makes it go on from `origin`, durably.
+    pub async fn reset(&mut self, origin: Origin) -> io::Result<()> {
+        let Origin { offset: start, epochs, producers } = origin;
         self.folder.check_writable()?;
         if !self.folder.exists() && start == self.start {
             return Ok(());
         }
         self.folder.create().await?;
-        (self.start, self.epochs, self.producers) = (start, Epochs::default(), Producers::default());
+        (self.start, self.next_start, self.epochs, self.producers) = (start, start, epochs, producers);
         self.segments.clear();
-        (self.durable.end, self.durable.size, self.durable.high_watermark) = (start, 0, start);
+        (self.durable.end, self.durable.high_watermark) = (start, start);
         self.begin_cut();
         self.settle().await
     }
@@ -114,9 +114,14 @@ impl Log {
         let end = self.end();
         self.size = self.segments.iter().map(Segment::size).sum();
         self.recent.clear();
-        self.open.retain(|base| self.segments.last().is_some_and(|last| base <= last.base));
-        self.durable.end = self.durable.end.min(end);
-        self.durable.size = self.durable.size.min(self.size);
+        self.open.retain(|name| self.segments.last().is_some_and(|last| name <= last.name()));
+        // The start can lie inside a batch that has gone.
+        (self.start, self.next_start) = (self.start.min(end), self.next_start.min(end));
+        if self.durable.end >= end {
+            (self.durable.end, self.durable.position) = (end, self.segments.last().map_or(0, Segment::size));
+        }
+        // The cut removes their files, and their names may come back.
+        self.durable.forget_retired(|_| true);
         self.durable.high_watermark = self.durable.high_watermark.min(end);
         self.durable.note_change();
         self.folder.count_cut();
@@ -141,9 +146,9 @@ impl Log {
         self.durable.note_change();
         self.checkpoint().await?;
         for kind in [Kind::Batches, Kind::Index] {
-            for base in self.folder.list(kind).await? {
-                if self.segments.binary_search_by_key(&base, |segment| segment.base).is_err() {
-                    self.folder.disk().remove_file(&self.folder.file(base, kind)).await?;
+            for name in self.folder.list(kind).await? {
+                if !self.has_segment(name) {
+                    self.folder.remove(name, kind).await?;
                 }
             }
         }
@@ -162,7 +167,7 @@ impl Log {
 
     async fn trim_last_segment(&mut self) -> io::Result<()> {
         let Some(last) = self.segments.last() else { return Ok(()) };
-        let file = self.open.get(&self.folder, last.base).await?;
+        let file = self.open.get(&self.folder, last.name()).await?;
         file.truncate(last.size()).await?;
         self.folder.sync(&*file).await
     }

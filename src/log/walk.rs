@@ -77,7 +77,7 @@ impl Walk {
 impl Log {
     pub(super) async fn walk(&mut self, segment: usize, from: Mark, read_size: usize) -> io::Result<Walk> {
         let segment = &self.segments[segment];
-        let file = self.open.get(&self.folder, segment.base).await?;
+        let file = self.open.get(&self.folder, segment.name()).await?;
         Ok(Walk::new(file, from, segment.size(), read_size))
     }
 

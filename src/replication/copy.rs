@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::follower::{Fork, truncation_point};
 use super::replica::{Replica, Role, State};
 use super::reports::Report;
-use crate::log::CopyError;
+use crate::log::{CopyError, Origin};
 use crate::platform;
 use crate::wire::peer::{News, Position};
-use crate::wire::{ErrorCode, NodeId, Records};
+use crate::wire::{ErrorCode, NodeId, Records, from_bytes};
 
 /// When to fetch again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,8 @@ impl Replica {
             end: state.log.end(),
             synced_end: state.log.synced_end(),
             high_watermark: state.high_watermark,
+            start: state.log.start(),
+            next_start: state.log.next_start(),
             ..Position::default()
         })
     }
@@ -44,10 +46,11 @@ impl Replica {
         }
         let next = match (news.error_code, news.diverging_end) {
             (ErrorCode::NONE, None) => self.extend(state, news).await,
-            (ErrorCode::NONE, Some(end)) => {
-                self.cut(state, Fork { epoch: news.diverging_epoch, end }, &news).await
+            (ErrorCode::NONE, Some(end)) => self.cut(state, Fork { epoch: news.diverging_epoch, end }).await,
+            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => {
+                let origin = from_bytes(news.origin, 0).unwrap_or_else(|_| Origin::at(news.log_start));
+                self.start_over(state, origin).await
             }
-            (ErrorCode::OFFSET_OUT_OF_RANGE, _) => self.start_over(state, &news).await,
             _ => Ok(Next::Later),
         };
         if let Err(error) = &next {
@@ -86,14 +89,15 @@ impl Replica {
         }
         // A new leader's mark may trail the old one's, and what was committed stays so.
         self.set_high_watermark(state, news.high_watermark.min(state.log.end()).max(state.high_watermark));
+        state.log.raise_start(news.log_start.min(state.high_watermark));
         Ok(next)
     }
 
-    async fn cut(&self, state: &mut State, fork: Fork, news: &News) -> io::Result<Next> {
+    async fn cut(&self, state: &mut State, fork: Fork) -> io::Result<Next> {
         let (point, end) = (truncation_point(&state.log, fork), state.log.end());
         if point >= end || point < state.log.start() {
             // One of the logs begins after the fork, so nothing here can be shown to match.
-            return self.start_over(state, news).await;
+            return self.start_over(state, Origin::default()).await;
         }
         if state.partition.trusts(self.shared.config.node_id) && state.log.hides_boundary(point).await? {
             // The cut would take commits with it, so this replica must first cease to be electable.
@@ -112,14 +116,12 @@ impl Replica {
         Ok(Next::Now)
     }
 
-    async fn start_over(&self, state: &mut State, news: &News) -> io::Result<Next> {
-        tracing::info!(
-            "{}: starting over at offset {}, where the leader's log begins",
-            self.name,
-            news.log_start
-        );
-        state.log.reset(news.log_start).await?;
-        self.set_high_watermark(state, news.log_start);
+    /// From offset 0, the leader's next answer tells where its log begins.
+    async fn start_over(&self, state: &mut State, origin: Origin) -> io::Result<Next> {
+        let start = origin.offset;
+        tracing::info!("{}: starting over at offset {start}, with a new copy of the leader's log", self.name);
+        state.log.reset(origin).await?;
+        self.set_high_watermark(state, start);
         Ok(Next::Now)
     }
 }

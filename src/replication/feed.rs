@@ -173,7 +173,7 @@ impl Replica {
             // The last batch that it took may be the bad one.
             self.verify(state, Offset(position.end.0.saturating_sub(1))).await;
         }
-        let log_start = state.log.start();
+        let log_start = self.copyable_from(state, position.end).await.map_err(refusal)?;
         if let Some(fork) =
             find_fork(&state.log, position.last_epoch, position.end).filter(|_| position.end >= log_start)
         {
@@ -185,8 +185,9 @@ impl Replica {
             });
         }
         if !(log_start..=state.log.end()).contains(&position.end) {
-            return Err(News { log_start, ..refusal(ErrorCode::OFFSET_OUT_OF_RANGE) });
+            return Err(self.order_to_start_over(state).await.unwrap_or_else(refusal));
         }
+        self.acknowledge_start(state, follower, position);
 
         if let Role::Leader(leadership) = &mut state.role {
             let (ends, now) = (Ends { end: position.end, synced: position.synced_end }, platform::now());
@@ -210,9 +211,9 @@ impl Replica {
             Ok(leader) => leader,
             Err(code) => return Offer::News(refusal(code)),
         };
-        let known = leader.ends_of(follower);
-        let mut news =
-            News { log_start: state.log.start(), high_watermark: state.high_watermark, ..News::default() };
+        let (known, known_start, log_start) =
+            (leader.ends_of(follower), leader.start_of(follower), leader.wanted_start());
+        let mut news = News { log_start, high_watermark: state.high_watermark, ..News::default() };
         if position.end < state.log.end() {
             let (throttle, now) = (&self.shared.throttles[Side::Leader], platform::now());
             let may_wait = !leader.awaits(follower, &self.shared.peers.read(), now);
@@ -245,6 +246,9 @@ impl Replica {
         // The leader forgets the position of a follower that leaves the ISR, and must ask for it again.
         let is_forgotten = known.is_none_or(|it| it.end < position.end || it.synced < position.synced_end);
         if is_forgotten || position.high_watermark < state.high_watermark {
+            return Offer::News(news);
+        }
+        if position.next_start < log_start || known_start < position.start {
             return Offer::News(news);
         }
         state.feeds.add(inbox);

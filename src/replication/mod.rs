@@ -19,6 +19,7 @@ mod repair;
 mod replica;
 mod replicas;
 mod reports;
+mod retention;
 mod shared;
 mod throttle;
 mod waiters;

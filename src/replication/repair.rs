@@ -45,7 +45,7 @@ impl Replica {
     pub async fn read_copy(&self, from: Offset) -> ReadCopyResponse {
         let state = &mut *self.state.lock().await;
         let end = state.log.end();
-        if state.check(None).is_err() || !(state.log.start()..end).contains(&from) {
+        if state.check(None).is_err() || from >= end {
             return ReadCopyResponse::default();
         }
         let range = state.log.read(from, end, COPY_BYTES, true).await.ok().flatten();

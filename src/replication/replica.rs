@@ -65,6 +65,7 @@ pub(super) struct Leadership {
     pub rules: Leader,
     pub awaiting_commit: Waiters,
     pub awaiting_sync: Waiters,
+    pub awaiting_start: Waiters,
 }
 
 impl Epochs for Log {
@@ -76,6 +77,8 @@ impl Epochs for Log {
 pub(super) fn log_config(topic: &TopicConfig, node: &NodeConfig) -> LogConfig {
     LogConfig {
         segment_bytes: topic.segment_bytes,
+        segment_ms: topic.segment_ms,
+        segment_jitter_ms: topic.segment_jitter_ms,
         index_interval_bytes: topic.index_interval_bytes.into(),
         producer_expiry_ms: node.producer_id_expiration.as_millis() as i64,
     }
@@ -174,17 +177,24 @@ impl Replica {
             }
             _ if partition.leader == Some(node.node_id) => {
                 let limits = Limits { lag: node.replica_lag_time_max, session: node.session_timeout };
-                let rules = Leader::new(partition.clone(), state.ends(), state.high_watermark, limits, now);
+                let mut rules =
+                    Leader::new(partition.clone(), state.ends(), state.high_watermark, limits, now);
                 match &mut state.role {
                     // Nobody led in between, so the waiting producers' records are where they were.
                     Role::Leader(leadership)
                         if state.partition.leader_epoch.next() == partition.leader_epoch =>
                     {
+                        rules.want_start(leadership.rules.wanted_start());
                         leadership.rules = rules;
                     }
                     role => {
-                        let (awaiting_commit, awaiting_sync) = (Waiters::default(), Waiters::default());
-                        *role = Role::Leader(Box::new(Leadership { rules, awaiting_commit, awaiting_sync }));
+                        let [awaiting_commit, awaiting_sync, awaiting_start] = <[Waiters; 3]>::default();
+                        *role = Role::Leader(Box::new(Leadership {
+                            rules,
+                            awaiting_commit,
+                            awaiting_sync,
+                            awaiting_start,
+                        }));
                     }
                 }
             }
@@ -249,6 +259,7 @@ impl Replica {
             state.reported = report.clone().map(|report| (report, now));
             report.into_iter().for_each(|report| self.shared.outbox.post(self.id, report));
         }
+        self.settle_start(state);
         self.sync_if_due(state);
     }
 

@@ -255,6 +255,8 @@ impl Replicas {
             never = self.disposal.run(&self.dirs) => never,
             never = self.repair() => never,
             never = self.scrub() => never,
+            never = self.apply_retention() => never,
+            never = self.tidy_logs() => never,
         }
     }
 

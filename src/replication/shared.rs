@@ -24,6 +24,8 @@ pub struct Shared {
     pub dirty: Inbox,
     /// Replicas with damage to repair.
     pub damaged: Inbox,
+    /// Replicas with a start to store, or with files to remove.
+    pub untidy: Inbox,
     /// Bytes appended since the last write-back began.
     pub backlog: AtomicU64,
     pub must_write_back: Notify,
@@ -40,6 +42,7 @@ impl Shared {
             restless: Inbox::default(),
             dirty: Inbox::default(),
             damaged: Inbox::default(),
+            untidy: Inbox::default(),
             backlog: AtomicU64::new(0),
             must_write_back: Notify::new(),
         }

@@ -8,13 +8,14 @@ mod damage;
 mod directories;
 mod model;
 mod producers;
+mod retention;
 mod rig;
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join;
-use highwater::log::{DataDirs, Flush, Flushed, Log, LogConfig};
+use highwater::log::{DataDirs, Flush, Flushed, Log, LogConfig, Origin};
 use highwater::wire::{LeaderEpoch, Offset};
 use model::Model;
 use rand::rngs::StdRng;
@@ -201,8 +202,9 @@ impl Run {
         };
         let goal = if is_reset { Model::starting_at(offset) } else { self.model.up_to(offset) };
         self.disk.slow_down(Duration::from_millis(2));
-        let cut =
-            async { if is_reset { self.log.reset(offset).await } else { self.log.truncate(offset).await } };
+        let cut = async {
+            if is_reset { self.log.reset(Origin::at(offset)).await } else { self.log.truncate(offset).await }
+        };
         let flush = async { flush?.run().await.ok() };
         let (is_ok, flushed) = join(succeeds(patience, cut), flush).await;
         self.ran.extend(flushed);

@@ -79,6 +79,12 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new("log.dir", List, "Stands in for log.dirs. Kafka's default is /tmp/kafka-logs.")
         .default("./highwater-data/node"),
     Setting::new(
+        "log.retention.check.interval.ms",
+        Long(1),
+        "How often leaders apply the limits of retention.",
+    )
+    .default("300000"),
+    Setting::new(
         "metadata.log.dir",
         Text,
         "The directory that holds the metadata. Unset, the first of log.dirs.",

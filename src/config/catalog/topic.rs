@@ -31,35 +31,32 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     Setting::new(
         "compression.gzip.level",
         GzipLevel,
-        "The level at which a broker would recompress with gzip.",
+        "The level at which a broker compresses with gzip.",
     )
     .default("-1")
-    .on_node(&[named("compression.gzip.level")])
-    .effect(NotYet),
+    .on_node(&[named("compression.gzip.level")]),
     Setting::new(
         "compression.lz4.level",
         Int(1, 17),
-        "The level at which a broker would recompress with lz4.",
+        "The level at which Kafka compresses with lz4. Highwater's encoder has one level, like Kafka's default.",
     )
     .default("9")
     .on_node(&[named("compression.lz4.level")])
-    .effect(NotYet),
+.effect(Unused),
     Setting::new(
         "compression.type",
         OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]),
         "The codec of stored batches; producer keeps them as they were sent.",
     )
     .default("producer")
-    .on_node(&[named("compression.type")])
-    .effect(NotYet),
+    .on_node(&[named("compression.type")]),
     Setting::new(
         "compression.zstd.level",
         Int(-131_072, 22),
-        "The level at which a broker would recompress with zstd.",
+        "The level at which a broker compresses with zstd.",
     )
     .default("3")
-    .on_node(&[named("compression.zstd.level")])
-    .effect(NotYet),
+    .on_node(&[named("compression.zstd.level")]),
     Setting::new("delete.retention.ms", Long(0), "How long compaction keeps a tombstone.")
         .default("86400000")
         .on_node(&[named("log.cleaner.delete.retention.ms")])
@@ -205,16 +202,14 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         "The size above which a partition drops its oldest segments; -1 is no limit.",
     )
     .default("-1")
-    .on_node(&[named("log.retention.bytes")])
-    .effect(NotYet),
+    .on_node(&[named("log.retention.bytes")]),
     Setting::new("retention.ms", Long(-1), "The age at which a segment is dropped; -1 is no limit.")
         .default("604800000")
         .on_node(&[
             named("log.retention.ms"),
             minutes("log.retention.minutes"),
             hours("log.retention.hours", "168"),
-        ])
-        .effect(NotYet),
+        ]),
     Setting::new("segment.bytes", Kind::int_from(1 << 20), "The size at which a new segment file begins.")
         .default("1073741824")
         .on_node(&[named("log.segment.bytes")]),
@@ -224,12 +219,10 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         .effect(Unused),
     Setting::new("segment.jitter.ms", Long(0), "The most that is taken off segment.ms at random.")
         .default("0")
-        .on_node(&[named("log.roll.jitter.ms"), hours("log.roll.jitter.hours", "0")])
-        .effect(NotYet),
+        .on_node(&[named("log.roll.jitter.ms"), hours("log.roll.jitter.hours", "0")]),
     Setting::new("segment.ms", Long(1), "The age at which a new segment file begins.")
         .default("604800000")
-        .on_node(&[named("log.roll.ms"), hours("log.roll.hours", "168")])
-        .effect(NotYet),
+        .on_node(&[named("log.roll.ms"), hours("log.roll.hours", "168")]),
     Setting::new(
         "unclean.leader.election.enable",
         Bool,

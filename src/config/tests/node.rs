@@ -191,9 +191,12 @@ fn a_near_miss_names_the_real_setting() {
 
 #[test]
 fn a_setting_without_effect_gets_one_note() {
-    for name in
-        ["num.io.threads", "log.retention.hours", "confluent.license", "inter.broker.protocol.version"]
-    {
+    for name in [
+        "num.io.threads",
+        "log.segment.delete.delay.ms",
+        "confluent.license",
+        "inter.broker.protocol.version",
+    ] {
         let (_, notes) = load(&format!("{name}=1")).unwrap();
         assert!(matches!(&notes[..], [only] if only.contains(name)), "{notes:?}");
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::pairs;
 use crate::config::{Described, Layers, Scope, Source, TopicConfig, describe, edit_list, validate};
+use crate::wire::batch::{Codec, Levels};
 
 fn described(scope: Scope, layers: &Layers, name: &str) -> Described {
     describe(scope, layers).into_iter().find(|setting| setting.name == name).expect(name)
@@ -13,7 +14,14 @@ fn with_nothing_set_a_topic_has_kafkas_defaults() {
         segment_bytes: 1 << 30,
         index_interval_bytes: 4096,
         max_message_bytes: 1_048_588,
+        segment_ms: 604_800_000,
+        segment_jitter_ms: 0,
         compacted: false,
+        deletes: true,
+        retention_ms: Some(604_800_000),
+        retention_bytes: None,
+        codec: None,
+        levels: Levels::DEFAULT,
         log_append_time: false,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
@@ -52,12 +60,18 @@ fn a_topics_own_values_become_typed_fields() {
         ("message.timestamp.type", "LogAppendTime"),
         ("flush.messages", " 1 "),
         ("flush.ms", "20"),
+        ("retention.ms", "-1"),
+        ("retention.bytes", "0"),
+        ("compression.type", "uncompressed"),
         ("min.insync.replicas", "100000"),
         ("unclean.leader.election.enable", "TRUE"),
     ]);
     let expected = TopicConfig {
         segment_bytes: 100,
         compacted: true,
+        retention_ms: None,
+        retention_bytes: Some(0),
+        codec: Some(Codec::None),
         log_append_time: true,
         flush_messages: Some(1),
         flush_interval: Some(Duration::from_millis(20)),

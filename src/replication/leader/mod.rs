@@ -4,6 +4,7 @@
 
 mod progress;
 mod proposals;
+mod start;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use progress::Progress;
+use start::Start;
 
 use super::peers::Peers;
 use crate::metadata::Partition;
@@ -43,6 +45,7 @@ pub struct Leader {
     epoch_start: Offset,
     log: Ends,
     high_watermark: Offset,
+    start: Start,
     followers: BTreeMap<NodeId, Progress>,
     /// It stays until the partition's epoch moves, because until then it may still take effect.
     pending: Option<Proposal>,
@@ -71,6 +74,7 @@ impl Leader {
             epoch_start: log.end,
             log,
             high_watermark,
+            start: Start::default(),
             followers: BTreeMap::new(),
             pending: None,
             draining_since: None,
@@ -208,6 +212,7 @@ impl Leader {
         let peer = peers.get(id);
         peer.is_active
             && peer.epoch == follower.broker_epoch
+            && follower.start >= self.start.taken
             && self.is_heard(id, self.limits.session, peers, now)
             && (self.partition.is_under_min_isr() || !follower.is_banned(now))
     }

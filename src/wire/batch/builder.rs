@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::header::NO_TIMESTAMP;
-use super::{BatchHeader, Codec, HEADER_SIZE};
+use super::{BatchHeader, Codec, HEADER_SIZE, Levels};
 use crate::wire::{LeaderEpoch, ProducerId};
 
 #[derive(Clone, Debug)]
@@ -77,7 +77,7 @@ impl BatchBuilder {
 
     pub fn build(&self) -> Bytes {
         let mut header = self.header;
-        let payload = header.codec.compress(self.records.clone()).expect("compressing in memory succeeds");
+        let payload = header.codec.compress(&self.records, Levels::DEFAULT);
         [&header.seal(&payload)[..], &payload].concat().into()
     }
 }

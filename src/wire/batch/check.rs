@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
-use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Malformed, Record, place, record};
+use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, place, record};
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
@@ -17,6 +17,9 @@ pub struct Rules {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub allows_zstd: bool,
+    /// The codec to store. `None` keeps the producer's.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
 }
 
 impl Rules {
@@ -28,6 +31,8 @@ impl Rules {
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: i64::MAX,
         allows_zstd: true,
+        codec: None,
+        levels: Levels::DEFAULT,
     };
 }
 
@@ -67,7 +72,7 @@ impl CheckedBatch {
         bytes
     }
 
-    /// The records, exactly as they were sent.
+    /// The records, exactly as they were sent unless the topic has another codec.
     pub fn payload(&self) -> &[u8] {
         &self.payload
     }
@@ -80,9 +85,22 @@ pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch,
     check_header(&batch.header, rules)?;
 
     let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
-    let mut header = BatchHeader { log_append_time: false, ..sent };
-    let newest = sent.codec.inspect(&payload, |plain| check_records(&header, plain, rules, now_ms));
-    let newest = newest.map_err(unreadable)??;
+    let codec = rules.codec.unwrap_or(sent.codec);
+    let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
+    let inspected = sent.codec.inspect(&payload, |plain| {
+        let newest = check_records(&header, plain, rules, now_ms)?;
+        Ok::<_, BatchError>((newest, (codec != sent.codec).then(|| codec.compress(plain, rules.levels))))
+    });
+    let (newest, recompressed) = inspected.map_err(unreadable)??;
+    let payload = recompressed.map_or(payload, Bytes::from);
+    if HEADER_SIZE + payload.len() > rules.max_bytes {
+        return Err(ApiError::into(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
+            "with the topic's compression.type the batch has {} bytes, and the limit is {}; send less, or \
+             raise max.message.bytes",
+            HEADER_SIZE + payload.len(),
+            rules.max_bytes
+        ))));
+    }
 
     // Some producers leave the max timestamp unset, and lookups by time depend on it.
     header.max_timestamp = if rules.log_append_time { now_ms } else { newest };

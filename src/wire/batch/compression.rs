@@ -33,6 +33,18 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// How hard to compress. The lz4 encoder has one level only, and snappy has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    /// -1 is the library's default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Levels {
+    pub const DEFAULT: Self = Self { gzip: -1, zstd: zstd::DEFAULT_COMPRESSION_LEVEL };
+}
+
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
@@ -51,21 +63,26 @@ impl Codec {
         }
     }
 
-    pub(super) fn compress(self, plain: Vec<u8>) -> io::Result<Vec<u8>> {
+    pub(super) fn compress(self, plain: &[u8], levels: Levels) -> Vec<u8> {
+        self.try_compress(plain, levels).expect("compressing in memory succeeds")
+    }
+
+    fn try_compress(self, plain: &[u8], levels: Levels) -> io::Result<Vec<u8>> {
         match self {
-            Self::None => Ok(plain),
+            Self::None => Ok(plain.to_vec()),
             Self::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-                encoder.write_all(&plain)?;
+                let level = u32::try_from(levels.gzip).map(flate2::Compression::new).unwrap_or_default();
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
+                encoder.write_all(plain)?;
                 encoder.finish()
             }
-            Self::Snappy => Ok(snap::raw::Encoder::new().compress_vec(&plain)?),
+            Self::Snappy => Ok(snap::raw::Encoder::new().compress_vec(plain)?),
             Self::Lz4 => {
                 let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
-                encoder.write_all(&plain)?;
+                encoder.write_all(plain)?;
                 Ok(encoder.finish()?)
             }
-            Self::Zstd => zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL),
+            Self::Zstd => zstd::bulk::compress(plain, levels.zstd),
         }
     }
 

@@ -10,7 +10,7 @@ mod tests;
 
 pub use builder::BatchBuilder;
 pub use check::{BatchError, CheckedBatch, Rules, check};
-pub use compression::Codec;
+pub use compression::{Codec, Levels};
 pub use header::{BatchHeader, HEADER_SIZE, place};
 pub use record::{Headers, Record, RecordBlock};
 

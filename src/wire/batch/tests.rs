@@ -170,7 +170,7 @@ fn log_append_time_replaces_every_timestamp() {
 #[test]
 fn decompression_stops_at_its_limit_and_recovers_from_a_cut_stream() {
     for codec in Codec::ALL {
-        let packed = codec.compress(vec![0; 10_000]).unwrap();
+        let packed = codec.compress(&[0; 10_000], Levels::DEFAULT);
         assert_eq!(codec.decompress(&packed, &mut Vec::new(), 9_999), Err(Malformed::TooLarge), "{codec}");
         let mut plain = Vec::new();
         let cut = codec.decompress(&packed[..packed.len() / 2], &mut plain, 10_000);
@@ -190,5 +190,29 @@ proptest! {
         if let Ok(checked) = check(mutated.into(), &Rules::LENIENT, NOW) {
             prop_assert_eq!(timestamps(&stored(&checked)).len(), 2);
         }
+    }
+}
+
+#[test]
+fn a_topics_codec_replaces_the_producers() {
+    for (sent, codec) in Codec::ALL.into_iter().flat_map(|sent| Codec::ALL.map(|codec| (sent, codec))) {
+        let bytes =
+            stored(&check(sample(sent), &Rules { codec: Some(codec), ..Rules::LENIENT }, NOW).unwrap());
+        assert_eq!(bytes[16..], sample(codec)[16..], "from {sent} to {codec}");
+    }
+    let inflated = Rules { codec: Some(Codec::None), max_bytes: 50_000, ..Rules::LENIENT };
+    assert_eq!(refusal(sample(Codec::Gzip), inflated).code, ErrorCode::MESSAGE_TOO_LARGE);
+}
+
+#[test]
+fn a_higher_level_stores_fewer_bytes() {
+    let text: String = (0..5000).map(|number| format!("order {} paid;", number * number % 977)).collect();
+    let sent = BatchBuilder::new(Codec::None).push(NOW, None, Some(text.as_bytes()), &[]).build();
+    for codec in [Codec::Gzip, Codec::Zstd] {
+        let size = |gzip, zstd| {
+            let rules = Rules { codec: Some(codec), levels: Levels { gzip, zstd }, ..Rules::LENIENT };
+            check(sent.clone(), &rules, NOW).unwrap().header().size
+        };
+        assert!(size(9, 19) < size(1, -50), "{codec}");
     }
 }

@@ -170,6 +170,7 @@ check! {
     create_partitions: CreatePartitionsRequest,
     create_topics: CreateTopicsRequest,
     delete_groups: DeleteGroupsRequest,
+    delete_records: DeleteRecordsRequest,
     delete_topics: DeleteTopicsRequest,
     describe_cluster: DescribeClusterRequest,
     describe_configs: DescribeConfigsRequest,

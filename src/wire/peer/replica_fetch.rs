@@ -4,6 +4,8 @@
 //! leader, and a response only those with news for the follower. A partition that a response names
 //! gets nothing more until a request has named it again.
 
+use bytes::Bytes;
+
 use crate::wire::{
     BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, Records, message, request,
 };
@@ -39,6 +41,9 @@ message! {
         got_damage: bool,
         /// The follower's throttle covers this replica.
         is_throttled: bool [0..] tag 0,
+        /// The start that its disk holds, and the one that it is about to.
+        start: Offset [0..] tag 1,
+        next_start: Offset [0..] tag 2,
     }
 
     pub struct ReplicaFetchResponse {
@@ -47,6 +52,7 @@ message! {
 
     pub struct News {
         error_code: ErrorCode,
+        /// The start that the follower should take. The leader takes it last.
         log_start: Offset,
         high_watermark: Offset,
         /// Set if the logs have forked: where `diverging_epoch` ends in the leader's log.
@@ -55,6 +61,8 @@ message! {
         records: Records,
         /// The records were taken out of the request's allowance.
         is_throttled: bool [0..] tag 0,
+        /// With `OFFSET_OUT_OF_RANGE`: the state with which to start over, as the log encodes it.
+        origin: Bytes [0..] tag 1,
     }
 
     /// Ends the wait of the fetch before it, because the follower has news. It gets no response.

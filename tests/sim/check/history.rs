@@ -10,11 +10,15 @@ use highwater::wire::{LeaderEpoch, Offset};
 pub struct History(Vec<(LeaderEpoch, Offset)>);
 
 impl History {
-    pub fn of(log: &Log) -> Self {
-        assert_eq!(log.start(), Offset(0), "a log has lost its beginning");
-        let mut history = Self::default();
-        while history.end() < log.end() {
-            let epoch = log.epoch_at(history.end()).expect("every record has an epoch");
+    /// A log forgets the epochs of deleted records. `before` gives what precedes the first that it knows.
+    pub fn of(log: &Log, before: impl FnOnce(Option<LeaderEpoch>, Offset) -> Self) -> Self {
+        let first = log.end_of_epoch(LeaderEpoch(-1)).1;
+        assert!(first <= log.start(), "a log has lost the epochs of its beginning");
+        let mut history =
+            if first == Offset(0) { Self::default() } else { before(log.epoch_at(first), first) };
+        history.0.retain(|&(epoch, _)| log.epoch_at(first).is_none_or(|known| epoch < known));
+        while history.end() < log.end() && first < log.end() {
+            let epoch = log.epoch_at(history.end().max(first)).expect("every record has an epoch");
             let end = log.end_of_epoch(epoch).1;
             assert!(Some(epoch) > history.last_epoch() && end > history.end(), "a log's epochs fall");
             history.0.push((epoch, end));

@@ -30,7 +30,12 @@ pub struct Ledger {
 pub fn records(batch: &Batch<'_>) -> Vec<(Offset, String)> {
     let block = batch.records().expect("a batch with a good CRC holds records");
     let text = |value: Option<&[u8]>| String::from_utf8_lossy(value.unwrap_or_default()).into_owned();
-    block.iter().map(Result::unwrap).map(|it| (it.offset, text(it.value))).collect()
+    // A tombstone has its text in a header.
+    block
+        .iter()
+        .map(Result::unwrap)
+        .map(|mut it| (it.offset, text(it.value.or_else(|| it.headers.next()?.1))))
+        .collect()
 }
 
 impl Ledger {
@@ -83,6 +88,15 @@ impl Ledger {
 
     pub(super) fn note_loss(&mut self) {
         self.has_losses = true;
+    }
+
+    /// Every committed record that a client has heard of.
+    pub fn committed(&self) -> BTreeMap<Offset, String> {
+        self.sightings
+            .values()
+            .filter(|it| !self.is_excused(it))
+            .map(|it| (it.offset, it.value.clone()))
+            .collect()
     }
 
     /// Checks the final log.

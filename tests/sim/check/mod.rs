@@ -1,5 +1,6 @@
 //! The invariants. They are checked each time that a node has run, from outside the nodes.
 
+pub mod cleaning;
 mod history;
 mod ledger;
 mod moves;
@@ -24,6 +25,8 @@ use crate::world::trace;
 #[derive(Clone, Debug, Default)]
 pub struct View {
     pub history: History,
+    pub start: Offset,
+    next_start: Offset,
     pub synced: Offset,
     pub high_watermark: Offset,
     pub state: Partition,
@@ -41,9 +44,17 @@ impl View {
         state.replicas.iter().filter(move |&&id| leader.is_some_and(|it| it.maximal_isr_holds(id)))
     }
 
-    fn of(log: &Log, state: &Partition, high_watermark: Offset, leader: Option<&Leader>) -> Self {
+    fn of(
+        log: &Log,
+        state: &Partition,
+        high_watermark: Offset,
+        leader: Option<&Leader>,
+        truth: &Truth,
+    ) -> Self {
         Self {
-            history: History::of(log),
+            history: History::of(log, |epoch, offset| truth.history_before(epoch, offset)),
+            start: log.start(),
+            next_start: log.next_start(),
             synced: log.synced_end(),
             high_watermark,
             state: state.clone(),
@@ -66,6 +77,7 @@ impl View {
             && (self.history.end(), self.history.last_epoch()) == (log.end(), log.last_epoch())
             && (self.synced, self.high_watermark) == (log.synced_end(), high_watermark)
             && (self.has_failed, self.is_damaged) == (log.dir().is_failed(), log.damage().is_some())
+            && (self.start, self.next_start) == (log.start(), log.next_start())
             && self.state == *state
             && Self::maximal_isr(state, leader).eq(&self.maximal_isr)
     }
@@ -105,6 +117,10 @@ impl Checker {
 
     pub fn ledger(&mut self, partition: PartitionId) -> &mut Ledger {
         &mut self.partitions.get_mut(&partition).expect("the partition was created").ledger
+    }
+
+    pub fn starts(&mut self, partition: PartitionId) -> &mut cleaning::Starts {
+        &mut self.partitions.get_mut(&partition).expect("the partition was created").starts
     }
 
     pub fn told(&mut self, partition: PartitionId, sighting: Sighting) {
@@ -202,7 +218,7 @@ impl Checker {
             let known = truth.views.get(&node);
             let look = |log: &Log, state: &Partition, mark, leader: Option<&Leader>| {
                 let is_known = known.is_some_and(|it| it.is_current(log, state, mark, leader));
-                (!is_known).then(|| View::of(log, state, mark, leader))
+                (!is_known).then(|| View::of(log, state, mark, leader, truth))
             };
             match replica.try_inspect(look) {
                 Some(Some(view)) => truth.saw(node, view),

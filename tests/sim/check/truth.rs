@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use highwater::metadata::{Election, Image, Partition};
-use highwater::wire::{LeaderEpoch, NodeId, PartitionId};
+use highwater::wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
+use super::cleaning::Starts;
 use super::{History, Ledger, Sighting, View};
 use crate::world::trace;
 
@@ -20,6 +21,7 @@ pub struct Truth {
     pub committed: History,
     pub views: BTreeMap<NodeId, View>,
     pub ledger: Ledger,
+    pub starts: Starts,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
     /// Epochs whose leading process has ended.
     spent: BTreeSet<LeaderEpoch>,
@@ -61,6 +63,11 @@ impl Truth {
         ));
         trace::note(format_args!("  controller: {state:?}"));
         self.views.iter().for_each(|(node, view)| trace::note(format_args!("  node {node}: {view:?}")));
+    }
+
+    /// What precedes a record of `epoch` at `offset`.
+    pub fn history_before(&self, epoch: Option<LeaderEpoch>, offset: Offset) -> History {
+        epoch.and_then(|it| self.origins.get(&it).cloned()).unwrap_or_else(|| self.committed.below(offset))
     }
 
     pub fn suspect(&mut self, node: NodeId) {
@@ -178,6 +185,7 @@ impl Truth {
                 "epoch {last} began after {origin:?} elsewhere"
             );
         }
+        self.starts.saw(&old, &view);
         let kept = history.shared_with(&old.history);
         if kept < old.history.end() {
             trace::reach("truncation");
@@ -240,6 +248,8 @@ impl Truth {
             if electable().any(|id| id == node) {
                 let holds = view.history.shared_with(&self.committed) == end;
                 demand!(self, holds, "node {node} can be elected, but lacks committed records");
+                let hides = view.start >= self.starts.promised || self.ledger.has_excuses();
+                demand!(self, hides, "node {node} can be elected, but has records that were deleted");
             }
             if view.is_leader && view.state.leader_epoch == *leader_epoch && !view.state.is_under_min_isr() {
                 let awaits_all = electable().all(|id| view.maximal_isr.contains(id));

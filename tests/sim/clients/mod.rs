@@ -1,6 +1,7 @@
 //! Clients that speak Kafka's protocol, and enter what they are told in the ledger.
 
 mod admin;
+mod cleaning;
 mod consumer;
 pub mod group;
 mod moves;

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::{Client, Route, TIMEOUT, address};
 use crate::check::Sighting;
+use crate::check::cleaning::push_record;
 use crate::world::{Millis, Topic, trace};
 
 const VERSION: i16 = 13;
@@ -63,7 +64,7 @@ impl Write {
         if let Some((id, sequence)) = self.producer {
             batch.producer(id, 0, sequence);
         }
-        self.values.iter().for_each(|value| _ = batch.push(1, None, Some(value.as_bytes()), &[]));
+        self.values.iter().for_each(|value| push_record(&mut batch, value));
         let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
         let request = ProduceRequest {
             transactional_id: None,
@@ -171,7 +172,10 @@ impl Client {
     fn next_values(&self, writer: &str, written: &mut i32) -> Vec<String> {
         let mut next = || {
             *written += 1;
-            format!("{writer}-{written}{}", ".".repeat(self.draw(0..=40) as usize))
+            // Keys fall out of use, so that no later write covers up a value that was lost or came back.
+            let (key, sign) =
+                (*written as u64 / 4 + self.draw(0..=2), ["", "", "-"][self.draw(0..=2) as usize]);
+            format!("k{key}:{sign}{writer}-{written}{}", ".".repeat(self.draw(0..=40) as usize))
         };
         (0..self.draw(1..=3)).map(|_| next()).collect()
     }

@@ -19,7 +19,9 @@ async fn crash_in_cut(seed: u64, calls: u64, crash: Crash, is_reset: bool) -> bo
     checkpoint(&mut log).await;
     disk.crash_after(calls, crash);
     let goal = Offset(if is_reset { 0 } else { 1 });
-    let is_done = if is_reset { log.reset(goal).await } else { log.truncate(goal).await }.is_ok();
+    let is_done =
+        if is_reset { log.reset(highwater::log::Origin::at(goal)).await } else { log.truncate(goal).await }
+            .is_ok();
     disk.crash(crash);
 
     let mut log = open(&disk, PAIRS).await;

@@ -157,7 +157,7 @@ async fn without_a_readable_checkpoint_no_byte_is_deleted() {
 #[tokio::test]
 async fn a_newer_checkpoint_is_refused() {
     let (disk, ..) = fixture().await;
-    let mut bytes = b"HWCP\0\x02".to_vec();
+    let mut bytes = b"HWCP\0\x03".to_vec();
     bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
     disk.mount().write_atomically(&file_named(&disk, "checkpoint"), &bytes).await.unwrap();
     let before = disk.files();

@@ -18,8 +18,13 @@ use crate::disk::SimDisk;
 pub const NOW: i64 = 1_700_000_000_000;
 pub const EPOCH: LeaderEpoch = LeaderEpoch(0);
 pub const PARTITION: PartitionId = PartitionId { topic: TopicId(Uuid(7)), index: 0 };
-pub const CONFIG: LogConfig =
-    LogConfig { segment_bytes: 1 << 30, index_interval_bytes: 4096, producer_expiry_ms: 86_400_000 };
+pub const CONFIG: LogConfig = LogConfig {
+    segment_bytes: 1 << 30,
+    segment_ms: i64::MAX,
+    segment_jitter_ms: 0,
+    index_interval_bytes: 4096,
+    producer_expiry_ms: 86_400_000,
+};
 
 /// Gives ids that differ from call to call. Nothing else depends on their values.
 pub struct CountingHost;

@@ -1,5 +1,6 @@
 //! Random clusters under random faults. The seed draws the cluster, its settings and the mix of faults.
 
+mod cleaning;
 mod fault;
 mod groups;
 mod moves;
@@ -52,7 +53,7 @@ fn simulate(seed: u64) {
     let mut cluster = Cluster::new(plan.layout.clone(), random.random());
     cluster.net.set_max_backoff(plan.max_backoff);
     cluster.await_brokers();
-    let topics: Vec<_> =
+    let mut topics: Vec<_> =
         plan.topics.iter().map(|it| cluster.create_topic(it.name, &it.replicas, &it.settings)).collect();
 
     let pace = watch::Sender::new(Pace::Every(plan.write_interval));
@@ -70,6 +71,10 @@ fn simulate(seed: u64) {
         }
     }
     let group = groups::start(&mut cluster, &plan, &topics, &pace);
+    if let Some((topic, its_producers)) = cleaning::start(&mut cluster, &plan, &pace) {
+        topics.push(topic);
+        producers.extend(its_producers);
+    }
     let mover = moves::start(&mut cluster, &plan, &topics, pace.subscribe());
     Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
 
@@ -103,7 +108,12 @@ fn long_run() {
     println!("{:>10} {:>7}", "times", "seeds");
     reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
     let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
-    let all = MUST_REACH.iter().chain(&moves::MUST_REACH).map(ToString::to_string).chain(faults);
+    let all = MUST_REACH
+        .iter()
+        .chain(&moves::MUST_REACH)
+        .chain(&cleaning::MUST_REACH)
+        .map(ToString::to_string)
+        .chain(faults);
     let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }

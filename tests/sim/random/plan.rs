@@ -83,6 +83,7 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
             .map(|(name, value)| (name, value.to_string()))
             .chain([dirs])
             .chain(super::groups::node_settings())
+            .chain(super::cleaning::node_settings(random))
             .collect(),
     }
 }

@@ -11,6 +11,7 @@ mod groups;
 mod members;
 mod moves;
 mod quorum;
+mod retention;
 mod truncation;
 
 use std::ops::{Deref, DerefMut};

@@ -1,5 +1,6 @@
 //! Machines, their network and their clock, all on one thread.
 
+mod cleaning;
 mod cluster;
 mod faults;
 mod machine;
@@ -9,6 +10,7 @@ pub mod seeds;
 pub mod trace;
 
 pub use cluster::{Cluster, Layout, Pending};
+pub use machine::EPOCH_MS;
 pub use operator::Topic;
 
 /// Simulated milliseconds.

@@ -119,6 +119,9 @@ impl Cluster {
     /// Compares the replicas byte for byte, and their records with all that clients have seen.
     #[track_caller]
     pub fn audit(&mut self, topic: Topic) {
+        if self.is_cleaned(topic) {
+            return self.audit_cleaned(topic);
+        }
         let replicas = self.state(topic).replicas;
         let mut looked_at = None;
         // Damage stays until the scrub has come by.

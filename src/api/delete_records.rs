@@ -1,0 +1,72 @@
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::broker::admin_timeout;
+use super::{Broker, Caller, Handler, Reply};
+use crate::metadata::{Image, is_internal};
+use crate::platform;
+use crate::replication::Replica;
+use crate::security::{Access, Operation};
+use crate::wire::kafka::{
+    DeleteRecordsPartition, DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
+    DeleteRecordsTopicResult,
+};
+use crate::wire::{ErrorCode, Offset};
+
+type Begun = Result<(Arc<Replica>, oneshot::Receiver<()>), ErrorCode>;
+
+impl Handler<Broker> for DeleteRecordsRequest {
+    const NEEDS: Access = Access::Topics(Operation::Delete);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DeleteRecordsResponse> {
+        let (image, deadline) = (broker.replicas.image(), platform::now() + admin_timeout(self.timeout_ms));
+        let (mut topics, mut count) = (Vec::new(), 0);
+        for topic in self.topics {
+            let mut partitions = Vec::new();
+            for asked in &topic.partitions {
+                partitions.push((asked.partition_index, begin(broker, &image, &topic.name, asked).await));
+            }
+            count += 1 + partitions.len();
+            topics.push((topic.name, partitions));
+        }
+        let respond = async move {
+            let mut response = DeleteRecordsResponse::default();
+            for (name, begun) in topics {
+                let mut partitions = Vec::new();
+                for (partition_index, begun) in begun {
+                    let outcome = finish(begun, deadline.into()).await;
+                    let (low_watermark, error_code) = (outcome.ok(), outcome.err().unwrap_or_default());
+                    partitions.push(DeleteRecordsPartitionResult {
+                        partition_index,
+                        low_watermark,
+                        error_code,
+                    });
+                }
+                response.topics.push(DeleteRecordsTopicResult { name, partitions });
+            }
+            response
+        };
+        Reply::Later(count * 4 * size_of::<Begun>(), Box::pin(respond))
+    }
+}
+
+async fn begin(broker: &Broker, image: &Image, topic: &str, asked: &DeleteRecordsPartition) -> Begun {
+    let replica = broker.replica_named(image, topic, asked.partition_index);
+    if is_internal(topic) && replica.as_ref().err() != Some(&ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) {
+        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
+    }
+    let replica = replica?;
+    let done = replica.delete_records((asked.offset != -1).then_some(Offset(asked.offset))).await?;
+    Ok((replica, done))
+}
+
+async fn finish(begun: Begun, deadline: Instant) -> Result<Offset, ErrorCode> {
+    let (replica, done) = begun?;
+    match timeout_at(deadline, done).await {
+        Ok(Ok(())) => Ok(replica.log_start().await),
+        Ok(Err(_)) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        Err(_) => Err(ErrorCode::REQUEST_TIMED_OUT),
+    }
+}
