@@ -1,0 +1,30 @@
+"""Ways to check a result, each of which says what it saw when it fails."""
+
+import re
+import time
+from collections.abc import Callable
+
+PATIENCE = 120
+"""Seconds that anything may take. Only a failure waits this long."""
+
+
+class Failure(Exception):
+    pass
+
+
+def expect(what: str, actual: object, expected: object) -> None:
+    if actual != expected:
+        raise Failure(f"{what}: expected {expected!r}, but got {actual!r}")
+
+
+def expect_match(text: str, pattern: str) -> None:
+    if not re.search(pattern, text, re.MULTILINE):
+        raise Failure(f"nothing matches {pattern!r} in:\n{text}")
+
+
+def wait_until(what: str, condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise Failure(f"waited {PATIENCE} s in vain until {what}")
+        time.sleep(0.05)

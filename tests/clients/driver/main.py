@@ -1,0 +1,88 @@
+"""The list of cases, and the loop that gives each a cluster of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import scenarios, tools
+from .cluster import Cluster
+from .processes import Processes
+from .programs import CLIENTS, HERE, INSTALLED, ROOT
+
+
+@dataclass(frozen=True)
+class Case:
+    needs: str
+    """What `install` must provide, with spaces between."""
+    run: Callable[[Cluster], None]
+
+
+CASES = {
+    **{name: Case(it.needs, partial(scenarios.survive_a_kill, it)) for name, it in CLIENTS.items()},
+    "java-protocol-change": Case("java", scenarios.change_protocol),
+    **{name: Case("java", run) for name, run in tools.CASES.items()},
+}
+QUICK = [
+    *("java", "java-848", "confluent-kafka", "confluent-kafka-848", "franz-go"),
+    *("sarama", "kafka-go", "kafka-python", "aiokafka"),
+]
+
+
+def main(arguments: list[str]) -> int:
+    names = QUICK if arguments == ["--quick"] else arguments
+    if unknown := [name for name in names if name not in CASES]:
+        print(
+            f"There is no case named {unknown[0]}. Give --quick, nothing, or some of:",
+            *CASES,
+            sep="\n  ",
+            file=sys.stderr,
+        )
+        return 2
+    names = names or list(CASES)
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+
+    subprocess.run(
+        [HERE / "install", *sorted({kind for name in names for kind in CASES[name].needs.split()})], check=True
+    )
+    binary = os.environ.get("HIGHWATER") or build()
+    passed = sum(passes(name, binary) for name in names)
+    print(f"{passed} passed, {len(names) - passed} failed")
+    return 0 if passed == len(names) else 1
+
+
+def build() -> str:
+    # `cargo build` would choose other features for the dependencies, and so compile them all again.
+    command = ["cargo", "test", "--locked", "--no-run", "--test=cluster", "--message-format=json-render-diagnostics"]
+    lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.splitlines()
+    (binary,) = (it["executable"] for it in map(json.loads, lines) if it.get("target", {}).get("kind") == ["bin"])
+    return str(binary)
+
+
+def passes(name: str, binary: str) -> bool:
+    print(f"{name} ... ", end="", flush=True)
+    began = time.monotonic()
+    folder = Path(tempfile.mkdtemp(prefix=f"run-{name}-", dir=INSTALLED))
+    processes = Processes(folder)
+    try:
+        cluster = Cluster(binary, processes)
+        CASES[name].run(cluster)
+        cluster.check_nodes()
+    except Exception:
+        print("FAILED", traceback.format_exc(), processes.last_words(), f"Logs and data are in {folder}\n", sep="\n")
+        return False
+    finally:
+        processes.kill_all()
+    shutil.rmtree(folder)
+    print(f"ok, {time.monotonic() - began:.1f} s")
+    return True
