@@ -13,6 +13,8 @@ pub(super) enum Kind {
     Long(i64),
     GzipLevel,
     Ratio,
+    /// Above 0, and not always whole.
+    Rate,
     Text,
     OneOf(&'static [&'static str]),
     List,
@@ -51,6 +53,7 @@ impl Kind {
             Self::Ratio => {
                 value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)).then(|| value.into())
             }
+            Self::Rate => value.parse().is_ok_and(|rate: f64| rate > 0.0).then(|| value.into()),
             Self::Text => Some(value.into()),
             Self::OneOf(choices) => choices.contains(&value).then(|| value.into()),
             Self::List => list(&|_| true),
@@ -70,7 +73,7 @@ impl Kind {
             Self::Text | Self::OneOf(_) => 2,
             Self::Int(..) | Self::GzipLevel => 3,
             Self::Long(_) => 5,
-            Self::Ratio => 6,
+            Self::Ratio | Self::Rate => 6,
             Self::List | Self::ListOf(_) | Self::Replicas => 7,
         }
     }
@@ -86,6 +89,7 @@ impl fmt::Display for Kind {
             Self::Long(least) => write!(f, "an integer from {least} up"),
             Self::GzipLevel => write!(f, "an integer from 1 to 9, or -1"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::Rate => write!(f, "a number above 0"),
             Self::Text => write!(f, "text"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List => write!(f, "a list"),

@@ -36,6 +36,12 @@ pub struct NodeConfig {
     pub log_dirs: Vec<PathBuf>,
     pub metadata_dir: PathBuf,
     pub retention_check_interval: Duration,
+    /// 0 if nothing is compacted.
+    pub cleaner_threads: usize,
+    pub cleaner_backoff: Duration,
+    /// These two are shared among the threads.
+    pub cleaner_map_bytes: usize,
+    pub cleaner_bytes_per_second: f64,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub election_timeout: Duration,
@@ -128,6 +134,16 @@ impl NodeConfig {
             log_dirs,
             metadata_dir: metadata_dir.unwrap_or_default(),
             retention_check_interval: values.duration("log.retention.check.interval.ms"),
+            cleaner_threads: if values.get("log.cleaner.enable") {
+                values.get("log.cleaner.threads")
+            } else {
+                0
+            },
+            cleaner_backoff: values.duration("log.cleaner.backoff.ms"),
+            cleaner_map_bytes: values.get("log.cleaner.dedupe.buffer.size"),
+            cleaner_bytes_per_second: values
+                .explicit("log.cleaner.io.max.bytes.per.second")
+                .unwrap_or(f64::INFINITY),
             heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
             session_timeout: values.duration("broker.session.timeout.ms"),
             election_timeout: values.duration("controller.quorum.election.timeout.ms"),

@@ -118,7 +118,6 @@ fn empty_means_unset(setting: &Setting) -> bool {
 fn remark(setting: &Setting) -> Option<String> {
     match setting.effect {
         Effect::Acts | Effect::Hidden => None,
-        Effect::NotYet => Some(format!("{} is accepted, but Highwater does not act on it yet", setting.name)),
         Effect::Unused => Some(no_effect(setting.name)),
     }
 }

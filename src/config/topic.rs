@@ -99,7 +99,7 @@ fn parse<T: FromStr<Err: Debug>>(value: &str) -> T {
     value.parse().expect("the catalog's range fits the field")
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     pub segment_bytes: u64,
     pub segment_ms: i64,
@@ -112,6 +112,10 @@ pub struct TopicConfig {
     /// `None` is no limit.
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
+    pub min_dirty_ratio: f64,
+    pub min_compaction_lag_ms: i64,
+    pub max_compaction_lag_ms: i64,
+    pub delete_retention_ms: i64,
     /// `None` keeps the producer's.
     pub codec: Option<Codec>,
     pub levels: Levels,
@@ -141,6 +145,10 @@ impl TopicConfig {
             deletes: has_policy("delete"),
             retention_ms: Some(layers.get("retention.ms")).filter(|&ms| ms >= 0),
             retention_bytes: layers.get::<i64>("retention.bytes").try_into().ok(),
+            min_dirty_ratio: layers.get("min.cleanable.dirty.ratio"),
+            min_compaction_lag_ms: layers.get("min.compaction.lag.ms"),
+            max_compaction_lag_ms: layers.get("max.compaction.lag.ms"),
+            delete_retention_ms: layers.get("delete.retention.ms"),
             codec: match &*layers.get::<String>("compression.type") {
                 "producer" => None,
                 "uncompressed" => Some(Codec::None),

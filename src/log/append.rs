@@ -64,6 +64,9 @@ impl Log {
         assert!(self.last_epoch() <= Some(epoch), "a leader's epoch is at least that of its log");
         let header = BatchHeader { base_offset: self.end(), leader_epoch: epoch, ..*batch.header() };
         let stamped = batch.header_at(header.base_offset, epoch);
+        if self.compaction.cleaned > self.end() {
+            self.stop_copying().await?;
+        }
         self.make_room(&header, now_ms).await?;
         self.write(&[IoSlice::new(&stamped), IoSlice::new(batch.payload())]).await?;
         self.take_in(&header, now_ms);

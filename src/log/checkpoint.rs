@@ -4,6 +4,7 @@ use super::envelope::Envelope;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
+use crate::wire::peer::Compaction;
 use crate::wire::{Offset, message};
 
 pub const FILE: &str = "checkpoint";
@@ -20,6 +21,7 @@ message! {
         segments: Vec<Segment>,
         epochs: Epochs,
         producers: Producers,
+        compaction: Compaction [0..] tag 0,
     }
 }
 
@@ -27,7 +29,7 @@ impl Checkpoint {
     /// The versions have one layout. Readers of the first know nothing of cleaning, and must refuse a
     /// log that has had any.
     pub fn seal(&self) -> Vec<u8> {
-        let is_cleaned = self.start > Offset(0);
+        let is_cleaned = self.start > Offset(0) || self.compaction != Compaction::default();
         Envelope { version: if is_cleaned { 2 } else { 1 }, ..ENVELOPE }.seal(self)
     }
 }

@@ -1,5 +1,7 @@
 //! Where each leader's batches start.
 
+use std::ops::Range;
+
 use crate::wire::{LeaderEpoch, Offset, message};
 
 message! {
@@ -29,6 +31,13 @@ impl Epochs {
     pub fn between(&self, start: Offset, end: Offset) -> Self {
         let first = self.starts.partition_point(|&(_, at)| at <= start).saturating_sub(1);
         Self { starts: self.starts[first..].iter().copied().take_while(|&(_, at)| at < end).collect() }
+    }
+
+    /// The epoch at `offset`, and the offsets that it covers. The last one has no end.
+    pub fn span_at(&self, offset: Offset) -> Option<(LeaderEpoch, Range<Offset>)> {
+        let later = self.starts.partition_point(|&(_, start)| start <= offset);
+        let &(epoch, start) = self.starts[..later].last()?;
+        Some((epoch, start..self.starts.get(later).map_or(Offset(i64::MAX), |&(_, end)| end)))
     }
 
     pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (Option<LeaderEpoch>, Offset) {

@@ -20,6 +20,7 @@ pub(super) struct Durability {
     /// Where `end` is in its segment.
     pub position: u64,
     pub high_watermark: Offset,
+    pub cleaned: Offset,
     /// Rises with every change and every flush, and so orders them.
     clock: u64,
     changed_at: u64,
@@ -87,6 +88,7 @@ struct Goal {
     began_at: u64,
     cuts: u64,
     start: Offset,
+    cleaned: Offset,
     end: Offset,
     position: u64,
     /// Set if a checkpoint is written.
@@ -175,6 +177,7 @@ impl Log {
             segments: self.segments.clone(),
             epochs: self.epochs.clone(),
             producers: self.producers.clone(),
+            compaction: self.compaction,
         });
         let durable = &mut self.durable;
         let synced = self.segments.partition_point(|segment| segment.end.offset <= durable.end);
@@ -193,6 +196,7 @@ impl Log {
                 began_at: durable.tick(),
                 cuts: self.folder.cuts(),
                 start: self.next_start,
+                cleaned: self.compaction.cleaned,
                 end,
                 position: self.segments.last().map_or(0, Segment::size),
                 high_watermark,
@@ -210,7 +214,7 @@ impl Log {
         if let Some(high_watermark) = goal.high_watermark.filter(|_| goal.began_at > durable.checkpointed_at)
         {
             (durable.checkpointed_at, durable.high_watermark) = (goal.began_at, high_watermark);
-            self.start = goal.start;
+            (self.start, durable.cleaned) = (goal.start, goal.cleaned);
             durable.index_written_at.retain(|_, written_at| *written_at > goal.began_at);
             let last = self.segments.last().map(Segment::name);
             self.open.retain(|name| Some(name) == last || name.base >= goal.end);

@@ -20,6 +20,8 @@ const MAX_OPEN_SEGMENTS: usize = 3;
 pub enum Kind {
     Batches,
     Index,
+    /// Batches that are still being written, to replace a segment.
+    Draft,
 }
 
 impl Kind {
@@ -27,6 +29,7 @@ impl Kind {
         match self {
             Self::Batches => "log",
             Self::Index => "idx",
+            Self::Draft => "draft",
         }
     }
 }
@@ -175,6 +178,12 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             outcome => outcome,
         }
+    }
+
+    /// Removes a draft, and the index that was begun for it.
+    pub async fn discard(&self, name: Name) -> io::Result<()> {
+        self.remove(name, Kind::Index).await?;
+        self.remove(name, Kind::Draft).await
     }
 
     pub fn count_cut(&self) {

@@ -5,6 +5,7 @@
 
 mod append;
 mod checkpoint;
+mod compact;
 mod damage;
 mod data_dirs;
 mod dir;
@@ -13,14 +14,18 @@ mod epochs;
 mod excerpt;
 mod flush;
 mod folder;
+mod horizons;
 mod identity;
 mod index;
+mod key_map;
 mod origin;
 mod producers;
 mod read;
 mod recover;
 mod retention;
+mod rewrite;
 mod segment;
+mod splice;
 mod time;
 mod truncate;
 mod walk;
@@ -29,6 +34,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use append::{CopyError, InvalidCopy};
+pub use compact::{Budget, Pass, Policy};
 pub use data_dirs::{CleanShutdown, DataDirs, Inspected};
 pub use dir::LogDir;
 use epochs::Epochs;
@@ -42,11 +48,14 @@ use producers::Producers;
 pub use producers::{Sequence, SequenceError};
 pub use read::ReadError;
 pub use retention::{Removal, Removed, Retention};
+pub use rewrite::{Replacement, RewriteError};
 use segment::{Mark, Segment};
+pub use splice::Splice;
 pub use time::Timestamped;
 
 use crate::wire::batch::CheckedBatch;
 use crate::wire::kafka::ProducerState;
+use crate::wire::peer::Compaction;
 use crate::wire::{LeaderEpoch, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +92,9 @@ pub struct Log {
     open: OpenSegments,
     epochs: Epochs,
     producers: Producers,
+    compaction: Compaction,
+    /// Shared with the one rewrite that may be under way.
+    rewriting: Arc<()>,
     durable: Durability,
     excess: Excess,
     lost_synced_data: bool,
@@ -101,6 +113,8 @@ impl Log {
             open: OpenSegments::default(),
             epochs: Epochs::default(),
             producers: Producers::default(),
+            compaction: Compaction::default(),
+            rewriting: Arc::default(),
             durable: Durability::default(),
             excess: Excess::None,
             lost_synced_data: false,

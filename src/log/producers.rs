@@ -176,6 +176,15 @@ impl Producers {
         });
     }
 
+    /// For each producer, the first batch that must stay recognisable, so that a replica that copies the
+    /// log learns what this one knows. `None` if a truncation could take all that are remembered.
+    pub fn pins(&self, committed: Offset, expired_before_ms: i64) -> BTreeMap<ProducerId, Option<Offset>> {
+        let oldest =
+            |it: &Producer| it.batches.first().map(|batch| batch.base_offset).filter(|&at| at < committed);
+        let live = self.by_id.iter().filter(|(_, it)| it.written_ms > expired_before_ms);
+        live.map(|(&id, it)| (id, oldest(it))).collect()
+    }
+
     /// Starts to work out the state as it was when the log ended at `end`.
     pub fn rewind(&self, end: Offset) -> Rewind {
         let (mut producers, mut wanted) = (self.clone(), BTreeSet::new());

@@ -7,7 +7,11 @@ use super::segment::Mark;
 use super::walk::SHORT_READS;
 use super::{Excerpt, Log};
 use crate::platform::FileRange;
-use crate::wire::Offset;
+use crate::wire::batch::{Batch, HEADER_SIZE};
+use crate::wire::{Offset, Records};
+
+/// Bounds the time for which one read holds the lock.
+const MAX_SKIPPED: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -38,7 +42,8 @@ impl Log {
         Ok(self.locate(from, below, max_bytes, at_least_one).await?.map(|(range, ..)| range))
     }
 
-    /// As `read`, for a reader that cannot check what it gets.
+    /// As `read`, for a reader that cannot check what it gets. It begins with a batch that has records,
+    /// if there is one, since many clients stall on an answer with none.
     pub async fn excerpt(
         &mut self,
         from: Offset,
@@ -46,12 +51,57 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<Excerpt>, ReadError> {
+        let from = if from < self.compaction.rewritten { self.skip_empty(from, below).await? } else { from };
         Ok(self.locate(from, below, max_bytes, at_least_one).await?.map(|(range, start, end)| Excerpt {
             range,
             start,
             end,
             epochs: self.epochs.between(start.offset, end.offset),
         }))
+    }
+
+    /// For another replica: batches that begin exactly at `from`. Compaction may have left that offset
+    /// inside a batch, whose remainder then comes alone.
+    pub async fn copy_from(&mut self, from: Offset, max_bytes: usize) -> Result<Records, ReadError> {
+        let Some((range, start, _)) = self.locate(from, self.end(), max_bytes, true).await? else {
+            return Ok(Records::default());
+        };
+        if start.offset == from {
+            return Ok(Records::File(range));
+        }
+        let segment = self.segment_of(from);
+        let mut walk = self.walk(segment, start, SHORT_READS).await?;
+        if let Some(header) = self.sound_header(segment, &mut walk).await?
+            && let Some(bytes) = walk.checked_bytes(&header).await?
+            && from < header.end_offset()
+            && let Ok(rest) = (Batch { header, bytes: &bytes }).clip(from..header.end_offset())
+        {
+            return Ok(Records::Memory(rest.into()));
+        }
+        self.find_gap(segment, start, start.position).await?;
+        Err(ReadError::Damaged)
+    }
+
+    /// An offset in the first batch from `from` on that has records, or else in the last below `below`.
+    async fn skip_empty(&mut self, from: Offset, below: Offset) -> io::Result<Offset> {
+        let (mut found, mut next, mut skipped) = (from, from, 0);
+        while (self.start..below.min(self.end())).contains(&next) {
+            let segment = self.segment_of(next);
+            let at = self.seek(segment, |mark| mark.offset <= next).await?.at;
+            let mut walk = self.walk(segment, at, SHORT_READS).await?;
+            while walk.at < self.segments[segment].end {
+                let header = self.sound_header(segment, &mut walk).await?;
+                let Some(header) = header.filter(|it| it.end_offset() <= below) else { return Ok(found) };
+                found = header.base_offset.max(from);
+                if header.record_count != 0 || header.size != HEADER_SIZE || skipped == MAX_SKIPPED {
+                    return Ok(found);
+                }
+                walk.pass(&header);
+                skipped += 1;
+            }
+            next = walk.at.offset;
+        }
+        Ok(found)
     }
 
     async fn locate(

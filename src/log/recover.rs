@@ -52,6 +52,9 @@ impl Log {
             }
         }
 
+        for name in log.folder.list(Kind::Draft).await? {
+            log.folder.discard(name).await?;
+        }
         if log.segments.iter().any(|segment| segment.index.needs_rebuild) {
             // The checkpoint before this one may count index entries that are about to be overwritten.
             log.folder.disk().sync_dir(&log.folder.path).await?;
@@ -59,6 +62,10 @@ impl Log {
         let was_cutting = log.excess == Excess::Cut;
         let is_shortened = log.check_synced_sizes(&names).await?;
         let tail = if was_cutting || is_shortened { Tail::Torn } else { log.replay_tail(&names).await? };
+        if log.lost_synced_data {
+            let rewritten = log.segments.iter().rfind(|it| it.generation > 0).map(|it| it.end.offset);
+            log.compaction.rewritten = log.compaction.rewritten.max(rewritten.unwrap_or_default());
+        }
         let is_clean = tail == Tail::Whole;
         if !is_clean && (is_in_doubt || log.lost_synced_data) {
             log.set_aside_excess(&names).await?;
@@ -77,11 +84,12 @@ impl Log {
     }
 
     fn restore(&mut self, checkpoint: Checkpoint) {
-        let Checkpoint { start, high_watermark, is_cutting, segments, epochs, producers } = checkpoint;
+        let Checkpoint { start, high_watermark, is_cutting, segments, epochs, producers, compaction } =
+            checkpoint;
         (self.start, self.segments, self.epochs, self.producers) = (start, segments, epochs, producers);
         self.size = self.segments.iter().map(Segment::size).sum();
         self.excess = if is_cutting { Excess::Cut } else { Excess::None };
-        self.next_start = start;
+        (self.next_start, self.compaction, self.durable.cleaned) = (start, compaction, compaction.cleaned);
         (self.durable.end, self.durable.position) =
             (self.end(), self.segments.last().map_or(0, Segment::size));
         self.durable.high_watermark = high_watermark.max(start);
@@ -92,13 +100,15 @@ impl Log {
         let last = self.segments.last().map(|segment| segment.base);
         let is_retired =
             |name: &Name| !self.has_segment(*name) && (name.generation > 0 || Some(name.base) <= last);
-        if self.start == Offset(0) && !names.iter().any(is_retired) {
+        // A power cut can keep a rewritten segment's index and lose its batches.
+        let indexes = self.folder.list(Kind::Index).await?;
+        if self.start == Offset(0) && !names.iter().chain(&indexes).any(is_retired) {
             return Ok(());
         }
         // A killed process may have left a checkpoint that a power cut could still take back.
         self.folder.disk().sync_dir(&self.folder.path).await?;
-        for kind in [Kind::Batches, Kind::Index] {
-            for name in self.folder.list(kind).await?.into_iter().filter(is_retired) {
+        for (kind, listed) in [(Kind::Batches, &*names), (Kind::Index, &indexes)] {
+            for name in listed.iter().copied().filter(is_retired) {
                 self.folder.remove(name, kind).await?;
             }
         }

@@ -98,8 +98,11 @@ impl Log {
         self.next_start > self.start || self.deleted_segments() > 0 || self.durable.retired().next().is_some()
     }
 
-    /// How many segments lie wholly below the start.
+    /// How many segments lie wholly below the start. They stay while a rewrite may be reading them.
     fn deleted_segments(&self) -> usize {
+        if self.is_being_rewritten() {
+            return 0;
+        }
         self.segments.iter().take_while(|it| it.end.offset <= self.start && it.size() > 0).count()
     }
 

@@ -40,6 +40,8 @@ message! {
         /// When the first batch and the last arrived, by the broker's clock.
         created_ms: i64 [0..] tag 2 = UNKNOWN_TIME,
         written_ms: i64 [0..] tag 3 = UNKNOWN_TIME,
+        /// The end of the first batch that has a delete horizon, and that horizon. 0 if there is none.
+        first_tombstone: (Offset, i64) [0..] tag 4,
     }
 }
 
@@ -94,6 +96,9 @@ impl Segment {
     pub fn extend(&mut self, header: &BatchHeader, index_interval: u64) {
         if self.size() == 0 {
             self.first_timestamp = header.max_timestamp;
+        }
+        if let Some(horizon_ms) = header.delete_horizon_ms().filter(|_| self.first_tombstone.0 == Offset(0)) {
+            self.first_tombstone = (header.end_offset(), horizon_ms);
         }
         self.index.offer(Entry { mark: self.end, earlier_timestamp: self.max_timestamp }, index_interval);
         self.max_timestamp = self.max_timestamp.max(header.max_timestamp);

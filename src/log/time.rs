@@ -79,7 +79,7 @@ impl Log {
         first..self.segments.partition_point(|segment| segment.base < below)
     }
 
-    async fn first_live_batch(&mut self, segment: usize) -> io::Result<Mark> {
+    pub(super) async fn first_live_batch(&mut self, segment: usize) -> io::Result<Mark> {
         let (start, first) = (self.start, self.segments[segment].start());
         Ok(if start > first.offset {
             self.seek(segment, |mark| mark.offset <= start).await?.at

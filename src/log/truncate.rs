@@ -43,6 +43,7 @@ impl Log {
         self.folder.create().await?;
         (self.start, self.next_start, self.epochs, self.producers) = (start, start, epochs, producers);
         self.segments.clear();
+        self.compaction = Default::default();
         (self.durable.end, self.durable.high_watermark) = (start, start);
         self.begin_cut();
         self.settle().await

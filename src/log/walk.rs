@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Log;
 use super::segment::Mark;
 use crate::platform::File;
-use crate::wire::batch::{BatchHeader, HEADER_SIZE};
+use crate::wire::batch::{Batch, BatchHeader, HEADER_SIZE};
 
 /// Reaches from one index entry to the next at the default interval.
 pub const SHORT_READS: usize = 4096 + HEADER_SIZE;
@@ -56,6 +56,20 @@ impl Walk {
             position += piece.len() as u64;
         }
         Ok(crc == header.crc)
+    }
+
+    /// The whole batch, if it matches its CRC.
+    pub async fn checked_bytes(&mut self, header: &BatchHeader) -> io::Result<Option<Bytes>> {
+        if !self.has_valid_crc(header).await? {
+            return Ok(None);
+        }
+        let bytes = match self.at.position.checked_sub(self.window_position) {
+            Some(start) => self.window.slice(start as usize..),
+            None => self.file.read_at(self.at.position, header.size).await?,
+        };
+        // A second read may differ from the first.
+        let is_intact = |it: Batch<'_>| it.header == *header && it.has_valid_crc();
+        Ok(Batch::first(&bytes).ok().flatten().is_some_and(is_intact).then(|| bytes.slice(..header.size)))
     }
 
     pub fn pass(&mut self, header: &BatchHeader) {

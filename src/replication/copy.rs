@@ -32,6 +32,8 @@ impl Replica {
             high_watermark: state.high_watermark,
             start: state.log.start(),
             next_start: state.log.next_start(),
+            cleaned: state.log.stored_cleaned(),
+            purged: state.log.compaction().purged,
             ..Position::default()
         })
     }
@@ -62,11 +64,16 @@ impl Replica {
     }
 
     async fn extend(&self, state: &mut State, news: News) -> io::Result<Next> {
+        if state.log.may_miss_tombstones_of(news.compaction, news.log_start) {
+            return self.discard_log(state, "it may hold keys whose tombstones the leader has dropped").await;
+        }
+        state.log.raise_purged(news.compaction.purged);
         let mut next = Next::Now;
         match news.records {
             Records::Memory(batches) if batches.is_empty() => {}
             Records::Memory(batches) if !state.log.dir().is_full() => {
                 let (size, now_ms) = (batches.len(), self.shared.platform.host.wall_clock_ms());
+                state.log.prepare_to_copy(news.compaction).await?;
                 match state.log.append_copied(batches, state.partition.leader_epoch, now_ms).await {
                     Ok(()) => {}
                     Err(CopyError::Io(error)) => return Err(error),
@@ -99,6 +106,9 @@ impl Replica {
             // One of the logs begins after the fork, so nothing here can be shown to match.
             return self.start_over(state, Origin::default()).await;
         }
+        if point < state.log.compaction().rewritten {
+            return self.discard_log(state, "it was compacted in favour of records that are LOST").await;
+        }
         if state.partition.trusts(self.shared.config.node_id) && state.log.hides_boundary(point).await? {
             // The cut would take commits with it, so this replica must first cease to be electable.
             self.shared.outbox.post(self.id, Report::Forfeit);
@@ -114,6 +124,15 @@ impl Replica {
         }
         tracing::info!("{name}: truncated from offset {end} to {point}, where the leader's log differs");
         Ok(Next::Now)
+    }
+
+    async fn discard_log(&self, state: &mut State, reason: &str) -> io::Result<Next> {
+        if state.partition.trusts(self.shared.config.node_id) {
+            self.shared.outbox.post(self.id, Report::Forfeit);
+            return Ok(Next::Later);
+        }
+        tracing::warn!("{}: discarding the log, because {reason}", self.name);
+        self.start_over(state, Origin::default()).await
     }
 
     /// From offset 0, the leader's next answer tells where its log begins.

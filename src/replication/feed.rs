@@ -15,7 +15,7 @@ use super::{Inbox, Replicas};
 use crate::config::Side;
 use crate::platform;
 use crate::wire::peer::{News, Position, ReplicaFetchRequest, ReplicaFetchResponse};
-use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId, Records};
+use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 256 << 20;
@@ -187,7 +187,7 @@ impl Replica {
         if !(log_start..=state.log.end()).contains(&position.end) {
             return Err(self.order_to_start_over(state).await.unwrap_or_else(refusal));
         }
-        self.acknowledge_start(state, follower, position);
+        self.acknowledge_cleaning(state, follower, position);
 
         if let Role::Leader(leadership) = &mut state.role {
             let (ends, now) = (Ends { end: position.end, synced: position.synced_end }, platform::now());
@@ -213,7 +213,12 @@ impl Replica {
         };
         let (known, known_start, log_start) =
             (leader.ends_of(follower), leader.start_of(follower), leader.wanted_start());
-        let mut news = News { log_start, high_watermark: state.high_watermark, ..News::default() };
+        let mut news = News {
+            log_start,
+            high_watermark: state.high_watermark,
+            compaction: state.log.compaction(),
+            ..News::default()
+        };
         if position.end < state.log.end() {
             let (throttle, now) = (&self.shared.throttles[Side::Leader], platform::now());
             let may_wait = !leader.awaits(follower, &self.shared.peers.read(), now);
@@ -231,8 +236,8 @@ impl Replica {
                 Some((bytes, _)) => bytes.min(room.max_bytes),
                 None => room.max_bytes,
             };
-            match state.log.read(position.end, state.log.end(), max_bytes, true).await {
-                Ok(range) => news.records = range.map(Records::File).unwrap_or_default(),
+            match state.log.copy_from(position.end, max_bytes).await {
+                Ok(records) => news.records = records,
                 Err(error) => news.error_code = self.read_failed(state, &error),
             }
             if ours {
@@ -248,7 +253,10 @@ impl Replica {
         if is_forgotten || position.high_watermark < state.high_watermark {
             return Offer::News(news);
         }
-        if position.next_start < log_start || known_start < position.start {
+        if position.next_start < log_start
+            || known_start < position.start
+            || position.purged < news.compaction.purged
+        {
             return Offer::News(news);
         }
         state.feeds.add(inbox);

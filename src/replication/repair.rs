@@ -1,4 +1,4 @@
-//! Finds damage in the logs, and mends it in place with another replica's copy.
+//! Finds damage in the logs, and mends it with another replica's copy.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,10 +8,10 @@ use tokio::time::sleep;
 
 use super::Replicas;
 use super::replica::{Replica, Role, State};
-use crate::log::CopyError;
+use crate::log::{CopyError, RewriteError};
 use crate::platform;
-use crate::wire::peer::{ReadCopyRequest, ReadCopyResponse};
-use crate::wire::{NodeId, Offset, Records, batch};
+use crate::wire::peer::{Compaction, ReadCopyRequest, ReadCopyResponse};
+use crate::wire::{NodeId, Offset, batch};
 
 /// The scrub reads 4 MiB a second, and holds a partition's lock for one step at a time.
 const STEP_BYTES: usize = 256 << 10;
@@ -44,12 +44,11 @@ impl Replica {
     /// Batches for a replica that is mending its own. It checks them itself.
     pub async fn read_copy(&self, from: Offset) -> ReadCopyResponse {
         let state = &mut *self.state.lock().await;
-        let end = state.log.end();
-        if state.check(None).is_err() || from >= end {
+        if state.check(None).is_err() || from < state.log.start() {
             return ReadCopyResponse::default();
         }
-        let range = state.log.read(from, end, COPY_BYTES, true).await.ok().flatten();
-        ReadCopyResponse { records: range.map(Records::File).unwrap_or_default() }
+        let records = state.log.copy_from(from, COPY_BYTES).await.unwrap_or_default();
+        ReadCopyResponse { records, compaction: state.log.compaction() }
     }
 
     /// Says whether the damage has shrunk.
@@ -113,23 +112,52 @@ impl Replicas {
     }
 
     async fn repair_some(&self, replica: &Arc<Replica>) -> bool {
-        let (damage, partition) = {
-            let state = replica.state.lock().await;
-            (state.log.damage().filter(|_| !state.log.dir().is_failed()), state.partition.clone())
+        let (from, sources) = {
+            let State { log, partition, .. } = &*replica.state.lock().await;
+            let Some(damage) = log.damage().filter(|_| !log.dir().is_failed()) else { return false };
+            (damage.start.max(log.start()), partition.replicas_where(|&id| id != self.shared.config.node_id))
         };
-        let Some(damage) = damage else { return false };
-        let (config, request) =
-            (&self.shared.config, ReadCopyRequest { partition: replica.id, from: damage.start });
-        for source in partition.replicas_where(|&id| id != config.node_id) {
-            if let Ok(mut connection) = self.connect(source).await
-                && let Ok(ReadCopyResponse { records: Records::Memory(copy) }) =
-                    connection.call(&request, config.session_timeout * 2).await
-                && !copy.is_empty()
-                && replica.mend(copy, source).await
-            {
+        for &source in &sources {
+            let Some((copy, peer)) = self.read_copy(source, replica, from).await else { continue };
+            if !replica.state.lock().await.log.can_repair_in_place(peer) {
+                let outcome = self.splice(replica, &sources).await;
+                return replica.end_rewrite("a repair", outcome).await;
+            }
+            if replica.mend(copy, source).await {
                 return true;
             }
         }
         false
+    }
+
+    /// Writes the first damaged segment anew, and says whether the other replicas had all that it lacked.
+    async fn splice(&self, replica: &Arc<Replica>, sources: &[NodeId]) -> Result<bool, RewriteError> {
+        let Some(mut splice) = replica.state.lock().await.log.begin_splice().await? else { return Ok(false) };
+        'gaps: while let Some(from) = splice.wanted().await? {
+            for &source in sources {
+                if let Some((copy, peer)) = self.read_copy(source, replica, from).await
+                    && splice.take(&copy, peer).await?
+                {
+                    continue 'gaps;
+                }
+            }
+            splice.abandon().await?;
+            return Ok(false);
+        }
+        replica.install(splice.finish().await?).await?;
+        tracing::info!("{}: repaired the log by writing a segment anew", replica.name);
+        Ok(true)
+    }
+
+    async fn read_copy(
+        &self,
+        source: NodeId,
+        replica: &Replica,
+        from: Offset,
+    ) -> Option<(Bytes, Compaction)> {
+        let (request, limit) =
+            (ReadCopyRequest { partition: replica.id, from }, self.shared.config.session_timeout * 2);
+        let response = self.connect(source).await.ok()?.call(&request, limit).await.ok()?;
+        Some((response.records.into_bytes(), response.compaction)).filter(|(copy, _)| !copy.is_empty())
     }
 }

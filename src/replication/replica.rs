@@ -260,6 +260,7 @@ impl Replica {
             report.into_iter().for_each(|report| self.shared.outbox.post(self.id, report));
         }
         self.settle_start(state);
+        self.settle_tombstones(state);
         self.sync_if_due(state);
     }
 

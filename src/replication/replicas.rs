@@ -257,6 +257,7 @@ impl Replicas {
             never = self.scrub() => never,
             never = self.apply_retention() => never,
             never = self.tidy_logs() => never,
+            never = self.compact_logs() => never,
         }
     }
 

@@ -57,10 +57,10 @@ impl Replica {
         }
     }
 
-    /// Notes the start of a follower whose log is a prefix of this leader's.
-    pub(super) fn acknowledge_start(&self, state: &mut State, follower: NodeId, position: &Position) {
+    /// Notes how far a follower has cleaned, whose log is a prefix of this leader's.
+    pub(super) fn acknowledge_cleaning(&self, state: &mut State, follower: NodeId, position: &Position) {
         if let Role::Leader(leadership) = &mut state.role {
-            leadership.rules.acknowledge_start(follower, position.start);
+            leadership.rules.acknowledge_cleaning(follower, position.start, position.cleaned);
         }
         // This finishes what an earlier leader began. With no epoch, nothing shows that the logs match.
         if position.last_epoch.is_some() {

@@ -74,6 +74,7 @@ impl Replica {
         let Some(flush) = flush else { return Ok(()) };
         let flushed = flush.run().await;
         let state = &mut *self.state.lock().await;
+        let cleaned = state.log.stored_cleaned();
         match flushed {
             Ok(flushed) if !state.log.dir().is_failed() => state.log.finish_flush(flushed),
             Ok(_) => {}
@@ -84,7 +85,9 @@ impl Replica {
             }
         }
         if let Role::Follower(_, fetcher) = &state.role
-            && (self.needs_sync() || state.partition.is_newcomer(self.shared.config.node_id))
+            && (self.needs_sync()
+                || state.log.stored_cleaned() != cleaned
+                || state.partition.is_newcomer(self.shared.config.node_id))
         {
             fetcher.post(self.id);
         }

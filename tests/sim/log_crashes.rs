@@ -2,6 +2,7 @@
 //!
 //! `LOG_SEED=7` replays one seed, and `LOG_SEEDS=100000` tries more than usual.
 
+mod compaction;
 mod costs;
 mod cuts;
 mod damage;
@@ -10,6 +11,7 @@ mod model;
 mod producers;
 mod retention;
 mod rig;
+mod splices;
 
 use std::time::Duration;
 

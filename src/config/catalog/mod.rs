@@ -28,8 +28,6 @@ pub(super) enum Effect {
     Acts,
     /// Acts, but is for tests, and is listed only where it is set.
     Hidden,
-    /// Checked and kept, for a feature that is still to come.
-    NotYet,
     /// Checked and kept so that tools work, though Highwater has no use for it.
     Unused,
 }

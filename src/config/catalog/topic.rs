@@ -1,6 +1,6 @@
 //! Topic settings: all of Apache Kafka 4.4's, with its ranges.
 
-use super::Effect::{Hidden, NotYet, Unused};
+use super::Effect::{Hidden, Unused};
 use super::Kind::{self, Bool, GzipLevel, Int, ListOf, Long, Off, OneOf, Ratio, Replicas};
 use super::{Setting, Synonym};
 
@@ -26,8 +26,7 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
          without a key.",
     )
     .default("delete")
-    .on_node(&[named("log.cleanup.policy")])
-    .effect(NotYet),
+    .on_node(&[named("log.cleanup.policy")]),
     Setting::new(
         "compression.gzip.level",
         GzipLevel,
@@ -57,10 +56,9 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     )
     .default("3")
     .on_node(&[named("compression.zstd.level")]),
-    Setting::new("delete.retention.ms", Long(0), "How long compaction keeps a tombstone.")
+    Setting::new("delete.retention.ms", Long(0), "How long compaction keeps a tombstone at least.")
         .default("86400000")
-        .on_node(&[named("log.cleaner.delete.retention.ms")])
-        .effect(NotYet),
+        .on_node(&[named("log.cleaner.delete.retention.ms")]),
     Setting::new(
         "errors.deadletterqueue.group.enable",
         Bool,
@@ -117,8 +115,7 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         .effect(Unused),
     Setting::new("max.compaction.lag.ms", Long(1), "The longest that a record waits for compaction.")
         .default(NEVER)
-        .on_node(&[named("log.cleaner.max.compaction.lag.ms")])
-        .effect(NotYet),
+        .on_node(&[named("log.cleaner.max.compaction.lag.ms")]),
     Setting::new(
         "max.decompressed.message.bytes",
         Int(1, 2_147_483_639),
@@ -161,12 +158,10 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         "The share of a log that must be uncompacted before it is compacted.",
     )
     .default("0.5")
-    .on_node(&[named("log.cleaner.min.cleanable.ratio")])
-    .effect(NotYet),
+    .on_node(&[named("log.cleaner.min.cleanable.ratio")]),
     Setting::new("min.compaction.lag.ms", Long(0), "How long a new record is safe from compaction.")
         .default("0")
-        .on_node(&[named("log.cleaner.min.compaction.lag.ms")])
-        .effect(NotYet),
+        .on_node(&[named("log.cleaner.min.compaction.lag.ms")]),
     Setting::new(
         "min.insync.replicas",
         Kind::int_from(1),

@@ -37,7 +37,6 @@ fn the_tables_in_the_docs_are_the_catalog() {
         table(GROUPS.iter()),
         table(THROTTLES.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
-        topic(&[Effect::NotYet]),
         topic(&[Effect::Unused]),
     ];
     let docs = include_str!("../../../docs/configuration.md");

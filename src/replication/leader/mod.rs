@@ -2,9 +2,9 @@
 //!
 //! A leader never changes the ISR. It proposes, and acts on what the controller has committed.
 
+mod cleaning;
 mod progress;
 mod proposals;
-mod start;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cleaning::Start;
 use progress::Progress;
-use start::Start;
 
 use super::peers::Peers;
 use crate::metadata::Partition;

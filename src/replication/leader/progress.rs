@@ -17,6 +17,8 @@ pub struct Progress {
     pub ends: Option<Ends>,
     /// The log start that its disk holds.
     pub start: Offset,
+    /// How far its disk is compacted.
+    pub cleaned: Offset,
     /// The last moment at which it is known to have held the leader's whole log.
     pub caught_up_at: Option<Instant>,
     /// What was committed when it first held all of that. Only a newcomer has one.

@@ -50,18 +50,8 @@ impl BatchBuilder {
         header.last_offset_delta = header.record_count;
         header.record_count += 1;
 
-        body.clear();
-        // A record's attributes, none of which is defined.
-        body.push(0);
-        put_zigzag(body, timestamp.wrapping_sub(header.base_timestamp));
-        put_zigzag(body, header.last_offset_delta.into());
-        put_bytes(body, key);
-        put_bytes(body, value);
-        put_zigzag(body, headers.len() as i64);
-        for &(name, value) in headers {
-            put_bytes(body, Some(name));
-            put_bytes(body, value);
-        }
+        let deltas = (timestamp.wrapping_sub(header.base_timestamp), header.last_offset_delta.into());
+        encode_record(body, deltas, (key, value), headers.iter().copied());
         put_bytes(records, Some(body));
         self
     }
@@ -82,7 +72,28 @@ impl BatchBuilder {
     }
 }
 
-fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+/// Replaces `body` with a record, without the length that must precede it.
+pub(super) fn encode_record<'a>(
+    body: &mut Vec<u8>,
+    (timestamp_delta, offset_delta): (i64, i64),
+    (key, value): (Option<&[u8]>, Option<&[u8]>),
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
+) {
+    body.clear();
+    // A record's attributes, none of which is defined.
+    body.push(0);
+    put_zigzag(body, timestamp_delta);
+    put_zigzag(body, offset_delta);
+    put_bytes(body, key);
+    put_bytes(body, value);
+    put_zigzag(body, headers.clone().count() as i64);
+    for (name, value) in headers {
+        put_bytes(body, Some(name));
+        put_bytes(body, value);
+    }
+}
+
+pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     put_zigzag(out, bytes.map_or(-1, |bytes| bytes.len() as i64));
     out.extend_from_slice(bytes.unwrap_or_default());
 }

@@ -90,6 +90,11 @@ impl BatchHeader {
         self.last_offset().next()
     }
 
+    /// When the batch's tombstones may go. Compaction sets it the first time that it meets them.
+    pub fn delete_horizon_ms(&self) -> Option<i64> {
+        self.has_delete_horizon.then_some(self.base_timestamp)
+    }
+
     /// Sequences wrap from `i32::MAX` to 0.
     pub fn last_sequence(&self) -> i32 {
         self.base_sequence.wrapping_add(self.last_offset_delta) & i32::MAX

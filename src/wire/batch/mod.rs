@@ -5,6 +5,7 @@ mod check;
 mod compression;
 mod header;
 mod record;
+mod reshape;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ pub use check::{BatchError, CheckedBatch, Rules, check};
 pub use compression::{Codec, Levels};
 pub use header::{BatchHeader, HEADER_SIZE, place};
 pub use record::{Headers, Record, RecordBlock};
+pub use reshape::Shape;
 
 /// Why bytes are not a batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -216,3 +216,26 @@ fn a_higher_level_stores_fewer_bytes() {
         assert!(size(9, 19) < size(1, -50), "{codec}");
     }
 }
+
+#[test]
+fn a_reshaped_batch_reads_the_same_to_another_decoder() {
+    for codec in Codec::ALL {
+        let bytes = stored(&check(sample(codec), &Rules::LENIENT, NOW).unwrap());
+        let (batch, decode) = (first(&bytes), |bytes: &[u8]| {
+            let records = RecordBatchDecoder::decode(&mut Bytes::copy_from_slice(bytes)).unwrap().records;
+            Vec::from_iter(
+                records.into_iter().map(|it| (it.offset, it.timestamp, it.key, it.value, it.headers)),
+            )
+        });
+        let (all, block) = (decode(&bytes), batch.records().unwrap());
+        let shape =
+            Shape::of(&batch.header).covering(Offset(3)..Offset(13)).with_delete_horizon(Some(NOW * 2));
+        let widened = shape.fill(block.iter().flatten().step_by(2), Levels::DEFAULT);
+        assert_eq!(decode(&widened), [all[0].clone(), all[2].clone()]);
+        let header = first(&widened).header;
+        assert_eq!((header.base_offset, header.end_offset(), header.codec), (Offset(3), Offset(13), codec));
+        assert_eq!((header.max_timestamp, header.delete_horizon_ms()), (NOW, Some(NOW * 2)));
+        assert_eq!(decode(&batch.clip(Offset(11)..Offset(12)).unwrap()), all[1..2]);
+        assert_eq!(decode(&Shape::filler(Offset(0)..Offset(3), LeaderEpoch(3))), []);
+    }
+}

@@ -44,6 +44,20 @@ message! {
         /// The start that its disk holds, and the one that it is about to.
         start: Offset [0..] tag 1,
         next_start: Offset [0..] tag 2,
+        /// As in [`Compaction`]. Its disk holds the first.
+        cleaned: Offset [0..] tag 3,
+        purged: Offset [0..] tag 4,
+    }
+
+    /// How far compaction has come in one log.
+    #[derive(Copy, Eq)]
+    pub struct Compaction {
+        /// The log holds no record that a later one below this offset replaces.
+        cleaned: Offset,
+        /// Every replica has been cleaned up to here, so tombstones below it may have gone.
+        purged: Offset,
+        /// Below it, the batches may differ from those that were written.
+        rewritten: Offset,
     }
 
     pub struct ReplicaFetchResponse {
@@ -63,6 +77,7 @@ message! {
         is_throttled: bool [0..] tag 0,
         /// With `OFFSET_OUT_OF_RANGE`: the state with which to start over, as the log encodes it.
         origin: Bytes [0..] tag 1,
+        compaction: Compaction [0..] tag 2,
     }
 
     /// Ends the wait of the fetch before it, because the follower has news. It gets no response.
@@ -77,5 +92,6 @@ message! {
     pub struct ReadCopyResponse {
         /// Empty if this replica has no good copy.
         records: Records,
+        compaction: Compaction [0..] tag 0,
     }
 }

@@ -6,6 +6,7 @@ use highwater::wire::Offset;
 use highwater::wire::batch::BatchBuilder;
 
 use super::View;
+use crate::world::trace;
 
 /// A day before a run begins, so that no broker's skewed clock takes it for the future.
 const TIMESTAMP: i64 = crate::world::EPOCH_MS - 86_400_000;
@@ -64,6 +65,9 @@ pub fn compare(
         }
         if is_held && forgotten_keys.contains(key) {
             return Err(format!("{value} at offset {offset} is back, after its key was deleted"));
+        }
+        if !is_held {
+            trace::reach(if is_last { "tombstone dropped" } else { "record compacted away" });
         }
         if is_last && !is_held {
             forgotten_keys.insert(key);

@@ -15,6 +15,7 @@ pub struct Truth {
     /// The topic has `flush.messages=1`.
     pub is_flushed: bool,
     pub is_deleted: bool,
+    is_compacted: bool,
     /// As the controller last decided it.
     state: Partition,
     /// All that any leader has put below its high watermark.
@@ -29,6 +30,8 @@ pub struct Truth {
     origins: BTreeMap<LeaderEpoch, History>,
     /// Replicas whose disks may have lost records, and which have not been refilled since.
     suspects: BTreeSet<NodeId>,
+    /// Replicas that were moved out, and have not been in sync since. Tombstones did not wait for them.
+    outcasts: BTreeSet<NodeId>,
     /// Its disk flips bits, so any recovery or truncation may keep less than it should.
     pub rotting: Option<NodeId>,
     /// How many replicas every commit is promised to be on: the lowest `min.insync.replicas` so far.
@@ -51,9 +54,19 @@ macro_rules! demand {
 
 impl Truth {
     pub fn new(image: &Image, id: PartitionId) -> Self {
-        let is_flushed = image.topics[&id.topic].settings.get("flush.messages").is_some_and(|it| it == "1");
+        let settings = &image.topics[&id.topic].settings;
+        let is_flushed = settings.get("flush.messages").is_some_and(|it| it == "1");
+        let is_compacted = settings.get("cleanup.policy").is_some_and(|it| it.contains("compact"));
         let (name, state) = (image.name_of(id), Partition::clone(&image.partitions[&id]));
-        Self { ledger: Ledger::new(&name), name, is_flushed, copies: usize::MAX, state, ..Self::default() }
+        Self {
+            ledger: Ledger::new(&name),
+            name,
+            is_flushed,
+            is_compacted,
+            copies: usize::MAX,
+            state,
+            ..Self::default()
+        }
     }
 
     pub fn describe(&self) {
@@ -114,6 +127,8 @@ impl Truth {
         let is_same_term = (*leader_epoch, *leader) == (old.leader_epoch, old.leader);
         demand!(self, is_same_term || *leader_epoch > old.leader_epoch, "a leader epoch was used again");
 
+        self.outcasts.extend(old.replicas.iter().filter(|id| !replicas.contains(id)));
+        self.outcasts.retain(|id| !isr.contains(id));
         self.copies = self.copies.min(state.min_isr.into());
         self.leaders.extend(leader.map(|id| (*leader_epoch, id)));
         if let Some(winner) = leader.filter(|_| !is_same_term) {
@@ -189,7 +204,9 @@ impl Truth {
         let kept = history.shared_with(&old.history);
         if kept < old.history.end() {
             trace::reach("truncation");
-            let is_excused = has_losses || self.rotting == Some(node);
+            let starts_over =
+                self.is_compacted && self.outcasts.contains(&node) && history.end() == Offset(0);
+            let is_excused = has_losses || self.rotting == Some(node) || starts_over;
             demand!(self, kept >= old.high_watermark || is_excused, "node {node} cut below its watermark");
         }
         if old.is_damaged && !view.is_damaged && kept == old.history.end() {

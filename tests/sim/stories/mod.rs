@@ -4,6 +4,7 @@
 
 mod clients;
 mod commits;
+mod compaction;
 mod disks;
 mod durability;
 mod elections;

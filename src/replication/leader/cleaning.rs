@@ -1,4 +1,4 @@
-//! The rules by which a partition's start rises.
+//! The rules by which a partition's start rises, and by which its tombstones go.
 //!
 //! Followers take a new start first and the leader last. So no client hears of a start that the next
 //! leader might not have.
@@ -25,9 +25,9 @@ impl Leader {
         std::mem::replace(&mut self.start.wanted, wanted) != wanted
     }
 
-    pub fn acknowledge_start(&mut self, follower: NodeId, start: Offset) {
+    pub fn acknowledge_cleaning(&mut self, follower: NodeId, start: Offset, cleaned: Offset) {
         if let Some(progress) = self.followers.get_mut(&follower) {
-            progress.start = start;
+            (progress.start, progress.cleaned) = (start, cleaned.max(start));
         }
     }
 
@@ -48,6 +48,14 @@ impl Leader {
         let agreed = self.replicated_start().or(is_disk_full.then(|| self.start_in_isr()));
         self.start.taken = agreed.map_or(own, |agreed| agreed.max(own));
         self.start.taken
+    }
+
+    /// How far every replica is compacted, whether in sync or not. One that is away holds this back.
+    pub fn cleaned_by_all(&self, own: Offset) -> Offset {
+        let others = self.partition.replicas.iter().filter(|&&id| id != self.me);
+        others
+            .map(|id| self.followers.get(id).map(|it| it.cleaned).unwrap_or_default())
+            .fold(own, Offset::min)
     }
 
     fn start_in_isr(&self) -> Offset {
