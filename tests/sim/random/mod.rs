@@ -75,7 +75,8 @@ fn simulate(seed: u64) {
         topics.push(topic);
         producers.extend(its_producers);
     }
-    let mover = moves::start(&mut cluster, &plan, &topics, pace.subscribe());
+    let movable = topics.iter().copied().chain(group.as_ref().map(|it| it.offsets)).collect();
+    let mover = moves::start(&mut cluster, &plan, movable, pace.subscribe());
     Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
 
     // Replicas must come level without further writes to push them.

@@ -19,12 +19,11 @@ pub const MUST_REACH: [&str; 5] =
 pub fn start(
     cluster: &mut Cluster,
     plan: &Plan,
-    topics: &[Topic],
+    topics: Vec<Topic>,
     pace: watch::Receiver<Pace>,
 ) -> Pending<()> {
     let mut random = StdRng::seed_from_u64(cluster.random.random());
-    let (client, topics, mut brokers) =
-        (cluster.client.clone(), topics.to_vec(), plan.layout.brokers.clone());
+    let (client, mut brokers) = (cluster.client.clone(), plan.layout.brokers.clone());
     // A flipped bit needs a second copy to be repaired from.
     let (fewest, session) = (if plan.rotten.is_some() { 2 } else { 1 }, plan.session);
     cluster.spawn(async move {
