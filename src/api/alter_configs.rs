@@ -14,6 +14,7 @@ use crate::wire::{ApiError, ErrorCode, NodeId};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
@@ -101,13 +102,15 @@ pub fn subject(resource_type: i8, name: &str) -> Result<Subject, ApiError> {
     let invalid = |why: String| ErrorCode::INVALID_REQUEST.because(why);
     match resource_type {
         TOPIC => Ok(Subject::Topic(name.into())),
+        GROUP if name.is_empty() => Err(invalid("a group needs an id".into())),
+        GROUP => Ok(Subject::Group(name.into())),
         BROKER if name.is_empty() => Ok(Subject::Cluster),
         BROKER => name
             .parse()
             .map(|id| Subject::Broker(NodeId(id)))
             .map_err(|_| invalid("a broker is named by its id".into())),
-        other => {
-            Err(invalid(format!("only topics and brokers have settings, not resources of type {other}")))
-        }
+        other => Err(invalid(format!(
+            "only topics, brokers and groups have settings, not resources of type {other}"
+        ))),
     }
 }

@@ -77,6 +77,10 @@ fn describe(
         Subject::Broker(id) => {
             Err(ErrorCode::INVALID_REQUEST.because(format!("this is broker {me}; ask broker {id}")))
         }
+        Subject::Group(id) => Ok(config::describe(
+            Scope::Group,
+            &image.layers(image.group_settings(&id), None, &broker.config.explicit),
+        )),
         Subject::Cluster => {
             let all = config::describe(Scope::Broker, &image.layers(&none, None, &none));
             Ok(all.into_iter().filter(|it| it.source == Source::Cluster).collect())

@@ -103,3 +103,24 @@ async fn call<R: Handler<S>, S>(
         Reply::Close => Reply::Close,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::api_versions::Advertised;
+    use super::*;
+
+    #[test]
+    fn the_docs_list_exactly_the_requests_that_are_served() {
+        let lines = include_str!("../../docs/compatibility.md").lines();
+        let rows =
+            lines.map(|line| Vec::from_iter(line.split('|').map(str::trim))).filter(|it| it.len() == 7);
+        let rows: Vec<_> =
+            rows.filter_map(|it| Some((it[1].parse::<i16>().ok()?, it[3].to_owned(), it[4]))).collect();
+        let mut served = Broker::versions();
+        served.sort_by_key(|it| it.api_key);
+        let served = served.iter().map(|it| (it.api_key, format!("{}-{}", it.min_version, it.max_version)));
+        let listed = rows.iter().filter(|it| it.2 != "absent").map(|it| (it.0, it.1.clone()));
+        assert_eq!(Vec::from_iter(listed), Vec::from_iter(served));
+        assert!(rows.is_sorted_by(|a, b| a.0 < b.0), "a request is listed twice, or out of order");
+    }
+}

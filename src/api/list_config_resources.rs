@@ -7,15 +7,16 @@ use crate::wire::kafka::{ConfigResource, ListConfigResourcesRequest, ListConfigR
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-/// Kafka's loggers, subscriptions to client metrics, and groups.
-const OTHERS: [i8; 3] = [8, 16, 32];
+const GROUP: i8 = 32;
+/// Kafka's loggers, and subscriptions to client metrics.
+const OTHERS: [i8; 2] = [8, 16];
 
 impl Handler<Broker> for ListConfigResourcesRequest {
     const NEEDS: Access = Access::Cluster(Operation::DescribeConfigs);
 
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<Self::Response> {
         let (image, mut response) = (broker.replicas.image(), ListConfigResourcesResponse::default());
-        if self.resource_types.iter().any(|it| ![TOPIC, BROKER].contains(it) && !OTHERS.contains(it)) {
+        if self.resource_types.iter().any(|it| ![TOPIC, BROKER, GROUP].contains(it) && !OTHERS.contains(it)) {
             response.error_code = ErrorCode::UNSUPPORTED_VERSION;
             return Reply::Now(response);
         }
@@ -27,6 +28,7 @@ impl Handler<Broker> for ListConfigResourcesRequest {
                     .extend(names.map(|resource_name| ConfigResource { resource_name, resource_type }));
             }
         };
+        list(GROUP, &mut image.groups.keys().cloned());
         list(BROKER, &mut image.brokers.keys().map(ToString::to_string));
         list(TOPIC, &mut image.topics_by_name.keys().cloned());
         Reply::Now(response)

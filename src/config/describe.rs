@@ -1,6 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, GROUPS, NODE, Setting, TOPIC, TUNING};
+use super::catalog::{self, Effect, GROUPS, NODE, OF_A_GROUP, Setting, TOPIC, TUNING};
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
 
@@ -17,10 +17,11 @@ pub struct Described {
     pub synonyms: Vec<(&'static str, Option<String>, Source)>,
 }
 
-/// Sorted by name.
+/// Sorted by name. A group's own values take the topic's place in `layers`.
 pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
     let mut all: Vec<_> = match scope {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
+        Scope::Group => OF_A_GROUP.iter().map(|setting| on_group(setting, layers)).collect(),
         Scope::Broker => {
             let fixed = NODE
                 .iter()
@@ -44,6 +45,13 @@ fn on_topic(setting: &'static Setting, layers: &Layers) -> Option<Described> {
     let fallback = setting.synonyms.last().map_or(*setting, |synonym| synonym.of(setting));
     let given = layers.find(setting).map(|found| (found.name, Some(found.written), found.source));
     Some(described(setting, winner, given.chain(default_of(&fallback)).collect()))
+}
+
+fn on_group(setting: &Setting, layers: &Layers) -> Described {
+    let on_node = catalog::node_setting(&format!("group.{}", setting.name)).expect("the catalog defines it");
+    let own = valid_value(layers.topic, setting).map(|value| (setting.name, Some(value), Source::Group));
+    let synonyms: Vec<_> = own.into_iter().chain(on_broker(&on_node, layers).synonyms).collect();
+    described(setting, synonyms[0].1.clone().map(|value| (value, synonyms[0].2)), synonyms)
 }
 
 fn on_broker(setting: &Setting, layers: &Layers) -> Described {

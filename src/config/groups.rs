@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::Settings;
 use super::node::Values;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -11,8 +12,8 @@ pub struct GroupConfig {
     /// What members of classic groups may ask for.
     pub session_timeouts: RangeInclusive<Duration>,
     pub max_size: usize,
-    pub consumer_session_timeout: Duration,
-    pub consumer_heartbeat_interval: Duration,
+    consumer_session_timeout: Duration,
+    consumer_heartbeat_interval: Duration,
     pub consumer_max_size: usize,
     pub max_metadata_bytes: usize,
     pub commit_timeout: Duration,
@@ -23,6 +24,18 @@ pub struct GroupConfig {
 }
 
 impl GroupConfig {
+    /// For a group with these settings of its own.
+    pub fn consumer_session_timeout(&self, own: &Settings) -> Duration {
+        millis(own, "consumer.session.timeout.ms").unwrap_or(self.consumer_session_timeout)
+    }
+
+    /// The two are set apart, and no pair of them may starve a session.
+    pub fn consumer_heartbeat_interval(&self, own: &Settings) -> Duration {
+        let interval =
+            millis(own, "consumer.heartbeat.interval.ms").unwrap_or(self.consumer_heartbeat_interval);
+        interval.min(self.consumer_session_timeout(own) / 2)
+    }
+
     pub(super) fn read(values: Values) -> Self {
         let session = |end| values.duration(&format!("group.{end}.session.timeout.ms"));
         Self {
@@ -40,4 +53,8 @@ impl GroupConfig {
             topic_segment_bytes: values.get("offsets.topic.segment.bytes"),
         }
     }
+}
+
+fn millis(settings: &Settings, name: &str) -> Option<Duration> {
+    settings.get(name)?.trim().parse().ok().map(Duration::from_millis)
 }

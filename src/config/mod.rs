@@ -44,4 +44,5 @@ pub enum Scope {
     Topic,
     /// One broker, or the default for all of them.
     Broker,
+    Group,
 }

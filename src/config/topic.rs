@@ -30,6 +30,7 @@ pub enum Source {
     Cluster = 3,
     Node = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// One layer's value for a topic setting.

@@ -10,6 +10,9 @@ use crate::metadata::{Record, Topic};
 use crate::wire::peer::{AdministerRequest, Change, Configuration, Edit, ElectionOrder, Outcome, Subject};
 use crate::wire::{ApiError, ErrorCode, NodeId, ProducerId};
 
+/// Every node keeps them in memory.
+const MAX_GROUPS_WITH_SETTINGS: usize = 10_000;
+
 impl Controller {
     pub fn administer(&self, draft: &mut Draft, request: &AdministerRequest) -> Vec<Outcome> {
         let mut rehearsal = request.validate_only.then(|| draft.clone());
@@ -55,6 +58,7 @@ impl Controller {
                 draft.write(Record::Settings((None, settings)));
                 self.apply_settings(draft, draft.image().partitions.keys().copied().collect());
             }
+            Subject::Group(id) => configure_group(draft, id, change)?,
             &Subject::Broker(id) => configure_broker(draft, id, change)?,
         }
         Ok(())
@@ -94,6 +98,19 @@ fn configure_broker(draft: &mut Draft, id: NodeId, change: &Configuration) -> Re
     Ok(())
 }
 
+fn configure_group(draft: &mut Draft, id: &str, change: &Configuration) -> Result<(), ApiError> {
+    let settings = edited(Scope::Group, draft.image().group_settings(id), change)?;
+    let groups = &draft.image().groups;
+    if groups.len() >= MAX_GROUPS_WITH_SETTINGS && !groups.contains_key(id) {
+        let why =
+            format!("at most {MAX_GROUPS_WITH_SETTINGS} groups can have settings; unset those of others");
+        return Err(ErrorCode::POLICY_VIOLATION.because(why));
+    }
+    draft.explain(format!("the settings of group {id:?} are now {settings:?}"));
+    draft.write(Record::GroupSettings((id.into(), settings)));
+    Ok(())
+}
+
 fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Settings, ApiError> {
     let invalid = |why: String| ErrorCode::INVALID_CONFIG.because(why);
     let mut settings = if change.replaces_all { Settings::new() } else { current.clone() };
@@ -111,7 +128,8 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
             }
         };
         // Kafka has one code for a topic's bad value, and another for a broker's.
-        let code = if scope == Scope::Topic { ErrorCode::INVALID_CONFIG } else { ErrorCode::INVALID_REQUEST };
+        let code =
+            if scope == Scope::Broker { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
         config::validate(scope, name, &value).map_err(|why| code.because(why))?;
         settings.insert(name.clone(), value);
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::placement::Placer;
 use super::{Controller, Draft};
 use crate::config::{self, Scope};
-use crate::metadata::{Image, Partition, Record, Topic, check_topic_name};
+use crate::metadata::{Image, Partition, Record, Topic, check_topic_name, is_internal};
 use crate::wire::peer::{Growth, NewTopic, Outcome};
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
@@ -85,6 +85,12 @@ impl Controller {
     ) -> Result<(), ApiError> {
         let image = draft.image();
         let topic = Topic::clone(image.topic_named(&growth.topic)?);
+        if is_internal(&topic.name) {
+            return Err(ErrorCode::INVALID_PARTITIONS.because(format!(
+                "{} cannot grow: its coordinators would look for their state in other partitions",
+                topic.name
+            )));
+        }
         if growth.partitions <= topic.partitions {
             return Err(ErrorCode::INVALID_PARTITIONS.because(format!(
                 "topic {} already has {} partitions, and the count can only rise",

@@ -23,6 +23,8 @@ pub struct Image {
     pub moving: OrdSet<PartitionId>,
     /// Under `None` are the defaults of all brokers.
     settings: OrdMap<Option<NodeId>, Settings>,
+    /// Only the groups that have any.
+    pub groups: OrdMap<String, Settings>,
     pub next_producer_id: ProducerId,
 }
 
@@ -65,6 +67,8 @@ impl Image {
                 self.partitions.insert(id, partition);
             }
             Record::Settings((broker, settings)) => _ = self.settings.insert(broker, settings),
+            Record::GroupSettings((id, settings)) if settings.is_empty() => _ = self.groups.remove(&id),
+            Record::GroupSettings((id, settings)) => _ = self.groups.insert(id, settings),
             Record::NextProducerId(next) => self.next_producer_id = next,
             Record::RemoveBroker(id) => {
                 self.brokers.remove(&id);
@@ -79,7 +83,8 @@ impl Image {
             .chain(self.brokers.values().cloned().map(Record::Broker))
             .chain(self.topics.values().cloned().map(Record::Topic))
             .chain(self.partitions.clone().into_iter().map(Record::Partition))
-            .chain(self.settings.clone().into_iter().map(Record::Settings));
+            .chain(self.settings.clone().into_iter().map(Record::Settings))
+            .chain(self.groups.clone().into_iter().map(Record::GroupSettings));
         Batch { version: self.version, records: records.collect() }
     }
 
@@ -151,6 +156,10 @@ impl Image {
 
     pub fn settings(&self, broker: Option<NodeId>) -> &Settings {
         self.settings.get(&broker).unwrap_or(&NO_SETTINGS)
+    }
+
+    pub fn group_settings(&self, id: &str) -> &Settings {
+        self.groups.get(id).unwrap_or(&NO_SETTINGS)
     }
 
     /// Everything that decides a topic's settings, on one broker or on none in particular.
@@ -226,6 +235,7 @@ mod tests {
         image.apply(Record::Broker(Arc::new(Broker { id: NodeId(2), ..Broker::default() })));
         image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
         image.apply(Record::NextProducerId(ProducerId(1000)));
+        image.apply(Record::GroupSettings(("billing".into(), [("c".into(), "d".into())].into())));
         let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)] };
         image.apply(Record::Partition((
             id(1, 2),

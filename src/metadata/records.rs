@@ -30,6 +30,8 @@ wire_enum! {
         6 => NextProducerId(ProducerId),
         /// Removes its settings too. No partition may have a replica on it.
         7 => RemoveBroker(NodeId),
+        /// The group need not exist.
+        8 => GroupSettings((String, Settings)),
     }
 }
 

@@ -82,3 +82,13 @@ pub(in crate::config) const GROUPS: &[Setting] = &[
     )
     .default("16777216"),
 ];
+
+/// What one group can be given at run time. Each has a node setting named `group.` and its name.
+pub(in crate::config) const OF_A_GROUP: &[Setting] = &[
+    Setting::new(
+        "consumer.heartbeat.interval.ms",
+        Kind::int_from(1),
+        "How often its members send a heartbeat.",
+    ),
+    Setting::new("consumer.session.timeout.ms", Kind::int_from(1), "How long its members may be silent."),
+];

@@ -5,7 +5,7 @@ mod node;
 mod running;
 mod topic;
 
-pub(super) use groups::GROUPS;
+pub(super) use groups::{GROUPS, OF_A_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use running::{THROTTLES, TUNING};
 pub(super) use topic::TOPIC;

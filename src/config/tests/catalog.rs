@@ -1,6 +1,9 @@
 use std::collections::BTreeSet;
 
-use crate::config::catalog::{Effect, GROUPS, NODE, Setting, THROTTLES, TOPIC, kafka_only, node_settings};
+use crate::config::catalog::{
+    Effect, GROUPS, NODE, OF_A_GROUP, Setting, THROTTLES, TOPIC, kafka_only, node_settings,
+};
+use crate::config::kind::Kind;
 
 #[test]
 fn every_default_is_a_valid_value() {
@@ -60,4 +63,32 @@ fn table<'a>(settings: impl Iterator<Item = &'a Setting>) -> String {
         table += &row.replace("org.apache.kafka.common.replica.", "…").replace("to 2147483647", "up");
     }
     table
+}
+
+#[test]
+fn the_docs_class_every_setting_of_kafka() {
+    let ours = || node_settings().chain(TOPIC.iter().chain(OF_A_GROUP).copied());
+    let kafkas = || ours().filter(|it| !it.documentation.contains("Not a Kafka setting"));
+    let is_same = |it: &Setting| {
+        matches!(it.effect, Effect::Acts | Effect::Hidden)
+            && it.kind != Kind::Off
+            && !it.documentation.contains("Kafka")
+    };
+    let classes: [(_, BTreeSet<_>); 3] = [
+        ("Supported", kafkas().filter(is_same).map(|it| it.name).collect()),
+        ("Different", kafkas().filter(|it| !is_same(it)).map(|it| it.name).collect()),
+        ("Absent", kafka_only().collect()),
+    ];
+    let docs = include_str!("../../../docs/compatibility.md");
+    for (class, names) in classes {
+        let mut lines = vec![String::new()];
+        for name in names {
+            if lines.last().unwrap().len() + name.len() > 116 {
+                lines.push(String::new());
+            }
+            *lines.last_mut().unwrap() += &format!("`{name}` ");
+        }
+        let text = format!("### {class}\n\n{}\n", lines.join("\n").replace(" \n", "\n").trim_end());
+        assert!(docs.contains(&text), "docs/compatibility.md should have:\n\n{text}");
+    }
 }

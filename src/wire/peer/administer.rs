@@ -89,6 +89,7 @@ wire_enum! {
         0 => Cluster,
         1 => Broker(NodeId),
         2 => Topic(String),
+        3 => Group(String),
     }
 }
 

@@ -103,7 +103,8 @@ impl Consumers {
                 each.map(|(topic_id, partitions)| TopicIdPartitions { topic_id, partitions }).collect();
             response.assignment = Some(NewAssignment { topic_partitions });
         }
-        let mut interval = scope.config.consumer_heartbeat_interval;
+        let mut interval =
+            scope.config.consumer_heartbeat_interval(scope.turn.image.group_settings(scope.id));
         if self.unsettled.contains(&id) {
             interval = interval.min(EAGER_INTERVAL);
         }

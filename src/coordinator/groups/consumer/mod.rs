@@ -57,7 +57,7 @@ impl Consumer {
     fn session_timeout(&self, scope: &Scope) -> Duration {
         match self.classic_protocol {
             Some(_) => millis(self.classic_session_timeout_ms),
-            None => scope.config.consumer_session_timeout,
+            None => scope.config.consumer_session_timeout(scope.turn.image.group_settings(scope.id)),
         }
     }
 }

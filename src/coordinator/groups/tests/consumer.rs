@@ -166,3 +166,17 @@ fn a_running_group_changes_protocol_one_member_at_a_time() {
     assert_eq!((&back.leader, rig.heartbeat(&back)), (&back.member_id, Ok(())));
     assert_eq!(client("new").beat(&mut rig), Err(ErrorCode::GROUP_ID_NOT_FOUND));
 }
+
+#[test]
+fn a_group_can_have_a_session_timeout_of_its_own() {
+    let mut rig = Rig::new(&[]);
+    let own = [("consumer.session.timeout.ms".into(), "4000".into())].into();
+    rig.image.apply(Record::GroupSettings((GROUP.into(), own)));
+    let sender = rig.sender(1);
+    let joined = rig.ask(|groups, turn| groups.consumer_heartbeat(turn, &sender, client("a").request));
+    assert_eq!(joined.unwrap().heartbeat_interval_ms, 2000);
+    rig.pass(3999);
+    assert_eq!(rig.state().unwrap(), "Stable");
+    rig.pass(1);
+    assert_eq!(rig.state().unwrap(), "Empty");
+}
