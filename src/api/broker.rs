@@ -8,13 +8,15 @@ use tokio::time::timeout;
 use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::millis;
+use super::new_producers::NewProducers;
 use crate::config::NodeConfig;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
+use crate::coordinator::transactions::{Courier, Transactions};
 use crate::membership::{Controllers, ProducerIds};
-use crate::metadata::{BrokerState, Image, OFFSETS_TOPIC};
+use crate::metadata::{BrokerState, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::platform::Platform;
-use crate::replication::{Replica, Replicas};
+use crate::replication::{Calls, Replica, Replicas};
 use crate::wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
@@ -32,7 +34,12 @@ pub struct Broker {
     pub(super) controllers: Arc<Controllers>,
     pub(super) producer_ids: ProducerIds,
     pub(super) fetch_sessions: Sessions,
-    pub groups: Coordinator<Groups>,
+    pub(super) new_producers: NewProducers,
+    pub groups: Arc<Coordinator<Groups>>,
+    pub transactions: Coordinator<Transactions>,
+    pub(super) courier: Arc<Courier>,
+    /// Apart from the courier's, since a permit can wait for markers.
+    pub(super) permit_calls: Calls,
 }
 
 impl Identified for Broker {
@@ -50,8 +57,33 @@ impl Broker {
     ) -> Self {
         let (producer_ids, fetch_sessions) =
             (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
-        let groups = Coordinator::new(config.clone(), platform.host.clone(), replicas.clone());
-        Self { platform, config, replicas, controllers, producer_ids, fetch_sessions, groups }
+        let (host, no_errands) = (&platform.host, Arc::new(|never| match never {}));
+        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_errands));
+        let courier = Arc::new(Courier {
+            node: config.node_id,
+            replicas: replicas.clone(),
+            groups: groups.clone(),
+            calls: Calls::new(replicas.clone()),
+            patience: config.session_timeout,
+        });
+        Self {
+            transactions: Coordinator::new(
+                config.clone(),
+                host.clone(),
+                replicas.clone(),
+                courier.clone().runner(),
+            ),
+            new_producers: NewProducers::new(config.transactions.new_producers_per_second),
+            permit_calls: Calls::new(replicas.clone()),
+            platform,
+            config,
+            replicas,
+            controllers,
+            producer_ids,
+            fetch_sessions,
+            groups,
+            courier,
+        }
     }
 
     /// A former replica says that it does not lead, which sends clients to look for who does.
@@ -108,17 +140,29 @@ impl Broker {
             replication_factor: self.config.default_replication_factor.unwrap_or(-1),
             ..NewTopic::default()
         };
-        if new.name == OFFSETS_TOPIC {
-            let groups = &self.config.groups;
-            new.partitions = groups.topic_partitions;
-            new.replication_factor = self.config.offsets_replication_factor.unwrap_or(-1);
-            let settings = [
-                ("cleanup.policy", "compact"),
-                ("compression.type", "producer"),
-                ("segment.bytes", &groups.topic_segment_bytes.to_string()),
-            ];
-            new.settings = settings.map(|(name, value)| (name.into(), value.into())).into();
-        }
+        let NodeConfig { groups, transactions, offsets_replication_factor, .. } = &self.config;
+        let (partitions, copies, segment_bytes, min_isr) = match &*new.name {
+            OFFSETS_TOPIC => {
+                (groups.topic_partitions, *offsets_replication_factor, groups.topic_segment_bytes, None)
+            }
+            TRANSACTIONS_TOPIC => (
+                transactions.topic_partitions,
+                transactions.topic_replication_factor,
+                transactions.topic_segment_bytes,
+                transactions.topic_min_isr,
+            ),
+            _ => return new,
+        };
+        (new.partitions, new.replication_factor) = (partitions, copies.unwrap_or(-1));
+        let settings = [
+            ("cleanup.policy", Some("compact".into())),
+            ("compression.type", Some("producer".into())),
+            ("segment.bytes", Some(segment_bytes.to_string())),
+            ("min.insync.replicas", min_isr.map(|it| it.to_string())),
+            // The outcome of a transaction must never be forgotten.
+            ("unclean.leader.election.enable", (new.name == TRANSACTIONS_TOPIC).then(|| "false".into())),
+        ];
+        new.settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
         new
     }
 

@@ -63,7 +63,8 @@ serve!(Broker {
         FindCoordinatorRequest, JoinGroupRequest, SyncGroupRequest, GroupHeartbeatRequest, LeaveGroupRequest,
         ConsumerGroupHeartbeatRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest,
         ListGroupsRequest, DescribeGroupsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest,
-        DeleteRecordsRequest,
+        AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, TxnOffsetCommitRequest, EndTxnRequest,
+        WriteTxnMarkersRequest, DescribeTransactionsRequest, ListTransactionsRequest, DeleteRecordsRequest,
         CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
         DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
         AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, UpdateFeaturesRequest,
@@ -72,7 +73,7 @@ serve!(Broker {
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest;
-    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest;
+    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
 });
 
 serve!(Driver {

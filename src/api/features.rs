@@ -23,10 +23,10 @@ const LEVELS: [(&str, i16); 7] = [
     ("metadata.version", 33),
     ("share.version", 0),
     ("streams.version", 0),
-    ("transaction.version", 0),
+    ("transaction.version", 2),
 ];
 /// Clients believe the broker with the highest, so it must rise with every change of `LEVELS`.
-const EPOCH: i64 = 1;
+const EPOCH: i64 = 2;
 
 pub fn advertise(response: &mut ApiVersionsResponse, version: i16) {
     for (name, level) in LEVELS {
@@ -92,7 +92,7 @@ mod tests {
             let level = |name| {
                 response.finalized_features.iter().find(|it| it.name == name).map(|it| it.max_version_level)
             };
-            assert_eq!((level("group.version"), level("transaction.version")), (Some(1), None));
+            assert_eq!((level("group.version"), level("share.version")), (Some(1), None));
         }
     }
 }

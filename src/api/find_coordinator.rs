@@ -3,13 +3,14 @@ use std::sync::Arc;
 use super::broker::endpoint;
 use super::{Broker, Caller, Handler, Reply};
 use crate::coordinator::partition_of;
-use crate::metadata::{Image, OFFSETS_TOPIC};
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::security::{Access, Operation};
 use crate::wire::kafka::{FindCoordinatorRequest, FindCoordinatorResponse, FoundCoordinator, NodeEndpoint};
 use crate::wire::peer::Change;
 use crate::wire::{ApiError, ErrorCode};
 
 const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
 /// The client is held up this long at most. The creation goes on.
 const CREATION_TIMEOUT_MS: i32 = 2000;
 
@@ -24,7 +25,10 @@ impl Handler<Broker> for FindCoordinatorRequest {
     ) -> Reply<FindCoordinatorResponse> {
         let topic = match self.key_type {
             GROUP => create_if_missing(broker, OFFSETS_TOPIC).await,
-            _ => Err(ErrorCode::INVALID_REQUEST.because("Highwater has coordinators only for groups")),
+            TRANSACTION => create_if_missing(broker, TRANSACTIONS_TOPIC).await,
+            _ => {
+                Err(ErrorCode::INVALID_REQUEST.because("Highwater coordinates only groups and transactions"))
+            }
         };
         let image = broker.replicas.image();
         let answer = |key: String| match topic
@@ -48,7 +52,10 @@ impl Handler<Broker> for FindCoordinatorRequest {
     }
 }
 
-async fn create_if_missing(broker: &Broker, topic: &'static str) -> Result<&'static str, ApiError> {
+pub(super) async fn create_if_missing(
+    broker: &Broker,
+    topic: &'static str,
+) -> Result<&'static str, ApiError> {
     if broker.replicas.image().topics_by_name.contains_key(topic) {
         return Ok(topic);
     }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
-use crate::replication::Bound;
+use crate::replication::{Bound, Isolation};
 use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
@@ -15,6 +15,7 @@ impl Handler<Broker> for ListOffsetsRequest {
 
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<ListOffsetsResponse> {
         let (image, mut response) = (broker.replicas.image(), ListOffsetsResponse::default());
+        let isolation = self.isolation_level.into();
         for topic in self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
@@ -22,13 +23,15 @@ impl Handler<Broker> for ListOffsetsRequest {
                     partition_index: asked.partition_index,
                     ..Default::default()
                 };
-                answer.error_code = match find(broker, &image, (&topic.name, asked), version, &mut answer)
-                    .await
-                {
-                    Ok(()) => ErrorCode::NONE,
-                    Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => ErrorCode::LEADER_NOT_AVAILABLE,
-                    Err(code) => code,
-                };
+                answer.error_code =
+                    match find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await
+                    {
+                        Ok(()) => ErrorCode::NONE,
+                        Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => {
+                            ErrorCode::LEADER_NOT_AVAILABLE
+                        }
+                        Err(code) => code,
+                    };
                 partitions.push(answer);
             }
             response.topics.push(ListOffsetsTopicResponse { name: topic.name, partitions });
@@ -41,7 +44,7 @@ async fn find(
     broker: &Broker,
     image: &Image,
     (topic, asked): (&str, &ListOffsetsPartition),
-    version: i16,
+    (version, isolation): (i16, Isolation),
     answer: &mut ListOffsetsPartitionResponse,
 ) -> Result<(), ErrorCode> {
     let replica = broker.replica_named(image, topic, asked.partition_index)?;
@@ -53,11 +56,16 @@ async fn find(
         (-3, 7..) => Bound::LatestTimestamp,
         // These ask about tiered storage, which holds nothing.
         (-5, 9..) | (-6, 11..) => {
-            return replica.find_offset(Bound::Earliest, asked.current_leader_epoch).await.map(drop);
+            return replica
+                .find_offset(Bound::Earliest, isolation, asked.current_leader_epoch)
+                .await
+                .map(drop);
         }
         _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
     };
-    if let Some((offset, timestamp, epoch)) = replica.find_offset(bound, asked.current_leader_epoch).await? {
+    if let Some((offset, timestamp, epoch)) =
+        replica.find_offset(bound, isolation, asked.current_leader_epoch).await?
+    {
         (answer.offset, answer.timestamp, answer.leader_epoch) =
             (Some(offset), timestamp.unwrap_or(-1), epoch);
     }

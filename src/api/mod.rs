@@ -28,9 +28,11 @@ mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
+mod new_producers;
 mod offset_for_leader_epoch;
 mod produce;
 mod replica_fetch;
+mod transactions;
 mod unregister_broker;
 mod voters;
 
@@ -45,7 +47,7 @@ use futures_util::future::BoxFuture;
 use crate::controller::Presence;
 use crate::replication::Feed;
 use crate::security::{Access, Principal};
-use crate::wire::Request;
+use crate::wire::{ProducerId, Request};
 
 /// What lasts as long as a connection.
 pub struct Caller {
@@ -57,6 +59,8 @@ pub struct Caller {
     pub listener: Arc<str>,
     /// Other nodes use this listener, so it takes their requests too.
     pub may_be_peer: bool,
+    /// The last that it has written as.
+    producer: Option<ProducerId>,
     feed: Option<Arc<Feed>>,
     presence: Option<Presence>,
 }
@@ -64,7 +68,7 @@ pub struct Caller {
 impl Caller {
     pub fn new(host: IpAddr, listener: Arc<str>, may_be_peer: bool) -> Self {
         let (principal, client_id) = (Principal::Anonymous, String::new());
-        Self { principal, host, client_id, listener, may_be_peer, feed: None, presence: None }
+        Self { principal, host, client_id, listener, may_be_peer, producer: None, feed: None, presence: None }
     }
 }
 

@@ -5,16 +5,19 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::broker::{find_topic, storage_error_as_known};
+use super::transactions::{abortable_as_known, obtain_permit};
 use super::{Broker, Caller, Handler, Reply, millis};
+use crate::log::Permit;
 use crate::metadata::{Image, is_internal};
 use crate::platform;
-use crate::replication::Acks;
+use crate::replication::{Acks, Replica};
 use crate::security::{Access, Operation};
-use crate::wire::batch::{self, Rules};
+use crate::wire::batch::{self, CheckedBatch, Rules};
 use crate::wire::kafka::{
     BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
     TopicProduceResponse,
 };
+use crate::wire::peer::{Identity, PermitRequest};
 use crate::wire::{ApiError, ErrorCode, PartitionId, Records};
 
 const LONG_CHECK: Duration = Duration::from_millis(2);
@@ -28,32 +31,56 @@ struct Pending {
     partitions: Vec<(PartitionId, Option<oneshot::Receiver<()>>)>,
 }
 
+/// A batch that has passed the topic's rules.
+struct Write {
+    replica: Arc<Replica>,
+    batch: CheckedBatch,
+    acks: Acks,
+    now_ms: i64,
+}
+
+/// One that begins a transaction on its partition, and so waits for a permit.
+struct Held {
+    write: Write,
+    /// Among the response's topics, among that topic's partitions, and among all partitions.
+    place: (usize, usize, usize),
+}
+
 impl Handler<Broker> for ProduceRequest {
     const NEEDS: Access = Access::Topics(Operation::Write);
 
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
         let (image, deadline) = (broker.replicas.image(), platform::now() + millis(self.timeout_ms));
         let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
-        let mut room_for_errors = MAX_RECORD_ERRORS;
+        let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
                 let id = PartitionId { topic: found.unwrap_or_default(), index: data.index };
                 let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
-                let appended = match found {
-                    Ok(topic) if is_internal(&image.topics[&topic].name) => {
-                        Err(ErrorCode::INVALID_TOPIC_EXCEPTION
-                            .because("only coordinators write to internal topics"))
+                let appended = async {
+                    found.map_err(|code| code.because("there is no such topic"))?;
+                    let write =
+                        check(broker, &image, id, data.records, (self.acks, version), &mut response).await?;
+                    write.count_producer(broker, caller).await?;
+                    match write.append(None, &mut response).await {
+                        Err(error)
+                            if error.code == ErrorCode::INVALID_TXN_STATE
+                                && write.batch.header().is_transactional =>
+                        {
+                            let topics = pending.response.responses.len();
+                            held.push(Held {
+                                write,
+                                place: (topics, partition_responses.len(), pending.partitions.len()),
+                            });
+                            Ok(None)
+                        }
+                        outcome => outcome,
                     }
-                    Ok(_) => {
-                        append(broker, &image, id, data.records, (self.acks, version), &mut response).await
-                    }
-                    Err(code) => Err(code.because("there is no such topic")),
                 };
-                pending
-                    .partitions
-                    .push((id, appended.map_err(|error| refuse(&mut response, error)).ok().flatten()));
+                let durable = appended.await.map_err(|error| refuse(&mut response, error)).ok().flatten();
+                pending.partitions.push((id, durable));
                 response.record_errors.truncate(room_for_errors);
                 response.record_errors.shrink_to_fit();
                 room_for_errors -= response.record_errors.len();
@@ -61,6 +88,10 @@ impl Handler<Broker> for ProduceRequest {
             }
             let (name, topic_id) = (topic.name, topic.topic_id);
             pending.response.responses.push(TopicProduceResponse { name, topic_id, partition_responses });
+        }
+        if !held.is_empty() {
+            // Boxed, so that other requests do not pay for its size.
+            Box::pin(pending.append_held(broker, &image, held, self.transactional_id, version)).await;
         }
         if self.acks == 0 {
             let mut partitions = pending.response.responses.iter().flat_map(|it| &it.partition_responses);
@@ -74,14 +105,17 @@ impl Handler<Broker> for ProduceRequest {
     }
 }
 
-async fn append(
+async fn check(
     broker: &Broker,
     image: &Image,
     id: PartitionId,
     records: Records,
     (acks, version): (i16, i16),
     response: &mut PartitionProduceResponse,
-) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
+) -> Result<Write, ApiError> {
+    if is_internal(&image.topics[&id.topic].name) {
+        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because("only coordinators write to internal topics"));
+    }
     let acks = match acks {
         -1 => Acks::All,
         0 => Acks::None,
@@ -119,14 +153,45 @@ async fn append(
         response.record_errors = error.records.into_iter().map(describe).collect();
         error.code.because(error.message)
     })?;
+    Ok(Write { replica, batch, acks, now_ms })
+}
 
-    let appended = replica.append(&batch, acks, now_ms).await?;
-    (response.base_offset, response.log_start_offset) =
-        (Some(appended.base_offset), Some(appended.log_start));
-    if config.log_append_time {
-        response.log_append_time_ms = appended.timestamp;
+impl Write {
+    fn producer(&self) -> Option<Identity> {
+        let header = self.batch.header();
+        header.producer_id.map(|id| Identity { id, epoch: header.producer_epoch })
     }
-    Ok(appended.durable)
+
+    /// A client can make up producer ids, so those that it writes with count as well as those it asks for.
+    async fn count_producer(&self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
+        let Some(id) = self.batch.header().producer_id.filter(|&id| caller.producer != Some(id)) else {
+            return Ok(());
+        };
+        if !self.replica.knows_producer(id).await {
+            let why = "the client starts producers faster than producer.ids.per.second allows";
+            broker
+                .new_producers
+                .admit(caller)
+                .await
+                .map_err(|_| ErrorCode::REQUEST_TIMED_OUT.because(why))?;
+        }
+        caller.producer = Some(id);
+        Ok(())
+    }
+
+    async fn append(
+        &self,
+        permit: Option<Permit>,
+        response: &mut PartitionProduceResponse,
+    ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
+        let appended = self.replica.append(&self.batch, self.acks, permit, self.now_ms).await?;
+        (response.base_offset, response.log_start_offset) =
+            (Some(appended.base_offset), Some(appended.log_start));
+        if self.batch.header().log_append_time {
+            response.log_append_time_ms = appended.timestamp;
+        }
+        Ok(appended.durable)
+    }
 }
 
 /// An offset beside an error would be taken for a promise.
@@ -136,6 +201,48 @@ fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
 }
 
 impl Pending {
+    /// One permit covers them all. From version 12 on, asking for it adds them to the transaction.
+    async fn append_held(
+        &mut self,
+        broker: &Broker,
+        image: &Image,
+        held: Vec<Held>,
+        transactional_id: Option<String>,
+        version: i16,
+    ) {
+        let (producer, is_new_protocol) = (held[0].write.producer().unwrap_or_default(), version >= 12);
+        let name = |id: PartitionId| (image.topics[&id.topic].name.clone(), id.index);
+        let partitions = held.iter().map(|it| name(it.write.replica.id)).collect();
+        let permit = match transactional_id {
+            None => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+                .because("a request with transactional batches must name its transactional.id")),
+            Some(_) if held.iter().any(|it| it.write.producer() != Some(producer)) => {
+                Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING
+                    .because("a request's batches must be of one producer"))
+            }
+            Some(transactional_id) => {
+                let request =
+                    PermitRequest { transactional_id, producer, partitions, may_add: is_new_protocol };
+                obtain_permit(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
+            }
+        };
+        for Held { write, place: (topic, partition, overall) } in held {
+            let response = &mut self.response.responses[topic].partition_responses[partition];
+            let appended = match permit.clone() {
+                Ok(stamp) => {
+                    write.append(Some(Permit { stamp, is_new_epoch: is_new_protocol }), response).await
+                }
+                Err(error) => Err(error),
+            };
+            match appended {
+                Ok(durable) => self.partitions[overall].1 = durable,
+                Err(error) => {
+                    refuse(response, abortable_as_known(error.code, version >= 11).because(error.message))
+                }
+            }
+        }
+    }
+
     async fn finish(
         mut self,
         broker: Arc<Broker>,

@@ -19,6 +19,7 @@ mod settings;
 mod signals;
 mod status;
 mod topics;
+mod transactions;
 
 use std::process::ExitCode;
 
@@ -57,6 +58,8 @@ enum Command {
     Topics(topics::Arguments),
     /// List, describe, reset and delete consumer groups
     Groups(groups::Arguments),
+    /// List, describe and abort transactions, and find what holds readers back
+    Transactions(transactions::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
 }
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Consume(arguments) => block_on(consume::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
+        Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -91,6 +91,12 @@ pub fn setting(text: &str) -> Result<(String, String), String> {
     Ok((name.trim().into(), value.into()))
 }
 
+pub fn topic_or_partition(text: &str) -> Result<(String, Option<i32>), String> {
+    let Some((topic, index)) = text.split_once(':') else { return Ok((text.into(), None)) };
+    let index = index.parse().ok().filter(|&it| it >= 0).ok_or("write a partition as orders:0")?;
+    Ok((topic.into(), Some(index)))
+}
+
 /// Does not wait for a topic that is not there.
 pub async fn find_topic(cluster: &Cluster, name: &str) -> Outcome<Result<Topic, Failure>> {
     let found = cluster.retry(async || match cluster.topic(name, false).await {

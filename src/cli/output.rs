@@ -43,6 +43,11 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt()
 }
 
+/// Clients choose these names, and could put a terminal's control codes in them.
+pub fn shown(name: &str) -> String {
+    name.escape_debug().to_string()
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

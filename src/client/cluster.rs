@@ -44,6 +44,7 @@ impl ClusterError {
                 | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
                 | ErrorCode::COORDINATOR_NOT_AVAILABLE
                 | ErrorCode::NOT_COORDINATOR
+                | ErrorCode::CONCURRENT_TRANSACTIONS
         )
     }
 }

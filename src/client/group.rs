@@ -1,18 +1,13 @@
-//! A client's requests to one group's coordinator, which it follows from broker to broker.
+//! A client's requests to one group's coordinator.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::{Cluster, ClusterError};
+use super::{Cluster, ClusterError, Coordinator};
 use crate::wire::kafka::{
-    FindCoordinatorRequest, OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-    OffsetFetchRequest, OffsetFetchRequestGroup,
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetFetchRequest,
+    OffsetFetchRequestGroup,
 };
 use crate::wire::{ApiError, ErrorCode, NodeId, Offset, PartitionId, Request};
-
-/// A coordinator may wait this long for its replicas.
-const WAIT: Duration = Duration::from_secs(5);
 
 /// By topic name and partition index.
 pub type Offsets = BTreeMap<(String, i32), Offset>;
@@ -20,30 +15,17 @@ pub type Offsets = BTreeMap<(String, i32), Offset>;
 pub struct Group<'a> {
     pub id: String,
     cluster: &'a Cluster,
-    coordinator: Cell<Option<NodeId>>,
+    coordinator: Coordinator<'a>,
 }
 
 impl<'a> Group<'a> {
     pub fn new(cluster: &'a Cluster, id: &str) -> Self {
-        Self { id: id.into(), cluster, coordinator: Cell::new(None) }
+        Self { id: id.into(), cluster, coordinator: Coordinator::of_group(cluster, id) }
     }
 
     /// The broker that last answered.
     pub fn coordinator(&self) -> Option<NodeId> {
-        self.coordinator.get()
-    }
-
-    async fn find_coordinator(&self) -> Result<NodeId, ClusterError> {
-        let request =
-            FindCoordinatorRequest { coordinator_keys: vec![self.id.clone()], ..Default::default() };
-        let found = self.cluster.call_any(&request).await?.coordinators.pop().unwrap_or_default();
-        let Some(id) = found.node_id else {
-            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE
-                .because(found.error_message.unwrap_or_default())
-                .into());
-        };
-        self.cluster.metadata(Some(&[]), false).await?;
-        Ok(id)
+        self.coordinator.node()
     }
 
     /// Repeats the request until `judge` accepts an answer, or refuses one for good.
@@ -52,16 +34,7 @@ impl<'a> Group<'a> {
         request: &R,
         judge: impl Fn(R::Response) -> Result<T, ApiError>,
     ) -> Result<T, ClusterError> {
-        let attempt = async || {
-            let coordinator = match self.coordinator.take() {
-                Some(known) => known,
-                None => self.find_coordinator().await?,
-            };
-            let accepted = judge(self.cluster.call(coordinator, request, WAIT).await?)?;
-            self.coordinator.set(Some(coordinator));
-            Ok(accepted)
-        };
-        self.cluster.retry(attempt).await
+        self.coordinator.call(request, judge).await
     }
 
     pub fn verdict(&self, code: ErrorCode, message: Option<String>) -> Result<(), ApiError> {

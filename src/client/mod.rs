@@ -1,13 +1,17 @@
 //! Talks to nodes, for the command line and for other nodes.
 
 mod cluster;
+mod committed;
 mod connection;
+mod coordinator;
 mod frames;
 mod group;
 mod link;
 
 pub use cluster::{Cluster, ClusterError, Topic};
+pub use committed::Sieve;
 pub use connection::{CallError, Connection};
+pub use coordinator::Coordinator;
 pub use frames::{FrameError, Frames};
 pub use group::Group;
 pub use link::Link;

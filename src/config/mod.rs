@@ -17,6 +17,7 @@ mod sources;
 mod tests;
 mod throttle;
 mod topic;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -28,6 +29,7 @@ pub use node::{ConfigError, NodeConfig};
 pub use sources::Sources;
 pub use throttle::Side;
 pub use topic::{Layers, Source, TopicConfig};
+pub use transactions::TransactionConfig;
 
 /// Values by setting name.
 pub type Settings = BTreeMap<String, String>;
@@ -35,8 +37,9 @@ pub type Settings = BTreeMap<String, String>;
 /// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
 pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
-/// The controller grows internal topics to it, so brokers tell it their value.
+/// The controller grows internal topics to these, so brokers tell it their values.
 pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
+pub const TRANSACTIONS_REPLICATION_FACTOR: &str = "transaction.state.log.replication.factor";
 
 /// What an administrative request is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

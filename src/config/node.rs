@@ -14,6 +14,7 @@ use super::catalog::{self, RACK_AWARE_SELECTOR};
 use super::kind::items;
 use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::Report;
+use super::transactions::TransactionConfig;
 use super::{GroupConfig, Settings, Sources};
 use crate::platform::Address;
 use crate::wire::{NodeId, Uuid};
@@ -70,6 +71,7 @@ pub struct NodeConfig {
     /// `None` unless set explicitly.
     pub offsets_replication_factor: Option<i16>,
     pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
     pub max_request_bytes: usize,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
@@ -167,6 +169,7 @@ impl NodeConfig {
             default_replication_factor: values.explicit("default.replication.factor"),
             offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
             groups: GroupConfig::read(values),
+            transactions: TransactionConfig::read(values),
             max_request_bytes: values.get("socket.request.max.bytes"),
             fetch_max_bytes: values.get("fetch.max.bytes"),
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),

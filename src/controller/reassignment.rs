@@ -3,8 +3,8 @@
 use super::placement::Placer;
 use super::topics::{DEFAULT_COPIES, check_assignment};
 use super::{Controller, Draft};
-use crate::config::OFFSETS_REPLICATION_FACTOR;
-use crate::metadata::{Image, is_internal};
+use crate::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
+use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::wire::peer::MoveOrder;
 use crate::wire::{ApiError, ErrorCode};
 
@@ -44,12 +44,16 @@ impl Controller {
     /// It is done only when a broker joins, so that an operator who shrinks the cluster is not undone.
     pub(super) fn grow_internal_topics(&self, draft: &mut Draft) {
         let image = draft.image().clone();
-        let copies = self.internal_copies(&image);
-        if image.brokers.len() < copies {
-            return;
-        }
         let mut placer = None;
-        for topic in image.topics.values().filter(|it| is_internal(&it.name)) {
+        let internal = [
+            (OFFSETS_TOPIC, OFFSETS_REPLICATION_FACTOR),
+            (TRANSACTIONS_TOPIC, TRANSACTIONS_REPLICATION_FACTOR),
+        ];
+        for (name, setting) in internal {
+            let copies = self.internal_copies(&image, setting);
+            let Some(topic) = image.topics_by_name.get(name).filter(|_| image.brokers.len() >= copies) else {
+                continue;
+            };
             let placer = placer.get_or_insert_with(|| Placer::new(&image));
             placer.begin(&image, topic.id);
             for (id, partition) in image.partitions_of(topic.id).filter(|(_, it)| it.target().len() < copies)
@@ -62,11 +66,8 @@ impl Controller {
     }
 
     /// The setting counts even if it stands only in the brokers' files.
-    fn internal_copies(&self, image: &Image) -> usize {
+    fn internal_copies(&self, image: &Image, setting: &str) -> usize {
         let files = [&self.config.explicit].into_iter().chain(image.brokers.values().map(|it| &it.defaults));
-        files
-            .filter_map(|it| it.get(OFFSETS_REPLICATION_FACTOR)?.parse().ok())
-            .next()
-            .unwrap_or(DEFAULT_COPIES)
+        files.filter_map(|it| it.get(setting)?.parse().ok()).next().unwrap_or(DEFAULT_COPIES)
     }
 }

@@ -6,12 +6,15 @@
 pub mod groups;
 mod runtime;
 mod shard;
+mod stored;
+pub mod transactions;
 mod turn;
 
 use std::time::Instant;
 
 use bytes::Bytes;
 pub use runtime::{Answer, Coordinator};
+pub use shard::{Job, Runner};
 pub use turn::{Promise, Turn};
 
 use crate::config::NodeConfig;
@@ -19,6 +22,9 @@ use crate::wire::DecodeError;
 
 pub trait Machine: Send + 'static {
     const TOPIC: &str;
+
+    /// Work outside the machine. It begins once all that has been written is committed.
+    type Errand: Send + 'static;
 
     fn new(config: &NodeConfig) -> Self;
 
@@ -32,6 +38,10 @@ pub trait Machine: Send + 'static {
 
     /// Does what the passing of time calls for.
     fn wake(&mut self, turn: &mut Turn);
+
+    fn take_errands(&mut self) -> Vec<Self::Errand> {
+        Vec::new()
+    }
 }
 
 /// The partition that a key belongs to, as Kafka chooses it, so that tools which read the topic agree.

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::shard::{Job, QUEUED_JOBS, Shard};
+use super::shard::{Job, QUEUED_JOBS, Runner, Shard};
 use super::{Machine, Promise, Turn, partition_of};
 use crate::config::NodeConfig;
 use crate::platform::Host;
@@ -24,10 +24,11 @@ const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 /// The outcome of a job that has been queued. It comes once all that it tells of is committed.
 pub type Answer<T> = BoxFuture<'static, Result<T, ApiError>>;
 
-pub struct Coordinator<M> {
+pub struct Coordinator<M: Machine> {
     config: Arc<NodeConfig>,
     host: Arc<dyn Host>,
     replicas: Arc<Replicas>,
+    runner: Runner<M>,
     shards: Mutex<Shards<M>>,
 }
 
@@ -45,9 +46,9 @@ struct Handle<M> {
 }
 
 impl<M: Machine> Coordinator<M> {
-    pub fn new(config: NodeConfig, host: Arc<dyn Host>, replicas: Arc<Replicas>) -> Self {
+    pub fn new(config: NodeConfig, host: Arc<dyn Host>, replicas: Arc<Replicas>, runner: Runner<M>) -> Self {
         let shards = Mutex::new(Shards { version: 0, led: BTreeMap::new(), tasks: JoinSet::new() });
-        Self { config: Arc::new(config), host, replicas, shards }
+        Self { config: Arc::new(config), host, replicas, runner, shards }
     }
 
     pub async fn run(&self) -> ! {
@@ -75,8 +76,9 @@ impl<M: Machine> Coordinator<M> {
                     (mpsc::channel(QUEUED_JOBS), watch::channel(false));
                 let (config, host, replicas) =
                     (self.config.clone(), self.host.clone(), self.replicas.clone());
-                let shard =
-                    Shard { journal: Journal { replica, epoch }, config, host, replicas, jobs, is_loaded };
+                let (journal, runner, errands) =
+                    (Journal { replica, epoch }, self.runner.clone(), JoinSet::new());
+                let shard = Shard { journal, config, host, replicas, jobs, is_loaded, runner, errands };
                 shards.tasks.spawn(shard.run());
                 Handle { epoch, jobs: sender, is_loaded: receiver }
             });
@@ -108,15 +110,40 @@ impl<M: Machine> Coordinator<M> {
         self.submit(key, at_once(job)).await
     }
 
-    /// Asks every machine on this broker.
-    pub async fn ask_all<T: Send + 'static>(&self, job: fn(&mut M, &mut Turn) -> T) -> Vec<Answer<T>> {
+    /// As `ask`, for the machine of one partition.
+    pub async fn ask_at<T: Send + 'static>(
+        &self,
+        partition: PartitionId,
+        job: impl FnOnce(&mut M, &mut Turn) -> Result<T, ApiError> + Send + 'static,
+    ) -> Answer<T> {
+        self.submit_to(Some(partition), at_once(job)).await
+    }
+
+    /// Asks every machine on this broker for a list, and joins the lists.
+    pub async fn collect<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut M, &mut Turn) -> Vec<T> + Clone + Send + 'static,
+    ) -> Result<Vec<T>, ApiError> {
         let led: Vec<_> = {
             let shards = &mut *self.shards.lock();
             self.follow_metadata(shards);
             shards.led.keys().copied().collect()
         };
-        let ask = |id| self.submit_to(Some(id), at_once(move |machine, turn| Ok(job(machine, turn))));
-        futures_util::future::join_all(led.into_iter().map(ask)).await
+        let mut questions = Vec::new();
+        for id in led {
+            let job = job.clone();
+            questions.push(self.ask_at(id, move |machine, turn| Ok(job(machine, turn))));
+        }
+        let mut all = Vec::new();
+        for answer in futures_util::future::join_all(questions).await {
+            match answer.await {
+                Ok(list) => all.extend(list),
+                // Another broker lists them now.
+                Err(error) if error.code == ErrorCode::NOT_COORDINATOR => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(all)
     }
 
     async fn submit_to<T: Send + 'static>(

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, sleep_until};
 
 use super::{Machine, Turn};
@@ -21,13 +23,18 @@ const RELOAD_PAUSE: Duration = Duration::from_millis(500);
 
 pub type Job<M> = Box<dyn FnOnce(&mut M, &mut Turn) + Send>;
 
-pub struct Shard<M> {
+/// Does an errand, and returns the job that tells the machine how it went.
+pub type Runner<M> = Arc<dyn Fn(<M as Machine>::Errand) -> BoxFuture<'static, Job<M>> + Send + Sync>;
+
+pub struct Shard<M: Machine> {
     pub journal: Journal,
     pub config: Arc<NodeConfig>,
     pub host: Arc<dyn Host>,
     pub replicas: Arc<Replicas>,
     pub jobs: mpsc::Receiver<Job<M>>,
     pub is_loaded: watch::Sender<bool>,
+    pub runner: Runner<M>,
+    pub errands: JoinSet<Option<Job<M>>>,
 }
 
 impl<M: Machine> Shard<M> {
@@ -39,10 +46,12 @@ impl<M: Machine> Shard<M> {
             self.is_loaded.send_replace(false);
             while self.jobs.try_recv().is_ok() {}
             if self.jobs.is_closed() {
-                return;
+                break;
             }
             sleep(RELOAD_PAUSE).await;
         }
+        // An errand may be appending too.
+        while self.errands.join_next().await.is_some() {}
     }
 
     async fn serve(&mut self) -> Result<(), ErrorCode> {
@@ -53,9 +62,11 @@ impl<M: Machine> Shard<M> {
             self.is_loaded.send_if_modified(|it| !std::mem::replace(it, true));
             tokio::select! {
                 biased;
+                Some(done) = self.errands.join_next() => jobs.extend(done.ok().flatten()),
                 count = self.jobs.recv_many(&mut jobs, QUEUED_JOBS) => if count == 0 { return Ok(()) },
                 () = until(machine.next_alarm()) => {}
             }
+            jobs.extend(std::iter::from_fn(|| self.errands.try_join_next()).flatten().flatten());
         }
     }
 
@@ -76,22 +87,30 @@ impl<M: Machine> Shard<M> {
     }
 
     async fn take_turn(&mut self, machine: &mut M, jobs: &mut Vec<Job<M>>) -> Result<(), ErrorCode> {
-        let can_commit = self.journal.can_commit().await;
+        let (can_commit, stamp) = self.journal.outlook().await;
         let mut turn =
-            Turn::new(platform::now(), self.host.wall_clock_ms(), self.replicas.image(), can_commit);
+            Turn::new(platform::now(), self.host.wall_clock_ms(), self.replicas.image(), can_commit, stamp);
         for job in jobs.drain(..) {
             job(machine, &mut turn);
             turn.part();
         }
         // After the jobs, so that a heartbeat which has waited here still counts.
         machine.wake(&mut turn);
-        if turn.batches.is_empty() && turn.replies.is_empty() {
+        let errands = machine.take_errands();
+        if turn.batches.is_empty() && turn.replies.is_empty() && errands.is_empty() {
             return Ok(());
         }
         let check = |bytes| batch::check(bytes, &Rules::LENIENT, turn.now_ms).expect("it was built here");
         let batches: Vec<_> = turn.batches.iter().map(|it| check(it.build())).collect();
         let commit = self.journal.append(&batches).await?.shared();
         turn.replies.into_iter().for_each(|reply| reply(commit.clone()));
+        for errand in errands {
+            let (commit, runner) = (commit.clone(), self.runner.clone());
+            self.errands.spawn(async move {
+                commit.await.ok()?;
+                Some(runner(errand).await)
+            });
+        }
         Ok(())
     }
 }

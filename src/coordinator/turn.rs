@@ -7,8 +7,9 @@ use futures_util::future::Shared;
 use tokio::sync::oneshot;
 
 use crate::metadata::Image;
-use crate::wire::ApiError;
 use crate::wire::batch::{BatchBuilder, Codec};
+use crate::wire::peer::Stamp;
+use crate::wire::{ApiError, ErrorCode};
 
 /// Records beyond this go into another batch, at the next point where they may be parted.
 const BATCH_BYTES: usize = 256 << 10;
@@ -35,14 +36,25 @@ pub struct Turn {
     pub image: Arc<Image>,
     /// If not, a write that can be refused should be: every later reply would wait behind it.
     pub can_commit: bool,
+    /// Where the next record goes.
+    pub stamp: Stamp,
     pub(super) batches: Vec<BatchBuilder>,
     pub(super) replies: Vec<Box<dyn FnOnce(Commit) + Send>>,
     may_part: bool,
 }
 
 impl Turn {
-    pub(super) fn new(now: Instant, now_ms: i64, image: Arc<Image>, can_commit: bool) -> Self {
-        Self { now, now_ms, image, can_commit, batches: Vec::new(), replies: Vec::new(), may_part: true }
+    pub(super) fn new(now: Instant, now_ms: i64, image: Arc<Image>, can_commit: bool, stamp: Stamp) -> Self {
+        Self {
+            now,
+            now_ms,
+            image,
+            can_commit,
+            stamp,
+            batches: Vec::new(),
+            replies: Vec::new(),
+            may_part: true,
+        }
     }
 
     /// No value deletes the key. All records between two calls of `part` survive together or not at all.
@@ -52,6 +64,12 @@ impl Turn {
             self.batches.push(BatchBuilder::new(Codec::None));
         }
         self.batches.last_mut().expect("the first write began one").push(self.now_ms, Some(key), value, &[]);
+        self.stamp.offset = self.stamp.offset.next();
+    }
+
+    pub fn check_can_commit(&self) -> Result<(), ApiError> {
+        let why = "the coordinator has too few replicas, or its disk is nearly full; see `highwater status`";
+        if self.can_commit { Ok(()) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)) }
     }
 
     pub fn last_batch_bytes(&self) -> usize {

@@ -8,7 +8,7 @@ use super::folder::{Kind, Name};
 use super::producers::UNKNOWN_TIME;
 use super::segment::Segment;
 use super::{Excess, Log, LogConfig};
-use crate::wire::batch::{Batch, BatchHeader, CheckedBatch, Malformed};
+use crate::wire::batch::{Batch, BatchHeader, CheckedBatch, HEADER_SIZE, Malformed, Marker};
 use crate::wire::{LeaderEpoch, Offset};
 
 const RECENT_BATCHES: usize = 128;
@@ -69,7 +69,7 @@ impl Log {
         }
         self.make_room(&header, now_ms).await?;
         self.write(&[IoSlice::new(&stamped), IoSlice::new(batch.payload())]).await?;
-        self.take_in(&header, now_ms);
+        self.take_in(&header, Marker::of(&header, batch.payload()), now_ms);
         self.producers.sweep(now_ms, self.config.producer_expiry_ms);
         Ok(header.base_offset)
     }
@@ -92,8 +92,11 @@ impl Log {
                 (count, length) = (count + 1, length + next.size);
             }
             self.write(&[IoSlice::new(&bytes[..length])]).await?;
-            headers[..count].iter().for_each(|header| self.take_in(header, now_ms));
-            (headers, bytes) = (&headers[count..], &bytes[length..]);
+            for header in &headers[..count] {
+                self.take_in(header, Marker::of(header, &bytes[HEADER_SIZE..header.size]), now_ms);
+                bytes = &bytes[header.size..];
+            }
+            headers = &headers[count..];
         }
         self.producers.sweep(now_ms, self.config.producer_expiry_ms);
         Ok(verdict?)
@@ -195,7 +198,7 @@ impl Log {
     }
 
     /// Accounts for a batch that the last segment's file holds at its end.
-    pub(super) fn take_in(&mut self, header: &BatchHeader, now_ms: i64) {
+    pub(super) fn take_in(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         let last = self.segments.last_mut().expect("a batch is in a segment");
         if self.recent.len() == RECENT_BATCHES {
             self.recent.pop_front();
@@ -205,10 +208,10 @@ impl Log {
             last.created_ms = now_ms;
         }
         last.written_ms = now_ms;
-        last.extend(header, self.config.index_interval_bytes);
+        last.extend(header, marker, self.config.index_interval_bytes);
         self.size += header.size as u64;
         self.epochs.record(header.leader_epoch, header.base_offset);
-        self.producers.record(header, now_ms);
+        self.producers.record(header, marker, now_ms);
         self.durable.note_change();
     }
 }

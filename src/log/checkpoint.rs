@@ -4,6 +4,7 @@ use super::envelope::Envelope;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::Segment;
+use super::transactions::Transactions;
 use crate::wire::peer::Compaction;
 use crate::wire::{Offset, message};
 
@@ -26,10 +27,11 @@ message! {
 }
 
 impl Checkpoint {
-    /// The versions have one layout. Readers of the first know nothing of cleaning, and must refuse a
-    /// log that has had any.
+    /// The versions have one layout. Readers of the first know nothing of cleaning or transactions, and
+    /// must refuse a log that has had either.
     pub fn seal(&self) -> Vec<u8> {
         let is_cleaned = self.start > Offset(0) || self.compaction != Compaction::default();
-        Envelope { version: if is_cleaned { 2 } else { 1 }, ..ENVELOPE }.seal(self)
+        let has_transactions = self.producers.transactions != Transactions::default();
+        Envelope { version: if is_cleaned || has_transactions { 2 } else { 1 }, ..ENVELOPE }.seal(self)
     }
 }

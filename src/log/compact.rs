@@ -2,18 +2,23 @@
 //!
 //! A pass maps the keys of the records that no pass has seen, and then rewrites the log up to the last
 //! of them. Batches stay contiguous: one that survives takes over the offsets of those before it.
+//! Aborted records go and committed ones become plain, so a marker is then needed only as a tombstone is.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 
 use super::Log;
+use super::aborts::{Aborted, Span};
 use super::key_map::KeyMap;
 use super::rewrite::{Draft, Replacement, Rewrite, RewriteError};
 use super::segment::{Mark, Segment};
 use crate::wire::batch::{Batch, BatchHeader, Levels, Record, Shape};
 use crate::wire::peer::Compaction;
 use crate::wire::{Offset, ProducerId};
+
+/// More make a pass end early. It is above the limit on open transactions, so every pass gets further.
+const MAX_ABORTED: usize = 100_000;
 
 /// A topic's settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +46,10 @@ pub struct Pass {
     live: Mark,
     /// The first batch to map, until that is done.
     unmapped: Option<(usize, Mark)>,
+    /// Where the abort markers are, until they have been read.
+    spans: Vec<(Segment, Vec<Span>)>,
+    /// The offset of each aborted transaction's marker, by its producer and its first offset.
+    aborted: BTreeMap<(ProducerId, Offset), Offset>,
     keys: KeyMap,
     /// The offsets whose keys are mapped.
     dirty: Range<Offset>,
@@ -78,7 +87,8 @@ impl Log {
 
     /// The places of the segments that a pass may rewrite.
     fn cleanable(&self, policy: &Policy, below: Offset, now_ms: i64) -> Range<usize> {
-        let closed = &self.segments[..self.segments.len().saturating_sub(1)];
+        let (closed, below) =
+            (&self.segments[..self.segments.len().saturating_sub(1)], self.last_stable(below));
         let first = closed.partition_point(|it| it.end.offset <= self.start);
         let is_ripe = |it: &&Segment| {
             let is_old = policy.min_lag_ms == 0 || now_ms.saturating_sub(it.newest_ms()) >= policy.min_lag_ms;
@@ -107,7 +117,13 @@ impl Log {
             let at = self.seek(segment, |mark| mark.offset <= dirty.start).await?.at;
             unmapped = Some((segment - places.start, at));
         }
+        let spans = Vec::from_iter(self.segments.iter().filter_map(|segment| {
+            let spans = Vec::from_iter(segment.aborts.concerning(dirty.clone()));
+            (!spans.is_empty()).then(|| (segment.clone(), spans))
+        }));
         Ok(self.damage().is_none().then(|| Pass {
+            spans,
+            aborted: BTreeMap::new(),
             rewrite,
             sources: self.segments[places].iter().cloned().collect(),
             live,
@@ -150,14 +166,52 @@ impl Pass {
         self.rewrite.conclude(outcome).await
     }
 
+    async fn find_aborted(&mut self) -> Result<(), RewriteError> {
+        let mut found = Aborted::new(self.dirty.clone(), MAX_ABORTED);
+        'segments: for (segment, spans) in std::mem::take(&mut self.spans) {
+            for span in spans {
+                if found.take_exact(&span) {
+                    continue;
+                }
+                let mut walk = self.rewrite.walk(&segment, span.start).await?;
+                while let Some((header, bytes)) = self.rewrite.read(&mut walk, span.end).await? {
+                    let marker = Batch { header, bytes: &bytes }.marker();
+                    if marker.is_some_and(|it| !found.take(header.base_offset, &it)) {
+                        break 'segments;
+                    }
+                }
+            }
+        }
+        self.aborted = found.list.into_iter().map(|((first, id), marker)| ((id, first), marker)).collect();
+        self.dirty = found.range;
+        Ok(())
+    }
+
+    fn is_aborted(&self, batch: &BatchHeader) -> bool {
+        let Some(id) = batch.producer_id.filter(|_| batch.is_transactional && !batch.is_control) else {
+            return false;
+        };
+        let latest = self.aborted.range((id, Offset(0))..=(id, batch.last_offset())).next_back();
+        latest.is_some_and(|(_, &marker)| marker > batch.base_offset)
+    }
+
     /// A full map ends the pass early, and the next one goes on from there.
     async fn map_keys(&mut self) -> Result<(), RewriteError> {
         let Some((first, from)) = self.unmapped.take() else { return Ok(()) };
+        self.find_aborted().await?;
         'mapping: for source in self.sources.range(first..) {
             let mut walk = self.rewrite.walk(source, from.max(source.start())).await?;
             while let Some((header, bytes)) = self.rewrite.read(&mut walk, source.end).await? {
-                if let Some(id) = header.producer_id.filter(|id| self.pins.contains_key(id)) {
+                if header.base_offset >= self.dirty.end {
+                    break 'mapping;
+                }
+                if let Some(id) =
+                    header.producer_id.filter(|id| self.pins.contains_key(id) && !header.is_control)
+                {
                     self.last_seen.insert(id, header.base_offset);
+                }
+                if header.is_control || self.is_aborted(&header) {
+                    continue;
                 }
                 let damaged = |_| RewriteError::Damaged(header.base_offset);
                 for record in (Batch { header, bytes: &bytes }).records().map_err(damaged)?.iter() {
@@ -209,15 +263,17 @@ impl Pass {
         }
         let damaged = |_| RewriteError::Damaged(header.base_offset);
         let (block, mut verdicts, mut has_tombstone) = (batch.records().map_err(damaged)?, Vec::new(), false);
+        let is_aborted = self.is_aborted(header);
         for record in block.iter() {
             let record = record.map_err(damaged)?;
-            let survives = self.survives(header, &record);
-            has_tombstone |= survives && record.value.is_none();
+            let survives = !is_aborted && self.survives(header, &record);
+            has_tombstone |= survives && (record.value.is_none() || header.is_control);
             verdicts.push(survives);
         }
-        let mut shape = Shape::of(header);
+        let mut shape = Shape::of(header).settled();
         let mut base = header.base_offset;
-        if !self.is_pinned(header) {
+        let is_kept_whole = if header.is_control { has_tombstone } else { self.is_pinned(header) };
+        if !is_kept_whole {
             if !verdicts.contains(&true) {
                 return Ok(header.record_count > 0 || header.producer_id.is_some());
             }
@@ -243,10 +299,10 @@ impl Pass {
     fn survives(&self, batch: &BatchHeader, record: &Record<'_>) -> bool {
         // As in Kafka, a record without a key goes: it was written before the topic was compacted.
         let Some(key) = record.key.filter(|_| record.offset >= self.rewrite.start) else { return false };
-        let is_spent = record.value.is_none()
+        let is_spent = (record.value.is_none() || batch.is_control)
             && batch.end_offset() <= self.purged
             && batch.delete_horizon_ms().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
-        !is_spent && self.keys.get(key) <= Some(record.offset)
+        !is_spent && (batch.is_control || self.keys.get(key) <= Some(record.offset))
     }
 
     /// Whether the batch must keep its offsets and its producer, even with no records left.

@@ -177,7 +177,7 @@ impl Log {
                 self.note_gap(segment, walk.at).await?;
                 return Ok(());
             };
-            rebuilt.extend(&header, self.config.index_interval_bytes);
+            rebuilt.extend(&header, walk.marker(&header).await?, self.config.index_interval_bytes);
             walk.pass(&header);
             if rebuilt.index.is_due() {
                 let name = rebuilt.name();

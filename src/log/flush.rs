@@ -176,7 +176,7 @@ impl Log {
             is_cutting: self.excess == Excess::Cut,
             segments: self.segments.clone(),
             epochs: self.epochs.clone(),
-            producers: self.producers.clone(),
+            producers: self.producers.settled(high_watermark),
             compaction: self.compaction,
         });
         let durable = &mut self.durable;
@@ -215,6 +215,7 @@ impl Log {
         {
             (durable.checkpointed_at, durable.high_watermark) = (goal.began_at, high_watermark);
             (self.start, durable.cleaned) = (goal.start, goal.cleaned);
+            self.producers.transactions.settle(high_watermark);
             durable.index_written_at.retain(|_, written_at| *written_at > goal.began_at);
             let last = self.segments.last().map(Segment::name);
             self.open.retain(|name| Some(name) == last || name.base >= goal.end);

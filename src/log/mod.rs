@@ -3,6 +3,7 @@
 //! A [`Log`] changes its memory only in steps that cannot fail, and notes what it still owes the
 //! disk. So an error or a dropped future leaves it usable: the next write settles the debt first.
 
+mod aborts;
 mod append;
 mod checkpoint;
 mod compact;
@@ -27,6 +28,7 @@ mod rewrite;
 mod segment;
 mod splice;
 mod time;
+mod transactions;
 mod truncate;
 mod walk;
 
@@ -52,11 +54,12 @@ pub use rewrite::{Replacement, RewriteError};
 use segment::{Mark, Segment};
 pub use splice::Splice;
 pub use time::Timestamped;
+pub use transactions::Permit;
 
-use crate::wire::batch::CheckedBatch;
+use crate::wire::batch::{CheckedBatch, Marker};
 use crate::wire::kafka::ProducerState;
-use crate::wire::peer::Compaction;
-use crate::wire::{LeaderEpoch, Offset};
+use crate::wire::peer::{Compaction, Stamp, Verdict};
+use crate::wire::{ApiError, LeaderEpoch, Offset, ProducerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogConfig {
@@ -181,9 +184,45 @@ impl Log {
     }
 
     /// Whether a leader should append the batch, answer it from memory, or refuse it.
-    pub fn check_sequence(&self, batch: &CheckedBatch, now_ms: i64) -> Result<Sequence, SequenceError> {
+    pub fn admit(
+        &self,
+        batch: &CheckedBatch,
+        permit: Option<Permit>,
+        now_ms: i64,
+    ) -> Result<Sequence, ApiError> {
+        let (header, transactions) = (batch.header(), &self.producers.transactions);
         let expired_before = now_ms.saturating_sub(self.config.producer_expiry_ms);
-        self.producers.check(batch.header(), expired_before, self.end() == Offset(0))
+        let must_start_at_zero = self.end() == Offset(0) || permit.is_some_and(|it| it.is_new_epoch);
+        transactions.check_epoch(header)?;
+        let sequence = self.producers.check(header, expired_before, must_start_at_zero);
+        if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
+            transactions.admit(header, permit)?;
+        }
+        Ok(sequence?)
+    }
+
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.producers.by_id.contains_key(&id)
+    }
+
+    /// Every transaction with records below it has a marker below `committed`.
+    pub fn last_stable(&self, committed: Offset) -> Offset {
+        self.producers.transactions.last_stable(committed).max(self.start.min(committed))
+    }
+
+    /// That of the producer's last marker.
+    pub fn last_stamp(&self, producer: ProducerId) -> Option<Stamp> {
+        self.producers.transactions.last_stamp(producer)
+    }
+
+    /// That of the producer's open transaction.
+    pub fn open_epoch(&self, producer: ProducerId) -> Option<i16> {
+        self.producers.transactions.open.get(&producer).map(|it| it.epoch)
+    }
+
+    /// The marker to append next, for this verdict.
+    pub fn marker(&self, verdict: Verdict) -> Marker {
+        self.producers.transactions.marker(verdict, self.end())
     }
 
     pub fn active_producers(&self, now_ms: i64) -> Vec<ProducerState> {

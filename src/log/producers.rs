@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::wire::batch::BatchHeader;
+use super::transactions::Transactions;
+use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::kafka::ProducerState;
-use crate::wire::{ErrorCode, Offset, ProducerId, message};
+use crate::wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
 /// As many as a producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
-const MAX_PRODUCERS: usize = 10_000;
+pub const MAX_PRODUCERS: usize = 10_000;
 const SWEEP_INTERVAL_MS: u64 = 60_000;
 /// Recovery has no clock. The first sweep after it starts these producers' time.
 pub const UNKNOWN_TIME: i64 = i64::MAX;
@@ -32,12 +33,13 @@ pub enum SequenceError {
     OldEpoch { producer: ProducerId, sent: i16, current: i16 },
 }
 
-impl SequenceError {
-    pub fn code(&self) -> ErrorCode {
-        match self {
-            Self::OutOfOrder { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
-            Self::OldEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
-        }
+impl From<SequenceError> for ApiError {
+    fn from(error: SequenceError) -> Self {
+        let code = match error {
+            SequenceError::OutOfOrder { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            SequenceError::OldEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+        };
+        code.because(error.to_string())
     }
 }
 
@@ -45,6 +47,8 @@ message! {
     pub struct Producers {
         by_id: BTreeMap<ProducerId, Producer>,
         swept_ms: i64,
+        /// A producer with an open transaction is never forgotten.
+        transactions: Transactions [0..] tag 0,
     }
 
     pub struct Producer {
@@ -89,17 +93,23 @@ impl Producer {
 }
 
 impl Producers {
+    pub fn live(&self, id: ProducerId, expired_before_ms: i64) -> Option<&Producer> {
+        self.by_id
+            .get(&id)
+            .filter(|it| it.written_ms > expired_before_ms || self.transactions.open.contains_key(&id))
+    }
+
     pub fn check(
         &self,
         header: &BatchHeader,
         expired_before_ms: i64,
-        is_log_unwritten: bool,
+        must_start_at_zero: bool,
     ) -> Result<Sequence, SequenceError> {
         let Some(producer) = header.producer_id else { return Ok(Sequence::New) };
         let (epoch, sent) = (header.producer_epoch, header.base_sequence);
-        let expected = match self.by_id.get(&producer).filter(|known| known.written_ms > expired_before_ms) {
+        let expected = match self.live(producer, expired_before_ms) {
             // Its first batch may have been overtaken, and could never be written after this one.
-            None if is_log_unwritten => 0,
+            None if must_start_at_zero => 0,
             None => sent,
             Some(known) if epoch < known.epoch => {
                 return Err(SequenceError::OldEpoch { producer, sent: epoch, current: known.epoch });
@@ -125,8 +135,9 @@ impl Producers {
     }
 
     /// Notes a batch that is in the log. It refuses nothing, since the leader has decided.
-    pub fn record(&mut self, header: &BatchHeader, now_ms: i64) {
-        let Some(id) = header.producer_id else { return };
+    pub fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
+        self.transactions.record(header, marker, now_ms);
+        let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return };
         let first = || Producer { first_offset: header.base_offset, ..Producer::default() };
         let producer = self.by_id.entry(id).or_insert_with(first);
         let epoch = header.producer_epoch;
@@ -143,25 +154,32 @@ impl Producers {
     }
 
     pub fn describe(&self, expired_before_ms: i64) -> Vec<ProducerState> {
-        let describe = |(&producer_id, producer): (&ProducerId, &Producer)| {
-            let last = producer.batches.last().filter(|_| producer.written_ms > expired_before_ms)?;
+        let Transactions { open, fences, .. } = &self.transactions;
+        let describe = |&producer_id: &ProducerId| {
+            let (producer, open) = (self.live(producer_id, expired_before_ms), open.get(&producer_id));
+            let (last, fence) = (producer.and_then(|it| it.batches.last()), fences.get(&producer_id));
+            let epoch =
+                open.map(|it| it.epoch).or(producer.map(|it| it.epoch.max(fence.map_or(0, |it| it.epoch))))?;
             Some(ProducerState {
                 producer_id,
-                producer_epoch: producer.epoch.into(),
-                last_sequence: last.next_sequence().wrapping_sub(1) & i32::MAX,
-                last_timestamp: last.timestamp,
-                coordinator_epoch: -1,
-                current_txn_start_offset: None,
+                producer_epoch: epoch.into(),
+                last_sequence: last.map_or(-1, |it| it.next_sequence().wrapping_sub(1) & i32::MAX),
+                last_timestamp: last.map_or(-1, |it| it.timestamp),
+                coordinator_epoch: fence.map_or(-1, |it| it.stamp.epoch.0),
+                current_txn_start_offset: open.map(|it| it.first),
             })
         };
-        self.by_id.iter().filter_map(describe).collect()
+        BTreeSet::from_iter(self.by_id.keys().chain(open.keys())).into_iter().filter_map(describe).collect()
     }
 
     /// Going by offsets makes replicas agree, and taking a tenth makes it rare.
     fn forget_idlest(&mut self) {
-        let mut offsets: Vec<_> = self.by_id.values().map(Producer::latest_offset).collect();
-        let oldest_kept = *offsets.select_nth_unstable(MAX_PRODUCERS / 10).1;
-        self.by_id.retain(|_, producer| producer.latest_offset() >= oldest_kept);
+        let open = &self.transactions.open;
+        let idle = self.by_id.iter().filter(|(id, _)| !open.contains_key(id));
+        let mut offsets: Vec<_> = idle.map(|(_, it)| it.latest_offset()).collect();
+        offsets.sort_unstable();
+        let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().flatten();
+        self.by_id.retain(|id, producer| producer.latest_offset() >= oldest_kept || open.contains_key(id));
     }
 
     /// Frees expired producers, at most once a minute.
@@ -170,9 +188,10 @@ impl Producers {
             return;
         }
         self.swept_ms = now_ms;
-        self.by_id.retain(|_, producer| {
+        self.transactions.sweep(now_ms, expiry_ms);
+        self.by_id.retain(|id, producer| {
             producer.written_ms = producer.written_ms.min(now_ms);
-            producer.written_ms > now_ms.saturating_sub(expiry_ms)
+            producer.written_ms > now_ms.saturating_sub(expiry_ms) || self.transactions.open.contains_key(id)
         });
     }
 
@@ -185,9 +204,17 @@ impl Producers {
         live.map(|(&id, it)| (id, oldest(it))).collect()
     }
 
+    /// A copy for a checkpoint with this high watermark.
+    pub fn settled(&self, committed: Offset) -> Self {
+        let mut copy = self.clone();
+        copy.transactions.settle(committed);
+        copy
+    }
+
     /// Starts to work out the state as it was when the log ended at `end`.
     pub fn rewind(&self, end: Offset) -> Rewind {
         let (mut producers, mut wanted) = (self.clone(), BTreeSet::new());
+        producers.transactions.rewind(end);
         producers.by_id.retain(|_, producer| producer.first_offset < end);
         for (&id, producer) in &mut producers.by_id {
             if producer.latest_offset() >= Some(end) {
@@ -207,7 +234,7 @@ pub struct Rewind {
 
 impl Rewind {
     pub fn wants(&self, header: &BatchHeader) -> bool {
-        header.producer_id.is_some_and(|id| self.wanted.contains(&id))
+        !header.is_control && header.producer_id.is_some_and(|id| self.wanted.contains(&id))
     }
 
     /// Takes the log's batches, newest first.

@@ -192,7 +192,7 @@ impl Log {
                 }
                 return Ok(Tail::Broken);
             }
-            self.take_in(&header, UNKNOWN_TIME);
+            self.take_in(&header, walk.marker(&header).await?, UNKNOWN_TIME);
             walk.pass(&header);
             if self.segments[last].index.is_due() && !self.dir().is_full() {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;

@@ -151,9 +151,9 @@ impl Rewrite {
 
     /// Adds a batch that starts where the draft ends.
     pub async fn push(&mut self, draft: &mut Draft, bytes: &[u8]) -> Result<(), RewriteError> {
-        let header = Batch::first(bytes).ok().flatten().expect("it is a whole batch").header;
+        let batch @ Batch { header, .. } = Batch::first(bytes).ok().flatten().expect("it is a whole batch");
         assert_eq!(header.base_offset, draft.end(), "a segment's batches are contiguous");
-        draft.segment.extend(&header, self.config.index_interval_bytes);
+        draft.segment.extend(&header, batch.marker(), self.config.index_interval_bytes);
         draft.unwritten.extend_from_slice(bytes);
         if draft.segment.size() > draft.room {
             return Err(RewriteError::NoRoom);

@@ -1,9 +1,10 @@
 //! What is known of one file of batches without reading it.
 
+use super::aborts::Aborts;
 use super::folder::Name;
 use super::index::{Entry, Index};
 use super::producers::UNKNOWN_TIME;
-use crate::wire::batch::BatchHeader;
+use crate::wire::batch::{BatchHeader, Marker};
 use crate::wire::{Offset, message};
 
 /// What a batch without timestamps has as its greatest.
@@ -42,6 +43,7 @@ message! {
         written_ms: i64 [0..] tag 3 = UNKNOWN_TIME,
         /// The end of the first batch that has a delete horizon, and that horizon. 0 if there is none.
         first_tombstone: (Offset, i64) [0..] tag 4,
+        aborts: Aborts [0..] tag 5,
     }
 }
 
@@ -93,7 +95,8 @@ impl Segment {
     }
 
     /// Takes in a batch that the file holds at `self.end`.
-    pub fn extend(&mut self, header: &BatchHeader, index_interval: u64) {
+    pub fn extend(&mut self, header: &BatchHeader, marker: Option<Marker>, index_interval: u64) {
+        marker.iter().for_each(|marker| self.aborts.add(self.end, self.end.after(header), marker));
         if self.size() == 0 {
             self.first_timestamp = header.max_timestamp;
         }

@@ -62,12 +62,14 @@ impl Log {
             greatest = greatest.max(header.max_timestamp);
             walk.pass(&header);
         }
-        let producers = self.producers_at(segment, end).await?;
+        let mut producers = self.producers_at(segment, end).await?;
+        self.reopen_transactions(&mut producers, segment, end).await?;
 
         self.segments.truncate(segment + 1);
         let last = &mut self.segments[segment];
         last.end = end;
         last.index.truncate(&found);
+        last.aborts.truncate(end);
         last.gaps.retain(|gap| gap.start < end);
         last.gaps.iter_mut().for_each(|gap| gap.end = gap.end.min(end));
         if walk.at == end {
@@ -108,6 +110,28 @@ impl Log {
             (distance, above) = (distance + above.position - from.position, from);
         }
         Ok(rewind.finish())
+    }
+
+    /// Undoes the markers from `end` on that had been committed, as far as they can be read. Only a loss
+    /// of committed records cuts those.
+    async fn reopen_transactions(
+        &mut self,
+        producers: &mut Producers,
+        first: usize,
+        end: Mark,
+    ) -> io::Result<()> {
+        let settled = self.producers.transactions.settled;
+        for segment in first..self.segments.len() {
+            let from = if segment == first { end } else { self.segments[segment].start() };
+            if from.offset >= settled {
+                break;
+            }
+            let (mut walk, limit) = (self.walk(segment, from, LONG_READS).await?, self.segments[segment].end);
+            while let Some((_, marker)) = self.next_marker(segment, &mut walk, limit).await? {
+                producers.transactions.reopen(&marker, end.offset);
+            }
+        }
+        Ok(())
     }
 
     /// Declares void whatever the files hold beyond the log in memory.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::Log;
 use super::segment::Mark;
 use crate::platform::File;
-use crate::wire::batch::{Batch, BatchHeader, HEADER_SIZE};
+use crate::wire::batch::{Batch, BatchHeader, HEADER_SIZE, Marker};
 
 /// Reaches from one index entry to the next at the default interval.
 pub const SHORT_READS: usize = 4096 + HEADER_SIZE;
@@ -70,6 +70,16 @@ impl Walk {
         // A second read may differ from the first.
         let is_intact = |it: Batch<'_>| it.header == *header && it.has_valid_crc();
         Ok(Batch::first(&bytes).ok().flatten().is_some_and(is_intact).then(|| bytes.slice(..header.size)))
+    }
+
+    /// For a batch that has matched its CRC.
+    pub async fn marker(&mut self, header: &BatchHeader) -> io::Result<Option<Marker>> {
+        if !header.is_control {
+            return Ok(None);
+        }
+        let bytes = self.checked_bytes(header).await?;
+        let changed = || io::Error::other("the same bytes read differently a second time");
+        Ok(Marker::of(header, &bytes.ok_or_else(changed)?[HEADER_SIZE..]))
     }
 
     pub fn pass(&mut self, header: &BatchHeader) {

@@ -6,6 +6,6 @@ mod partition;
 mod records;
 
 pub use image::Image;
-pub use names::{OFFSETS_TOPIC, check_topic_name, is_internal};
+pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition, Reassignment};
 pub use records::{Batch, Broker, BrokerState, Cluster, FORMAT, Record, Topic};

@@ -5,10 +5,11 @@ use crate::wire::{ApiError, ErrorCode};
 const MAX_LENGTH: usize = 249;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Whether a coordinator keeps its state there, so that no client may write to it.
 pub fn is_internal(name: &str) -> bool {
-    name == OFFSETS_TOPIC
+    name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::listeners::{self, Bound};
 use super::{NodeError, Parts, Setup, origin};
 use crate::api::Broker;
-use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR};
+use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
 use crate::log::CleanShutdown;
 use crate::membership::{self, Controllers, Pulse};
 use crate::metadata::{BrokerState, FORMAT, Image};
@@ -121,7 +121,7 @@ async fn join(
             .explicit
             .clone()
             .into_iter()
-            .filter(|(name, _)| CLUSTER_WIDE.contains(&&**name) || name == OFFSETS_REPLICATION_FACTOR)
+            .filter(|(name, _)| is_for_the_controller(name))
             .collect(),
         format: FORMAT,
         ..RegisterRequest::default()
@@ -133,6 +133,11 @@ async fn join(
     }
     let epoch = membership::register(&mut controllers.line(), config, request, &images).await;
     Ok((replicas, epoch.map_err(NodeError::Refused)?))
+}
+
+fn is_for_the_controller(setting: &str) -> bool {
+    CLUSTER_WIDE.contains(&setting)
+        || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR].contains(&setting)
 }
 
 async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {
@@ -222,6 +227,7 @@ impl Member<'_> {
         tokio::select! {
             biased;
             never = broker.groups.run() => never,
+            never = broker.transactions.run() => never,
             never = listeners::serve(listeners, &broker, config, &self.dismissal) => never,
         }
     }

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 
 use super::replica::{Replica, Role, State};
 use crate::config::TopicConfig;
-use crate::log::Sequence;
+use crate::log::{Permit, Sequence};
 use crate::platform;
 use crate::wire::batch::CheckedBatch;
 use crate::wire::{ApiError, ErrorCode, Offset};
@@ -37,10 +37,11 @@ impl Replica {
         self: &Arc<Self>,
         batch: &CheckedBatch,
         acks: Acks,
+        permit: Option<Permit>,
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let state = &mut *self.state.lock().await;
-        let appended = self.append_to(state, batch, acks, now_ms).await;
+        let appended = self.append_to(state, batch, acks, permit, now_ms).await;
         self.settle(state, platform::now());
         appended
     }
@@ -50,13 +51,13 @@ impl Replica {
         state: &mut State,
         batch: &CheckedBatch,
         acks: Acks,
+        permit: Option<Permit>,
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let leader =
             state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
         leader.admit(acks == Acks::All, &self.shared.peers.read(), platform::now())?;
-        let sequence =
-            state.log.check_sequence(batch, now_ms).map_err(|it| it.code().because(it.to_string()))?;
+        let sequence = state.log.admit(batch, permit, now_ms)?;
         let (base_offset, end, timestamp) = match sequence {
             // The first copy may not be committed yet, so a repeat waits as a new batch does.
             Sequence::Repeat { base_offset, last_offset, timestamp } => {

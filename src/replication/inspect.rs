@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use super::Replica;
 use crate::log::LogDir;
-use crate::wire::ErrorCode;
 use crate::wire::kafka::ProducerState;
+use crate::wire::{ErrorCode, ProducerId};
 
 impl Replica {
     /// The log's directory, and its size in bytes.
     pub async fn storage(&self) -> (Arc<LogDir>, u64) {
         let state = self.state.lock().await;
         (state.log.dir().clone(), state.log.size())
+    }
+
+    pub async fn knows_producer(&self, id: ProducerId) -> bool {
+        self.state.lock().await.log.knows_producer(id)
     }
 
     /// Any replica answers, from its own log.

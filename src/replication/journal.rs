@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::replica::{Replica, Role};
 use crate::platform;
 use crate::wire::batch::{self, CheckedBatch};
+use crate::wire::peer::Stamp;
 use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 const READ_BYTES: usize = 1 << 20;
@@ -42,12 +43,13 @@ impl Journal {
         Err(ErrorCode::KAFKA_STORAGE_ERROR)
     }
 
-    /// Whether a producer's write with acks=all would be taken now.
-    pub async fn can_commit(&self) -> bool {
+    /// Whether a producer's write with acks=all would be taken now, and where it would go.
+    pub async fn outlook(&self) -> (bool, Stamp) {
         let state = self.replica.state.lock().await;
         let peers = self.replica.shared.peers.read();
-        !state.log.dir().is_full()
-            && state.leader(Some(self.epoch)).is_ok_and(|it| it.admit(true, &peers, platform::now()).is_ok())
+        let can_commit = !state.log.dir().is_full()
+            && state.leader(Some(self.epoch)).is_ok_and(|it| it.admit(true, &peers, platform::now()).is_ok());
+        (can_commit, Stamp { epoch: self.epoch, offset: state.log.end() })
     }
 
     /// Appends even where a producer would be refused, because the coordinator has already acted on

@@ -4,6 +4,7 @@
 //! log and role, and the rest move records in and out of it.
 
 mod append;
+mod calls;
 mod compaction;
 mod copy;
 mod disposal;
@@ -14,6 +15,7 @@ mod inbox;
 mod inspect;
 mod journal;
 pub mod leader;
+mod markers;
 pub mod peers;
 mod read;
 mod repair;
@@ -27,9 +29,11 @@ mod waiters;
 mod writeback;
 
 pub use append::{Acks, Appended};
+pub use calls::Calls;
 pub use feed::Feed;
 pub use inbox::Inbox;
 pub use journal::Journal;
-pub use read::{Bound, Read, ReadOrder};
+pub use markers::Order;
+pub use read::{Bound, Isolation, Read, ReadOrder};
 pub use replica::Replica;
 pub use replicas::Replicas;

@@ -1,4 +1,4 @@
-//! What consumers may see of a replica: only records below the high watermark.
+//! What consumers may see of a replica: only records below the high watermark, or the last stable offset.
 
 use std::sync::Arc;
 
@@ -7,13 +7,36 @@ use super::follower::{Fork, find_fork};
 use super::replica::{Replica, Role, State};
 use crate::log::{Excerpt, ReadError};
 use crate::platform;
-use crate::wire::{ErrorCode, LeaderEpoch, NodeId, Offset};
+use crate::wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// Nothing from the first open transaction on.
+    Committed,
+}
+
+impl From<i8> for Isolation {
+    fn from(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+}
+
+impl State {
+    fn visible_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark,
+            Isolation::Committed => self.log.last_stable(self.high_watermark),
+        }
+    }
+}
 
 pub struct ReadOrder<'a> {
     pub offset: Offset,
     pub leader_epoch: Option<LeaderEpoch>,
     /// The epoch of the last batch that the consumer has read.
     pub last_epoch: Option<LeaderEpoch>,
+    pub isolation: Isolation,
     pub max_bytes: usize,
     /// The first batch is sent even if it is larger, so that the consumer is never stuck.
     pub at_least_one: bool,
@@ -27,7 +50,10 @@ pub struct ReadOrder<'a> {
 pub struct Read {
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     pub records: Option<Excerpt>,
+    /// For a reader of committed records: where each transaction that it must skip begins.
+    pub aborted: Vec<(Offset, ProducerId)>,
     pub fork: Option<Fork>,
     /// The consumer should read from this replica instead.
     pub nearer: Option<NodeId>,
@@ -52,8 +78,12 @@ impl Replica {
         let state = &mut *self.state.lock().await;
         state.check(order.leader_epoch)?;
         state.readers.add(order.inbox);
-        let mut read =
-            Read { log_start: state.log.start(), high_watermark: state.high_watermark, ..Read::default() };
+        let mut read = Read {
+            log_start: state.log.start(),
+            high_watermark: state.high_watermark,
+            last_stable: state.visible_end(Isolation::Committed),
+            ..Read::default()
+        };
         match &state.role {
             Role::Leader(leadership) => {
                 read.fork = find_fork(&state.log, order.last_epoch, order.offset);
@@ -75,12 +105,14 @@ impl Replica {
         if order.offset < read.log_start || order.offset > state.log.end() && read.fork.is_none() {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
-        if read.fork.is_none() && read.nearer.is_none() && order.offset < read.high_watermark {
-            let records = state
-                .log
-                .excerpt(order.offset, read.high_watermark, order.max_bytes, order.at_least_one)
-                .await;
+        let end = state.visible_end(order.isolation);
+        if read.fork.is_none() && read.nearer.is_none() && order.offset < end {
+            let records = state.log.excerpt(order.offset, end, order.max_bytes, order.at_least_one).await;
             read.records = records.map_err(|error| self.read_failed(state, &error))?;
+        }
+        if let Some(excerpt) = read.records.as_ref().filter(|_| order.isolation == Isolation::Committed) {
+            read.aborted =
+                state.log.aborted_in(excerpt).await.map_err(|error| self.read_failed(state, &error))?;
         }
         Ok(read)
     }
@@ -110,11 +142,12 @@ impl Replica {
     pub async fn find_offset(
         self: &Arc<Self>,
         bound: Bound,
+        isolation: Isolation,
         epoch: Option<LeaderEpoch>,
     ) -> Result<Option<Found>, ErrorCode> {
         let state = &mut *self.state.lock().await;
         let is_certain = state.leader(epoch)?.knows_high_watermark();
-        let (start, end) = (state.log.start(), state.high_watermark);
+        let (start, end) = (state.log.start(), state.visible_end(isolation));
         let current = Some(state.partition.leader_epoch);
         let stamped = match bound {
             Bound::Earliest => return Ok(Some((start, None, state.log.epoch_at(start).or(current)))),

@@ -30,6 +30,8 @@ pub enum Access {
     Topics(Operation),
     /// On each group that it names, and on the topics whose offsets it names.
     Groups(Operation),
+    /// On each transactional id that it names, and on the topics and groups that it adds to one.
+    Transactions(Operation),
     /// On each topic that it names, and on the cluster if it names a broker.
     Resources(Operation),
 }

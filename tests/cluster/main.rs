@@ -17,3 +17,4 @@ mod records;
 mod requests;
 mod serve;
 mod storm;
+mod transactions;

@@ -12,6 +12,7 @@ mod producers;
 mod retention;
 mod rig;
 mod splices;
+mod transactions;
 
 use std::time::Duration;
 

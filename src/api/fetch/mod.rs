@@ -13,10 +13,11 @@ use tokio::time::timeout_at;
 use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
 use crate::platform;
-use crate::replication::{Read, ReadOrder};
+use crate::replication::{Isolation, Read, ReadOrder};
 use crate::security::{Access, Operation};
 use crate::wire::kafka::{
-    FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, PartitionData,
+    AbortedTransaction, FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse,
+    PartitionData,
 };
 use crate::wire::{ErrorCode, PartitionId, Records};
 
@@ -120,6 +121,7 @@ impl Fetch<'_> {
             offset: asked.fetch_offset,
             leader_epoch: asked.current_leader_epoch,
             last_epoch: asked.last_fetched_epoch,
+            isolation: self.request.isolation_level.into(),
             max_bytes: partition_max.min(self.max_bytes.saturating_sub(used)),
             at_least_one: used == 0,
             rack: (self.version >= 11).then_some(&self.request.rack_id),
@@ -163,7 +165,7 @@ impl Fetch<'_> {
             if is_urgent || read.as_ref().is_ok_and(has_more) {
                 self.session.due.insert(key.clone());
             }
-            let mut data = describe(key.2, read, self.request.isolation_level);
+            let mut data = describe(key.2, read, self.request.isolation_level.into());
             let marks = Some((data.log_start_offset, data.high_watermark));
             let has_moved = std::mem::replace(&mut wanted.told, marks) != marks;
             if !data.records.is_empty() {
@@ -194,19 +196,23 @@ impl Fetch<'_> {
     }
 }
 
-fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation_level: i8) -> PartitionData {
+fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isolation) -> PartitionData {
     let empty = PartitionData { partition_index, ..PartitionData::default() };
     match read {
         Err(error_code) => PartitionData { error_code, ..empty },
         Ok(read) => PartitionData {
             high_watermark: Some(read.high_watermark),
-            last_stable_offset: Some(read.high_watermark),
+            last_stable_offset: Some(read.last_stable),
             log_start_offset: Some(read.log_start),
             diverging_epoch: FetchEpochEndOffset {
                 epoch: read.fork.and_then(|it| it.epoch),
                 end_offset: read.fork.map(|it| it.end),
             },
-            aborted_transactions: (isolation_level == 1).then(Vec::new),
+            aborted_transactions: (isolation == Isolation::Committed).then(|| {
+                let each = read.aborted.into_iter();
+                each.map(|(first_offset, producer_id)| AbortedTransaction { producer_id, first_offset })
+                    .collect()
+            }),
             preferred_read_replica: read.nearer,
             records: read.records.map(|it| Records::File(it.range)).unwrap_or_default(),
             ..empty

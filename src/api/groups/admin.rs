@@ -27,17 +27,10 @@ impl Handler<Broker> for ListGroupsRequest {
         let passes = |filter: &[String], value: &str| {
             filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
         };
-        let mut response = ListGroupsResponse::default();
-        for answer in broker.groups.ask_all(|groups, _| groups.list()).await {
-            match answer.await {
-                Ok(listed) => response.groups.extend(listed),
-                // Another broker lists them now.
-                Err(error) if error.code == ErrorCode::NOT_COORDINATOR => {}
-                Err(error) => {
-                    return Reply::Now(ListGroupsResponse { error_code: error.code, ..Default::default() });
-                }
-            }
-        }
+        let listed = broker.groups.collect(|groups, _| groups.list()).await;
+        let error_code = ApiError::fields(&listed).0;
+        let mut response =
+            ListGroupsResponse { error_code, groups: listed.unwrap_or_default(), ..Default::default() };
         let (states, types) = (&self.states_filter, &self.types_filter);
         response.groups.retain(|it| passes(states, &it.group_state) && passes(types, &it.group_type));
         Reply::Now(response)

@@ -31,7 +31,7 @@ impl Handler<Broker> for OffsetCommitRequest {
     }
 }
 
-fn refuse_commit(request: &OffsetCommitRequest, error_code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {
+pub fn refuse_commit(request: &OffsetCommitRequest, error_code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {
     let topics = request.topics.iter().map(|topic| OffsetCommitResponseTopic {
         name: topic.name.clone(),
         topic_id: topic.topic_id,
@@ -59,7 +59,11 @@ impl Handler<Broker> for OffsetFetchRequest {
             self.groups = vec![OffsetFetchRequestGroup { group_id, topics, ..Default::default() }];
         }
         let questions = Vec::from_iter(self.groups.into_iter().map(|it| (it.group_id.clone(), it)));
-        let outcomes = ask_each(broker, questions, |groups, turn, _, asked| groups.fetch(turn, asked)).await;
+        let outcomes = if self.require_stable {
+            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch_stable(turn, asked)).await
+        } else {
+            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch(turn, asked)).await
+        };
         let groups = outcomes.into_iter().map(|(group_id, outcome)| OffsetFetchResponseGroup {
             group_id,
             error_code: ApiError::fields(&outcome).0,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use highwater::client::{Cluster, ClusterError, Topic};
+use highwater::client::{Cluster, ClusterError, Sieve, Topic};
 use highwater::platform::now;
 use highwater::wire::batch::{self, Malformed};
 use highwater::wire::kafka::{
@@ -59,6 +59,10 @@ pub struct Arguments {
     /// Stop at the end that each partition had when reading began
     #[arg(long)]
     until_end: bool,
+
+    /// Print the records of open and aborted transactions too
+    #[arg(long)]
+    uncommitted: bool,
 
     /// Print each record's key, then this, before its value
     #[arg(long, value_name = "TEXT")]
@@ -158,6 +162,10 @@ impl Consumer<'_> {
         self.cursors.borrow().iter().map(|(&index, cursor)| (index, cursor.next)).collect()
     }
 
+    fn isolation_level(&self) -> i8 {
+        (!self.arguments.uncommitted).into()
+    }
+
     fn is_finished(&self, index: i32) -> bool {
         self.cursors.borrow().get(&index).is_some_and(|cursor| cursor.next >= cursor.end)
     }
@@ -222,9 +230,12 @@ impl Consumer<'_> {
         if new.is_empty() {
             return Ok(());
         }
-        let starts = self.list_offsets(topic, leader, &new, EARLIEST).await?;
-        for (index, end) in self.list_offsets(topic, leader, &new, LATEST).await? {
-            let Some(&start) = starts.get(&index) else { continue };
+        let starts = self.list_offsets(topic, leader, &new, (EARLIEST, 0)).await?;
+        let visible_ends = self.list_offsets(topic, leader, &new, (LATEST, self.isolation_level())).await?;
+        for (index, end) in self.list_offsets(topic, leader, &new, (LATEST, 0)).await? {
+            let Some((&start, &visible_end)) = starts.get(&index).zip(visible_ends.get(&index)) else {
+                continue;
+            };
             let committed = member.and_then(|it| it.committed.get(&index).copied());
             let next = match self.arguments.offset.map(Offset).or(committed) {
                 Some(offset) if (start..=end).contains(&offset) => offset,
@@ -243,9 +254,9 @@ impl Consumer<'_> {
                     )));
                 }
                 None if self.arguments.from_beginning || index >= self.first_partitions => start,
-                None => end,
+                None => visible_end,
             };
-            let end = if self.arguments.until_end { end } else { Offset(i64::MAX) };
+            let end = if self.arguments.until_end { visible_end } else { Offset(i64::MAX) };
             self.cursors.borrow_mut().insert(index, Cursor { next, end });
         }
         Ok(())
@@ -256,7 +267,7 @@ impl Consumer<'_> {
         topic: &Topic,
         leader: NodeId,
         indexes: &[i32],
-        timestamp: i64,
+        (timestamp, isolation_level): (i64, i8),
     ) -> Outcome<BTreeMap<i32, Offset>> {
         let partitions = indexes.iter().map(|&partition_index| ListOffsetsPartition {
             partition_index,
@@ -265,6 +276,7 @@ impl Consumer<'_> {
         });
         let request = ListOffsetsRequest {
             replica_id: -1,
+            isolation_level,
             topics: vec![ListOffsetsTopic { name: topic.name.clone(), partitions: partitions.collect() }],
             ..Default::default()
         };
@@ -290,6 +302,7 @@ impl Consumer<'_> {
             max_wait_ms: FETCH_WAIT.as_millis() as i32,
             min_bytes: 1,
             max_bytes: FETCH_BYTES,
+            isolation_level: self.isolation_level(),
             topics: vec![FetchTopic {
                 topic: topic.name.clone(),
                 topic_id: topic.id,
@@ -304,19 +317,20 @@ impl Consumer<'_> {
         for answer in response.responses.into_iter().flat_map(|topic| topic.partitions) {
             let index = answer.partition_index;
             if self.tolerate(verdict(topic, index, answer.error_code))?.is_some() {
-                self.print(index, &answer.records.into_bytes())?;
+                self.print(index, &answer.records.into_bytes(), Sieve::new(answer.aborted_transactions))?;
             }
         }
         Ok(())
     }
 
-    fn print(&self, index: i32, batches: &[u8]) -> Outcome {
+    fn print(&self, index: i32, batches: &[u8], mut sieve: Sieve) -> Outcome {
         let mut cursors = self.cursors.borrow_mut();
         let Some(cursor) = cursors.get_mut(&index) else { return Ok(()) };
         for batch in batch::batches(batches) {
             // The cursor may be committed, so it moves only past what has been printed.
             let (mut text, mut moved) = (Vec::new(), *cursor);
-            let rendered = batch.and_then(|batch| self.render_batch(index, batch, &mut moved, &mut text));
+            let rendered =
+                batch.and_then(|batch| self.render_batch(index, batch, &mut sieve, &mut moved, &mut text));
             output::bytes(&text)?;
             *cursor = moved;
             rendered.map_err(|error| {
@@ -340,13 +354,14 @@ impl Consumer<'_> {
         &self,
         index: i32,
         batch: batch::Batch,
+        sieve: &mut Sieve,
         cursor: &mut Cursor,
         text: &mut Vec<u8>,
     ) -> Result<(), Malformed> {
         if !batch.has_valid_crc() {
             return Err(Malformed::Invalid("CRC"));
         }
-        if !batch.header.is_control {
+        if sieve.passes(&batch.header) {
             for record in batch.records()?.iter() {
                 let record = record?;
                 if self.has_enough() {

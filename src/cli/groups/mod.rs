@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::confirm::confirm;
 use super::options::Client;
-use super::output::{self, counted};
+use super::output::{self, counted, shown};
 use super::{Failure, Outcome};
 
 #[derive(clap::Args)]
@@ -83,11 +83,6 @@ async fn list(client: &Client, cluster: &Cluster) -> Outcome {
         .map(|(id, (protocol, state))| json!({"group": id, "protocol": protocol, "state": state}));
     let rows = groups.iter().map(|(id, (protocol, state))| [shown(id), protocol.clone(), state.clone()]);
     client.print(&Value::from_iter(json), output::table(["GROUP", "PROTOCOL", "STATE"], rows))
-}
-
-/// Clients choose these names, and could put a terminal's control codes in them.
-fn shown(name: &str) -> String {
-    name.escape_debug().to_string()
 }
 
 fn missing(group: &Group) -> Failure {

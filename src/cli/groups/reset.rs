@@ -21,7 +21,7 @@ pub struct Reset {
     group: String,
 
     /// Topics, or partitions such as orders:0 [default: all for which the group has an offset]
-    #[arg(value_name = "TOPIC", value_parser = topic_or_partition)]
+    #[arg(value_name = "TOPIC", value_parser = options::topic_or_partition)]
     targets: Vec<(String, Option<i32>)>,
 
     /// To the oldest record
@@ -61,12 +61,6 @@ struct Move {
     id: PartitionId,
     from: Option<Offset>,
     to: Offset,
-}
-
-fn topic_or_partition(text: &str) -> Result<(String, Option<i32>), String> {
-    let Some((topic, index)) = text.split_once(':') else { return Ok((text.into(), None)) };
-    let index = index.parse().ok().filter(|&it| it >= 0).ok_or("write a partition as orders:0")?;
-    Ok((topic.into(), Some(index)))
 }
 
 impl Reset {

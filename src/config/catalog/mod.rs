@@ -4,11 +4,13 @@ mod groups;
 mod node;
 mod running;
 mod topic;
+mod transactions;
 
 pub(super) use groups::{GROUPS, OF_A_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use running::{THROTTLES, TUNING};
 pub(super) use topic::TOPIC;
+pub(super) use transactions::TRANSACTIONS;
 
 use super::kind::Kind;
 
@@ -98,7 +100,7 @@ pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
 
 /// Everything that Highwater knows in a node's file.
 pub(super) fn node_settings() -> impl Iterator<Item = Setting> {
-    NODE.iter().chain(GROUPS).copied().chain(dynamic_settings())
+    NODE.iter().chain(GROUPS).chain(TRANSACTIONS).copied().chain(dynamic_settings())
 }
 
 pub(super) fn node_setting(name: &str) -> Option<Setting> {

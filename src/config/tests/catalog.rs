@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    Effect, GROUPS, NODE, OF_A_GROUP, Setting, THROTTLES, TOPIC, kafka_only, node_settings,
+    Effect, GROUPS, NODE, OF_A_GROUP, Setting, THROTTLES, TOPIC, TRANSACTIONS, kafka_only, node_settings,
 };
 use crate::config::kind::Kind;
 
@@ -38,6 +38,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
     let tables = [
         table(NODE.iter()),
         table(GROUPS.iter()),
+        table(TRANSACTIONS.iter()),
         table(THROTTLES.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::Unused]),
@@ -80,6 +81,7 @@ fn the_docs_class_every_setting_of_kafka() {
         ("Absent", kafka_only().collect()),
     ];
     let docs = include_str!("../../../docs/compatibility.md");
+    let mut text = String::new();
     for (class, names) in classes {
         let mut lines = vec![String::new()];
         for name in names {
@@ -88,7 +90,7 @@ fn the_docs_class_every_setting_of_kafka() {
             }
             *lines.last_mut().unwrap() += &format!("`{name}` ");
         }
-        let text = format!("### {class}\n\n{}\n", lines.join("\n").replace(" \n", "\n").trim_end());
-        assert!(docs.contains(&text), "docs/compatibility.md should have:\n\n{text}");
+        text += &format!("\n### {class}\n\n{}\n", lines.join("\n").replace(" \n", "\n").trim_end());
     }
+    assert!(docs.ends_with(&text), "docs/compatibility.md should end with:\n{text}");
 }

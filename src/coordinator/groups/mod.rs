@@ -8,23 +8,26 @@ mod consumer;
 mod inspect;
 mod members;
 mod offsets;
+mod pending;
 mod records;
 mod refusals;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use classic::Classic;
 use consumer::Consumers;
-use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, NamedPartition, Stored};
+pub(super) use consumer::compile as compile_regex;
+use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
 
 use super::{Machine, Turn};
 use crate::config::{GroupConfig, NodeConfig};
 use crate::metadata::OFFSETS_TOPIC;
-use crate::wire::{ApiError, DecodeError, ErrorCode, Reader, Uuid, Wire};
+use crate::wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
 
 /// For each partition of the topic.
 const MAX_GROUPS: usize = 50_000;
@@ -37,6 +40,9 @@ pub struct Groups {
     /// Each group's `alarm`.
     alarms: BTreeSet<(Instant, String)>,
     next_sweep: Option<Instant>,
+    /// The groups in which a producer may have pending offsets.
+    committers: BTreeMap<ProducerId, BTreeSet<String>>,
+    fences: BTreeMap<ProducerId, Fence>,
 }
 
 /// One that is blank does not exist, and is not kept.
@@ -44,6 +50,7 @@ pub struct Groups {
 struct Group {
     members: Members,
     offsets: BTreeMap<NamedPartition, Committed>,
+    pending: BTreeMap<NamedPartition, BTreeMap<ProducerId, Pending>>,
     /// No timeout ends before it. A heartbeat moves its own deadline and leaves this one.
     alarm: Option<Instant>,
 }
@@ -125,7 +132,9 @@ impl Members {
 
 impl Group {
     fn is_blank(&self) -> bool {
-        self.offsets.is_empty() && matches!(&self.members, Members::Classic(group) if group.is_blank())
+        self.offsets.is_empty()
+            && self.pending.is_empty()
+            && matches!(&self.members, Members::Classic(group) if group.is_blank())
     }
 
     fn check_exists(&self, id: &str) -> Result<(), ApiError> {
@@ -181,6 +190,7 @@ impl Groups {
 
 impl Machine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
+    type Errand = Infallible;
 
     fn new(config: &NodeConfig) -> Self {
         Self {
@@ -188,6 +198,8 @@ impl Machine for Groups {
             groups: BTreeMap::new(),
             alarms: BTreeSet::new(),
             next_sweep: None,
+            committers: BTreeMap::new(),
+            fences: BTreeMap::new(),
         }
     }
 
@@ -215,6 +227,17 @@ impl Machine for Groups {
                     (Members::Classic(_), None) => {}
                     (_, stored) => group.members.replay_into_consumers().apply(&member, stored),
                 });
+            }
+            Pending::KIND => {
+                let ((id, (partition, producer)), pending) = Pending::decode(key, value)?;
+                if pending.is_some() {
+                    self.committers.entry(producer).or_default().insert(id.clone());
+                }
+                self.replay_into(id, |group| group.apply_pending(partition, producer, pending));
+            }
+            Fence::KIND => {
+                let (producer, fence) = Fence::decode(key, value)?;
+                self.apply_fence(producer, fence);
             }
             _ => return Err(DecodeError::Invalid("kind of record")),
         }
@@ -248,6 +271,7 @@ impl Machine for Groups {
             self.next_sweep = Some(turn.now + self.config.retention_check_interval);
             if turn.can_commit {
                 self.with_each(turn, Group::expire);
+                self.expire_fences(turn);
             }
         }
     }

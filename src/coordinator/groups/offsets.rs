@@ -12,7 +12,7 @@ use crate::wire::kafka::{
     OffsetDeleteResponseTopic, OffsetFetchRequestGroup, OffsetFetchRequestTopic,
     OffsetFetchResponsePartition, OffsetFetchResponseTopic, PartitionError,
 };
-use crate::wire::{ApiError, ErrorCode, PartitionId, TopicId};
+use crate::wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 
 impl Groups {
     pub fn commit(
@@ -21,16 +21,31 @@ impl Groups {
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
+        self.commit_as(None, turn, request, version)
+    }
+
+    /// With a producer, the offsets wait for its transaction.
+    pub(super) fn commit_as(
+        &mut self,
+        producer: Option<ProducerId>,
+        turn: &mut Turn,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
         self.check_room(&request.group_id)?;
-        check_can_commit(turn)?;
+        turn.check_can_commit()?;
         let image = turn.image.clone();
         self.with(&request.group_id, turn, |group, scope| {
-            group.admit_commit(scope, request, version)?;
+            match producer {
+                None => group.admit_commit(scope, request, version)?,
+                Some(_) => group.admit_pending(scope, request, version)?,
+            }
             let topics = request.topics.iter().map(|asked| {
                 let topic = image.find_topic(&asked.name, asked.topic_id);
                 let partitions = asked.partitions.iter().map(|it| {
-                    let outcome =
-                        topic.and_then(|topic| group.commit(scope, topic, it, request.retention_time_ms));
+                    let outcome = topic.and_then(|topic| {
+                        group.commit(scope, producer, topic, it, request.retention_time_ms)
+                    });
                     PartitionError {
                         partition_index: it.partition_index,
                         error_code: outcome.err().unwrap_or_default(),
@@ -92,7 +107,7 @@ impl Groups {
         request: OffsetDeleteRequest,
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ApiError> {
         check_id(&request.group_id)?;
-        check_can_commit(turn)?;
+        turn.check_can_commit()?;
         let image = turn.image.clone();
         self.with(&request.group_id, turn, |group, scope| {
             group.check_exists(scope.id)?;
@@ -104,7 +119,7 @@ impl Groups {
                     } else if subscribed.contains(&topic.name) {
                         ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
                     } else {
-                        group.put_offset(scope, (topic.name.clone(), it.partition_index), None);
+                        group.overrule(scope, (topic.name.clone(), it.partition_index), None);
                         ErrorCode::NONE
                     };
                     PartitionError { partition_index: it.partition_index, error_code }
@@ -116,13 +131,15 @@ impl Groups {
     }
 
     pub fn delete(&mut self, turn: &mut Turn, id: &str) -> Result<(), ApiError> {
-        check_can_commit(turn)?;
+        turn.check_can_commit()?;
         self.with(id, turn, |group, scope| {
             group.check_exists(id)?;
             if !group.members.is_empty() {
                 return Err(not_empty());
             }
-            group.delete_offsets_where(scope, |_, _| true);
+            for partition in Vec::from_iter(group.offsets.keys().chain(group.pending.keys()).cloned()) {
+                group.overrule(scope, partition, None);
+            }
             group.members.delete(scope);
             Ok(())
         })
@@ -137,18 +154,16 @@ impl Group {
         };
     }
 
-    fn put_offset(&mut self, scope: &mut Scope, partition: NamedPartition, committed: Option<Committed>) {
+    pub(super) fn put_offset(
+        &mut self,
+        scope: &mut Scope,
+        partition: NamedPartition,
+        committed: Option<Committed>,
+    ) {
         if committed.is_some() || self.offsets.contains_key(&partition) {
             let key = (scope.id.into(), partition);
             Committed::write_under(&key, committed.as_ref(), scope.turn);
             self.apply_offset(key.1, committed);
-        }
-    }
-
-    fn delete_offsets_where(&mut self, scope: &mut Scope, test: impl Fn(&String, &Committed) -> bool) {
-        let doomed = self.offsets.iter().filter(|((topic, _), committed)| test(topic, committed));
-        for partition in Vec::from_iter(doomed.map(|(partition, _)| partition.clone())) {
-            self.put_offset(scope, partition, None);
         }
     }
 
@@ -173,7 +188,7 @@ impl Group {
         topics
     }
 
-    fn admit_commit(
+    pub(super) fn admit_commit(
         &mut self,
         scope: &mut Scope,
         request: &OffsetCommitRequest,
@@ -207,6 +222,7 @@ impl Group {
     fn commit(
         &mut self,
         scope: &mut Scope,
+        producer: Option<ProducerId>,
         topic: &Topic,
         asked: &OffsetCommitRequestPartition,
         retention_ms: i64,
@@ -230,7 +246,11 @@ impl Group {
             topic_id: topic.id,
             retention_ms,
         };
-        self.put_offset(scope, (topic.name.clone(), asked.partition_index), Some(committed));
+        let partition = (topic.name.clone(), asked.partition_index);
+        match producer {
+            None => self.overrule(scope, partition, Some(committed)),
+            Some(producer) => self.add_pending(scope, partition, producer, committed),
+        }
         Ok(())
     }
 
@@ -252,23 +272,23 @@ impl Group {
         };
         let emptied_ms = if self.members.is_empty() { changed_ms } else { 0 };
         let retention_ms = scope.config.retention.as_millis() as i64;
-        self.delete_offsets_where(scope, |topic, it| {
+        let is_stale = |topic: &String, it: &Committed| {
             let ends_ms = match it.retention_ms {
                 0.. => it.committed_ms.saturating_add(it.retention_ms),
                 _ => it.committed_ms.max(emptied_ms).saturating_add(retention_ms),
             };
             !image.topics.contains_key(&it.topic_id)
                 || now_ms >= ends_ms && subscribed.as_ref().is_some_and(|all| !all.contains(topic))
-        });
-        if self.offsets.is_empty() && self.members.is_empty() {
+        };
+        let doomed =
+            self.offsets.iter().filter(|(key, it)| is_stale(&key.0, it) && !self.pending.contains_key(key));
+        for partition in Vec::from_iter(doomed.map(|(partition, _)| partition.clone())) {
+            self.put_offset(scope, partition, None);
+        }
+        if self.offsets.is_empty() && self.pending.is_empty() && self.members.is_empty() {
             self.members.delete(scope);
         }
     }
-}
-
-fn check_can_commit(turn: &Turn) -> Result<(), ApiError> {
-    let why = "the coordinator has too few replicas, or its disk is nearly full; see `highwater status`";
-    if turn.can_commit { Ok(()) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)) }
 }
 
 fn not_empty() -> ApiError {

@@ -6,41 +6,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::coordinator::Turn;
-use crate::wire::{DecodeError, LeaderEpoch, Offset, PartitionId, Reader, TopicId, Wire, Writer, message};
-
-/// A kind of record. Its key and its value each start with a number: `KIND` and `VERSION`.
-pub trait Stored: Wire {
-    type Key: Wire;
-    const KIND: i16;
-    const VERSION: i16;
-    const IS_FLEXIBLE: bool = true;
-
-    fn write_under(key: &Self::Key, value: Option<&Self>, turn: &mut Turn) {
-        let value = value.map(|value| numbered(Self::VERSION, value, Self::IS_FLEXIBLE));
-        turn.write(&numbered(Self::KIND, key, false), value.as_deref());
-    }
-
-    /// `key` stands after the kind.
-    fn decode(key: &mut Reader, value: Option<Bytes>) -> Result<(Self::Key, Option<Self>), DecodeError> {
-        let decode = |bytes| {
-            let reader = &mut Reader::new(bytes, Self::VERSION, Self::IS_FLEXIBLE);
-            let is_known = i16::read(reader)? == Self::VERSION;
-            if is_known { Self::read(reader) } else { Err(DecodeError::Invalid("version")) }
-        };
-        Ok((Wire::read(key)?, value.map(decode).transpose()?))
-    }
-}
-
-fn numbered(number: i16, body: &impl Wire, is_flexible: bool) -> Bytes {
-    let mut writer = Writer::new(number, is_flexible);
-    number.write(&mut writer);
-    body.write(&mut writer);
-    writer.into_bytes()
-}
-
-/// A topic's name and a partition's index.
-pub type NamedPartition = (String, i32);
+pub use crate::coordinator::stored::Stored;
+pub use crate::wire::peer::NamedPartition;
+use crate::wire::peer::Stamp;
+use crate::wire::{LeaderEpoch, Offset, PartitionId, ProducerId, TopicId, message};
 
 impl Stored for Committed {
     /// With the group's id.
@@ -69,7 +38,33 @@ impl Stored for Consumer {
     const VERSION: i16 = 0;
 }
 
+impl Stored for Pending {
+    /// With the group's id.
+    type Key = (String, (NamedPartition, ProducerId));
+    const KIND: i16 = 10_002;
+    const VERSION: i16 = 0;
+}
+
+impl Stored for Fence {
+    type Key = ProducerId;
+    const KIND: i16 = 10_003;
+    const VERSION: i16 = 0;
+}
+
 message! {
+    /// An offset in a transaction that has not ended.
+    pub struct Pending {
+        offset: Committed,
+        /// Orders it among those of other producers for the same partition.
+        rank: i64,
+    }
+
+    /// The end of a producer's latest transaction.
+    pub struct Fence {
+        stamp: Stamp,
+        written_ms: i64,
+    }
+
     pub struct Committed {
         offset: Offset,
         leader_epoch: Option<LeaderEpoch>,

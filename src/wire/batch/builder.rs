@@ -8,7 +8,7 @@ use crate::wire::{LeaderEpoch, ProducerId};
 
 #[derive(Clone, Debug)]
 pub struct BatchBuilder {
-    header: BatchHeader,
+    pub(super) header: BatchHeader,
     records: Vec<u8>,
     /// The record being written, whose length must precede it.
     body: Vec<u8>,
@@ -32,6 +32,12 @@ impl BatchBuilder {
         self.header.producer_id = Some(id);
         self.header.producer_epoch = epoch;
         self.header.base_sequence = base_sequence;
+        self
+    }
+
+    /// Makes it part of that producer's transaction.
+    pub fn transactional(&mut self) -> &mut Self {
+        self.header.is_transactional = true;
         self
     }
 

@@ -60,6 +60,13 @@ pub struct CheckedBatch {
 }
 
 impl CheckedBatch {
+    /// One that the broker has built.
+    pub(super) fn own(bytes: Bytes) -> Self {
+        let encoded_header = *bytes.first_chunk().expect("a batch has a header");
+        let header = BatchHeader::parse(&encoded_header).expect("it was built here");
+        Self { header, encoded_header, payload: bytes.slice(HEADER_SIZE..) }
+    }
+
     /// As it will be stored, but for the base offset, which is 0, and the leader epoch.
     pub fn header(&self) -> &BatchHeader {
         &self.header
@@ -168,8 +175,8 @@ fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), ApiError> {
     if header.producer_id.is_some() && (header.base_sequence < 0 || header.producer_epoch < 0) {
         return Err(invalid("a batch with a producer id needs a producer epoch and a sequence number"));
     }
-    if header.is_transactional {
-        return Err(ErrorCode::INVALID_TXN_STATE.because("transactions are not supported"));
+    if header.is_transactional && header.producer_id.is_none() {
+        return Err(invalid("a transactional batch needs a producer id"));
     }
     if header.log_append_time && rules.log_append_time {
         return Err(ErrorCode::INVALID_TIMESTAMP.because("only brokers may mark a batch as LogAppendTime"));

@@ -4,6 +4,7 @@ mod builder;
 mod check;
 mod compression;
 mod header;
+mod marker;
 mod record;
 mod reshape;
 #[cfg(test)]
@@ -13,6 +14,7 @@ pub use builder::BatchBuilder;
 pub use check::{BatchError, CheckedBatch, Rules, check};
 pub use compression::{Codec, Levels};
 pub use header::{BatchHeader, HEADER_SIZE, place};
+pub use marker::Marker;
 pub use record::{Headers, Record, RecordBlock};
 pub use reshape::Shape;
 
@@ -47,6 +49,10 @@ impl<'a> Batch<'a> {
     /// The CRC covers neither the base offset, the length, the leader epoch nor the magic byte.
     pub fn has_valid_crc(&self) -> bool {
         crc32c::crc32c(&self.bytes[header::CRC_COVERS_FROM..]) == self.header.crc
+    }
+
+    pub fn marker(&self) -> Option<Marker> {
+        Marker::of(&self.header, &self.bytes[HEADER_SIZE..])
     }
 
     /// The records, decompressed if need be.

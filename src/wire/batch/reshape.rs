@@ -33,11 +33,17 @@ impl Shape {
         Self(BatchHeader {
             base_offset: offsets.start,
             last_offset_delta: (span - 1) as i32,
+            is_transactional: false,
             producer_id: None,
             producer_epoch: -1,
             base_sequence: -1,
             ..self.0
         })
+    }
+
+    /// For a batch whose transaction has ended. Readers then need no marker to know what to do with it.
+    pub fn settled(self) -> Self {
+        Self(BatchHeader { is_transactional: self.0.is_control, ..self.0 })
     }
 
     /// With the time at which its tombstones may go, if it has any.
@@ -82,6 +88,14 @@ impl Batch<'_> {
         let block = self.records()?;
         block.iter().try_for_each(|record| record.map(drop))?;
         let within = block.iter().flatten().filter(|record| offsets.contains(&record.offset));
-        Ok(Shape::of(&self.header).covering(offsets.clone()).fill(within, Levels::DEFAULT))
+        let mut shape = Shape::of(&self.header).covering(offsets.clone());
+        // Its records may be aborted ones, which readers know by their producer.
+        if self.header.is_transactional {
+            let BatchHeader { base_offset, last_offset_delta, .. } = shape.0;
+            let skipped = (base_offset - self.header.base_offset) as i32;
+            let base_sequence = self.header.base_sequence.wrapping_add(skipped) & i32::MAX;
+            shape.0 = BatchHeader { base_offset, last_offset_delta, base_sequence, ..self.header };
+        }
+        Ok(shape.fill(within, Levels::DEFAULT))
     }
 }

@@ -126,8 +126,8 @@ fn bad_batches_get_kafkas_errors() {
     for corrupt in [with_byte(70, b'!'), with_byte(16, 3), with_byte(8, 0x80), with_byte(22, 7)] {
         assert_eq!(refusal(corrupt, Rules::LENIENT).code, ErrorCode::CORRUPT_MESSAGE);
     }
-    let transactional = altered(|header, _| header.is_transactional = true);
-    assert_eq!(refusal(transactional, Rules::LENIENT).code, ErrorCode::INVALID_TXN_STATE);
+    let nobodys = altered(|header, _| (header.is_transactional, header.producer_id) = (true, None));
+    assert_eq!(refusal(nobodys, Rules::LENIENT).code, ErrorCode::INVALID_RECORD);
     let old_version = Rules { allows_zstd: false, ..Rules::LENIENT };
     assert_eq!(refusal(sample(Codec::Zstd), old_version).code, ErrorCode::UNSUPPORTED_COMPRESSION_TYPE);
     let limit = |max_bytes| Rules { max_bytes, ..Rules::LENIENT };

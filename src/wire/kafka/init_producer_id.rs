@@ -1,4 +1,4 @@
-//! Gives an idempotent producer its id.
+//! Gives an idempotent or transactional producer its id and epoch.
 
 use crate::wire::{ErrorCode, ProducerId, message, request};
 

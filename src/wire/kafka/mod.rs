@@ -2,6 +2,8 @@
 //!
 //! A field that may be null or -1 is an `Option`, and is `None` by default.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod add_raft_voter;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -21,7 +23,9 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_quorum;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -33,6 +37,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -43,10 +48,14 @@ mod remove_raft_voter;
 mod sync_group;
 #[cfg(test)]
 mod tests;
+mod txn_offset_commit;
 mod unregister_broker;
 mod unregister_controller;
 mod update_features;
+mod write_txn_markers;
 
+pub use add_offsets_to_txn::*;
+pub use add_partitions_to_txn::*;
 pub use add_raft_voter::*;
 pub use alter_configs::*;
 pub use alter_partition_reassignments::*;
@@ -66,7 +75,9 @@ pub use describe_log_dirs::*;
 pub use describe_producers::*;
 pub use describe_quorum::*;
 pub use describe_topic_partitions::*;
+pub use describe_transactions::*;
 pub use elect_leaders::*;
+pub use end_txn::*;
 pub use fetch::*;
 pub use find_coordinator::*;
 pub use heartbeat::*;
@@ -78,6 +89,7 @@ pub use list_config_resources::*;
 pub use list_groups::*;
 pub use list_offsets::*;
 pub use list_partition_reassignments::*;
+pub use list_transactions::*;
 pub use metadata::*;
 pub use offset_commit::*;
 pub use offset_delete::*;
@@ -86,6 +98,8 @@ pub use offset_for_leader_epoch::*;
 pub use produce::*;
 pub use remove_raft_voter::*;
 pub use sync_group::*;
+pub use txn_offset_commit::*;
 pub use unregister_broker::*;
 pub use unregister_controller::*;
 pub use update_features::*;
+pub use write_txn_markers::*;

@@ -16,7 +16,7 @@ const SEEDS: u64 = 100;
 /// The reference has these for InitProducerId 6, which Kafka does not serve yet.
 const UNSTABLE_FIELDS: [&str; 2] = ["enable_2_pc", "keep_prepared_txn"];
 /// The reference stops short of the versions that have these.
-const NEWER_FIELDS: [&str; 2] = ["ack_when_committed", "is_cordoned"];
+const NEWER_FIELDS: [&str; 3] = ["ack_when_committed", "is_cordoned", "transaction_version"];
 
 #[derive(Clone, Copy, Debug)]
 struct Layout {
@@ -160,6 +160,8 @@ macro_rules! check {
 use GroupHeartbeatRequest as HeartbeatRequest;
 
 check! {
+    add_offsets_to_txn: AddOffsetsToTxnRequest,
+    add_partitions_to_txn: AddPartitionsToTxnRequest,
     add_raft_voter: AddRaftVoterRequest,
     alter_configs: AlterConfigsRequest,
     alter_partition_reassignments: AlterPartitionReassignmentsRequest,
@@ -179,7 +181,9 @@ check! {
     describe_producers: DescribeProducersRequest,
     describe_quorum: DescribeQuorumRequest,
     describe_topic_partitions: DescribeTopicPartitionsRequest,
+    describe_transactions: DescribeTransactionsRequest,
     elect_leaders: ElectLeadersRequest,
+    end_txn: EndTxnRequest,
     fetch: FetchRequest,
     find_coordinator: FindCoordinatorRequest,
     heartbeat: HeartbeatRequest,
@@ -191,6 +195,7 @@ check! {
     list_groups: ListGroupsRequest,
     list_offsets: ListOffsetsRequest,
     list_partition_reassignments: ListPartitionReassignmentsRequest,
+    list_transactions: ListTransactionsRequest,
     metadata: MetadataRequest,
     offset_commit: OffsetCommitRequest,
     offset_delete: OffsetDeleteRequest,
@@ -199,8 +204,10 @@ check! {
     produce: ProduceRequest,
     remove_raft_voter: RemoveRaftVoterRequest,
     sync_group: SyncGroupRequest,
+    txn_offset_commit: TxnOffsetCommitRequest,
     unregister_broker: UnregisterBrokerRequest,
     update_features: UpdateFeaturesRequest,
+    write_txn_markers: WriteTxnMarkersRequest,
 }
 
 #[test]

@@ -6,11 +6,13 @@
 mod administer;
 mod control;
 mod replica_fetch;
+mod transactions;
 mod voters;
 
 pub use administer::*;
 pub use control::*;
 pub use replica_fetch::*;
+pub use transactions::*;
 pub use voters::*;
 
 use super::{ErrorCode, Request};

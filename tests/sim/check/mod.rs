@@ -4,6 +4,7 @@ pub mod cleaning;
 mod history;
 mod ledger;
 mod moves;
+pub mod transactions;
 mod truth;
 
 use std::collections::BTreeMap;

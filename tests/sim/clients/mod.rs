@@ -6,6 +6,8 @@ mod consumer;
 pub mod group;
 mod moves;
 mod producers;
+pub mod relay;
+pub mod transactor;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

@@ -161,7 +161,7 @@ impl Client {
     }
 
     /// Waits for the time to write, and says whether the write is the last.
-    async fn await_turn(&self, pace: &mut watch::Receiver<Pace>) -> bool {
+    pub(super) async fn await_turn(&self, pace: &mut watch::Receiver<Pace>) -> bool {
         let wanted = *pace.borrow_and_update();
         if let Pace::Every(longest) = wanted {
             _ = timeout(Duration::from_millis(self.draw(1..=longest)), pace.changed()).await;

@@ -185,8 +185,7 @@ impl Model {
     }
 
     fn check_producer(&self, log: &Log, id: ProducerId) {
-        let check =
-            |epoch, sequence, records| log.check_sequence(&sequenced(id, epoch, sequence, records), NOW);
+        let check = |epoch, sequence, records| log.admit(&sequenced(id, epoch, sequence, records), None, NOW);
         let Some(last) = self.newest_of(id).next() else {
             return assert_eq!(check(0, 9, 1).is_ok(), self.end() > Offset(0));
         };
@@ -201,7 +200,7 @@ impl Model {
             } else {
                 Err(SequenceError::OutOfOrder { producer: id, sent, expected })
             };
-            assert_eq!(check(old.producer_epoch, sent, old.record_count), answer);
+            assert_eq!(check(old.producer_epoch, sent, old.record_count), answer.map_err(Into::into));
         }
     }
 }

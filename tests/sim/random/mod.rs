@@ -6,6 +6,7 @@ mod groups;
 mod moves;
 mod nemesis;
 mod plan;
+mod transactions;
 
 use highwater::wire::Offset;
 use nemesis::Nemesis;
@@ -75,9 +76,12 @@ fn simulate(seed: u64) {
         topics.push(topic);
         producers.extend(its_producers);
     }
-    let movable = topics.iter().copied().chain(group.as_ref().map(|it| it.offsets)).collect();
-    let mover = moves::start(&mut cluster, &plan, movable, pace.subscribe());
-    Nemesis::new(&mut cluster, &plan, &topics, &pace).run();
+    let offsets = group.as_ref().map(|it| it.offsets);
+    let relay = transactions::start(&mut cluster, &plan, (topics[0], offsets), &pace);
+    let targets = Vec::from_iter(topics.iter().chain(relay.iter().flat_map(|it| &it.topics)).copied());
+    let mover =
+        moves::start(&mut cluster, &plan, targets.iter().copied().chain(offsets).collect(), pace.subscribe());
+    Nemesis::new(&mut cluster, &plan, &targets, &pace).run();
 
     // Replicas must come level without further writes to push them.
     pace.send_replace(Pace::Hold);
@@ -87,6 +91,7 @@ fn simulate(seed: u64) {
     pace.send_replace(Pace::Finish);
     producers.into_iter().for_each(|it| cluster.finish("every producer has written again", it));
     group.iter().for_each(|group| groups::demand_progress(&mut cluster, group));
+    relay.into_iter().for_each(|relay| relay.audit(&mut cluster));
     cluster.converge();
     cluster.run_until("every consumer has read everything", |it| {
         positions.iter().all(|(topic, position)| {
@@ -113,6 +118,7 @@ fn long_run() {
         .iter()
         .chain(&moves::MUST_REACH)
         .chain(&cleaning::MUST_REACH)
+        .chain(&transactions::MUST_REACH)
         .map(ToString::to_string)
         .chain(faults);
     let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();

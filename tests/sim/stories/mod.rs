@@ -13,6 +13,7 @@ mod members;
 mod moves;
 mod quorum;
 mod retention;
+mod transactions;
 mod truncation;
 
 use std::ops::{Deref, DerefMut};
@@ -75,12 +76,12 @@ impl Stage {
         self
     }
 
-    fn tell(self, story: fn(&mut Story)) {
+    fn tell(self, story: impl Fn(&mut Story)) {
         let simulate = |seed| {
             let mut cluster = Cluster::new(self.layout, seed);
             cluster.await_brokers();
             let topic = cluster.create_topic("orders", &self.replicas, &self.settings);
-            let mut told = Story { cluster, topic };
+            let mut told = Story { cluster, topic, seed };
             told.converge();
             // The followers' first fetches arrive.
             told.run_for(100);
@@ -95,6 +96,7 @@ impl Stage {
 struct Story {
     cluster: Cluster,
     topic: Topic,
+    seed: u64,
 }
 
 impl Deref for Story {

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use heartbeat::check_heartbeat;
 use targets::Resolved;
+pub use targets::compile;
 
 use super::records::{Consumer, ConsumerGroup, Stored};
 use super::refusals::{illegal_generation, unknown_member};

@@ -3,6 +3,7 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod pending;
 
 use std::sync::Arc;
 
@@ -81,7 +82,13 @@ impl Rig {
     }
 
     fn act<T>(&mut self, job: impl FnOnce(&mut Groups, &mut Turn) -> T) -> T {
-        let mut turn = Turn::new(self.now, self.now_ms, Arc::new(self.image.clone()), self.can_commit);
+        let mut turn = Turn::new(
+            self.now,
+            self.now_ms,
+            Arc::new(self.image.clone()),
+            self.can_commit,
+            Default::default(),
+        );
         let outcome = job(&mut self.groups, &mut turn);
         for bytes in turn.batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();

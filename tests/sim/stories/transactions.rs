@@ -1,0 +1,277 @@
+//! Transactions whose messages come late, and whose brokers fail.
+
+use highwater::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use highwater::wire::ErrorCode;
+use highwater::wire::peer::{MarkRequest, PermitRequest, Stamp, Verdict};
+use parking_lot::Mutex;
+
+use super::*;
+use crate::clients::transactor::Protocol::{self, Classic, EpochEach};
+use crate::clients::transactor::{Reading, Transactor};
+
+/// A leads the output, B coordinates the transaction, and C the group.
+struct Play<'a> {
+    story: &'a mut Story,
+    output: Topic,
+    coordinators: (Topic, Topic),
+    producer: Transactor,
+}
+
+impl<'a> Play<'a> {
+    fn new(story: &'a mut Story, protocol: Protocol, settings: &[(&str, &str)]) -> Self {
+        let settings = Vec::from_iter(settings.iter().map(|&(name, value)| (name, value.into())));
+        let output = story.create_topic("entries", &[A, B, C], &settings);
+        let coordinators = (
+            story.create_topic(TRANSACTIONS_TOPIC, &[B, C, A], &[]),
+            story.create_topic(OFFSETS_TOPIC, &[C, A, B], &[]),
+        );
+        story.converge();
+        let producer = Transactor::new(&story.client, protocol, coordinators);
+        story.perform("the id is claimed", producer.clone().claim()).unwrap();
+        Self { story, output, coordinators, producer }
+    }
+
+    fn another(&self) -> Transactor {
+        Transactor::new(&self.story.client, self.producer.protocol, self.coordinators)
+    }
+
+    /// The producer as it is now, for a request that will arrive later.
+    fn ghost(&self) -> Transactor {
+        let mut ghost = self.producer.clone();
+        ghost.memory = Mutex::new(self.producer.memory.lock().clone()).into();
+        ghost
+    }
+
+    fn run<T: Send + 'static>(&mut self, step: impl Future<Output = T> + Send + 'static) -> T {
+        self.story.perform("the producer has its answer", step)
+    }
+
+    #[track_caller]
+    fn write(&mut self, value: &str) {
+        assert_eq!(self.run(self.producer.clone().write(self.output, value.into())), Ok(()));
+    }
+
+    #[track_caller]
+    fn end(&mut self, commits: bool) {
+        assert_eq!(self.run(self.producer.clone().end(commits)), Ok(()));
+    }
+
+    fn read(&mut self, node: NodeId) -> Option<Reading> {
+        self.run(self.story.client.clone().read_all_committed(self.output, node))
+    }
+
+    /// Waits until nothing is open on that replica, and it shows these.
+    #[track_caller]
+    fn await_visible(&mut self, node: NodeId, values: &[&str]) {
+        let shows = |it: &Reading| it.last_stable == it.high_watermark && it.records.values().eq(values);
+        for _ in 0..300 {
+            if self.read(node).is_some_and(|it| shows(&it)) {
+                return;
+            }
+            self.story.run_for(100);
+        }
+        panic!("node {node} shows {:?}, not {values:?}", self.read(node));
+    }
+
+    #[track_caller]
+    fn expect_held_back(&mut self, node: NodeId, at: i64) {
+        let reading = self.read(node).expect("the log can be read");
+        assert!(reading.last_stable == Offset(at) && reading.high_watermark > Offset(at), "{reading:?}");
+    }
+
+    fn await_output_leader(&mut self, node: NodeId) {
+        let output = self.output;
+        self.story.run_until("it leads the output", |it| it.view(output, node).is_leader);
+    }
+}
+
+fn in_both_protocols(story: fn(&mut Play)) {
+    stage().tell(move |it| story(&mut Play::new(it, [Classic, EpochEach][it.seed as usize % 2], &[])));
+}
+
+#[test]
+fn a_write_that_arrives_after_its_transaction_has_ended_is_refused() {
+    in_both_protocols(|play| {
+        let late = play.ghost();
+        assert_eq!(play.run(play.producer.clone().add(play.output)), Ok(()));
+        play.end(false);
+        play.story.run_for(A_WHILE);
+        let refusal = if late.protocol == Classic {
+            ErrorCode::INVALID_TXN_STATE
+        } else {
+            ErrorCode::INVALID_PRODUCER_EPOCH
+        };
+        assert_eq!(play.run(late.send(play.output, "late".into())), Err(refusal));
+        play.await_visible(A, &[]);
+    });
+}
+
+#[test]
+fn a_write_whose_permit_is_overtaken_by_the_marker_is_refused() {
+    in_both_protocols(|play| {
+        assert_eq!(play.run(play.producer.clone().add(play.output)), Ok(()));
+        let (output, permits) = (play.output, play.story.hold(Answers(PermitRequest::KEY), &[B], &[A]));
+        let ghost = play.ghost();
+        let write = play.story.spawn(ghost.send(output, "late".into()));
+        play.story.run_for(100);
+        play.end(false);
+        play.story.run_until("the marker is written", |it| it.view(output, A).history.end() == Offset(1));
+        play.story.mend(&permits);
+        assert!(play.story.finish("the write is answered", write).is_err());
+        play.await_visible(A, &[]);
+    });
+}
+
+#[test]
+fn a_marker_that_arrives_again_does_not_end_the_next_transaction() {
+    in_both_protocols(|play| {
+        play.write("first");
+        play.end(true);
+        play.await_visible(A, &["first"]);
+        let stored = play.story.stored(play.output, A);
+        let verdict = batches(&stored).find_map(|it| it.unwrap().marker()).unwrap().verdict;
+        play.write("second");
+        let older = Verdict { stamp: Stamp { offset: Offset(0), ..verdict.stamp }, ..verdict };
+        for verdict in [verdict, older] {
+            let answer = play.story.ask(A, MarkRequest { verdict, partitions: vec![("entries".into(), 0)] });
+            assert_eq!(answer.unmarked, []);
+            play.expect_held_back(A, 2);
+        }
+        play.end(false);
+        play.await_visible(A, &["first"]);
+    });
+}
+
+#[test]
+fn a_new_coordinator_finishes_a_commit_that_was_acknowledged() {
+    in_both_protocols(|play| {
+        play.write("paid");
+        play.story.hold(Requests(MarkRequest::KEY), &[B], &[A]);
+        play.end(true);
+        play.expect_held_back(A, 0);
+        play.story.kill(B);
+        play.await_visible(A, &["paid"]);
+    });
+}
+
+#[test]
+fn a_marker_that_is_not_committed_shows_nothing_and_is_written_again_after_its_truncation() {
+    in_both_protocols(|play| {
+        let output = play.output;
+        play.write("refunded");
+        play.story.starve(&[C], A);
+        play.story.starve(&[B], A);
+        play.end(false);
+        play.story.run_until("the marker is written", |it| it.view(output, A).history.end() == Offset(2));
+        play.expect_held_back(A, 0);
+        play.story.kill(A);
+        play.await_output_leader(B);
+        play.write("paid");
+        play.end(true);
+        play.story.settle();
+        [A, B, C].into_iter().for_each(|node| play.await_visible(node, &["paid"]));
+    });
+}
+
+#[test]
+fn an_open_transaction_outlasts_a_restart_of_every_broker() {
+    in_both_protocols(|play| {
+        play.write("aborted");
+        play.end(false);
+        play.write("open");
+        [A, B, C].into_iter().for_each(|node| play.story.kill(node));
+        play.story.settle();
+        let leader = play.story.state(play.output).leader.unwrap();
+        play.expect_held_back(leader, 2);
+        play.end(true);
+        play.await_visible(leader, &["open"]);
+    });
+}
+
+#[test]
+fn a_transaction_times_out_though_its_coordinator_changes_and_its_producer_can_start_afresh() {
+    in_both_protocols(|play| {
+        play.producer.timeout_ms = 5000;
+        assert_eq!(play.run(play.producer.clone().claim()), Ok(()));
+        play.write("slow");
+        play.story.kill(B);
+        play.await_visible(A, &[]);
+        assert_eq!(play.run(play.producer.clone().end(true)), Err(ErrorCode::PRODUCER_FENCED));
+        assert_eq!(play.run(play.producer.clone().claim()), Ok(()));
+        play.write("quick");
+        play.end(true);
+        play.await_visible(A, &["quick"]);
+    });
+}
+
+#[test]
+fn a_fenced_producer_can_neither_write_nor_commit_nor_take_its_id_back() {
+    in_both_protocols(|play| {
+        play.write("zombie");
+        let heir = play.another();
+        assert_eq!(play.run(heir.clone().claim()), Ok(()));
+        let zombie = std::mem::replace(&mut play.producer, heir);
+        play.write("heir");
+        assert_eq!(
+            play.run(zombie.clone().send(play.output, "more".into())),
+            Err(ErrorCode::INVALID_PRODUCER_EPOCH)
+        );
+        assert_eq!(play.run(zombie.clone().end(true)), Err(ErrorCode::PRODUCER_FENCED));
+        assert_eq!(play.run(zombie.claim()), Err(ErrorCode::PRODUCER_FENCED));
+        play.end(true);
+        play.await_visible(A, &["heir"]);
+    });
+}
+
+#[test]
+fn an_offset_waits_for_its_transaction_through_a_failover() {
+    in_both_protocols(|play| {
+        let source = play.story.topic;
+        for (offset, commits) in [(5, true), (9, false)] {
+            assert_eq!(
+                play.run(play.producer.clone().commit_offset(source, Offset(offset), String::new())),
+                Ok(())
+            );
+            let coordinator = play.story.state(play.coordinators.1).leader.unwrap();
+            play.story.kill(coordinator);
+            play.story.settle();
+            assert_eq!(play.run(play.another().stable_offset(source)), Err(ErrorCode::REQUEST_TIMED_OUT));
+            play.end(commits);
+            assert_eq!(play.run(play.another().stable_offset(source)), Ok((Offset(5), String::new())));
+        }
+    });
+}
+
+#[test]
+fn a_replica_that_was_away_does_not_bring_aborted_records_back() {
+    stage().node_setting("log.cleaner.backoff.ms", 100).tell(|story| {
+        let settings = [
+            ("cleanup.policy", "compact"),
+            ("internal.segment.bytes", "1"),
+            ("min.cleanable.dirty.ratio", "0"),
+            ("delete.retention.ms", "0"),
+        ];
+        let play = &mut Play::new(story, EpochEach, &settings);
+        let output = play.output;
+        let markers = |it: &Cluster, node| {
+            batches(&it.stored(output, node)).flatten().filter(|it| it.header.is_control).count()
+        };
+        play.write("price:1");
+        play.end(true);
+        play.write("price:wrong");
+        play.story.stop(C);
+        play.end(false);
+        play.write("other:1");
+        play.end(true);
+        play.story.run_for(5 * A_WHILE);
+        assert!(markers(play.story, A) >= 2, "the abort marker and the last one must wait");
+
+        play.story.settle();
+        play.story.run_until("only the last marker is left", |it| {
+            [A, B, C].iter().all(|&node| markers(it, node) == 1)
+        });
+        play.story.wipe(B);
+        play.story.settle();
+        [A, B, C].into_iter().for_each(|node| play.await_visible(node, &["price:1", "other:1"]));
+    });
+}
