@@ -58,6 +58,9 @@ class Brokers:
     def create(self, topic: str, partitions: int, replicas: int = 3) -> None:
         self.highwater("topics", "create", topic, "--partitions", partitions, "--replication-factor", replicas)
 
+    def topics(self) -> list[str]:
+        return [topic["name"] for topic in json.loads(self.highwater("topics", "list", "--json"))]
+
     def describe(self, topic: str) -> Any:
         return json.loads(self.highwater("topics", "describe", topic, "--json"))[0]
 

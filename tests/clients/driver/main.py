@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import scenarios, tools
+from . import connect, mirror, scenarios, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -31,6 +31,8 @@ CASES = {
     **{name: Case(it.needs, partial(scenarios.survive_a_kill, it)) for name, it in CLIENTS.items()},
     "java-protocol-change": Case("java", scenarios.change_protocol),
     **{name: Case("java", run) for name, run in tools.CASES.items()},
+    "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
+    "mirror-maker": Case("java connect kafka", mirror.move_from_kafka),
 }
 QUICK = [
     *("java", "java-848", "confluent-kafka", "confluent-kafka-848", "franz-go"),
