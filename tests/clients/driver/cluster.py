@@ -71,8 +71,8 @@ class Brokers:
         """Each number is its own key, which spreads them over the partitions."""
         self.highwater("produce", topic, "--key-separator", ":", lines=(f"{it}:{it}" for it in numbers))
 
-    def read(self, topic: str) -> list[int]:
-        return [int(line) for line in self.highwater("consume", topic, "--from-beginning", "--until-end").split()]
+    def read(self, topic: str, *flags: str) -> list[int]:
+        return list(map(int, self.highwater("consume", topic, "--from-beginning", "--until-end", *flags).split()))
 
 
 class Cluster(Brokers):

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import connect, mirror, scenarios, tools
+from . import connect, mirror, outbox, scenarios, streams, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -31,12 +31,15 @@ CASES = {
     **{name: Case(it.needs, partial(scenarios.survive_a_kill, it)) for name, it in CLIENTS.items()},
     "java-protocol-change": Case("java", scenarios.change_protocol),
     **{name: Case("java", run) for name, run in tools.CASES.items()},
+    "streams": Case("java", streams.count_through_kills),
     "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
+    "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
     "mirror-maker": Case("java connect kafka", mirror.move_from_kafka),
+    "outbox": Case("python", outbox.relay_through_kills),
 }
 QUICK = [
     *("java", "java-848", "confluent-kafka", "confluent-kafka-848", "franz-go"),
-    *("sarama", "kafka-go", "kafka-python", "aiokafka"),
+    *("sarama", "kafka-go", "kafka-python", "aiokafka", "outbox"),
 ]
 
 

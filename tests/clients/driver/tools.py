@@ -7,6 +7,7 @@ from typing import Any
 
 from .checks import expect, expect_match, wait_until
 from .cluster import NODES, Cluster
+from .processes import Process
 from .programs import CLIENTS, start_tool, tool
 
 TOPIC = "orders"
@@ -187,6 +188,42 @@ def dump_log(cluster: Cluster) -> None:
     expect("the offsets and values", records, [(str(it), str(it)) for it in range(100)])
 
 
+def transactions(cluster: Cluster) -> None:
+    def run(*arguments: object) -> list[dict[str, str]]:
+        header, *rows = map(str.split, tool(cluster, "kafka-transactions", *arguments).splitlines())
+        return [dict(zip(header, row, strict=False)) for row in rows]
+
+    def states() -> dict[str, str]:
+        return {it["TransactionalId"]: it["TransactionState"] for it in run("list")}
+
+    def begin(name: str, numbers: range) -> Process:
+        producer = CLIENTS["java"].produce(cluster, TOPIC, f"transactional.id={name}", "transaction.timeout.ms=600000")
+        producer.feed(numbers)
+        wait_until(
+            f"{name} has written", lambda: producer.alive() and numbers[-1] in cluster.read(TOPIC, "--uncommitted")
+        )
+        return producer
+
+    cluster.create(TOPIC, 1)
+    begin("stuck", range(10)).kill()
+    begin("done", range(10, 20)).finish()
+    wait_until("one is open, and one committed", lambda: states() == {"stuck": "Ongoing", "done": "CompleteCommit"})
+
+    (stuck,) = run("describe", "--transactional-id", "stuck")
+    described = [stuck[it] for it in ("TransactionState", "TransactionTimeoutMs", "TopicPartitions")]
+    expect("the open transaction", described, ["Ongoing", "600000", "orders-0"])
+    producers = run("describe-producers", "--topic", TOPIC, "--partition", 0)
+    starts = {it["ProducerId"]: it["CurrentTransactionStartOffset"] for it in producers}
+    expect("where transactions start", (starts.pop(stuck["ProducerId"]), *starts.values()), ("0", "None"))
+    # One that its coordinator knows of is not hanging, however old.
+    expect("hanging transactions", run("find-hanging", "--topic", TOPIC, "--max-transaction-timeout", 0), [])
+
+    tool(cluster, "kafka-transactions", "forceTerminateTransaction", "--transactionalId", "stuck")
+    arguments = ("--topic", TOPIC, "--from-beginning", "--isolation-level", "read_committed", "--max-messages", 10)
+    printed = tool(cluster, "kafka-console-consumer", *arguments)
+    expect("what is committed", printed.split(), list(map(str, range(10, 20))))
+
+
 def replicas_of(partition: Any) -> list[int]:
     return [replica["broker"] for replica in partition["replicas"]]
 
@@ -213,4 +250,5 @@ CASES = {
     "kafka-get-offsets": get_offsets,
     "kafka-delete-records": delete_records,
     "kafka-dump-log": dump_log,
+    "kafka-transactions": transactions,
 }

@@ -14,7 +14,10 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
 
-/** The Java client. Its consumer also stops at the end of its input, so that a member can be replaced. */
+/**
+ * The Java client. Its consumer also stops at the end of its input, so that a member can be replaced. With a
+ * transactional.id, all that its producer writes is one transaction.
+ */
 public final class Client {
     private static final BufferedReader INPUT =
             new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
@@ -37,10 +40,18 @@ public final class Client {
     private static void produce(Map<String, Object> settings, String topic) throws Exception {
         settings.put("compression.type", "lz4");
         try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer())) {
+            var isTransactional = settings.containsKey("transactional.id");
+            if (isTransactional) {
+                producer.initTransactions();
+                producer.beginTransaction();
+            }
             var results = new ArrayList<Future<?>>();
             INPUT.lines().forEach(line -> results.add(producer.send(new ProducerRecord<>(topic, line, line))));
             for (var result : results) {
                 result.get();
+            }
+            if (isTransactional) {
+                producer.commitTransaction();
             }
         }
     }
