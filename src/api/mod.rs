@@ -47,7 +47,7 @@ use futures_util::future::BoxFuture;
 use crate::controller::Presence;
 use crate::replication::Feed;
 use crate::security::{Access, Principal};
-use crate::wire::{ProducerId, Request};
+use crate::wire::Request;
 
 /// What lasts as long as a connection.
 pub struct Caller {
@@ -59,8 +59,7 @@ pub struct Caller {
     pub listener: Arc<str>,
     /// Other nodes use this listener, so it takes their requests too.
     pub may_be_peer: bool,
-    /// The last that it has written as.
-    producer: Option<ProducerId>,
+    writer: produce::Writer,
     feed: Option<Arc<Feed>>,
     presence: Option<Presence>,
 }
@@ -68,7 +67,16 @@ pub struct Caller {
 impl Caller {
     pub fn new(host: IpAddr, listener: Arc<str>, may_be_peer: bool) -> Self {
         let (principal, client_id) = (Principal::Anonymous, String::new());
-        Self { principal, host, client_id, listener, may_be_peer, producer: None, feed: None, presence: None }
+        Self {
+            principal,
+            host,
+            client_id,
+            listener,
+            may_be_peer,
+            writer: Default::default(),
+            feed: None,
+            presence: None,
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::catalog::{self, OF_A_GROUP, Setting, TUNING};
-use super::{Scope, kind, names};
+use super::{Scope, Settings, kind, names};
 
 /// Whether a topic, or a running broker, can be given this value.
 pub fn validate(scope: Scope, name: &str, value: &str) -> Result<(), String> {
@@ -13,6 +13,17 @@ pub fn validate(scope: Scope, name: &str, value: &str) -> Result<(), String> {
         return Err(format!("{name} would be {} bytes long; shorten it to {}", value.len(), i16::MAX));
     }
     setting.kind.check(name, value).map(drop)
+}
+
+/// Whether a topic's settings, each of them valid, fit together.
+pub fn check_together(settings: &Settings) -> Result<(), String> {
+    let lag = |name| settings.get(name).and_then(|it| it.trim().parse::<i64>().ok());
+    match lag("min.compaction.lag.ms").zip(lag("max.compaction.lag.ms")) {
+        Some((min, max)) if min > max => Err(format!(
+            "min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max}); change either"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// Adds items to a list, or removes them. With no `current` value the edit starts from the default.

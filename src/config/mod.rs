@@ -21,7 +21,7 @@ mod transactions;
 
 use std::collections::BTreeMap;
 
-pub use alter::{check_changeable, edit_list, validate};
+pub use alter::{check_changeable, check_together, edit_list, validate};
 pub use describe::{Described, describe};
 pub use groups::GroupConfig;
 pub use listeners::ListenerConfig;

@@ -133,5 +133,6 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
         config::validate(scope, name, &value).map_err(|why| code.because(why))?;
         settings.insert(name.clone(), value);
     }
+    config::check_together(&settings).map_err(invalid)?;
     Ok(settings)
 }

@@ -190,7 +190,9 @@ fn describe(old: &Partition, new: &Partition) -> Vec<String> {
             Election::Continued => "as it did before",
             Election::InSync => "from the ISR",
             Election::Eligible => "from the ELR",
-            Election::MostComplete => "with the most complete log",
+            Election::MostComplete => {
+                "with the most complete log, which lacks commits if every disk that had them lost data"
+            }
             Election::Unclean => "by UNCLEAN election, which may have lost committed records",
         };
         changes.extend(match new.leader {

@@ -22,6 +22,7 @@ pub struct Session {
     /// Its port has refused a connection since it was last heard.
     refused: bool,
     pub wish: Option<Wish>,
+    has_asked_to_stop: bool,
     /// The metadata version on which it acts.
     pub version: u64,
     /// The version at which a stopping broker had nothing left to hand over.
@@ -59,9 +60,9 @@ impl Sessions {
         session.refused = false;
         session.version = session.version.max(heartbeat.version);
         // A heartbeat can be overtaken, and a broker that stops never changes its mind.
-        if session.wish != Some(Wish::Stop) {
-            session.wish = Some(heartbeat.wish);
-        }
+        session.has_asked_to_stop |= heartbeat.wish == Wish::Stop;
+        let is_stale = session.has_asked_to_stop && heartbeat.wish == Wish::Serve;
+        session.wish = Some(if is_stale { Wish::Stop } else { heartbeat.wish });
     }
 
     /// A connection that was attempted at `at` was refused.

@@ -51,6 +51,7 @@ impl Controller {
             config::validate(Scope::Topic, name, value)
                 .map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
         }
+        config::check_together(&new.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
         let assignments = if new.assignments.is_empty() {
             let count =
                 if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };

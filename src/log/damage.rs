@@ -17,7 +17,12 @@ use crate::wire::batch::Batch;
 impl Log {
     /// The first run of offsets that cannot be read. Others may follow it.
     pub fn damage(&self) -> Option<Range<Offset>> {
-        self.first_gap().map(|(_, gap)| gap.start.offset..gap.end.offset)
+        self.damage_above(self.start)
+    }
+
+    /// The first that ends above `offset`.
+    pub fn damage_above(&self, offset: Offset) -> Option<Range<Offset>> {
+        self.gap_above(offset).map(|(_, gap)| gap.start.offset..gap.end.offset)
     }
 
     /// Checks about `max_bytes` of batches, and at least one, from the one that holds `from`.
@@ -52,10 +57,11 @@ impl Log {
         Ok(walk.at.offset)
     }
 
-    /// Overwrites the first damaged part with a peer's batches, which start at or before it and may
+    /// Overwrites the first damaged part that a peer's batches start at or before. They may
     /// end anywhere. Replicas hold the same bytes, so the batches must fit exactly.
     pub async fn repair(&mut self, bytes: Bytes) -> Result<(), CopyError> {
-        let Some((segment, gap)) = self.first_gap() else { return Ok(()) };
+        let from = Batch::first(&bytes).ok().flatten().map_or(self.start, |it| it.header.base_offset);
+        let Some((segment, gap)) = self.gap_above(from).or(self.gap_above(self.start)) else { return Ok(()) };
         let mut rest = &bytes[..];
         while let Some(batch) = Batch::first(rest).map_err(InvalidCopy::from)?
             && batch.header.end_offset() <= gap.start.offset
@@ -94,9 +100,9 @@ impl Log {
         Ok(())
     }
 
-    fn first_gap(&self) -> Option<(usize, Gap)> {
+    fn gap_above(&self, offset: Offset) -> Option<(usize, Gap)> {
         let mut segments = self.segments.iter().enumerate();
-        segments.find_map(|(place, segment)| Some((place, segment.gap_from(self.start)?)))
+        segments.find_map(|(place, segment)| Some((place, segment.gap_from(offset.max(self.start))?)))
     }
 
     /// Records the first bad batch after `from`, given that a walk from there failed at `suspect`.

@@ -63,13 +63,23 @@ impl Log {
     /// For another replica: batches that begin exactly at `from`. Compaction may have left that offset
     /// inside a batch, whose remainder then comes alone.
     pub async fn copy_from(&mut self, from: Offset, max_bytes: usize) -> Result<Records, ReadError> {
-        let Some((range, start, _)) = self.locate(from, self.end(), max_bytes, true).await? else {
+        let Some((range, start, end)) = self.locate(from, self.end(), max_bytes, true).await? else {
             return Ok(Records::default());
         };
-        if start.offset == from {
-            return Ok(Records::File(range));
-        }
         let segment = self.segment_of(from);
+        if start.offset == from {
+            // A follower notices any flipped epoch, but for one that has turned into a neighbouring batch's.
+            let last = end.offset.min(self.end() + -1);
+            if self.epochs.at((from + -1).max(self.first_stored())) == self.epochs.at(last) {
+                return Ok(Records::File(range));
+            }
+            let excerpt = Excerpt { range, start, end, epochs: self.epochs.between(from, end.offset) };
+            if excerpt.find_damage().await?.is_none() {
+                return Ok(Records::File(excerpt.range));
+            }
+            self.find_gap(segment, start, end.position).await?;
+            return Err(ReadError::Damaged);
+        }
         let mut walk = self.walk(segment, start, SHORT_READS).await?;
         if let Some(header) = self.sound_header(segment, &mut walk).await?
             && let Some(bytes) = walk.checked_bytes(&header).await?

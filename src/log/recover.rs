@@ -13,15 +13,6 @@ use super::walk::{LONG_READS, Walk};
 use super::{Excess, Log, LogConfig};
 use crate::wire::Offset;
 
-/// What the files hold above the checkpoint.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Tail {
-    Whole,
-    Torn,
-    /// More batches follow a bad one. A flush need not write a checkpoint, so they may have been synced.
-    Broken,
-}
-
 impl Log {
     pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
         let mut names = folder.list(Kind::Batches).await?;
@@ -61,15 +52,15 @@ impl Log {
         }
         let was_cutting = log.excess == Excess::Cut;
         let is_shortened = log.check_synced_sizes(&names).await?;
-        let tail = if was_cutting || is_shortened { Tail::Torn } else { log.replay_tail(&names).await? };
+        let is_clean = !was_cutting && !is_shortened && log.replay_tail(&names).await?;
         if log.lost_synced_data {
             let rewritten = log.segments.iter().rfind(|it| it.generation > 0).map(|it| it.end.offset);
             log.compaction.rewritten = log.compaction.rewritten.max(rewritten.unwrap_or_default());
         }
-        let is_clean = tail == Tail::Whole;
         if !is_clean && (is_in_doubt || log.lost_synced_data) {
             log.set_aside_excess(&names).await?;
-        } else if tail == Tail::Broken {
+        } else if !is_clean && !was_cutting {
+            // A flush need not write a checkpoint, so even these may have been synced.
             log.set_aside_excess(&names).await.or_else(|error| log.tolerate_full_disk(error))?;
         }
         if !is_clean || log.lost_synced_data {
@@ -147,22 +138,16 @@ impl Log {
         Ok(missing_from.is_some())
     }
 
-    /// Takes in the batches above the checkpoint.
-    async fn replay_tail(&mut self, names: &[Name]) -> io::Result<Tail> {
+    /// Takes in the batches above the checkpoint, and says whether that is all the files hold.
+    async fn replay_tail(&mut self, names: &[Name]) -> io::Result<bool> {
         loop {
-            let tail =
-                if self.segments.is_empty() { Tail::Whole } else { self.replay_last_segment().await? };
-            if tail != Tail::Whole {
-                return Ok(tail);
+            if !self.segments.is_empty() && !self.replay_last_segment().await? {
+                return Ok(false);
             }
             let end = self.end();
             let newest = names[..names.partition_point(|name| name.base <= end)].last();
             let Some(&next) = newest.filter(|name| name.base == end && !self.has_segment(**name)) else {
-                return Ok(if names.iter().all(|&name| self.has_segment(name)) {
-                    Tail::Whole
-                } else {
-                    Tail::Torn
-                });
+                return Ok(names.iter().all(|&name| self.has_segment(name)));
             };
             if let Some(last) = self.segments.len().checked_sub(1) {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
@@ -171,16 +156,15 @@ impl Log {
         }
     }
 
-    async fn replay_last_segment(&mut self) -> io::Result<Tail> {
+    async fn replay_last_segment(&mut self) -> io::Result<bool> {
         let last = self.segments.len() - 1;
         let file = self.open.get(&self.folder, self.segments[last].name()).await?;
         let size = file.size().await?;
         let mut walk = Walk::new(file, self.segments[last].end, size, LONG_READS);
         while walk.at.position < size {
-            let Some(header) = walk.header().await? else { return Ok(Tail::Torn) };
+            let Some(header) = walk.header().await? else { return Ok(false) };
             if !walk.has_valid_crc(&header).await? {
-                walk.pass(&header);
-                return Ok(if walk.header().await?.is_some() { Tail::Broken } else { Tail::Torn });
+                return Ok(false);
             }
             if header.leader_epoch < self.last_epoch().unwrap_or_default() {
                 // No CRC covers an epoch, so the damaged one may be the one before, which must not win
@@ -190,7 +174,7 @@ impl Log {
                 {
                     self.shorten(previous).await?;
                 }
-                return Ok(Tail::Broken);
+                return Ok(false);
             }
             self.take_in(&header, walk.marker(&header).await?, UNKNOWN_TIME);
             walk.pass(&header);
@@ -198,7 +182,7 @@ impl Log {
                 self.store_index(last).await.or_else(|error| self.tolerate_full_disk(error))?;
             }
         }
-        Ok(Tail::Whole)
+        Ok(true)
     }
 
     /// Keeps the bytes that are about to be cut, in files that the log ignores.
@@ -213,7 +197,7 @@ impl Log {
                 continue;
             }
             let aside = path.with_added_extension(format!("from-{from}.cut"));
-            tracing::error!("keeping bytes that do not continue the log in {}", aside.display());
+            tracing::warn!("keeping bytes that do not continue the log in {}", aside.display());
             if kept.is_none() {
                 disk.rename(&path, &aside).await?;
                 continue;

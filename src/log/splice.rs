@@ -24,10 +24,10 @@ pub struct Splice {
 }
 
 impl Log {
-    /// Whether the first damaged part can be overwritten with the batches of `peer`.
-    pub fn can_repair_in_place(&self, peer: Compaction) -> bool {
+    /// Whether the first damaged part above `from` can be overwritten with the batches of `peer`.
+    pub fn can_repair_in_place(&self, from: Offset, peer: Compaction) -> bool {
         let alike_from = self.start.max(self.compaction.rewritten).max(peer.rewritten);
-        self.damage().is_some_and(|damage| damage.start >= alike_from)
+        self.damage_above(from).is_some_and(|damage| damage.start >= alike_from)
     }
 
     /// Plans to replace the first damaged segment. `None` if there is none, or not now.

@@ -107,9 +107,11 @@ impl Transactions {
         let closed = Vec::from_iter(self.open.remove(&producer));
         self.recent.push(Ending { offset, producer, closed, replaced: Vec::from_iter(replaced) });
         if self.fences.len() > MAX_PRODUCERS {
-            let mut offsets: Vec<_> = self.fences.values().map(|it| it.offset).collect();
-            let oldest_kept = *offsets.select_nth_unstable(MAX_PRODUCERS / 10).1;
-            self.fences.retain(|_, it| it.offset >= oldest_kept);
+            let idle = self.fences.iter().filter(|(id, _)| !self.open.contains_key(id));
+            let mut offsets: Vec<_> = idle.map(|(_, it)| it.offset).collect();
+            offsets.sort_unstable();
+            let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().unwrap_or_default();
+            self.fences.retain(|id, it| it.offset >= oldest_kept || self.open.contains_key(id));
         }
     }
 
@@ -129,9 +131,9 @@ impl Transactions {
     }
 
     pub fn sweep(&mut self, now_ms: i64, expiry_ms: i64) {
-        self.fences.retain(|_, fence| {
+        self.fences.retain(|id, fence| {
             fence.written_ms = fence.written_ms.min(now_ms);
-            fence.written_ms > now_ms.saturating_sub(expiry_ms)
+            fence.written_ms > now_ms.saturating_sub(expiry_ms) || self.open.contains_key(id)
         });
     }
 
@@ -148,11 +150,8 @@ impl Transactions {
         self.settled = self.settled.min(end);
     }
 
-    /// For a marker that has been cut off a log which now ends at `end`.
-    pub fn reopen(&mut self, marker: &Marker, end: Offset) {
-        if let Some(first) = marker.first.filter(|&first| first < end) {
-            let producer = marker.verdict.producer;
-            self.open.insert(producer.id, Open { first, epoch: producer.epoch });
-        }
+    /// For a transaction whose marker has been cut off. Its epoch is unknown, so its next write needs a permit.
+    pub fn reopen(&mut self, producer: ProducerId, first: Offset) {
+        self.open.entry(producer).or_insert(Open { first, epoch: -1 });
     }
 }

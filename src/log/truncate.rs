@@ -126,10 +126,17 @@ impl Log {
             if from.offset >= settled {
                 break;
             }
+            let mut cut = Vec::new();
+            // These need no reading, and it is the aborted ones that must not be taken for committed.
+            let aborts = self.segments[segment].aborts.concerning(Offset(0)..end.offset);
+            cut.extend(aborts.filter(|it| it.start >= from).filter_map(|it| Some((it.producer?, it.first))));
             let (mut walk, limit) = (self.walk(segment, from, LONG_READS).await?, self.segments[segment].end);
             while let Some((_, marker)) = self.next_marker(segment, &mut walk, limit).await? {
-                producers.transactions.reopen(&marker, end.offset);
+                cut.extend(
+                    marker.first.filter(|&it| it < end.offset).map(|it| (marker.verdict.producer.id, it)),
+                );
             }
+            cut.into_iter().for_each(|(producer, first)| producers.transactions.reopen(producer, first));
         }
         Ok(())
     }

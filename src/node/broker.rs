@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -32,6 +33,7 @@ struct Member<'a> {
     pulse: watch::Sender<Pulse>,
     /// True while the disk hangs.
     dismissal: watch::Sender<bool>,
+    is_stopping: Arc<AtomicBool>,
 }
 
 pub async fn run(
@@ -64,7 +66,8 @@ pub async fn run(
     parts.replicas.get_or_init(|| replicas.clone());
 
     let pulse = watch::Sender::new(Pulse { version: 0, wish: Wish::Serve });
-    let member = Member { setup, controllers, replicas, epoch, pulse, dismissal: watch::Sender::new(false) };
+    let (dismissal, is_stopping) = (watch::Sender::new(false), Arc::default());
+    let member = Member { setup, controllers, replicas, epoch, pulse, dismissal, is_stopping };
     let _vital_signs = member.show_life(watchdog, &listeners);
     let mut work = pin!(async {
         tokio::select! {
@@ -154,7 +157,8 @@ impl Member<'_> {
         let listeners: Vec<_> = listeners.iter().map(|it| it.listener.clone()).collect();
         let config = &self.setup.config;
         let (interval, limit) = (config.heartbeat_interval, config.session_timeout * SESSIONS_UNTIL_HUNG);
-        let (pulse, dismissal) = (self.pulse.clone(), self.dismissal.clone());
+        let (pulse, dismissal, is_stopping) =
+            (self.pulse.clone(), self.dismissal.clone(), self.is_stopping.clone());
         let heartbeats = membership::send_heartbeats(
             self.controllers.line(),
             (config.node_id, self.epoch),
@@ -179,8 +183,11 @@ impl Member<'_> {
                         ),
                         false => tracing::info!("the disk answers again"),
                     }
-                    let wish = if hangs { Wish::Rest } else { Wish::Serve };
-                    pulse.send_modify(|it| it.wish = if it.wish == Wish::Stop { it.wish } else { wish });
+                    pulse.send_modify(|it| {
+                        let otherwise =
+                            if is_stopping.load(Ordering::SeqCst) { Wish::Stop } else { Wish::Serve };
+                        it.wish = if hangs { Wish::Rest } else { otherwise };
+                    });
                 }
             }
         };
@@ -254,7 +261,9 @@ impl Member<'_> {
         if !config.controlled_shutdown {
             return;
         }
-        self.pulse.send_modify(|it| it.wish = Wish::Stop);
+        self.is_stopping.store(true, Ordering::SeqCst);
+        // A broker whose disk hangs cannot hand over, and must be fenced.
+        self.pulse.send_modify(|it| it.wish = if it.wish == Wish::Rest { it.wish } else { Wish::Stop });
         let mut images = self.replicas.images();
         let is_down =
             async { images.wait_for(|it| it.state_of(config.node_id) == BrokerState::Fenced).await.is_ok() };

@@ -189,7 +189,11 @@ impl Replica {
         }
         self.acknowledge_cleaning(state, follower, position);
 
-        if let Role::Leader(leadership) = &mut state.role {
+        // Until it has heard which tombstones are gone, it may yet have to discard its log, and must not join.
+        let may_start_over = position.purged < state.log.compaction().purged;
+        if let Role::Leader(leadership) = &mut state.role
+            && (!may_start_over || leadership.rules.maximal_isr_holds(follower))
+        {
             let (ends, now) = (Ends { end: position.end, synced: position.synced_end }, platform::now());
             leadership.rules.acknowledge(follower, broker_epoch, ends, now);
             self.settle(state, now);

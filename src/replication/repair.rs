@@ -52,9 +52,10 @@ impl Replica {
     }
 
     /// Says whether the damage has shrunk.
-    async fn mend(self: &Arc<Self>, copy: Bytes, source: NodeId) -> bool {
+    async fn mend(self: &Arc<Self>, copy: Bytes, from: Offset, source: NodeId) -> bool {
         let state = &mut *self.state.lock().await;
-        let Some(damage) = state.log.damage().filter(|_| !matches!(state.role, Role::Closed)) else {
+        let Some(damage) = state.log.damage_above(from).filter(|_| !matches!(state.role, Role::Closed))
+        else {
             return false;
         };
         // The other log may have forked from this one. Where the epochs agree, it has not.
@@ -65,7 +66,7 @@ impl Replica {
         if let Err(CopyError::Io(error)) = state.log.repair(copy.slice(..size)).await {
             self.disk_failed(state, &error);
         }
-        let has_shrunk = state.log.damage().as_ref() != Some(&damage);
+        let has_shrunk = state.log.damage_above(from).as_ref() != Some(&damage);
         if has_shrunk {
             tracing::info!("{}: repaired the log at offset {} from broker {source}", self.name, damage.start);
         }
@@ -75,8 +76,14 @@ impl Replica {
 
 impl Replicas {
     pub(super) async fn scrub(&self) -> ! {
+        // A node that restarts more often than a pass takes must not always begin at the same place.
+        let mut random = [0; 4];
+        self.shared.platform.host.fill_random(&mut random);
         loop {
-            for replica in self.all() {
+            let mut replicas = self.all();
+            let turn = (u32::from_ne_bytes(random) as usize).checked_rem(replicas.len()).unwrap_or(0);
+            replicas.rotate_left(turn);
+            for replica in replicas {
                 let (mut from, end) = (Offset(0), replica.state.lock().await.log.end());
                 while from < end {
                     let (next, size) = {
@@ -96,11 +103,15 @@ impl Replicas {
         loop {
             damaged.filled().await;
             for replica in damaged.take().into_iter().filter_map(|id| self.get(id)) {
-                while self.repair_some(&replica).await {}
+                let mut from = Offset(0);
+                while let Some(next) = self.repair_some(&replica, from).await {
+                    from = next;
+                }
                 let state = &mut *replica.state.lock().await;
-                let (damage, high_watermark) = (state.log.damage(), state.high_watermark);
+                let (damage, uncommitted) =
+                    (state.log.damage(), state.log.damage_above(state.high_watermark));
                 if let Role::Leader(leadership) = &mut state.role {
-                    leadership.rules.is_unfit = damage.as_ref().is_some_and(|it| it.end > high_watermark);
+                    leadership.rules.is_unfit = uncommitted.is_some();
                     replica.settle(state, platform::now());
                 }
                 if damage.is_some() {
@@ -111,23 +122,27 @@ impl Replicas {
         }
     }
 
-    async fn repair_some(&self, replica: &Arc<Replica>) -> bool {
-        let (from, sources) = {
+    /// Tries the first damage above `above`, and returns where to look next.
+    async fn repair_some(&self, replica: &Arc<Replica>, above: Offset) -> Option<Offset> {
+        let (damage, from, sources) = {
             let State { log, partition, .. } = &*replica.state.lock().await;
-            let Some(damage) = log.damage().filter(|_| !log.dir().is_failed()) else { return false };
-            (damage.start.max(log.start()), partition.replicas_where(|&id| id != self.shared.config.node_id))
+            let damage = log.damage_above(above).filter(|_| !log.dir().is_failed())?;
+            let from = damage.start.max(log.start());
+            (damage, from, partition.replicas_where(|&id| id != self.shared.config.node_id))
         };
         for &source in &sources {
             let Some((copy, peer)) = self.read_copy(source, replica, from).await else { continue };
-            if !replica.state.lock().await.log.can_repair_in_place(peer) {
-                let outcome = self.splice(replica, &sources).await;
-                return replica.end_rewrite("a repair", outcome).await;
+            if !replica.state.lock().await.log.can_repair_in_place(from, peer) {
+                // A splice begins with the log's first damage, so it would fail as that has.
+                let outcome =
+                    if above == Offset(0) { self.splice(replica, &sources).await } else { Ok(false) };
+                return Some(if replica.end_rewrite("a repair", outcome).await { above } else { damage.end });
             }
-            if replica.mend(copy, source).await {
-                return true;
+            if replica.mend(copy, from, source).await {
+                return Some(above);
             }
         }
-        false
+        Some(damage.end)
     }
 
     /// Writes the first damaged segment anew, and says whether the other replicas had all that it lacked.

@@ -269,8 +269,8 @@ impl Replica {
         if log.dir().is_failed() {
             return Report::of_failure(partition, self.shared.config.node_id);
         }
-        // Followers could not get past damage, so only what precedes it is on offer.
-        let end = log.damage().map_or(log.end(), |damage| damage.start);
+        // Followers could not get past damage that may have no other copy, so only what precedes it is on offer.
+        let end = log.damage_above(state.high_watermark).map_or(log.end(), |damage| damage.start);
         Some(Report::Log(LogReport {
             leader_epoch: partition.leader_epoch,
             last_epoch: log.epoch_at(end + -1),

@@ -131,3 +131,13 @@ async fn directories_producers_resources_and_features_are_described_at_every_ver
         assert_eq!(answer.error_code, ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     }
 }
+
+#[test]
+fn compaction_lags_that_contradict_each_other_are_refused() {
+    let cluster = Cluster::start_combined(1, &[]);
+    let (create, least) =
+        ("topics create prices --config max.compaction.lag.ms=10", "--config min.compaction.lag.ms=11");
+    cluster.run(&format!("{create} {least}")).fails(1, &["above max.compaction.lag.ms"]);
+    cluster.run(create).succeeds();
+    cluster.run(&format!("topics alter prices {least}")).fails(1, &["above max.compaction.lag.ms"]);
+}

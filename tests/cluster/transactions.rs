@@ -71,10 +71,20 @@ fn a_transaction_that_its_coordinator_has_lost_is_shown_as_hanging_and_aborted()
 }
 
 #[test]
-fn a_client_that_keeps_starting_producers_is_slowed_and_named() {
+fn a_client_that_keeps_starting_producers_is_named_in_the_log() {
     let mut cluster = lone_node_with_orders(&["producer.ids.per.second=1"]);
     wait_until("the warning", || {
         cluster.run_with("produce orders", "x\n").succeeds();
         cluster.node(1).process().stderr().contains("slowing down client \"highwater\" at 127.0.0.1")
     });
+}
+
+#[test]
+fn a_group_that_has_only_a_marker_left_to_read_is_no_seconds_behind() {
+    let cluster = lone_node_with_orders(&["offsets.topic.num.partitions=1"]);
+    begin(&cluster, "relay", "paid").commit_transaction(PATIENCE).unwrap();
+    cluster.run("consume orders --group billing --from-beginning --max-messages 1").succeeds();
+    cluster.run("groups reset billing orders --to-offset 1 --yes").succeeds();
+    let progress = &cluster.run("groups describe billing --json").json()[0]["partitions"][0];
+    assert_eq!([&progress["lag"], &progress["lag_seconds"]], [&json!(1), &json!(0.0)]);
 }

@@ -37,7 +37,7 @@ impl Partition<'_> {
         if answer.error_code.is_error() { Err(self.refusal(answer.error_code)) } else { Ok(answer.offset) }
     }
 
-    /// The timestamp of the first record from that offset on.
+    /// The timestamp of the first record from that offset on, or `i64::MAX` if only markers are left.
     pub async fn time_at(self, fetch_offset: Offset) -> Option<i64> {
         let partitions = vec![FetchPartition {
             partition: self.index,
@@ -49,11 +49,14 @@ impl Partition<'_> {
         let request = FetchRequest { topics, ..Default::default() };
         let mut response =
             self.cluster.call(self.topic.leader(self.index).ok()?, &request, Duration::ZERO).await.ok()?;
-        let bytes = response.responses.pop()?.partitions.pop()?.records.into_bytes();
-        batch::batches(&bytes).flatten().find_map(|batch| {
-            let records = batch.records().ok()?;
+        let data = response.responses.pop()?.partitions.pop()?;
+        let (bytes, mut end) = (data.records.into_bytes(), fetch_offset);
+        let found = batch::batches(&bytes).flatten().find_map(|batch| {
+            end = batch.header.end_offset();
+            let records = batch.records().ok().filter(|_| !batch.header.is_control)?;
             records.iter().flatten().find(|it| it.offset >= fetch_offset).map(|it| it.timestamp)
-        })
+        });
+        found.or((Some(end) == data.high_watermark).then_some(i64::MAX))
     }
 
     fn refusal(self, code: ErrorCode) -> ClusterError {

@@ -87,8 +87,12 @@ pub(in crate::config) const GROUPS: &[Setting] = &[
 pub(in crate::config) const OF_A_GROUP: &[Setting] = &[
     Setting::new(
         "consumer.heartbeat.interval.ms",
-        Kind::int_from(1),
-        "How often its members send a heartbeat.",
+        Kind::int_from(100),
+        "How often its members send a heartbeat. Kafka's range is narrower.",
     ),
-    Setting::new("consumer.session.timeout.ms", Kind::int_from(1), "How long its members may be silent."),
+    Setting::new(
+        "consumer.session.timeout.ms",
+        Kind::int_from(1000),
+        "How long its members may be silent. Kafka's range is narrower.",
+    ),
 ];

@@ -31,7 +31,6 @@ pub(in crate::config) const TUNING: &[Setting] = &[
     tuning("background.threads", Kind::int_from(1)),
     tuning("log.cleaner.io.buffer.load.factor", Ratio),
     tuning("log.cleaner.io.buffer.size", Kind::int_from(0)),
-    tuning("log.cleaner.threads", Kind::int_from(0)),
     tuning("num.io.threads", Kind::int_from(1)),
     tuning("num.network.threads", Kind::int_from(1)),
     tuning("num.recovery.threads.per.data.dir", Kind::int_from(1)),

@@ -70,17 +70,20 @@ fn table<'a>(settings: impl Iterator<Item = &'a Setting>) -> String {
 fn the_docs_class_every_setting_of_kafka() {
     let ours = || node_settings().chain(TOPIC.iter().chain(OF_A_GROUP).copied());
     let kafkas = || ours().filter(|it| !it.documentation.contains("Not a Kafka setting"));
+    let docs = include_str!("../../../docs/compatibility.md");
+    let differences =
+        &docs[docs.find("| Setting | Difference |").unwrap()..docs.find("### Supported").unwrap()];
     let is_same = |it: &Setting| {
         matches!(it.effect, Effect::Acts | Effect::Hidden)
             && it.kind != Kind::Off
             && !it.documentation.contains("Kafka")
+            && !differences.contains(&format!("`{}`", it.name))
     };
     let classes: [(_, BTreeSet<_>); 3] = [
         ("Supported", kafkas().filter(is_same).map(|it| it.name).collect()),
         ("Different", kafkas().filter(|it| !is_same(it)).map(|it| it.name).collect()),
         ("Absent", kafka_only().collect()),
     ];
-    let docs = include_str!("../../../docs/compatibility.md");
     let mut text = String::new();
     for (class, names) in classes {
         let mut lines = vec![String::new()];

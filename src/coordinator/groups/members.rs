@@ -1,7 +1,7 @@
 //! Members' requests: each goes to the kind of group that has its id, which a join can change.
 
 use super::refusals::{check_id, inconsistent_protocol, not_found, unknown_member};
-use super::{Consumers, Groups, Members, Sender, consumer, millis};
+use super::{Classic, Consumers, Groups, Members, Sender, consumer, millis};
 use crate::coordinator::{Promise, Turn};
 use crate::wire::kafka::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest, JoinGroupRequest,
@@ -25,8 +25,13 @@ impl Groups {
         }
         self.with(&request.group_id.clone(), turn, |group, scope| {
             // A group that is empty takes the protocol of whoever comes.
-            if matches!(&group.members, Members::Consumers(it) if it.is_empty()) {
+            if let Members::Consumers(former) = &group.members
+                && former.is_empty()
+            {
+                let mut classic = Classic::default();
+                classic.changed_ms = former.stored.changed_ms;
                 group.members.delete(scope);
+                group.members = Members::Classic(classic);
             }
             match &mut group.members {
                 Members::Classic(group) => group.join(scope, sender, request, promise),

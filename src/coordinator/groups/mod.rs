@@ -31,6 +31,8 @@ use crate::wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wi
 
 /// For each partition of the topic.
 const MAX_GROUPS: usize = 50_000;
+/// Every record of a group repeats its id.
+const MAX_ID_BYTES: usize = 1024;
 /// For all subscriptions of a classic group together, and for all its assignments.
 const MAX_GROUP_BYTES: usize = 16 << 20;
 
@@ -145,6 +147,11 @@ impl Group {
 impl Groups {
     /// For requests that can make a group.
     fn check_room(&self, id: &str) -> Result<(), ApiError> {
+        if id.len() > MAX_ID_BYTES {
+            return Err(
+                ErrorCode::INVALID_GROUP_ID.because(format!("a group.id has at most {MAX_ID_BYTES} bytes"))
+            );
+        }
         if self.groups.len() < MAX_GROUPS || self.groups.contains_key(id) {
             return Ok(());
         }

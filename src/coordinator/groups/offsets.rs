@@ -163,6 +163,10 @@ impl Group {
         if committed.is_some() || self.offsets.contains_key(&partition) {
             let key = (scope.id.into(), partition);
             Committed::write_under(&key, committed.as_ref(), scope.turn);
+            if committed.is_none() {
+                // Deletions need not go together, and all of a group's could outgrow a batch.
+                scope.turn.part();
+            }
             self.apply_offset(key.1, committed);
         }
     }
@@ -265,7 +269,9 @@ impl Group {
     /// Removes offsets that nobody has used for too long, and then the group if nothing is left of it.
     pub(super) fn expire(&mut self, scope: &mut Scope) {
         let (image, now_ms) = (scope.turn.image.clone(), scope.turn.now_ms);
-        let subscribed = self.subscribed_topics(&image);
+        // In the middle of a rebalance, not all of its members have said what they read.
+        let is_rebalancing = matches!(&self.members, Members::Classic(group) if group.is_rebalancing());
+        let subscribed = self.subscribed_topics(&image).filter(|_| !is_rebalancing);
         let changed_ms = match &self.members {
             Members::Classic(group) => group.changed_ms,
             Members::Consumers(group) => group.stored.changed_ms,

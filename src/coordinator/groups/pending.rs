@@ -7,6 +7,7 @@ use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
 use super::refusals::illegal_generation;
 use super::{Group, Groups, Scope};
 use crate::coordinator::Turn;
+use crate::metadata::TRANSACTIONS_TOPIC;
 use crate::wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
     OffsetFetchResponseTopic,
@@ -32,7 +33,9 @@ impl Groups {
             return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
         }
         let topics = self.commit_as(Some(producer), turn, request, version)?;
-        self.committers.entry(producer).or_default().insert(request.group_id.clone());
+        if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
+            self.committers.entry(producer).or_default().insert(request.group_id.clone());
+        }
         Ok(topics)
     }
 
@@ -68,7 +71,7 @@ impl Groups {
         if turn.can_commit {
             // The answer waits for this record, which a coordinator that has been replaced cannot commit.
             Fence::write_under(&ProducerId(-1), None, turn);
-        } else if !self.fences.is_empty() || !self.committers.is_empty() {
+        } else if turn.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
             turn.check_can_commit()?;
         }
         let pending = self.groups.get(&request.group_id).map(|it| &it.pending).filter(|it| !it.is_empty());

@@ -22,6 +22,8 @@ pub struct Ledger {
     /// The values of which some attempt may have been appended.
     possible: BTreeSet<String>,
     sightings: BTreeMap<Offset, Sighting>,
+    /// Sightings by clients that had not heard of one of those elections.
+    doubtful: BTreeMap<Offset, String>,
     /// Elections that were entitled to drop the records from an offset on.
     excuses: Vec<(LeaderEpoch, Offset)>,
     has_losses: bool,
@@ -56,6 +58,7 @@ impl Ledger {
     pub(super) fn saw(&mut self, new: Sighting) {
         assert!(self.possible.contains(&new.value), "{}: {new:?} was refused, or never sent", self.name);
         if self.is_excused(&new) {
+            self.doubtful.insert(new.offset, new.value);
             return;
         }
         if let Some(old) = self.sightings.get(&new.offset).filter(|old| !self.is_excused(old)) {
@@ -92,11 +95,9 @@ impl Ledger {
 
     /// Every committed record that a client has heard of.
     pub fn committed(&self) -> BTreeMap<Offset, String> {
-        self.sightings
-            .values()
-            .filter(|it| !self.is_excused(it))
-            .map(|it| (it.offset, it.value.clone()))
-            .collect()
+        let certain = self.sightings.values().filter(|it| !self.is_excused(it) || !self.has_losses);
+        let doubtful = self.doubtful.clone().into_iter().filter(|_| !self.has_losses);
+        doubtful.chain(certain.map(|it| (it.offset, it.value.clone()))).collect()
     }
 
     /// Checks the final log.

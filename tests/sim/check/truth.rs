@@ -179,6 +179,7 @@ impl Truth {
                 ));
                 trace::reach("loss beyond the fault budget");
             }
+            trace::reach("election that was entitled to lose commits");
             self.ledger.excuse(self.state.leader_epoch, kept, kept < self.committed.end());
             self.committed = self.committed.below(kept);
             self.is_single_copy = true;
@@ -191,6 +192,7 @@ impl Truth {
         let View { history, high_watermark, state, .. } = &view;
         let (epoch, has_losses) = (state.leader_epoch, self.ledger.has_losses());
         demand!(self, *high_watermark <= history.end(), "the watermark of node {node} is beyond its log");
+        demand!(self, view.start <= *high_watermark, "the log of node {node} starts above its watermark");
         demand!(self, epoch >= old.state.leader_epoch, "the leader epoch of node {node} fell");
         if let Some(last) = history.last_epoch() {
             let origin = self.origins.entry(last).or_insert_with(|| history.before_last_epoch()).clone();

@@ -79,7 +79,7 @@ impl Client {
         entry(self.checker.lock().ledger(topic.id))
     }
 
-    async fn connect(&self, node: NodeId) -> Option<Connection> {
+    pub async fn connect(&self, node: NodeId) -> Option<Connection> {
         Connection::open(&*self.network, &address(node), TIMEOUT).await.ok()
     }
 

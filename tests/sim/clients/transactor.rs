@@ -17,7 +17,6 @@ use crate::check::cleaning::push_record;
 use crate::check::records;
 use crate::world::Topic;
 
-const ID: &str = "relay";
 const GROUP: &str = "relay";
 const ATTEMPTS: usize = 12;
 const RETRIED: [ErrorCode; 11] = [
@@ -38,6 +37,7 @@ const RETRIED: [ErrorCode; 11] = [
 #[derive(Clone)]
 pub struct Transactor {
     client: Client,
+    pub id: &'static str,
     pub protocol: Protocol,
     /// The coordinators' topics.
     states: Topic,
@@ -57,7 +57,15 @@ pub struct Memory {
 
 impl Transactor {
     pub fn new(client: &Client, protocol: Protocol, (states, offsets): (Topic, Topic)) -> Self {
-        Self { client: client.clone(), protocol, states, offsets, timeout_ms: 60_000, memory: Arc::default() }
+        Self {
+            client: client.clone(),
+            id: "relay",
+            protocol,
+            states,
+            offsets,
+            timeout_ms: 60_000,
+            memory: Arc::default(),
+        }
     }
 
     fn version(&self, classic: i16, newer: i16) -> i16 {
@@ -105,7 +113,7 @@ impl Transactor {
     pub async fn claim(self) -> Result<(), ErrorCode> {
         let held = self.memory.lock().identity;
         let request = InitProducerIdRequest {
-            transactional_id: Some(ID.into()),
+            transactional_id: Some(self.id.into()),
             transaction_timeout_ms: self.timeout_ms,
             producer_id: held.map(|it| it.id),
             producer_epoch: held.map_or(-1, |it| it.epoch),
@@ -118,7 +126,7 @@ impl Transactor {
     pub async fn add(self, topic: Topic) -> Result<(), ErrorCode> {
         let Identity { id, epoch } = self.identity();
         let request = AddPartitionsToTxnRequest {
-            v3_and_below_transactional_id: ID.into(),
+            v3_and_below_transactional_id: self.id.into(),
             v3_and_below_producer_id: id,
             v3_and_below_producer_epoch: epoch,
             v3_and_below_topics: vec![AddPartitionsToTxnTopic {
@@ -140,14 +148,12 @@ impl Transactor {
         self.send(topic, value).await
     }
 
-    /// The Produce request alone.
-    pub async fn send(self, topic: Topic, value: String) -> Result<(), ErrorCode> {
+    pub fn request(&self, topic: Topic, sequence: i32, value: &str) -> ProduceRequest {
         let (Identity { id, epoch }, mut batch) = (self.identity(), BatchBuilder::new(Codec::None));
-        let sequence = self.memory.lock().sequences.get(topic.name).copied().unwrap_or(0);
-        push_record(batch.producer(id, epoch, sequence).transactional(), &value);
+        push_record(batch.producer(id, epoch, sequence).transactional(), value);
         let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
-        let request = ProduceRequest {
-            transactional_id: Some(ID.into()),
+        ProduceRequest {
+            transactional_id: Some(self.id.into()),
             acks: -1,
             timeout_ms: 1000,
             topic_data: vec![TopicProduceData {
@@ -155,7 +161,13 @@ impl Transactor {
                 partition_data,
                 ..Default::default()
             }],
-        };
+        }
+    }
+
+    /// The Produce request alone.
+    pub async fn send(self, topic: Topic, value: String) -> Result<(), ErrorCode> {
+        let sequence = self.memory.lock().sequences.get(topic.name).copied().unwrap_or(0);
+        let request = self.request(topic, sequence, &value);
         let code_of = |it: &ProduceResponse| it.responses[0].partition_responses[0].error_code;
         self.persist(topic, (self.version(10, 12), request), code_of).await?;
         self.memory.lock().sequences.insert(topic.name, sequence + 1);
@@ -166,7 +178,7 @@ impl Transactor {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
         if self.protocol == Protocol::Classic {
             let request = AddOffsetsToTxnRequest {
-                transactional_id: ID.into(),
+                transactional_id: self.id.into(),
                 producer_id,
                 producer_epoch,
                 group_id: GROUP.into(),
@@ -179,7 +191,7 @@ impl Transactor {
             ..Default::default()
         }];
         let request = TxnOffsetCommitRequest {
-            transactional_id: ID.into(),
+            transactional_id: self.id.into(),
             group_id: GROUP.into(),
             producer_id,
             producer_epoch,
@@ -217,7 +229,8 @@ impl Transactor {
 
     pub async fn end(self, committed: bool) -> Result<(), ErrorCode> {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
-        let request = EndTxnRequest { transactional_id: ID.into(), producer_id, producer_epoch, committed };
+        let request =
+            EndTxnRequest { transactional_id: self.id.into(), producer_id, producer_epoch, committed };
         let next = self.persist(self.states, (self.version(3, 5), request), |it| it.error_code).await?;
         next.producer_id.into_iter().for_each(|id| self.adopt(Identity { id, epoch: next.producer_epoch }));
         Ok(())
@@ -271,7 +284,7 @@ impl Client {
         }
     }
 
-    /// Aborts whatever is open there, as an operator does with transactions that hang.
+    /// Aborts whatever is open there, as an operator does with transactions that hang. `None` if none is.
     pub async fn abort_by_hand(self, topic: Topic, leader: NodeId) -> Option<()> {
         let topics = vec![DescribeProducersTopic { name: topic.name.into(), partition_indexes: vec![0] }];
         let mut described = self.call(leader, &DescribeProducersRequest { topics }, Duration::ZERO).await?;
@@ -284,6 +297,8 @@ impl Client {
                 coordinator_epoch: LeaderEpoch(it.coordinator_epoch.max(0)),
                 ..Default::default()
             });
-        self.call(leader, &WriteTxnMarkersRequest { markers: markers.collect() }, TIMEOUT).await.map(drop)
+        let written =
+            self.call(leader, &WriteTxnMarkersRequest { markers: markers.collect() }, TIMEOUT).await?;
+        (written.markers.first()?.topics[0].partitions[0].error_code == ErrorCode::NONE).then_some(())
     }
 }

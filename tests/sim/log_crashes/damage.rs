@@ -221,8 +221,11 @@ async fn recover_flipped_tail(position: u64, bit: u8) -> (Log, u64, u64) {
 
 #[tokio::test]
 async fn synced_batches_behind_a_bad_one_are_kept_aside() {
-    let (log, set_aside, written) = recover_flipped_tail(70, 0).await;
-    assert_eq!((log.end(), log.size() + set_aside), (Offset(2), written));
+    // In its offset, its length and its record.
+    for position in [7, 9, 70] {
+        let (log, set_aside, written) = recover_flipped_tail(position, 0).await;
+        assert_eq!((log.end(), log.size() + set_aside), (Offset(2), written));
+    }
 }
 
 #[tokio::test]

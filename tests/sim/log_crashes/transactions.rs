@@ -201,3 +201,22 @@ async fn the_rest_of_a_batch_that_a_peer_asks_for_stays_in_its_transaction() {
         (true, Some(ProducerId(3)), 11)
     );
 }
+
+#[tokio::test]
+async fn a_transaction_whose_abort_marker_has_vanished_from_the_disk_is_open_again() {
+    let disk = SimDisk::new(0);
+    let (mut log, mut history) = (rig::open(&disk, CONFIG).await, History::default());
+    history.add(&mut log, 1, Event::Write).await;
+    let kept = log.size();
+    history.add(&mut log, 1, Event::Abort).await;
+    rig::checkpoint(&mut log).await;
+    disk.crash(Crash::Kill);
+    disk.mount().open(&rig::files(&disk, "log")[0].0).await.unwrap().truncate(kept).await.unwrap();
+
+    let log = rig::open(&disk, CONFIG).await;
+    assert_eq!((log.end(), log.last_stable(log.end())), (Offset(1), Offset(0)));
+    assert_eq!(
+        log.admit(&batch(1, 1, &[value(1)]), None, NOW).unwrap_err().code,
+        ErrorCode::INVALID_TXN_STATE
+    );
+}

@@ -105,9 +105,9 @@ fn await_stable(cluster: &mut Cluster, relay: &Relay, topic: Topic) -> Vec<Readi
             return readings.into_iter().flatten().collect();
         }
         cluster.run_for(1000);
-        if relay.is_excused() {
+        let by_hand = client.abort_by_hand(topic, state.leader.unwrap());
+        if relay.is_excused() && cluster.perform("the operator is done", by_hand).is_some() {
             trace::reach("hanging transaction aborted by hand");
-            cluster.perform("the operator is done", client.abort_by_hand(topic, state.leader.unwrap()));
         }
     }
     panic!("{}: a transaction hangs, or a log cannot be read: {readings:?}", topic.name)

@@ -163,3 +163,17 @@ fn a_topic_recreated_while_a_replica_is_down_keeps_nothing_of_the_old_one() {
         story.run_until("the old log is gone", |it| it.files(old, C, "").is_empty());
     });
 }
+
+#[test]
+fn a_client_that_makes_up_producer_ids_is_slowed_to_the_rate() {
+    stage().node_setting("producer.ids.per.second", 2).tell(|story| {
+        let since = story.now();
+        for id in 0..30 {
+            let producer = Some((highwater::wire::ProducerId(1_000_000 + id), 0));
+            story.write_with(Write { producer, ..record(&format!("payment {id}")) });
+        }
+        // The first twenty are its burst.
+        assert!(story.now() - since >= 5000, "it took {} ms", story.now() - since);
+        assert_eq!(trace::times_logged(A, "slowing down client \"sim\""), 1);
+    });
+}

@@ -78,6 +78,26 @@ fn a_replica_that_was_away_does_not_bring_a_deleted_key_back() {
 }
 
 #[test]
+fn a_replica_that_must_discard_its_log_does_not_join_the_isr_with_it() {
+    compacted().tell(|story| {
+        story.commit(&["erased:secret", "erased:-", "other:1"]);
+        [A, B, C].into_iter().for_each(|node| story.await_values(node, &["other:1"]));
+        story.kill(C);
+        story.await_isr(&[A, B]);
+        // With its checkpoint it loses all knowledge of how far it had compacted.
+        let checkpoint = story.files(story.topic, C, "checkpoint").remove(0);
+        story.rotting_disk(C).flip_bit(&checkpoint, 10, 0);
+        let starved = story.starve(&[C], A);
+        story.bring_back(C);
+        story.expect_calm(A_WHILE);
+
+        story.mend(&starved);
+        story.await_log_line(C, "discarding the log");
+        story.await_isr(&[A, B, C]);
+    });
+}
+
+#[test]
 fn an_empty_replica_copies_a_log_whose_tombstones_are_gone_in_one_go() {
     compacted().node_setting("replica.fetch.max.bytes", 1).tell(|story| {
         story.commit(&["erased:secret", "kept:1", "erased:-", "kept:2", "other:1"]);

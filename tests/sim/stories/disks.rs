@@ -165,6 +165,73 @@ fn a_leader_whose_disk_hangs_lets_go_of_its_partition_and_its_clients() {
 }
 
 #[test]
+fn a_leader_that_is_asked_to_stop_while_its_disk_hangs_lets_go_all_the_same() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        story.disk(A).hang();
+        story.send(A, record("refunded"));
+        story.run_for(A_WHILE);
+        story.ask_to_stop(A);
+        story.await_leader(B);
+        story.commit(&["shipped"]);
+    });
+}
+
+#[test]
+fn old_damage_does_not_cost_a_replica_the_commits_that_only_it_has() {
+    let stage = stage().replicas(&[A, B]).node_setting("replica.high.watermark.checkpoint.interval.ms", 100);
+    stage.setting("min.insync.replicas", 1).tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        story.stop(B);
+        story.commit(&["refunded"]);
+        story.run_for(A_WHILE);
+        spoil(story, A);
+        story.await_log_line(A, "the log is damaged at offset 1");
+        story.kill(A);
+        story.bring_back(B);
+        story.bring_back(A);
+
+        story.await_leader(A);
+        story.settle();
+        assert_eq!(story.log(B), ["paid", "shipped", "billed", "refunded"]);
+    });
+}
+
+#[test]
+fn damage_without_a_good_copy_does_not_keep_later_damage_from_being_repaired() {
+    stage().setting("index.interval.bytes", 0).tell(|story| {
+        story.commit(&["paid", "shipped", "billed", "refunded"]);
+        [A, B, C].into_iter().for_each(|node| spoil(story, node));
+        let (stored, segment) = (story.stored(story.topic, A), story.files(story.topic, A, ".log").remove(0));
+        story.rotting_disk(A).flip_bit(&segment, stored.len() as u64 - 2, 0);
+        story.await_log_line(A, "repaired the log at offset 3");
+        assert_eq!(story.stored(story.topic, A), stored);
+        [A, B, C].into_iter().for_each(|node| spoil(story, node));
+    });
+}
+
+#[test]
+fn a_follower_does_not_copy_an_epoch_that_has_turned_into_its_neighbour() {
+    stage().setting("min.insync.replicas", 1).tell(|story| {
+        story.kill(C);
+        story.await_isr(&[A, B]);
+        story.commit(&["paid", "shipped"]);
+        story.stop(A);
+        story.commit(&["billed"]);
+        story.bring_back(A);
+        story.await_isr(&[A, B]);
+        let (sound, segment) = (story.stored(story.topic, B), story.files(story.topic, B, ".log").remove(0));
+        let headers = Vec::from_iter(batches(&sound).map(|it| it.unwrap().header));
+        let difference = headers[1].leader_epoch.0 ^ headers[2].leader_epoch.0;
+        for bit in (0..8).filter(|bit| difference >> bit & 1 == 1) {
+            story.rotting_disk(B).flip_bit(&segment, headers[0].size as u64 + 15, bit);
+        }
+        story.settle();
+        assert_eq!(story.stored(story.topic, C), sound);
+    });
+}
+
+#[test]
 fn a_full_disk_refuses_writes_and_goes_on_serving_until_there_is_room() {
     stage().replicas(&[A]).tell(|story| {
         let large = "x".repeat(100_000);

@@ -66,11 +66,15 @@ fn every_disk_can_be_replaced_in_turn_as_soon_as_the_isr_is_full() {
         story.commit(&["paid"]);
         for node in [A, B, C] {
             story.wipe(node);
+            story.await_state("it has left the ISR", |it| !it.isr.contains(&node));
+            story.commit(&[&format!("without {node}")]);
             story.bring_back(node);
             story.await_isr(&[A, B, C]);
         }
-        story.commit(&["shipped"]);
-        assert_eq!([story.log(A), story.log(B), story.log(C)], [["paid", "shipped"]; 3]);
+        assert_eq!(
+            [story.log(A), story.log(B), story.log(C)],
+            [["paid", "without 1", "without 2", "without 3"]; 3]
+        );
     });
 }
 

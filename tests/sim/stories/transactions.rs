@@ -123,6 +123,39 @@ fn a_write_whose_permit_is_overtaken_by_the_marker_is_refused() {
 }
 
 #[test]
+fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
+    stage().tell(|story| {
+        let play = &mut Play::new(story, Classic, &[]);
+        play.write("earlier");
+        play.end(true);
+        // The partition has never heard of this producer.
+        let output = play.output;
+        play.producer = play.another();
+        play.producer.id = "newcomer";
+        assert_eq!(play.run(play.producer.clone().claim()), Ok(()));
+        assert_eq!(play.run(play.producer.clone().add(output)), Ok(()));
+
+        let client = play.story.client.clone();
+        let mut connection = play.run(async move { client.connect(A).await });
+        let mut send = |play: &mut Play, sequence, value| {
+            let (mut open, request) =
+                (connection.take().unwrap(), play.producer.request(output, sequence, value));
+            let limit = std::time::Duration::from_secs(30);
+            let (answer, open) = play.run(async move { (open.call_at(10, &request, limit).await, open) });
+            connection = Some(open);
+            answer.unwrap().responses[0].partition_responses[0].error_code
+        };
+        let permits = play.story.hold(Answers(PermitRequest::KEY), &[B], &[A]);
+        assert_eq!(send(play, 0, "first"), ErrorCode::NOT_ENOUGH_REPLICAS);
+        play.story.mend(&permits);
+        assert_eq!(send(play, 1, "second"), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+        assert_eq!([send(play, 0, "first"), send(play, 1, "second")], [ErrorCode::NONE; 2]);
+        play.end(true);
+        play.await_visible(A, &["earlier", "first", "second"]);
+    });
+}
+
+#[test]
 fn a_marker_that_arrives_again_does_not_end_the_next_transaction() {
     in_both_protocols(|play| {
         play.write("first");

@@ -4,9 +4,7 @@ use bytes::Bytes;
 
 use super::{Classic, Member, Phase};
 use crate::coordinator::Promise;
-use crate::coordinator::groups::refusals::{
-    check_member, fenced_instance, inconsistent_protocol, rebalancing, too_large,
-};
+use crate::coordinator::groups::refusals::{fenced_instance, inconsistent_protocol, rebalancing, too_large};
 use crate::coordinator::groups::{MAX_GROUP_BYTES, Scope, Sender, millis};
 use crate::wire::kafka::{
     JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, JoinGroupResponseMember,
@@ -63,6 +61,7 @@ impl Classic {
             ..it
         };
         member.protocols = request.protocols.into_iter().map(copy).collect();
+        member.is_unheard = false;
         member.renew(scope);
         self.members.insert(id.clone(), member);
         self.protocol_type = request.protocol_type;
@@ -102,7 +101,7 @@ impl Classic {
     ) -> Result<(), ApiError> {
         if !request.member_id.is_empty() && !self.invited.contains_key(&request.member_id) {
             let who = (&*request.member_id, &request.group_instance_id);
-            check_member(&self.members, who, |it| &it.stored.instance_id)?;
+            self.check_member(who)?;
         } else if former.is_none() && self.members.len() + self.invited.len() >= scope.config.max_size {
             return Err(too_large("group.max.size"));
         } else if !request.member_id.is_empty() && request.group_instance_id.is_some() {

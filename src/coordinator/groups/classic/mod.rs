@@ -57,6 +57,8 @@ struct Member {
     session_ends: Option<Instant>,
     /// Set until it has asked for this generation's assignment.
     must_sync_by: Option<Instant>,
+    /// It was read from the log, and has sent nothing since.
+    is_unheard: bool,
 }
 
 impl Member {
@@ -88,6 +90,7 @@ impl Classic {
                 Member {
                     stored,
                     protocols: vec![JoinGroupRequestProtocol { name, metadata }],
+                    is_unheard: true,
                     ..Member::default()
                 },
             )
@@ -135,6 +138,10 @@ impl Classic {
         self.phase == Phase::Empty
     }
 
+    pub fn is_rebalancing(&self) -> bool {
+        !matches!(self.phase, Phase::Empty | Phase::Stable)
+    }
+
     pub fn is_blank(&self) -> bool {
         self.is_empty() && self.generation == 0 && self.invited.is_empty()
     }
@@ -164,6 +171,17 @@ impl Classic {
         self.begin_rebalance(scope);
     }
 
+    /// A failover forgets an id that a static member got during a rebalance. To be fenced would be fatal to it.
+    fn check_member(&self, who: (&str, &Option<String>)) -> Result<(), ApiError> {
+        check_member(&self.members, who, |it| &it.stored.instance_id).map_err(|error| {
+            if self.find_instance(who.1).is_some_and(|id| self.members[&id].is_unheard) {
+                unknown_member()
+            } else {
+                error
+            }
+        })
+    }
+
     fn find_instance(&self, instance: &Option<String>) -> Option<String> {
         instance.as_ref()?;
         self.members().find(|(_, it)| it.instance_id == *instance).map(|(id, _)| id.clone())
@@ -174,7 +192,7 @@ impl Classic {
         let id =
             if id.is_empty() { self.find_instance(instance).ok_or_else(unknown_member)? } else { id.into() };
         if self.invited.remove(&id).is_none() {
-            check_member(&self.members, (&id, instance), |it| &it.stored.instance_id)?;
+            self.check_member((&id, instance))?;
             self.remove(scope, &id);
         }
         Ok(())
@@ -187,11 +205,13 @@ impl Classic {
         who: (&str, &Option<String>),
         generation: i32,
     ) -> Result<(), ApiError> {
-        check_member(&self.members, who, |it| &it.stored.instance_id)?;
+        self.check_member(who)?;
         if generation != self.generation {
             return Err(illegal_generation());
         }
-        self.member(who.0).renew(scope);
+        let member = self.member(who.0);
+        member.is_unheard = false;
+        member.renew(scope);
         Ok(())
     }
 

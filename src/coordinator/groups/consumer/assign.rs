@@ -128,7 +128,12 @@ impl Plan<'_> {
     fn best_gift(&self, giver: usize, taker: usize) -> Option<usize> {
         let fit =
             || self.shares[giver].iter().enumerate().rev().filter(|(_, it)| self.reads(taker, it.topic));
-        fit().find(|&(_, &it)| !self.is_far(taker, it)).or_else(|| fit().next()).map(|(place, _)| place)
+        // A longer search would be quadratic where none is near, and swaps follow anyway.
+        fit()
+            .take(64)
+            .find(|&(_, &it)| !self.is_far(taker, it))
+            .or_else(|| fit().next())
+            .map(|(place, _)| place)
     }
 
     /// Swaps partitions wherever that leaves fewer of them far from their readers.

@@ -28,10 +28,27 @@ pub struct Resolved {
 /// An expression must match a whole name.
 pub fn compile(regex: &str) -> Result<Regex, ApiError> {
     let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
-    build(regex).and_then(|_| build(&format!("^(?:{regex})$"))).map_err(|error| {
+    let plain = unquote(regex);
+    build(&plain).and_then(|_| build(&format!("^(?:{plain})$"))).map_err(|error| {
         ErrorCode::INVALID_REGULAR_EXPRESSION
             .because(format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}."))
     })
+}
+
+/// Spells out `\Q...\E`, which Java's `Pattern.quote` writes and the library lacks.
+fn unquote(mut regex: &str) -> String {
+    let mut plain = String::new();
+    while let Some((before, after)) = regex.split_once('\\') {
+        plain += before;
+        if let Some(quoted) = after.strip_prefix('Q') {
+            let (literal, rest) = quoted.split_once("\\E").unwrap_or((quoted, ""));
+            (plain, regex) = (plain + &regex_lite::escape(literal), rest);
+        } else {
+            let (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
+            (plain, regex) = (plain + "\\" + escaped, rest);
+        }
+    }
+    plain + regex
 }
 
 fn matching(image: &Image, regex: &str) -> Vec<TopicId> {
@@ -77,6 +94,8 @@ impl Consumers {
         for (id, target) in Vec::from_iter(self.members.keys().cloned()).iter().zip(targets) {
             if self.members[id].stored.target != target {
                 self.put(scope, id, Some(Consumer { target, ..self.members[id].stored.clone() }));
+                // The epoch is stored last, so a new coordinator that has only some of these assigns again.
+                scope.turn.part();
             }
         }
         self.stored.epoch += i32::from(is_current);

@@ -156,3 +156,19 @@ fn a_join_that_is_refused_leaves_nothing_behind() {
     assert_eq!(rig.join("").outcome(), Err(ErrorCode::GROUP_MAX_SIZE_REACHED));
     assert_eq!(rig.heartbeat(&only), Ok(()));
 }
+
+#[test]
+fn a_static_member_whose_new_id_a_failover_forgot_is_told_to_join_again_and_not_fenced() {
+    let mut rig = Rig::new(&[]);
+    let as_static =
+        |member: &str| JoinGroupRequest { group_instance_id: Some("first".into()), ..join_request(member) };
+    let old = rig.send_join(as_static(""), 5).outcome().unwrap();
+    rig.sync(&old, &[]).outcome().unwrap();
+    let _newcomer = rig.join("");
+    let restarted = rig.send_join(as_static(""), 5).outcome().unwrap();
+    rig.fail_over();
+    let rejoin = |rig: &mut Rig, member| rig.send_join(as_static(member), 5).outcome().map(drop);
+    assert_eq!(rejoin(&mut rig, &restarted.member_id), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(rejoin(&mut rig, ""), Ok(()));
+    assert_eq!(rejoin(&mut rig, &old.member_id), Err(ErrorCode::FENCED_INSTANCE_ID));
+}

@@ -180,3 +180,10 @@ fn a_group_can_have_a_session_timeout_of_its_own() {
     rig.pass(1);
     assert_eq!(rig.state().unwrap(), "Empty");
 }
+
+#[test]
+fn a_quoted_part_of_an_expression_is_taken_literally() {
+    let matches = |regex, name| compile_regex(regex).unwrap().is_match(name);
+    assert!(matches(r"\Qeu.\E.*", "eu.orders") && !matches(r"\Qeu.\E.*", "europe"));
+    assert!(matches(r"a\\Q\d", r"a\Q1") && matches(r"\Qa+", "a+") && compile_regex("a\\").is_err());
+}

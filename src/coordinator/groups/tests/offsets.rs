@@ -108,3 +108,43 @@ fn nothing_that_members_use_can_be_deleted_or_overwritten_from_outside() {
     rig.fail_over();
     assert_eq!((rig.state(), stored(&mut rig).len()), (None, 0));
 }
+
+#[test]
+fn no_offset_expires_in_the_middle_of_a_rebalance() {
+    let mut rig =
+        Rig::new(&[("offsets.retention.minutes", "1"), ("offsets.retention.check.interval.ms", "1000")]);
+    let first = rig.found(Bytes::new());
+    rig.commit((&first.member_id, first.generation_id), ("orders", 0), 77).unwrap();
+    for _ in 0..14 {
+        rig.pass(5000);
+        rig.heartbeat(&first).unwrap();
+    }
+    let invited = rig.send_join(join_request(""), 4).outcome().unwrap();
+    assert_eq!(
+        (invited.error_code, rig.leave(&first.member_id)),
+        (ErrorCode::MEMBER_ID_REQUIRED, ErrorCode::NONE)
+    );
+    rig.pass(2000);
+    assert_eq!(stored(&mut rig), ["orders:0=77"]);
+}
+
+#[test]
+fn a_large_group_is_deleted_in_batches_of_bounded_size() {
+    let (mut rig, id) = (Rig::new(&[]), "g".repeat(MAX_ID_BYTES));
+    rig.create("wide", 2000);
+    let partitions = (0..2000)
+        .map(|partition_index| OffsetCommitRequestPartition { partition_index, ..Default::default() });
+    let topics = vec![OffsetCommitRequestTopic {
+        name: "wide".into(),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }];
+    let mut request = OffsetCommitRequest { group_id: id.clone(), topics, ..Default::default() };
+    rig.ask(|groups, turn| groups.commit(turn, &request, 9)).unwrap();
+    let largest = rig
+        .ask(|groups, turn| groups.delete(turn, &id).map(|()| turn.batches.iter().map(|it| it.size()).max()));
+    assert!(largest.unwrap().unwrap() < 300_000);
+
+    request.group_id += "g";
+    assert_eq!(rig.ask(|groups, turn| groups.commit(turn, &request, 9)), Err(ErrorCode::INVALID_GROUP_ID));
+}

@@ -107,7 +107,17 @@ fn a_pending_offset_does_not_expire_and_a_fence_does() {
 fn a_stable_offset_comes_only_from_a_coordinator_that_proves_it_can_commit() {
     let mut rig = Rig::new(&[]);
     assert_eq!((stable(&mut rig), rig.log.len()), (Ok(-1), 1));
-    end(&mut rig, 1, 1, true);
     rig.can_commit = false;
+    assert_eq!(stable(&mut rig), Ok(-1));
+    rig.create(crate::metadata::TRANSACTIONS_TOPIC, 1);
     assert_eq!(stable(&mut rig), Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
+}
+
+#[test]
+fn a_commit_of_nothing_leaves_nothing_behind() {
+    let (mut rig, request) =
+        (Rig::new(&[]), OffsetCommitRequest { group_id: GROUP.into(), ..Default::default() });
+    rig.ask(|groups, turn| groups.commit_in_transaction(turn, (ProducerId(1), stamp(1)), &request, 3))
+        .unwrap();
+    assert!(rig.groups.committers.is_empty() && rig.groups.groups.is_empty());
 }

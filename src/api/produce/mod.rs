@@ -1,26 +1,26 @@
+//! A producer's request. `write` takes each of its batches.
+
+mod write;
+mod writer;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+use write::{Write, check};
+pub use writer::Writer;
 
 use super::broker::{find_topic, storage_error_as_known};
 use super::transactions::{abortable_as_known, obtain_permit};
 use super::{Broker, Caller, Handler, Reply, millis};
 use crate::log::Permit;
-use crate::metadata::{Image, is_internal};
+use crate::metadata::Image;
 use crate::platform;
-use crate::replication::{Acks, Replica};
 use crate::security::{Access, Operation};
-use crate::wire::batch::{self, CheckedBatch, Rules};
-use crate::wire::kafka::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, ProduceRequest, ProduceResponse,
-    TopicProduceResponse,
-};
-use crate::wire::peer::{Identity, PermitRequest};
-use crate::wire::{ApiError, ErrorCode, PartitionId, Records};
+use crate::wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
+use crate::wire::peer::PermitRequest;
+use crate::wire::{ApiError, ErrorCode, PartitionId};
 
-const LONG_CHECK: Duration = Duration::from_millis(2);
 /// For one request. The reasons are far longer than the records that they refuse.
 const MAX_RECORD_ERRORS: usize = 1000;
 
@@ -29,14 +29,6 @@ struct Pending {
     response: ProduceResponse,
     /// One for each partition of the response, in order.
     partitions: Vec<(PartitionId, Option<oneshot::Receiver<()>>)>,
-}
-
-/// A batch that has passed the topic's rules.
-struct Write {
-    replica: Arc<Replica>,
-    batch: CheckedBatch,
-    acks: Acks,
-    now_ms: i64,
 }
 
 /// One that begins a transaction on its partition, and so waits for a permit.
@@ -63,8 +55,12 @@ impl Handler<Broker> for ProduceRequest {
                     found.map_err(|code| code.because("there is no such topic"))?;
                     let write =
                         check(broker, &image, id, data.records, (self.acks, version), &mut response).await?;
-                    write.count_producer(broker, caller).await?;
-                    match write.append(None, &mut response).await {
+                    let outcome = match write.check_producer(broker, caller).await {
+                        Ok(()) => write.append(None, &mut response).await,
+                        Err(error) => Err(error),
+                    };
+                    caller.writer.note(&write, &outcome);
+                    match outcome {
                         Err(error)
                             if error.code == ErrorCode::INVALID_TXN_STATE
                                 && write.batch.header().is_transactional =>
@@ -91,7 +87,15 @@ impl Handler<Broker> for ProduceRequest {
         }
         if !held.is_empty() {
             // Boxed, so that other requests do not pay for its size.
-            Box::pin(pending.append_held(broker, &image, held, self.transactional_id, version)).await;
+            Box::pin(pending.append_held(
+                broker,
+                &mut caller.writer,
+                &image,
+                held,
+                self.transactional_id,
+                version,
+            ))
+            .await;
         }
         if self.acks == 0 {
             let mut partitions = pending.response.responses.iter().flat_map(|it| &it.partition_responses);
@@ -102,95 +106,6 @@ impl Handler<Broker> for ProduceRequest {
             size,
             Box::pin(pending.finish(broker.clone(), caller.listener.clone(), version, deadline.into())),
         )
-    }
-}
-
-async fn check(
-    broker: &Broker,
-    image: &Image,
-    id: PartitionId,
-    records: Records,
-    (acks, version): (i16, i16),
-    response: &mut PartitionProduceResponse,
-) -> Result<Write, ApiError> {
-    if is_internal(&image.topics[&id.topic].name) {
-        return Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because("only coordinators write to internal topics"));
-    }
-    let acks = match acks {
-        -1 => Acks::All,
-        0 => Acks::None,
-        1 => Acks::Leader,
-        other => {
-            return Err(
-                ErrorCode::INVALID_REQUIRED_ACKS.because(format!("acks must be 0, 1 or all, not {other}"))
-            );
-        }
-    };
-    let replica =
-        broker.replica(image, id).map_err(|code| code.because("this broker does not serve the partition"))?;
-    let (config, now_ms) = (replica.config(), broker.platform.host.wall_clock_ms());
-    let rules = Rules {
-        max_bytes: config.max_message_bytes,
-        requires_key: config.compacted,
-        log_append_time: config.log_append_time,
-        timestamp_before_max_ms: config.timestamp_before_max_ms,
-        timestamp_after_max_ms: config.timestamp_after_max_ms,
-        allows_zstd: version >= 7,
-        codec: config.codec,
-        levels: config.levels,
-    };
-    let began_at = platform::now();
-    let checked = batch::check(records.into_bytes(), &rules, now_ms);
-    // A few bytes can decompress to many, and other connections share this thread.
-    if platform::now() > began_at + LONG_CHECK {
-        tokio::task::yield_now().await;
-    }
-    let batch = checked.map_err(|error| {
-        let describe = |(batch_index, why)| BatchIndexAndErrorMessage {
-            batch_index,
-            batch_index_error_message: Some(why),
-        };
-        response.record_errors = error.records.into_iter().map(describe).collect();
-        error.code.because(error.message)
-    })?;
-    Ok(Write { replica, batch, acks, now_ms })
-}
-
-impl Write {
-    fn producer(&self) -> Option<Identity> {
-        let header = self.batch.header();
-        header.producer_id.map(|id| Identity { id, epoch: header.producer_epoch })
-    }
-
-    /// A client can make up producer ids, so those that it writes with count as well as those it asks for.
-    async fn count_producer(&self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
-        let Some(id) = self.batch.header().producer_id.filter(|&id| caller.producer != Some(id)) else {
-            return Ok(());
-        };
-        if !self.replica.knows_producer(id).await {
-            let why = "the client starts producers faster than producer.ids.per.second allows";
-            broker
-                .new_producers
-                .admit(caller)
-                .await
-                .map_err(|_| ErrorCode::REQUEST_TIMED_OUT.because(why))?;
-        }
-        caller.producer = Some(id);
-        Ok(())
-    }
-
-    async fn append(
-        &self,
-        permit: Option<Permit>,
-        response: &mut PartitionProduceResponse,
-    ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
-        let appended = self.replica.append(&self.batch, self.acks, permit, self.now_ms).await?;
-        (response.base_offset, response.log_start_offset) =
-            (Some(appended.base_offset), Some(appended.log_start));
-        if self.batch.header().log_append_time {
-            response.log_append_time_ms = appended.timestamp;
-        }
-        Ok(appended.durable)
     }
 }
 
@@ -205,6 +120,7 @@ impl Pending {
     async fn append_held(
         &mut self,
         broker: &Broker,
+        writer: &mut Writer,
         image: &Image,
         held: Vec<Held>,
         transactional_id: Option<String>,
@@ -234,6 +150,7 @@ impl Pending {
                 }
                 Err(error) => Err(error),
             };
+            writer.note(&write, &appended);
             match appended {
                 Ok(durable) => self.partitions[overall].1 = durable,
                 Err(error) => {
