@@ -55,6 +55,12 @@ impl Consumer {
         self.revoking.is_empty() && self.assigned.keys().eq(&self.target)
     }
 
+    /// As in Kafka, one that joins with names and an expression gets the named topics a heartbeat earlier.
+    fn gets_later(&self, partition: &PartitionId, image: &Image) -> bool {
+        let (names, topic) = (&self.interest.topics, image.topics.get(&partition.topic));
+        self.epoch == 0 && !names.is_empty() && topic.is_some_and(|it| names.binary_search(&it.name).is_err())
+    }
+
     fn session_timeout(&self, scope: &Scope) -> Duration {
         match self.classic_protocol {
             Some(_) => millis(self.classic_session_timeout_ms),
@@ -160,7 +166,8 @@ impl Consumers {
                 (next.previous_epoch, next.epoch) = (next.epoch, epoch);
             }
             let is_free = |it: &&PartitionId| !self.held.contains(it) || member.revoking.contains_key(it);
-            next.assigned.extend(member.target.iter().filter(is_free).map(|&partition| (partition, epoch)));
+            let due = member.target.iter().filter(|it| !member.gets_later(it, &scope.turn.image));
+            next.assigned.extend(due.filter(is_free).map(|&partition| (partition, epoch)));
         }
         let must_revoke = !next.revoking.is_empty();
         self.put(scope, id, Some(next));

@@ -142,6 +142,16 @@ fn a_regular_expression_matches_whole_names_as_topics_come_and_go() {
 }
 
 #[test]
+fn a_member_that_joins_gets_the_topics_that_it_names_before_those_that_match() {
+    let (mut rig, mut a) = (Rig::new(&[]), client("a"));
+    rig.create("pay-1", 2);
+    a.request.subscribed_topic_regex = Some("pay-.*".into());
+    assert_eq!((a.beat(&mut rig), rig.state().unwrap()), (Ok(vec![0, 1, 2, 3]), "Reconciling".into()));
+    rig.fail_over();
+    assert_eq!((a.beat(&mut rig).unwrap().len(), rig.state().unwrap()), (6, "Stable".into()));
+}
+
+#[test]
 fn a_running_group_changes_protocol_one_member_at_a_time() {
     let assignment = |partitions: &[i32]| {
         let assigned_partitions =
