@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::assign::ASSIGNORS;
 use super::targets::compile;
-use super::{AWAY, Consumers, by_topic};
+use super::{AWAY, Consumers, Member, by_topic};
 use crate::coordinator::groups::records::Consumer;
 use crate::coordinator::groups::refusals::{check_member, too_large};
 use crate::coordinator::groups::{Scope, Sender};
@@ -15,8 +15,9 @@ use crate::wire::kafka::{
 use crate::wire::{ApiError, ErrorCode, PartitionId};
 
 const LEAVING: i32 = -1;
-/// For a member that waits for others to let go of its partitions.
-const EAGER_INTERVAL: Duration = Duration::from_millis(250);
+/// For a member that waits for others to let go of its partitions. librdkafka waits only this long for
+/// the next answer, so it must cover a commit and a slow link.
+const EAGER_INTERVAL: Duration = Duration::from_secs(1);
 /// For the names of a member's topics together.
 pub const MAX_SUBSCRIPTION_BYTES: usize = 1 << 20;
 
@@ -96,8 +97,13 @@ impl Consumers {
         self.update(scope, &id, sender, |member| update(member, request));
         self.reconcile(scope, &id, owned.as_ref());
 
-        let member = &self.members[&id].stored;
-        if is_full || is_behind || member.assigned != before {
+        // After a timeout librdkafka does not, so an assignment is repeated until the member reports it.
+        let Member { stored: member, has_confirmed, .. } = self.member(&id);
+        let has_changed = member.assigned != before;
+        *has_confirmed =
+            owned.map_or(*has_confirmed && !has_changed, |it| it.iter().eq(member.assigned.keys()));
+        let epoch = member.epoch;
+        if is_full || is_behind || has_changed || !*has_confirmed {
             let each = by_topic(member.assigned.keys()).into_iter();
             let topic_partitions =
                 each.map(|(topic_id, partitions)| TopicIdPartitions { topic_id, partitions }).collect();
@@ -108,7 +114,7 @@ impl Consumers {
         if self.unsettled.contains(&id) {
             interval = interval.min(EAGER_INTERVAL);
         }
-        (response.member_epoch, response.heartbeat_interval_ms) = (member.epoch, interval.as_millis() as i32);
+        (response.member_epoch, response.heartbeat_interval_ms) = (epoch, interval.as_millis() as i32);
         Ok(response)
     }
 

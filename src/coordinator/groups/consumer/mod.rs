@@ -44,6 +44,8 @@ struct Member {
     session_ends: Option<Instant>,
     /// Set while the group waits for it to do something.
     must_act_by: Option<Instant>,
+    /// Whether it has reported the very partitions that it is assigned.
+    has_confirmed: bool,
 }
 
 impl Consumer {

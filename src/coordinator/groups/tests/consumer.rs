@@ -58,6 +58,27 @@ fn a_failover_changes_no_epoch_and_no_assignment() {
 }
 
 #[test]
+fn an_assignment_is_repeated_until_the_member_reports_it() {
+    let (mut rig, mut a, mut b) = (Rig::new(&[]), client("a"), client("b"));
+    assert_eq!((a.beat(&mut rig), b.beat(&mut rig)), (Ok(vec![0, 1, 2, 3]), Ok(vec![])));
+    assert_eq!((a.beat(&mut rig), a.beat(&mut rig)), (Ok(vec![0, 1]), Ok(vec![0, 1])));
+    // As librdkafka does, it says only what has changed, even if it has missed an answer.
+    b.request = ConsumerGroupHeartbeatRequest {
+        subscribed_topic_names: None,
+        topic_partitions: None,
+        rebalance_timeout_ms: -1,
+        ..b.request
+    };
+    let mut silent = b.clone();
+    assert_eq!(silent.clone().beat(&mut rig), Ok(vec![2, 3]));
+    assert_eq!(silent.clone().beat(&mut rig), Ok(vec![2, 3]));
+    rig.fail_over();
+    assert_eq!(b.beat(&mut rig), Ok(vec![2, 3]));
+    // No assignment comes with these.
+    assert_eq!((b.beat(&mut rig), silent.beat(&mut rig)), (Ok(vec![]), Ok(vec![])));
+}
+
+#[test]
 fn a_partition_is_not_given_away_until_its_holder_lets_go_or_is_removed() {
     let mut rig = Rig::new(&[]);
     let (mut a, mut b) = (client("a"), client("b"));
