@@ -49,6 +49,7 @@ fn a_group_is_consumed_described_reset_and_deleted() {
     assert_eq!(listed, json!([{"group": "billing", "protocol": "consumer", "state": "Empty"}]));
     cluster.run("groups delete billing --yes").succeeds();
     assert_eq!(cluster.run("groups list --json").json(), json!([]));
+    assert_eq!(cluster.run("topics list --all").succeeds(), "__consumer_offsets\norders\n");
     cluster.run_with("produce __consumer_offsets", "x\n").fails(1, &["only coordinators"]);
     cluster.run("topics alter __consumer_offsets --partitions 99").fails(1, &["cannot grow"]);
 }

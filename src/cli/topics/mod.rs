@@ -4,6 +4,7 @@ mod change;
 mod describe;
 
 use highwater::client::{Cluster, Topic};
+use highwater::metadata::is_internal;
 use serde_json::{Value, json};
 
 use super::{Outcome, options, output, status};
@@ -25,7 +26,11 @@ enum Verb {
     /// Create a topic
     Create(change::Create),
     /// Print the name of each topic
-    List,
+    List {
+        /// Those in which coordinators keep their state too
+        #[arg(long)]
+        all: bool,
+    },
     /// Show each partition's leader, ISR and high watermark, and how far each replica lags
     Describe {
         /// Without any, every topic
@@ -41,16 +46,17 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
     let cluster = client.cluster()?;
     match verb {
         Verb::Create(create) => create.run(&client, &cluster).await,
-        Verb::List => list(&client, &cluster).await,
+        Verb::List { all } => list(&client, &cluster, all).await,
         Verb::Describe { topics } => describe::run(&client, &cluster, &topics).await,
         Verb::Alter(alter) => alter.run(&client, &cluster).await,
         Verb::Delete(delete) => delete.run(&client, &cluster).await,
     }
 }
 
-async fn list(client: &options::Client, cluster: &Cluster) -> Outcome {
+async fn list(client: &options::Client, cluster: &Cluster, all: bool) -> Outcome {
     status::ask(cluster).await?;
-    let topics = look_up(cluster, &[]).await?;
+    let mut topics = look_up(cluster, &[]).await?;
+    topics.retain(|it| all || !is_internal(&it.name));
     if !client.json {
         return topics.iter().try_for_each(|topic| output::line(&topic.name));
     }
