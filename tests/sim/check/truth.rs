@@ -157,6 +157,9 @@ impl Truth {
         if election < Election::MostComplete {
             return;
         }
+        // It may have been away when the start rose. Its records count for more, and its followers tell it the start.
+        let own_start = self.views.get(&winner).map(|it| it.start).unwrap_or_default();
+        self.starts.promised = self.starts.promised.min(own_start);
         let may_lose =
             election == Election::Unclean || self.is_single_copy || self.suspects.len() >= self.copies;
         let kept_by = |node| Some(self.views.get(node)?.history.shared_with(&self.committed));

@@ -227,6 +227,15 @@ impl Transactor {
         Ok((found.committed_offset.max(Offset(0)), found.metadata.unwrap_or_default()))
     }
 
+    /// As `highwater groups reset` does.
+    pub async fn reset_offset(self, source: Topic) -> Result<(), ErrorCode> {
+        let partitions = vec![OffsetCommitRequestPartition::default()];
+        let topics =
+            vec![OffsetCommitRequestTopic { name: source.name.into(), partitions, ..Default::default() }];
+        let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };
+        self.persist(self.offsets, (8, request), |it| it.topics[0].partitions[0].error_code).await.map(drop)
+    }
+
     pub async fn end(self, committed: bool) -> Result<(), ErrorCode> {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
         let request =

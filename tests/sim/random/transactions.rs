@@ -75,8 +75,13 @@ impl Run {
     /// Both instances must commit again, nothing may stay open, and all replicas must show the same chain.
     pub fn audit(self, cluster: &mut Cluster) {
         let Self { relay, instances, .. } = self;
-        instances.into_iter().for_each(|it| cluster.finish("the relay has committed again", it));
         let (own, reader) = (relay.clone(), Transactor::new(&relay.client, Classic, relay.coordinators));
+        if !cluster.run_at_most(60_000, |_| instances.iter().all(Pending::is_done)) && relay.is_excused() {
+            cluster
+                .perform("an offset that hangs is reset", reader.clone().reset_offset(relay.source))
+                .unwrap();
+        }
+        instances.into_iter().for_each(|it| cluster.finish("the relay has committed again", it));
         let readings = relay.outputs.map(|topic| await_stable(cluster, &relay, topic));
         let link = cluster.perform("the offset is stable", async move { own.position(reader).await });
         if relay.is_excused() {
