@@ -36,6 +36,7 @@ CASES = {
     "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
     "mirror-maker": Case("java connect kafka", mirror.move_from_kafka),
     "outbox": Case("python", outbox.relay_through_kills),
+    "outbox-stall": Case("python", outbox.relay_through_a_stall),
 }
 QUICK = [
     *("java", "java-848", "confluent-kafka", "confluent-kafka-848", "franz-go"),

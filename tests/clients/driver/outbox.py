@@ -2,7 +2,8 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from .checks import expect, wait_until
 from .cluster import NODES, Cluster
@@ -45,6 +46,13 @@ class Example:
     def received(self) -> list[int]:
         return sorted(json.loads(value)["order"] for value in self.values(WAREHOUSE, "received"))
 
+    def stored(self) -> int:
+        """How many records the topic has, committed or not."""
+        return self._cluster.highwater("consume", TOPIC, "--from-beginning", "--until-end", "--uncommitted").count("\n")
+
+    def log(self, name: str) -> str:
+        return self._running[name].alive().errors()
+
     def order(self, amount: int) -> None:
         self._running["shop"].feed(["tea"] * amount)
         self.ordered += amount
@@ -69,7 +77,10 @@ def relay_through_kills(cluster: Cluster) -> None:
     example.start("shop")
     example.start("consumer")
     kill_after_a_commit(example)
-    kill_before_a_commit(example, cluster)
+    with stalled_before_a_commit(example, cluster):
+        example.kill("relay")
+    example.start("relay")
+    expect_one_repeat_hidden(example)
 
     for node in NODES:
         example.flow()
@@ -86,6 +97,19 @@ def relay_through_kills(cluster: Cluster) -> None:
     wait_until("the outbox is empty", lambda: not example.values(SHOP, "outbox"))
 
 
+def relay_through_a_stall(cluster: Cluster) -> None:
+    cluster.create(TOPIC, 3)
+    example = Example(cluster)
+    example.start("shop")
+    example.start("consumer")
+    example.order(1)
+    wait_until("the outbox has the order", lambda: example.values(SHOP, "outbox"))
+    example.start("relay")
+    with stalled_before_a_commit(example, cluster):
+        wait_until("the relay gives up", lambda: "Starting again" in example.log("relay"))
+    expect_one_repeat_hidden(example)
+
+
 def kill_after_a_commit(example: Example) -> None:
     """A lock on the database stops the relay when the rows are in the topic, and still in the table."""
     example.order(100)
@@ -98,28 +122,29 @@ def kill_after_a_commit(example: Example) -> None:
     example.start("relay")
 
 
-def kill_before_a_commit(example: Example, cluster: Cluster) -> None:
+@contextmanager
+def stalled_before_a_commit(example: Example, cluster: Cluster) -> Iterator[None]:
     """Too few replicas of the offsets stop the relay when the rows are in the topic, and not committed."""
 
     def is_idle() -> bool:
         listed = json.loads(cluster.highwater("transactions", "list", "--json"))
         return [it["state"] for it in listed["transactions"]] == ["CompleteCommit"]
 
-    def stored() -> int:
-        return cluster.highwater("consume", TOPIC, "--from-beginning", "--until-end", "--uncommitted").count("\n")
-
     example.order(1)
     example.drain()
     wait_until("the relay's last transaction is complete", is_idle)
-    expect("the records in the topic", stored(), example.ordered)
+    expect("the records in the topic", example.stored(), example.ordered)
 
     cluster.highwater("topics", "alter", "__consumer_offsets", "--config", "min.insync.replicas=3")
     cluster.kill(1)
     example.order(1)
-    wait_until("the relay has written the row", lambda: stored() == example.ordered)
-    example.kill("relay")
+    wait_until("the relay has written the row", lambda: example.stored() == example.ordered)
+    yield
     cluster.start(1)
     cluster.highwater("topics", "alter", "__consumer_offsets", "--delete-config", "min.insync.replicas")
-    example.start("relay")
+
+
+def expect_one_repeat_hidden(example: Example) -> None:
     example.drain()
-    wait_until("the topic holds that row twice", lambda: stored() == example.ordered + 1)
+    wait_until("the topic holds that row twice", lambda: example.stored() > example.ordered)
+    expect("the orders received", example.received(), list(range(1, example.ordered + 1)))
