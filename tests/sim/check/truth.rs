@@ -183,7 +183,9 @@ impl Truth {
                 trace::reach("loss beyond the fault budget");
             }
             trace::reach("election that was entitled to lose commits");
-            self.ledger.excuse(self.state.leader_epoch, kept, kept < self.committed.end());
+            // A leader that died while it could not be seen may have committed more than is known here.
+            let is_loss = kept < self.committed.end() || self.has_blind_spot;
+            self.ledger.excuse(self.state.leader_epoch, kept, is_loss);
             self.committed = self.committed.below(kept);
             self.is_single_copy = true;
         }
