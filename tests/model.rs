@@ -349,8 +349,8 @@ impl Model for Rules {
 const ELECTABLE_ARE_COMPLETE: &str = "every member of the ISR and the ELR holds every commit";
 
 /// `HIGHWATER_MODEL=records,faults,changes` widens the bounds.
-fn rules() -> Rules {
-    let bounds = std::env::var("HIGHWATER_MODEL").unwrap_or_else(|_| "1,2,3".into());
+fn rules(usual: &str) -> Rules {
+    let bounds = std::env::var("HIGHWATER_MODEL").unwrap_or_else(|_| usual.into());
     let bounds: Vec<u8> = bounds.split(',').map(|it| it.parse().unwrap()).collect();
     let (records, faults, changes) = (bounds[0], bounds[1], bounds[2].into());
     Rules { now: highwater::platform::now(), records, faults, changes, distrusts_after_crash: true }
@@ -358,14 +358,17 @@ fn rules() -> Rules {
 
 #[test]
 fn no_order_of_events_loses_a_commit() {
-    let checker = rules().checker().threads(2).spawn_dfs().join();
-    println!("{} states", checker.unique_state_count());
-    checker.assert_properties();
+    // It takes two records for two logs to differ at one offset.
+    for bounds in ["1,2,3", "2,2,2"] {
+        let checker = rules(bounds).checker().threads(2).spawn_dfs().join();
+        println!("{} states", checker.unique_state_count());
+        checker.assert_properties();
+    }
 }
 
 #[test]
 fn the_model_finds_the_loss_when_a_crashed_replica_stays_trusted() {
-    let broken = Rules { distrusts_after_crash: false, ..rules() };
+    let broken = Rules { distrusts_after_crash: false, ..rules("1,2,3") };
     let finish = stateright::HasDiscoveries::AnyOf([ELECTABLE_ARE_COMPLETE].into());
     broken.checker().finish_when(finish).spawn_bfs().join().assert_any_discovery(ELECTABLE_ARE_COMPLETE);
 }
