@@ -108,7 +108,7 @@ fn clusters_keep_their_promises() {
 }
 
 #[test]
-#[ignore = "takes a quarter of an hour"]
+#[ignore = "takes over half an hour"]
 fn long_run() {
     let reached = seeds::for_each((0..10_000).collect(), Box::new(simulate));
     println!("{:>10} {:>7}", "times", "seeds");
