@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
 use super::{Broker, Caller, Handler, Reply, api_versions};
 use crate::controller::Driver;
@@ -84,7 +85,18 @@ serve!(Driver {
         ChangeVotersRequest;
 });
 
-async fn call<R: Handler<S>, S>(
+/// Inlined, all handlers would make one function, which takes the compiler many minutes.
+#[inline(never)]
+fn call<'a, R: Handler<S> + Send + 'a, S: Send + Sync>(
+    service: &'a Arc<S>,
+    caller: &'a mut Caller,
+    header: RequestHeader,
+    body: Bytes,
+) -> BoxFuture<'a, Answer> {
+    decode_and_handle::<R, S>(service, caller, header, body).boxed()
+}
+
+async fn decode_and_handle<R: Handler<S>, S>(
     service: &Arc<S>,
     caller: &mut Caller,
     header: RequestHeader,
