@@ -9,6 +9,7 @@ use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::millis;
 use super::new_producers::NewProducers;
+use super::produce::HastyWriters;
 use crate::config::NodeConfig;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
@@ -35,6 +36,7 @@ pub struct Broker {
     pub(super) producer_ids: ProducerIds,
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
+    pub(super) hasty_writers: HastyWriters,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
     pub(super) courier: Arc<Courier>,
@@ -74,6 +76,7 @@ impl Broker {
                 courier.clone().runner(),
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
+            hasty_writers: HastyWriters::default(),
             permit_calls: Calls::new(replicas.clone()),
             platform,
             config,
@@ -174,7 +177,10 @@ impl Broker {
         validate_only: bool,
         timeout_ms: i32,
     ) -> Vec<Outcome> {
-        let limit = admin_timeout(timeout_ms);
+        let (limit, image) = (admin_timeout(timeout_ms), self.replicas.image());
+        // A controller of an older release could not even read the request.
+        let is_understood = |change: Change| image.require_format(change.format()).map(|()| change);
+        let checked = Vec::from_iter(checked.into_iter().map(|it| it.and_then(is_understood)));
         let request =
             AdministerRequest { changes: checked.iter().flatten().cloned().collect(), validate_only };
         let mut outcomes = Vec::new();

@@ -32,7 +32,7 @@ macro_rules! answer {
 answer! { |driver, request, _caller|
     ProbeRequest => driver.describe(request).await,
     RaftRequest => driver.quorum.answer(request).await,
-    JoinRequest => Acknowledgement { error_code: driver.quorum.admit(request).await },
+    JoinRequest => Acknowledgement { error_code: driver.admit(request).await },
     RegisterRequest => driver.register(request).await.unwrap_or_else(Self::not_controller),
     FetchMetadataRequest => driver.fetch_metadata(request).await.unwrap_or_else(Self::not_controller),
     AlterPartitionsRequest => driver.alter_partitions(request).await.unwrap_or_else(Self::not_controller),
@@ -41,6 +41,7 @@ answer! { |driver, request, _caller|
         Ok(()) => ChangeVotersResponse::default(),
         Err(error) => ChangeVotersResponse { error_code: error.code, error_message: error.message },
     },
+    DescribeVotersRequest => driver.describe_voters(request).await.unwrap_or_else(Self::not_controller),
     AdministerRequest => driver.administer(request).await.unwrap_or_else(Self::not_controller),
 }
 
@@ -49,8 +50,4 @@ answer! { |driver, request, caller|
         caller.presence.get_or_insert_with(|| driver.presence(request.node));
         driver.heartbeat(&request).unwrap_or_else(Self::not_controller)
     },
-}
-
-answer! { |driver, _request, _caller|
-    DescribeVotersRequest => driver.describe_voters().unwrap_or_else(Self::not_controller),
 }

@@ -33,7 +33,7 @@ impl Handler<Broker> for DescribeQuorumRequest {
                 "ask for partition 0 of __cluster_metadata alone",
             );
         }
-        let (mut line, request) = (broker.controllers.line(), DescribeVotersRequest {});
+        let (mut line, request) = (broker.controllers.line(), DescribeVotersRequest::default());
         match timeout(admin_timeout(ADMIN_TIMEOUT_MS), line.ask(&request, broker.config.session_timeout))
             .await
         {

@@ -10,7 +10,7 @@ use super::{Broker, Caller, Handler, Reply, api_versions};
 use crate::controller::Driver;
 use crate::quorum::{JoinRequest, RaftRequest};
 use crate::wire::frame::{self, RequestHeader};
-use crate::wire::inspect::{DescribeReplicasRequest, DescribeStatusRequest};
+use crate::wire::inspect::*;
 use crate::wire::kafka::*;
 use crate::wire::peer::*;
 use crate::wire::{Chunk, DecodeError, Request};
@@ -73,7 +73,8 @@ serve!(Broker {
         RemoveRaftVoterRequest, UnregisterControllerRequest, AlterReplicaLogDirsRequest,
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest;
-    tools: DescribeReplicasRequest, DescribeStatusRequest;
+    tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest;
     peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
 });
 

@@ -60,6 +60,7 @@ impl Handler<Broker> for DescribeStatusRequest {
             under_min_isr: count(Health::UnderMinIsr),
             under_replicated: count(Health::UnderReplicated),
             troubled: worst.collect(),
+            format: image.cluster.format,
         })
     }
 }
@@ -83,6 +84,7 @@ fn brokers(image: &Image, listener: &str) -> Vec<BrokerStatus> {
             state: broker.state.to_string(),
             leaders,
             replicas,
+            release: broker.release.clone(),
         }
     });
     brokers.collect()

@@ -43,6 +43,7 @@ pub struct NodeConfig {
     /// These two are shared among the threads.
     pub cleaner_map_bytes: usize,
     pub cleaner_bytes_per_second: f64,
+    pub set_aside_bytes: u64,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub election_timeout: Duration,
@@ -146,6 +147,7 @@ impl NodeConfig {
             cleaner_bytes_per_second: values
                 .explicit("log.cleaner.io.max.bytes.per.second")
                 .unwrap_or(f64::INFINITY),
+            set_aside_bytes: values.get("log.set.aside.max.bytes"),
             heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
             session_timeout: values.duration("broker.session.timeout.ms"),
             election_timeout: values.duration("controller.quorum.election.timeout.ms"),

@@ -1,24 +1,36 @@
 //! An administrator's changes. Each succeeds or fails alone, and one that fails changes nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::brokers::registered;
-use super::topics::Additions;
-use super::{Controller, Draft};
+use super::partitions::min_racks;
+use super::topics::{Additions, check_racks};
+use super::{Controller, Draft, Voters};
 use crate::config::{self, CLUSTER_WIDE, Scope, Settings};
-use crate::metadata::{Record, Topic};
-use crate::wire::peer::{AdministerRequest, Change, Configuration, Edit, ElectionOrder, Outcome, Subject};
+use crate::metadata::{Cluster, Event, Record, Topic};
+use crate::wire::peer::{
+    AdministerRequest, Change, Configuration, Edit, ElectionOrder, Order, Outcome, Subject,
+};
 use crate::wire::{ApiError, ErrorCode, NodeId, ProducerId};
 
 /// Every node keeps them in memory.
 const MAX_GROUPS_WITH_SETTINGS: usize = 10_000;
 
 impl Controller {
-    pub fn administer(&self, draft: &mut Draft, request: &AdministerRequest) -> Vec<Outcome> {
+    pub fn administer(
+        &self,
+        draft: &mut Draft,
+        request: &AdministerRequest,
+        voters: &Voters,
+    ) -> Vec<Outcome> {
         let mut rehearsal = request.validate_only.then(|| draft.clone());
         let draft = rehearsal.as_mut().unwrap_or(draft);
         let mut added = Additions::default();
         let mut make = |change: &Change| match change {
+            _ if change.format() > draft.image().cluster.format => {
+                draft.image().require_format(change.format()).map(|()| Outcome::default())
+            }
             Change::CreateTopic(new) => self.create_topic(draft, new, &mut added),
             Change::DeleteTopic(id) => self.delete_topic(draft, *id),
             Change::DeleteTopicNamed(name) => {
@@ -32,8 +44,20 @@ impl Controller {
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
             Change::Reassign(order) => self.reassign(draft, order).map(|()| Outcome::default()),
             Change::Unregister(id) => Self::unregister(draft, *id).map(|()| Outcome::default()),
+            Change::Operate(order) => self.operate(draft, order, voters).map(|()| Outcome::default()),
         };
         request.changes.iter().map(|change| make(change).unwrap_or_else(Outcome::from)).collect()
+    }
+
+    fn operate(&self, draft: &mut Draft, order: &Order, voters: &Voters) -> Result<(), ApiError> {
+        match *order {
+            Order::Move(ref planned) => self.start_move(draft, planned),
+            Order::Drain(node) => self.drain(draft, node, voters),
+            Order::Retire(node) => Self::retire(draft, node),
+            Order::Restore(node) => Self::restore(draft, node, voters),
+            Order::ForgetLosses(partition) => Self::forget_losses(draft, partition),
+            Order::Finalize(format) => finalize(draft, format, voters),
+        }
     }
 
     pub fn allocate_producer_ids(draft: &mut Draft, count: u32) -> ProducerId {
@@ -47,14 +71,25 @@ impl Controller {
             Subject::Topic(name) => {
                 let mut topic = Topic::clone(draft.image().topic_named(name)?);
                 topic.settings = edited(Scope::Topic, &topic.settings, change)?;
-                draft.explain(format!("the settings of topic {name} are now {:?}", topic.settings));
+                for (_, partition) in draft.image().partitions_of(topic.id) {
+                    // A rack that was renamed since must not stand in the way of other changes.
+                    if min_racks(&topic.settings) > partition.spread.min_racks {
+                        check_racks(draft.image(), &topic.settings, partition.assignment())?;
+                        check_racks(draft.image(), &topic.settings, partition.target())?;
+                    }
+                }
+                let text = format!("the settings of topic {name} are now {:?}", topic.settings);
+                draft.explain(Event::of_topic(Event::SETTINGS, name, text));
                 let partitions = draft.image().partitions_of(topic.id).map(|(id, _)| id).collect();
                 draft.write(Record::Topic(Arc::new(topic)));
                 self.apply_settings(draft, partitions);
             }
             Subject::Cluster => {
                 let settings = edited(Scope::Broker, draft.image().settings(None), change)?;
-                draft.explain(format!("the cluster's settings are now {settings:?}"));
+                draft.explain(Event::new(
+                    Event::SETTINGS,
+                    format!("the cluster's settings are now {settings:?}"),
+                ));
                 draft.write(Record::Settings((None, settings)));
                 self.apply_settings(draft, draft.image().partitions.keys().copied().collect());
             }
@@ -86,6 +121,28 @@ impl Controller {
     }
 }
 
+/// From here on, no older release can join.
+fn finalize(draft: &mut Draft, format: i16, voters: &Voters) -> Result<(), ApiError> {
+    let image = draft.image();
+    if format <= image.cluster.format {
+        return Ok(());
+    }
+    let brokers = image.brokers.values().map(|it| (it.id, Some(it.format)));
+    let controllers = voters.members.iter().map(|id| (*id, voters.formats.get(id).copied()));
+    let behind =
+        BTreeSet::from_iter(brokers.chain(controllers).filter(|it| it.1 < Some(format)).map(|it| it.0));
+    if !behind.is_empty() {
+        return Err(ErrorCode::FEATURE_UPDATE_FAILED.because(format!(
+            "nodes {:?} are not known to read format {format}; upgrade and start them, or remove them from the \
+             cluster",
+            Vec::from_iter(behind)
+        )));
+    }
+    draft.write(Record::Cluster(Cluster { format, ..image.cluster }));
+    draft.explain(Event::new(Event::SETTINGS, format!("the cluster now uses format {format}")));
+    Ok(())
+}
+
 fn configure_broker(draft: &mut Draft, id: NodeId, change: &Configuration) -> Result<(), ApiError> {
     registered(draft.image(), id)?;
     let settings = edited(Scope::Broker, draft.image().settings(Some(id)), change)?;
@@ -93,7 +150,11 @@ fn configure_broker(draft: &mut Draft, id: NodeId, change: &Configuration) -> Re
         let why = format!("{name} cannot differ between brokers; set it for the cluster or for a topic");
         return Err(ErrorCode::INVALID_CONFIG.because(why));
     }
-    draft.explain(format!("the settings of broker {id} are now {settings:?}"));
+    draft.explain(Event::of_node(
+        Event::SETTINGS,
+        id,
+        format!("the settings of broker {id} are now {settings:?}"),
+    ));
     draft.write(Record::Settings((Some(id), settings)));
     Ok(())
 }
@@ -106,7 +167,7 @@ fn configure_group(draft: &mut Draft, id: &str, change: &Configuration) -> Resul
             format!("at most {MAX_GROUPS_WITH_SETTINGS} groups can have settings; unset those of others");
         return Err(ErrorCode::POLICY_VIOLATION.because(why));
     }
-    draft.explain(format!("the settings of group {id:?} are now {settings:?}"));
+    draft.explain(Event::new(Event::SETTINGS, format!("the settings of group {id:?} are now {settings:?}")));
     draft.write(Record::GroupSettings((id.into(), settings)));
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Controller, Draft};
-use crate::metadata::{Broker, BrokerState, Image, Record};
+use crate::metadata::{Broker, BrokerState, Event, Image, Record};
 use crate::wire::peer::{HeartbeatRequest, RegisterRequest, Wish};
 use crate::wire::{ApiError, BrokerEpoch, ErrorCode, NodeId};
 
@@ -35,9 +35,13 @@ impl Controller {
             peer_address: request.peer_address.clone(),
             defaults: request.defaults.clone(),
             format: request.format,
+            release: request.release.clone(),
         })));
+        Self::restarted(draft, id);
+        self.adopt(draft, id, &request.found);
         let Some(former) = former else {
-            draft.explain(format!("broker {id} joined the cluster, at {}", request.peer_address));
+            let text = format!("broker {id} joined the cluster, at {}", request.peer_address);
+            draft.explain(Event::of_node(Event::BROKER, id, text));
             self.grew_at = Some(now);
             self.grow_internal_topics(draft);
             return Ok(epoch);
@@ -46,7 +50,7 @@ impl Controller {
         let was_clean = request.clean_epoch == Some(former.epoch);
         let why =
             format!("broker {id} restarted after {} stop", if was_clean { "a clean" } else { "an unclean" });
-        draft.explain(why.clone());
+        draft.explain(Event::of_node(Event::BROKER, id, why.clone()));
         let changed: BTreeSet<_> = request.changed.iter().collect();
         let hosted = draft.image().partitions_on(id);
         for &partition in &hosted {
@@ -68,19 +72,18 @@ impl Controller {
         let broker = registered(image, id)?;
         let hosted = image.partitions_on(id);
         if !hosted.is_empty() {
-            let some: Vec<_> = hosted.iter().take(5).map(|&it| image.name_of(it)).collect();
             return Err(ErrorCode::INVALID_REQUEST.because(format!(
-                "broker {id} still has replicas ({} in all: {}{}); reassign them or delete their topics first",
+                "broker {id} still has replicas ({} in all: {}); reassign them or delete their topics first",
                 hosted.len(),
-                some.join(", "),
-                if hosted.len() > some.len() { ", ..." } else { "" },
+                image.names_of(&hosted),
             )));
         }
         if broker.state != BrokerState::Fenced {
             return Err(ErrorCode::INVALID_REQUEST.because(format!("broker {id} is running; stop it first")));
         }
         draft.write(Record::RemoveBroker(id));
-        draft.explain(format!("broker {id} has left the cluster, because an operator unregistered it"));
+        let text = format!("broker {id} has left the cluster, because an operator removed it");
+        draft.explain(Event::of_node(Event::BROKER, id, text));
         Ok(())
     }
 
@@ -122,7 +125,8 @@ impl Controller {
         for broker in draft.image().brokers.clone().values() {
             if let Some((state, why)) = self.next_state(draft.image(), broker, now) {
                 draft.write(Record::Broker(Arc::new(Broker { state, ..Broker::clone(broker) })));
-                draft.explain(format!("broker {} is {state}: {why}", broker.id));
+                let text = format!("broker {} is {state}: {why}", broker.id);
+                draft.explain(Event::of_node(Event::BROKER, broker.id, text));
                 changed.push((broker.id, state));
             }
         }

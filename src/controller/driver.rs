@@ -1,5 +1,7 @@
 //! Runs the controller's rules while this node leads the quorum: one committed batch at a time.
 
+mod answers;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,16 +14,10 @@ use tokio::time::{sleep, timeout};
 use super::{Controller, Draft};
 use crate::client::{CallError, Connection};
 use crate::config::NodeConfig;
-use crate::metadata::{Broker, BrokerState, Cluster, FORMAT, Record};
+use crate::metadata::{Broker, BrokerState, Cluster, Event, FORMAT, Record};
 use crate::platform::{self, Platform};
 use crate::quorum::Quorum;
-use crate::wire::peer::{
-    Acknowledgement, AdministerRequest, AdministerResponse, AllocateProducerIdsRequest,
-    AllocateProducerIdsResponse, AlterPartitionsRequest, Change, DescribeVotersResponse,
-    FetchMetadataRequest, FetchMetadataResponse, HeartbeatRequest, HeartbeatResponse, MetadataFollower,
-    ProbeRequest, ProbeResponse, RegisterRequest, RegisterResponse,
-};
-use crate::wire::{ErrorCode, NodeId, Uuid};
+use crate::wire::{NodeId, Uuid};
 
 /// How often a broker without a connection is probed.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
@@ -79,8 +75,19 @@ impl Driver {
     async fn keep_time(&self) -> ! {
         let mut applied = self.quorum.applied();
         loop {
-            self.follow_term();
-            let is_active = self.decide(|controller, draft, now| controller.tick(draft, now)).await.is_some();
+            let is_new = self.follow_term();
+            let tick = |controller: &mut Controller, draft: &mut Draft, now| {
+                if is_new {
+                    let node = self.config.node_id;
+                    draft.explain(Event::of_node(
+                        Event::CONTROLLER,
+                        node,
+                        format!("controller {node} is active"),
+                    ));
+                }
+                controller.tick(draft, now);
+            };
+            let is_active = self.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
             tokio::select! {
                 biased;
@@ -92,9 +99,10 @@ impl Driver {
     }
 
     /// Makes a new controller for each term, because what an old one has heard is out of date.
-    fn follow_term(&self) {
+    fn follow_term(&self) -> bool {
         let term = self.quorum.active_term();
-        if term != self.controller.lock().as_ref().map(|(term, _)| *term) {
+        let is_new = term != self.controller.lock().as_ref().map(|(term, _)| *term);
+        if is_new {
             let make =
                 |term| (term, Controller::new(self.config.clone(), &self.quorum.image(), platform::now()));
             *self.controller.lock() = term.map(make);
@@ -104,14 +112,15 @@ impl Driver {
             }
             self.must_probe.notify_one();
         }
+        is_new
     }
 
     fn found_cluster(&self, draft: &mut Draft) {
         if draft.image().version == 0 {
             let random = || Uuid::random(&*self.platform.host);
             let id = self.config.cluster_id.unwrap_or_else(random);
-            draft.write(Record::Cluster(Cluster { id, origin: random(), format: FORMAT }));
-            draft.explain(format!("founded cluster {id}"));
+            draft.write(Record::Cluster(Cluster { id, origin: random(), format: FORMAT, generation: 0 }));
+            draft.explain(Event::new(Event::CONTROLLER, format!("founded cluster {id}")));
         }
     }
 
@@ -119,7 +128,7 @@ impl Driver {
     async fn decide<T>(&self, rules: impl FnOnce(&mut Controller, &mut Draft, Instant) -> T) -> Option<T> {
         let _turn = self.turn.lock().await;
         let term = self.quorum.active_term()?;
-        let mut draft = Draft::new(self.quorum.image());
+        let mut draft = Draft::new(self.quorum.image(), self.platform.host.wall_clock_ms());
         self.found_cluster(&mut draft);
         let answer = match &mut *self.controller.lock() {
             Some((made_for, controller)) if *made_for == term => {
@@ -169,123 +178,5 @@ impl Driver {
     pub fn presence(self: &Arc<Self>, broker: NodeId) -> Presence {
         *self.present.lock().entry(broker).or_default() += 1;
         Presence { driver: self.clone(), broker }
-    }
-
-    pub async fn describe(&self, request: ProbeRequest) -> ProbeResponse {
-        let wait = Duration::from_millis(request.wait_ms.into());
-        let is_active = timeout(wait, self.is_active.subscribe().wait_for(|it| *it)).await.is_ok();
-        ProbeResponse { is_active, ..self.quorum.describe() }
-    }
-
-    pub async fn register(&self, request: RegisterRequest) -> Option<RegisterResponse> {
-        let registered = self.decide(|controller, draft, now| {
-            // Then a full ISR tells the operator that the quorum is whole too.
-            if self.quorum.is_unseated(request.node, request.store) {
-                return Err(ErrorCode::INVALID_VOTER_KEY.because("it does not vote in the quorum again yet"));
-            }
-            controller.register(draft, &request, now)
-        });
-        Some(match registered.await? {
-            Ok(epoch) => RegisterResponse { epoch, ..RegisterResponse::default() },
-            Err(error) => RegisterResponse {
-                error_code: error.code,
-                error_message: error.message,
-                ..RegisterResponse::default()
-            },
-        })
-    }
-
-    /// Waits for no commit, so a slow disk costs no broker its session.
-    pub fn heartbeat(&self, request: &HeartbeatRequest) -> Option<HeartbeatResponse> {
-        let image = self.quorum.image();
-        let heard = self.consult(|controller| controller.heartbeat(&image, request, platform::now()))?;
-        if heard == Ok(true) {
-            self.must_tick.notify_one();
-        }
-        let interval_ms = self.config.heartbeat_interval.as_millis() as u32;
-        Some(HeartbeatResponse { error_code: heard.err().unwrap_or(ErrorCode::NONE), interval_ms })
-    }
-
-    pub async fn fetch_metadata(&self, request: FetchMetadataRequest) -> Option<FetchMetadataResponse> {
-        let (mut applied, mut is_active) = (self.quorum.applied(), self.is_active.subscribe());
-        let is_foreign = |origin| request.origin != Uuid::ZERO && request.origin != origin;
-        let members = applied.borrow().members_version();
-        let news = applied.wait_for(|it| {
-            it.image.version != request.version
-                || is_foreign(it.image.cluster.origin)
-                || it.members_version() != members
-        });
-        tokio::select! {
-            biased;
-            _ = is_active.wait_for(|it| !it) => return None,
-            _ = timeout(Duration::from_millis(request.wait_ms.into()), news) => {}
-        }
-        let mut response =
-            FetchMetadataResponse { voters: self.quorum.voters(), ..FetchMetadataResponse::default() };
-        let (image, batches) = {
-            let applied = applied.borrow();
-            (applied.image.clone(), applied.batches_since(request.version).filter(|_| request.version > 0))
-        };
-        if is_foreign(image.cluster.origin) {
-            response.error_code = ErrorCode::INCONSISTENT_CLUSTER_ID;
-        } else if request.version > image.version {
-            return None;
-        } else {
-            response.is_snapshot = batches.is_none();
-            response.batches = batches.unwrap_or_else(|| vec![image.snapshot().encode()]);
-        }
-        Some(response)
-    }
-
-    /// Brokers count batches, not entries, so a broker's position is the leader's less the batches it lacks.
-    pub fn describe_voters(&self) -> Option<DescribeVotersResponse> {
-        let (mut response, image) = (self.quorum.describe_members()?, self.quorum.image());
-        response.listener = self.config.listeners.iter().find(|it| it.is_controller)?.name.clone();
-        for (node, version, heard_at) in self.consult(|controller| controller.followers(&image))? {
-            if response.followers.iter().all(|it| it.node != node) {
-                response.followers.push(MetadataFollower {
-                    node,
-                    store: image.brokers[&node].directory,
-                    end: response
-                        .committed
-                        .saturating_sub(image.version.saturating_sub(version))
-                        .cast_signed(),
-                    silence_ms: (platform::now() - heard_at).as_millis() as i64,
-                    ..MetadataFollower::default()
-                });
-            }
-        }
-        Some(response)
-    }
-
-    pub async fn alter_partitions(&self, request: AlterPartitionsRequest) -> Option<Acknowledgement> {
-        let error_code =
-            self.decide(|controller, draft, _| controller.alter_partitions(draft, &request)).await?;
-        Some(Acknowledgement { error_code })
-    }
-
-    pub async fn allocate_producer_ids(
-        &self,
-        request: AllocateProducerIdsRequest,
-    ) -> Option<AllocateProducerIdsResponse> {
-        let first =
-            self.decide(|_, draft, _| Controller::allocate_producer_ids(draft, request.count)).await?;
-        Some(AllocateProducerIdsResponse { error_code: ErrorCode::NONE, first })
-    }
-
-    pub async fn administer(&self, request: AdministerRequest) -> Option<AdministerResponse> {
-        let takes_default = |change: &Change| matches!(change, Change::CreateTopic(topic) if topic.replication_factor == -1 && topic.assignments.is_empty());
-        // A topic made while the first brokers register would get too few copies for good.
-        while request.changes.iter().any(takes_default)
-            && self.consult(|controller| controller.awaits_brokers(&self.quorum.image(), platform::now()))?
-        {
-            sleep(PROBE_INTERVAL).await;
-        }
-        let outcomes = self.decide(|controller, draft, _| controller.administer(draft, &request)).await?;
-        Some(AdministerResponse {
-            error_code: ErrorCode::NONE,
-            version: self.quorum.image().version,
-            outcomes,
-        })
     }
 }

@@ -4,7 +4,7 @@
 
 mod moves;
 
-use crate::metadata::{BrokerState, Election, Partition};
+use crate::metadata::{BrokerState, Election, Partition, Spread};
 use crate::wire::peer::{LogReport, Proposed};
 use crate::wire::{BrokerEpoch, NodeId};
 
@@ -27,6 +27,15 @@ pub trait Surroundings {
 
     /// The minimum ISR that the partition would have on these replicas.
     fn min_isr_on(&self, replicas: &[NodeId]) -> u16;
+
+    fn rack(&self, _broker: NodeId) -> Option<String> {
+        None
+    }
+
+    /// Whether an operator is about to stop it.
+    fn is_drained(&self, _broker: NodeId) -> bool {
+        false
+    }
 
     fn is_active(&self, broker: NodeId) -> bool {
         self.state(broker) == BrokerState::Active
@@ -56,18 +65,36 @@ impl<'a> Transition<'a> {
     pub fn set_min_isr(&mut self, min_isr: u16) {
         if min_isr != self.next.min_isr {
             self.next.min_isr = min_isr;
-            self.set_isr(self.next.isr.clone());
-            // As in Kafka the ELR is emptied, unless it is all that the partition has left.
-            if !self.next.isr.is_empty() {
-                self.demote_from_elr(|_| true);
-            }
+            self.apply_new_minimum();
         }
+    }
+
+    pub fn set_min_racks(&mut self, min_racks: u16) {
+        if min_racks.max(1) != self.next.spread.min_racks.max(1) {
+            self.next.spread = Spread::of(min_racks, &self.next.replicas, |id| self.around.rack(id));
+            self.apply_new_minimum();
+        }
+    }
+
+    fn apply_new_minimum(&mut self) {
+        self.set_isr(self.next.isr.clone());
+        // As in Kafka the ELR is emptied, unless it is all that the partition has left.
+        if !self.next.isr.is_empty() {
+            self.demote_from_elr(|_| true);
+        }
+    }
+
+    /// A broker changes its rack only by a restart, which takes it out of the ISR first.
+    fn update_racks(&mut self) {
+        let Partition { spread, replicas, .. } = &mut self.next;
+        *spread = Spread::of(spread.min_racks, replicas, |id| self.around.rack(id));
     }
 
     /// Asks the leader to hand over to the first replica, and says whether that one can lead.
     pub fn prefer_first_replica(&mut self) -> bool {
         let first = self.next.replicas[0];
-        let can_lead = self.next.isr.contains(&first) && self.around.is_active(first);
+        let can_lead =
+            self.next.isr.contains(&first) && self.around.is_active(first) && !self.around.is_drained(first);
         if can_lead && self.next.leader != Some(first) {
             self.next.successor = Some(first);
         }
@@ -133,9 +160,14 @@ impl<'a> Transition<'a> {
         }
         self.next.successor = self.next.successor.filter(|id| self.next.isr.contains(id));
         self.advance_move();
-        let Partition { leader, isr, successor, .. } = &mut self.next;
-        if successor.is_none() && leader.is_some_and(|id| around.state(id) == BrokerState::Stopping) {
-            *successor = isr.iter().copied().find(|id| Some(*id) != *leader);
+        self.update_racks();
+        if let Some(leader) = self.next.leader.filter(|_| self.next.successor.is_none()) {
+            let heir = self.fittest(self.next.isr.iter().copied().filter(|&id| id != leader));
+            if around.state(leader) == BrokerState::Stopping {
+                self.next.successor = heir;
+            } else if around.is_drained(leader) && !self.is_called_off {
+                self.next.successor = heir.filter(|&id| !around.is_drained(id));
+            }
         }
         if self.next == *self.old {
             return None;
@@ -191,9 +223,14 @@ impl<'a> Transition<'a> {
         self.next.election = election;
     }
 
+    /// The first that is up, and if possible the first that will stay so.
+    fn fittest(&self, brokers: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        brokers.filter(|&id| self.around.is_active(id)).min_by_key(|&id| self.around.is_drained(id))
+    }
+
     /// The safest way to a leader that is open now.
     fn choose(&self) -> Option<(NodeId, Election)> {
-        let first_active = |set: &[NodeId]| set.iter().copied().find(|&id| self.around.is_active(id));
+        let first_active = |set: &[NodeId]| self.fittest(set.iter().copied());
         let by = |election| move |winner| (winner, election);
         (first_active(&self.next.isr).map(by(Election::InSync)))
             .or_else(|| first_active(&self.next.elr).map(by(Election::Eligible)))

@@ -7,13 +7,19 @@ mod brokers;
 mod draft;
 mod driver;
 pub mod election;
+mod explain;
+mod losses;
 mod partitions;
 mod placement;
+pub mod plan;
 mod reassignment;
+pub mod recovery;
 mod sessions;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod topics;
+pub mod what_if;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -21,6 +27,7 @@ use std::time::{Duration, Instant};
 pub use draft::Draft;
 pub use driver::{Driver, Presence};
 use sessions::Sessions;
+pub use stops::Voters;
 
 use crate::config::NodeConfig;
 use crate::wire::peer::LogReport;
@@ -39,6 +46,7 @@ pub struct Controller {
     next_revisit: Instant,
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,
+    began_at: Instant,
 }
 
 impl Controller {
@@ -49,6 +57,7 @@ impl Controller {
             next_rebalance: now + config.leader_imbalance_check_interval,
             next_revisit: now,
             grew_at: image.topics.is_empty().then_some(now),
+            began_at: now,
             config,
         }
     }
@@ -61,7 +70,9 @@ impl Controller {
             self.next_revisit = now + self.config.session_timeout * SESSIONS_BETWEEN_REVISITS;
             self.sessions.forget_unless(|id| draft.image().brokers.contains_key(&id));
             self.revisit_moves(draft);
+            self.revisit_stops(draft, now);
         }
+        self.end_recovery(draft, now);
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {
             self.next_rebalance = now + self.config.leader_imbalance_check_interval;
             self.restore_preferred_leaders(draft);

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::election::{Surroundings, Transition};
-use super::{Controller, Draft};
+use super::{Controller, Draft, explain};
 use crate::config::{Settings, TopicConfig};
-use crate::metadata::{BrokerState, Election, Image, Partition, Record};
+use crate::metadata::{BrokerState, Election, Event, Image, Partition, Record, Standing};
 use crate::wire::peer::{AlterPartitionsRequest, LogReport};
 use crate::wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
@@ -40,7 +40,7 @@ impl Surroundings for View<'_> {
     }
 
     fn log(&self, broker: NodeId) -> Option<LogReport> {
-        self.report(broker).flatten()
+        self.report(broker).flatten().filter(|_| self.image.recovery.awaited.is_empty())
     }
 
     fn has_failed(&self, broker: NodeId) -> bool {
@@ -53,6 +53,14 @@ impl Surroundings for View<'_> {
         self.forced
             || self.controller.setting(self.image, &topic.settings, partition.assignment(), setting)
                 == Some(true)
+    }
+
+    fn rack(&self, broker: NodeId) -> Option<String> {
+        self.image.rack_of(broker).map(String::from)
+    }
+
+    fn is_drained(&self, broker: NodeId) -> bool {
+        self.image.standing_of(broker) == Standing::Drained
     }
 
     fn min_isr_on(&self, replicas: &[NodeId]) -> u16 {
@@ -81,11 +89,8 @@ impl Controller {
                 && let Some(Err(why)) =
                     self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change))
             {
-                let name = draft.image().name_of(*id);
-                draft.explain(format!(
-                    "{name}: its leader's proposal ({}) was refused: {why}",
-                    proposal.reason
-                ));
+                let text = format!("its leader's proposal ({}) was refused: {why}", proposal.reason);
+                draft.explain(draft.event_of(*id, Event::ISR, vec![sender], &text));
             }
         }
         self.logs.retain(|id, _| draft.image().partitions.get(id).is_some_and(|it| it.leader.is_none()));
@@ -96,6 +101,7 @@ impl Controller {
                 self.change(draft, id, "its replicas have compared their logs", |_| ());
             }
         }
+        request.notes.iter().for_each(|note| Self::take_note(draft, sender, note));
         ErrorCode::NONE
     }
 
@@ -135,14 +141,10 @@ impl Controller {
         let mut transition = Transition::new(&old, &view);
         let outcome = change(&mut transition);
         if let Some(new) = transition.settle() {
-            let changes = describe(&old, &new);
-            if !changes.is_empty() {
-                draft.explain(format!(
-                    "{}: {}, because {why}",
-                    draft.image().name_of(id),
-                    changes.join("; ")
-                ));
-            }
+            let is_unclean = new.election == Election::Unclean && new.leader_epoch != old.leader_epoch;
+            let winners_log = new.leader.filter(|_| is_unclean).and_then(|winner| view.log(winner));
+            explain::change_of(draft, id, (&old, &new), why).into_iter().for_each(|it| draft.explain(it));
+            winners_log.into_iter().for_each(|log| Self::open_receipt(draft, id, new.leader_epoch, log.end));
             draft.write(Record::Partition((id, Arc::new(new))));
         }
         Some(outcome)
@@ -157,7 +159,11 @@ impl Controller {
             let min_isr = *known
                 .entry((id.topic, replicas[0], replicas.len()))
                 .or_insert_with(|| self.min_isr(image, &image.topics[&id.topic].settings, replicas));
-            self.change(draft, id, "its settings changed", |next| next.set_min_isr(min_isr));
+            let min_racks = min_racks(&image.topics[&id.topic].settings);
+            self.change(draft, id, "its settings changed", |next| {
+                next.set_min_isr(min_isr);
+                next.set_min_racks(min_racks);
+            });
         }
     }
 
@@ -182,39 +188,6 @@ impl Controller {
     }
 }
 
-fn describe(old: &Partition, new: &Partition) -> Vec<String> {
-    let mut changes = Vec::new();
-    if new.leader_epoch != old.leader_epoch {
-        let how = match new.election {
-            Election::Created | Election::Handover => "by handover",
-            Election::Continued => "as it did before",
-            Election::InSync => "from the ISR",
-            Election::Eligible => "from the ELR",
-            Election::MostComplete => {
-                "with the most complete log, which lacks commits if every disk that had them lost data"
-            }
-            Election::Unclean => "by UNCLEAN election, which may have lost committed records",
-        };
-        changes.extend(match new.leader {
-            Some(leader) => Some(format!("broker {leader} leads in epoch {}, {how}", new.leader_epoch)),
-            None => new.trouble(),
-        });
-    }
-    if new.is_moving() && new.reassignment != old.reassignment {
-        changes.push(format!("moving from {:?} to {:?}", new.assignment(), new.target()));
-    } else if !new.is_moving() && (old.is_moving() || old.replicas != new.replicas) {
-        changes.push(format!("its replicas are now {:?}", new.replicas));
-    }
-    for (name, old, new) in [("ISR", &old.isr, &new.isr), ("ELR", &old.elr, &new.elr)] {
-        if old != new {
-            changes.push(format!("{name} {old:?} -> {new:?}"));
-        }
-    }
-    if new.min_isr != old.min_isr {
-        changes.push(format!("min.insync.replicas {} -> {}", old.min_isr, new.min_isr));
-    }
-    if let Some(successor) = new.successor.filter(|_| new.successor != old.successor) {
-        changes.push(format!("handing over to broker {successor}"));
-    }
-    changes
+pub(super) fn min_racks(topic: &Settings) -> u16 {
+    topic.get("min.insync.racks").and_then(|it| it.trim().parse().ok()).unwrap_or(1)
 }

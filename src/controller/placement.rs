@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::metadata::{Broker, BrokerState, Image};
+use crate::metadata::{Broker, BrokerState, Image, Standing};
 use crate::wire::{NodeId, TopicId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +22,8 @@ struct Candidate {
     id: NodeId,
     rack: Option<String>,
     is_down: bool,
+    is_drained: bool,
+    is_retired: bool,
     leaders: Load,
     replicas: Load,
 }
@@ -36,6 +38,8 @@ impl Placer {
             id: broker.id,
             rack: broker.rack.clone(),
             is_down: broker.state != BrokerState::Active,
+            is_drained: image.standing_of(broker.id) == Standing::Drained,
+            is_retired: image.standing_of(broker.id) == Standing::Retired,
             leaders: Load::default(),
             replicas: Load::default(),
         };
@@ -44,6 +48,11 @@ impl Placer {
             placer.count(&partition.replicas, Load { of_topic: 0, in_all: 1 });
         }
         placer
+    }
+
+    /// How many brokers take new replicas.
+    pub fn room(image: &Image) -> usize {
+        image.brokers.keys().filter(|&&id| image.standing_of(id) != Standing::Retired).count()
     }
 
     /// Turns to another topic, whose own partitions are balanced first.
@@ -58,7 +67,10 @@ impl Placer {
 
     /// The replicas of one more partition, leader first. There must be that many brokers.
     pub fn place(&mut self, copies: usize) -> Vec<NodeId> {
-        let leader = self.0.iter().min_by_key(|it| (it.is_down, it.leaders, it.replicas));
+        let leader = self
+            .0
+            .iter()
+            .min_by_key(|it| (it.is_retired, it.is_down, it.is_drained, it.leaders, it.replicas));
         let chosen = self.fill(vec![leader.expect("the cluster has a broker")], copies);
         let mut replicas: Vec<_> = chosen.iter().map(|it| it.id).collect();
         // The second replica takes over, so a broker's partitions should not all have the same one.
@@ -84,7 +96,7 @@ impl Placer {
                 chosen.iter().filter(|other| it.rack.is_some() && other.rack == it.rack).count()
             };
             let free = self.0.iter().filter(|it| chosen.iter().all(|other| other.id != it.id));
-            let next = free.min_by_key(|it| (shares_rack(it), it.is_down, it.replicas));
+            let next = free.min_by_key(|it| (it.is_retired, shares_rack(it), it.is_down, it.replicas));
             chosen.push(next.expect("there are enough brokers"));
         }
         chosen

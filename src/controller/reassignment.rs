@@ -1,12 +1,12 @@
 //! Moves partitions between brokers: on an operator's order, or to give internal topics their copies.
 
 use super::placement::Placer;
-use super::topics::{DEFAULT_COPIES, check_assignment};
+use super::topics::{DEFAULT_COPIES, check_assignment, check_racks};
 use super::{Controller, Draft};
 use crate::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::wire::peer::MoveOrder;
-use crate::wire::{ApiError, ErrorCode};
+use crate::wire::peer::{MoveOrder, PlannedMove};
+use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId};
 
 impl Controller {
     pub(super) fn reassign(&self, draft: &mut Draft, order: &MoveOrder) -> Result<(), ApiError> {
@@ -22,7 +22,7 @@ impl Controller {
                 ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!("{name} cannot turn back: {why}"))
             });
         };
-        check_assignment(draft.image(), to)?;
+        check_target(draft.image(), id, to)?;
         let copies = partition.assignment().len();
         if to.len() != copies && !order.may_change_count {
             return Err(ErrorCode::INVALID_REPLICATION_FACTOR.because(format!(
@@ -31,6 +31,22 @@ impl Controller {
             )));
         }
         self.change(draft, id, "an operator reassigned it", |next| next.move_to(to.clone()));
+        Ok(())
+    }
+
+    /// A repeat changes nothing but the rate.
+    pub(super) fn start_move(&self, draft: &mut Draft, planned: &PlannedMove) -> Result<(), ApiError> {
+        let (PlannedMove { partition: id, from, to, rate }, image) = (planned, draft.image());
+        if !image.partitions.get(id).is_some_and(|it| it.target() == from || it.target() == to) {
+            let why =
+                format!("{} has changed since the plan was made; run the command again", image.name_of(*id));
+            return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why));
+        }
+        check_target(image, *id, to)?;
+        self.change(draft, *id, "an operator's plan moves it", |next| {
+            next.move_to(to.clone());
+            next.throttle(*rate);
+        });
         Ok(())
     }
 
@@ -51,7 +67,8 @@ impl Controller {
         ];
         for (name, setting) in internal {
             let copies = self.internal_copies(&image, setting);
-            let Some(topic) = image.topics_by_name.get(name).filter(|_| image.brokers.len() >= copies) else {
+            let Some(topic) = image.topics_by_name.get(name).filter(|_| Placer::room(&image) >= copies)
+            else {
                 continue;
             };
             let placer = placer.get_or_insert_with(|| Placer::new(&image));
@@ -70,4 +87,9 @@ impl Controller {
         let files = [&self.config.explicit].into_iter().chain(image.brokers.values().map(|it| &it.defaults));
         files.filter_map(|it| it.get(setting)?.parse().ok()).next().unwrap_or(DEFAULT_COPIES)
     }
+}
+
+fn check_target(image: &Image, id: PartitionId, to: &[NodeId]) -> Result<(), ApiError> {
+    check_assignment(image, to)?;
+    check_racks(image, &image.topics[&id.topic].settings, to)
 }

@@ -26,7 +26,8 @@ fn ids(nodes: &[NodeId]) -> Vec<i32> {
 impl Cluster {
     /// Brokers are numbered from 1, one for each letter, which names its rack.
     fn new(racks: &str) -> Self {
-        let (image, now) = (Image::default(), crate::platform::now());
+        let (mut image, now) = (Image::default(), crate::platform::now());
+        image.cluster.format = crate::metadata::FORMAT;
         let controller = Controller::new(NodeConfig::load(&Sources::default()).unwrap().0, &image, now);
         let mut cluster = Self { controller, image, now, running: BTreeMap::new() };
         for (id, rack) in (1..).zip(racks.chars()) {
@@ -44,7 +45,7 @@ impl Cluster {
     }
 
     fn decide<T>(&mut self, rules: impl FnOnce(&mut Controller, &mut Draft, Instant) -> T) -> T {
-        let mut draft = Draft::new(self.image.clone());
+        let mut draft = Draft::new(self.image.clone(), 0);
         let answer = rules(&mut self.controller, &mut draft, self.now);
         assert!(draft.finish().is_none_or(|(batch, _)| self.image.replay(batch)));
         answer
@@ -86,7 +87,8 @@ impl Cluster {
 
     fn administer(&mut self, change: Change) -> ErrorCode {
         let request = AdministerRequest { changes: vec![change], validate_only: false };
-        self.decide(|controller, draft, _| controller.administer(draft, &request))[0].error_code
+        self.decide(|controller, draft, _| controller.administer(draft, &request, &Voters::default()))[0]
+            .error_code
     }
 
     fn configure(&mut self, name: &str, value: &str) -> ErrorCode {

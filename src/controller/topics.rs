@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::partitions::min_racks;
 use super::placement::Placer;
 use super::{Controller, Draft};
-use crate::config::{self, Scope};
-use crate::metadata::{Image, Partition, Record, Topic, check_topic_name, is_internal};
+use crate::config::{self, Scope, Settings};
+use crate::metadata::{
+    Event, Image, Partition, Record, Spread, Standing, Topic, check_topic_name, is_internal,
+};
 use crate::wire::peer::{Growth, NewTopic, Outcome};
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
@@ -66,15 +69,17 @@ impl Controller {
             check_assignments(image, &new.assignments, new.assignments[0].len())?;
             new.assignments.clone()
         };
+        assignments.iter().try_for_each(|it| check_racks(image, &new.settings, it))?;
         request.count += assignments.len();
         let topic =
             Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
-        draft.explain(format!(
+        let text = format!(
             "topic {} was created: {} partitions, {} replicas, min.insync.replicas={}",
             new.name, made.partitions, made.replication_factor, made.min_isr
-        ));
+        );
+        draft.explain(Event::of_topic(Event::TOPIC, &new.name, text));
         Ok(made)
     }
 
@@ -111,8 +116,10 @@ impl Controller {
                 return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(why));
             }
         };
+        assignments.iter().try_for_each(|it| check_racks(image, &topic.settings, it))?;
         request.count += count;
-        draft.explain(format!("topic {} grew to {} partitions", topic.name, growth.partitions));
+        let text = format!("topic {} grew to {} partitions", topic.name, growth.partitions);
+        draft.explain(Event::of_topic(Event::TOPIC, &topic.name, text));
         self.add_partitions(draft, topic, assignments);
         Ok(())
     }
@@ -127,14 +134,15 @@ impl Controller {
             return Err(ErrorCode::UNKNOWN_TOPIC_ID.because(format!("no topic has the id {id}")));
         }
         let deleted = outcome(draft.image(), id);
-        draft.explain(format!("topic {} was deleted", deleted.topic_name));
+        let name = &deleted.topic_name;
+        draft.explain(Event::of_topic(Event::TOPIC, name, format!("topic {name} was deleted")));
         draft.write(Record::RemoveTopic(id));
         Ok(deleted)
     }
 
     fn copies(&self, image: &Image, asked: i16) -> Result<usize, ApiError> {
         match if asked == -1 { self.config.default_replication_factor } else { Some(asked) } {
-            None => Ok(image.brokers.len().clamp(1, DEFAULT_COPIES)),
+            None => Ok(Placer::room(image).clamp(1, DEFAULT_COPIES)),
             Some(copies @ 1..) => Ok(copies as usize),
             Some(copies) => Err(ErrorCode::INVALID_REPLICATION_FACTOR
                 .because(format!("the replication factor must be at least 1, not {copies}"))),
@@ -146,8 +154,10 @@ impl Controller {
             let image = draft.image();
             let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
             let min_isr = self.min_isr(image, &topic.settings, &replicas);
-            let partition =
-                Partition { leader: Some(isr[0]), replicas, isr, min_isr, ..Partition::default() };
+            let leader = isr.iter().copied().min_by_key(|&id| image.standing_of(id) == Standing::Drained);
+            let spread =
+                Spread::of(min_racks(&topic.settings), &replicas, |id| image.rack_of(id).map(String::from));
+            let partition = Partition { leader, replicas, isr, min_isr, spread, ..Partition::default() };
             let id = PartitionId { topic: topic.id, index: topic.partitions };
             draft.write(Record::Partition((id, Arc::new(partition))));
             topic.partitions += 1;
@@ -203,10 +213,14 @@ fn place(
     count: usize,
     copies: usize,
 ) -> Result<Vec<Vec<NodeId>>, ApiError> {
-    let brokers = image.brokers.len();
+    let brokers = Placer::room(image);
     let why = if copies > brokers {
         format!("{copies} replicas need {copies} brokers, and the cluster has {brokers}; ask for fewer")
-    } else if !image.brokers.keys().any(|&id| image.is_active(id)) {
+    } else if !image
+        .brokers
+        .keys()
+        .any(|&id| image.is_active(id) && image.standing_of(id) != Standing::Retired)
+    {
         "every broker is down; start one".into()
     } else {
         let placer = request.placer.get_or_insert_with(|| Placer::new(image));
@@ -242,6 +256,18 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(),
     } else {
         Ok(())
     }
+}
+
+/// A lower number than was asked for would be a false promise, so it is never capped.
+pub(super) fn check_racks(image: &Image, topic: &Settings, replicas: &[NodeId]) -> Result<(), ApiError> {
+    let (needed, racks) = (min_racks(topic), image.racks_among(replicas));
+    if racks >= needed.into() {
+        return Ok(());
+    }
+    Err(ErrorCode::INVALID_CONFIG.because(format!(
+        "min.insync.racks is {needed}, and the replicas {replicas:?} are in {racks}; lower it, or use brokers \
+         with different broker.rack"
+    )))
 }
 
 fn unfit(replicas: &[NodeId], fault: &str) -> ApiError {

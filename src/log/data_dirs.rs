@@ -271,6 +271,15 @@ impl DataDirs {
             .collect()
     }
 
+    /// With the topic's name as the folder has it, which is cut short if it is very long.
+    pub fn stored_with_names(&self) -> Vec<(PartitionId, String)> {
+        let name = |id| {
+            let folder = self.placement.lock().folders.get(&id)?.path.file_name()?.to_str()?.to_owned();
+            Some((id, folder.rsplit_once('.')?.0.rsplit_once('-')?.0.to_owned()))
+        };
+        self.stored().into_iter().filter_map(name).collect()
+    }
+
     /// Recovers a log, or starts one that touches no disk until it is written. An earlier `Log` of the
     /// partition stops working.
     pub async fn open_log(

@@ -26,6 +26,7 @@ mod recover;
 mod retention;
 mod rewrite;
 mod segment;
+mod set_aside;
 mod splice;
 mod time;
 mod transactions;

@@ -114,7 +114,7 @@ impl Log {
         Ok(found)
     }
 
-    async fn locate(
+    pub(super) async fn locate(
         &mut self,
         from: Offset,
         below: Offset,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::future::select_all;
@@ -28,13 +29,23 @@ pub struct Controllers {
     /// Voters that controllers other than the active one have named since.
     hearsay: Mutex<BTreeSet<Address>>,
     active: watch::Sender<Option<Target>>,
+    /// Controllers of an older quorum are passed over.
+    generation: AtomicU64,
 }
 
 impl Controllers {
     pub fn new(network: Arc<dyn Network>, seeds: Vec<Address>, session_timeout: Duration) -> Self {
         let patience = (session_timeout / 2).min(Duration::from_secs(1));
         let (voters, hearsay) = (Mutex::default(), Mutex::default());
-        Self { network, seeds, patience, voters, hearsay, active: watch::Sender::default() }
+        Self {
+            network,
+            seeds,
+            patience,
+            voters,
+            hearsay,
+            active: watch::Sender::default(),
+            generation: 0.into(),
+        }
     }
 
     pub fn patience(&self) -> Duration {
@@ -58,6 +69,10 @@ impl Controllers {
 
     pub fn voters(&self) -> Vec<Target> {
         self.voters.lock().clone()
+    }
+
+    pub(super) fn demand_generation(&self, generation: u64) {
+        self.generation.store(generation, Ordering::Relaxed);
     }
 
     pub(super) fn learn(&self, voters: Vec<Target>) {
@@ -100,6 +115,9 @@ impl Controllers {
         let mut request = ProbeRequest { wait_ms: 0 };
         loop {
             match link.call(&request, self.patience * 2).await {
+                Ok(answer) if answer.generation < self.generation.load(Ordering::Relaxed) => {
+                    sleep(RETRY).await
+                }
                 Ok(answer) if answer.is_active => return Some((answer.node, address.clone())),
                 Ok(answer) if answer.voters.iter().any(|(_, it)| !known.contains(it)) => {
                     match self.voters().is_empty() {

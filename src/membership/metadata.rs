@@ -5,9 +5,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::Line;
-use crate::metadata::{Batch, Image};
+use crate::metadata::{Batch, Cluster, Image};
+use crate::wire::DecodeError;
 use crate::wire::peer::FetchMetadataRequest;
-use crate::wire::{DecodeError, Uuid};
 
 const WAIT: Duration = Duration::from_secs(2);
 /// Enough for the snapshot of a large cluster.
@@ -20,14 +20,16 @@ pub enum MetadataError {
          controller.quorum.voters or restore their disks, or empty this node's directories to join them"
     )]
     Foreign,
+    #[error("an operator has made a new quorum, which must hear what this broker holds; start it again")]
+    Renewed,
     #[error("the controller's metadata cannot be read: {0}")]
     Unreadable(#[from] DecodeError),
 }
 
-/// Publishes each new image. `origin` names the history that this node's logs belong to, if any.
-pub async fn follow_metadata(mut line: Line, origin: Uuid, images: &watch::Sender<Image>) -> MetadataError {
+/// Publishes each new image. `known` names the history that this node's logs belong to, if any.
+pub async fn follow_metadata(mut line: Line, known: Cluster, images: &watch::Sender<Image>) -> MetadataError {
     let mut image = Image::default();
-    image.cluster.origin = origin;
+    image.cluster = known;
     loop {
         if let Err(error) = catch_up(&mut line, &mut image).await {
             return error;
@@ -39,9 +41,10 @@ pub async fn follow_metadata(mut line: Line, origin: Uuid, images: &watch::Sende
 }
 
 async fn catch_up(line: &mut Line, image: &mut Image) -> Result<(), MetadataError> {
-    let (origin, version) = (image.cluster.origin, image.version);
-    let response =
-        line.ask(&FetchMetadataRequest { origin, version, wait_ms: WAIT.as_millis() as u32 }, LIMIT).await;
+    let (Cluster { origin, generation, .. }, version) = (image.cluster, image.version);
+    line.controllers.demand_generation(generation);
+    let request = FetchMetadataRequest { origin, version, wait_ms: WAIT.as_millis() as u32, generation };
+    let response = line.ask(&request, LIMIT).await;
     if response.error_code.is_error() {
         return Err(MetadataError::Foreign);
     }
@@ -53,6 +56,9 @@ async fn catch_up(line: &mut Line, image: &mut Image) -> Result<(), MetadataErro
         } else {
             assert!(image.replay(batch), "the controller sends batches in order");
         }
+    }
+    if version > 0 && image.cluster.generation != generation {
+        return Err(MetadataError::Renewed);
     }
     Ok(())
 }

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
-use super::{Batch, Broker, BrokerState, Cluster, Partition, Record, Topic};
-use crate::config::{Layers, Settings};
-use crate::wire::{ApiError, BrokerEpoch, ErrorCode, NodeId, PartitionId, ProducerId, TopicId};
+use super::{
+    Batch, Broker, BrokerState, Cluster, History, Loss, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
+    TRANSACTIONS_TOPIC, Topic, is_internal,
+};
+use crate::config::{Layers, Settings, TopicConfig};
+use crate::wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
@@ -26,6 +29,13 @@ pub struct Image {
     /// Only the groups that have any.
     pub groups: OrdMap<String, Settings>,
     pub next_producer_id: ProducerId,
+    /// The topics that set `flush.messages=1` themselves, but for the internal ones.
+    flushed: OrdSet<TopicId>,
+    pub history: History,
+    pub losses: OrdMap<(PartitionId, LeaderEpoch), Arc<Loss>>,
+    /// Only the nodes that are not in service.
+    pub standings: OrdMap<NodeId, Standing>,
+    pub recovery: Recovery,
 }
 
 static NO_SETTINGS: Settings = Settings::new();
@@ -47,12 +57,22 @@ impl Image {
             Record::Cluster(cluster) => self.cluster = cluster,
             Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
             Record::Topic(topic) => {
+                let flush_messages =
+                    topic.settings.get("flush.messages").and_then(|it| it.trim().parse().ok());
+                if flush_messages == Some(1) && !is_internal(&topic.name) {
+                    self.flushed.insert(topic.id);
+                } else {
+                    self.flushed.remove(&topic.id);
+                }
                 self.topics_by_name.insert(topic.name.clone(), topic.clone());
                 self.topics.insert(topic.id, topic);
             }
             Record::RemoveTopic(id) => {
                 let topic = self.topics.remove(&id).expect("only a topic that exists is removed");
                 self.topics_by_name.remove(&topic.name);
+                self.flushed.remove(&id);
+                let losses = self.losses.clone();
+                losses.keys().filter(|it| it.0.topic == id).for_each(|key| _ = self.losses.remove(key));
                 for index in 0..topic.partitions {
                     self.partitions.remove(&PartitionId { topic: id, index });
                     self.moving.remove(&PartitionId { topic: id, index });
@@ -73,7 +93,14 @@ impl Image {
             Record::RemoveBroker(id) => {
                 self.brokers.remove(&id);
                 self.settings.remove(&Some(id));
+                self.standings.remove(&id);
             }
+            Record::Event(event) => self.history.push(event),
+            Record::Loss(loss) => _ = self.losses.insert((loss.partition, loss.leader_epoch), loss),
+            Record::RemoveLoss(key) => _ = self.losses.remove(&key),
+            Record::Standing((id, Standing::InService)) => _ = self.standings.remove(&id),
+            Record::Standing((id, standing)) => _ = self.standings.insert(id, standing),
+            Record::Recovery(recovery) => self.recovery = recovery,
         }
     }
 
@@ -84,7 +111,11 @@ impl Image {
             .chain(self.topics.values().cloned().map(Record::Topic))
             .chain(self.partitions.clone().into_iter().map(Record::Partition))
             .chain(self.settings.clone().into_iter().map(Record::Settings))
-            .chain(self.groups.clone().into_iter().map(Record::GroupSettings));
+            .chain(self.groups.clone().into_iter().map(Record::GroupSettings))
+            .chain(self.history.after(0).into_iter().cloned().map(Record::Event))
+            .chain(self.losses.values().cloned().map(Record::Loss))
+            .chain(self.standings.clone().into_iter().map(Record::Standing))
+            .chain((self.cluster.generation > 0).then(|| Record::Recovery(self.recovery.clone())));
         Batch { version: self.version, records: records.collect() }
     }
 
@@ -137,12 +168,52 @@ impl Image {
         }
     }
 
+    /// The first few by name, for a message.
+    pub fn names_of(&self, ids: &[PartitionId]) -> String {
+        const SHOWN: usize = 8;
+        let mut sorted = Vec::from_iter(ids);
+        let name = |id: &PartitionId| self.topics.get(&id.topic).map(|it| &*it.name).unwrap_or_default();
+        sorted.sort_by_key(|id| (is_internal(name(id)), name(id), id.index));
+        let names = Vec::from_iter(sorted.into_iter().take(SHOWN).map(|&id| self.name_of(id))).join(", ");
+        if ids.len() > SHOWN { format!("{names} and {} more", ids.len() - SHOWN) } else { names }
+    }
+
     pub fn state_of(&self, broker: NodeId) -> BrokerState {
         self.brokers.get(&broker).map_or(BrokerState::Fenced, |broker| broker.state)
     }
 
     pub fn is_active(&self, broker: NodeId) -> bool {
         self.state_of(broker) == BrokerState::Active
+    }
+
+    pub fn standing_of(&self, node: NodeId) -> Standing {
+        self.standings.get(&node).copied().unwrap_or(Standing::InService)
+    }
+
+    pub fn rack_of(&self, broker: NodeId) -> Option<&str> {
+        self.brokers.get(&broker)?.rack.as_deref()
+    }
+
+    /// Brokers without a rack count as one.
+    pub fn racks_among(&self, brokers: &[NodeId]) -> usize {
+        BTreeSet::from_iter(brokers.iter().map(|&id| self.rack_of(id))).len()
+    }
+
+    /// The oldest first.
+    pub fn losses_of(&self, id: PartitionId) -> impl DoubleEndedIterator<Item = &Arc<Loss>> {
+        self.losses.range((id, LeaderEpoch(0))..=(id, LeaderEpoch(i32::MAX))).map(|(_, loss)| loss)
+    }
+
+    /// Refuses what nodes of an older release would not understand.
+    pub fn require_format(&self, format: i16) -> Result<(), ApiError> {
+        if self.cluster.format >= format {
+            return Ok(());
+        }
+        Err(ErrorCode::UNSUPPORTED_VERSION.because(format!(
+            "this needs format {format}, and the cluster still uses {}; upgrade every node, then run \
+             `highwater nodes finalize`",
+            self.cluster.format
+        )))
     }
 
     pub fn epoch_of(&self, broker: NodeId) -> Option<BrokerEpoch> {
@@ -173,13 +244,26 @@ impl Image {
         Layers { topic, broker, cluster: self.settings(None), node }
     }
 
+    /// A topic's settings on a broker whose file holds `node`.
+    pub fn topic_config(&self, topic: &Topic, broker: NodeId, node: &Settings) -> TopicConfig {
+        let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
+        // Records that survive a power cut need their transactions' outcomes and their readers' offsets too.
+        if is_internal(&topic.name) && !self.flushed.is_empty() {
+            config.flush_messages.get_or_insert(1);
+        }
+        config
+    }
+
     /// The partitions that were added or removed, or whose state or settings differ from `old`'s.
     pub fn changed_since(&self, old: &Self) -> BTreeSet<PartitionId> {
         let mut changed: BTreeSet<_> = changed_keys(&old.partitions, &self.partitions).collect();
         if self.settings != old.settings {
             changed.extend(self.partitions.keys());
         }
-        for topic in changed_keys(&old.topics, &self.topics) {
+        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter();
+        let internal = internal.filter_map(|name| Some(self.topics_by_name.get(name)?.id));
+        let follow_others = internal.filter(|_| self.flushed.is_empty() != old.flushed.is_empty());
+        for topic in changed_keys(&old.topics, &self.topics).chain(follow_others) {
             changed.extend(self.partitions_of(topic).map(|(id, _)| id));
         }
         changed
@@ -200,7 +284,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::metadata::Reassignment;
+    use crate::metadata::{Event, FORMAT, Reassignment};
     use crate::wire::{PartitionEpoch, Uuid};
 
     fn id(topic: u128, index: i32) -> PartitionId {
@@ -236,7 +320,10 @@ mod tests {
         image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
         image.apply(Record::NextProducerId(ProducerId(1000)));
         image.apply(Record::GroupSettings(("billing".into(), [("c".into(), "d".into())].into())));
-        let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)] };
+        let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5 };
+        image.apply(Record::Event(Arc::new(Event { version: 3, ..Event::default() })));
+        image.apply(Record::Loss(Arc::new(Loss { partition: id(1, 0), ..Loss::default() })));
+        image.apply(Record::Standing((NodeId(2), Standing::Drained)));
         image.apply(Record::Partition((
             id(1, 2),
             Arc::new(Partition { reassignment, ..Partition::default() }),
@@ -248,7 +335,7 @@ mod tests {
     #[test]
     fn a_batch_of_a_newer_format_is_refused() {
         let mut bytes = Batch::default().encode().to_vec();
-        bytes[1] += 1;
+        bytes[1] = FORMAT as u8 + 1;
         assert!(Batch::decode(bytes.into()).unwrap_err().to_string().contains("upgrade"));
     }
 

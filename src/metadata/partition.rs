@@ -1,5 +1,7 @@
 //! A partition's state, as the controller decides it.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use crate::wire::{LeaderEpoch, NodeId, PartitionEpoch, message, wire_enum};
 
 message! {
@@ -26,6 +28,15 @@ message! {
         election: Election = Election::Created,
         /// While it is under way, `replicas` holds the replicas of both its ends.
         reassignment: Reassignment [0..] tag 0,
+        spread: Spread [0..] tag 1,
+    }
+
+    /// The racks that the ISR must span. It is empty unless the topic asks for more than one.
+    #[derive(Eq, Hash)]
+    pub struct Spread {
+        min_racks: u16,
+        /// Kept here for the same reason as `min_isr`. Brokers without a rack count as one rack.
+        racks: BTreeMap<NodeId, Option<String>>,
     }
 
     /// A move of a partition to other brokers. Both lists are empty if there is none.
@@ -34,6 +45,8 @@ message! {
         /// The assignment before the move, to which a cancellation returns.
         from: Vec<NodeId>,
         to: Vec<NodeId>,
+        /// The bytes a second to which its brokers limit their copying, or 0.
+        rate: u64 [0..] tag 0,
     }
 }
 
@@ -62,9 +75,37 @@ pub enum Health {
     Whole,
 }
 
+impl Spread {
+    pub fn of(min_racks: u16, replicas: &[NodeId], rack: impl Fn(NodeId) -> Option<String>) -> Self {
+        match min_racks {
+            0 | 1 => Self::default(),
+            _ => Self { min_racks, racks: replicas.iter().map(|&id| (id, rack(id))).collect() },
+        }
+    }
+
+    pub fn is_met_by(&self, members: impl Iterator<Item = NodeId>) -> bool {
+        self.min_racks <= 1
+            || BTreeSet::from_iter(members.filter_map(|id| self.racks.get(&id))).len()
+                >= self.min_racks.into()
+    }
+}
+
 impl Partition {
+    /// Whether copies on these replicas are enough for a commit.
+    pub fn can_commit_with(&self, members: impl Iterator<Item = NodeId> + Clone) -> bool {
+        members.clone().count() >= self.min_isr.into() && self.spread.is_met_by(members)
+    }
+
     pub fn is_under_min_isr(&self) -> bool {
-        self.isr.len() < usize::from(self.min_isr)
+        !self.can_commit_with(self.isr.iter().copied())
+    }
+
+    /// What a commit needs, in the words of the settings.
+    pub fn minimum(&self) -> String {
+        match self.spread.min_racks {
+            0 | 1 => format!("min.insync.replicas={}", self.min_isr),
+            racks => format!("min.insync.replicas={} and min.insync.racks={racks}", self.min_isr),
+        }
     }
 
     /// Whether that replica is counted on to hold every commit.
@@ -127,6 +168,10 @@ impl Partition {
             Health::Offline => {
                 format!("no leader: waiting for one of brokers {:?}, which hold every commit", self.elr)
             }
+            Health::UnderMinIsr if self.isr.len() >= self.min_isr.into() => format!(
+                "refusing acks=all writes: the ISR {:?} spans fewer than {} racks; brokers {missing:?} are missing",
+                self.isr, self.spread.min_racks
+            ),
             Health::UnderMinIsr => format!(
                 "refusing acks=all writes: {} in sync and {} needed; brokers {missing:?} are missing",
                 self.isr.len(),

@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Partition;
+use super::{Event, Loss, Partition};
 use crate::config::Settings;
 use crate::platform::Address;
 use crate::wire::{
-    BrokerEpoch, DecodeError, NodeId, PartitionId, ProducerId, Reader, TopicId, Uuid, Wire, Writer, message,
-    wire_enum,
+    BrokerEpoch, DecodeError, LeaderEpoch, NodeId, PartitionId, ProducerId, Reader, TopicId, Uuid, Wire,
+    Writer, message, wire_enum,
 };
 
 /// The newest format of records, and of messages between nodes, that this release reads.
-pub const FORMAT: i16 = 0;
+pub const FORMAT: i16 = 1;
+
+/// As `highwater --version` prints it.
+pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
 
 wire_enum! {
     pub enum Record {
@@ -32,6 +35,41 @@ wire_enum! {
         7 => RemoveBroker(NodeId),
         /// The group need not exist.
         8 => GroupSettings((String, Settings)),
+        9 => Event(Arc<Event>),
+        10 => Loss(Arc<Loss>),
+        11 => RemoveLoss((PartitionId, LeaderEpoch)),
+        12 => Standing((NodeId, Standing)),
+        13 => Recovery(Recovery),
+    }
+}
+
+impl Record {
+    /// The oldest format that can hold it.
+    pub fn format(&self) -> i16 {
+        match self {
+            Self::Cluster(cluster) => cluster.format,
+            Self::Broker(_)
+            | Self::Topic(_)
+            | Self::RemoveTopic(_)
+            | Self::Partition(_)
+            | Self::Settings(_)
+            | Self::NextProducerId(_)
+            | Self::RemoveBroker(_)
+            | Self::GroupSettings(_) => 0,
+            Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
+        }
+    }
+}
+
+wire_enum! {
+    /// What an operator means to do with a node.
+    #[derive(Copy, Eq)]
+    pub enum Standing {
+        0 => InService,
+        /// It may be stopped. It leads nothing, and counts as gone when another asks to stop.
+        1 => Drained,
+        /// It gets no new replica, and is forgotten once it has none and has stopped.
+        2 => Retired,
     }
 }
 
@@ -43,6 +81,18 @@ message! {
         origin: Uuid,
         /// The format that every node is known to read.
         format: i16,
+        /// Rises each time that the quorum is made anew from a survivor. The older quorum is then void.
+        generation: u64 [0..] tag 0,
+    }
+
+    /// What is left to do since the quorum was made anew.
+    pub struct Recovery {
+        /// Brokers that have yet to say which logs they hold. Elections wait for them.
+        awaited: Vec<NodeId>,
+        /// Former voters, which vote again once they have copied the metadata.
+        vacant_seats: Vec<NodeId>,
+        /// Above every leader epoch that the lost metadata can have held.
+        first_epoch: LeaderEpoch,
     }
 
     /// One registration, and so one process, of a broker.
@@ -57,6 +107,7 @@ message! {
         peer_address: Address,
         defaults: Settings,
         format: i16,
+        release: String [0..] tag 0,
     }
 
     pub struct Topic {
@@ -96,9 +147,11 @@ impl fmt::Display for BrokerState {
 }
 
 impl Batch {
+    /// In the oldest format that holds its records, so that older nodes read it during an upgrade.
     pub fn encode(&self) -> Bytes {
-        let mut writer = Writer::new(FORMAT, true);
-        FORMAT.write(&mut writer);
+        let format = self.records.iter().map(Record::format).max().unwrap_or(0);
+        let mut writer = Writer::new(format, true);
+        format.write(&mut writer);
         self.write(&mut writer);
         writer.into_bytes()
     }

@@ -14,7 +14,7 @@ use crate::api::Broker;
 use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
 use crate::log::CleanShutdown;
 use crate::membership::{self, Controllers, Pulse};
-use crate::metadata::{BrokerState, FORMAT, Image};
+use crate::metadata::{BrokerState, Cluster, FORMAT, Image, RELEASE};
 use crate::platform::{self, Task, Watchdog};
 use crate::replication::Replicas;
 use crate::wire::peer::{RegisterRequest, Wish};
@@ -47,20 +47,20 @@ pub async fn run(
     let Setup { platform, config, .. } = setup;
     let controllers =
         Arc::new(Controllers::new(platform.network.clone(), setup.seeds(), config.session_timeout));
-    let (origin, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
+    let (known, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
     let own = controllers.clone();
     let mut follower = Task::spawn_on(&platform.control, async move {
         tokio::select! {
             biased;
             never = own.locate() => never,
-            error = membership::follow_metadata(own.line(), origin, &publisher) => error,
+            error = membership::follow_metadata(own.line(), known, &publisher) => error,
         }
     });
     let mut stop = pin!(stop);
     let (replicas, epoch) = tokio::select! {
         biased;
         error = follower.join() => return Err(error.into()),
-        joined = join(setup, &controllers, images.clone(), origin, store) => joined?,
+        joined = join(setup, &controllers, images.clone(), known, store) => joined?,
         () = &mut stop => return Ok(()),
     };
     parts.replicas.get_or_init(|| replicas.clone());
@@ -97,13 +97,13 @@ async fn join(
     setup: &Setup,
     controllers: &Arc<Controllers>,
     mut images: watch::Receiver<Image>,
-    origin: Uuid,
+    known: Cluster,
     store: Uuid,
 ) -> Result<(Arc<Replicas>, BrokerEpoch), NodeError> {
     let Setup { platform, config, dirs } = setup;
     let image = image_where(&mut images, |it| it.version > 0).await;
     dirs.join_cluster(image.cluster.id).await?;
-    if origin == Uuid::ZERO {
+    if known.origin == Uuid::ZERO {
         origin::adopt(setup, &image).await?;
     }
     // The mark goes before any log is touched, so that a crash from here on counts as one.
@@ -127,6 +127,7 @@ async fn join(
             .filter(|(name, _)| is_for_the_controller(name))
             .collect(),
         format: FORMAT,
+        release: RELEASE.into(),
         ..RegisterRequest::default()
     };
     request.peer_address = request.listeners[&config.inter_broker_listener].clone();
@@ -134,13 +135,22 @@ async fn join(
         (request.clean_epoch, request.changed) =
             (Some(stop.broker_epoch), replicas.changed_since(&stop).await);
     }
+    let is_renewed = image.cluster.generation > known.generation;
+    if is_renewed {
+        request.found = dirs.stored_with_names();
+    }
     let epoch = membership::register(&mut controllers.line(), config, request, &images).await;
-    Ok((replicas, epoch.map_err(NodeError::Refused)?))
+    let epoch = epoch.map_err(NodeError::Refused)?;
+    if is_renewed {
+        origin::enter_generation(setup, image.cluster.generation).await?;
+    }
+    Ok((replicas, epoch))
 }
 
 fn is_for_the_controller(setting: &str) -> bool {
     CLUSTER_WIDE.contains(&setting)
-        || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR].contains(&setting)
+        || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR, "log.flush.interval.messages"]
+            .contains(&setting)
 }
 
 async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {
@@ -235,6 +245,7 @@ impl Member<'_> {
             biased;
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
+            never = broker.name_readers_of_lost_records() => never,
             never = listeners::serve(listeners, &broker, config, &self.dismissal) => never,
         }
     }

@@ -6,6 +6,7 @@ mod controller;
 mod listeners;
 mod observer;
 mod origin;
+mod renewal;
 
 use std::io;
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use controller::Controller;
 use futures_util::future::BoxFuture;
+pub use renewal::Renewal;
 
 use crate::config::NodeConfig;
 use crate::controller::Driver;

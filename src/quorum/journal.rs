@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
 
 use super::frames;
 use super::types::{Entry, LogId, Types, Vote};
+use crate::metadata::Batch;
 use crate::platform::{Disk, File, Platform};
 use crate::wire::{Uuid, wire_enum};
 
@@ -30,14 +31,29 @@ wire_enum! {
 }
 
 #[derive(Default)]
-struct Contents {
-    store: Uuid,
-    purged: Option<LogId>,
-    vote: Option<Vote>,
-    entries: BTreeMap<u64, Entry>,
+pub struct Contents {
+    pub store: Uuid,
+    pub purged: Option<LogId>,
+    pub vote: Option<Vote>,
+    pub entries: BTreeMap<u64, Entry>,
 }
 
+pub const FILE: &str = "journal";
+
 impl Contents {
+    pub async fn read(disk: &(dyn Disk + 'static), path: &Path) -> io::Result<Option<Self>> {
+        let Some(file) = disk.read(path).await? else { return Ok(None) };
+        let mut contents = Self::default();
+        frames::decode(&file, path)?.0.into_iter().for_each(|change| contents.apply(change));
+        // A release that cannot read them must find that out before it changes anything.
+        for entry in contents.entries.values() {
+            if let EntryPayload::Normal(payload) = &entry.payload {
+                Batch::decode(payload.0.clone()).map_err(io::Error::other)?;
+            }
+        }
+        Ok(Some(contents))
+    }
+
     fn apply(&mut self, change: Change) {
         let after = |id: Option<LogId>| id.map_or(0, |id| id.index + 1);
         match change {
@@ -54,7 +70,7 @@ impl Contents {
         }
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let mut file = frames::encode(&Change::Begin((self.store, self.purged)), 0);
         let entries = Change::Append(self.entries.values().cloned().collect());
         for change in [entries].into_iter().chain(self.vote.map(Change::Vote)) {
@@ -78,15 +94,12 @@ pub struct Journal {
 impl Journal {
     /// Creates the file unless a snapshot shows that it must be there.
     pub async fn open(platform: &Platform, dir: &Path, must_exist: bool) -> io::Result<Self> {
-        let (disk, path) = (platform.disk.clone(), dir.join("journal"));
-        let mut contents = Contents::default();
-        match disk.read(&path).await? {
-            Some(file) => {
-                frames::decode(&file, &path)?.0.into_iter().for_each(|change| contents.apply(change))
-            }
+        let (disk, path) = (platform.disk.clone(), dir.join(FILE));
+        let contents = match Contents::read(&*disk, &path).await? {
+            Some(contents) => contents,
             None if must_exist => return Err(frames::damaged(&path)),
-            None => contents.store = Uuid::random(&*platform.host),
-        }
+            None => Contents { store: Uuid::random(&*platform.host), ..Contents::default() },
+        };
         // Written anew, it has no torn tail, and nothing that was read but never synced.
         let encoded = contents.encode();
         disk.write_atomically(&path, &encoded).await?;

@@ -34,6 +34,8 @@ message! {
 
     pub struct RaftResponse {
         answer: Answer = Answer::Absent,
+        /// That of the quorum to which the answering node belongs.
+        generation: u64 [0..] tag 0,
     }
 
     pub struct Ballot {
@@ -48,6 +50,8 @@ message! {
         cluster: Uuid,
         voter: Voter,
         address: Address,
+        /// That of the quorum whose log it holds. The highest if it is blank.
+        generation: u64 [0..] tag 0,
     }
 }
 

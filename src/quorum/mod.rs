@@ -4,6 +4,7 @@ mod frames;
 mod journal;
 mod messages;
 mod network;
+pub mod renewal;
 mod seats;
 mod state;
 mod succession;
@@ -18,13 +19,13 @@ use std::time::Duration;
 
 use journal::Journal;
 pub use messages::{JoinRequest, RaftRequest};
-use network::{Peers, SNAPSHOT_TIMEOUT};
+use network::{Fence, Peers, SNAPSHOT_TIMEOUT};
 use openraft::async_runtime::WatchReceiver;
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{Instant, Raft, RaftMetrics, ServerState, SnapshotPolicy};
 pub use state::Applied;
 use state::State;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use types::{Payload, Runtime, Types, Voter};
 
 use crate::config::NodeConfig;
@@ -32,6 +33,9 @@ use crate::metadata::{Batch, Image};
 use crate::platform::{Address, Network, Platform};
 use crate::wire::peer::ProbeResponse;
 use crate::wire::{NodeId, Uuid};
+
+const REPLACED: &str = "its copy of the metadata belongs to a quorum that `highwater quorum recover` has replaced; \
+    delete `journal` and `snapshot` from its metadata folder and start it again, and it will join the new one";
 
 pub struct Quorum {
     me: Voter,
@@ -44,6 +48,7 @@ pub struct Quorum {
     /// How long another voter may take to answer.
     timeout: Duration,
     seed: u64,
+    fence: Arc<Fence>,
     /// Held while the members are being changed.
     changing: tokio::sync::Mutex<()>,
 }
@@ -63,12 +68,14 @@ impl Quorum {
         let me = Voter { node: config.node_id, store: journal.store() };
         let (network, configured) = (platform.network.clone(), config.voters.clone());
         let timeout = config.election_timeout * 2;
-        let peers = Peers { network: network.clone(), configured: configured.clone(), timeout };
+        let fence = Arc::new(Fence { applied: applied.clone(), is_hit: Notify::new() });
+        let peers =
+            Peers { network: network.clone(), configured: configured.clone(), timeout, fence: fence.clone() };
         let seed = Uuid::random(&*platform.host).0 as u64;
         let raft = Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, journal, state));
         let raft = raft.await.map_err(io::Error::other)?;
         let (metrics, changing) = (raft.metrics(), tokio::sync::Mutex::default());
-        Ok(Self { me, address, configured, metrics, raft, applied, network, timeout, seed, changing })
+        Ok(Self { me, address, configured, metrics, raft, applied, network, timeout, seed, fence, changing })
     }
 
     /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.
@@ -77,6 +84,7 @@ impl Quorum {
             tokio::select! {
                 biased;
                 Err(why) = self.take_seat(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
+                () = self.fence.is_hit.notified() => REPLACED.into(),
                 never = self.watch_leaders() => never,
                 never = self.tidy_voters() => never,
             }
@@ -100,6 +108,11 @@ impl Quorum {
 
     pub fn store(&self) -> Uuid {
         self.me.store
+    }
+
+    /// Reaches the other controllers.
+    pub fn network(&self) -> Arc<dyn Network> {
+        self.network.clone()
     }
 
     pub fn image(&self) -> Image {
@@ -153,7 +166,8 @@ impl Quorum {
     /// What this node says to a probe, but for whether it is the active controller.
     pub fn describe(&self) -> ProbeResponse {
         let Voter { node, store } = self.me;
-        ProbeResponse { node, store, is_blank: self.is_blank(), is_active: false, voters: self.voters() }
+        let (is_blank, voters, generation) = (self.is_blank(), self.voters(), self.fence.generation());
+        ProbeResponse { node, store, is_blank, voters, generation, ..ProbeResponse::default() }
     }
 
     fn is_blank(&self) -> bool {

@@ -14,10 +14,11 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use tokio::sync::{Notify, watch};
 
-use super::Quorum;
 use super::messages::{Answer, Append, Ballot, Call, Candidacy, RaftRequest, RaftResponse};
 use super::types::{Types, Vote, Voter};
+use super::{Applied, Quorum};
 use crate::client::Link;
 use crate::platform::{Address, Network};
 use crate::wire::NodeId;
@@ -29,6 +30,19 @@ pub struct Peers {
     /// These win over the addresses in the log, so that an operator can move a controller.
     pub configured: BTreeMap<NodeId, Address>,
     pub timeout: Duration,
+    pub fence: Arc<Fence>,
+}
+
+/// Stops a voter of a quorum that an operator has replaced, as soon as it calls on one of the new.
+pub struct Fence {
+    pub applied: watch::Receiver<Applied>,
+    pub is_hit: Notify,
+}
+
+impl Fence {
+    pub fn generation(&self) -> u64 {
+        self.applied.borrow().image.cluster.generation
+    }
 }
 
 impl RaftNetworkFactory<Types> for Peers {
@@ -36,7 +50,8 @@ impl RaftNetworkFactory<Types> for Peers {
 
     async fn new_client(&mut self, target: Voter, stored: &Address) -> Peer {
         let address = self.configured.get(&target.node).unwrap_or(stored).clone();
-        Peer { target, link: Link::new(self.network.clone(), address), timeout: self.timeout }
+        let (link, fence) = (Link::new(self.network.clone(), address), self.fence.clone());
+        Peer { target, link, timeout: self.timeout, fence }
     }
 }
 
@@ -44,12 +59,16 @@ pub struct Peer {
     target: Voter,
     link: Link,
     timeout: Duration,
+    fence: Arc<Fence>,
 }
 
 impl Peer {
     async fn ask(&mut self, vote: Vote, call: Call) -> Result<Answer, Unreachable<Types>> {
         let limit = if matches!(call, Call::Install(_)) { SNAPSHOT_TIMEOUT } else { self.timeout };
         let response = self.link.call(&RaftRequest { target: self.target, vote, call }, limit).await;
+        if response.as_ref().is_ok_and(|it| it.generation > self.fence.generation()) {
+            self.fence.is_hit.notify_one();
+        }
         response.map(|it| it.answer).map_err(|error| Unreachable::new(&error))
     }
 
@@ -143,7 +162,7 @@ impl Quorum {
     pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
         let answer =
             if request.target == self.me { self.obey(request.vote, request.call).await } else { None };
-        RaftResponse { answer: answer.unwrap_or(Answer::Absent) }
+        RaftResponse { answer: answer.unwrap_or(Answer::Absent), generation: self.fence.generation() }
     }
 
     /// `None` once openraft has stopped.

@@ -8,9 +8,9 @@ use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 use tokio::time::{sleep, timeout};
 
-use super::Quorum;
 use super::messages::JoinRequest;
 use super::types::{Members, Voter};
+use super::{Quorum, REPLACED};
 use crate::client::Link;
 use crate::platform::{self, Address};
 use crate::wire::peer::ProbeRequest;
@@ -24,8 +24,7 @@ impl Quorum {
     pub(super) async fn take_seat(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
         let link = |address| Link::new(self.network.clone(), address);
         let mut seeds: Vec<_> = seeds.into_iter().map(link).collect();
-        let (request, limit) =
-            (JoinRequest { cluster, voter: self.me, address: self.address.clone() }, self.timeout);
+        let limit = self.timeout;
         let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
         loop {
             let obstacle = self.form(&mut seeds).await;
@@ -33,8 +32,14 @@ impl Quorum {
             for seed in &mut seeds {
                 known.insert(seed.address().clone());
             }
+            let generation = if self.is_blank() { u64::MAX } else { self.fence.generation() };
+            let request = JoinRequest { cluster, voter: self.me, address: self.address.clone(), generation };
             let ask = |address| async { link(address).call(&request, limit).await };
-            for answer in join_all(known.into_iter().map(ask)).await.into_iter().flatten() {
+            let answers = Vec::from_iter(join_all(known.into_iter().map(ask)).await.into_iter().flatten());
+            if answers.iter().any(|it| it.error_code == ErrorCode::FENCED_LEADER_EPOCH) {
+                return Err(REPLACED.into());
+            }
+            for answer in answers {
                 match answer.error_code {
                     ErrorCode::NONE => return Ok(()),
                     ErrorCode::INCONSISTENT_CLUSTER_ID => {
@@ -87,10 +92,13 @@ impl Quorum {
 
     /// Takes one step towards seating a controller. No error means that none is left.
     pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
+        let (cluster, is_vacant) = {
+            let image = &self.applied.borrow().image;
+            (image.cluster.id, image.recovery.vacant_seats.contains(&request.voter.node))
+        };
         if self.active_term().is_none() {
             return ErrorCode::NOT_CONTROLLER;
         }
-        let cluster = self.applied.borrow().image.cluster.id;
         if request.cluster != Uuid::ZERO && request.cluster != cluster {
             // A cluster that is being founded has no id yet.
             return if cluster == Uuid::ZERO {
@@ -110,7 +118,11 @@ impl Quorum {
                 matched >= *members.log_id(),
             )
         };
-        let Some(step) = next_step(&members, &request, has_caught_up) else {
+        // One that has only begun to copy the new quorum's log does not know its generation yet.
+        if request.generation < self.fence.generation() && members.get_node(&request.voter).is_none() {
+            return ErrorCode::FENCED_LEADER_EPOCH;
+        }
+        let Some(step) = next_step(&members, &request, has_caught_up, is_vacant) else {
             return if is_settled { ErrorCode::NONE } else { ErrorCode::REQUEST_TIMED_OUT };
         };
         if let Some(change) = step.filter(|_| is_settled) {
@@ -129,6 +141,7 @@ fn next_step(
     members: &Members,
     JoinRequest { voter, address, .. }: &JoinRequest,
     has_caught_up: bool,
+    is_vacant: bool,
 ) -> Option<Option<ChangeMembers<Voter, Address>>> {
     let is_former_self = |other: &Voter| other.node == voter.node && other != voter;
     let stale: BTreeSet<_> = members.learner_ids().filter(is_former_self).collect();
@@ -139,7 +152,9 @@ fn next_step(
         Some(ChangeMembers::SetNodes([(*voter, address.clone())].into()))
     } else if !stale.is_empty() {
         Some(ChangeMembers::RemoveNodes(stale))
-    } else if members.voter_ids().any(|other| is_former_self(&other)) {
+    } else if members.voter_ids().any(|other| is_former_self(&other))
+        || is_vacant && members.voter_ids().all(|other| other != *voter)
+    {
         let voters = members.voter_ids().filter(|other| !is_former_self(other)).chain([*voter]);
         has_caught_up.then(|| ChangeMembers::ReplaceAllVoters(voters.collect()))
     } else {

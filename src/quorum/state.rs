@@ -55,7 +55,7 @@ impl Applied {
     }
 
     /// Says whether the entry took effect.
-    fn apply(&mut self, entry: Entry) -> io::Result<bool> {
+    pub(super) fn apply(&mut self, entry: Entry) -> io::Result<bool> {
         self.meta.last_log_id = Some(entry.log_id);
         match entry.payload {
             EntryPayload::Blank => {}

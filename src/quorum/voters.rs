@@ -17,6 +17,7 @@ use crate::wire::peer::{ChangeVotersRequest, DescribeVotersResponse, MetadataFol
 use crate::wire::{ApiError, ErrorCode};
 
 const RETRY: Duration = Duration::from_millis(50);
+const IN_FLIGHT: i64 = 10;
 
 impl Quorum {
     /// `None` unless this node leads.
@@ -24,6 +25,7 @@ impl Quorum {
         let term = self.active_term()?;
         let metrics = self.metrics.borrow_watched();
         let (members, end) = (metrics.membership_config.membership(), metrics.last_log_index? + 1);
+        let last = end.cast_signed();
         let follower = |(voter, address): (&Voter, &Address)| {
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(voter)?);
             let heard_at = metrics.heartbeat.as_ref().and_then(|all| *all.get(voter)?);
@@ -36,7 +38,10 @@ impl Quorum {
             };
             let addresses = vec![self.configured.get(&voter.node).unwrap_or(address).clone()];
             let (Voter { node, store }, votes) = (*voter, members.voter_ids().any(|it| it == *voter));
-            MetadataFollower { node, store, votes, end, silence_ms, addresses }
+            // An entry that was committed a moment ago may still be on its way.
+            let is_live =
+                (0..self.timeout.as_millis() as i64).contains(&silence_ms) && end + IN_FLIGHT >= last;
+            MetadataFollower { node, store, votes, end, silence_ms, addresses, is_live }
         };
         Some(DescribeVotersResponse {
             leader: self.me.node,
@@ -80,10 +85,7 @@ impl Quorum {
         let Some(members) = self.settled_members().filter(|it| it.get_joint_config().len() == 1) else {
             return Err(ErrorCode::REQUEST_TIMED_OUT.because("another change of the voters is under way"));
         };
-        let is_live = |it: &&MetadataFollower| {
-            (0..self.timeout.as_millis() as i64).contains(&it.silence_ms)
-                && it.end >= described.committed.cast_signed()
-        };
+        let is_live = |it: &&MetadataFollower| it.is_live && it.end >= described.committed.cast_signed();
         let live =
             described.followers.iter().filter(is_live).map(|it| Voter { node: it.node, store: it.store });
         plan(&members, &live.collect(), request)

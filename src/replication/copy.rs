@@ -7,6 +7,7 @@ use super::follower::{Fork, truncation_point};
 use super::replica::{Replica, Role, State};
 use super::reports::Report;
 use crate::log::{CopyError, Origin};
+use crate::metadata::Event;
 use crate::platform;
 use crate::wire::peer::{News, Position};
 use crate::wire::{ErrorCode, NodeId, Records, from_bytes};
@@ -102,6 +103,9 @@ impl Replica {
 
     async fn cut(&self, state: &mut State, fork: Fork) -> io::Result<Next> {
         let (point, end) = (truncation_point(&state.log, fork), state.log.end());
+        if point < end {
+            self.account_for_loss(state, point).await?;
+        }
         if point >= end || point < state.log.start() {
             // One of the logs begins after the fork, so nothing here can be shown to match.
             return self.start_over(state, Origin::default()).await;
@@ -115,14 +119,10 @@ impl Replica {
             return Ok(Next::Later);
         }
         state.log.truncate(point).await?;
-        let name = &self.name;
-        if point < state.high_watermark {
-            let last = state.high_watermark + -1;
-            tracing::error!(
-                "{name}: committed offsets {point} to {last} are LOST: the new leader lacks them"
-            );
-        }
-        tracing::info!("{name}: truncated from offset {end} to {point}, where the leader's log differs");
+        self.tell(
+            Event::TRUNCATION,
+            &format!("truncated from offset {end} to {point}, where the leader's log differs"),
+        );
         Ok(Next::Now)
     }
 
@@ -138,7 +138,10 @@ impl Replica {
     /// From offset 0, the leader's next answer tells where its log begins.
     async fn start_over(&self, state: &mut State, origin: Origin) -> io::Result<Next> {
         let start = origin.offset;
-        tracing::info!("{}: starting over at offset {start}, with a new copy of the leader's log", self.name);
+        self.tell(
+            Event::TRUNCATION,
+            &format!("starts over at offset {start}, with a new copy of the leader's log"),
+        );
         state.log.reset(origin).await?;
         self.set_high_watermark(state, start);
         Ok(Next::Now)

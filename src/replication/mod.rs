@@ -15,6 +15,7 @@ mod inbox;
 mod inspect;
 mod journal;
 pub mod leader;
+mod losses;
 mod markers;
 pub mod peers;
 mod read;

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use super::Replicas;
 use super::replica::{Replica, Role, State};
 use crate::log::{CopyError, RewriteError};
+use crate::metadata::Event;
 use crate::platform;
 use crate::wire::peer::{Compaction, ReadCopyRequest, ReadCopyResponse};
 use crate::wire::{NodeId, Offset, batch};
@@ -34,6 +35,8 @@ impl Replica {
                 self.name,
                 damage.start
             );
+            let text = format!("found damage at offset {}", damage.start);
+            self.shared.outbox.note(self.event(Event::REPAIR, &text));
         }
         if state.log.damage().is_some() {
             self.shared.damaged.post(self.id);
@@ -68,7 +71,10 @@ impl Replica {
         }
         let has_shrunk = state.log.damage_above(from).as_ref() != Some(&damage);
         if has_shrunk {
-            tracing::info!("{}: repaired the log at offset {} from broker {source}", self.name, damage.start);
+            self.tell(
+                Event::REPAIR,
+                &format!("repaired the log at offset {} from broker {source}", damage.start),
+            );
         }
         has_shrunk
     }
@@ -160,7 +166,7 @@ impl Replicas {
             return Ok(false);
         }
         replica.install(splice.finish().await?).await?;
-        tracing::info!("{}: repaired the log by writing a segment anew", replica.name);
+        replica.tell(Event::REPAIR, "repaired the log by writing a segment anew");
         Ok(true)
     }
 

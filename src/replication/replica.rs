@@ -322,6 +322,8 @@ impl Replica {
             high_watermark: state.high_watermark,
             size_bytes: state.log.size(),
             problem: state.problem(),
+            last_epoch: state.log.last_epoch(),
+            compacted_to: state.log.compaction().rewritten,
         }
     }
 }

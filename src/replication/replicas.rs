@@ -1,11 +1,12 @@
 //! All of a broker's replicas, kept in line with the metadata.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use imbl::ordmap::DiffItem;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -18,7 +19,7 @@ use super::reports::Report;
 use super::shared::Shared;
 use super::writeback::CONCURRENT_SYNCS;
 use crate::client::{CallError, Connection};
-use crate::config::{Layers, NodeConfig, Settings, Side, TopicConfig};
+use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{CleanShutdown, DataDirs, LogDir};
 use crate::membership::Line;
 use crate::metadata::{BrokerState, Image};
@@ -35,7 +36,6 @@ pub struct Replicas {
     open: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
     /// The image that every replica has acted on. Clients are told of no newer one.
     image: watch::Sender<Arc<Image>>,
-    applying: Mutex<Arc<Image>>,
     /// The inbox of the task that fetches from each broker.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
     /// Logs that could not be opened, which the next image tries again.
@@ -56,7 +56,6 @@ impl Replicas {
             dirs,
             open: RwLock::default(),
             image: watch::Sender::default(),
-            applying: Mutex::default(),
             fetchers: Mutex::default(),
             unopened: Inbox::default(),
             disposal: Disposal::default(),
@@ -103,7 +102,7 @@ impl Replicas {
 
     /// The newest image that any replica has acted on. It explains that replica's refusals.
     pub fn newest_image(&self) -> Arc<Image> {
-        self.applying.lock().clone()
+        self.shared.image.lock().clone()
     }
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
@@ -114,7 +113,7 @@ impl Replicas {
     pub async fn apply(self: &Arc<Self>, image: Image, epoch: BrokerEpoch) {
         let (old, me) = (self.image(), self.shared.config.node_id);
         let image = Arc::new(image);
-        *self.applying.lock() = image.clone();
+        *self.shared.image.lock() = image.clone();
         for broker in image.brokers.values() {
             let mut peers = self.shared.peers.write();
             let peer = peers.enter(broker.id);
@@ -133,7 +132,7 @@ impl Replicas {
             unopened.extend(self.dirs.stored());
         }
         changed.extend(&unopened);
-        self.set_throttles(&image, &changed);
+        self.shared.throttles.follow(&image, &changed, &self.shared.config, platform::now());
         for id in changed {
             if !self.hosts(&image, id) {
                 self.remove(id, unopened.contains(&id)).await;
@@ -149,6 +148,13 @@ impl Replicas {
                         .for_each(|report| self.shared.outbox.post(id, report));
                     self.unopened.post(id);
                 }
+            }
+        }
+        for item in old.losses.diff(&image.losses) {
+            if let DiffItem::Remove(&(id, _), _) = item
+                && let Some(replica) = self.get(id).filter(|_| image.losses_of(id).next().is_none())
+            {
+                replica.drop_set_aside().await;
             }
         }
         let has_new_peers = image.brokers != old.brokers;
@@ -180,25 +186,7 @@ impl Replicas {
     }
 
     fn topic_config(&self, image: &Image, id: PartitionId) -> TopicConfig {
-        TopicConfig::resolve(&self.layers(image, &image.topics[&id.topic].settings))
-    }
-
-    fn layers<'a>(&'a self, image: &'a Image, topic: &'a Settings) -> Layers<'a> {
-        image.layers(topic, Some(self.shared.config.node_id), &self.shared.config.explicit)
-    }
-
-    fn set_throttles(&self, image: &Image, changed: &BTreeSet<PartitionId>) {
-        for side in [Side::Leader, Side::Follower] {
-            let throttle = &self.shared.throttles[side];
-            throttle.lock().set_rate(side.rate(&self.layers(image, &Settings::new())), platform::now());
-            for &id in changed {
-                let is_listed = self.hosts(image, id) && {
-                    let layers = self.layers(image, &image.topics[&id.topic].settings);
-                    side.throttles(&layers, id.index, self.shared.config.node_id)
-                };
-                throttle.lock().enlist(id, is_listed);
-            }
-        }
+        image.topic_config(&image.topics[&id.topic], self.shared.config.node_id, &self.shared.config.explicit)
     }
 
     async fn get_or_open(&self, image: &Image, id: PartitionId) -> Option<Arc<Replica>> {
@@ -238,7 +226,7 @@ impl Replicas {
         self.fetchers.lock().entry(leader).or_insert_with(start).0.clone()
     }
 
-    pub(super) async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
+    pub async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
         let address = self.image.borrow().brokers.get(&broker).map(|it| it.peer_address.clone());
         let (network, limit) = (&*self.shared.platform.network, self.shared.config.session_timeout / 2);
         Connection::open(network, &address.ok_or(CallError::Refused)?, limit).await

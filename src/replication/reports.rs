@@ -1,14 +1,14 @@
 //! Carries the replicas' proposals and reports to the controller, many in one request.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Replicas;
+use super::{Replica, Replicas};
 use crate::membership::Line;
 use crate::metadata::Partition;
-use crate::wire::peer::{AlterPartitionsRequest, LogReport, Proposal};
+use crate::wire::peer::{AlterPartitionsRequest, LogReport, Note, Proposal};
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,10 +27,14 @@ impl Report {
     }
 }
 
-/// Holds each partition's latest report.
+/// Beyond it the oldest go, as they would from the history.
+const MAX_NOTES: usize = 10_000;
+
+/// Holds each partition's latest report, and notes for the history.
 #[derive(Default)]
 pub struct Outbox {
     reports: Mutex<BTreeMap<PartitionId, Report>>,
+    notes: Mutex<VecDeque<Note>>,
     posted: Notify,
 }
 
@@ -39,9 +43,51 @@ impl Outbox {
         self.reports.lock().insert(partition, report);
         self.posted.notify_one();
     }
+
+    pub fn note(&self, note: Note) {
+        let mut notes = self.notes.lock();
+        if notes.len() == MAX_NOTES {
+            notes.pop_front();
+        }
+        notes.push_back(note);
+        self.posted.notify_one();
+    }
+
+    fn take_notes(&self) -> Vec<Note> {
+        let mut notes = self.notes.lock();
+        let count = notes.len().min(Note::MAX_IN_REQUEST);
+        if count < notes.len() {
+            self.posted.notify_one();
+        }
+        notes.drain(..count).collect()
+    }
+}
+
+impl Replica {
+    /// An event for the cluster's history. `text` says what this broker did.
+    pub(super) fn event(&self, kind: &str, text: &str) -> Note {
+        let (node, time_ms) = (self.shared.config.node_id, self.shared.platform.host.wall_clock_ms());
+        Note {
+            partition: self.id,
+            time_ms,
+            kind: kind.into(),
+            text: format!("broker {node} {text}"),
+            ..Note::default()
+        }
+    }
+
+    /// Logs it too, since the controller may not hear of it for a while.
+    pub(super) fn tell(&self, kind: &str, text: &str) {
+        tracing::info!("{}: {text}", self.name);
+        self.shared.outbox.note(self.event(kind, text));
+    }
 }
 
 impl Replicas {
+    pub fn note(&self, note: Note) {
+        self.shared.outbox.note(note);
+    }
+
     /// Answers are not read: what came of a report arrives as metadata, in order with all else.
     pub(super) async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
         let outbox = &self.shared.outbox;
@@ -49,8 +95,13 @@ impl Replicas {
             outbox.posted.notified().await;
             let reports = std::mem::take(&mut *outbox.reports.lock());
             let (node, version) = (self.shared.config.node_id, self.newest_image().version);
-            let mut request =
-                AlterPartitionsRequest { node, epoch, version, ..AlterPartitionsRequest::default() };
+            let mut request = AlterPartitionsRequest {
+                node,
+                epoch,
+                version,
+                notes: outbox.take_notes(),
+                ..AlterPartitionsRequest::default()
+            };
             for (partition, report) in reports {
                 match report {
                     Report::Propose(proposal) => request.proposals.push((partition, proposal)),

@@ -1,8 +1,9 @@
 //! What all of a broker's replicas have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use super::Inbox;
@@ -10,12 +11,15 @@ use super::peers::Peers;
 use super::reports::Outbox;
 use super::throttle::Throttles;
 use crate::config::NodeConfig;
+use crate::metadata::Image;
 use crate::platform::Platform;
 
 pub struct Shared {
     pub platform: Platform,
     pub config: NodeConfig,
     pub peers: RwLock<Peers>,
+    /// The newest that any replica has acted on.
+    pub image: Mutex<Arc<Image>>,
     pub outbox: Outbox,
     pub throttles: Throttles,
     /// Replicas for which the passing of time may call for something.
@@ -37,6 +41,7 @@ impl Shared {
             platform,
             config,
             peers: RwLock::default(),
+            image: Mutex::default(),
             outbox: Outbox::default(),
             throttles: Throttles::default(),
             restless: Inbox::default(),

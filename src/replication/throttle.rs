@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::config::Side;
+use crate::config::{NodeConfig, Settings, Side};
+use crate::metadata::{Image, Partition};
 use crate::wire::PartitionId;
 
 /// Bytes are let through in portions of this much time, and at most two portions are saved up.
@@ -84,6 +85,30 @@ impl Throttle {
 
 #[derive(Default)]
 pub struct Throttles([Mutex<Throttle>; 2]);
+
+impl Throttles {
+    /// A replica is throttled if its topic's settings list it, or if a plan moves it. The lowest rate holds.
+    pub fn follow(&self, image: &Image, changed: &BTreeSet<PartitionId>, node: &NodeConfig, now: Instant) {
+        let me = node.node_id;
+        let layers = |topic| image.layers(topic, Some(me), &node.explicit);
+        let no_topic = Settings::new();
+        for side in [Side::Leader, Side::Follower] {
+            let planned_rate = |it: &Partition| {
+                let takes_part =
+                    if side == Side::Leader { it.leader == Some(me) } else { it.is_newcomer(me) };
+                Some(it.reassignment.rate).filter(|&rate| rate > 0 && takes_part)
+            };
+            let planned = image.moving.iter().filter_map(|id| planned_rate(&image.partitions[id]));
+            let mut throttle = self[side].lock();
+            throttle.set_rate(planned.chain(side.rate(&layers(&no_topic))).min(), now);
+            for &id in changed {
+                let hosted = image.partitions.get(&id).filter(|it| it.replicas.contains(&me));
+                let is_listed = || side.throttles(&layers(&image.topics[&id.topic].settings), id.index, me);
+                throttle.enlist(id, hosted.is_some_and(|it| planned_rate(it).is_some() || is_listed()));
+            }
+        }
+    }
+}
 
 impl std::ops::Index<Side> for Throttles {
     type Output = Mutex<Throttle>;

@@ -1,7 +1,10 @@
 //! Highwater's own requests for the command line. Any broker answers from what it knows itself, so
-//! they work while the quorum is down.
+//! they work while the quorum is down. Only `Operate` changes anything.
 
-use super::{ErrorCode, NodeId, Offset, PartitionId, TopicId, Uuid, message, request};
+use bytes::Bytes;
+
+use super::peer::{DescribeVotersResponse, Order, Outcome};
+use super::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, Uuid, message, request};
 use crate::platform::Address;
 
 request!("DescribeReplicas", key 10100, versions 0..=0, flexible from 0,
@@ -26,6 +29,9 @@ message! {
         size_bytes: u64,
         /// Why the replica cannot serve or follow, if it cannot.
         problem: Option<String>,
+        last_epoch: Option<LeaderEpoch> [0..] tag 0,
+        /// Below it, compaction has made the replicas' batches differ.
+        compacted_to: Offset [0..] tag 1,
     }
 }
 
@@ -51,6 +57,8 @@ message! {
         under_replicated: u32,
         /// The worst first. The list is bounded, so it may be shorter than the counts.
         troubled: Vec<TroubledPartition>,
+        /// The format that the cluster uses.
+        format: i16 [0..] tag 0,
     }
 
     pub struct BrokerStatus {
@@ -61,11 +69,131 @@ message! {
         state: String,
         leaders: u32,
         replicas: u32,
+        release: String [0..] tag 0,
     }
 
     pub struct TroubledPartition {
         topic: String,
         index: i32,
         reason: String,
+    }
+}
+
+request!("DescribeImage", key 10102, versions 0..=0, flexible from 0,
+    DescribeImageRequest => DescribeImageResponse);
+
+message! {
+    pub struct DescribeImageRequest {
+        /// Records of a newer format are left out.
+        format: i16,
+        /// Only the events after this version of the metadata are wanted, and none if it is the highest.
+        events_after: u64,
+        /// Leaves out all but the events, and waits this long for one.
+        events_wait_ms: u32,
+    }
+
+    pub struct DescribeImageResponse {
+        error_code: ErrorCode,
+        answered_by: NodeId,
+        /// A snapshot of the metadata, without secrets and without topics that the caller may not see.
+        snapshot: Bytes,
+        voters: Vec<(NodeId, Address)>,
+        /// It has an error if no controller is active.
+        quorum: DescribeVotersResponse,
+    }
+}
+
+request!("DescribeBroker", key 10103, versions 0..=0, flexible from 0,
+    DescribeBrokerRequest => DescribeBrokerResponse);
+
+message! {
+    /// Asks a broker what only it can see.
+    pub struct DescribeBrokerRequest {}
+
+    pub struct DescribeBrokerResponse {
+        error_code: ErrorCode,
+        lag_limit_ms: u64,
+        disks: Vec<DiskDescription>,
+        hasty_writers: Vec<HastyWriter>,
+        /// Brokers that are up, and to whose address this one cannot connect.
+        unreachable: Vec<(NodeId, String)>,
+    }
+
+    pub struct DiskDescription {
+        path: String,
+        is_failed: bool,
+        total_bytes: u64,
+        available_bytes: u64,
+    }
+
+    /// The last client that wrote to a topic without waiting for its replicas.
+    pub struct HastyWriter {
+        topic: TopicId,
+        client_id: String,
+        acks: i16,
+        age_ms: u64,
+    }
+}
+
+request!("Fingerprint", key 10104, versions 0..=0, flexible from 0, FingerprintRequest => FingerprintResponse);
+
+message! {
+    /// Asks a broker to read some of its replica, from the batch that holds `from`.
+    pub struct FingerprintRequest {
+        partition: PartitionId,
+        from: Offset,
+    }
+
+    pub struct FingerprintResponse {
+        error_code: ErrorCode,
+        /// Each committed batch's end, and a checksum of all its bytes. None if there is no such batch.
+        batches: Vec<(Offset, u32)>,
+        /// What follows those batches fails its checks.
+        is_damaged: bool,
+    }
+}
+
+request!("ReadSetAside", key 10105, versions 0..=0, flexible from 0,
+    ReadSetAsideRequest => ReadSetAsideResponse);
+
+message! {
+    /// Asks a broker for the batches that it cut from its replica, all as one run of bytes.
+    pub struct ReadSetAsideRequest {
+        partition: PartitionId,
+        position: u64,
+    }
+
+    pub struct ReadSetAsideResponse {
+        error_code: ErrorCode,
+        /// Empty at the end.
+        bytes: Bytes,
+    }
+}
+
+request!("Operate", key 10106, versions 0..=0, flexible from 0, OperateRequest => OperateResponse);
+
+message! {
+    pub struct OperateRequest {
+        orders: Vec<Order>,
+        validate_only: bool,
+        timeout_ms: i32,
+    }
+
+    pub struct OperateResponse {
+        /// One for each order.
+        outcomes: Vec<Outcome>,
+    }
+}
+
+request!("Backup", key 10107, versions 0..=0, flexible from 0, BackupRequest => BackupResponse);
+
+message! {
+    pub struct BackupRequest {}
+
+    pub struct BackupResponse {
+        error_code: ErrorCode,
+        /// All the metadata, secrets included.
+        snapshot: Bytes,
+        voters: Vec<NodeId>,
     }
 }

@@ -1,10 +1,12 @@
 //! A producer's request. `write` takes each of its batches.
 
+mod hasty;
 mod write;
 mod writer;
 
 use std::sync::Arc;
 
+pub use hasty::HastyWriters;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use write::{Write, check};
@@ -47,6 +49,9 @@ impl Handler<Broker> for ProduceRequest {
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);
+            if let (Ok(id), 0 | 1) = (found, self.acks) {
+                broker.hasty_writers.saw(&image, id, &caller.client_id, self.acks);
+            }
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
                 let id = PartitionId { topic: found.unwrap_or_default(), index: data.index };

@@ -101,6 +101,12 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "The most that compaction reads and writes in a second. Unset, there is no limit.",
     ),
     Setting::new(
+        "log.set.aside.max.bytes",
+        Long(0),
+        "How much a replica keeps of the committed records that it had to cut. Not a Kafka setting.",
+    )
+    .default("67108864"),
+    Setting::new(
         "metadata.log.dir",
         Text,
         "The directory that holds the metadata. Unset, the first of log.dirs.",

@@ -163,6 +163,12 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         .default("0")
         .on_node(&[named("log.cleaner.min.compaction.lag.ms")]),
     Setting::new(
+        "min.insync.racks",
+        Kind::Int(1, 32767),
+        "As min.insync.replicas, for the number of racks among the replicas in sync. Not a Kafka setting.",
+    )
+    .default("1"),
+    Setting::new(
         "min.insync.replicas",
         Kind::int_from(1),
         "With fewer replicas in sync, acks=all writes are refused and no new record becomes visible. The \

@@ -10,7 +10,23 @@ impl Transition<'_> {
         let others = self.next.replicas_where(|id| !to.contains(id));
         let from = self.next.assignment().to_vec();
         self.set_replicas([&to[..], &others].concat());
-        self.next.reassignment = Reassignment { from, to };
+        self.next.reassignment = Reassignment { from, to, rate: 0 };
+    }
+
+    /// Limits the move that is under way.
+    pub fn throttle(&mut self, rate: u64) {
+        self.next.reassignment.rate = rate;
+    }
+
+    /// Makes a replica of a broker that turns out to hold a log. An election must then hear from it.
+    pub fn adopt(&mut self, broker: NodeId) {
+        if !self.next.replicas.contains(&broker) {
+            self.next.replicas.push(broker);
+            self.next.reassignment = Reassignment::default();
+            if self.next.leader.is_none() && self.next.elr.is_empty() {
+                self.next.last_known.push(broker);
+            }
+        }
     }
 
     /// Turns back to where the move began, or says why not.
@@ -32,7 +48,7 @@ impl Transition<'_> {
         if !self.next.is_moving() {
             return;
         }
-        let Reassignment { from, to } = self.next.reassignment.clone();
+        let Reassignment { from, to, .. } = self.next.reassignment.clone();
         // What an earlier target added goes as soon as nothing rests on it.
         let stays = |&id: &NodeId| to.contains(&id) || from.contains(&id) || self.is_counted_on(id);
         self.set_replicas(self.next.replicas_where(stays));
@@ -47,10 +63,13 @@ impl Transition<'_> {
         if in_sync.len() < min_isr.into() && !only_reorders {
             return;
         }
+        if !self.next.spread.is_met_by(in_sync.iter().copied()) && !only_reorders {
+            return;
+        }
         if self.next.leader.is_some_and(|leader| !to.contains(&leader)) {
             // It may hold acks=1 writes that nobody else does, so it leaves by a handover.
             if self.next.successor.is_none() && !self.is_called_off {
-                self.next.successor = in_sync.first().copied();
+                self.next.successor = self.fittest(in_sync.into_iter());
             }
             return;
         }

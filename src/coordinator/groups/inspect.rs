@@ -1,11 +1,13 @@
 //! What administrators are told of groups.
 
 use super::refusals::not_found;
-use super::{Groups, Members};
+use super::{Group, Groups, Members};
 use crate::coordinator::Turn;
+use crate::metadata::Loss;
 use crate::wire::consumer_protocol::CONSUMER;
 use crate::wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
-use crate::wire::{ApiError, ErrorCode};
+use crate::wire::peer::NamedPartition;
+use crate::wire::{ApiError, ErrorCode, Offset};
 
 impl Groups {
     pub fn list(&self) -> Vec<ListedGroup> {
@@ -22,6 +24,18 @@ impl Groups {
             }
         });
         listed.collect()
+    }
+
+    /// The groups whose offset in that partition is of the records that were lost.
+    pub fn readers_of(&self, partition: &NamedPartition, loss: &Loss) -> Vec<(String, Offset)> {
+        let read_past = |(id, group): (&String, &Group)| {
+            let committed = group.offsets.get(partition)?;
+            let is_earlier = committed
+                .leader_epoch
+                .map_or(committed.committed_ms <= loss.time_ms, |it| it < loss.leader_epoch);
+            (is_earlier && committed.offset > loss.from).then(|| (id.clone(), committed.offset))
+        };
+        self.groups.iter().filter_map(read_past).take(Loss::MAX_GROUPS).collect()
     }
 
     pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {

@@ -113,11 +113,11 @@ impl Leader {
                 ErrorCode::NOT_LEADER_OR_FOLLOWER.because("this broker is handing the partition over")
             );
         }
-        let (needed, reachable) = (usize::from(self.partition.min_isr), self.reachable_isr(peers, now));
-        if awaits_commit && reachable < needed {
-            let isr = &self.partition.isr;
+        if awaits_commit && !self.partition.can_commit_with(self.reachable_isr(peers, now)) {
+            let (isr, reachable) = (&self.partition.isr, Vec::from_iter(self.reachable_isr(peers, now)));
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
-                "min.insync.replicas is {needed}, but of the ISR {isr:?} only {reachable} can be reached"
+                "the partition has {}, but of its ISR {isr:?} only {reachable:?} can be reached",
+                self.partition.minimum()
             )));
         }
         Ok(())
@@ -194,7 +194,7 @@ impl Leader {
         self.pending.is_none()
             && self.partition.successor.is_none()
             && self.followers.iter().all(is_level)
-            && self.reachable_isr(peers, now) == self.partition.isr.len()
+            && self.reachable_isr(peers, now).count() == self.partition.isr.len()
     }
 
     fn held(&self, ends: Ends) -> Offset {
@@ -222,7 +222,11 @@ impl Leader {
         id == self.me || now <= heard_at + within
     }
 
-    fn reachable_isr(&self, peers: &Peers, now: Instant) -> usize {
-        self.partition.isr.iter().filter(|&&id| self.is_heard(id, self.limits.session, peers, now)).count()
+    fn reachable_isr(&self, peers: &Peers, now: Instant) -> impl Iterator<Item = NodeId> + Clone {
+        self.partition
+            .isr
+            .iter()
+            .copied()
+            .filter(move |&id| self.is_heard(id, self.limits.session, peers, now))
     }
 }

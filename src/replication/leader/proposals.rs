@@ -57,7 +57,16 @@ impl Leader {
             self.followers.get(id).is_some_and(|it| it.lags(self.log.end, self.limits.lag, now))
         };
         let ids: Vec<_> = self.partition.isr.iter().filter(lags).copied().collect();
-        let reason = || format!("brokers {ids:?} have not caught up for {} ms", self.limits.lag.as_millis());
+        let evidence = |id: &NodeId| {
+            let follower = &self.followers[id];
+            let seconds = follower.caught_up_at.map_or(self.limits.lag, |at| now - at).as_secs_f64();
+            let records = follower.end().map(|end| format!(", {} records", self.log.end - end));
+            format!(
+                "broker {id} is {seconds:.1} s behind{}",
+                records.as_deref().unwrap_or(", and has not fetched")
+            )
+        };
+        let reason = || Vec::from_iter(ids.iter().map(evidence)).join(" and ");
         (!ids.is_empty()).then(|| (Proposed::Shrink(ids.clone()), reason()))
     }
 
@@ -86,7 +95,7 @@ impl Leader {
     /// When most followers fall silent at once, the fault is more likely the leader's than theirs.
     fn abdicate(&self, peers: &Peers, now: Instant) -> Wanted {
         let patience: Duration = self.limits.lag.min(self.limits.session * 2);
-        let Partition { replicas, isr, elr, min_isr, .. } = &*self.partition;
+        let Partition { replicas, isr, elr, .. } = &*self.partition;
         let is_active = |id: &&NodeId| **id != self.me && peers.get(**id).is_active;
         let has_heir = isr.len() > 1 || elr.iter().any(|id| is_active(&id));
         if !has_heir || self.abdicated_at.is_some_and(|at| now < at + patience) {
@@ -99,10 +108,11 @@ impl Leader {
         let heard = replicas.iter().filter(is_heard).count();
         let is_cut_off = if isr.len() == 1 {
             // Worth it only if the others are enough to commit without this one.
-            heard == 1 && replicas.iter().filter(is_active).count() >= usize::from(*min_isr)
+            heard == 1 && self.partition.can_commit_with(replicas.iter().filter(is_active).copied())
         } else {
             let silent = isr.iter().filter(|id| !is_heard(id)).count();
-            silent > 0 && heard < usize::from(*min_isr) || silent > heard
+            silent > 0 && !self.partition.can_commit_with(replicas.iter().filter(is_heard).copied())
+                || silent > heard
         };
         is_cut_off.then(|| (Proposed::Abdicate, "the leader does not hear from its followers".into()))
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::wire::{ApiError, ErrorCode, NodeId, TopicId, message, request, wire_enum};
+use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, message, request, wire_enum};
 
 request!("Administer", key 10015, versions 0..=0, flexible from 0, AdministerRequest => AdministerResponse);
 
@@ -69,6 +69,16 @@ message! {
         to: Option<Vec<NodeId>>,
         may_change_count: bool,
     }
+
+    /// A step of a plan.
+    pub struct PlannedMove {
+        partition: PartitionId,
+        /// The target that the plan was made on. If the partition has another by now, it is refused.
+        from: Vec<NodeId>,
+        to: Vec<NodeId>,
+        /// Bytes a second for each broker, or 0.
+        rate: u64,
+    }
 }
 
 wire_enum! {
@@ -81,6 +91,37 @@ wire_enum! {
         5 => Elect(ElectionOrder),
         6 => Reassign(MoveOrder),
         7 => Unregister(NodeId),
+        8 => Operate(Order),
+    }
+}
+
+wire_enum! {
+    /// The changes for which Kafka has no request.
+    pub enum Order {
+        0 => Move(PlannedMove),
+        /// REQUEST_TIMED_OUT means that it is granted, and that the node still leads something.
+        1 => Drain(NodeId),
+        2 => Retire(NodeId),
+        /// Ends a drain or a retirement.
+        3 => Restore(NodeId),
+        /// Drops a partition's receipts, and with them the records that were set aside.
+        4 => ForgetLosses(PartitionId),
+        /// Begins to use this format.
+        5 => Finalize(i16),
+    }
+}
+
+impl Change {
+    /// The format that the cluster must use.
+    pub fn format(&self) -> i16 {
+        let names_racks = |name: &String| name == "min.insync.racks";
+        match self {
+            Self::Operate(Order::Finalize(_)) => 0,
+            Self::Operate(_) => 1,
+            Self::CreateTopic(topic) => topic.settings.keys().any(names_racks).into(),
+            Self::Configure(change) => change.edits.iter().any(|(name, _)| names_racks(name)).into(),
+            _ => 0,
+        }
     }
 }
 

@@ -39,6 +39,15 @@ message! {
         is_blank: bool,
         is_active: bool,
         voters: Vec<(NodeId, Address)>,
+        profile: Profile [0..] tag 0,
+        generation: u64 [0..] tag 1,
+    }
+
+    /// What a controller says of itself. A release that says nothing reads format 0.
+    pub struct Profile {
+        rack: Option<String>,
+        release: String,
+        format: i16,
     }
 
     pub struct RegisterRequest {
@@ -61,6 +70,9 @@ message! {
         clean_epoch: Option<BrokerEpoch>,
         /// Replicas that no longer hold what they did at that clean stop.
         changed: Vec<PartitionId>,
+        release: String [0..] tag 0,
+        /// Its logs and their topics' names, if the quorum was made anew since it last registered.
+        found: Vec<(PartitionId, String)> [0..] tag 1,
     }
 
     pub struct RegisterResponse {
@@ -88,6 +100,8 @@ message! {
         origin: Uuid,
         version: u64,
         wait_ms: u32,
+        /// That of the quorum which the sender last obeyed.
+        generation: u64 [0..] tag 0,
     }
 
     pub struct FetchMetadataResponse {
@@ -109,6 +123,22 @@ message! {
         logs: Vec<(PartitionId, LogReport)>,
         /// Replicas whose disk has failed.
         forfeited: Vec<PartitionId>,
+        notes: Vec<Note> [0..] tag 0,
+    }
+
+    /// Something for the cluster's history that only a broker has seen.
+    pub struct Note {
+        partition: PartitionId,
+        time_ms: i64,
+        /// Those of an event. There is none if the text is empty.
+        kind: String,
+        text: String,
+        /// The epoch of the election by which records were lost, if what follows tells of one.
+        lost_in: Option<LeaderEpoch>,
+        cut_from: Option<Offset>,
+        cut_to: Option<Offset>,
+        is_set_aside: bool,
+        groups: BTreeMap<String, Offset>,
     }
 
     /// A change that a leader asks for.
@@ -136,6 +166,10 @@ message! {
         error_code: ErrorCode,
         first: ProducerId,
     }
+}
+
+impl Note {
+    pub const MAX_IN_REQUEST: usize = 200;
 }
 
 wire_enum! {

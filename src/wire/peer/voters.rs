@@ -1,5 +1,8 @@
 //! An administrator's dealings with the metadata quorum, which a broker passes on to the controller.
 
+use std::collections::BTreeMap;
+
+use super::Profile;
 use crate::platform::Address;
 use crate::wire::{ErrorCode, NodeId, Uuid, message, request, wire_enum};
 
@@ -9,7 +12,10 @@ request!("ChangeVoters", key 10017, versions 0..=0, flexible from 0,
     ChangeVotersRequest => ChangeVotersResponse);
 
 message! {
-    pub struct DescribeVotersRequest {}
+    pub struct DescribeVotersRequest {
+        /// They take a call to each controller.
+        wants_profiles: bool [0..] tag 0,
+    }
 
     /// Positions count the entries of the metadata log.
     pub struct DescribeVotersResponse {
@@ -20,6 +26,10 @@ message! {
         /// The name of the listener on which controllers are reached.
         listener: String,
         followers: Vec<MetadataFollower>,
+        /// Those of the controllers that answered.
+        profiles: BTreeMap<NodeId, Profile> [0..] tag 0,
+        /// The topic defaults in the leader's own file.
+        defaults: BTreeMap<String, String> [0..] tag 1,
     }
 
     /// A controller, the leader included, or a broker that is no controller.
@@ -34,6 +44,8 @@ message! {
         silence_ms: i64 = -1,
         /// Where a controller listens. A broker has none.
         addresses: Vec<Address>,
+        /// A controller that answers, and holds all that was committed a moment ago.
+        is_live: bool [0..] tag 0,
     }
 
     pub struct ChangeVotersRequest {

@@ -1,0 +1,136 @@
+//! What the command line needs to audit and to operate a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::{Broker, Caller, Handler, Reply};
+use crate::metadata::{Batch, Image, Record};
+use crate::security::{Access, Operation};
+use crate::wire::ErrorCode;
+use crate::wire::inspect::*;
+use crate::wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+impl Handler<Broker> for DescribeImageRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
+        let (mut image, mut quorum) = (broker.replicas.image(), DescribeVotersRequest::not_controller());
+        let mut records = Vec::new();
+        if self.events_wait_ms > 0 {
+            let wait = Duration::from_millis(self.events_wait_ms.into()).min(LONGEST_WAIT);
+            _ = timeout(wait, broker.replicas.images().wait_for(|it| it.version > self.events_after)).await;
+            image = broker.replicas.image();
+        } else {
+            let (request, limit) =
+                (DescribeVotersRequest { wants_profiles: true }, broker.config.session_timeout);
+            quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.unwrap_or(quorum);
+            records = layout(&image);
+        }
+        records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
+        records.retain(|it| it.format() <= self.format);
+        Reply::Now(DescribeImageResponse {
+            error_code: ErrorCode::NONE,
+            answered_by: broker.config.node_id,
+            snapshot: Batch { version: image.version, records }.encode(),
+            voters: broker.controllers.voters(),
+            quorum,
+        })
+    }
+}
+
+/// Where everything is, and how it is set.
+fn layout(image: &Image) -> Vec<Record> {
+    let mut records = image.snapshot().records;
+    records.retain(|record| {
+        use Record::*;
+        matches!(
+            record,
+            Cluster(_)
+                | Broker(_)
+                | Topic(_)
+                | Partition(_)
+                | Settings(_)
+                | Loss(_)
+                | Standing(_)
+                | Recovery(_)
+        )
+    });
+    records
+}
+
+impl Handler<Broker> for DescribeBrokerRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeBrokerResponse> {
+        let mut disks = Vec::new();
+        for dir in broker.replicas.dirs() {
+            let space = if dir.is_failed() { None } else { dir.space().await.ok() };
+            let (total_bytes, available_bytes) = space.map_or((0, 0), |it| (it.total, it.available));
+            let path = dir.path().display().to_string();
+            disks.push(DiskDescription { path, is_failed: space.is_none(), total_bytes, available_bytes });
+        }
+        let image = broker.replicas.image();
+        let peers = image.brokers.keys().filter(|&&id| image.is_active(id) && id != broker.config.node_id);
+        let failure = async |&id| Some((id, broker.replicas.connect(id).await.err()?.to_string()));
+        Reply::Now(DescribeBrokerResponse {
+            error_code: ErrorCode::NONE,
+            lag_limit_ms: broker.config.replica_lag_time_max.as_millis() as u64,
+            disks,
+            hasty_writers: broker.hasty_writers.describe(),
+            unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),
+        })
+    }
+}
+
+impl Handler<Broker> for FingerprintRequest {
+    const NEEDS: Access = Access::Topics(Operation::Read);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FingerprintResponse> {
+        let read =
+            async { broker.replica(&broker.replicas.image(), self.partition)?.fingerprint(self.from).await };
+        Reply::Now(
+            read.await.unwrap_or_else(|error_code| FingerprintResponse { error_code, ..Default::default() }),
+        )
+    }
+}
+
+impl Handler<Broker> for ReadSetAsideRequest {
+    const NEEDS: Access = Access::Topics(Operation::Read);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ReadSetAsideResponse> {
+        let read = async {
+            broker.replica(&broker.replicas.image(), self.partition)?.read_set_aside(self.position).await
+        };
+        let read = read.await;
+        let error_code = read.as_ref().err().copied().unwrap_or_default();
+        Reply::Now(ReadSetAsideResponse { error_code, bytes: read.unwrap_or_default() })
+    }
+}
+
+impl Handler<Broker> for OperateRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Alter);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<OperateResponse> {
+        let changes = self.orders.into_iter().map(Change::Operate).map(Ok).collect();
+        Reply::Now(OperateResponse {
+            outcomes: broker.administer(changes, self.validate_only, self.timeout_ms).await,
+        })
+    }
+}
+
+impl Handler<Broker> for BackupRequest {
+    const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<BackupResponse> {
+        Reply::Now(BackupResponse {
+            error_code: ErrorCode::NONE,
+            snapshot: broker.replicas.image().snapshot().encode(),
+            voters: broker.controllers.voters().into_iter().map(|(id, _)| id).collect(),
+        })
+    }
+}

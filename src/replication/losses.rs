@@ -1,0 +1,64 @@
+//! What a follower does before it cuts records that were committed, or may have been.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::replica::{Replica, State};
+use crate::metadata::Event;
+use crate::wire::peer::Note;
+use crate::wire::{ErrorCode, Offset};
+
+impl Replica {
+    /// Its own watermark trails the old leader's, so after an unclean election all that it cuts counts.
+    pub(super) async fn account_for_loss(&self, state: &mut State, from: Offset) -> io::Result<()> {
+        let (from, end) = (from.max(state.log.start()), state.log.end());
+        let image = self.shared.image.lock().clone();
+        let election =
+            image.losses_of(self.id).map(|it| it.leader_epoch).find(|&it| Some(it) > state.log.last_epoch());
+        if from >= end || election.is_none() && from >= state.high_watermark {
+            return Ok(());
+        }
+        if from < state.high_watermark {
+            let last = state.high_watermark + -1;
+            tracing::error!(
+                "{}: committed offsets {from} to {last} are LOST: the new leader lacks them",
+                self.name
+            );
+        }
+        let lost_in = election.unwrap_or(state.partition.leader_epoch);
+        let limit = if state.log.dir().is_full() { 0 } else { self.shared.config.set_aside_bytes };
+        let kept = state.log.set_aside(from, lost_in, limit).await?;
+        let text = format!(
+            "held offsets {from} to {}, which the new leader lacks; {}",
+            end + -1,
+            match kept {
+                _ if kept >= end => "they are set aside".into(),
+                _ if kept > from => format!("those below {kept} are set aside"),
+                _ => "none could be set aside".to_owned(),
+            }
+        );
+        self.shared.outbox.note(Note {
+            lost_in: Some(lost_in),
+            cut_from: Some(from),
+            cut_to: Some(end),
+            is_set_aside: kept > from,
+            ..self.event(Event::LOSS, &text)
+        });
+        Ok(())
+    }
+
+    pub async fn read_set_aside(self: &Arc<Self>, position: u64) -> Result<Bytes, ErrorCode> {
+        let state = &mut *self.state.lock().await;
+        state.check(None)?;
+        state.log.read_set_aside(position).await.map_err(|error| self.disk_failed(state, &error).code)
+    }
+
+    pub(super) async fn drop_set_aside(self: &Arc<Self>) {
+        let state = &mut *self.state.lock().await;
+        if let Err(error) = state.log.drop_set_aside().await {
+            self.disk_failed(state, &error);
+        }
+    }
+}
