@@ -16,4 +16,5 @@ pub mod platform;
 pub mod quorum;
 pub mod replication;
 pub mod security;
+pub mod survey;
 pub mod wire;

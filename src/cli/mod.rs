@@ -6,20 +6,29 @@
     reason = "the simulator never runs the command line"
 )]
 
+mod check;
 mod confirm;
 mod consume;
 mod dev;
+mod events;
 mod failure;
 mod groups;
+mod moves;
+mod nodes;
+mod operate;
 mod options;
 mod output;
+mod partitions;
 mod produce;
+mod quorum;
+mod record_json;
 mod serve;
 mod settings;
 mod signals;
 mod status;
 mod topics;
 mod transactions;
+mod what_if;
 
 use std::process::ExitCode;
 
@@ -27,7 +36,7 @@ use clap::{Parser, Subcommand};
 use failure::{Context, Failure, Outcome};
 
 #[derive(Parser)]
-#[command(name = "highwater", version, about, after_help = EXAMPLES)]
+#[command(name = "highwater", version = highwater::metadata::RELEASE, about, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -50,12 +59,24 @@ enum Command {
     Serve(serve::Arguments),
     /// Show the brokers, the controller, and any partition in trouble
     Status(status::Arguments),
+    /// Show elections, ISR changes, fencings, truncations and repairs, each with its reason
+    Events(events::Arguments),
+    /// Find what could cost the cluster its data or its service, and how to mend it
+    Check(check::Arguments),
+    /// Say what the loss of some nodes or racks would do
+    WhatIf(what_if::Arguments),
     /// Write each line of standard input as a record
     Produce(produce::Arguments),
     /// Print a topic's records, one on each line
     Consume(consume::Arguments),
     /// Create, list, describe, alter and delete topics
     Topics(topics::Arguments),
+    /// Rebalance, elect, verify and recover partitions
+    Partitions(partitions::Arguments),
+    /// List, drain and decommission nodes, and finish an upgrade
+    Nodes(nodes::Arguments),
+    /// Back up the metadata, and make a new quorum when most voters are gone
+    Quorum(quorum::Arguments),
     /// List, describe, reset and delete consumer groups
     Groups(groups::Arguments),
     /// List, describe and abort transactions, and find what holds readers back
@@ -69,6 +90,12 @@ pub fn main() -> ExitCode {
         Command::Serve(arguments) => serve::run(arguments),
         Command::Dev(arguments) => block_on(dev::run(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
+        Command::Events(arguments) => block_on(events::run(arguments)),
+        Command::Check(arguments) => block_on(check::run(arguments)),
+        Command::WhatIf(arguments) => block_on(what_if::run(arguments)),
+        Command::Partitions(arguments) => block_on(partitions::run(arguments)),
+        Command::Nodes(arguments) => block_on(nodes::run(arguments)),
+        Command::Quorum(arguments) => block_on(quorum::run(arguments)),
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),

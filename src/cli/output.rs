@@ -34,6 +34,19 @@ pub fn note(text: impl Display) {
     _ = writeln!(io::stderr(), "{text}");
 }
 
+pub fn warn_stale(broker: impl Display) {
+    note(format!("warning: broker {broker} cannot reach a controller, so what it knows may be out of date"));
+}
+
+/// Sorted numbers, as in `0-3,7`.
+pub fn ranges(numbers: &[i32]) -> String {
+    let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    joined(runs, ",")
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);

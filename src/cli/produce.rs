@@ -16,6 +16,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::output::{self, counted};
+use super::record_json::{Data, Line};
 use super::{Context, Failure, Outcome, options};
 
 /// Lines wait for each other only until they add up to this, or the input pauses.
@@ -35,6 +36,10 @@ pub struct Arguments {
     /// Take what precedes this in each line as the record's key
     #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     key_separator: Option<String>,
+
+    /// What a line is: a value, or a record as `consume --json` and `partitions salvage` print it
+    #[arg(long, default_value = "text", value_parser = ["text", "json"], conflicts_with = "key_separator")]
+    format: String,
 
     /// Who must have a record before it counts as written: the whole ISR, or the leader
     #[arg(long, alias = "request-required-acks", default_value = "all", value_parser = ["all", "1"])]
@@ -66,12 +71,6 @@ pub async fn run(arguments: Arguments) -> Outcome {
         return output::json(&json!({"topic": arguments.topic, "records": producer.acknowledged}));
     }
     output::line(format!("Wrote {written} to {}.", arguments.topic))
-}
-
-struct Line {
-    timestamp: i64,
-    key: Option<Vec<u8>>,
-    value: Vec<u8>,
 }
 
 struct Producer<'a> {
@@ -130,8 +129,9 @@ impl<'a> Producer<'a> {
             if self.pending_bytes + size > PENDING_BYTES {
                 self.flush().await?;
             }
-            let line =
+            let mut line =
                 self.parse(text).map_err(|fault| Failure::refused(format!("line {number} {fault}")))?;
+            line.timestamp.get_or_insert(self.host.wall_clock_ms());
             self.pending.entry(self.partition_for(&line)).or_default().push(line);
             self.pending_bytes += size;
             if !input.buffer().contains(&b'\n') {
@@ -148,20 +148,30 @@ impl<'a> Producer<'a> {
         if value.len() > MAX_LINE_BYTES {
             return Err(format!("is longer than {} MiB; split it", MAX_LINE_BYTES >> 20));
         }
+        if self.arguments.format == "json" {
+            let line: Line =
+                serde_json::from_slice(&value).map_err(|error| format!("is no record: {error}"))?;
+            return match line.partition.filter(|_| self.arguments.partition.is_none()) {
+                Some(index) if !(0..self.topic.partitions.len() as i32).contains(&index) => {
+                    Err(format!("names partition {index}, which {} lacks; give --partition", self.topic.name))
+                }
+                _ => Ok(line),
+            };
+        }
         let mut key = None;
         if let Some(separator) = &self.arguments.key_separator {
             let at = value.windows(separator.len()).position(|window| window == separator.as_bytes());
             let at =
                 at.ok_or_else(|| format!("has no '{separator}'; give it a key, or drop --key-separator"))?;
-            key = Some(value.drain(..at + separator.len()).take(at).collect());
+            key = Some(Data(value.drain(..at + separator.len()).take(at).collect()));
         }
-        Ok(Line { timestamp: self.host.wall_clock_ms(), key, value })
+        Ok(Line { key, value: Some(Data(value)), ..Line::default() })
     }
 
     fn partition_for(&self, line: &Line) -> i32 {
         let count = self.topic.partitions.len();
-        self.arguments.partition.unwrap_or_else(|| match &line.key {
-            Some(key) => ((murmur2(key) & 0x7fff_ffff) as usize % count) as i32,
+        self.arguments.partition.or(line.partition).unwrap_or_else(|| match &line.key {
+            Some(Data(key)) => ((murmur2(key) & 0x7fff_ffff) as usize % count) as i32,
             None => {
                 let mut from_turn = (0..count).map(|step| ((self.turn + step) % count) as i32);
                 from_turn.find(|&index| self.topic.leader(index).is_ok()).unwrap_or(0)
@@ -194,7 +204,8 @@ impl<'a> Producer<'a> {
         let mut batch = BatchBuilder::new(self.arguments.compression_codec);
         batch.producer(self.id, self.epoch, *sequence);
         for line in lines {
-            batch.push(line.timestamp, line.key.as_deref(), Some(&line.value), &[]);
+            let headers = Vec::from_iter(line.headers.iter().map(|it| (&it.key.0[..], bytes(&it.value))));
+            batch.push(line.timestamp.unwrap_or_default(), bytes(&line.key), bytes(&line.value), &headers);
         }
         let wait = self.cluster.patience().min(Cluster::ATTEMPT);
         let request = ProduceRequest {
@@ -214,6 +225,10 @@ impl<'a> Producer<'a> {
         self.acknowledged += lines.len();
         Ok(())
     }
+}
+
+fn bytes(data: &Option<Data>) -> Option<&[u8]> {
+    data.as_ref().map(|it| &it.0[..])
 }
 
 fn is_too_large(code: ErrorCode) -> bool {

@@ -39,7 +39,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
-    let (config, notes) = load(&arguments)?;
+    let (config, notes) = load(arguments.file.as_ref(), &arguments.config)?;
     if arguments.check {
         notes.iter().for_each(output::note);
         return output::line(format!("The settings of node {} are valid.", config.node_id));
@@ -63,7 +63,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     outcome.map_err(Failure::refused)
 }
 
-fn load(arguments: &Arguments) -> Outcome<(NodeConfig, Vec<String>)> {
+pub fn load(file: Option<&PathBuf>, overrides: &[(String, String)]) -> Outcome<(NodeConfig, Vec<String>)> {
     let read = |path: &PathBuf| {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).context(format!("cannot read the settings in {name}"))?;
@@ -72,9 +72,9 @@ fn load(arguments: &Arguments) -> Outcome<(NodeConfig, Vec<String>)> {
     // `env::vars` panics on any variable that is not UTF-8, ours or not.
     let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let sources = Sources {
-        file: arguments.file.as_ref().map(read).transpose()?,
+        file: file.map(read).transpose()?,
         environment: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
-        overrides: arguments.config.clone(),
+        overrides: overrides.into(),
     };
     NodeConfig::load(&sources).map_err(Failure::refused)
 }

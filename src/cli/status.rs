@@ -1,7 +1,7 @@
 //! `highwater status`: the health of a cluster, as one broker sees it.
 
 use highwater::client::Cluster;
-use highwater::wire::inspect::{DescribeStatusRequest, DescribeStatusResponse};
+use highwater::wire::inspect::{BrokerStatus, DescribeStatusRequest, DescribeStatusResponse};
 use serde_json::{Value, json};
 
 use super::output::{self, counted, joined, or_dash};
@@ -31,12 +31,14 @@ pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
     });
     let status = status.await?;
     if status.active_controller.is_none() {
-        output::note(format!(
-            "warning: broker {} cannot reach a controller, so what it knows may be out of date",
-            status.answered_by
-        ));
+        output::warn_stale(status.answered_by);
     }
     Ok(status)
+}
+
+/// The first release did not say.
+fn release(broker: &BrokerStatus) -> Option<&str> {
+    Some(broker.release.as_str()).filter(|it| !it.is_empty())
 }
 
 fn problems(status: &DescribeStatusResponse) -> Vec<String> {
@@ -70,6 +72,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
             broker.state.clone(),
             broker.leaders.to_string(),
             broker.replicas.to_string(),
+            or_dash(release(broker)),
         ]
     });
     let mut sections = vec![
@@ -81,7 +84,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
             status.active_controller.map_or("none".into(), |id| id.to_string()),
             joined(voters, ", "),
         ),
-        output::table(["BROKER", "RACK", "ADDRESS", "STATE", "LEADERS", "REPLICAS"], brokers),
+        output::table(["BROKER", "RACK", "ADDRESS", "STATE", "LEADERS", "REPLICAS", "VERSION"], brokers),
     ];
     if !status.troubled.is_empty() {
         let rows = status.troubled.iter().map(|it| [format!("{}:{}", it.topic, it.index), it.reason.clone()]);
@@ -109,6 +112,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
             "state": broker.state,
             "leaders": broker.leaders,
             "replicas": broker.replicas,
+            "version": release(broker),
         })
     });
     let troubled = status
@@ -119,6 +123,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
         "healthy": problems.is_empty(),
         "problems": problems,
         "cluster_id": status.cluster_id.to_string(),
+        "format": status.format,
         "answered_by": status.answered_by,
         "active_controller": status.active_controller,
         "voters": Value::from_iter(voters),

@@ -24,7 +24,7 @@ impl Replica {
         let (mut response, mut next) = (FingerprintResponse::default(), from);
         let state = &mut *self.state.lock().await;
         state.check(None)?;
-        if from < state.log.start() {
+        if from < state.log.start().max(state.log.compaction().rewritten) {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         let bytes = match state.log.read(from, state.high_watermark, FINGERPRINT_BYTES, true).await {

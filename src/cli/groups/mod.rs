@@ -56,7 +56,7 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
 }
 
 /// Each group's protocol and state.
-async fn all(cluster: &Cluster) -> Outcome<BTreeMap<String, (String, String)>> {
+pub async fn all(cluster: &Cluster) -> Outcome<BTreeMap<String, (String, String)>> {
     let ask_all = async || {
         let mut groups = BTreeMap::new();
         for broker in cluster.metadata(Some(&[]), false).await?.brokers {

@@ -1,19 +1,24 @@
 //! `highwater topics create`, `alter` and `delete`.
 
+use std::collections::BTreeMap;
+
 use highwater::client::{Cluster, Topic};
+use highwater::controller::plan::Planner;
+use highwater::survey::{self, Survey};
 use highwater::wire::kafka::{
-    CreatableTopic, CreatableTopicConfig, CreatePartitionsRequest, CreatePartitionsTopic,
-    CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest, IncrementalAlterConfigsRequest,
-    IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+    CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
+    CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
 use highwater::wire::{ErrorCode, Request};
 use serde_json::json;
 
 use super::TOPIC_RESOURCE;
 use crate::cli::confirm::confirm;
+use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
-use crate::cli::{Failure, Outcome};
+use crate::cli::{Failure, Outcome, operate};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -65,21 +70,48 @@ impl Create {
             return client
                 .print(&json!({"topic": name, "created": false}), format!("Topic {name} exists already."));
         }
-        verdict(result.error_code, result.error_message)?;
+        verdict(result.error_code, result.error_message.clone())?;
         if !self.dry_run {
             await_visible(cluster, name, |topic| topic.is_some()).await;
         }
+        let survives = survives(cluster, &result).await;
         let json = json!({
             "topic": name,
             "created": !self.dry_run,
             "partitions": result.num_partitions,
             "replication_factor": result.replication_factor,
+            "survives": survives,
         });
         let verb = if self.dry_run { "Would create" } else { "Created" };
         let partitions = counted(result.num_partitions, "partition");
         let replicas = counted(result.replication_factor, "replica");
-        client.print(&json, format!("{verb} topic {name}: {partitions}, {replicas} of each."))
+        let survives = output::joined(survives.iter().map(|it| format!("\n  {it}")), "");
+        client.print(&json, format!("{verb} topic {name}: {partitions}, {replicas} of each.{survives}"))
     }
+}
+
+/// Nothing, for a client that may not read the topic's settings.
+async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<String> {
+    let number = |name| {
+        let setting = created.configs.iter().flatten().find(|it| it.name == name)?;
+        setting.value.as_ref()?.trim().parse::<usize>().ok()
+    };
+    let (Some(min_isr), Ok(copies)) =
+        (number("min.insync.replicas"), usize::try_from(created.replication_factor))
+    else {
+        return Vec::new();
+    };
+    let image = Survey::outline(cluster).await.unwrap_or_default().image;
+    let in_each_rack = |replicas: &[_]| {
+        let mut counts = BTreeMap::new();
+        replicas.iter().for_each(|&id| *counts.entry(image.rack_of(id)).or_default() += 1);
+        counts.into_values().collect()
+    };
+    let racks =
+        Vec::from_iter(image.partitions_of(created.topic_id).map(|(_, it)| in_each_rack(&it.replicas)));
+    let (min_racks, is_flushed) =
+        (number("min.insync.racks").unwrap_or(1), number("flush.messages") == Some(1));
+    survey::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
 }
 
 #[derive(clap::Args)]
@@ -99,26 +131,40 @@ pub struct Alter {
     #[arg(long, group = "change", value_name = "NAME")]
     delete_config: Vec<String>,
 
-    /// Check the request, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    /// The new number of replicas of each partition, which are copied or deleted as needed
+    #[arg(long, group = "change", conflicts_with = "partitions", value_name = "COUNT")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    replication_factor: Option<u16>,
+
+    #[command(flatten)]
+    flags: Flags,
 }
 
 impl Alter {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let name = &self.topic;
-        options::find_topic(cluster, name).await??;
-        // These are two requests, so both are checked before either changes anything.
+        let (topic, dry_run) = (options::find_topic(cluster, name).await??, self.flags.dry_run);
+        // These are several requests, so all are checked before any changes anything.
         self.apply(cluster, true).await?;
-        if !self.dry_run {
+        let (mut json, mut moved) = (json!({}), String::new());
+        if let Some(copies) = self.replication_factor {
+            let survey = operate::survey(cluster).await?;
+            let moves = Planner::new(&survey.image, &survey.sizes()).resize(topic.id, copies.into());
+            let plan = Plan::propose(&self.flags, client, cluster, &survey, moves.map_err(Failure::refused)?)
+                .await?;
+            let is_done = plan.carry_out(cluster).await?;
+            (json, moved) = (plan.json(is_done), plan.verdict(is_done) + "\n");
+        }
+        if !dry_run {
             self.apply(cluster, false).await?;
         }
         let changes = (self.partitions.iter().map(|count| counted(count, "partition")))
+            .chain(self.replication_factor.iter().map(|count| counted(count, "replica")))
             .chain(self.config.iter().map(|(name, value)| format!("{name}={value}")))
             .chain(self.delete_config.iter().map(|name| format!("{name} at its default")));
-        let verb = if self.dry_run { "Would alter" } else { "Altered" };
-        let text = format!("{verb} topic {name}: {}.", output::joined(changes, ", "));
-        client.print(&json!({"topic": name, "altered": !self.dry_run}), text)
+        let verb = if dry_run { "Would alter" } else { "Altered" };
+        (json["topic"], json["altered"]) = (json!(name), json!(!dry_run));
+        client.print(&json, format!("{moved}{verb} topic {name}: {}.", output::joined(changes, ", ")))
     }
 
     async fn apply(&self, cluster: &Cluster, validate_only: bool) -> Outcome {
@@ -203,7 +249,7 @@ impl Delete {
 }
 
 /// Never sends a change twice: the second would be refused because of the first.
-async fn submit<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
+pub async fn submit<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
     let answer = cluster.retry(async || cluster.call_once(request).await).await?;
     answer.map_err(|error| {
         Failure::unreachable(format!("the broker did not answer: {error}")).and(CHECK_OUTCOME)

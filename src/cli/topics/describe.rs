@@ -6,6 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use highwater::client::{Cluster, Topic};
 use highwater::config::{Settings, Source};
+use highwater::metadata::Partition;
+use highwater::survey::Survey;
 use highwater::wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
 use highwater::wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
 use highwater::wire::{LeaderEpoch, NodeId, Offset, PartitionId};
@@ -17,6 +19,42 @@ use crate::cli::output::{self, counted, joined, or_dash};
 use crate::cli::{Outcome, status};
 
 const MIN_ISR: &str = "min.insync.replicas";
+
+/// With any of them, only the partitions that pass one are shown.
+#[derive(clap::Args)]
+pub struct Filters {
+    /// Only partitions with a replica out of sync
+    #[arg(long)]
+    under_replicated_partitions: bool,
+
+    /// Only partitions with no leader
+    #[arg(long)]
+    unavailable_partitions: bool,
+
+    /// Only partitions with fewer replicas in sync than min.insync.replicas
+    #[arg(long)]
+    under_min_isr_partitions: bool,
+
+    /// Only partitions with exactly min.insync.replicas in sync
+    #[arg(long)]
+    at_min_isr_partitions: bool,
+}
+
+impl Filters {
+    fn are_set(&self) -> bool {
+        self.under_replicated_partitions
+            || self.unavailable_partitions
+            || self.under_min_isr_partitions
+            || self.at_min_isr_partitions
+    }
+
+    fn pass(&self, partition: &Partition) -> bool {
+        self.under_replicated_partitions && partition.isr.len() < partition.assignment().len()
+            || self.unavailable_partitions && partition.leader.is_none()
+            || self.under_min_isr_partitions && partition.is_under_min_isr()
+            || self.at_min_isr_partitions && partition.isr.len() == usize::from(partition.min_isr)
+    }
+}
 
 #[derive(Serialize)]
 struct TopicView {
@@ -53,9 +91,17 @@ struct ReplicaView {
 /// What each broker that answered says of its own replicas.
 type Reports = BTreeMap<NodeId, BTreeMap<PartitionId, ReplicaDescription>>;
 
-pub async fn run(client: &Client, cluster: &Cluster, names: &[String]) -> Outcome {
+pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: &Filters) -> Outcome {
     let brokers = status::ask(cluster).await?.brokers;
-    let topics = super::look_up(cluster, names).await?;
+    let mut topics = super::look_up(cluster, names).await?;
+    if filters.are_set() {
+        let image = cluster.retry(async || Survey::outline(cluster).await).await?.image;
+        for topic in &mut topics {
+            let state = |index| image.partitions.get(&PartitionId { topic: topic.id, index });
+            topic.partitions.retain(|it| state(it.partition_index).is_some_and(|it| filters.pass(it)));
+        }
+        topics.retain(|it| !it.partitions.is_empty());
+    }
     let reports = ask_replicas(cluster, &topics).await;
     let mut settings = ask_settings(cluster, &topics).await?;
     let view = |topic: &Topic| {
@@ -71,6 +117,7 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String]) -> Outcom
     };
     let views: Vec<_> = topics.iter().map(view).collect();
     let text = match &views[..] {
+        [] if filters.are_set() => "No partition is in that state.".into(),
         [] => "There are no topics. Make one with `highwater topics create NAME`.".into(),
         views => joined(views.iter().map(as_text), "\n\n"),
     };

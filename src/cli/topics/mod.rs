@@ -3,6 +3,7 @@
 mod change;
 mod describe;
 
+pub use change::submit;
 use highwater::client::{Cluster, Topic};
 use highwater::metadata::is_internal;
 use serde_json::{Value, json};
@@ -35,8 +36,11 @@ enum Verb {
     Describe {
         /// Without any, every topic
         topics: Vec<String>,
+
+        #[command(flatten)]
+        filters: describe::Filters,
     },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings or its number of replicas, or add partitions
     Alter(change::Alter),
     /// Delete a topic and all its records
     Delete(change::Delete),
@@ -47,7 +51,7 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
     match verb {
         Verb::Create(create) => create.run(&client, &cluster).await,
         Verb::List { all } => list(&client, &cluster, all).await,
-        Verb::Describe { topics } => describe::run(&client, &cluster, &topics).await,
+        Verb::Describe { topics, filters } => describe::run(&client, &cluster, &topics, &filters).await,
         Verb::Alter(alter) => alter.run(&client, &cluster).await,
         Verb::Delete(delete) => delete.run(&client, &cluster).await,
     }

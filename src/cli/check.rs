@@ -1,0 +1,29 @@
+//! `highwater check`: the audit.
+
+use highwater::platform::os;
+use highwater::survey;
+use serde_json::json;
+
+use super::output::{counted, joined};
+use super::{Failure, Outcome, operate, options};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    client: options::Client,
+}
+
+pub async fn run(Arguments { client }: Arguments) -> Outcome {
+    let survey = operate::survey(&client.cluster()?).await?;
+    let findings = survey::check(&survey, os::platform().host.wall_clock_ms());
+    let each = findings.iter().map(|it| format!("[{}] {}\n  fix: {}\n\n", it.code, it.problem, it.fix));
+    let (brokers, partitions) =
+        (counted(survey.image.brokers.len(), "broker"), counted(survey.image.partitions.len(), "partition"));
+    let text = format!(
+        "{}Checked {brokers} and {partitions}: {}.",
+        joined(each, ""),
+        counted(findings.len(), "finding")
+    );
+    client.print(&json!({"findings": findings}), text)?;
+    if findings.is_empty() { Ok(()) } else { Err(Failure::silent(1)) }
+}

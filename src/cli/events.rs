@@ -1,0 +1,58 @@
+//! `highwater events`: the cluster's history.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use highwater::metadata::Event;
+use highwater::survey;
+use highwater::wire::NodeId;
+
+use super::{Outcome, options, output, status};
+
+/// Shorter than the time after which a silent broker is passed over.
+const WAIT: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Only those of a topic, a partition or a node: `orders`, `orders:0` or `3`
+    #[arg(value_parser = options::topic_or_partition)]
+    subject: Option<(String, Option<i32>)>,
+
+    /// Go on printing events as they happen
+    #[arg(long, short)]
+    follow: bool,
+
+    #[command(flatten)]
+    client: options::Client,
+}
+
+pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
+    let cluster = client.cluster()?;
+    if status::ask(&cluster).await?.format == 0 {
+        output::note("No history is kept until the upgrade is finished with `highwater nodes finalize`.");
+    }
+    let concerns = |event: &Event| {
+        subject.as_ref().is_none_or(|(name, index)| {
+            event.topic.as_ref() == Some(name)
+                && index.is_none_or(|it| event.partition().is_none_or(|own| own == it))
+                || index.is_none() && name.parse().is_ok_and(|id| event.nodes.contains(&NodeId(id)))
+        })
+    };
+    let mut seen = 0;
+    loop {
+        let image = cluster.retry(async || survey::events(&cluster, seen, WAIT).await).await?;
+        for event in image.history.after(seen).into_iter().filter(|it| concerns(it)) {
+            let time = humantime::format_rfc3339_millis(
+                UNIX_EPOCH + Duration::from_millis(event.time_ms.max(0) as u64),
+            );
+            match client.json {
+                true => output::line(survey::event_json(event))?,
+                false => output::line(format!("{time}  {:<10}  {}", event.kind, event.text))?,
+            }
+        }
+        // Another broker may answer next, and be behind.
+        seen = seen.max(image.version);
+        if !follow {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the commands that audit and operate a cluster share.
+
+use highwater::client::Cluster;
+use highwater::metadata::Image;
+use highwater::survey::Survey;
+use highwater::wire::inspect::OperateRequest;
+use highwater::wire::peer::Order;
+use highwater::wire::{ApiError, ErrorCode, PartitionId};
+
+use super::{Failure, Outcome, options, output};
+
+/// Orders in one request, which bounds a batch of the metadata log.
+const AT_ONCE: usize = 2000;
+
+pub type Selection = (String, Option<i32>);
+
+/// The metadata and the quorum. It warns if they may be out of date.
+pub async fn outline(cluster: &Cluster) -> Outcome<Survey> {
+    Ok(warn_if_stale(cluster.retry(async || Survey::outline(cluster).await).await?))
+}
+
+/// The same, with the events and with what each broker says of itself.
+pub async fn survey(cluster: &Cluster) -> Outcome<Survey> {
+    Ok(warn_if_stale(cluster.retry(async || Survey::take(cluster).await).await?))
+}
+
+fn warn_if_stale(survey: Survey) -> Survey {
+    if survey.quorum.is_none() {
+        output::warn_stale(survey.answered_by);
+    }
+    survey
+}
+
+/// One outcome for each. Every order is safe to repeat.
+pub async fn try_orders(
+    cluster: &Cluster,
+    orders: &[Order],
+    validate_only: bool,
+) -> Outcome<Vec<Result<(), ApiError>>> {
+    let mut outcomes = Vec::new();
+    for orders in orders.chunks(AT_ONCE) {
+        let timeout_ms = cluster.patience().as_millis() as i32;
+        let request = OperateRequest { orders: orders.into(), validate_only, timeout_ms };
+        let response = super::topics::submit(cluster, &request).await?;
+        outcomes.extend(response.outcomes.into_iter().map(|it| match it.error_code {
+            ErrorCode::NONE => Ok(()),
+            code => Err(code.because(it.error_message)),
+        }));
+    }
+    Ok(outcomes)
+}
+
+pub async fn order(cluster: &Cluster, orders: &[Order], validate_only: bool) -> Outcome {
+    try_orders(cluster, orders, validate_only).await?.into_iter().try_for_each(|it| it.map_err(failure))
+}
+
+pub fn failure(error: ApiError) -> Failure {
+    match error.code {
+        ErrorCode::REQUEST_TIMED_OUT => Failure::unreachable(error.message),
+        _ => Failure::refused(error.message),
+    }
+}
+
+/// The partitions of those topics, and those partitions. With none named, all.
+pub fn select(image: &Image, selections: &[Selection]) -> Outcome<Vec<PartitionId>> {
+    let everything = Vec::from_iter(image.topics_by_name.keys().map(|name| (name.clone(), None)));
+    let mut ids = Vec::new();
+    for (topic, index) in if selections.is_empty() { &everything } else { selections } {
+        let unknown =
+            |error: ApiError| Failure::refused(format!("{}; see `highwater topics describe`", error.message));
+        match *index {
+            Some(index) => ids.push(image.partition_named(topic, index).map_err(unknown)?.0),
+            None => ids
+                .extend(image.partitions_of(image.topic_named(topic).map_err(unknown)?.id).map(|(id, _)| id)),
+        }
+    }
+    Ok(ids)
+}
+
+pub fn partition(text: &str) -> Result<Selection, String> {
+    options::topic_or_partition(text)
+        .ok()
+        .filter(|it| it.1.is_some())
+        .ok_or("write a partition as orders:0".into())
+}

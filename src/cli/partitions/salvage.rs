@@ -1,0 +1,142 @@
+//! `highwater partitions salvage`: the records that replicas had to cut.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use highwater::client::{Cluster, ClusterError};
+use highwater::wire::batch::{Batch, batches};
+use highwater::wire::inspect::ReadSetAsideRequest;
+use highwater::wire::peer::Order;
+use highwater::wire::{NodeId, PartitionId};
+use serde_json::json;
+
+use crate::cli::confirm::confirm;
+use crate::cli::operate::{self, Selection};
+use crate::cli::options::Client;
+use crate::cli::output::{self, counted};
+use crate::cli::{Failure, Outcome, record_json};
+
+#[derive(clap::Args)]
+pub struct Salvage {
+    #[arg(value_parser = operate::partition)]
+    partition: Selection,
+
+    /// Print those of transactions that are not known to have committed too
+    #[arg(long, conflicts_with = "dismiss")]
+    uncommitted: bool,
+
+    /// Print nothing, and delete the records and the receipt
+    #[arg(long)]
+    dismiss: bool,
+
+    /// Show what would be dismissed, and change nothing
+    #[arg(long, requires = "dismiss")]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short, requires = "dismiss")]
+    yes: bool,
+}
+
+impl Salvage {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let image = operate::outline(cluster).await?.image;
+        let id = operate::select(&image, std::slice::from_ref(&self.partition))?[0];
+        let name = image.name_of(id);
+        if self.dismiss {
+            return self.dismiss(client, cluster, id, &name).await;
+        }
+        cluster.metadata(Some(&[]), false).await?;
+        let (mut copies, mut is_whole) = (Vec::new(), true);
+        for &broker in &image.partitions[&id].replicas {
+            match read(cluster, broker, id).await {
+                Ok(bytes) => copies.push(bytes),
+                Err(error) => {
+                    is_whole &= image.losses_of(id).all(|it| !it.set_aside_on.contains(&broker));
+                    output::note(format!("warning: broker {broker} may hold more: {error}"));
+                }
+            }
+        }
+        // Batches of one epoch and offset are the same on every replica.
+        let sound = copies.iter().flat_map(|it| batches(it).map_while(Result::ok));
+        let (sound, damaged): (Vec<_>, Vec<_>) = sound.partition(Batch::has_valid_crc);
+        let all = BTreeMap::from_iter(
+            sound.into_iter().map(|it| ((it.header.leader_epoch, it.header.base_offset), it)),
+        );
+        let (kept, withheld) = self.sift(all.into_values());
+        let mut count = 0;
+        for batch in kept {
+            let block = batch.records().map_err(Failure::refused)?;
+            for record in block.iter() {
+                output::line(record_json::write(
+                    &self.partition.0,
+                    id.index,
+                    record.map_err(Failure::refused)?,
+                ))?;
+                count += 1;
+            }
+        }
+        output::note(format!("Salvaged {} of {name}.", counted(count, "record")));
+        if withheld > 0 {
+            output::note(format!(
+                "{withheld} more are of transactions not known to have committed; see --uncommitted."
+            ));
+        }
+        if !damaged.is_empty() {
+            output::note(format!("warning: {} of the batches were damaged, and are left out", damaged.len()));
+        }
+        if is_whole && damaged.is_empty() { Ok(()) } else { Err(Failure::silent(1)) }
+    }
+
+    /// Returns the batches to print, and how many records it leaves out.
+    fn sift<'a>(&self, all: impl DoubleEndedIterator<Item = Batch<'a>>) -> (Vec<Batch<'a>>, i32) {
+        let (mut kept, mut withheld, mut has_committed) = (Vec::new(), 0, BTreeMap::new());
+        for batch in all.rev() {
+            let header = batch.header;
+            if header.is_control {
+                has_committed
+                    .insert(header.producer_id, batch.marker().is_some_and(|it| it.verdict.is_commit));
+            } else if self.uncommitted
+                || !header.is_transactional
+                || has_committed.get(&header.producer_id) == Some(&true)
+            {
+                kept.push(batch);
+            } else {
+                withheld += header.record_count;
+            }
+        }
+        kept.reverse();
+        (kept, withheld)
+    }
+
+    async fn dismiss(&self, client: &Client, cluster: &Cluster, id: PartitionId, name: &str) -> Outcome {
+        let (orders, what) = (
+            [Order::ForgetLosses(id)],
+            format!("the receipts of {name}, and the records that were set aside"),
+        );
+        operate::order(cluster, &orders, true).await?;
+        if !self.dry_run {
+            if !self.yes {
+                confirm(&format!("delete {what}"))?;
+            }
+            operate::order(cluster, &orders, false).await?;
+        }
+        let verb = if self.dry_run { "Would delete" } else { "Deleted" };
+        client.print(&json!({"partition": name, "dismissed": !self.dry_run}), format!("{verb} {what}."))
+    }
+}
+
+async fn read(cluster: &Cluster, broker: NodeId, partition: PartitionId) -> Result<Vec<u8>, ClusterError> {
+    let mut all = Vec::new();
+    loop {
+        let request = ReadSetAsideRequest { partition, position: all.len() as u64 };
+        let response = cluster.call(broker, &request, Duration::ZERO).await?;
+        if response.error_code.is_error() {
+            return Err(response.error_code.because("it would not read them").into());
+        }
+        if response.bytes.is_empty() {
+            return Ok(all);
+        }
+        all.extend(response.bytes);
+    }
+}
