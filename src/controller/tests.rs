@@ -1,5 +1,6 @@
 mod members;
 mod moves;
+mod plans;
 
 use std::collections::BTreeSet;
 
@@ -55,6 +56,7 @@ impl Cluster {
         let (node, incarnation) = (NodeId(id), Uuid(self.image.version.into()));
         let mut request =
             RegisterRequest { node, incarnation, replaces: self.image.epoch_of(node), ..Default::default() };
+        request.format = self.image.cluster.format;
         adjust(&mut request);
         self.decide(|controller, draft, now| controller.register(draft, &request, now))
             .map_err(|it| it.code)?;

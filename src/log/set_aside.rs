@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::{Log, ReadError};
 use crate::wire::{LeaderEpoch, Offset};
 
-const EXTENSION: &str = ".cut";
+const EXTENSION: &str = ".aside";
 const STEP_BYTES: usize = 1 << 20;
 
 impl Log {
@@ -17,7 +17,7 @@ impl Log {
     pub async fn set_aside(&mut self, from: Offset, lost_in: LeaderEpoch, limit: u64) -> io::Result<Offset> {
         self.folder.check_writable()?;
         let (folder, mut next, mut size) = (self.folder.clone(), from, 0);
-        let draft = folder.path.join("cut.tmp");
+        let draft = folder.path.join("aside.tmp");
         let file = folder.disk().create(&draft).await?;
         while size < limit {
             let room = STEP_BYTES.min((limit - size) as usize);

@@ -4,6 +4,7 @@ pub mod cleaning;
 mod history;
 mod ledger;
 mod moves;
+pub mod producers;
 pub mod transactions;
 mod truth;
 
@@ -190,9 +191,11 @@ impl Checker {
                 moves::check_step(&image.name_of(id), old, new);
             }
             match image.partitions.get(&id) {
-                Some(state) => {
-                    self.partitions.entry(id).or_insert_with(|| Truth::new(&image, id)).decided(state)
-                }
+                Some(state) => self
+                    .partitions
+                    .entry(id)
+                    .or_insert_with(|| Truth::new(&image, id))
+                    .decided(state, &image, id),
                 None => self.partitions.get_mut(&id).into_iter().for_each(|it| it.is_deleted = true),
             }
         }

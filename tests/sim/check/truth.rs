@@ -1,8 +1,9 @@
 //! What is really committed in one partition, and the invariants that follow from it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use highwater::metadata::{Election, Image, Partition};
+use highwater::metadata::{Election, Event, Image, Partition};
 use highwater::wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::cleaning::Starts;
@@ -36,6 +37,9 @@ pub struct Truth {
     pub rotting: Option<NodeId>,
     /// How many replicas every commit is promised to be on: the lowest `min.insync.replicas` so far.
     copies: usize,
+    /// The topic's `min.insync.racks`, and where its brokers are.
+    min_racks: usize,
+    racks: BTreeMap<NodeId, Option<String>>,
     /// An unclean election has left the winner's log as the only copy.
     is_single_copy: bool,
     /// A replica may have committed records while it could not be seen.
@@ -64,6 +68,7 @@ impl Truth {
             is_flushed,
             is_compacted,
             copies: usize::MAX,
+            min_racks: settings.get("min.insync.racks").map_or(1, |it| it.parse().unwrap()),
             state,
             ..Self::default()
         }
@@ -112,7 +117,7 @@ impl Truth {
     }
 
     /// The controller has committed a new state.
-    pub fn decided(&mut self, state: &Partition) {
+    pub fn decided(&mut self, state: &Partition, image: &Image, id: PartitionId) {
         let old = std::mem::replace(&mut self.state, state.clone());
         let Partition { replicas, leader, leader_epoch, isr, elr, .. } = state;
         let is_assigned = isr.iter().chain(elr).all(|id| replicas.contains(id));
@@ -129,10 +134,18 @@ impl Truth {
 
         self.outcasts.extend(old.replicas.iter().filter(|id| !replicas.contains(id)));
         self.outcasts.retain(|id| !isr.contains(id));
+        self.racks.extend(replicas.iter().map(|&id| (id, image.rack_of(id).map(String::from))));
         self.copies = self.copies.min(state.min_isr.into());
         self.leaders.extend(leader.map(|id| (*leader_epoch, id)));
         if let Some(winner) = leader.filter(|_| !is_same_term) {
-            self.elected(winner);
+            let warns = |it: &&Arc<Event>| {
+                it.text.starts_with(&format!("{}: ", self.name))
+                    && ["lacks commits", "may have lost"].iter().any(|words| it.text.contains(words))
+            };
+            let has_receipt =
+                state.election != Election::Unclean || image.losses.contains_key(&(id, *leader_epoch));
+            let is_reported = has_receipt && image.history.after(image.version - 1).iter().any(warns);
+            self.elected(winner, is_reported);
         }
         for (what, has_happened) in [
             ("ISR shrink", isr.len() < old.isr.len()),
@@ -151,7 +164,7 @@ impl Truth {
     }
 
     /// Only an election by comparing logs may lose commits, and only beyond the fault budget.
-    fn elected(&mut self, winner: NodeId) {
+    fn elected(&mut self, winner: NodeId, is_reported: bool) {
         let election = self.state.election;
         trace::reach(&format!("election: {election:?}"));
         if election < Election::MostComplete {
@@ -174,6 +187,7 @@ impl Truth {
             );
         }
         if may_lose {
+            demand!(self, is_reported, "the election may have lost commits, and the history does not say so");
             let kept = kept.unwrap_or_default();
             if kept < self.committed.end() {
                 trace::note(format_args!(
@@ -239,6 +253,7 @@ impl Truth {
             if *high_watermark > end {
                 self.committed = claimed;
                 self.check_syncs();
+                self.check_racks();
             }
         } else if history.shared_with(&self.committed) < *high_watermark {
             // A deposed leader can go on committing alone after an unclean election.
@@ -259,6 +274,20 @@ impl Truth {
                     "node {node} has not synced what is committed"
                 );
             }
+        }
+    }
+
+    /// A replica that cannot be seen may hold the commit too.
+    fn check_racks(&self) {
+        if self.min_racks > 1 && !self.ledger.has_excuses() {
+            let may_hold = |id| {
+                self.views.get(id).is_none_or(|it| it.is_stale || it.history.end() >= self.committed.end())
+            };
+            let racks = BTreeSet::from_iter(
+                self.state.replicas.iter().filter(|id| may_hold(id)).map(|id| &self.racks[id]),
+            );
+            demand!(self, racks.len() >= self.min_racks, "a commit lies in too few racks");
+            trace::reach("commit that must span racks");
         }
     }
 

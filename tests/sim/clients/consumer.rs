@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use highwater::client::Connection;
 use highwater::wire::batch::batches;
 use highwater::wire::kafka::{
     FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
@@ -11,7 +10,7 @@ use highwater::wire::kafka::{
 use highwater::wire::{ErrorCode, LeaderEpoch, NodeId, Offset, Records};
 use tokio::sync::watch;
 
-use super::{Client, Route, TIMEOUT};
+use super::{Client, Connection, Route, TIMEOUT};
 use crate::check::{Sighting, records};
 use crate::world::{Topic, trace};
 

@@ -5,16 +5,18 @@ mod cleaning;
 mod consumer;
 pub mod group;
 mod moves;
+mod operator;
 mod producers;
 pub mod relay;
 pub mod transactor;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub use consumer::Consumer;
-use highwater::client::Connection;
+use highwater::client::CallError;
 use highwater::platform::{Address, Network};
 use highwater::wire::kafka::MetadataRequest;
 use highwater::wire::{LeaderEpoch, NodeId, Request};
@@ -25,7 +27,7 @@ use rand::{Rng, SeedableRng};
 use tokio::time::sleep;
 
 use crate::check::{Checker, Ledger};
-use crate::world::{Millis, Topic};
+use crate::world::{Millis, Topic, trace};
 
 /// How long an answer that needs no waiting may take.
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,6 +38,34 @@ pub struct Client {
     brokers: Vec<NodeId>,
     checker: Arc<Mutex<Checker>>,
     random: Arc<Mutex<StdRng>>,
+    is_calm: Arc<AtomicBool>,
+}
+
+pub struct Connection {
+    inner: highwater::client::Connection,
+    client: Client,
+}
+
+impl Connection {
+    pub async fn call<R: Request>(&mut self, request: &R, limit: Duration) -> Result<R::Response, CallError> {
+        self.call_at(*R::VERSIONS.end(), request, limit).await
+    }
+
+    pub async fn call_at<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response, CallError> {
+        let is_due = self.client.is_answer_due();
+        let outcome = self.inner.call_at(version, request, limit).await;
+        assert!(
+            outcome.is_ok() || !is_due || !matches!(outcome, Err(CallError::TimedOut)),
+            "{} got no answer",
+            R::NAME
+        );
+        outcome
+    }
 }
 
 /// Whom a client takes for the leader, and in which epoch.
@@ -56,7 +86,19 @@ impl Client {
         checker: Arc<Mutex<Checker>>,
         seed: u64,
     ) -> Self {
-        Self { network, brokers, checker, random: Arc::new(Mutex::new(StdRng::seed_from_u64(seed))) }
+        let random = Arc::new(Mutex::new(StdRng::seed_from_u64(seed)));
+        Self { network, brokers, checker, random, is_calm: Arc::default() }
+    }
+
+    /// From now on, a request that is not answered in time fails the run.
+    pub fn demand_answers(&self) {
+        self.is_calm.store(true, Ordering::Relaxed);
+    }
+
+    fn is_answer_due(&self) -> bool {
+        let is_calm = self.is_calm.load(Ordering::Relaxed);
+        is_calm.then(|| trace::reach("request that had to be answered"));
+        is_calm
     }
 
     fn draw(&self, range: RangeInclusive<u64>) -> u64 {
@@ -80,7 +122,9 @@ impl Client {
     }
 
     pub async fn connect(&self, node: NodeId) -> Option<Connection> {
-        Connection::open(&*self.network, &address(node), TIMEOUT).await.ok()
+        let inner =
+            highwater::client::Connection::open(&*self.network, &address(node), TIMEOUT).await.ok()?;
+        Some(Connection { inner, client: self.clone() })
     }
 
     /// Asks once, on a connection of its own.

@@ -109,7 +109,7 @@ impl Client {
         topic: Topic,
         writes: &[Write],
     ) -> Vec<Result<Offset, ErrorCode>> {
-        let (mut are_first, mut answers) = (Vec::new(), Vec::new());
+        let (mut are_first, mut answers, is_due) = (Vec::new(), Vec::new(), self.is_answer_due());
         for write in writes {
             let news = self.ledger(topic, |it| write.values.iter().filter(|value| it.sending(value)).count());
             are_first.push(news > 0);
@@ -117,7 +117,9 @@ impl Client {
         }
         for (write, is_first) in writes.iter().zip(are_first) {
             let limit = Duration::from_millis(write.timeout) + TIMEOUT;
-            let Ok(Ok(frame)) = timeout(limit, pipeline.frames.next()).await else { break };
+            let answer = timeout(limit, pipeline.frames.next()).await;
+            assert!(answer.is_ok() || !is_due, "{write:?} got no answer");
+            let Ok(Ok(frame)) = answer else { break };
             let (_, response) = frame::decode_response::<ProduceRequest>(frame, VERSION).unwrap();
             let answer = &response.responses[0].partition_responses[0];
             let (code, offset) = (answer.error_code, answer.base_offset);

@@ -1,12 +1,14 @@
 //! Random clusters under random faults. The seed draws the cluster, its settings and the mix of faults.
 
 mod cleaning;
+mod drains;
 mod fault;
 mod groups;
 mod moves;
 mod nemesis;
 mod plan;
 mod transactions;
+mod what_if;
 
 use highwater::wire::Offset;
 use nemesis::Nemesis;
@@ -43,6 +45,10 @@ const MUST_REACH: &[&str] = &[
     "controller failover",
     "crash inside a disk call",
     "loss beyond the fault budget",
+    "producers compared with a replay",
+    "request that had to be answered",
+    "commit that must span racks",
+    "drain granted",
 ];
 
 /// A fault that one found in the product is a story too, since a seed means another run after any change.
@@ -81,13 +87,20 @@ fn simulate(seed: u64) {
     let targets = Vec::from_iter(topics.iter().chain(relay.iter().flat_map(|it| &it.topics)).copied());
     let mover =
         moves::start(&mut cluster, &plan, targets.iter().copied().chain(offsets).collect(), pace.subscribe());
+    let drainer = drains::start(&mut cluster, &plan, pace.subscribe());
     Nemesis::new(&mut cluster, &plan, &targets, &pace).run();
 
     // Replicas must come level without further writes to push them.
     pace.send_replace(Pace::Hold);
     cluster.heal();
     cluster.finish("the last move has been ordered", mover);
+    cluster.finish("the last drain has been called off", drainer);
     cluster.converge();
+    // A stream that was cut may still be waiting for its retransmission.
+    cluster.run_for(plan.max_backoff);
+    cluster.converge();
+    targets.iter().for_each(|&topic| cluster.audit_producers(topic));
+    cluster.client.demand_answers();
     pace.send_replace(Pace::Finish);
     producers.into_iter().for_each(|it| cluster.finish("every producer has written again", it));
     group.iter().for_each(|group| groups::demand_progress(&mut cluster, group));

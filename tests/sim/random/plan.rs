@@ -1,5 +1,7 @@
 //! What a seed draws before its run begins.
 
+use std::collections::BTreeSet;
+
 use highwater::wire::NodeId;
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -88,11 +90,16 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
     }
 }
 
-fn topic(random: &mut StdRng, name: &'static str, layout: &Layout, may_lose: bool) -> PlannedTopic {
+pub fn topic(random: &mut StdRng, name: &'static str, layout: &Layout, may_lose: bool) -> PlannedTopic {
     let mut replicas = layout.brokers.clone();
     replicas.shuffle(random);
     replicas.truncate(pick(random, &[1, 2, 3, 3, 3, 3, 3, 3, 4, 5]));
-    let choices: [(_, &[_]); 6] = [
+    let racks = BTreeSet::from_iter(replicas.iter().map(|&id| layout.rack_of(id))).len();
+    let choices: [(_, &[_]); 7] = [
+        (
+            "min.insync.racks",
+            &[None, None, None, None, (racks >= 2).then_some("2"), (racks >= 3).then_some("3")],
+        ),
         ("min.insync.replicas", &[None, None, Some("1"), Some("2"), Some("2"), Some("3")]),
         ("internal.segment.bytes", &[None, Some("1"), Some("500"), Some("2000")]),
         ("index.interval.bytes", &[None, Some("0"), Some("300")]),

@@ -34,6 +34,22 @@ fn damage_in_the_middle_of_a_log_is_repaired_and_not_cut() {
 }
 
 #[test]
+fn a_replica_with_damage_below_its_synced_end_loses_the_election_to_a_whole_one() {
+    stage().setting("flush.messages", 1).tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        [A, B, C].into_iter().for_each(|node| story.cut_power(node));
+        story.await_state("nobody leads", |it| it.leader.is_none());
+        spoil(story, A);
+
+        // A is the preferred leader, and would win a tie.
+        [A, B, C].into_iter().for_each(|node| story.start(node));
+        assert_ne!(story.await_any_leader(), A);
+        story.settle();
+        assert_eq!([story.log(A), story.log(B)], [["paid", "shipped", "billed"]; 2]);
+    });
+}
+
+#[test]
 fn a_consumer_is_not_served_damage_that_no_crc_covers() {
     stage().tell(|story| {
         story.commit(&["paid", "shipped", "billed"]);

@@ -11,6 +11,7 @@ mod elections;
 mod groups;
 mod members;
 mod moves;
+mod operating;
 mod quorum;
 mod retention;
 mod transactions;
@@ -63,6 +64,12 @@ impl Stage {
 
     fn controllers(mut self, controllers: &[NodeId]) -> Self {
         self.layout.controllers = controllers.into();
+        self
+    }
+
+    /// Brokers take turns in them.
+    fn racks(mut self, racks: i32) -> Self {
+        self.layout.racks = racks;
         self
     }
 

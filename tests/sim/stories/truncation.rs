@@ -94,6 +94,57 @@ fn a_fetch_from_beyond_a_fork_counts_for_nothing() {
 }
 
 #[test]
+fn a_member_of_the_isr_commits_nothing_by_fetching_from_beyond_a_fork() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        story.starve(&[B], A);
+        story.append("refunded");
+        story.append("closed");
+        story.await_end(C, 3);
+        let fetches = story.hold(Requests(ReplicaFetchRequest::KEY), &[C], &[B]);
+        let answers = story.starve(&[C], B);
+        story.cut_power(A);
+        story.await_leader(B);
+        let writes = ["shipped", "billed"].map(|value| story.send(B, record(value)));
+        story.await_end(B, 3);
+
+        // C's log is as long as B's now, and it is all that the writes wait for.
+        story.mend(&fetches);
+        story.run_for(A_WHILE);
+        assert_eq!((story.partition().isr, story.watermark(B)), (vec![B, C], 1));
+        assert!(!writes.iter().any(Pending::is_done));
+
+        story.mend(&answers);
+        writes.into_iter().for_each(|write| assert!(matches!(story.outcome(write), Some(Ok(_)))));
+        assert_eq!(story.log(C), story.log(B));
+    });
+}
+
+#[test]
+fn a_follower_refuses_bytes_that_were_rewritten_while_they_were_sent() {
+    stage().tell(|story| {
+        // What a leader's file can turn into under `sendfile`: half another batch, or one of a later epoch.
+        let rewrites: [fn(&mut [u8]); 2] = [|batch| batch[batch.len() - 4] ^= 1, |batch| batch[15] += 1];
+        for (round, rewrite) in rewrites.into_iter().enumerate() {
+            story.converge();
+            story.run_for(50);
+            let (answers, before) = (story.starve(&[C], A), story.stored(story.topic, A).len());
+            story.append(&format!("payment {round}"));
+            let batch = story.stored(story.topic, A).split_off(before);
+            assert!(story.net.tamper(A, C, |stream| {
+                let found = stream.windows(batch.len()).position(|it| it == batch);
+                found.map(|at| rewrite(&mut stream[at..at + batch.len()])).is_some()
+            }));
+
+            story.mend(&answers);
+            story.await_end(C, round as i64 + 1);
+            assert_eq!(trace::times_logged(C, "the leader sent bad records"), round + 1);
+            assert_eq!(story.stored(story.topic, C), story.stored(story.topic, A));
+        }
+    });
+}
+
+#[test]
 fn a_follower_takes_no_watermark_from_the_answer_that_tells_it_to_truncate() {
     stage().tell(|story| {
         story.commit(&["paid"]);

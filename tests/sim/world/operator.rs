@@ -8,6 +8,7 @@ use highwater::wire::{NodeId, PartitionId};
 
 use super::{Cluster, trace};
 use crate::check::View;
+use crate::check::producers::compare_with_replay;
 
 /// A topic with one partition.
 #[derive(Clone, Copy, Debug)]
@@ -138,5 +139,16 @@ impl Cluster {
         });
         let stored = self.stored(topic, replicas[0]);
         self.checker.lock().audit(topic.id, &stored);
+        self.audit_producers(topic);
+    }
+
+    /// The disks must be healthy.
+    pub fn audit_producers(&self, topic: Topic) {
+        for node in self.state(topic).replicas.into_iter().filter(|_| !self.is_cleaned(topic)) {
+            let replica =
+                self.parts(node).and_then(|it| it.replicas.get()?.get(topic.id)).expect("it has converged");
+            let (name, stored) = (format!("{} on node {node}", topic.name), self.stored(topic, node));
+            replica.try_inspect(|log, _, _, _| compare_with_replay(&name, log, &stored));
+        }
     }
 }

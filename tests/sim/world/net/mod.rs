@@ -164,6 +164,26 @@ impl Net {
         state.retransmit();
     }
 
+    /// Edits the bytes of each stream that are under way, and says whether `edit` found its mark in any.
+    pub fn tamper(&self, from: NodeId, to: NodeId, edit: impl Fn(&mut [u8]) -> bool) -> bool {
+        let (ends, mut is_found) = (&mut self.0.lock().ends, false);
+        for end in (0..ends.len())
+            .filter(|&end| (ends[end].host, ends[end ^ 1].host) == (from, to))
+            .collect::<Vec<_>>()
+        {
+            let mut packets =
+                Vec::from_iter(ends[end].outgoing.iter_mut().filter_map(|(_, packet)| match packet {
+                    Packet::Data(bytes) => Some(bytes),
+                    _ => None,
+                }));
+            let mut stream = Vec::from_iter(packets.iter().flat_map(|it| it.iter().copied()));
+            is_found |= edit(&mut stream);
+            let mut stream = Bytes::from(stream);
+            packets.iter_mut().for_each(|it| **it = stream.split_to(it.len()));
+        }
+        is_found
+    }
+
     pub fn slow_down(&self, host: NodeId, max_delay: Millis) {
         self.0.lock().slow.insert(host, max_delay);
     }
