@@ -6,12 +6,14 @@
 pub mod api;
 pub mod client;
 pub mod config;
+pub mod console;
 pub mod controller;
 pub mod coordinator;
 pub mod log;
 pub mod membership;
 pub mod metadata;
 pub mod node;
+pub mod observe;
 pub mod platform;
 pub mod quorum;
 pub mod replication;

@@ -74,7 +74,7 @@ serve!(Broker {
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
-        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest;
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest;
     peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
 });
 

@@ -29,6 +29,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod metadata;
 mod new_producers;
+mod observe;
 mod offset_for_leader_epoch;
 mod operate;
 mod produce;

@@ -13,6 +13,7 @@ mod dev;
 mod events;
 mod failure;
 mod groups;
+mod logs;
 mod moves;
 mod nodes;
 mod operate;

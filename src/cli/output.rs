@@ -74,11 +74,6 @@ pub fn counted(count: impl Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-pub fn log_as_node(level: LevelFilter) {
-    let format = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(only_ours(level)).init();
-}
-
 pub fn log_as_tool() {
     let format = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
     let format = format.without_time().with_level(false);
@@ -86,6 +81,6 @@ pub fn log_as_tool() {
 }
 
 /// Openraft logs every failed call as an error; the node says what matters in its own words.
-fn only_ours(level: LevelFilter) -> Targets {
+pub fn only_ours(level: LevelFilter) -> Targets {
     Targets::new().with_target("highwater", level)
 }

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
 use super::signals::{self, Signals};
-use super::{Context, Failure, Outcome, options, output};
+use super::{Context, Failure, Outcome, logs, options, output};
 
 /// How long an orphan tries to stop cleanly. Its controller is stopping too, so it may never manage.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
@@ -33,6 +33,10 @@ pub struct Arguments {
     #[arg(long, env = "HIGHWATER_LOG", default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
 
+    /// How to write each line of the log
+    #[arg(long, env = "HIGHWATER_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
+    log_format: logs::Format,
+
     /// Stop when standard input closes, which it does however the parent dies
     #[arg(long, hide = true)]
     stop_with_parent: bool,
@@ -44,7 +48,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         notes.iter().for_each(output::note);
         return output::line(format!("The settings of node {} are valid.", config.node_id));
     }
-    output::log_as_node(arguments.log_level);
+    logs::Lines { format: arguments.log_format, node: config.node_id }.install(arguments.log_level);
     notes.iter().for_each(|note| tracing::info!("{note}"));
     abort_on_panic();
     os::raise_open_file_limit();
@@ -60,7 +64,13 @@ pub fn run(arguments: Arguments) -> Outcome {
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, stop));
     let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }));
     runtimes.abandon();
-    outcome.map_err(Failure::refused)
+    outcome.map_err(|error| match arguments.log_format {
+        logs::Format::Text => Failure::refused(error),
+        logs::Format::Json => {
+            tracing::error!("{error}");
+            Failure::silent(1)
+        }
+    })
 }
 
 pub fn load(file: Option<&PathBuf>, overrides: &[(String, String)]) -> Outcome<(NodeConfig, Vec<String>)> {

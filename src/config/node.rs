@@ -15,7 +15,7 @@ use super::kind::items;
 use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::Report;
 use super::transactions::TransactionConfig;
-use super::{GroupConfig, Settings, Sources};
+use super::{GroupConfig, HttpConfig, Settings, Sources};
 use crate::platform::Address;
 use crate::wire::{NodeId, Uuid};
 
@@ -30,6 +30,7 @@ pub struct NodeConfig {
     /// Of a controller's listeners, the one that other nodes use comes first.
     pub listeners: Vec<ListenerConfig>,
     pub inter_broker_listener: String,
+    pub http: Option<HttpConfig>,
     /// Empty only if `quorum_bootstrap` is not.
     pub voters: BTreeMap<NodeId, Address>,
     pub quorum_bootstrap: Vec<Address>,
@@ -132,6 +133,7 @@ impl NodeConfig {
             rack: values.explicit("broker.rack"),
             listeners: topology.listeners,
             inter_broker_listener: topology.inter_broker_listener,
+            http: HttpConfig::read(values, &mut report.errors),
             voters: topology.voters,
             quorum_bootstrap: topology.quorum_bootstrap,
             log_dirs,

@@ -146,6 +146,14 @@ impl<M: Machine> Coordinator<M> {
         Ok(all)
     }
 
+    /// As `collect`, but leaves out the machines that fail, or do not answer within `limit`.
+    pub async fn glance<T: Send + 'static>(&self, limit: Duration, look: fn(&M) -> Vec<T>) -> Vec<T> {
+        let led: Vec<_> = self.shards.lock().led.keys().copied().collect();
+        let ask = |id| timeout(limit, async move { self.ask_at(id, move |it, _| Ok(look(it))).await.await });
+        let answers = futures_util::future::join_all(led.into_iter().map(ask)).await;
+        answers.into_iter().flatten().flatten().flatten().collect()
+    }
+
     async fn submit_to<T: Send + 'static>(
         &self,
         partition: Option<PartitionId>,

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::listeners::{self, Bound};
+use super::monitor::Serving;
 use super::{NodeError, Parts, Setup, origin};
 use crate::api::Broker;
 use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
@@ -100,7 +101,7 @@ async fn join(
     known: Cluster,
     store: Uuid,
 ) -> Result<(Arc<Replicas>, BrokerEpoch), NodeError> {
-    let Setup { platform, config, dirs } = setup;
+    let Setup { platform, config, dirs, .. } = setup;
     let image = image_where(&mut images, |it| it.version > 0).await;
     dirs.join_cluster(image.cluster.id).await?;
     if known.origin == Uuid::ZERO {
@@ -238,6 +239,12 @@ impl Member<'_> {
             self.controllers.clone(),
         ));
         _ = self.replicas.images().wait_for(|it| it.is_active(config.node_id)).await;
+        self.setup.roles.serving.get_or_init(|| Serving {
+            broker: broker.clone(),
+            replicas: self.replicas.clone(),
+            controllers: self.controllers.clone(),
+            disk_hangs: self.dismissal.subscribe(),
+        });
         let addresses: Vec<_> =
             listeners.iter().map(|it| format!("{}://{}", it.config.name, it.config.advertised)).collect();
         tracing::info!("broker {} is ready, at {}", config.node_id, addresses.join(", "));

@@ -27,6 +27,7 @@ impl Controller {
             Task::spawn_on(control, open).join().await.map_err(|it| NodeError::Quorum(it.to_string()))?;
         let driver = Arc::new(Driver::new(setup.platform.clone(), setup.config.clone(), quorum));
         parts.driver.get_or_init(|| driver.clone());
+        setup.roles.driver.get_or_init(|| driver.clone());
         Ok(Self { task: Task::spawn_on(control, run(setup.clone(), driver.clone(), listeners)), driver })
     }
 

@@ -4,16 +4,19 @@ mod broker;
 mod connection;
 mod controller;
 mod listeners;
+mod monitor;
 mod observer;
 mod origin;
 mod renewal;
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use controller::Controller;
 use futures_util::future::BoxFuture;
+use monitor::{Monitor, Roles};
 pub use renewal::Renewal;
 
 use crate::config::NodeConfig;
@@ -30,6 +33,8 @@ pub enum NodeError {
     Directory(#[from] OpenError),
     #[error("cannot listen on {address}: {error}; stop what uses that port, or change {name} in `listeners`")]
     Listen { name: String, address: Address, error: io::Error },
+    #[error("cannot listen on {address}: {error}; stop what uses that port, or change http.listener")]
+    ListenHttp { address: Address, error: io::Error },
     #[error("cannot use {}: {error}", dir.display())]
     Storage { dir: PathBuf, error: io::Error },
     #[error("this node cannot take part in the metadata quorum: {0}")]
@@ -61,6 +66,7 @@ struct Setup {
     platform: Platform,
     config: NodeConfig,
     dirs: Arc<DataDirs>,
+    roles: Arc<Roles>,
 }
 
 /// Runs a node until `stop`, or until it cannot go on.
@@ -108,7 +114,13 @@ async fn live(
     let inspected =
         DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
     let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
-    let setup = Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config };
+    let roles = Arc::<Roles>::default();
+    let _http = Monitor::start(&platform, &config, &roles, &watchdog).await?;
+    let setup = Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles };
+    let stop = async {
+        stop.await;
+        setup.roles.is_stopping.store(true, Ordering::Relaxed);
+    };
     let folder = setup.metadata_folder();
     setup.create_metadata_folder().await.map_err(|error| NodeError::Storage { dir: folder, error })?;
 

@@ -30,7 +30,8 @@ impl Renewal {
         let (disk, id) = (platform.disk.clone(), config.node_id);
         let inspected =
             DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
-        let setup = Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config };
+        let dirs = Arc::new(inspected.claim(&*platform.host).await?);
+        let setup = Setup { dirs, platform, config, roles: Arc::default() };
         let dir = setup.metadata_folder();
         let remains = match backup {
             Some(backup) => Some(backup),
@@ -54,7 +55,7 @@ impl Renewal {
 
     /// No partition waits for its replicas on the `lost` nodes.
     pub async fn carry_out(self, lost: &[NodeId]) -> Result<Image, NodeError> {
-        let Setup { platform, config, dirs } = &self.setup;
+        let Setup { platform, config, dirs, .. } = &self.setup;
         let image =
             recovery::renew(&self.remains.image, lost, self.other_voters(), platform.host.wall_clock_ms());
         let own = config.listeners.iter().find(|it| it.is_controller).map(|it| &it.advertised);

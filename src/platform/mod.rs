@@ -35,6 +35,19 @@ pub trait Host: Send + Sync {
     fn fill_random(&self, bytes: &mut [u8]);
 
     fn name(&self) -> String;
+
+    /// `None` where the system does not tell.
+    fn usage(&self) -> Option<Usage> {
+        None
+    }
+}
+
+/// What this process has taken of its machine.
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub open_files: usize,
+    pub max_files: u64,
 }
 
 /// Monotonic time. The simulator controls it through tokio.

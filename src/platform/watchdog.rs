@@ -3,8 +3,8 @@
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -17,6 +17,7 @@ use super::{DirEntry, DirLock, Disk, File, Space};
 struct Calls {
     young: AtomicUsize,
     running: [AtomicUsize; 2],
+    on_sync: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
 struct Running<'a>(&'a AtomicUsize);
@@ -47,6 +48,11 @@ impl Watchdog {
     pub fn over(disk: Arc<dyn Disk>) -> (Self, Arc<dyn Disk>) {
         let calls = Arc::<Calls>::default();
         (Self { calls: calls.clone(), aged_at: super::now() }, Arc::new(Watched { inner: disk, calls }))
+    }
+
+    /// From now on, `report` is told how long each sync of a file took.
+    pub fn time_syncs(&self, report: impl Fn(Duration) + Send + Sync + 'static) {
+        self.calls.on_sync.get_or_init(|| Box::new(report));
     }
 
     /// How long the oldest running call has lasted at least. Ask often, for a close answer.
@@ -134,7 +140,12 @@ impl File for Watched<dyn File> {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        self.calls.count(self.inner.sync()).await
+        let timer = self.calls.on_sync.get().map(|report| (report, super::now()));
+        let outcome = self.calls.count(self.inner.sync()).await;
+        if let Some((report, began_at)) = timer {
+            report(super::now() - began_at);
+        }
+        outcome
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

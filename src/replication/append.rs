@@ -56,7 +56,8 @@ impl Replica {
     ) -> Result<Appended, ApiError> {
         let leader =
             state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
-        leader.admit(acks == Acks::All, &self.shared.peers.read(), platform::now())?;
+        let now = platform::now();
+        leader.admit(acks == Acks::All, &self.shared.peers.read(), now)?;
         let sequence = state.log.admit(batch, permit, now_ms)?;
         let (base_offset, end, timestamp) = match sequence {
             // The first copy may not be committed yet, so a repeat waits as a new batch does.
@@ -70,13 +71,14 @@ impl Replica {
                 let appended = state.log.append(batch, state.partition.leader_epoch, now_ms).await;
                 let base_offset = appended.map_err(|error| self.disk_failed(state, &error))?;
                 self.grew(state, batch.header().size);
+                self.traffic.written((state.log.end() - base_offset) as u64, batch.header().size);
                 state.feeds.wake(self.id);
                 (base_offset, state.log.end(), batch.header().max_timestamp)
             }
         };
         let Role::Leader(leadership) = &mut state.role else { unreachable!("the lock is held") };
         let durable = match acks {
-            Acks::All => Some(leadership.awaiting_commit.add(end)),
+            Acks::All => Some(leadership.awaiting_commit.add_timed(end, Some(now))),
             Acks::Leader if self.needs_sync() => Some(leadership.awaiting_sync.add(end)),
             Acks::Leader | Acks::None => None,
         };

@@ -17,6 +17,7 @@ mod journal;
 pub mod leader;
 mod losses;
 mod markers;
+mod measure;
 pub mod peers;
 mod read;
 mod repair;

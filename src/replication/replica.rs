@@ -16,6 +16,7 @@ use super::waiters::Waiters;
 use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{Log, LogConfig};
 use crate::metadata::Partition;
+use crate::observe::Traffic;
 use crate::platform::{self, Task};
 use crate::wire::inspect::ReplicaDescription;
 use crate::wire::peer::LogReport;
@@ -28,6 +29,7 @@ pub struct Replica {
     pub id: PartitionId,
     /// As in `orders:0`.
     pub name: String,
+    pub traffic: Arc<Traffic>,
     pub(super) shared: Arc<Shared>,
     /// Outside the lock, so that batches are checked outside it.
     pub(super) config: RwLock<TopicConfig>,
@@ -141,7 +143,8 @@ impl Replica {
             is_restless: false,
             reported: None,
         };
-        Self { id, name, shared, config: RwLock::new(config), state: Mutex::new(state) }
+        let traffic = shared.meters.traffic.of(id.topic);
+        Self { id, name, traffic, shared, config: RwLock::new(config), state: Mutex::new(state) }
     }
 
     /// Takes the role that the controller has given it. `fetcher` is that of another broker that leads.
@@ -200,6 +203,7 @@ impl Replica {
             }
             _ => state.role = Role::Idle,
         }
+        self.count_isr_change(&state.partition, &partition);
         state.partition = partition;
         if state.log.damage().is_some() {
             self.shared.damaged.post(self.id);
@@ -241,7 +245,8 @@ impl Replica {
                 rules.needs_sync = self.needs_sync();
                 rules.log_changed(ends, now);
                 high_watermark = rules.advance(peers, now);
-                leadership.awaiting_commit.release(high_watermark);
+                let waits = self.shared.meters.timings.as_ref().map(|it| &it.replication);
+                leadership.awaiting_commit.release_timed(high_watermark, waits);
                 leadership.awaiting_sync.release(ends.synced);
                 (rules.propose(peers, now).cloned().map(Report::Propose), rules.is_at_rest(peers, now))
             }

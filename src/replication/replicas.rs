@@ -23,6 +23,7 @@ use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{CleanShutdown, DataDirs, LogDir};
 use crate::membership::Line;
 use crate::metadata::{BrokerState, Image};
+use crate::observe::Meters;
 use crate::platform::{self, Platform, Task};
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};
 
@@ -90,6 +91,10 @@ impl Replicas {
 
     pub fn all(&self) -> Vec<Arc<Replica>> {
         self.open.read().values().cloned().collect()
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.shared.meters
     }
 
     pub fn dirs(&self) -> &[Arc<LogDir>] {

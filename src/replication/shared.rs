@@ -12,6 +12,7 @@ use super::reports::Outbox;
 use super::throttle::Throttles;
 use crate::config::NodeConfig;
 use crate::metadata::Image;
+use crate::observe::{Meters, Timings};
 use crate::platform::Platform;
 
 pub struct Shared {
@@ -33,11 +34,13 @@ pub struct Shared {
     /// Bytes appended since the last write-back began.
     pub backlog: AtomicU64,
     pub must_write_back: Notify,
+    pub meters: Meters,
 }
 
 impl Shared {
     pub fn new(platform: Platform, config: NodeConfig) -> Self {
         Self {
+            meters: Meters { timings: config.http.as_ref().map(|_| Timings::default()), ..Meters::default() },
             platform,
             config,
             peers: RwLock::default(),

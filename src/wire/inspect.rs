@@ -197,3 +197,57 @@ message! {
         voters: Vec<NodeId>,
     }
 }
+
+request!("Glance", key 10120, versions 0..=0, flexible from 0, GlanceRequest => GlanceResponse);
+
+message! {
+    /// Cheap enough to ask of every broker each second.
+    pub struct GlanceRequest {}
+
+    pub struct GlanceResponse {
+        error_code: ErrorCode,
+        answered_by: NodeId,
+        /// Of its metadata.
+        version: u64,
+        active_controller: Option<NodeId>,
+        /// Those that are down too, at their addresses for the caller's listener.
+        brokers: Vec<(NodeId, Address)>,
+        traffic: Vec<TopicTraffic>,
+    }
+
+    /// Since the broker started.
+    pub struct TopicTraffic {
+        topic: TopicId,
+        records_in: u64,
+        bytes_in: u64,
+        bytes_out: u64,
+    }
+}
+
+request!("MeasureLag", key 10121, versions 0..=0, flexible from 0, MeasureLagRequest => MeasureLagResponse);
+
+message! {
+    /// Asks a leader how far behind readers at these offsets are. It tells nothing of records' contents.
+    pub struct MeasureLagRequest {
+        positions: Vec<(PartitionId, Offset)>,
+    }
+
+    pub struct MeasureLagResponse {
+        /// One for each position.
+        lags: Vec<Lag>,
+    }
+
+    pub struct Lag {
+        error_code: ErrorCode,
+        high_watermark: Offset,
+        records: i64,
+        /// Of the first unread batch; -1 if it has no timestamp, or cannot be read.
+        age_ms: i64 = -1,
+    }
+}
+
+impl Lag {
+    pub fn seconds(&self) -> Option<f64> {
+        (self.age_ms >= 0).then(|| self.age_ms as f64 / 1000.0)
+    }
+}

@@ -13,6 +13,7 @@ mod dev;
 mod failover;
 mod groups;
 mod harness;
+mod monitoring;
 mod records;
 mod requests;
 mod serve;

@@ -148,9 +148,11 @@ impl Fetch<'_> {
         for found in self.found.values_mut() {
             if let Ok(Read { records: Some(excerpt), .. }) = &found.read
                 && let Some(replica) = self.broker.replicas.get(found.id)
-                && let Err(code) = replica.vouch_for(excerpt).await
             {
-                found.read = Err(code);
+                match replica.vouch_for(excerpt).await {
+                    Ok(()) => replica.traffic.read(excerpt.range.length),
+                    Err(code) => found.read = Err(code),
+                }
             }
         }
     }

@@ -4,6 +4,7 @@ mod hasty;
 mod write;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use hasty::HastyWriters;
@@ -44,7 +45,8 @@ impl Handler<Broker> for ProduceRequest {
     const NEEDS: Access = Access::Topics(Operation::Write);
 
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
-        let (image, deadline) = (broker.replicas.image(), platform::now() + millis(self.timeout_ms));
+        let began_at = platform::now();
+        let (image, deadline) = (broker.replicas.image(), began_at + millis(self.timeout_ms));
         let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
@@ -109,7 +111,12 @@ impl Handler<Broker> for ProduceRequest {
         let size = pending.partitions.len() * 2 * size_of::<PartitionProduceResponse>();
         Reply::Later(
             size,
-            Box::pin(pending.finish(broker.clone(), caller.listener.clone(), version, deadline.into())),
+            Box::pin(pending.finish(
+                broker.clone(),
+                caller.listener.clone(),
+                version,
+                began_at.into()..deadline.into(),
+            )),
         )
     }
 }
@@ -170,13 +177,13 @@ impl Pending {
         broker: Arc<Broker>,
         listener: Arc<str>,
         version: i16,
-        deadline: Instant,
+        allowed: Range<Instant>,
     ) -> ProduceResponse {
         let ProduceResponse { responses, node_endpoints, .. } = &mut self.response;
         let responses: Vec<_> = responses.iter_mut().flat_map(|it| &mut it.partition_responses).collect();
         for (response, (id, durable)) in responses.into_iter().zip(self.partitions) {
             if let Some(durable) = durable
-                && let Err(error) = await_durable(durable, deadline).await
+                && let Err(error) = await_durable(durable, allowed.end).await
             {
                 refuse(response, error);
             }
@@ -184,6 +191,9 @@ impl Pending {
                 response.current_leader = hint;
             }
             response.error_code = storage_error_as_known(response.error_code, version >= 4);
+        }
+        if let Some(timings) = &broker.replicas.meters().timings {
+            timings.produce.record(Instant::now() - allowed.start);
         }
         self.response
     }

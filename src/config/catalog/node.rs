@@ -59,6 +59,17 @@ pub(in crate::config) const NODE: &[Setting] = &[
          PLAINTEXT.",
     ),
     Setting::new(
+        "http.listener",
+        Text,
+        "Where to serve probes, metrics and the console, as host:port; an empty host is every interface. \
+         Unset, nowhere. Not a Kafka setting.",
+    ),
+    Setting::new(
+        "http.allowed.hosts",
+        List,
+        "Host names by which browsers may ask for the console, besides the node's own. Not a Kafka setting.",
+    ),
+    Setting::new(
         "controller.quorum.voters",
         List,
         "The controllers, each as id@host:port. A controller with neither this nor bootstrap servers is \

@@ -9,7 +9,26 @@ use crate::wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
 use crate::wire::peer::NamedPartition;
 use crate::wire::{ApiError, ErrorCode, Offset};
 
+/// What a group's metrics are made of.
+pub struct Standing {
+    pub id: String,
+    pub members: usize,
+    pub offsets: Vec<(NamedPartition, Offset)>,
+}
+
 impl Groups {
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |(id, group): (&String, &Group)| Standing {
+            id: id.clone(),
+            members: match &group.members {
+                Members::Classic(group) => group.size(),
+                Members::Consumers(group) => group.size(),
+            },
+            offsets: group.offsets.iter().map(|(partition, it)| (partition.clone(), it.offset)).collect(),
+        };
+        self.groups.iter().map(standing).collect()
+    }
+
     pub fn list(&self) -> Vec<ListedGroup> {
         let listed = self.groups.iter().map(|(id, group)| {
             let (group_type, protocol_type, state) = match &group.members {

@@ -5,6 +5,7 @@
 mod disk;
 mod net;
 
+use std::fs::read_to_string;
 use std::io;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -14,7 +15,7 @@ pub use net::OsNetwork;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
-use super::{Host, Platform};
+use super::{Host, Platform, Usage};
 
 /// The threads of a node: one for each core to serve clients, and one for the control plane.
 pub struct Runtimes {
@@ -79,6 +80,21 @@ impl Host for OsHost {
 
     fn name(&self) -> String {
         rustix::system::uname().nodename().to_string_lossy().into_owned()
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        // Linux counts in these ticks for its programs, whatever its own timer does.
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let (stat, status) =
+            (read_to_string("/proc/self/stat").ok()?, read_to_string("/proc/self/status").ok()?);
+        let ticks = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).flat_map(str::parse::<f64>);
+        let kibibytes = status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<u64>().ok()?;
+        Some(Usage {
+            cpu_seconds: ticks.sum::<f64>() / TICKS_PER_SECOND,
+            resident_bytes: kibibytes << 10,
+            open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),
+            max_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+        })
     }
 }
 

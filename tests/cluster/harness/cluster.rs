@@ -21,6 +21,7 @@ pub struct Node {
     /// The network namespace in which it runs, if not the test's own.
     pub namespace: Option<String>,
     quorum_port: Port,
+    http_port: Option<Port>,
     process: Option<Process>,
     is_frozen: bool,
     /// What its earlier processes logged.
@@ -68,6 +69,14 @@ impl Node {
         self.is_frozen = false;
     }
 
+    /// Gives it an `http.listener` from its next start on, and returns the address.
+    pub fn with_http(&mut self) -> String {
+        let address = format!("{}:{}", self.host, self.http_port.insert(Port::pick().unwrap()).number);
+        let settings = fs::read_to_string(&self.properties).unwrap();
+        fs::write(&self.properties, format!("{settings}\nhttp.listener={address}\n")).unwrap();
+        address
+    }
+
     pub fn address(&self) -> String {
         format!("{}:{}", self.host, self.port.number)
     }
@@ -113,6 +122,7 @@ impl Cluster {
             port: Port::pick().unwrap(),
             namespace: None,
             quorum_port: Port::pick().unwrap(),
+            http_port: None,
             process: None,
             is_frozen: false,
             history: String::new(),

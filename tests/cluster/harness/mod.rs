@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command;
+pub mod http;
 pub mod kafka;
 #[path = "../../../src/cli/dev/ports.rs"]
 mod ports;

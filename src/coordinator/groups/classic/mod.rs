@@ -134,6 +134,10 @@ impl Classic {
         self.members.iter().map(|(id, member)| (id, &member.stored))
     }
 
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.phase == Phase::Empty
     }

@@ -72,6 +72,10 @@ impl Consumer {
 }
 
 impl Consumers {
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }

@@ -1,0 +1,41 @@
+//! What the console and the metrics ask, often and at little cost.
+
+use std::sync::Arc;
+
+use super::{Broker, Caller, Handler, Reply};
+use crate::security::{Access, Operation};
+use crate::wire::ErrorCode;
+use crate::wire::inspect::{GlanceRequest, GlanceResponse, Lag, MeasureLagRequest, MeasureLagResponse};
+
+impl Handler<Broker> for GlanceRequest {
+    const NEEDS: Access = Access::Cluster(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
+        let image = broker.replicas.image();
+        let brokers = image.brokers.values();
+        Reply::Now(GlanceResponse {
+            error_code: ErrorCode::NONE,
+            answered_by: broker.config.node_id,
+            version: image.version,
+            active_controller: broker.controllers.active(),
+            brokers: brokers
+                .filter_map(|it| Some((it.id, it.listeners.get(&*caller.listener)?.clone())))
+                .collect(),
+            traffic: broker.replicas.meters().traffic.totals(),
+        })
+    }
+}
+
+impl Handler<Broker> for MeasureLagRequest {
+    const NEEDS: Access = Access::Topics(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MeasureLagResponse> {
+        let (image, now_ms) = (broker.replicas.image(), broker.platform.host.wall_clock_ms());
+        let mut lags = Vec::new();
+        for (id, offset) in self.positions {
+            let lag = async { broker.replica(&image, id)?.lag_at(offset, now_ms).await };
+            lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
+        }
+        Reply::Now(MeasureLagResponse { lags })
+    }
+}

@@ -1,0 +1,29 @@
+//! What a node counts as it works, and the form in which Prometheus reads it.
+
+mod histogram;
+mod scrape;
+mod traffic;
+
+use std::sync::atomic::AtomicU64;
+
+pub use histogram::Histogram;
+pub use scrape::{Labels, Scrape};
+pub use traffic::{Traffic, TrafficByTopic};
+
+/// A broker's running totals. All else is computed when someone asks.
+#[derive(Default)]
+pub struct Meters {
+    pub traffic: TrafficByTopic,
+    pub isr_shrinks: AtomicU64,
+    pub isr_expands: AtomicU64,
+    /// `None` where nobody could read them, because each costs a look at the clock.
+    pub timings: Option<Timings>,
+}
+
+#[derive(Default)]
+pub struct Timings {
+    /// From a produce request's arrival to its response.
+    pub produce: Histogram,
+    /// From the append of a batch with acks=all to its commit.
+    pub replication: Histogram,
+}

@@ -1,0 +1,58 @@
+//! A replica's part in the metrics.
+
+use std::sync::atomic::Ordering;
+
+use super::Replica;
+use crate::log::Log;
+use crate::metadata::Partition;
+use crate::wire::batch::{BatchHeader, HEADER_SIZE};
+use crate::wire::inspect::Lag;
+use crate::wire::{ErrorCode, Offset};
+
+/// A reader need not pass markers, so they are no lag. This bounds the search for a record among them.
+const MAX_MARKERS: usize = 16;
+
+impl Replica {
+    pub(super) fn count_isr_change(&self, old: &Partition, new: &Partition) {
+        if new.leader == Some(self.shared.config.node_id) && !old.isr.is_empty() {
+            let (meters, lacks) = (&self.shared.meters, |a: &Partition, b: &Partition| {
+                b.isr.iter().any(|it| !a.isr.contains(it))
+            });
+            meters.isr_shrinks.fetch_add(lacks(new, old).into(), Ordering::Relaxed);
+            meters.isr_expands.fetch_add(lacks(old, new).into(), Ordering::Relaxed);
+        }
+    }
+
+    /// By how many offsets the slowest follower that has fetched from this leader trails it.
+    pub async fn longest_lag(&self) -> i64 {
+        let state = self.state.lock().await;
+        let ends = state.partition.replicas.iter().filter_map(|&it| state.leader(None).ok()?.ends_of(it));
+        ends.map(|it| state.log.end() - it.end).max().unwrap_or(0)
+    }
+
+    /// How far behind a reader is whose next offset is `from`.
+    pub async fn lag_at(&self, from: Offset, now_ms: i64) -> Result<Lag, ErrorCode> {
+        let state = &mut *self.state.lock().await;
+        state.leader(None)?;
+        let high_watermark = state.high_watermark;
+        let from = from.max(state.log.start()).min(high_watermark);
+        let age_ms = age_ms(&mut state.log, from, high_watermark, now_ms).await.unwrap_or(-1);
+        Ok(Lag { error_code: ErrorCode::NONE, high_watermark, records: high_watermark - from, age_ms })
+    }
+}
+
+async fn age_ms(log: &mut Log, mut from: Offset, end: Offset, now_ms: i64) -> Option<i64> {
+    for _ in 0..MAX_MARKERS {
+        if from >= end {
+            return Some(0);
+        }
+        let Some(range) = log.read(from, end, 0, true).await.ok()? else { return Some(0) };
+        let bytes = range.file.read_at(range.position, HEADER_SIZE).await.ok()?;
+        let header = BatchHeader::parse(bytes.first_chunk()?).ok()?;
+        if !header.is_control {
+            return (header.max_timestamp >= 0).then(|| (now_ms - header.max_timestamp).max(0));
+        }
+        from = header.end_offset();
+    }
+    None
+}
