@@ -14,6 +14,7 @@ mod events;
 mod failure;
 mod groups;
 mod logs;
+mod manual;
 mod moves;
 mod nodes;
 mod operate;
@@ -33,7 +34,7 @@ mod what_if;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use failure::{Context, Failure, Outcome};
 
 #[derive(Parser)]
@@ -84,11 +85,17 @@ enum Command {
     Transactions(transactions::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
+    /// Print a shell's completions
+    Completions(manual::Completions),
+    /// Print the manual page, or write one for every command
+    Man(manual::Man),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Completions(completions) => completions.run(Arguments::command()),
+        Command::Man(man) => man.run(Arguments::command()),
         Command::Dev(arguments) => block_on(dev::run(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Events(arguments) => block_on(events::run(arguments)),

@@ -26,6 +26,7 @@ pub struct NodeConfig {
     pub is_broker: bool,
     pub is_controller: bool,
     pub cluster_id: Option<Uuid>,
+    pub may_found_cluster: bool,
     pub rack: Option<String>,
     /// Of a controller's listeners, the one that other nodes use comes first.
     pub listeners: Vec<ListenerConfig>,
@@ -130,6 +131,7 @@ impl NodeConfig {
             is_broker: topology.is_broker,
             is_controller: topology.is_controller,
             cluster_id: cluster_id(values, report),
+            may_found_cluster: values.get("auto.create.cluster.enable"),
             rack: values.explicit("broker.rack"),
             listeners: topology.listeners,
             inter_broker_listener: topology.inter_broker_listener,

@@ -103,8 +103,16 @@ impl Driver {
         let term = self.quorum.active_term();
         let is_new = term != self.controller.lock().as_ref().map(|(term, _)| *term);
         if is_new {
-            let make =
-                |term| (term, Controller::new(self.config.clone(), &self.quorum.image(), platform::now()));
+            let make = |term| {
+                let mut controller =
+                    Controller::new(self.config.clone(), &self.quorum.image(), platform::now());
+                let former = self.quorum.applied().borrow().former_leader;
+                former
+                    .filter(|&it| it != self.config.node_id)
+                    .into_iter()
+                    .for_each(|it| controller.succeed(it));
+                (term, controller)
+            };
             *self.controller.lock() = term.map(make);
             match term {
                 Some(term) => tracing::info!("this node is the active controller, in term {term}"),

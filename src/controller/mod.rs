@@ -62,6 +62,12 @@ impl Controller {
         }
     }
 
+    /// The voters replaced that node because it was silent, which counts towards its broker's session.
+    pub fn succeed(&mut self, predecessor: NodeId) {
+        let silence = self.config.election_timeout.min(self.config.session_timeout / 4);
+        self.sessions.predecessor = Some((predecessor, silence));
+    }
+
     /// Does whatever the passing of time, or a heartbeat, calls for.
     pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
         self.sessions.tick(now);

@@ -12,6 +12,8 @@ pub struct Sessions {
     /// Silence counts from here at the earliest: before, this controller was not listening.
     listening_since: Instant,
     now: Instant,
+    /// The former controller's node, and how long it had been silent when this one took over.
+    pub predecessor: Option<(NodeId, Duration)>,
     sessions: BTreeMap<NodeId, Session>,
 }
 
@@ -22,6 +24,7 @@ pub struct Session {
     /// Its port has refused a connection since it was last heard.
     refused: bool,
     pub wish: Option<Wish>,
+    pub release: String,
     has_asked_to_stop: bool,
     /// The metadata version on which it acts.
     pub version: u64,
@@ -31,13 +34,13 @@ pub struct Session {
 
 impl Sessions {
     pub fn new(timeout: Duration, now: Instant) -> Self {
-        Self { timeout, listening_since: now, now, sessions: BTreeMap::new() }
+        Self { timeout, listening_since: now, now, predecessor: None, sessions: BTreeMap::new() }
     }
 
     /// Ticks come many times a session, so a long gap means that this process was paused.
     pub fn tick(&mut self, now: Instant) {
         if now - self.now > self.timeout / 2 {
-            self.listening_since = now;
+            (self.listening_since, self.predecessor) = (now, None);
         }
         self.now = now;
     }
@@ -58,6 +61,7 @@ impl Sessions {
         let session = self.of(broker);
         session.heard_at = Some(now);
         session.refused = false;
+        session.release.clone_from(&heartbeat.release);
         session.version = session.version.max(heartbeat.version);
         // A heartbeat can be overtaken, and a broker that stops never changes its mind.
         session.has_asked_to_stop |= heartbeat.wish == Wish::Stop;
@@ -74,11 +78,13 @@ impl Sessions {
     /// Why the broker must be taken for dead, if it must.
     pub fn death(&mut self, broker: &Broker, now: Instant) -> Option<String> {
         let (timeout, listening_since) = (self.timeout, self.listening_since);
+        let before = self.predecessor.filter(|(id, _)| *id == broker.id).map_or(Duration::ZERO, |it| it.1);
         let session = self.of(broker);
         if session.refused {
             return Some(format!("its port {} refuses connections", broker.peer_address));
         }
-        let silence = now - session.heard_at.map_or(listening_since, |at| at.max(listening_since));
+        let silence =
+            session.heard_at.map_or(now - listening_since + before, |at| now - at.max(listening_since));
         (silence > timeout).then(|| format!("it sent no heartbeat for {} ms", silence.as_millis()))
     }
 

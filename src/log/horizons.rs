@@ -15,6 +15,13 @@ impl Log {
         Compaction { cleaned: self.compaction.cleaned.min(self.end()), ..self.compaction }
     }
 
+    /// The same, from a leader. One that was elected halfway through its own copy has heard of tombstones
+    /// beyond what it has cleaned, and no follower could ever come that far by copying it.
+    pub fn compaction_as_leader(&self) -> Compaction {
+        let own = self.compaction();
+        Compaction { purged: own.purged.min(own.cleaned), ..own }
+    }
+
     /// How far the log is cleaned, whatever crashes.
     pub fn stored_cleaned(&self) -> Offset {
         self.compaction().cleaned.min(self.durable.cleaned)

@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Line;
 use crate::config::NodeConfig;
-use crate::metadata::Image;
+use crate::metadata::{Image, RELEASE};
 use crate::platform;
 use crate::wire::peer::{HeartbeatRequest, RegisterRequest, Wish};
 use crate::wire::{BrokerEpoch, ErrorCode, NodeId};
@@ -54,7 +54,7 @@ pub async fn send_heartbeats(
     loop {
         let heartbeat = || {
             let Pulse { version, wish } = *pulse.borrow_and_update();
-            HeartbeatRequest { node, epoch, version, wish }
+            HeartbeatRequest { node, epoch, version, wish, release: RELEASE.into() }
         };
         // A refusal needs no handling: the registration that replaced this one arrives as metadata.
         let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };

@@ -48,6 +48,7 @@ pub struct Quorum {
     /// How long another voter may take to answer.
     timeout: Duration,
     seed: u64,
+    may_found: bool,
     fence: Arc<Fence>,
     /// Held while the members are being changed.
     changing: tokio::sync::Mutex<()>,
@@ -75,7 +76,21 @@ impl Quorum {
         let raft = Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, journal, state));
         let raft = raft.await.map_err(io::Error::other)?;
         let (metrics, changing) = (raft.metrics(), tokio::sync::Mutex::default());
-        Ok(Self { me, address, configured, metrics, raft, applied, network, timeout, seed, fence, changing })
+        let may_found = config.may_found_cluster;
+        Ok(Self {
+            me,
+            address,
+            configured,
+            metrics,
+            raft,
+            applied,
+            network,
+            timeout,
+            seed,
+            may_found,
+            fence,
+            changing,
+        })
     }
 
     /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.

@@ -27,7 +27,7 @@ impl Quorum {
         let limit = self.timeout;
         let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
         loop {
-            let obstacle = self.form(&mut seeds).await;
+            let obstacle = self.form(&mut seeds).await?;
             let mut known: BTreeSet<_> = self.voters().into_iter().map(|(_, address)| address).collect();
             for seed in &mut seeds {
                 known.insert(seed.address().clone());
@@ -63,31 +63,38 @@ impl Quorum {
     /// Founds the quorum if that falls to this node, or names a controller whose silence prevents it.
     ///
     /// Every voter must be blank: a majority of wiped ones would otherwise start a second history.
-    async fn form(&self, seeds: &mut [Link]) -> Option<String> {
+    async fn form(&self, seeds: &mut [Link]) -> Result<Option<String>, String> {
         if !self.is_blank() {
-            return None;
+            return Ok(None);
         }
         let mut members = BTreeMap::new();
         for seed in seeds {
             let address = seed.address().clone();
             match seed.call(&ProbeRequest::default(), self.timeout).await {
                 Ok(it) if it.is_blank => members.insert(Voter { node: it.node, store: it.store }, address),
-                Ok(_) => return None,
+                Ok(_) => return Ok(None),
                 Err(error) => {
-                    return Some(format!("a new cluster needs every voter, and at {address} {error}"));
+                    return Ok(Some(format!("a new cluster needs every voter, and at {address} {error}")));
                 }
             };
         }
         let found = || members.keys().map(|voter| voter.node);
         if !self.configured.is_empty() && !found().eq(self.configured.keys().copied()) {
             let found: Vec<_> = found().collect();
-            return Some(format!("controller.quorum.voters leads to nodes {found:?}; correct its ids"));
+            return Ok(Some(format!("controller.quorum.voters leads to nodes {found:?}; correct its ids")));
+        }
+        if !self.may_found {
+            return Err(
+                "every voter's disk is blank, and auto.create.cluster.enable=false forbids a new cluster; \
+                mount the right volumes, or restore a backup with `highwater quorum recover`"
+                    .into(),
+            );
         }
         if members.keys().next() == Some(&self.me) {
             // It fails only if another controller has reached this one since.
             _ = self.raft.initialize(members).await;
         }
-        None
+        Ok(None)
     }
 
     /// Takes one step towards seating a controller. No error means that none is left.

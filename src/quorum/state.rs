@@ -27,6 +27,8 @@ const RECENT_BYTES: usize = 4 << 20;
 pub struct Applied {
     pub image: Image,
     pub(super) meta: SnapshotMeta,
+    /// Who wrote the last entry of an earlier term.
+    pub former_leader: Option<NodeId>,
     /// The batches that led to `image`.
     recent: VecDeque<Bytes>,
 }
@@ -51,12 +53,15 @@ impl Applied {
 
     fn from_snapshot(meta: SnapshotMeta, data: Bytes) -> io::Result<Self> {
         let image = Image::from_snapshot(Batch::decode(data).map_err(io::Error::other)?);
-        Ok(Self { image, meta, recent: VecDeque::new() })
+        Ok(Self { image, meta, ..Self::default() })
     }
 
     /// Says whether the entry took effect.
     pub(super) fn apply(&mut self, entry: Entry) -> io::Result<bool> {
-        self.meta.last_log_id = Some(entry.log_id);
+        let last = self.meta.last_log_id.replace(entry.log_id).map(|it| it.leader_id);
+        if let Some(former) = last.filter(|&it| it != entry.log_id.leader_id) {
+            self.former_leader = Some(former.node_id.node);
+        }
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {

@@ -140,7 +140,7 @@ impl Replica {
         let start = origin.offset;
         self.tell(
             Event::TRUNCATION,
-            &format!("starts over at offset {start}, with a new copy of the leader's log"),
+            &format!("is starting over at offset {start}, with a new copy of the leader's log"),
         );
         state.log.reset(origin).await?;
         self.set_high_watermark(state, start);

@@ -190,7 +190,7 @@ impl Replica {
         self.acknowledge_cleaning(state, follower, position);
 
         // Until it has heard which tombstones are gone, it may yet have to discard its log, and must not join.
-        let may_start_over = position.purged < state.log.compaction().purged;
+        let may_start_over = position.purged < state.log.compaction_as_leader().purged;
         if let Role::Leader(leadership) = &mut state.role
             && (!may_start_over || leadership.rules.maximal_isr_holds(follower))
         {
@@ -220,7 +220,7 @@ impl Replica {
         let mut news = News {
             log_start,
             high_watermark: state.high_watermark,
-            compaction: state.log.compaction(),
+            compaction: state.log.compaction_as_leader(),
             ..News::default()
         };
         if position.end < state.log.end() {

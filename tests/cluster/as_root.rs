@@ -4,6 +4,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
@@ -12,7 +13,7 @@ use rand::{Rng, SeedableRng};
 use rdkafka::producer::BaseRecord;
 
 use crate::harness::kafka::Sender;
-use crate::harness::{Cluster, Writer, number_in, run};
+use crate::harness::{Cluster, Writer, highwater, number_in, run};
 
 const NODES: [i32; 3] = [1, 2, 3];
 const INSIDE: &str = "HIGHWATER_TEST_IS_ISOLATED";
@@ -25,9 +26,11 @@ fn isolated(test: impl FnOnce()) {
     let name = std::thread::current().name().unwrap().to_owned();
     let mut again = Command::new("unshare");
     again.args(["--net", "--mount"]).arg(std::env::current_exe().unwrap());
-    let output = again.args(["--ignored", "--exact", &name]).env(INSIDE, "1").output().unwrap();
+    let output =
+        again.args(["--ignored", "--exact", "--nocapture", &name]).env(INSIDE, "1").output().unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(said.contains("test result: ok. 1 passed"), "{said}");
+    print!("{}", String::from_utf8_lossy(&output.stdout));
 }
 
 #[track_caller]
@@ -41,12 +44,11 @@ fn host(id: i32) -> String {
 }
 
 /// Each node in a namespace of its own, on a bridge with the test.
-fn bridged_cluster() -> Cluster {
+fn bridged(mut cluster: Cluster) -> Cluster {
     system("mount -t tmpfs none /run");
     system("ip link add name hub type bridge");
     system("ip address add 192.0.2.254/24 dev hub");
     system("ip link set dev hub up");
-    let mut cluster = Cluster::prepare_on(host, &NODES, &NODES, &["replica.lag.time.max.ms=4000"]);
     for id in NODES {
         system(&format!("ip netns add node{id}"));
         system(&format!("ip link add name port{id} type veth peer name eth0 netns node{id}"));
@@ -56,7 +58,60 @@ fn bridged_cluster() -> Cluster {
         system(&format!("ip -n node{id} link set dev lo up"));
         cluster.node(id).namespace = Some(format!("node{id}"));
     }
-    cluster.started()
+    cluster
+}
+
+#[test]
+#[ignore = "it needs root"]
+fn nodes_known_by_name_appear_late_move_and_vanish() {
+    isolated(|| {
+        let mut cluster = bridged(Cluster::prepare_on(|id| format!("pod-{id}.test"), &NODES, &NODES, &[]));
+        let (hosts, order) = (cluster.path("hosts"), cluster.path("nsswitch.conf"));
+        let publish = |addresses: &[i32]| {
+            let lines = addresses.iter().zip(NODES).map(|(&at, id)| format!("{} pod-{id}.test\n", host(at)));
+            std::fs::write(&hosts, String::from_iter(lines)).unwrap();
+        };
+        // Only that file resolves names, in this test's own view of the machine.
+        std::fs::write(&order, "hosts: files\n").unwrap();
+        publish(&[]);
+        system(&format!("mount --bind {} /etc/hosts", hosts.display()));
+        system(&format!("mount --bind {} /etc/nsswitch.conf", order.display()));
+        for id in NODES {
+            cluster.node(id).listen_everywhere();
+            cluster.node(id).start();
+        }
+        cluster.node(1).process().await_output("no leader yet");
+        publish(&NODES);
+        cluster.await_healthy();
+        let writer = Writer::start(&cluster);
+
+        // A vanished pod sends no reset and refuses nothing. Its successor has another address.
+        let mut addresses = NODES;
+        for (id, round) in [1, 2, 3].into_iter().zip(1..) {
+            cluster.run("partitions elect").succeeds();
+            let (survivor, cut_at) = (cluster.node(id % 3 + 1).address(), SystemTime::now());
+            system(&format!("ip link set dev port{id} nomaster"));
+            cluster.node(id).kill();
+            cluster.await_replaced(Writer::TOPIC, id);
+            let events = run(highwater(&format!("events {id} --json --bootstrap-server")).arg(survivor), "")
+                .succeeds();
+            let mut events = events.lines().map(|it| serde_json::from_str::<serde_json::Value>(it).unwrap());
+            let moved = events.rfind(|it| it["kind"] == "election").unwrap()["time_ms"].as_u64().unwrap();
+            let took = (UNIX_EPOCH + Duration::from_millis(moved)).duration_since(cut_at).unwrap();
+            println!("leaders left node {id} after {} ms", took.as_millis());
+            writer.await_progress();
+
+            addresses[id as usize - 1] = 10 * round + id;
+            system(&format!("ip -n node{id} address flush dev eth0"));
+            system(&format!("ip -n node{id} address add {}/24 dev eth0", host(10 * round + id)));
+            system(&format!("ip link set dev port{id} master hub"));
+            cluster.node(id).start();
+            publish(&addresses);
+            cluster.await_healthy();
+            writer.await_progress();
+        }
+        writer.finish(&cluster);
+    });
 }
 
 #[test]
@@ -64,7 +119,8 @@ fn bridged_cluster() -> Cluster {
 fn network_partitions_lose_duplicate_and_reorder_nothing() {
     isolated(|| {
         let mut random = SmallRng::seed_from_u64(number_in("HIGHWATER_STORM_SEED", 1));
-        let cluster = bridged_cluster();
+        let cluster =
+            bridged(Cluster::prepare_on(host, &NODES, &NODES, &["replica.lag.time.max.ms=4000"])).started();
         let writer = Writer::start(&cluster);
         for round in 0..number_in("HIGHWATER_STORM_ROUNDS", 8) {
             let mut ids = NODES;

@@ -29,6 +29,13 @@ pub(in crate::config) const NODE: &[Setting] = &[
          makes up its own. Not a Kafka setting.",
     ),
     Setting::new(
+        "auto.create.cluster.enable",
+        Bool,
+        "Whether controllers that are all blank found a cluster. Turn it off once yours exists, so that empty \
+         volumes cannot start an empty one. Not a Kafka setting.",
+    )
+    .default("true"),
+    Setting::new(
         "broker.rack",
         Text,
         "The broker's rack or zone. A partition's replicas go to different racks.",

@@ -87,6 +87,8 @@ message! {
         /// The metadata version on which its replicas act.
         version: u64,
         wish: Wish = Wish::Serve,
+        /// A controller of the first release drops it from the registration.
+        release: String [0..] tag 0,
     }
 
     pub struct HeartbeatResponse {

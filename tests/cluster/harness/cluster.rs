@@ -20,6 +20,10 @@ pub struct Node {
     pub port: Port,
     /// The network namespace in which it runs, if not the test's own.
     pub namespace: Option<String>,
+    /// Another release's binary.
+    pub binary: Option<PathBuf>,
+    /// Whether the cluster should count it.
+    pub is_member: bool,
     quorum_port: Port,
     http_port: Option<Port>,
     process: Option<Process>,
@@ -36,6 +40,10 @@ impl Node {
     pub fn start(&mut self) {
         assert!(self.process.is_none());
         let mut command = highwater("serve --stop-with-parent");
+        if let Some(binary) = &self.binary {
+            let serve = std::mem::replace(&mut command, Command::new(binary));
+            command.args(serve.get_args());
+        }
         if let Some(namespace) = &self.namespace {
             let serve = std::mem::replace(&mut command, Command::new("ip"));
             command.args(["netns", "exec", namespace]).arg(serve.get_program()).args(serve.get_args());
@@ -80,6 +88,38 @@ impl Node {
     pub fn address(&self) -> String {
         format!("{}:{}", self.host, self.port.number)
     }
+
+    /// It takes effect at the next start.
+    pub fn set(&mut self, setting: &str) {
+        fs::write(&self.properties, fs::read_to_string(&self.properties).unwrap() + "\n" + setting).unwrap();
+    }
+
+    /// As in a container, where its own name may not resolve yet.
+    pub fn listen_everywhere(&mut self) {
+        self.set(&format!(
+            "listeners=PLAINTEXT://:{},CONTROLLER://:{}",
+            self.port.number, self.quorum_port.number
+        ));
+        self.set(&format!("advertised.listeners=PLAINTEXT://{}", self.address()));
+    }
+
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(&self.data).unwrap();
+    }
+
+    /// Starts it, and returns what it said before it gave up.
+    #[track_caller]
+    pub fn refuses_to_run(&mut self) -> String {
+        self.start();
+        self.gives_up()
+    }
+
+    #[track_caller]
+    pub fn gives_up(&mut self) -> String {
+        assert_eq!(self.process().wait().code(), Some(1));
+        self.process.take().unwrap().stderr()
+    }
 }
 
 pub struct Cluster {
@@ -121,6 +161,8 @@ impl Cluster {
             host: host(id),
             port: Port::pick().unwrap(),
             namespace: None,
+            binary: None,
+            is_member: true,
             quorum_port: Port::pick().unwrap(),
             http_port: None,
             process: None,
@@ -154,7 +196,7 @@ impl Cluster {
     }
 
     pub fn started(mut self) -> Self {
-        self.nodes.iter_mut().for_each(Node::start);
+        self.nodes.iter_mut().filter(|node| node.is_member).for_each(Node::start);
         self.await_healthy();
         self
     }
@@ -163,12 +205,17 @@ impl Cluster {
         self.nodes.iter_mut().find(|node| node.id == id).unwrap()
     }
 
+    /// A place for the test's own files.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self._dir.path().join(name)
+    }
+
     pub fn controller(&mut self) -> &mut Node {
         self.node(CONTROLLER_APART)
     }
 
     fn brokers(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.iter().filter(|node| node.id != CONTROLLER_APART)
+        self.nodes.iter().filter(|node| node.id != CONTROLLER_APART && node.is_member)
     }
 
     fn live_brokers(&self) -> impl Iterator<Item = &Node> {

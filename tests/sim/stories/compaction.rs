@@ -98,6 +98,24 @@ fn a_replica_that_must_discard_its_log_does_not_join_the_isr_with_it() {
 }
 
 #[test]
+fn a_leader_elected_halfway_through_its_copy_can_be_copied() {
+    let stage = compacted().replicas(&[A, B]).setting("unclean.leader.election.enable", true);
+    stage.node_setting("replica.fetch.max.bytes", 1).tell(|story| {
+        story.commit(&["first:1", "second:1", "third:1", "erased:secret", "erased:-", "other:1"]);
+        story.await_values(A, &["first:1", "second:1", "third:1", "other:1"]);
+        story.wipe(B);
+        story.start(B);
+        story.await_end(B, 2);
+        story.wipe(A);
+        story.await_leader(B);
+
+        story.settle();
+        story.run_for(A_WHILE);
+        assert_eq!((story.values(A), trace::times_logged(A, "discarding the log")), (story.values(B), 0));
+    });
+}
+
+#[test]
 fn an_empty_replica_copies_a_log_whose_tombstones_are_gone_in_one_go() {
     compacted().node_setting("replica.fetch.max.bytes", 1).tell(|story| {
         story.commit(&["erased:secret", "kept:1", "erased:-", "kept:2", "other:1"]);

@@ -104,3 +104,17 @@ fn a_broker_with_a_new_disk_outwaits_its_former_self_however_often_the_controlle
         story.run_until("C is up", |it| it.is_ready(C));
     });
 }
+
+#[test]
+fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controller() {
+    stage().controllers(&[A, B, C]).tell(|story| {
+        for _ in 0..5 {
+            let victim = story.active_controller().unwrap();
+            story.cut_power(victim);
+            let has_left = |it: &Cluster| !it.image().is_active(victim);
+            assert!(story.run_at_most(3000, has_left));
+            story.commit(&[&format!("paid at {}", story.now())]);
+            story.settle();
+        }
+    });
+}
