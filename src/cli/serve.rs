@@ -43,7 +43,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
-    let (config, notes) = load(arguments.file.as_ref(), &arguments.config)?;
+    let (mut config, mut notes) = load(arguments.file.as_ref(), &arguments.config)?;
+    notes.extend(os::memory_limit().into_iter().flat_map(|limit| config.fit_into(limit)));
     if arguments.check {
         notes.iter().for_each(output::note);
         return output::line(format!("The settings of node {} are valid.", config.node_id));

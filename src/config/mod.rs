@@ -10,6 +10,7 @@ mod groups;
 mod http;
 mod kind;
 mod listeners;
+mod memory;
 mod names;
 mod node;
 pub mod properties;

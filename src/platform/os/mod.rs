@@ -2,6 +2,7 @@
 
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is the door itself")]
 
+mod cgroup;
 mod disk;
 mod net;
 
@@ -10,6 +11,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use cgroup::memory_limit;
 pub use disk::OsDisk;
 pub use net::OsNetwork;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -1,0 +1,19 @@
+# From the repository's root:
+#   docker build -f deploy/Dockerfile --build-arg HIGHWATER_COMMIT=$(git rev-parse --short=12 HEAD) -t highwater .
+FROM rust:1.95-slim-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock build.rs ./
+COPY src src
+ARG HIGHWATER_COMMIT
+RUN cargo build --release --locked && strip target/release/highwater
+
+FROM debian:bookworm-slim
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
+COPY --from=build /src/target/release/highwater /usr/local/bin/
+RUN install -d -o 10001 -g 10001 /var/lib/highwater
+USER 10001:10001
+ENV KAFKA_LOG_DIRS=/var/lib/highwater
+VOLUME /var/lib/highwater
+EXPOSE 9092 9093 8080
+ENTRYPOINT ["highwater"]
+CMD ["serve"]
