@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use highwater::metadata::Batch;
+use highwater::controller::recovery::in_doubt;
+use highwater::metadata::{Batch, FORMAT};
 use highwater::node::Renewal;
 use highwater::platform::os;
 use highwater::quorum::renewal::{Remains, backup_file};
-use highwater::wire::NodeId;
 use highwater::wire::inspect::BackupRequest;
+use highwater::wire::{NodeId, PartitionId};
 use serde_json::json;
 
 use super::confirm::confirm;
@@ -109,11 +110,9 @@ impl Recover {
         let renewal = Renewal::prepare(os::platform(), config, backup).await.map_err(Failure::refused)?;
         let (image, others) = (&renewal.remains.image, renewal.other_voters());
         let lost = self.lost.map_or(others.clone(), |ids| ids.into_iter().map(NodeId).collect());
-        let those = |test: &dyn Fn(&highwater::metadata::Partition) -> bool| {
-            Vec::from_iter(image.partitions.iter().filter(|(_, it)| test(it)).map(|(id, _)| *id))
-        };
-        let orphans = those(&|it| it.replicas.iter().all(|id| lost.contains(id)));
-        let mut doubtful = those(&|it| it.replicas.iter().all(|&id| lost.contains(&id) || !it.trusts(id)));
+        let is_orphan = |id: &&_| image.partitions[*id].replicas.iter().all(|it| lost.contains(it));
+        let orphans: Vec<PartitionId> = image.partitions.keys().filter(is_orphan).copied().collect();
+        let mut doubtful = in_doubt(image, &lost);
         doubtful.retain(|id| orphans.binary_search(id).is_err());
         let mut lines = vec![
             format!(
@@ -126,7 +125,7 @@ impl Recover {
             format!(
                 "Node {node} becomes the only voter. Voters {others:?} vote again once they start without their old metadata."
             ),
-            format!("No partition waits for a replica on nodes {lost:?}, unless it has no other."),
+            format!("Elections wait for every broker but {lost:?}."),
         ];
         for (ids, what) in
             [(&doubtful, "No surviving replica was in sync"), (&orphans, "No replica survives")]
@@ -134,6 +133,9 @@ impl Recover {
             lines.extend(
                 (!ids.is_empty()).then(|| format!("{what}, so records may be LOST: {}", image.names_of(ids))),
             );
+        }
+        if image.cluster.format < FORMAT {
+            lines.push(format!("The cluster moves to format {FORMAT}, so every node must run this release."));
         }
         let names = |ids: &[_]| Vec::from_iter(ids.iter().map(|&id| image.name_of(id)));
         let json = json!({

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::metadata::{Batch, Event, Image, Record};
+use crate::metadata::{Batch, Event, History, Image, Record};
 use crate::wire::{NodeId, PartitionId};
 
 /// Each decision sees those before it. None is real until the quorum commits the batch.
@@ -47,6 +47,9 @@ impl Draft {
     /// Says what was decided and why. It joins the history, and is logged once it is committed.
     pub fn explain(&mut self, event: Event) {
         self.explanations.push(event.text.clone());
+        if event.partition().is_some() && self.explanations.len() > History::MAX_PARTITION_EVENTS {
+            return;
+        }
         let time_ms = if event.time_ms == 0 { self.time_ms } else { event.time_ms };
         self.remember(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
     }

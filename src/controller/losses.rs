@@ -7,7 +7,8 @@ use crate::metadata::{Event, Loss, Record};
 use crate::wire::peer::Note;
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
 
-const MAX_RECEIPTS: usize = 10_000;
+/// For each partition.
+const MAX_RECEIPTS: usize = 4;
 
 impl Controller {
     pub(super) fn open_receipt(
@@ -16,10 +17,8 @@ impl Controller {
         leader_epoch: LeaderEpoch,
         from: Offset,
     ) {
-        if draft.image().losses.len() >= MAX_RECEIPTS {
-            let oldest = draft.image().losses.iter().min_by_key(|(_, it)| it.time_ms).map(|(key, _)| *key);
-            oldest.into_iter().for_each(|key| draft.write(Record::RemoveLoss(key)));
-        }
+        let oldest = draft.image().losses_of(partition).nth_back(MAX_RECEIPTS - 1).map(|it| it.leader_epoch);
+        oldest.into_iter().for_each(|epoch| draft.remember(Record::RemoveLoss((partition, epoch))));
         let loss = Loss { partition, leader_epoch, time_ms: draft.time_ms, from, ..Loss::default() };
         draft.remember(Record::Loss(Arc::new(loss)));
     }

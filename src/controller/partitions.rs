@@ -141,8 +141,11 @@ impl Controller {
         let mut transition = Transition::new(&old, &view);
         let outcome = change(&mut transition);
         if let Some(new) = transition.settle() {
-            let is_unclean = new.election == Election::Unclean && new.leader_epoch != old.leader_epoch;
-            let winners_log = new.leader.filter(|_| is_unclean).and_then(|winner| view.log(winner));
+            let recovery = &draft.image().recovery;
+            let is_in_doubt =
+                old.leader_epoch == recovery.first_epoch && recovery.in_doubt.binary_search(&id).is_ok();
+            let may_lose = old.leader.is_none() && (new.election == Election::Unclean || is_in_doubt);
+            let winners_log = new.leader.filter(|_| may_lose).and_then(|winner| view.log(winner));
             explain::change_of(draft, id, (&old, &new), why).into_iter().for_each(|it| draft.explain(it));
             winners_log.into_iter().for_each(|log| Self::open_receipt(draft, id, new.leader_epoch, log.end));
             draft.write(Record::Partition((id, Arc::new(new))));

@@ -43,9 +43,7 @@ impl<'a> Planner<'a> {
                 self.replace(id, from, to);
             }
         }
-        while let Some((id, from, to)) = self.levelling_move() {
-            self.replace(id, from, to);
-        }
+        while self.level_replicas() {}
         self.level_leaders();
         self.finish()
     }
@@ -143,28 +141,44 @@ impl<'a> Planner<'a> {
         (after < before).then_some((from, to))
     }
 
-    /// From the fullest broker to the emptiest that can take one of its replicas.
-    fn levelling_move(&self) -> Option<(PartitionId, NodeId, NodeId)> {
-        let mut brokers = Vec::from_iter(self.open.iter().map(|id| (self.held[id].count, *id)));
-        brokers.sort();
-        brokers.iter().rev().find_map(|&(most, from)| {
-            let mut emptier = brokers.iter().take_while(|(count, _)| count + 1 < most);
-            emptier.find_map(|&(_, to)| Some((self.movable(from, to)?, from, to)))
-        })
+    /// Moves from the fullest broker to the emptiest that can take its replicas, and says whether any moved.
+    fn level_replicas(&mut self) -> bool {
+        let (mut exhausted, mut has_moved) = (BTreeSet::new(), false);
+        loop {
+            let mut brokers = Vec::from_iter(self.open.iter().map(|id| (self.held[id].count, *id)));
+            brokers.sort();
+            let pair = brokers.iter().rev().find_map(|&(most, from)| {
+                let mut emptier = brokers.iter().take_while(|(count, _)| count + 1 < most);
+                emptier
+                    .find(|(_, to)| !exhausted.contains(&(from, *to)))
+                    .map(|&(least, to)| (from, to, most - least))
+            });
+            let Some((from, to, gap)) = pair else { return has_moved };
+            // Few enough that neither passes the level at which it will end.
+            let ids = self.movable(from, to, (gap / brokers.len() / 2).max(1));
+            has_moved |= !ids.is_empty();
+            exhausted.extend(ids.is_empty().then_some((from, to)));
+            ids.into_iter().for_each(|id| self.replace(id, from, to));
+        }
     }
 
-    /// Of the topic that is most unevenly shared between the two.
-    fn movable(&self, from: NodeId, to: NodeId) -> Option<PartitionId> {
+    /// One each of the topics that are most unevenly shared between the two.
+    fn movable(&self, from: NodeId, to: NodeId, count: usize) -> Vec<PartitionId> {
         let mut topics = Vec::from_iter(&self.held[&from].by_topic);
         topics.sort_by_cached_key(|(topic, all)| {
             (Reverse(all.len().saturating_sub(self.load(to, **topic).1)), all.first().copied())
         });
-        topics.into_iter().flat_map(|(_, all)| all).map(|(_, id)| *id).find(|&id| {
+        let can_move = |&id: &PartitionId| {
             !self.targets[&id].contains(&to) && {
                 let (before, after) = self.crowding(id, from, to);
                 after <= before
             }
-        })
+        };
+        topics
+            .into_iter()
+            .filter_map(|(_, all)| all.iter().map(|(_, id)| *id).find(can_move))
+            .take(count)
+            .collect()
     }
 
     /// A new order copies nothing.

@@ -1,7 +1,7 @@
 //! Moves partitions between brokers: on an operator's order, or to give internal topics their copies.
 
 use super::placement::Placer;
-use super::topics::{DEFAULT_COPIES, check_assignment, check_racks};
+use super::topics::{DEFAULT_COPIES, check_assignment, check_not_retired, check_racks};
 use super::{Controller, Draft};
 use crate::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -91,5 +91,15 @@ impl Controller {
 
 fn check_target(image: &Image, id: PartitionId, to: &[NodeId]) -> Result<(), ApiError> {
     check_assignment(image, to)?;
+    let replicas = &image.partitions[&id].replicas;
+    check_not_retired(image, &Vec::from_iter(to.iter().copied().filter(|it| !replicas.contains(it))))?;
+    let mut keepers = image.losses_of(id).flat_map(|it| &it.set_aside_on);
+    if let Some(keeper) = keepers.find(|it| replicas.contains(it) && !to.contains(it)) {
+        let name = image.name_of(id);
+        return Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
+            "broker {keeper} has set aside records of {name}, which a move would delete; first run `highwater \
+             partitions salvage {name}`, and then the same with --dismiss"
+        )));
+    }
     check_racks(image, &image.topics[&id.topic].settings, to)
 }

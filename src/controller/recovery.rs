@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{Controller, Draft};
 use crate::config::Settings;
@@ -13,10 +13,8 @@ use crate::metadata::{
     Broker, BrokerState, Cluster, Event, FORMAT, Image, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
     TRANSACTIONS_TOPIC, Topic, check_topic_name,
 };
-use crate::wire::{LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
+use crate::wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
 
-/// How long elections wait for a broker that may hold logs which the metadata does not name.
-const PATIENCE: Duration = Duration::from_secs(120);
 /// Counters jump by the clock, so that two recoveries from one backup do not repeat each other.
 const FIRST_DAY_MS: i64 = 1_767_225_600_000;
 const EPOCH_MARGIN: i32 = 100_000;
@@ -34,7 +32,9 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
     let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
     image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
     for broker in old.brokers.values() {
-        image.apply(Record::Broker(Arc::new(Broker { state: BrokerState::Fenced, ..Broker::clone(broker) })));
+        // No heartbeat of a process that still runs may count, since that has not said which logs it holds.
+        let (state, epoch) = (BrokerState::Fenced, BrokerEpoch(0));
+        image.apply(Record::Broker(Arc::new(Broker { state, epoch, ..Broker::clone(broker) })));
     }
     old.standings.keys().for_each(|&id| image.apply(Record::Standing((id, Standing::InService))));
     for (&id, partition) in &old.partitions {
@@ -52,11 +52,22 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
         image.apply(Record::Partition((id, Arc::new(leaderless))));
     }
     let awaited = old.brokers.keys().copied().filter(|id| !lost.contains(id)).collect();
-    image.apply(Record::Recovery(Recovery { awaited, vacant_seats, first_epoch: LeaderEpoch(epoch) }));
+    let (first_epoch, in_doubt) = (LeaderEpoch(epoch), in_doubt(old, lost));
+    image.apply(Record::Recovery(Recovery { awaited, vacant_seats, first_epoch, in_doubt }));
     let text = format!("an operator made a new quorum, from version {} of the metadata", old.version);
     let event = Event { version: image.version, time_ms: now_ms, ..Event::new(Event::CONTROLLER, text) };
     image.apply(Record::Event(Arc::new(event)));
     image
+}
+
+/// The partitions of which no surviving replica was known to hold every commit, in order.
+pub fn in_doubt(image: &Image, lost: &[NodeId]) -> Vec<PartitionId> {
+    let is_doubtful = |id: &PartitionId, it: &Partition| match it.leader_epoch == image.recovery.first_epoch {
+        // An earlier recovery has forgotten who was in sync.
+        true if image.cluster.generation > 0 => image.recovery.in_doubt.binary_search(id).is_ok(),
+        _ => it.replicas.iter().all(|&id| lost.contains(&id) || !it.trusts(id)),
+    };
+    image.partitions.iter().filter(|(id, it)| is_doubtful(id, it)).map(|(id, _)| *id).collect()
 }
 
 impl Controller {
@@ -111,7 +122,7 @@ impl Controller {
         if image.recovery.awaited.is_empty() || now < self.began_at + self.config.session_timeout {
             return;
         }
-        if image.recovery.awaited.iter().all(|&id| image.is_active(id)) || now > self.began_at + PATIENCE {
+        if image.recovery.awaited.iter().all(|&id| image.is_active(id)) {
             draft.write(Record::Recovery(Recovery { awaited: Vec::new(), ..image.recovery.clone() }));
             for id in Vec::from_iter(draft.image().partitions.keys().copied()) {
                 self.change(draft, id, "the quorum was made anew", |_| ());

@@ -239,6 +239,7 @@ fn check_assignments(image: &Image, assignments: &[Vec<NodeId>], copies: usize) 
             ));
         }
         check_assignment(image, replicas)?;
+        check_not_retired(image, replicas)?;
         if !replicas.iter().any(|&id| image.is_active(id)) {
             return Err(unfit(replicas, "names no broker that is up"));
         }
@@ -255,6 +256,15 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(),
         Err(unfit(replicas, &format!("names broker {stranger}, which is not in the cluster")))
     } else {
         Ok(())
+    }
+}
+
+pub(super) fn check_not_retired(image: &Image, added: &[NodeId]) -> Result<(), ApiError> {
+    match added.iter().find(|&&id| image.standing_of(id) == Standing::Retired) {
+        Some(id) => Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
+            "broker {id} is being decommissioned; choose another, or `highwater nodes undrain {id}`"
+        ))),
+        None => Ok(()),
     }
 }
 

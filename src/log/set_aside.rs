@@ -20,7 +20,7 @@ impl Log {
         let draft = folder.path.join("aside.tmp");
         let file = folder.disk().create(&draft).await?;
         while size < limit {
-            let room = STEP_BYTES.min((limit - size) as usize);
+            let room = (limit - size).min(STEP_BYTES as u64) as usize;
             let excerpt = match self.locate(next, self.end(), room, room == STEP_BYTES).await {
                 Ok(Some(found)) => found,
                 Ok(None) | Err(ReadError::Damaged) => break,

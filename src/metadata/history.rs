@@ -7,8 +7,6 @@ use imbl::Vector;
 
 use crate::wire::{LeaderEpoch, NodeId, Offset, PartitionId, message};
 
-/// They are counted apart, so that one failover of many partitions cannot push out its own cause.
-const MAX_PARTITION_EVENTS: usize = 10_000;
 const MAX_OTHER_EVENTS: usize = 2_000;
 
 message! {
@@ -86,9 +84,12 @@ pub struct History {
 }
 
 impl History {
+    /// They are counted apart, so that one failover of many partitions cannot push out its own cause.
+    pub const MAX_PARTITION_EVENTS: usize = 10_000;
+
     pub(super) fn push(&mut self, event: Arc<Event>) {
         let (events, limit) = match event.partition() {
-            Some(_) => (&mut self.of_partitions, MAX_PARTITION_EVENTS),
+            Some(_) => (&mut self.of_partitions, Self::MAX_PARTITION_EVENTS),
             None => (&mut self.others, MAX_OTHER_EVENTS),
         };
         events.push_back(event);
@@ -123,11 +124,14 @@ mod tests {
     fn a_flood_of_partitions_events_is_bounded_and_keeps_its_cause() {
         let mut history = History::default();
         history.push(Arc::new(Event { version: 1, ..Event::new(Event::BROKER, "down".into()) }));
-        for index in 0..MAX_PARTITION_EVENTS as i32 + 5 {
+        for index in 0..History::MAX_PARTITION_EVENTS as i32 + 5 {
             history.push(Arc::new(Event { version: 1, index, ..Event::default() }));
         }
         let kept = history.after(0);
-        assert_eq!((kept.len(), &*kept[0].text, kept[1].index), (MAX_PARTITION_EVENTS + 1, "down", 5));
+        assert_eq!(
+            (kept.len(), &*kept[0].text, kept[1].index),
+            (History::MAX_PARTITION_EVENTS + 1, "down", 5)
+        );
         assert!(history.after(1).is_empty());
     }
 }

@@ -93,6 +93,8 @@ message! {
         vacant_seats: Vec<NodeId>,
         /// Above every leader epoch that the lost metadata can have held.
         first_epoch: LeaderEpoch,
+        /// Their first election leaves a receipt, since no surviving replica was in sync. They are sorted.
+        in_doubt: Vec<PartitionId>,
     }
 
     /// One registration, and so one process, of a broker.

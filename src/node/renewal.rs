@@ -50,7 +50,10 @@ impl Renewal {
 
     /// The other voters, which get their seats back when they return with an empty metadata folder.
     pub fn other_voters(&self) -> Vec<NodeId> {
-        self.remains.voters.iter().copied().filter(|&id| id != self.setup.config.node_id).collect()
+        let mut voters = self.remains.voters.clone();
+        // An earlier recovery may have left them so.
+        voters.extend(&self.remains.image.recovery.vacant_seats);
+        voters.into_iter().filter(|&id| id != self.setup.config.node_id).collect()
     }
 
     /// No partition waits for its replicas on the `lost` nodes.

@@ -73,7 +73,7 @@ impl Applied {
                 }
                 self.recent.push_back(payload.0);
                 while self.recent.len() > RECENT_BATCHES
-                    || self.recent.iter().map(Bytes::len).sum::<usize>() > RECENT_BYTES
+                    || self.recent.iter().rev().skip(1).map(Bytes::len).sum::<usize>() > RECENT_BYTES
                 {
                     self.recent.pop_front();
                 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::replica::{Replica, State};
 use crate::metadata::Event;
 use crate::wire::peer::Note;
-use crate::wire::{ErrorCode, Offset};
+use crate::wire::{ErrorCode, LeaderEpoch, Offset};
 
 impl Replica {
     /// Its own watermark trails the old leader's, so after an unclean election all that it cuts counts.
@@ -17,6 +17,10 @@ impl Replica {
         let image = self.shared.image.lock().clone();
         let election =
             image.losses_of(self.id).map(|it| it.leader_epoch).find(|&it| Some(it) > state.log.last_epoch());
+        // A broker that a new quorum heard of too late may hold the only copy of a whole log.
+        let renewed_in = Some(image.recovery.first_epoch).filter(|&it| state.log.last_epoch() < Some(it));
+        let renewed_in = renewed_in.filter(|_| image.cluster.generation > 0);
+        let election = election.or(renewed_in.map(LeaderEpoch::next));
         if from >= end || election.is_none() && from >= state.high_watermark {
             return Ok(());
         }
@@ -28,7 +32,11 @@ impl Replica {
             );
         }
         let lost_in = election.unwrap_or(state.partition.leader_epoch);
-        let limit = if state.log.dir().is_full() { 0 } else { self.shared.config.set_aside_bytes };
+        let limit = match renewed_in {
+            Some(_) => u64::MAX,
+            None if state.log.dir().is_full() => 0,
+            None => self.shared.config.set_aside_bytes,
+        };
         let kept = state.log.set_aside(from, lost_in, limit).await?;
         let text = format!(
             "held offsets {from} to {}, which the new leader lacks; {}",

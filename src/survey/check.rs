@@ -87,6 +87,17 @@ impl Audit<'_> {
             self.find("no-quorum", "no controller is active, so no leader can be elected", fix);
         }
         let (image, seats) = (self.image, self.survey.seats());
+        let awaited = Vec::from_iter(image.recovery.awaited.iter().filter(|&&id| !image.is_active(id)));
+        if !awaited.is_empty() {
+            let problem = format!(
+                "the new quorum elects no leader until brokers {awaited:?} have said which logs they hold"
+            );
+            self.find(
+                "recovering",
+                problem,
+                "restart them; if they are gone, highwater quorum recover again, naming them in --lost",
+            );
+        }
         for node in self.survey.nodes() {
             let is_down = match image.brokers.get(&node) {
                 Some(broker) => broker.state == BrokerState::Fenced,

@@ -53,7 +53,8 @@ fn lines(count: usize) -> String {
 
 #[test]
 fn six_brokers_are_restarted_lose_a_rack_grow_and_shrink_under_load() {
-    let mut cluster = Cluster::prepare(&[1, 2, 3, 4, 5, 6, 7], &[1, 2, 3], &[]);
+    let mut cluster =
+        Cluster::prepare(&[1, 2, 3, 4, 5, 6, 7], &[1, 2, 3], &["offsets.topic.num.partitions=3"]);
     (1..=7)
         .zip("abcabca".chars())
         .for_each(|(id, rack)| cluster.node(id).set(&format!("broker.rack={rack}")));
@@ -61,6 +62,7 @@ fn six_brokers_are_restarted_lose_a_rack_grow_and_shrink_under_load() {
     let mut cluster = cluster.started();
     cluster.run("topics create archive --partitions 12").succeeds();
     cluster.run_with("produce archive --key-separator :", lines(600)).succeeds();
+    cluster.run("consume archive --group audit --from-beginning --max-messages 1").succeeds();
     let writer = Writer::start(&cluster);
 
     for id in 1..=6 {
@@ -75,7 +77,7 @@ fn six_brokers_are_restarted_lose_a_rack_grow_and_shrink_under_load() {
     }
 
     let outlook = cluster.run("what-if rack:b --json").json();
-    assert_eq!((&outlook["nodes"], &outlook["writable"]), (&json!([2, 5]), &json!(15)));
+    assert_eq!((&outlook["nodes"], &outlook["writable"]), (&json!([2, 5]), &json!(18)));
     [2, 5].into_iter().for_each(|id| cluster.node(id).kill());
     writer.await_progress();
     cluster.await_finding("at-min-isr", "archive:0");
@@ -89,7 +91,7 @@ fn six_brokers_are_restarted_lose_a_rack_grow_and_shrink_under_load() {
     let plan = cluster.run("partitions rebalance --dry-run --json").json();
     assert!(plan["bytes"].as_u64() > Some(0) && cluster.replicas_on(7) == Some(0), "{plan}");
     cluster.run("partitions rebalance --yes").succeeds();
-    assert_eq!([1, 4, 7].map(|id| cluster.replicas_on(id)), [Some(5); 3]);
+    assert_eq!([1, 4, 7].map(|id| cluster.replicas_on(id)), [Some(6); 3]);
     writer.await_progress();
 
     cluster.run("nodes decommission 4 --yes").succeeds();
@@ -101,8 +103,8 @@ fn six_brokers_are_restarted_lose_a_rack_grow_and_shrink_under_load() {
 
     writer.finish(&cluster);
     assert_eq!(cluster.run("consume archive --from-beginning --until-end").succeeds().lines().count(), 600);
-    assert!(cluster.run("partitions verify").succeeds().contains("15 partitions: the replicas agree"));
-    assert_eq!(cluster.run("what-if rack:a --json").json()["writable"], 15);
+    assert!(cluster.run("partitions verify").succeeds().contains("18 partitions: the replicas agree"));
+    assert_eq!(cluster.run("what-if rack:a --json").json()["writable"], 18);
 }
 
 #[test]

@@ -52,7 +52,8 @@ fn one_survivor_of_three_brings_back_every_acknowledged_record() {
     recover(&mut cluster, 3, "").fails(2, &["--yes"]);
     let plan = recover(&mut cluster, 3, "--dry-run --json").json();
     assert_eq!((&plan["lost"], &plan["out_of_sync"]), (&json!([1, 2]), &json!([])));
-    recover(&mut cluster, 3, "--yes").succeeds();
+    // A second run, as after an interruption, forgets nothing.
+    (0..2).for_each(|_| _ = recover(&mut cluster, 3, "--yes").succeeds());
     cluster.node(3).start();
     cluster.await_topic("orders", "the survivor to lead alone", |it| it.leader == Some(3));
     [1, 2].into_iter().for_each(|id| cluster.node(id).start());
@@ -172,6 +173,9 @@ fn an_unclean_election_shows_its_price_and_its_records_can_be_written_again() {
     cluster.node(old).start();
     cluster.await_finding("lost-records", "lost offsets 1 to 2");
     cluster.await_healthy();
+    let vacate = format!("nodes decommission {old} --dry-run");
+    cluster.run("topics delete __consumer_offsets --yes").succeeds();
+    cluster.run(&vacate).fails(1, &["has set aside records"]);
     let salvaged = cluster.run("partitions salvage orders:0").succeeds();
     assert_eq!(salvaged, lost);
     cluster.run_with("produce orders --format json", salvaged).succeeds();
@@ -201,4 +205,28 @@ fn verify_finds_a_replica_that_differs_though_its_checksums_hold() {
             && verified.stdout.contains("[2]")
             && verified.stdout.contains("different records at offset 0")
     });
+}
+
+#[test]
+fn a_broker_that_a_new_quorum_hears_of_too_late_loses_no_record() {
+    let mut cluster = Cluster::start(&["log.set.aside.max.bytes=0"]);
+    cluster.run("topics create orders --replication-factor 1").succeeds();
+    let (backup, first) = (cluster.path("metadata.backup"), cluster.leader("orders"));
+    run(cluster.command("quorum backup").arg(&backup), "").succeeds();
+    cluster.run(&format!("nodes decommission {first} --yes")).succeeds();
+    let holder = cluster.await_topic("orders", "the move", |it| it.leader != Some(first))[0].leader.unwrap();
+    write(&cluster, "orders", 0..10);
+    cluster.controller().wipe();
+    (1..=3).for_each(|id| cluster.node(id).kill());
+
+    recover(&mut cluster, 100, &format!("--yes --lost {holder} --from {}", backup.display())).succeeds();
+    cluster.controller().start();
+    cluster.node(first).start();
+    cluster.node(first).process().await_output("is ready");
+    cluster.await_finding("recovering", &format!("[{}]", 6 - first - holder));
+    cluster.node(6 - first - holder).start();
+    assert_eq!(cluster.leader("orders"), first);
+    cluster.node(holder).start();
+    cluster.await_finding("lost-records", "lost offsets 0 to 9");
+    assert_eq!(cluster.run("partitions salvage orders:0").succeeds().lines().count(), 10);
 }

@@ -23,9 +23,10 @@ impl Transition<'_> {
         if !self.next.replicas.contains(&broker) {
             self.next.replicas.push(broker);
             self.next.reassignment = Reassignment::default();
-            if self.next.leader.is_none() && self.next.elr.is_empty() {
-                self.next.last_known.push(broker);
-            }
+        }
+        let next = &mut self.next;
+        if next.leader.is_none() && next.elr.is_empty() {
+            next.last_known = next.replicas_where(|id| *id == broker || next.last_known.contains(id));
         }
     }
 
@@ -58,7 +59,9 @@ impl Transition<'_> {
             return;
         }
         let only_reorders = adding.is_empty() && self.next.replicas == to;
-        let in_sync: Vec<_> = to.iter().copied().filter(|id| isr.contains(id)).collect();
+        // A drained broker may stop at any moment.
+        let in_sync: Vec<_> =
+            to.iter().copied().filter(|&id| isr.contains(&id) && !self.around.is_drained(id)).collect();
         let min_isr = self.around.min_isr_on(&to);
         if in_sync.len() < min_isr.into() && !only_reorders {
             return;
@@ -69,7 +72,7 @@ impl Transition<'_> {
         if self.next.leader.is_some_and(|leader| !to.contains(&leader)) {
             // It may hold acks=1 writes that nobody else does, so it leaves by a handover.
             if self.next.successor.is_none() && !self.is_called_off {
-                self.next.successor = self.fittest(in_sync.into_iter());
+                self.next.successor = in_sync.first().copied();
             }
             return;
         }

@@ -90,6 +90,36 @@ fn a_retired_broker_gets_no_replica_and_is_forgotten_once_it_has_stopped() {
 }
 
 #[test]
+fn a_move_does_not_end_on_a_drained_broker() {
+    let mut cluster = Cluster::with_topic("ab", 1, 1);
+    let (from, to) = (cluster.partition().replicas.clone(), NodeId(2));
+    cluster.start(vec![PlannedMove { partition: FIRST, from, to: vec![to], rate: 0 }]);
+    assert_eq!(cluster.administer(Change::Operate(Order::Drain(to))), ErrorCode::NONE);
+    cluster.propose(1, Proposed::Expand(vec![(to, cluster.image.epoch_of(to).unwrap())]));
+    cluster.pass(9000);
+    assert_eq!((cluster.partition().isr.len(), cluster.partition().successor), (2, None));
+    cluster.administer(Change::Operate(Order::Restore(to)));
+    cluster.pass(9000);
+    assert_eq!(cluster.partition().successor, Some(to));
+}
+
+#[test]
+fn a_new_quorum_compares_the_log_of_a_lost_broker_that_returns_and_leaves_a_receipt() {
+    let mut cluster = Cluster::with_partition();
+    cluster.silence(&[3]);
+    cluster.running.clear();
+    cluster.image = recovery::renew(&cluster.image, &[NodeId(1), NodeId(2)], Vec::new(), 0);
+    for id in [2, 3] {
+        cluster.register(id, |it| it.found = vec![(FIRST, "orders".into())]).unwrap();
+    }
+    cluster.pass(2000);
+    cluster.report_log(3, 5, 100);
+    cluster.report_log(2, 6, 80);
+    let from = Vec::from_iter(cluster.image.losses.values().map(|it| it.from));
+    assert_eq!((cluster.roles().0, from), (Some(2), vec![Offset(80)]));
+}
+
+#[test]
 fn until_the_upgrade_is_finalized_every_batch_is_of_the_old_format() {
     let mut cluster = Cluster::new("");
     cluster.image.cluster.format = 0;

@@ -88,6 +88,12 @@ fn simulate(seed: u64) {
     topics.iter().for_each(|&topic| assert!(write(&mut cluster, topic, "first")));
     weaken(&mut cluster, &mut random, &topics);
     let has_latest = topics.map(|topic| write(&mut cluster, topic, "latest"));
+    // A prediction is about one state, so the cluster must be at rest. A follower that is cut off can prevent that.
+    let (version, span) = (cluster.image().version, SETTLING / 2);
+    if cluster.run_at_most(span, |it| it.image().version != version) {
+        cluster.net.mend(|_| true);
+        cluster.run_for(SETTLING);
+    }
 
     let running = |cluster: &Cluster| layout.brokers.iter().copied().find(|&id| cluster.is_running(id));
     let survey =
