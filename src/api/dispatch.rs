@@ -31,11 +31,39 @@ pub trait Service: Send + Sync + 'static {
     fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> impl Future<Output = Answer> + Send;
 }
 
+/// Who sends a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Clients,
+    /// Highwater's command line. Its requests are not advertised.
+    Tools,
+    Brokers,
+    Controllers,
+}
+
+pub trait Visitor {
+    fn visit<R: Request>(&mut self, audience: Audience);
+}
+
+/// Lets a test cover every request that is served, without a list of its own that could fall behind.
+pub fn each_request(visitor: &mut impl Visitor) {
+    Broker::each_request(visitor, Audience::Brokers);
+    Driver::each_request(visitor, Audience::Controllers);
+}
+
 macro_rules! serve {
     ($service:ty { kafka: $($kafka:ty),*; tools: $($tool:ty),*; peers: $($peer:ty),*; }) => {
         impl api_versions::Advertised for $service {
             fn versions() -> Vec<ApiVersion> {
                 vec![$(api_versions::of::<$kafka>()),*]
+            }
+        }
+
+        impl $service {
+            fn each_request(visitor: &mut impl Visitor, peers: Audience) {
+                $(visitor.visit::<$kafka>(Audience::Clients);)*
+                $(visitor.visit::<$tool>(Audience::Tools);)*
+                $(visitor.visit::<$peer>(peers);)*
             }
         }
 

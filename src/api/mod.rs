@@ -44,7 +44,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use broker::Broker;
-pub use dispatch::{Refusal, Service};
+pub use dispatch::{Audience, Refusal, Service, Visitor, each_request};
 use futures_util::future::BoxFuture;
 
 use crate::controller::Presence;
