@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::broker::{ADMIN_TIMEOUT_MS, refuse_repeats};
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse, IncrementalAlterConfigsRequest,
     IncrementalAlterConfigsResource, IncrementalAlterConfigsResponse, IncrementalAlterableConfig,
@@ -12,18 +11,16 @@ use crate::wire::kafka::{
 use crate::wire::peer::{Change, Configuration, Edit, Subject};
 use crate::wire::{ApiError, ErrorCode, NodeId};
 
-const TOPIC: i8 = 2;
+pub const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
-const GROUP: i8 = 32;
+pub const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 impl Handler<Broker> for AlterConfigsRequest {
-    const NEEDS: Access = Access::Resources(Operation::AlterConfigs);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<AlterConfigsResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<AlterConfigsResponse> {
         let resources = self.resources.into_iter().map(|resource| IncrementalAlterConfigsResource {
             resource_type: resource.resource_type,
             resource_name: resource.resource_name,
@@ -35,21 +32,19 @@ impl Handler<Broker> for AlterConfigsRequest {
                 })
                 .collect(),
         });
-        let responses = alter(broker, resources.collect(), true, self.validate_only).await;
+        let responses = alter(broker, caller, resources.collect(), true, self.validate_only).await;
         Reply::Now(AlterConfigsResponse { responses, ..AlterConfigsResponse::default() })
     }
 }
 
 impl Handler<Broker> for IncrementalAlterConfigsRequest {
-    const NEEDS: Access = Access::Resources(Operation::AlterConfigs);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
-        _: &mut Caller,
+        caller: &mut Caller,
         _: i16,
     ) -> Reply<IncrementalAlterConfigsResponse> {
-        let responses = alter(broker, self.resources, false, self.validate_only).await;
+        let responses = alter(broker, caller, self.resources, false, self.validate_only).await;
         Reply::Now(IncrementalAlterConfigsResponse {
             responses,
             ..IncrementalAlterConfigsResponse::default()
@@ -59,6 +54,7 @@ impl Handler<Broker> for IncrementalAlterConfigsRequest {
 
 async fn alter(
     broker: &Broker,
+    caller: &Caller,
     resources: Vec<IncrementalAlterConfigsResource>,
     replaces_all: bool,
     validate_only: bool,
@@ -76,7 +72,7 @@ async fn alter(
             edits: edits.collect::<Result<_, _>>()?,
         }))
     });
-    let outcomes = broker.administer(changes.collect(), validate_only, ADMIN_TIMEOUT_MS).await;
+    let outcomes = broker.administer(caller, changes.collect(), validate_only, ADMIN_TIMEOUT_MS).await;
     let responses = resources.iter().zip(outcomes).map(|(resource, outcome)| AlterConfigsResourceResponse {
         error_code: outcome.error_code,
         error_message: outcome.message(),

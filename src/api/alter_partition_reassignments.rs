@@ -2,7 +2,6 @@ use std::sync::Arc;
 
 use super::broker::{SPARE_PARTITIONS, is_absurd};
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartitionResponse,
@@ -11,9 +10,7 @@ use crate::wire::kafka::{
 use crate::wire::peer::{Change, MoveOrder};
 
 impl Handler<Broker> for AlterPartitionReassignmentsRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
         let may_change_count = self.allow_replication_factor_change;
         let mut response = AlterPartitionReassignmentsResponse {
             allow_replication_factor_change: may_change_count,
@@ -33,7 +30,8 @@ impl Handler<Broker> for AlterPartitionReassignmentsRequest {
                 Ok(Change::Reassign(MoveOrder { topic, index, to, may_change_count }))
             })
         });
-        let mut outcomes = broker.administer(changes.collect(), false, self.timeout_ms).await.into_iter();
+        let mut outcomes =
+            broker.administer(caller, changes.collect(), false, self.timeout_ms).await.into_iter();
         for topic in self.topics {
             let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(it, outcome)| {
                 ReassignablePartitionResponse {

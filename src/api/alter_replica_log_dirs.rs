@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::log::LogDir;
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult, AlterReplicaLogDirsRequest,
@@ -15,8 +14,6 @@ use crate::wire::kafka::{
 };
 
 impl Handler<Broker> for AlterReplicaLogDirsRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         let mut response = AlterReplicaLogDirsResponse::default();
         for wanted in self.dirs {

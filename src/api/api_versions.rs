@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::{Caller, Handler, Reply, features};
-use crate::security::Access;
+use crate::metadata::Image;
 use crate::wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use crate::wire::{Chunk, ErrorCode, NodeId, Request, Uuid, frame};
 
@@ -11,6 +11,8 @@ pub trait Advertised {
 
 pub trait Identified: Send + Sync {
     fn identity(&self) -> (Uuid, NodeId);
+
+    fn image(&self) -> Arc<Image>;
 }
 
 pub fn of<R: Request>() -> ApiVersion {
@@ -33,8 +35,6 @@ fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 }
 
 impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
-    const NEEDS: Access = Access::Anyone;
-
     async fn handle(self, service: &Arc<S>, _: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
         let (cluster, node) = service.identity();
         Reply::Now(match (self.cluster_id, self.node_id) {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::api_versions::Identified;
 use super::fetch::Sessions;
-use super::millis;
 use super::new_producers::NewProducers;
 use super::produce::HastyWriters;
+use super::{Caller, audit, millis};
 use crate::config::NodeConfig;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
@@ -18,6 +19,7 @@ use crate::membership::{Controllers, ProducerIds};
 use crate::metadata::{BrokerState, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use crate::platform::Platform;
 use crate::replication::{Calls, Replica, Replicas};
+use crate::security::Quotas;
 use crate::wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use crate::wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
@@ -37,6 +39,9 @@ pub struct Broker {
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
     pub(super) hasty_writers: HastyWriters,
+    pub(super) quotas: Quotas,
+    /// The turn to check a batch that decompresses to much.
+    pub(super) large_batch: Semaphore,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
     pub(super) courier: Arc<Courier>,
@@ -47,6 +52,10 @@ pub struct Broker {
 impl Identified for Broker {
     fn identity(&self) -> (Uuid, NodeId) {
         (self.replicas.image().cluster.id, self.config.node_id)
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.replicas.image()
     }
 }
 
@@ -77,6 +86,8 @@ impl Broker {
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             hasty_writers: HastyWriters::default(),
+            quotas: Quotas::new(config.limits.quota_burst),
+            large_batch: Semaphore::new(1),
             permit_calls: Calls::new(replicas.clone()),
             platform,
             config,
@@ -169,9 +180,32 @@ impl Broker {
         new
     }
 
+    /// As `pass_on`, and logs who made each change.
+    pub(super) async fn administer(
+        &self,
+        caller: &Caller,
+        checked: Vec<Result<Change, ApiError>>,
+        validate_only: bool,
+        timeout_ms: i32,
+    ) -> Vec<Outcome> {
+        let (image, changes) = (self.replicas.image(), checked.clone());
+        let outcomes = self.pass_on(checked, validate_only, timeout_ms).await;
+        for (change, outcome) in changes.iter().zip(&outcomes).filter(|_| !validate_only) {
+            let verb = match outcome.error_code {
+                ErrorCode::NONE => "did",
+                ErrorCode::REQUEST_TIMED_OUT => "may have done",
+                _ => continue,
+            };
+            change
+                .iter()
+                .for_each(|it| caller.audit(format_args!("{verb} {}", audit::describe(&image, it, outcome))));
+        }
+        outcomes
+    }
+
     /// Has the controller make the changes that passed this broker's checks, and returns an outcome for
     /// each once this broker's metadata shows them.
-    pub(super) async fn administer(
+    pub(super) async fn pass_on(
         &self,
         checked: Vec<Result<Change, ApiError>>,
         validate_only: bool,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::api_versions::Identified;
 use super::{Caller, Handler, Reply};
 use crate::controller::Driver;
+use crate::metadata::Image;
 use crate::quorum::{JoinRequest, RaftRequest};
-use crate::security::{Access, Operation};
 use crate::wire::peer::*;
 use crate::wire::{NodeId, Uuid};
 
@@ -14,13 +14,15 @@ impl Identified for Driver {
     fn identity(&self) -> (Uuid, NodeId) {
         (self.quorum.image().cluster.id, self.quorum.describe().node)
     }
+
+    fn image(&self) -> Arc<Image> {
+        Arc::new(self.quorum.image())
+    }
 }
 
 macro_rules! answer {
     (|$driver:ident, $request:ident, $caller:ident| $($kind:ty => $response:expr,)*) => {$(
         impl Handler<Driver> for $kind {
-            const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
-
             async fn handle(self, $driver: &Arc<Driver>, $caller: &mut Caller, _: i16) -> Reply<Self::Response> {
                 let $request = self;
                 Reply::Now($response)

@@ -2,14 +2,16 @@ use std::sync::Arc;
 
 use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopicResult};
 use crate::wire::peer::{Change, Growth};
 
 impl Handler<Broker> for CreatePartitionsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<CreatePartitionsResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<CreatePartitionsResponse> {
         let once = refuse_repeats(self.topics.iter().map(|it| &it.name));
         let changes = self.topics.iter().map(|topic| {
             once(&&topic.name)?;
@@ -21,7 +23,8 @@ impl Handler<Broker> for CreatePartitionsRequest {
                 assignments,
             }))
         });
-        let outcomes = broker.administer(changes.collect(), self.validate_only, self.timeout_ms).await;
+        let outcomes =
+            broker.administer(caller, changes.collect(), self.validate_only, self.timeout_ms).await;
         let results = self.topics.iter().zip(outcomes).map(|(topic, outcome)| CreatePartitionsTopicResult {
             name: topic.name.clone(),
             error_code: outcome.error_code,

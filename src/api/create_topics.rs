@@ -4,7 +4,6 @@ use super::broker::refuse_repeats;
 use super::describe_configs::topic_settings;
 use super::{Broker, Caller, Handler, Reply};
 use crate::config::{Described, Settings};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest, CreateTopicsResponse,
 };
@@ -12,13 +11,11 @@ use crate::wire::peer::{Change, Outcome};
 use crate::wire::{ApiError, ErrorCode};
 
 impl Handler<Broker> for CreateTopicsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Create);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<CreateTopicsResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<CreateTopicsResponse> {
         let once = refuse_repeats(self.topics.iter().map(|it| &it.name));
         let changes =
             self.topics.iter().map(|topic| once(&&topic.name).and_then(|()| change(broker, topic))).collect();
-        let outcomes = broker.administer(changes, self.validate_only, self.timeout_ms).await;
+        let outcomes = broker.administer(caller, changes, self.validate_only, self.timeout_ms).await;
         let topics = self.topics.iter().zip(outcomes).map(|(topic, outcome)| result(broker, topic, &outcome));
         Reply::Now(CreateTopicsResponse { topics: topics.collect(), ..CreateTopicsResponse::default() })
     }

@@ -8,7 +8,6 @@ use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::{Image, is_internal};
 use crate::platform;
 use crate::replication::Replica;
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     DeleteRecordsPartition, DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse,
     DeleteRecordsTopicResult,
@@ -18,15 +17,20 @@ use crate::wire::{ErrorCode, Offset};
 type Begun = Result<(Arc<Replica>, oneshot::Receiver<()>), ErrorCode>;
 
 impl Handler<Broker> for DeleteRecordsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Delete);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DeleteRecordsResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteRecordsResponse> {
         let (image, deadline) = (broker.replicas.image(), platform::now() + admin_timeout(self.timeout_ms));
         let (mut topics, mut count) = (Vec::new(), 0);
         for topic in self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
-                partitions.push((asked.partition_index, begin(broker, &image, &topic.name, asked).await));
+                let (index, begun) = (asked.partition_index, begin(broker, &image, &topic.name, asked).await);
+                if begun.is_ok() {
+                    let (name, offset) = (&topic.name, asked.offset);
+                    caller.audit(format_args!(
+                        "did Delete on Topic {name:?}: records of partition {index} before {offset}"
+                    ));
+                }
+                partitions.push((index, begun));
             }
             count += 1 + partitions.len();
             topics.push((topic.name, partitions));

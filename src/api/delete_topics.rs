@@ -2,15 +2,12 @@ use std::sync::Arc;
 
 use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{DeletableTopicResult, DeleteTopicsRequest, DeleteTopicsResponse};
 use crate::wire::peer::{Change, Outcome};
 use crate::wire::{ErrorCode, TopicId};
 
 impl Handler<Broker> for DeleteTopicsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Delete);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DeleteTopicsResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteTopicsResponse> {
         let named = self.topic_names.into_iter().map(|name| (Some(name), TopicId::ZERO));
         let topics: Vec<_> = named.chain(self.topics.into_iter().map(|it| (it.name, it.topic_id))).collect();
         let once = refuse_repeats(topics.iter());
@@ -22,7 +19,7 @@ impl Handler<Broker> for DeleteTopicsRequest {
                 _ => Err(ErrorCode::INVALID_REQUEST.because("give either the topic's name or its id")),
             }
         });
-        let outcomes = broker.administer(changes.collect(), false, self.timeout_ms).await;
+        let outcomes = broker.administer(caller, changes.collect(), false, self.timeout_ms).await;
         let result = |((name, id), outcome): (&(Option<String>, TopicId), Outcome)| {
             let (error_code, error_message) = (outcome.error_code, outcome.message());
             let (name, topic_id) = if error_code.is_error() {

@@ -2,16 +2,13 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::BrokerState;
-use crate::security::{Access, Operation};
-use crate::wire::ErrorCode;
 use crate::wire::kafka::{DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse};
+use crate::wire::{ErrorCode, Request};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 impl Handler<Broker> for DescribeClusterRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
@@ -46,7 +43,7 @@ impl Handler<Broker> for DescribeClusterRequest {
         response.cluster_id = image.cluster.id.to_string();
         response.controller_id = broker.controller_for_clients(&image);
         if self.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = caller.principal.cluster_operations();
+            response.cluster_authorized_operations = caller.guard(&image, Self::NAME).cluster_operations();
         }
         Reply::Now(response)
     }

@@ -5,7 +5,6 @@ use super::alter_configs::subject;
 use super::{Broker, Caller, Handler, Reply};
 use crate::config::{self, Described, Scope, Settings, Source};
 use crate::metadata::Image;
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult, DescribeConfigsResponse,
     DescribeConfigsResult, DescribeConfigsSynonym,
@@ -14,8 +13,6 @@ use crate::wire::peer::Subject;
 use crate::wire::{ApiError, ErrorCode};
 
 impl Handler<Broker> for DescribeConfigsRequest {
-    const NEEDS: Access = Access::Resources(Operation::DescribeConfigs);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeConfigsResponse> {
         let image = broker.replicas.image();
         let synonym = |(name, value, source): (&str, _, Source)| DescribeConfigsSynonym {
@@ -28,7 +25,7 @@ impl Handler<Broker> for DescribeConfigsRequest {
             value: it.value,
             read_only: it.read_only,
             config_source: it.source as i8,
-            is_sensitive: false,
+            is_sensitive: it.is_secret,
             synonyms: it.synonyms.into_iter().filter(|_| self.include_synonyms).map(synonym).collect(),
             config_type: it.kind,
             documentation: self.include_documentation.then(|| it.documentation.into()),

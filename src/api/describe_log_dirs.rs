@@ -3,7 +3,6 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::log::LogDir;
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse, DescribeLogDirsResult,
     DescribeLogDirsTopic,
@@ -11,8 +10,6 @@ use crate::wire::kafka::{
 use crate::wire::{ErrorCode, PartitionId};
 
 impl Handler<Broker> for DescribeLogDirsRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeLogDirsResponse> {
         let (image, dirs) = (broker.replicas.newest_image(), broker.replicas.dirs());
         let replicas: BTreeMap<_, _> = match &self.topics {

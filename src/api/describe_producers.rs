@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     DescribeProducersPartitionResult, DescribeProducersRequest, DescribeProducersResponse,
@@ -10,8 +9,6 @@ use crate::wire::kafka::{
 };
 
 impl Handler<Broker> for DescribeProducersRequest {
-    const NEEDS: Access = Access::Topics(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeProducersResponse> {
         let (image, now_ms) = (broker.replicas.image(), broker.platform.host.wall_clock_ms());
         let (mut response, mut seen) = (DescribeProducersResponse::default(), BTreeSet::new());

@@ -4,7 +4,6 @@ use tokio::time::timeout;
 
 use super::broker::{ADMIN_TIMEOUT_MS, admin_timeout};
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     DescribeQuorumRequest, DescribeQuorumResponse, QuorumListener, QuorumNode, QuorumPartition,
@@ -16,8 +15,6 @@ use crate::wire::peer::{DescribeVotersRequest, DescribeVotersResponse, MetadataF
 const TOPIC: &str = "__cluster_metadata";
 
 impl Handler<Broker> for DescribeQuorumRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeQuorumResponse> {
         let refusal = |error_code, why: &str| {
             Reply::Now(DescribeQuorumResponse {

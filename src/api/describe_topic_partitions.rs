@@ -3,17 +3,15 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply, metadata};
 use crate::metadata::{Image, Partition, check_topic_name, is_internal};
-use crate::security::{Access, Operation};
-use crate::wire::ErrorCode;
+use crate::security::{Operation, Resource};
 use crate::wire::kafka::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse as Response,
     DescribeTopicPartitionsResponsePartition as PartitionAnswer,
     DescribeTopicPartitionsResponseTopic as TopicAnswer,
 };
+use crate::wire::{ErrorCode, Request};
 
 impl Handler<Broker> for DescribeTopicPartitionsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Response> {
         let (image, mut response) = (broker.replicas.image(), Response::default());
         let mut names: BTreeSet<_> = self.topics.iter().map(|it| &it.name).collect();
@@ -29,13 +27,18 @@ impl Handler<Broker> for DescribeTopicPartitionsRequest {
                 names.into_iter().map(|name| refusal(name, ErrorCode::INVALID_REQUEST)).collect();
             return Reply::Now(response);
         }
+        let guard = caller.guard(&image, Self::NAME);
         if names.is_empty() {
-            names.extend(image.topics_by_name.keys());
+            names.extend(image.topics_by_name.keys().filter(|name| guard.sees(name)));
         }
         let from = self.cursor.clone().unwrap_or_default();
         let mut room =
             (self.response_partition_limit.max(1) as usize).min(broker.config.max_partitions_per_describe);
         for name in names.into_iter().filter(|&name| *name >= from.topic_name) {
+            if let Err(code) = guard.check(Operation::Describe, Resource::Topic, name) {
+                response.topics.push(refusal(name, code));
+                continue;
+            }
             let Some(topic) = image.topics_by_name.get(name) else {
                 let is_valid = check_topic_name(name).is_ok();
                 let code = if is_valid {
@@ -60,7 +63,7 @@ impl Handler<Broker> for DescribeTopicPartitionsRequest {
                     topic_id: topic.id,
                     is_internal: is_internal(name),
                     partitions,
-                    topic_authorized_operations: caller.principal.topic_operations(),
+                    topic_authorized_operations: guard.operations(Resource::Topic, name),
                     ..TopicAnswer::default()
                 });
             }

@@ -6,7 +6,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Broker, Caller, Handler, Reply, api_versions};
+use super::access::Screen;
+use super::api_versions::Identified;
+use super::{Broker, Caller, Handler, Reply, api_versions, login};
 use crate::controller::Driver;
 use crate::quorum::{JoinRequest, RaftRequest};
 use crate::wire::frame::{self, RequestHeader};
@@ -22,6 +24,12 @@ pub enum Refusal {
     Malformed(#[from] DecodeError),
     #[error("this listener does not serve version {version} of request {key}")]
     Unsupported { key: i16, version: i16 },
+    #[error("it sent request {0} without logging in; check its security.protocol")]
+    NotLoggedIn(i16),
+    #[error("its session has ended, and it has not logged in again")]
+    Expired,
+    #[error("it may not act as a node; if it is one, add its principal to super.users")]
+    NoPeer,
 }
 
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
@@ -69,7 +77,13 @@ macro_rules! serve {
 
         impl Service for $service {
             async fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> Answer {
+                if caller.session.as_ref().is_some_and(|it| it.awaits_bare_token()) {
+                    return Ok(Box::pin(login::take_bare_token(&**self, caller, frame)).await);
+                }
                 let (header, body) = RequestHeader::split(frame)?;
+                if let Some(session) = &mut caller.session {
+                    session.admit(header.key)?;
+                }
                 if caller.client_id != header.client_id {
                     caller.client_id = String::from_utf8_lossy(&header.client_id).into();
                 }
@@ -79,7 +93,7 @@ macro_rules! serve {
                     }
                     $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
                     $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
-                    $(<$peer>::KEY if caller.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.gate.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
                     key => Err(Refusal::Unsupported { key, version: header.version }),
                 }
             }
@@ -100,14 +114,16 @@ serve!(Broker {
         DescribeProducersRequest, UnregisterBrokerRequest, ListConfigResourcesRequest, AddRaftVoterRequest,
         RemoveRaftVoterRequest, UnregisterControllerRequest, AlterReplicaLogDirsRequest,
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
-        DescribeTopicPartitionsRequest;
+        DescribeTopicPartitionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest,
+        CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
+        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest;
     peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
 });
 
 serve!(Driver {
-    kafka: ApiVersionsRequest;
+    kafka: ApiVersionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest;
     tools: ;
     peers: ProbeRequest, RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest,
         AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest, DescribeVotersRequest,
@@ -116,7 +132,7 @@ serve!(Driver {
 
 /// Inlined, all handlers would make one function, which takes the compiler many minutes.
 #[inline(never)]
-fn call<'a, R: Handler<S> + Send + 'a, S: Send + Sync>(
+fn call<'a, R: Handler<S> + Send + 'a, S: Identified>(
     service: &'a Arc<S>,
     caller: &'a mut Caller,
     header: RequestHeader,
@@ -125,7 +141,7 @@ fn call<'a, R: Handler<S> + Send + 'a, S: Send + Sync>(
     decode_and_handle::<R, S>(service, caller, header, body).boxed()
 }
 
-async fn decode_and_handle<R: Handler<S>, S>(
+async fn decode_and_handle<R: Handler<S>, S: Identified>(
     service: &Arc<S>,
     caller: &mut Caller,
     header: RequestHeader,
@@ -135,14 +151,31 @@ async fn decode_and_handle<R: Handler<S>, S>(
     if !R::VERSIONS.contains(&version) {
         return Err(Refusal::Unsupported { key, version });
     }
-    let request = frame::decode_request::<R>(body, version)?;
-    tracing::trace!("{} v{version} from {:?}, which needs {:?}", R::NAME, caller.principal, R::NEEDS);
+    let (mut request, mut amendment) = (frame::decode_request::<R>(body, version)?, None);
+    tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
     let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
+    if caller.is_bound || R::IS_PRIVILEGED && !caller.gate.policy.nodes_are_anonymous {
+        let guard = caller.guard(&service.image(), R::NAME);
+        match request.screen(&guard, version) {
+            Screen::Pass | Screen::LeaveToHandler => {}
+            Screen::Amend(amend) => amendment = Some(Box::new((amend, guard))),
+            Screen::Refuse(response) => return Ok(Reply::Now(encode(response))),
+            Screen::NoPeer => return Err(Refusal::NoPeer),
+        }
+    }
+    let is_amended = amendment.is_some();
+    let finish = move |mut response| {
+        if let Some((amend, guard)) = amendment.map(|it| *it) {
+            amend(&mut response, &guard);
+        }
+        encode(response)
+    };
     Ok(match request.handle(service, caller, version).await {
-        Reply::Now(response) => Reply::Now(encode(response)),
-        Reply::Later(size, response) => Reply::Later(size, response.map(encode).boxed()),
-        Reply::Silent => Reply::Silent,
-        Reply::Close => Reply::Close,
+        Reply::Now(response) => Reply::Now(finish(response)),
+        Reply::Later(size, response) => Reply::Later(size, response.map(finish).boxed()),
+        // Closing is the only way to tell of a refusal.
+        Reply::Silent if !is_amended => Reply::Silent,
+        Reply::Silent | Reply::Close => Reply::Close,
     })
 }
 

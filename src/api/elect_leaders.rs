@@ -5,7 +5,6 @@ use tokio::time::timeout;
 use super::broker::{SPARE_PARTITIONS, admin_timeout, is_absurd};
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{ElectLeadersRequest, ElectLeadersResponse, PartitionResult, ReplicaElectionResult};
 use crate::wire::peer::{Change, ElectionOrder, Outcome};
@@ -14,9 +13,7 @@ const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
 impl Handler<Broker> for ElectLeadersRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ElectLeadersResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<ElectLeadersResponse> {
         let mut response = ElectLeadersResponse::default();
         let is_malformed = self.topic_partitions.iter().flatten().any(|it| is_absurd(&it.topic));
         let count: usize = self.topic_partitions.iter().flatten().map(|it| it.partitions.len()).sum();
@@ -30,7 +27,7 @@ impl Handler<Broker> for ElectLeadersRequest {
         }
         let orders = orders(&self, &image);
         let changes = orders.iter().cloned().map(Change::Elect).map(Ok).collect();
-        let mut outcomes = broker.administer(changes, false, self.timeout_ms).await;
+        let mut outcomes = broker.administer(caller, changes, false, self.timeout_ms).await;
         if self.election_type == PREFERRED {
             await_handovers(broker, &orders, &mut outcomes, self.timeout_ms).await;
         }

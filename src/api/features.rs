@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     ApiVersionsResponse, FeatureUpdateKey, FinalizedFeatureKey, SupportedFeatureKey, UpdatableFeatureResult,
     UpdateFeaturesRequest, UpdateFeaturesResponse,
@@ -45,8 +44,6 @@ pub fn advertise(response: &mut ApiVersionsResponse, version: i16) {
 }
 
 impl Handler<Broker> for UpdateFeaturesRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
     /// One bad update fails them all.
     async fn handle(self, _: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<UpdateFeaturesResponse> {
         let once = refuse_repeats(self.feature_updates.iter().map(|it| &it.feature));

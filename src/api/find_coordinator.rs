@@ -4,19 +4,16 @@ use super::broker::endpoint;
 use super::{Broker, Caller, Handler, Reply};
 use crate::coordinator::partition_of;
 use crate::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{FindCoordinatorRequest, FindCoordinatorResponse, FoundCoordinator, NodeEndpoint};
 use crate::wire::peer::Change;
 use crate::wire::{ApiError, ErrorCode};
 
 const GROUP: i8 = 0;
-const TRANSACTION: i8 = 1;
+pub const TRANSACTION: i8 = 1;
 /// The client is held up this long at most. The creation goes on.
 const CREATION_TIMEOUT_MS: i32 = 2000;
 
 impl Handler<Broker> for FindCoordinatorRequest {
-    const NEEDS: Access = Access::Groups(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
@@ -60,7 +57,7 @@ pub(super) async fn create_if_missing(
         return Ok(topic);
     }
     let creation = Ok(Change::CreateTopic(broker.new_topic(topic.into())));
-    let outcome = broker.administer(vec![creation], false, CREATION_TIMEOUT_MS).await.remove(0);
+    let outcome = broker.pass_on(vec![creation], false, CREATION_TIMEOUT_MS).await.remove(0);
     match outcome.error_code {
         ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS => Ok(topic),
         _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE

@@ -2,14 +2,11 @@ use std::sync::Arc;
 
 use super::transactions::{fenced_as_known, grant};
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{InitProducerIdRequest, InitProducerIdResponse};
 use crate::wire::peer::Identity;
 
 impl Handler<Broker> for InitProducerIdRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Write);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::{Health, Image};
-use crate::security::{Access, Operation};
 use crate::wire::inspect::{
     BrokerStatus, DescribeReplicasRequest, DescribeReplicasResponse, DescribeStatusRequest,
     DescribeStatusResponse, TroubledPartition,
@@ -15,8 +14,6 @@ use crate::wire::{ErrorCode, NodeId};
 const MAX_TROUBLED: usize = 100;
 
 impl Handler<Broker> for DescribeReplicasRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeReplicasResponse> {
         let (topics, mut response) = (BTreeSet::from_iter(self.topics), DescribeReplicasResponse::default());
         for replica in broker.replicas.all() {
@@ -29,8 +26,6 @@ impl Handler<Broker> for DescribeReplicasRequest {
 }
 
 impl Handler<Broker> for DescribeStatusRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse};
 
@@ -12,8 +11,6 @@ const GROUP: i8 = 32;
 const OTHERS: [i8; 2] = [8, 16];
 
 impl Handler<Broker> for ListConfigResourcesRequest {
-    const NEEDS: Access = Access::Cluster(Operation::DescribeConfigs);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<Self::Response> {
         let (image, mut response) = (broker.replicas.image(), ListConfigResourcesResponse::default());
         if self.resource_types.iter().any(|it| ![TOPIC, BROKER, GROUP].contains(it) && !OTHERS.contains(it)) {

@@ -3,7 +3,6 @@ use std::sync::Arc;
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
 use crate::replication::{Bound, Isolation};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
@@ -11,8 +10,6 @@ use crate::wire::kafka::{
 };
 
 impl Handler<Broker> for ListOffsetsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<ListOffsetsResponse> {
         let (image, mut response) = (broker.replicas.image(), ListOffsetsResponse::default());
         let isolation = self.isolation_level.into();

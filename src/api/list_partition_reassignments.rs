@@ -2,7 +2,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::PartitionId;
 use crate::wire::kafka::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, OngoingPartitionReassignment,
@@ -10,8 +9,6 @@ use crate::wire::kafka::{
 };
 
 impl Handler<Broker> for ListPartitionReassignmentsRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     /// Partitions that do not move, or do not exist, are left out.
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         let image = broker.replicas.image();

@@ -4,20 +4,18 @@ use std::sync::Arc;
 use super::broker::endpoint;
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::{BrokerState, Image, Partition, Topic, check_topic_name, is_internal};
-use crate::security::{Access, Operation};
+use crate::security::{Operation, Resource};
 use crate::wire::kafka::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponseBroker,
     MetadataResponsePartition, MetadataResponseTopic, NodeEndpoint,
 };
 use crate::wire::peer::Change;
-use crate::wire::{ErrorCode, NodeId, TopicId};
+use crate::wire::{ErrorCode, NodeId, Request, TopicId};
 
 /// The rest of the response is held up this long at most. The creation goes on.
 const CREATION_TIMEOUT_MS: i32 = 500;
 
 impl Handler<Broker> for MetadataRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
@@ -29,22 +27,26 @@ impl Handler<Broker> for MetadataRequest {
         asked.iter_mut().for_each(|topics| topics.retain(|it| seen.insert(name_or_id(it))));
         let refusals = match &asked {
             Some(topics) if self.allow_auto_topic_creation && broker.config.auto_create_topics => {
-                create(broker, topics).await
+                create(broker, caller, topics).await
             }
             _ => BTreeMap::new(),
         };
         let image = broker.replicas.image();
-        let topic_authorized_operations = if self.include_topic_authorized_operations {
-            caller.principal.topic_operations()
-        } else {
-            i32::MIN
-        };
+        let guard = caller.guard(&image, Self::NAME);
         let known = |topic: &Arc<Topic>| MetadataResponseTopic {
-            topic_authorized_operations,
+            topic_authorized_operations: match self.include_topic_authorized_operations {
+                true => guard.operations(Resource::Topic, &topic.name),
+                false => i32::MIN,
+            },
             ..describe(&image, topic, &caller.listener)
         };
         let look_up = |topic: MetadataRequestTopic| {
             let (name, topic_id) = name_or_id(&topic);
+            if let Err(error_code) =
+                guard.check_topic(Operation::Describe, name.as_deref().unwrap_or_default(), topic_id)
+            {
+                return MetadataResponseTopic { error_code, name, topic_id, ..Default::default() };
+            }
             let (found, error_code) = match &name {
                 Some(name) if check_topic_name(name).is_err() => (None, ErrorCode::INVALID_TOPIC_EXCEPTION),
                 Some(name) => {
@@ -71,10 +73,10 @@ impl Handler<Broker> for MetadataRequest {
             controller_id: broker.controller_for_clients(&image),
             topics: match asked {
                 Some(topics) => topics.into_iter().map(look_up).collect(),
-                None => image.topics_by_name.values().map(known).collect(),
+                None => image.topics_by_name.values().filter(|it| guard.sees(&it.name)).map(known).collect(),
             },
             cluster_authorized_operations: match self.include_cluster_authorized_operations {
-                true => caller.principal.cluster_operations(),
+                true => guard.cluster_operations(),
                 false => i32::MIN,
             },
             ..MetadataResponse::default()
@@ -92,13 +94,29 @@ fn name_or_id(topic: &MetadataRequestTopic) -> (Option<String>, TopicId) {
 }
 
 /// Creates the topics that are missing, and returns what to say of those that still are.
-async fn create(broker: &Broker, asked: &[MetadataRequestTopic]) -> BTreeMap<String, ErrorCode> {
+async fn create(
+    broker: &Broker,
+    caller: &Caller,
+    asked: &[MetadataRequestTopic],
+) -> BTreeMap<String, ErrorCode> {
     let image = broker.replicas.image();
-    let is_missing =
-        |name: &String| !image.topics_by_name.contains_key(name) && check_topic_name(name).is_ok();
+    let guard = caller.guard(&image, MetadataRequest::NAME);
+    let is_missing = |name: &String| {
+        !image.topics_by_name.contains_key(name) && check_topic_name(name).is_ok() && guard.sees(name)
+    };
     let names: Vec<_> = asked.iter().filter_map(|it| it.name.clone()).filter(is_missing).collect();
-    let changes = names.iter().map(|name| Ok(Change::CreateTopic(broker.new_topic(name.clone())))).collect();
-    let outcomes = broker.administer(changes, false, CREATION_TIMEOUT_MS).await;
+    let changes = names
+        .iter()
+        .map(|name| {
+            if !guard.allows_on_cluster(Operation::Create) {
+                guard
+                    .check(Operation::Create, Resource::Topic, name)
+                    .map_err(|code| code.because("no ACL allows this"))?;
+            }
+            Ok(Change::CreateTopic(broker.new_topic(name.clone())))
+        })
+        .collect();
+    let outcomes = broker.administer(caller, changes, false, CREATION_TIMEOUT_MS).await;
     let codes = outcomes.into_iter().map(|outcome| match outcome.error_code {
         ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::REQUEST_TIMED_OUT => {
             ErrorCode::LEADER_NOT_AVAILABLE

@@ -1,10 +1,14 @@
-//! Answers requests: one file for each, with its authorization, a call down, and the response.
+//! Answers requests: one file for each, with a call down and the response. `access` says who may send it.
 
+mod access;
+mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod api_versions;
+mod audit;
 mod broker;
+mod caller;
 mod controller;
 mod create_partitions;
 mod create_topics;
@@ -27,61 +31,28 @@ mod inspect;
 mod list_config_resources;
 mod list_offsets;
 mod list_partition_reassignments;
+mod login;
 mod metadata;
 mod new_producers;
 mod observe;
 mod offset_for_leader_epoch;
 mod operate;
 mod produce;
+mod quotas;
 mod readers;
 mod replica_fetch;
 mod transactions;
 mod unregister_broker;
+mod users;
 mod voters;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use broker::Broker;
+pub use caller::{Caller, Gate};
 pub use dispatch::{Audience, Refusal, Service, Visitor, each_request};
 use futures_util::future::BoxFuture;
-
-use crate::controller::Presence;
-use crate::replication::Feed;
-use crate::security::{Access, Principal};
-use crate::wire::Request;
-
-/// What lasts as long as a connection.
-pub struct Caller {
-    pub principal: Principal,
-    pub host: IpAddr,
-    /// As its latest request gave it.
-    pub client_id: String,
-    /// The listener's name. Addresses in responses are those of the same listener.
-    pub listener: Arc<str>,
-    /// Other nodes use this listener, so it takes their requests too.
-    pub may_be_peer: bool,
-    writer: produce::Writer,
-    feed: Option<Arc<Feed>>,
-    presence: Option<Presence>,
-}
-
-impl Caller {
-    pub fn new(host: IpAddr, listener: Arc<str>, may_be_peer: bool) -> Self {
-        let (principal, client_id) = (Principal::Anonymous, String::new());
-        Self {
-            principal,
-            host,
-            client_id,
-            listener,
-            may_be_peer,
-            writer: Default::default(),
-            feed: None,
-            presence: None,
-        }
-    }
-}
 
 pub enum Reply<T> {
     Now(T),
@@ -93,9 +64,7 @@ pub enum Reply<T> {
 }
 
 /// A request that `S` answers. The next request on its connection begins once `handle` has returned.
-trait Handler<S>: Request {
-    const NEEDS: Access;
-
+trait Handler<S>: access::Screened {
     fn handle(
         self,
         service: &Arc<S>,

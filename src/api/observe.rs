@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::inspect::{GlanceRequest, GlanceResponse, Lag, MeasureLagRequest, MeasureLagResponse};
 
 impl Handler<Broker> for GlanceRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
         let image = broker.replicas.image();
         let brokers = image.brokers.values();
@@ -27,8 +24,6 @@ impl Handler<Broker> for GlanceRequest {
 }
 
 impl Handler<Broker> for MeasureLagRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MeasureLagResponse> {
         let (image, now_ms) = (broker.replicas.image(), broker.platform.host.wall_clock_ms());
         let mut lags = Vec::new();

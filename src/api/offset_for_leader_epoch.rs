@@ -1,15 +1,12 @@
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, OffsetForLeaderTopicResult,
 };
 
 impl Handler<Broker> for OffsetForLeaderEpochRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,

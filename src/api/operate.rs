@@ -6,19 +6,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::{Broker, Caller, Handler, Reply};
+use super::{Broker, Caller, Handler, Reply, access};
 use crate::metadata::{Batch, Image, Record};
-use crate::security::{Access, Operation};
-use crate::wire::ErrorCode;
 use crate::wire::inspect::*;
 use crate::wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
+use crate::wire::{ErrorCode, Request};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 impl Handler<Broker> for DescribeImageRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
         let (mut image, mut quorum) = (broker.replicas.image(), DescribeVotersRequest::not_controller());
         let mut records = Vec::new();
         if self.events_wait_ms > 0 {
@@ -33,6 +30,8 @@ impl Handler<Broker> for DescribeImageRequest {
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
         records.retain(|it| it.format() <= self.format);
+        let guard = caller.guard(&image, Self::NAME);
+        let records = records.into_iter().filter_map(|it| access::shown(&guard, it)).collect();
         Reply::Now(DescribeImageResponse {
             error_code: ErrorCode::NONE,
             answered_by: broker.config.node_id,
@@ -64,8 +63,6 @@ fn layout(image: &Image) -> Vec<Record> {
 }
 
 impl Handler<Broker> for DescribeBrokerRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeBrokerResponse> {
         let mut disks = Vec::new();
         for dir in broker.replicas.dirs() {
@@ -88,8 +85,6 @@ impl Handler<Broker> for DescribeBrokerRequest {
 }
 
 impl Handler<Broker> for FingerprintRequest {
-    const NEEDS: Access = Access::Topics(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FingerprintResponse> {
         let read =
             async { broker.replica(&broker.replicas.image(), self.partition)?.fingerprint(self.from).await };
@@ -100,8 +95,6 @@ impl Handler<Broker> for FingerprintRequest {
 }
 
 impl Handler<Broker> for ReadSetAsideRequest {
-    const NEEDS: Access = Access::Topics(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ReadSetAsideResponse> {
         let read = async {
             broker.replica(&broker.replicas.image(), self.partition)?.read_set_aside(self.position).await
@@ -113,20 +106,17 @@ impl Handler<Broker> for ReadSetAsideRequest {
 }
 
 impl Handler<Broker> for OperateRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<OperateResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<OperateResponse> {
         let changes = self.orders.into_iter().map(Change::Operate).map(Ok).collect();
         Reply::Now(OperateResponse {
-            outcomes: broker.administer(changes, self.validate_only, self.timeout_ms).await,
+            outcomes: broker.administer(caller, changes, self.validate_only, self.timeout_ms).await,
         })
     }
 }
 
 impl Handler<Broker> for BackupRequest {
-    const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<BackupResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<BackupResponse> {
+        caller.audit("did ClusterAction on Cluster: a backup of the metadata");
         Reply::Now(BackupResponse {
             error_code: ErrorCode::NONE,
             snapshot: broker.replicas.image().snapshot().encode(),

@@ -3,14 +3,9 @@
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::peer::{NudgeRequest, ReadCopyRequest, ReadCopyResponse, ReplicaFetchRequest};
 
-const BETWEEN_BROKERS: Access = Access::Cluster(Operation::ClusterAction);
-
 impl Handler<Broker> for ReplicaFetchRequest {
-    const NEEDS: Access = BETWEEN_BROKERS;
-
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
         let feed = caller.feed.get_or_insert_default().clone();
         Reply::Later(0, Box::pin(feed.fetch(&broker.replicas, self).await))
@@ -18,8 +13,6 @@ impl Handler<Broker> for ReplicaFetchRequest {
 }
 
 impl Handler<Broker> for NudgeRequest {
-    const NEEDS: Access = BETWEEN_BROKERS;
-
     async fn handle(self, _: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
         caller.feed.iter().for_each(|feed| feed.nudge());
         Reply::Silent
@@ -27,8 +20,6 @@ impl Handler<Broker> for NudgeRequest {
 }
 
 impl Handler<Broker> for ReadCopyRequest {
-    const NEEDS: Access = BETWEEN_BROKERS;
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         Reply::Now(match broker.replicas.get(self.partition) {
             Some(replica) => replica.read_copy(self.from).await,

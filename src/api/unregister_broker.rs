@@ -2,16 +2,18 @@ use std::sync::Arc;
 
 use super::broker::ADMIN_TIMEOUT_MS;
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use crate::wire::peer::Change;
 
 impl Handler<Broker> for UnregisterBrokerRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<UnregisterBrokerResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<UnregisterBrokerResponse> {
         let changes = vec![Ok(Change::Unregister(self.broker_id))];
-        let outcome = broker.administer(changes, false, ADMIN_TIMEOUT_MS).await.remove(0);
+        let outcome = broker.administer(caller, changes, false, ADMIN_TIMEOUT_MS).await.remove(0);
         let (error_code, error_message) = (outcome.error_code, outcome.message());
         Reply::Now(UnregisterBrokerResponse { throttle_time_ms: 0, error_code, error_message })
     }

@@ -6,7 +6,6 @@ use tokio::time::timeout;
 
 use super::broker::{ADMIN_TIMEOUT_MS, admin_timeout};
 use super::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     AddRaftVoterRequest, AddRaftVoterResponse, RemoveRaftVoterRequest, RemoveRaftVoterResponse,
     UnregisterControllerRequest, UnregisterControllerResponse,
@@ -15,39 +14,40 @@ use crate::wire::peer::{ChangeVotersRequest, VoterChange};
 use crate::wire::{ApiError, ErrorCode, NodeId, Uuid};
 
 impl Handler<Broker> for AddRaftVoterRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<AddRaftVoterResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<AddRaftVoterResponse> {
         // The listeners are not needed: the controller gave its address when it began to observe.
         let voter = (self.voter_id, self.voter_directory_id);
-        let outcome = pass_on(broker, self.cluster_id, VoterChange::Add, voter, self.timeout_ms).await;
+        let outcome =
+            pass_on(broker, caller, self.cluster_id, VoterChange::Add, voter, self.timeout_ms).await;
         let (error_code, error_message) = ApiError::fields(&outcome);
         Reply::Now(AddRaftVoterResponse { throttle_time_ms: 0, error_code, error_message })
     }
 }
 
 impl Handler<Broker> for RemoveRaftVoterRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<RemoveRaftVoterResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<RemoveRaftVoterResponse> {
         let voter = (self.voter_id, self.voter_directory_id);
-        let outcome = pass_on(broker, self.cluster_id, VoterChange::Remove, voter, ADMIN_TIMEOUT_MS).await;
+        let outcome =
+            pass_on(broker, caller, self.cluster_id, VoterChange::Remove, voter, ADMIN_TIMEOUT_MS).await;
         let (error_code, error_message) = ApiError::fields(&outcome);
         Reply::Now(RemoveRaftVoterResponse { throttle_time_ms: 0, error_code, error_message })
     }
 }
 
 impl Handler<Broker> for UnregisterControllerRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
-        _: &mut Caller,
+        caller: &mut Caller,
         _: i16,
     ) -> Reply<UnregisterControllerResponse> {
         let observer = (self.controller_id, Uuid::ZERO);
-        let outcome = pass_on(broker, None, VoterChange::Forget, observer, ADMIN_TIMEOUT_MS).await;
+        let outcome = pass_on(broker, caller, None, VoterChange::Forget, observer, ADMIN_TIMEOUT_MS).await;
         let (error_code, error_message) = ApiError::fields(&outcome);
         Reply::Now(UnregisterControllerResponse { throttle_time_ms: 0, error_code, error_message })
     }
@@ -55,6 +55,7 @@ impl Handler<Broker> for UnregisterControllerRequest {
 
 async fn pass_on(
     broker: &Broker,
+    caller: &Caller,
     cluster: Option<String>,
     change: VoterChange,
     (node, store): (NodeId, Uuid),
@@ -74,7 +75,10 @@ async fn pass_on(
     };
     let response = timeout(limit, broker.controllers.line().ask(&request, limit)).await.map_err(silence)?;
     match response.error_code {
-        ErrorCode::NONE => Ok(()),
+        ErrorCode::NONE => {
+            caller.audit(format_args!("did Alter on Cluster: {:?} voter {node}", request.change));
+            Ok(())
+        }
         code => Err(code.because(response.error_message)),
     }
 }

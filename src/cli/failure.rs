@@ -55,11 +55,17 @@ impl From<ApiError> for Failure {
 
 impl From<ClusterError> for Failure {
     fn from(error: ClusterError) -> Self {
+        let is_denial = error.is_denial();
         match error {
             ClusterError::Refused(error) => error.into(),
+            ClusterError::Unreachable(failures) if is_denial => {
+                let lines = failures.iter().map(|(address, why)| format!("\n  {address}: {why}"));
+                Self::refused(format!("cannot log in; check the file given as --command-config{}", String::from_iter(lines)))
+            }
             ClusterError::Unreachable(_) => Self::unreachable(error).and(
                 "Start a cluster with `highwater dev`, or name a running one with --bootstrap-server. If that is \
-                 not the address you gave, check the broker's advertised.listeners.",
+                 not the address you gave, check the broker's advertised.listeners. A listener with TLS or SASL needs \
+                 --command-config.",
             ),
         }
     }

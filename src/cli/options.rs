@@ -1,11 +1,12 @@
 //! The flags that commands share.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use highwater::client::{Cluster, ClusterError, Topic};
-use highwater::config::properties;
-use highwater::platform::{Address, os};
+use highwater::client::{Cluster, ClusterError, Secured, Topic};
+use highwater::config::{ClientSecurity, Settings, properties};
+use highwater::platform::{Address, Network, Platform, os};
 use highwater::wire::ErrorCode;
 
 use super::{Context, Failure, Outcome, output};
@@ -20,8 +21,8 @@ pub struct Client {
     #[arg(value_parser = broker_address)]
     bootstrap_server: Vec<Address>,
 
-    /// A Kafka client's properties file
-    #[arg(long, global = true, value_name = "FILE")]
+    /// A Kafka client's properties file, with its TLS and SASL settings
+    #[arg(long, global = true, env = "HIGHWATER_COMMAND_CONFIG", value_name = "FILE")]
     command_config: Option<PathBuf>,
 
     /// How long to keep trying an operation
@@ -36,11 +37,12 @@ pub struct Client {
 impl Client {
     pub fn cluster(&self) -> Outcome<Cluster> {
         let in_file = self.command_config.as_deref().map(read_command_config).transpose()?;
-        let bootstrap = [self.bootstrap_server.clone(), in_file.unwrap_or_default()]
+        let (in_file, network) = in_file.unwrap_or_else(|| (Vec::new(), os::platform().network));
+        let bootstrap = [self.bootstrap_server.clone(), in_file]
             .into_iter()
             .find(|addresses| !addresses.is_empty())
             .unwrap_or_else(|| vec![Address::new("localhost", 9092)]);
-        Ok(Cluster::new(os::platform().network, bootstrap, self.timeout))
+        Ok(Cluster::new(network, bootstrap, self.timeout))
     }
 
     /// Prints a result in the form that was asked for.
@@ -49,27 +51,24 @@ impl Client {
     }
 }
 
-/// Returns the file's bootstrap servers.
-fn read_command_config(path: &Path) -> Outcome<Vec<Address>> {
+/// Returns the file's bootstrap servers, and a network that connects as it says.
+fn read_command_config(path: &Path) -> Outcome<(Vec<Address>, Arc<dyn Network>)> {
     let file = path.display();
     let bytes = std::fs::read(path).context(format!("cannot read {file}, given as --command-config"))?;
     let wrong = |problem: String| Failure::usage(format!("{file}: {problem}"));
-    let mut bootstrap = Vec::new();
+    let (mut bootstrap, mut security) = (Vec::new(), Settings::new());
     for (name, value) in properties::parse(&bytes).map_err(|error| wrong(error.to_string()))? {
         match name.as_str() {
             "bootstrap.servers" => {
                 bootstrap = value.split(',').map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
             }
-            "security.protocol" if value.eq_ignore_ascii_case("PLAINTEXT") => {}
-            "security.protocol" => {
-                return Err(wrong(format!(
-                    "security.protocol is {value}, but Highwater has no TLS or SASL yet; use a PLAINTEXT listener"
-                )));
-            }
+            _ if ClientSecurity::uses(&name) => _ = security.insert(name, value),
             _ => output::note(format!("{file}: {} has no effect on this command", name.escape_debug())),
         }
     }
-    Ok(bootstrap)
+    let Platform { network, host, .. } = os::platform();
+    let secured = ClientSecurity::read(&security).and_then(|security| Secured::new(network, host, security));
+    Ok((bootstrap, Arc::new(secured.map_err(wrong)?)))
 }
 
 fn broker_address(text: &str) -> Result<Address, String> {

@@ -46,7 +46,9 @@ pub fn run(arguments: Arguments) -> Outcome {
     let (mut config, mut notes) = load(arguments.file.as_ref(), &arguments.config)?;
     notes.extend(os::memory_limit().into_iter().flat_map(|limit| config.fit_into(limit)));
     if arguments.check {
-        notes.iter().for_each(output::note);
+        let runtime = tokio::runtime::Builder::new_current_thread().build().context("cannot start")?;
+        let security = runtime.block_on(async { node::Security::load(&os::platform(), &config) });
+        notes.iter().chain(&security.map_err(Failure::refused)?.warnings).for_each(output::note);
         return output::line(format!("The settings of node {} are valid.", config.node_id));
     }
     logs::Lines { format: arguments.log_format, node: config.node_id }.install(arguments.log_level);

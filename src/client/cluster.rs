@@ -22,9 +22,16 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
+    /// Whether every broker that was reached turned the client's credentials down, or the client theirs.
+    pub fn is_denial(&self) -> bool {
+        let Self::Unreachable(failures) = self else { return false };
+        let mut reached = failures.iter().filter(|(_, it)| !matches!(it, CallError::Refused)).peekable();
+        reached.peek().is_some() && reached.all(|(_, it)| matches!(it, CallError::Denied(_)))
+    }
+
     /// Whether the same request may succeed once leadership has settled.
     pub fn is_transient(&self) -> bool {
-        let Self::Refused(ApiError { code, .. }) = self else { return true };
+        let Self::Refused(ApiError { code, .. }) = self else { return !self.is_denial() };
         matches!(
             *code,
             ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
@@ -76,6 +83,9 @@ impl TryFrom<MetadataResponseTopic> for Topic {
             ErrorCode::INVALID_TOPIC_EXCEPTION => error_code.because(format!(
                 "'{name}' cannot name a topic; use up to 249 letters, digits, dots, underscores and hyphens"
             )),
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+                error_code.because(format!("no ACL allows this on topic {name}; see `highwater acls list`"))
+            }
             _ => error_code.because(format!("topic {name} is not available")),
         })
     }

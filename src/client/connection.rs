@@ -20,6 +20,9 @@ pub enum CallError {
     Refused,
     #[error("there was no answer in time")]
     TimedOut,
+    /// One side does not accept the other's certificate or login.
+    #[error("{0}")]
+    Denied(String),
     #[error(transparent)]
     Broken(#[from] FrameError),
     #[error("the answer made no sense: {0}")]
@@ -30,6 +33,7 @@ impl From<io::Error> for CallError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Self::Refused,
+            io::ErrorKind::PermissionDenied => Self::Denied(error.to_string()),
             _ => Self::Broken(error.into()),
         }
     }

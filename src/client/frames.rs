@@ -1,9 +1,13 @@
 //! Cuts a stream of bytes into size-prefixed frames.
 
 use std::io;
+use std::sync::Arc;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::Instant;
+
+use super::{Loan, Pool};
 
 /// What one read asks for at least, so that pipelined small frames cost one system call.
 const READ_AHEAD: usize = 16 * 1024;
@@ -16,6 +20,8 @@ pub enum FrameError {
     Closed,
     #[error("a frame claims {size} bytes, and the limit is {limit}")]
     Size { size: i32, limit: usize },
+    #[error("memory is short (queued.max.request.bytes), and a large request is not arriving in time")]
+    Crowded,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -23,12 +29,14 @@ pub enum FrameError {
 pub struct Frames {
     source: Box<dyn AsyncRead + Send + Unpin>,
     buffer: BytesMut,
-    limit: usize,
+    pub limit: usize,
+    /// For the frame that is being read, and when it was taken.
+    loan: Option<(Loan, Instant)>,
 }
 
 impl Frames {
     pub fn new(source: Box<dyn AsyncRead + Send + Unpin>, limit: usize) -> Self {
-        Self { source, buffer: BytesMut::new(), limit }
+        Self { source, buffer: BytesMut::new(), limit, loan: None }
     }
 
     /// The next frame, without its size. Safe to cancel.
@@ -36,13 +44,7 @@ impl Frames {
         loop {
             let missing = self.missing()?;
             if missing == 0 {
-                let size = self.buffer.get_u32() as usize;
-                let frame = self.buffer.split_to(size).freeze();
-                if size > READ_AHEAD && self.buffer.is_empty() {
-                    // An idle connection must not pin the memory of its largest frame.
-                    self.buffer = BytesMut::new();
-                }
-                return Ok(frame);
+                return Ok(self.cut());
             }
             let wanted = missing.min(TRUSTED.max(self.buffer.len()));
             if self.buffer.capacity() - self.buffer.len() < wanted.max(READ_AHEAD / 8) {
@@ -52,6 +54,51 @@ impl Frames {
                 return Err(FrameError::Closed);
             }
         }
+    }
+
+    /// As `next`, for a peer that is not trusted: a large frame takes its memory from the pool.
+    pub async fn next_within(&mut self, pool: &Arc<Pool>) -> Result<(Bytes, Option<Loan>), FrameError> {
+        loop {
+            let (missing, read) = (self.missing()?, self.buffer.len());
+            if missing == 0 {
+                let (frame, loan) = (self.cut(), self.loan.take().map(|(loan, _)| loan));
+                if loan.is_some() {
+                    self.buffer = BytesMut::from(&self.buffer[..]);
+                }
+                return Ok((frame, loan));
+            }
+            // A size alone earns no memory.
+            let wanted = missing.min(if read < READ_AHEAD / 2 { READ_AHEAD / 2 } else { TRUSTED.max(read) });
+            if read + wanted > 2 * READ_AHEAD {
+                let (loan, _) = self.loan.get_or_insert_with(|| (pool.empty_loan(), Instant::now()));
+                if !loan.grow(read + wanted + READ_AHEAD).await {
+                    return Err(FrameError::Crowded);
+                }
+            }
+            if self.buffer.capacity() - read < wanted.max(READ_AHEAD / 8) {
+                self.buffer.reserve(wanted + READ_AHEAD);
+            }
+            let since = self.loan.as_ref().map(|(_, since)| *since);
+            let mut room = (&mut self.buffer).limit(wanted + READ_AHEAD);
+            let count = tokio::select! {
+                biased;
+                count = self.source.read_buf(&mut room) => count?,
+                () = async { pool.recalls(since.expect("it has a loan")).await }, if since.is_some() => return Err(FrameError::Crowded),
+            };
+            if count == 0 {
+                return Err(FrameError::Closed);
+            }
+        }
+    }
+
+    fn cut(&mut self) -> Bytes {
+        let size = self.buffer.get_u32() as usize;
+        let frame = self.buffer.split_to(size).freeze();
+        if size > READ_AHEAD && self.buffer.is_empty() {
+            // An idle connection must not pin the memory of its largest frame.
+            self.buffer = BytesMut::new();
+        }
+        frame
     }
 
     /// How many more bytes the next frame is known to need.
@@ -74,7 +121,9 @@ mod tests {
     #[tokio::test]
     async fn frames_are_whole_however_the_bytes_arrive() {
         let sent = [vec![], vec![1; 3], vec![2; 100_000], vec![3; 5]];
-        for pipe_size in [1, 7, 1 << 20] {
+        for (pipe_size, pool) in
+            [1, 7, 1 << 20].into_iter().flat_map(|it| [(it, None), (it, Some(Pool::new(1)))])
+        {
             let (mut near, far) = tokio::io::duplex(pipe_size);
             let mut frames = Frames::new(Box::new(far), 100_000);
             let write = async {
@@ -86,7 +135,10 @@ mod tests {
             };
             let read = async {
                 for frame in &sent {
-                    assert_eq!(frames.next().await.unwrap(), frame[..]);
+                    match &pool {
+                        Some(pool) => assert_eq!(frames.next_within(pool).await.unwrap().0, frame[..]),
+                        None => assert_eq!(frames.next().await.unwrap(), frame[..]),
+                    }
                 }
                 assert!(matches!(frames.next().await, Err(FrameError::Closed)));
             };

@@ -7,6 +7,8 @@ mod coordinator;
 mod frames;
 mod group;
 mod link;
+mod memory;
+mod secured;
 
 pub use cluster::{Cluster, ClusterError, Topic};
 pub use committed::Sieve;
@@ -15,3 +17,5 @@ pub use coordinator::Coordinator;
 pub use frames::{FrameError, Frames};
 pub use group::Group;
 pub use link::Link;
+pub use memory::{Loan, Pool};
+pub use secured::Secured;

@@ -1,6 +1,9 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, GROUPS, NODE, OF_A_GROUP, Setting, TOPIC, TUNING};
+use super::catalog::{
+    self, Effect, GROUPS, NODE, OF_A_GROUP, OF_A_LISTENER, SECURITY, Setting, TOPIC, TUNING,
+};
+use super::kind::Kind;
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
 
@@ -10,6 +13,8 @@ pub struct Described {
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
+    /// It has no value here, whether it is set or not.
+    pub is_secret: bool,
     /// Kafka's number for the setting's type.
     pub kind: i8,
     pub documentation: &'static str,
@@ -26,6 +31,8 @@ pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
             let fixed = NODE
                 .iter()
                 .chain(GROUPS)
+                .chain(OF_A_LISTENER)
+                .chain(SECURITY)
                 .map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
             let tuning =
                 TUNING.iter().map(|setting| on_broker(setting, layers)).filter(|it| it.value.is_some());
@@ -78,6 +85,7 @@ fn described(
         value: value.or_else(|| setting.default.map(String::from)),
         source: source.unwrap_or(Source::Default),
         read_only: false,
+        is_secret: setting.kind == Kind::Password,
         kind: setting.kind.code(),
         documentation: setting.documentation,
         synonyms,

@@ -16,6 +16,8 @@ pub(super) enum Kind {
     /// Above 0, and not always whole.
     Rate,
     Text,
+    /// Text that is never shown.
+    Password,
     OneOf(&'static [&'static str]),
     List,
     ListOf(&'static [&'static str]),
@@ -54,7 +56,7 @@ impl Kind {
                 value.parse().is_ok_and(|ratio| (0.0..=1.0).contains(&ratio)).then(|| value.into())
             }
             Self::Rate => value.parse().is_ok_and(|rate: f64| rate > 0.0).then(|| value.into()),
-            Self::Text => Some(value.into()),
+            Self::Text | Self::Password => Some(value.into()),
             Self::OneOf(choices) => choices.contains(&value).then(|| value.into()),
             Self::List => list(&|_| true),
             Self::ListOf(choices) => list(&|item| choices.contains(&item)),
@@ -75,6 +77,7 @@ impl Kind {
             Self::Long(_) => 5,
             Self::Ratio | Self::Rate => 6,
             Self::List | Self::ListOf(_) | Self::Replicas => 7,
+            Self::Password => 9,
         }
     }
 }
@@ -91,6 +94,7 @@ impl fmt::Display for Kind {
             Self::Ratio => write!(f, "a number from 0 to 1"),
             Self::Rate => write!(f, "a number above 0"),
             Self::Text => write!(f, "text"),
+            Self::Password => write!(f, "secret text"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List => write!(f, "a list"),
             Self::ListOf(choices) => write!(f, "a list of {}", choices.join(", ")),

@@ -27,6 +27,9 @@ pub(super) struct Topology {
     pub is_controller: bool,
     pub listeners: Vec<ListenerConfig>,
     pub inter_broker_listener: String,
+    pub controller_listener: String,
+    /// Of each listener that the node has or connects to.
+    pub protocols: BTreeMap<String, String>,
     pub voters: BTreeMap<NodeId, Address>,
     pub quorum_bootstrap: Vec<Address>,
 }
@@ -43,7 +46,9 @@ pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
         is_broker: has_role("broker"),
         is_controller: has_role("controller"),
         listeners: Vec::new(),
-        inter_broker_listener: values.text("inter.broker.listener.name").to_uppercase(),
+        inter_broker_listener: inter_broker_listener(values, errors),
+        controller_listener: controller_names.first().cloned().unwrap_or_default(),
+        protocols: BTreeMap::new(),
         voters: parse_map(values, "controller.quorum.voters", errors, voter).into_iter().collect(),
         quorum_bootstrap: parse_list(values, "controller.quorum.bootstrap.servers", errors, remote),
     };
@@ -73,7 +78,7 @@ pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
     topology.check_roles(&controller_names[0], errors);
     topology.check_ports(errors);
     topology.check_advertised(&advertised, &controller_names, errors);
-    topology.check_protocols(&protocols, &controller_names[0], errors);
+    topology.settle_protocols(&protocols, &controller_names[0], errors);
     topology.settle_inter_broker_listener(errors);
     topology.settle_quorum(errors);
     topology
@@ -168,8 +173,8 @@ impl Topology {
         }
     }
 
-    fn check_protocols(
-        &self,
+    fn settle_protocols(
+        &mut self,
         protocols: &[(String, String)],
         controller_name: &str,
         errors: &mut Vec<String>,
@@ -178,12 +183,9 @@ impl Topology {
         // A broker has no controller listener, but connects to one.
         for (name, is_controller) in own.chain((!self.is_controller).then_some((controller_name, true))) {
             let by_name = PROTOCOLS.into_iter().find(|protocol| *protocol == name);
-            match find(protocols, name).map(String::as_str).or(by_name).or(is_controller.then_some(PLAINTEXT)) {
-                Some(PLAINTEXT) => {}
-                Some(protocol) => errors.push(format!(
-                    "listener {name} uses {protocol}, which Highwater does not have yet; remove the listener, or \
-                     make it PLAINTEXT to run without protection"
-                )),
+            match find(protocols, name).map(String::as_str).or(by_name).or(is_controller.then_some(PLAINTEXT))
+            {
+                Some(protocol) => _ = self.protocols.insert(name.into(), protocol.into()),
                 None => errors.push(format!(
                     "listener {name} has no protocol; add {name}:PLAINTEXT to listener.security.protocol.map"
                 )),
@@ -230,6 +232,20 @@ impl Topology {
             ));
         }
     }
+}
+
+fn inter_broker_listener(values: Values, errors: &mut Vec<String>) -> String {
+    let (name, protocol) = (
+        values.text("inter.broker.listener.name").to_uppercase(),
+        values.text("security.inter.broker.protocol"),
+    );
+    if !name.is_empty() && !["", PLAINTEXT, &name].contains(&protocol) {
+        errors.push(
+            "inter.broker.listener.name and security.inter.broker.protocol are both set; remove one".into(),
+        );
+    }
+    // PLAINTEXT is the default that templates spell out, whatever their listener is called.
+    if name.is_empty() && protocol != PLAINTEXT { protocol.into() } else { name }
 }
 
 fn node_id(values: Values, errors: &mut Vec<String>) -> NodeId {

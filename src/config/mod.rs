@@ -8,18 +8,24 @@ mod catalog;
 mod describe;
 mod groups;
 mod http;
+mod jaas;
 mod kind;
+mod limits;
 mod listeners;
+mod login;
 mod memory;
 mod names;
 mod node;
 pub mod properties;
+mod security;
 mod sources;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tls;
 mod topic;
 mod transactions;
+mod user_names;
 
 use std::collections::BTreeMap;
 
@@ -27,12 +33,17 @@ pub use alter::{check_changeable, check_together, edit_list, validate};
 pub use describe::{Described, describe};
 pub use groups::GroupConfig;
 pub use http::HttpConfig;
+pub use limits::ConnectionLimits;
 pub use listeners::ListenerConfig;
+pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
 pub use node::{ConfigError, NodeConfig};
+pub use security::{AclConfig, ListenerSecurity, SaslSettings, SecurityConfig, TokenRules};
 pub use sources::Sources;
 pub use throttle::Side;
+pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};
 pub use transactions::TransactionConfig;
+pub use user_names::UserNames;
 
 /// Values by setting name.
 pub type Settings = BTreeMap<String, String>;

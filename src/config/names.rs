@@ -11,6 +11,15 @@ pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {
     nearest(name, by_topic_name.chain(spellings))
 }
 
+/// A listener's prefix, and the security setting that the rest nearly is.
+pub(super) fn meant_on_listener(name: &str) -> Option<(&str, &'static str)> {
+    let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
+    let rest = &rest[rest.find("sasl.").unwrap_or(0)..];
+    let spellings = catalog::OF_A_LISTENER.iter().map(|it| (it.name, it.name));
+    let meant = nearest(rest, spellings).filter(|_| catalog::kafka_only().all(|known| known != rest))?;
+    Some((&name[..name.len() - rest.len()], meant))
+}
+
 /// The topic setting that `name` nearly is. A name on a node leads to the topic's own.
 pub(super) fn meant_on_topic(name: &str) -> Option<&'static str> {
     let spellings = TOPIC.iter().flat_map(|setting| {

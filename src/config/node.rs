@@ -11,11 +11,11 @@ use base64::alphabet::URL_SAFE;
 use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 
 use super::catalog::{self, RACK_AWARE_SELECTOR};
-use super::kind::items;
+use super::kind::{Kind, items};
 use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::Report;
 use super::transactions::TransactionConfig;
-use super::{GroupConfig, HttpConfig, Settings, Sources};
+use super::{ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
 use crate::platform::Address;
 use crate::wire::{NodeId, Uuid};
 
@@ -32,6 +32,7 @@ pub struct NodeConfig {
     pub listeners: Vec<ListenerConfig>,
     pub inter_broker_listener: String,
     pub http: Option<HttpConfig>,
+    pub controller_listener: String,
     /// Empty only if `quorum_bootstrap` is not.
     pub voters: BTreeMap<NodeId, Address>,
     pub quorum_bootstrap: Vec<Address>,
@@ -75,13 +76,13 @@ pub struct NodeConfig {
     pub offsets_replication_factor: Option<i16>,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
-    pub max_request_bytes: usize,
+    pub security: SecurityConfig,
+    pub limits: ConnectionLimits,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
-    pub connections_max_idle: Duration,
     pub producer_id_expiration: Duration,
     pub max_partitions_per_describe: usize,
-    /// Everything set explicitly that Highwater knows. None of it is secret.
+    /// Everything set explicitly that Highwater knows, but for secrets and the listeners' own values.
     pub explicit: Settings,
 }
 
@@ -126,6 +127,12 @@ impl NodeConfig {
     fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
         let log_dirs = log_dirs(values, &mut report.errors);
         let metadata_dir = values.explicit("metadata.log.dir").or_else(|| log_dirs.first().cloned());
+        // What is missing here may be just a value that was refused.
+        let mut unasked = Vec::new();
+        let errors = if report.errors.is_empty() { &mut report.errors } else { &mut unasked };
+        let security = SecurityConfig::read(values, &topology, errors);
+        let is_public =
+            |name: &String| catalog::node_setting(name).is_some_and(|it| it.kind != Kind::Password);
         Self {
             node_id: topology.node_id,
             is_broker: topology.is_broker,
@@ -136,6 +143,7 @@ impl NodeConfig {
             listeners: topology.listeners,
             inter_broker_listener: topology.inter_broker_listener,
             http: HttpConfig::read(values, &mut report.errors),
+            controller_listener: topology.controller_listener,
             voters: topology.voters,
             quorum_bootstrap: topology.quorum_bootstrap,
             log_dirs,
@@ -176,20 +184,20 @@ impl NodeConfig {
             offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
             groups: GroupConfig::read(values),
             transactions: TransactionConfig::read(values),
-            max_request_bytes: values.get("socket.request.max.bytes"),
+            security,
+            limits: ConnectionLimits::read(values, &mut report.errors),
             fetch_max_bytes: values.get("fetch.max.bytes"),
             fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
-            connections_max_idle: values.duration("connections.max.idle.ms"),
             producer_id_expiration: values.duration("producer.id.expiration.ms"),
             max_partitions_per_describe: values.get("max.request.partition.size.limit"),
-            explicit: values.0.clone(),
+            explicit: values.0.clone().into_iter().filter(|(name, _)| is_public(name)).collect(),
         }
     }
 }
 
 /// Checked settings, with the catalog's defaults behind them.
 #[derive(Clone, Copy)]
-pub(super) struct Values<'a>(&'a Settings);
+pub(super) struct Values<'a>(pub &'a Settings);
 
 impl<'a> Values<'a> {
     /// Empty if the setting has neither a value nor a default.

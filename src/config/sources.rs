@@ -59,11 +59,12 @@ impl Sources {
         let mut settings = Settings::new();
         for (name, (value, origin)) in given {
             let value = value.trim();
-            let verdict = match catalog::node_setting(&name) {
+            let verdict = match catalog::node_setting(&name).or_else(|| catalog::listener_setting(&name)) {
                 Some(setting) if value.is_empty() && empty_means_unset(&setting) => Ok(None),
                 Some(setting) => match setting.kind.check(&name, value) {
                     Ok(value) => {
-                        settings.insert(name, value);
+                        // Only a listener's name can be in another case.
+                        settings.insert(name.to_lowercase(), value);
                         Ok(remark(&setting))
                     }
                     Err(error) => {
@@ -112,7 +113,12 @@ fn on_every_interface(listeners: &str) -> String {
 
 /// Templates leave `broker.rack=` behind. An empty cleanup policy is a value, though: keep everything.
 fn empty_means_unset(setting: &Setting) -> bool {
-    matches!(setting.kind, Kind::Text | Kind::List) || setting.name == "replica.selector.class"
+    match setting.name {
+        "ssl.endpoint.identification.algorithm" => false,
+        "replica.selector.class" => true,
+        name if name.starts_with("ssl.") || name.starts_with("sasl.mechanism.") => true,
+        _ => matches!(setting.kind, Kind::Text | Kind::List | Kind::Password),
+    }
 }
 
 fn remark(setting: &Setting) -> Option<String> {
@@ -130,7 +136,9 @@ fn no_effect(name: &str) -> String {
 fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
     let shown = name.escape_debug();
     if let Some(feature) = missing_protection(name, value) {
-        Err(format!("{shown} needs {feature}, which Highwater does not have yet; remove it to run without"))
+        Err(format!("{shown} needs {feature}, which Highwater does not have; remove it to run without"))
+    } else if let Some((prefix, meant)) = names::meant_on_listener(name) {
+        Err(format!("{shown} is not a setting; did you mean {}{meant}?", prefix.escape_debug()))
     } else if catalog::kafka_only().any(|known| known == name) || name.starts_with("listener.name.") {
         Ok(no_effect(&shown.to_string()))
     } else if catalog::topic_setting(name).is_some_and(|setting| setting.synonyms.is_empty()) {
@@ -148,17 +156,26 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
 /// Ignoring one of these would leave a cluster more open than its operator believes.
 fn missing_protection(name: &str, value: &str) -> Option<&'static str> {
     let words: Vec<_> = name.split('.').collect();
-    let is = |harmless: &str| value.eq_ignore_ascii_case(harmless);
+    let is_built_in = |class: &str| value.starts_with("org.apache.kafka.") && value.ends_with(class);
     match words[..] {
         _ if value.is_empty() => None,
-        [.., "ssl", "client", "auth"] if is("none") => None,
-        ["security", "inter", "broker", "protocol"] if !is("PLAINTEXT") => Some("TLS or SASL"),
-        ["ssl", ..] | ["listener", "name", _, "ssl", ..] => Some("TLS"),
-        ["sasl", ..] | ["listener", "name", _, "sasl", ..] | ["listener", "name", _, _, "sasl", ..] => {
-            Some("SASL")
+        [.., "principal", "builder", "class"] if is_built_in(".DefaultKafkaPrincipalBuilder") => None,
+        [.., "server", "callback", "handler", "class"]
+            if is_built_in(".OAuthBearerValidatorCallbackHandler") =>
+        {
+            None
         }
+        [.., "login", "callback", "handler", "class"] if is_built_in(".OAuthBearerLoginCallbackHandler") => {
+            None
+        }
+        [.., "jwt", "validator", "class"] if is_built_in("JwtValidator") => None,
+        [.., "principal", "builder", "class"]
+        | [.., "callback", "handler", "class"]
+        | [.., "jwt", "validator", "class"]
+        | [.., "sasl", "login", "class"]
+        | [.., "ssl", "engine", "factory", "class"]
+        | ["client", "quota", "callback", "class"] => Some("Java plug-ins"),
         ["delegation", "token", "secret", "key"] => Some("delegation tokens"),
-        ["authorizer", "class", "name"] | [.., "principal", "builder", "class"] => Some("authorization"),
         ["create", "topic", "policy", "class", "name"] | ["alter", "config", "policy", "class", "name"] => {
             Some("policy plug-ins")
         }

@@ -44,6 +44,7 @@ impl Controller {
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
             Change::Reassign(order) => self.reassign(draft, order).map(|()| Outcome::default()),
             Change::Unregister(id) => Self::unregister(draft, *id).map(|()| Outcome::default()),
+            Change::Access(change) => super::access::change(draft, change),
             Change::Operate(order) => self.operate(draft, order, voters).map(|()| Outcome::default()),
         };
         request.changes.iter().map(|change| make(change).unwrap_or_else(Outcome::from)).collect()

@@ -2,6 +2,7 @@
 //!
 //! Only `driver` has a clock, a lock or a socket. The rest are rules that write into a [`Draft`].
 
+mod access;
 mod administer;
 mod brokers;
 mod draft;

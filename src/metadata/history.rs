@@ -56,6 +56,7 @@ impl Event {
     pub const LOSS: &str = "loss";
     pub const MOVE: &str = "move";
     pub const REPAIR: &str = "repair";
+    pub const SECURITY: &str = "security";
     pub const SETTINGS: &str = "settings";
     pub const TOPIC: &str = "topic";
     pub const TRUNCATION: &str = "truncation";

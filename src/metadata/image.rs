@@ -7,8 +7,8 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
 use super::{
-    Batch, Broker, BrokerState, Cluster, History, Loss, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
-    TRANSACTIONS_TOPIC, Topic, is_internal,
+    Access, Batch, Broker, BrokerState, Cluster, History, Loss, OFFSETS_TOPIC, Partition, Record, Recovery,
+    Standing, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 use crate::wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
@@ -36,6 +36,7 @@ pub struct Image {
     /// Only the nodes that are not in service.
     pub standings: OrdMap<NodeId, Standing>,
     pub recovery: Recovery,
+    pub access: Access,
 }
 
 static NO_SETTINGS: Settings = Settings::new();
@@ -101,6 +102,7 @@ impl Image {
             Record::Standing((id, Standing::InService)) => _ = self.standings.remove(&id),
             Record::Standing((id, standing)) => _ = self.standings.insert(id, standing),
             Record::Recovery(recovery) => self.recovery = recovery,
+            Record::Access(record) => self.access.apply(record),
         }
     }
 
@@ -112,6 +114,7 @@ impl Image {
             .chain(self.partitions.clone().into_iter().map(Record::Partition))
             .chain(self.settings.clone().into_iter().map(Record::Settings))
             .chain(self.groups.clone().into_iter().map(Record::GroupSettings))
+            .chain(self.access.records().map(Record::Access))
             .chain(self.history.after(0).into_iter().cloned().map(Record::Event))
             .chain(self.losses.values().cloned().map(Record::Loss))
             .chain(self.standings.clone().into_iter().map(Record::Standing))

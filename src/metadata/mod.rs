@@ -1,11 +1,13 @@
 //! The cluster's state: the records that change it, and the immutable image that they build.
 
+mod access;
 mod history;
 mod image;
 mod names;
 mod partition;
 mod records;
 
+pub use access::{Access, AccessRecord, Asker};
 pub use history::{Event, History, Loss};
 pub use image::Image;
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};

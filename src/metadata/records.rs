@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Event, Loss, Partition};
+use super::{AccessRecord, Event, Loss, Partition};
 use crate::config::Settings;
 use crate::platform::Address;
 use crate::wire::{
@@ -40,6 +40,7 @@ wire_enum! {
         11 => RemoveLoss((PartitionId, LeaderEpoch)),
         12 => Standing((NodeId, Standing)),
         13 => Recovery(Recovery),
+        20 => Access(AccessRecord),
     }
 }
 
@@ -57,6 +58,7 @@ impl Record {
             | Self::RemoveBroker(_)
             | Self::GroupSettings(_) => 0,
             Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
+            Self::Access(_) => 1,
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLI
 use crate::log::CleanShutdown;
 use crate::membership::{self, Controllers, Pulse};
 use crate::metadata::{BrokerState, Cluster, FORMAT, Image, RELEASE};
-use crate::platform::{self, Task, Watchdog};
+use crate::platform::{self, Platform, Task, Watchdog};
 use crate::replication::Replicas;
 use crate::wire::peer::{RegisterRequest, Wish};
 use crate::wire::{BrokerEpoch, Uuid};
@@ -46,8 +46,11 @@ pub async fn run(
     parts: &Parts,
 ) -> Result<(), NodeError> {
     let Setup { platform, config, .. } = setup;
-    let controllers =
-        Arc::new(Controllers::new(platform.network.clone(), setup.seeds(), config.session_timeout));
+    let controllers = Arc::new(Controllers::new(
+        setup.security.to_controllers.clone(),
+        setup.seeds(),
+        config.session_timeout,
+    ));
     let (known, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
     let own = controllers.clone();
     let mut follower = Task::spawn_on(&platform.control, async move {
@@ -101,7 +104,7 @@ async fn join(
     known: Cluster,
     store: Uuid,
 ) -> Result<(Arc<Replicas>, BrokerEpoch), NodeError> {
-    let Setup { platform, config, dirs, .. } = setup;
+    let Setup { platform, config, dirs, security, .. } = setup;
     let image = image_where(&mut images, |it| it.version > 0).await;
     dirs.join_cluster(image.cluster.id).await?;
     if known.origin == Uuid::ZERO {
@@ -112,7 +115,8 @@ async fn join(
         .take_clean_marker()
         .await
         .map_err(|error| NodeError::Storage { dir: config.metadata_dir.clone(), error })?;
-    let replicas = Replicas::load(platform.clone(), config.clone(), dirs.clone(), &image).await;
+    let calling_brokers = Platform { network: security.to_brokers.clone(), ..platform.clone() };
+    let replicas = Replicas::load(calling_brokers, config.clone(), dirs.clone(), &image).await;
     let advertised = config.listeners.iter().filter(|it| !it.is_controller);
     let mut request = RegisterRequest {
         node: config.node_id,
@@ -253,7 +257,7 @@ impl Member<'_> {
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
             never = broker.name_readers_of_lost_records() => never,
-            never = listeners::serve(listeners, &broker, config, &self.dismissal) => never,
+            never = listeners::serve(listeners, &broker, self.setup, &self.dismissal) => never,
         }
     }
 

@@ -1,55 +1,59 @@
 //! One connection: requests are begun in order, and their replies leave in that order.
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::outgoing::Outgoing;
+use super::security::Door;
 use crate::api::{Caller, Reply, Service};
-use crate::client::{FrameError, Frames};
-use crate::platform::{Connection, Sink};
+use crate::client::{FrameError, Frames, Loan, Pool};
+use crate::config::ConnectionLimits;
+use crate::platform::Connection;
 use crate::wire::Chunk;
 
 /// What the unsent replies of one connection may hold. Beyond it, no further request is read.
 const REPLY_BUDGET: usize = 1 << 20;
 const REPLY_OVERHEAD: usize = 1 << 10;
-/// Smaller pieces are gathered into one write, which costs less than a system call for each.
-const GATHER_BELOW: usize = 16 << 10;
-const GATHER_UP_TO: usize = 128 << 10;
+/// How a TLS record begins, where a frame has its size.
+const TLS_HANDSHAKE: i32 = 0x1603;
+/// What a connection's unsent replies may hold before they count against the node's memory.
+const FREE_REPLY_BYTES: usize = 16 << 10;
+/// A larger reply is dropped at once if memory is short, since to wait would be to keep it.
+const PATIENT_REPLY_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub request_bytes: usize,
-    pub idle: Duration,
+pub struct Terms {
+    pub limits: Arc<ConnectionLimits>,
+    pub pool: Arc<Pool>,
 }
 
-type Queued<'a> = (Reply<Vec<Chunk>>, SemaphorePermit<'a>);
+pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
 
-pub async fn serve(
-    connection: Connection,
+pub(super) async fn serve(
+    raw: Connection,
+    door: &Door,
     service: Arc<impl Service>,
-    caller: Caller,
-    limits: Limits,
+    terms: Terms,
     mut dismissal: watch::Receiver<bool>,
 ) {
+    let login_by = Instant::now() + terms.limits.handshake;
+    let Ok(Some((connection, principal))) = timeout_at(login_by, door.open(raw)).await else { return };
     let Connection { source, sink, peer } = connection;
+    let caller = Caller::new(door.gate.clone(), principal, peer.ip());
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
     // Never cancelled, because a handler may be halfway through an append.
     let read = async {
-        let requests =
-            Requests { frames: Frames::new(source, limits.request_bytes), peer, idle: limits.idle };
+        let requests = Requests { frames: Frames::new(source, 0), peer, terms: &terms, login_by };
         if requests.answer(&service, caller, replies, &budget).await.is_err() {
             has_left.notify_one();
         }
     };
     let write = async {
         let stands = *dismissal.borrow();
-        let mut outgoing = Outgoing { sink, gathered: Vec::new(), idle: limits.idle };
+        let mut outgoing = Outgoing { sink, gathered: Vec::new(), peer, terms: &terms };
         tokio::select! {
             biased;
             true = async { stands || dismissal.changed().await.is_ok() } => {}
@@ -62,13 +66,14 @@ pub async fn serve(
     tokio::join!(biased; read, write);
 }
 
-struct Requests {
+struct Requests<'a> {
     frames: Frames,
     peer: SocketAddr,
-    idle: Duration,
+    terms: &'a Terms,
+    login_by: Instant,
 }
 
-impl Requests {
+impl Requests<'_> {
     /// An error means that nobody is left to read the replies that are still due.
     async fn answer<'a>(
         mut self,
@@ -77,103 +82,77 @@ impl Requests {
         replies: mpsc::UnboundedSender<Queued<'a>>,
         budget: &'a Semaphore,
     ) -> Result<(), FrameError> {
-        let mut idle = std::pin::pin!(sleep(self.idle));
-        let mut active_at = tokio::time::Instant::now();
+        let Terms { limits, pool } = self.terms;
+        let (mut active_at, mut timer) =
+            (Instant::now(), std::pin::pin!(sleep(limits.idle.min(limits.handshake))));
         loop {
+            let (limit, setting, due) = match caller.is_admitted() {
+                true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),
+                false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
+            };
+            self.frames.limit = limit;
             let frame = tokio::select! {
                 biased;
-                frame = self.frames.next(), if !replies.is_closed() => frame,
+                frame = self.frames.next_within(pool), if !replies.is_closed() => frame,
                 () = replies.closed() => return Ok(()),
-                () = &mut idle => {
-                    if idle.deadline() >= active_at + self.idle {
+                () = &mut timer => {
+                    if timer.deadline() >= due {
                         return Err(FrameError::Closed);
                     }
-                    idle.as_mut().reset(active_at + self.idle);
+                    timer.as_mut().reset(due);
                     continue;
                 }
             };
             let answer = match frame {
-                Ok(frame) => service.answer(&mut caller, frame).await.map_err(|it| it.to_string()),
-                Err(error @ FrameError::Size { .. }) => Err(format!("{error} (socket.request.max.bytes)")),
+                Ok((frame, _loan)) => service.answer(&mut caller, frame).await.map_err(|it| it.to_string()),
+                Err(FrameError::Size { size, .. }) if size >> 16 == TLS_HANDSHAKE => {
+                    Err("it uses TLS, and this listener does not".into())
+                }
+                Err(error @ FrameError::Size { .. }) => Err(format!("{error} ({setting})")),
+                Err(error @ FrameError::Crowded) => Err(error.to_string()),
                 Err(error) => return Err(error),
             };
-            active_at = tokio::time::Instant::now();
-            let (size, reply) = match answer {
-                Ok(Reply::Silent) => continue,
-                Ok(Reply::Close) => return Ok(()),
-                Ok(Reply::Now(chunks)) => (chunks.iter().map(Chunk::size).sum(), Reply::Now(chunks)),
-                Ok(reply @ Reply::Later(size, _)) => (size, reply),
-                Err(why) => {
-                    tracing::warn!("closing the connection from {}: {why}", self.peer);
-                    return Ok(());
-                }
+            let queued = match answer {
+                Ok(Reply::Silent) => Ok(true),
+                Ok(Reply::Close) => Ok(false),
+                Ok(reply) => enqueue(reply, &replies, budget, pool).await,
+                Err(why) => Err(why),
             };
-            let cost = (size + REPLY_OVERHEAD).min(REPLY_BUDGET) as u32;
-            let Ok(permit) = budget.acquire_many(cost).await else { return Ok(()) };
-            _ = replies.send((reply, permit));
+            let goes_on =
+                queued.inspect_err(|why| tracing::warn!("closing the connection from {}: {why}", self.peer));
+            if goes_on != Ok(true) || caller.is_turned_away() {
+                return Ok(());
+            }
+            // A client that ignores its throttle is held to it here.
+            if let Some(pause) = caller.take_pause() {
+                _ = timeout(pause.min(limits.idle), replies.closed()).await;
+            }
+            active_at = Instant::now();
         }
     }
 }
 
-struct Outgoing {
-    sink: Box<dyn Sink>,
-    gathered: Vec<u8>,
-    /// A client that reads nothing for this long is idle too.
-    idle: Duration,
-}
-
-impl Outgoing {
-    /// Replies that are ready together leave in one write, and none waits for a later one.
-    async fn send_all(&mut self, queue: &mut mpsc::UnboundedReceiver<Queued<'_>>) -> io::Result<()> {
-        while let Some((reply, _permit)) = self.flush_unless_ready(queue.recv()).await? {
-            let chunks = match reply {
-                Reply::Now(chunks) => chunks,
-                Reply::Later(_, chunks) => self.flush_unless_ready(chunks).await?,
-                Reply::Silent | Reply::Close => unreachable!("they are not queued"),
-            };
-            if chunks.is_empty() {
-                return Err(io::ErrorKind::FileTooLarge.into());
-            }
-            for chunk in chunks {
-                timeout(self.idle, self.add(chunk)).await??;
-            }
+/// False if replies are no longer sent.
+async fn enqueue<'a>(
+    reply: Reply<Vec<Chunk>>,
+    replies: &mpsc::UnboundedSender<Queued<'a>>,
+    budget: &'a Semaphore,
+    pool: &Arc<Pool>,
+) -> Result<bool, String> {
+    let in_memory = |chunk: &Chunk| if let Chunk::Memory(bytes) = chunk { bytes.len() } else { 0 };
+    let (size, memory) = match &reply {
+        Reply::Now(chunks) => (chunks.iter().map(Chunk::size).sum(), chunks.iter().map(in_memory).sum()),
+        Reply::Later(size, _) => (*size, *size),
+        Reply::Silent | Reply::Close => unreachable!("they are not queued"),
+    };
+    let mut loan = None;
+    if memory + (REPLY_BUDGET - budget.available_permits()) > FREE_REPLY_BYTES {
+        let (loan, bytes) = (loan.insert(pool.empty_loan()), memory + REPLY_OVERHEAD);
+        if !(loan.try_grow(bytes) || memory <= PATIENT_REPLY_BYTES && loan.grow(bytes).await) {
+            return Err("memory for its reply is short (queued.max.request.bytes)".into());
         }
-        self.flush().await
     }
-
-    async fn flush_unless_ready<T>(&mut self, next: impl Future<Output = T>) -> io::Result<T> {
-        let mut next = std::pin::pin!(next);
-        tokio::select! {
-            biased;
-            ready = &mut next => return Ok(ready),
-            () = std::future::ready(()) => {}
-        }
-        // `next` may hold a partition's lock, so it must go on even if the client does not read.
-        let (flushed, ready) = tokio::join!(biased; self.flush(), next);
-        flushed.map(|()| ready)
-    }
-
-    async fn add(&mut self, chunk: Chunk) -> io::Result<()> {
-        let is_small = chunk.size() < GATHER_BELOW;
-        if !is_small || self.gathered.len() >= GATHER_UP_TO {
-            self.sink.send_prefix(&self.gathered).await?;
-            self.gathered.clear();
-        }
-        match chunk {
-            Chunk::Memory(bytes) if is_small => self.gathered.extend_from_slice(&bytes),
-            Chunk::File(range) if is_small => self.gathered.extend_from_slice(&range.read().await?),
-            Chunk::Memory(bytes) => self.sink.write_all(&bytes).await?,
-            Chunk::File(range) => self.sink.send_file(&range).await?,
-        }
-        Ok(())
-    }
-
-    async fn flush(&mut self) -> io::Result<()> {
-        if !self.gathered.is_empty() {
-            timeout(self.idle, self.sink.write_all(&self.gathered)).await??;
-            self.gathered.clear();
-            self.gathered.shrink_to(GATHER_BELOW);
-        }
-        Ok(())
-    }
+    let cost = (size + REPLY_OVERHEAD).min(REPLY_BUDGET) as u32;
+    let Ok(permit) = budget.acquire_many(cost).await else { return Ok(false) };
+    Ok(replies.send((reply, (permit, loan))).is_ok())
 }

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::listeners::{self, Bound};
 use super::{NodeError, Parts, Setup, observer};
 use crate::controller::Driver;
-use crate::platform::Task;
+use crate::platform::{Platform, Task};
 use crate::quorum::Quorum;
 use crate::wire::Uuid;
 
@@ -21,8 +21,11 @@ impl Controller {
         let (own, control) = (setup.clone(), &setup.platform.control);
         let address =
             setup.config.voters.get(&setup.config.node_id).unwrap_or(&listeners[0].config.advertised).clone();
-        let open =
-            async move { Quorum::open(&own.platform, &own.config, &own.metadata_folder(), address).await };
+        let calling_controllers =
+            Platform { network: setup.security.to_controllers.clone(), ..setup.platform.clone() };
+        let open = async move {
+            Quorum::open(&calling_controllers, &own.config, &own.metadata_folder(), address).await
+        };
         let quorum =
             Task::spawn_on(control, open).join().await.map_err(|it| NodeError::Quorum(it.to_string()))?;
         let driver = Arc::new(Driver::new(setup.platform.clone(), setup.config.clone(), quorum));
@@ -53,7 +56,7 @@ async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeEr
         Err(error) = join_cluster(&setup, &driver) => error,
         never = driver.run() => never,
         never = observer::keep_card(&setup, &driver.quorum) => never,
-        never = listeners::serve(listeners, &driver, &setup.config, &never_hangs) => never,
+        never = listeners::serve(listeners, &driver, &setup, &never_hangs) => never,
     }
 }
 

@@ -8,11 +8,15 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::NodeError;
-use super::connection::{self, Limits};
-use crate::api::{Caller, Service};
+use super::admissions::Admissions;
+use super::connection::{self, Terms};
+use super::{NodeError, Setup};
+use crate::api::Service;
+use crate::client::Pool;
 use crate::config::{ListenerConfig, NodeConfig};
-use crate::platform::{Listener, Platform, Task};
+use crate::platform::{self, Listener, Platform, Task};
+
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 pub struct Bound {
     pub config: ListenerConfig,
@@ -40,37 +44,60 @@ pub async fn bind(platform: &Platform, config: &NodeConfig) -> Result<(Vec<Bound
 
 /// Each send of `dismissal` closes every connection, and so do new ones while it is true. A client that
 /// loses its connection looks for the leaders again.
-pub async fn serve(
+pub(super) async fn serve(
     listeners: Vec<Bound>,
     service: &Arc<impl Service>,
-    config: &NodeConfig,
+    setup: &Setup,
     dismissal: &watch::Sender<bool>,
 ) -> ! {
-    select_all(listeners.into_iter().map(|bound| Box::pin(accept(bound, service, config, dismissal)))).await.0
+    let limits = &setup.config.limits;
+    let shared = Shared {
+        admissions: Admissions::new(limits.clone(), setup.platform.host.open_file_limit()),
+        pool: Pool::new(limits.buffered_bytes),
+        has_several: listeners.len() > 1,
+    };
+    let accept = |bound| Box::pin(accept(bound, service, setup, &shared, dismissal));
+    select_all(listeners.into_iter().map(accept)).await.0
+}
+
+/// Among the listeners of one role, so that clients cannot crowd out the quorum.
+struct Shared {
+    admissions: Arc<Admissions>,
+    pool: Arc<Pool>,
+    has_several: bool,
 }
 
 async fn accept(
     bound: Bound,
     service: &Arc<impl Service>,
-    config: &NodeConfig,
+    setup: &Setup,
+    shared: &Shared,
     dismissal: &watch::Sender<bool>,
 ) -> ! {
-    let name: Arc<str> = bound.config.name.into();
-    let may_be_peer = bound.config.is_controller || *name == config.inter_broker_listener;
-    let limits = Limits { request_bytes: config.max_request_bytes, idle: config.connections_max_idle };
-    let mut connections = JoinSet::new();
+    let (name, limits) = (bound.config.name, Arc::new(setup.config.limits.clone()));
+    let is_reserved = shared.has_several && name == setup.config.inter_broker_listener;
+    let (mut connections, mut warn_at) = (JoinSet::new(), platform::now());
     loop {
         match bound.listener.accept().await {
-            Ok(connection) => {
-                let caller = Caller::new(connection.peer.ip(), name.clone(), may_be_peer);
-                connections.spawn(connection::serve(
-                    connection,
-                    service.clone(),
-                    caller,
-                    limits,
-                    dismissal.subscribe(),
-                ));
-            }
+            Ok(raw) => match shared.admissions.admit(raw.peer.ip(), is_reserved) {
+                Ok(ticket) => {
+                    let terms = Terms { limits: limits.clone(), pool: shared.pool.clone() };
+                    let (door, service) = (setup.security.doors[&name].clone(), service.clone());
+                    let dismissal = dismissal.subscribe();
+                    connections.spawn(async move {
+                        connection::serve(raw, &door, service, terms, dismissal).await;
+                        drop(ticket);
+                    });
+                }
+                Err(why) if platform::now() >= warn_at => {
+                    tracing::warn!(
+                        "listener {name} turns away connections, such as one from {}: {why}",
+                        raw.peer
+                    );
+                    warn_at = platform::now() + BETWEEN_WARNINGS;
+                }
+                Err(_) => {}
+            },
             Err(error) => {
                 tracing::warn!(
                     "listener {name} cannot accept a connection: {error}; check the limit on open files"

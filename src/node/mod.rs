@@ -1,5 +1,6 @@
 //! One process: its directories, its listeners, and the start and end of its roles.
 
+mod admissions;
 mod broker;
 mod connection;
 mod controller;
@@ -7,7 +8,9 @@ mod listeners;
 mod monitor;
 mod observer;
 mod origin;
+mod outgoing;
 mod renewal;
+mod security;
 
 use std::io;
 use std::path::PathBuf;
@@ -18,6 +21,7 @@ use controller::Controller;
 use futures_util::future::BoxFuture;
 use monitor::{Monitor, Roles};
 pub use renewal::Renewal;
+pub use security::Security;
 
 use crate::config::NodeConfig;
 use crate::controller::Driver;
@@ -35,6 +39,8 @@ pub enum NodeError {
     Listen { name: String, address: Address, error: io::Error },
     #[error("cannot listen on {address}: {error}; stop what uses that port, or change http.listener")]
     ListenHttp { address: Address, error: io::Error },
+    #[error("{0}")]
+    Security(String),
     #[error("cannot use {}: {error}", dir.display())]
     Storage { dir: PathBuf, error: io::Error },
     #[error("this node cannot take part in the metadata quorum: {0}")]
@@ -58,6 +64,7 @@ pub enum NodeError {
 pub struct Parts {
     pub driver: OnceLock<Arc<Driver>>,
     pub replicas: OnceLock<Arc<Replicas>>,
+    pub security: OnceLock<Arc<Security>>,
 }
 
 /// What both roles start from.
@@ -67,6 +74,7 @@ struct Setup {
     config: NodeConfig,
     dirs: Arc<DataDirs>,
     roles: Arc<Roles>,
+    security: Arc<Security>,
 }
 
 /// Runs a node until `stop`, or until it cannot go on.
@@ -110,13 +118,17 @@ async fn live(
         listener.advertised.host = platform.host.name();
     }
     // Whatever can refuse the start comes before the first change to the disk.
+    let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
+    security.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    parts.security.get_or_init(|| security.clone());
     let (disk, id) = (platform.disk.clone(), config.node_id);
     let inspected =
         DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
     let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
     let roles = Arc::<Roles>::default();
     let _http = Monitor::start(&platform, &config, &roles, &watchdog).await?;
-    let setup = Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles };
+    let setup =
+        Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles, security };
     let stop = async {
         stop.await;
         setup.roles.is_stopping.store(true, Ordering::Relaxed);

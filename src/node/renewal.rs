@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{NodeError, Setup};
+use super::{NodeError, Security, Setup};
 use crate::config::NodeConfig;
 use crate::controller::recovery;
 use crate::log::{DataDirs, OpenError};
@@ -31,7 +31,8 @@ impl Renewal {
         let inspected =
             DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
         let dirs = Arc::new(inspected.claim(&*platform.host).await?);
-        let setup = Setup { dirs, platform, config, roles: Arc::default() };
+        let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
+        let setup = Setup { dirs, platform, config, roles: Arc::default(), security };
         let dir = setup.metadata_folder();
         let remains = match backup {
             Some(backup) => Some(backup),

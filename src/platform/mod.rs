@@ -9,11 +9,13 @@ pub mod os;
 mod watchdog;
 
 use std::future::Future;
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 pub use disk::{DirEntry, DirLock, Disk, File, FileRange, Space};
-pub use net::{Address, Connection, Listener, Network, Sink};
+pub use net::{Address, COPY_STEP, Connection, Listener, Network, Sink};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 pub use watchdog::Watchdog;
@@ -38,6 +40,15 @@ pub trait Host: Send + Sync {
 
     /// `None` where the system does not tell.
     fn usage(&self) -> Option<Usage> {
+        None
+    }
+
+    /// A small file that a setting names, such as a certificate. It may be read-only, on any disk.
+    fn read_file(&self, _path: &Path) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn open_file_limit(&self) -> Option<usize> {
         None
     }
 }

@@ -47,14 +47,16 @@ pub trait Sink: AsyncWrite + Send + Unpin {
     }
 }
 
+/// The most that sending a file holds in memory.
+pub const COPY_STEP: usize = 256 * 1024;
+
 /// Sends a file's bytes through a bounded buffer: the portable path beside `sendfile`.
 pub(super) async fn copy_file<S: Sink + ?Sized>(sink: &mut S, range: &FileRange) -> io::Result<()> {
-    const STEP: usize = 256 * 1024;
-    for start in (0..range.length).step_by(STEP) {
+    for start in (0..range.length).step_by(COPY_STEP) {
         let step = FileRange {
             file: range.file.clone(),
             position: range.position + start as u64,
-            length: STEP.min(range.length - start),
+            length: COPY_STEP.min(range.length - start),
         };
         sink.write_all(&step.read().await?).await?;
     }

@@ -22,7 +22,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(i8, i16, i32, i64, u8, u16, u32, u64);
+numbers!(i8, i16, i32, i64, u8, u16, u32, u64, f64);
 
 impl Wire for bool {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {

@@ -1,5 +1,6 @@
 //! Kafka's protocol and Highwater's own messages, as bytes. Nothing here does I/O.
 
+pub mod access;
 pub mod batch;
 mod codec;
 pub mod consumer_protocol;

@@ -27,6 +27,7 @@ samples! { random;
     u16 => random.random(),
     i32 => random.random(),
     i64 => random.random(),
+    f64 => random.random(),
     NodeId => Self(random.random_range(0..=i32::MAX)),
     LeaderEpoch => Self(random.random_range(0..=i32::MAX)),
     Offset => Self(random.random_range(0..=i64::MAX)),

@@ -14,19 +14,17 @@ use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_kn
 use super::{Broker, Caller, Handler, Reply, millis};
 use crate::platform;
 use crate::replication::{Isolation, Read, ReadOrder};
-use crate::security::{Access, Operation};
+use crate::security::{Flow, Operation};
 use crate::wire::kafka::{
     AbortedTransaction, FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse,
     PartitionData,
 };
-use crate::wire::{ErrorCode, PartitionId, Records};
+use crate::wire::{ErrorCode, PartitionId, Records, Request};
 
 /// A client that has gone is noticed only when its fetch ends.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 impl Handler<Broker> for FetchRequest {
-    const NEEDS: Access = Access::Topics(Operation::Read);
-
     async fn handle(
         mut self,
         broker: &Arc<Broker>,
@@ -37,32 +35,58 @@ impl Handler<Broker> for FetchRequest {
         if self.topics.iter().map(|it| &it.topic).chain(forgotten).any(|name| is_absurd(name)) {
             return Reply::Close;
         }
+        let meter = broker.quotas.meter(
+            &broker.replicas.image().access,
+            Flow::Fetch,
+            caller.principal.name(),
+            &caller.client_id,
+        );
+        // As in Kafka, a client that is over its quota gets an empty answer, which opens no session.
+        let throttle_time_ms = meter.as_ref().map_or(0, |it| caller.throttle(it.charge(0, platform::now())));
+        if throttle_time_ms > 0 && self.session_epoch <= 0 {
+            return Reply::Now(FetchResponse { throttle_time_ms, ..FetchResponse::default() });
+        }
         let session = match broker.fetch_sessions.take(&mut self, version, &*broker.platform.host) {
             Ok(session) => session,
             Err(error_code) => return Reply::Now(FetchResponse { error_code, ..FetchResponse::default() }),
         };
         let deadline = (platform::now() + millis(self.max_wait_ms).min(MAX_WAIT)).into();
         let max_bytes = (self.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
+        let max_bytes = meter.as_ref().map_or(max_bytes, |it| it.burst_bytes().min(max_bytes));
         let min_bytes = (self.min_bytes.max(0) as usize).min(max_bytes.max(1));
-        let mut fetch =
-            Fetch { broker, request: &self, version, session, max_bytes, min_bytes, found: BTreeMap::new() };
-        loop {
+        let mut fetch = Fetch {
+            broker,
+            caller,
+            request: &self,
+            version,
+            session,
+            max_bytes,
+            min_bytes,
+            found: BTreeMap::new(),
+        };
+        if throttle_time_ms == 0 {
             fetch.read_due().await;
-            if fetch.has_enough() || timeout_at(deadline, fetch.session.inbox.filled()).await.is_err() {
-                break;
+            while !fetch.has_enough() && timeout_at(deadline, fetch.session.inbox.filled()).await.is_ok() {
+                fetch.read_due().await;
             }
         }
         fetch.drop_damaged().await;
-        let response = fetch.respond(&caller.listener);
+        let mut response = fetch.respond(&caller.listener);
         broker
             .fetch_sessions
             .put_back(fetch.session, broker.replicas.image().partitions.len() + SPARE_PARTITIONS);
+        if let Some(meter) = meter {
+            let bytes =
+                response.responses.iter().flat_map(|it| &it.partitions).map(|it| it.records.len()).sum();
+            response.throttle_time_ms = caller.throttle(meter.charge(bytes, platform::now()));
+        }
         Reply::Now(response)
     }
 }
 
 struct Fetch<'a> {
     broker: &'a Broker,
+    caller: &'a Caller,
     request: &'a FetchRequest,
     version: i16,
     session: Session,
@@ -99,8 +123,16 @@ impl Fetch<'_> {
         let due: BTreeMap<_, _> = std::mem::take(due).into_iter().filter_map(ranked).collect();
         self.found.retain(|rank, _| !due.contains_key(rank));
         let mut used = self.found.values().map(|it| size(&it.read)).sum();
+        // Asked at each read, so that an open session does not outlast an ACL.
+        let guard = self
+            .caller
+            .is_bound
+            .then(|| self.caller.guard(&self.broker.replicas.image(), FetchRequest::NAME));
         for (rank, key) in due {
-            let found = self.read(key, used).await;
+            let found = match guard.as_ref().map(|it| it.check_topic(Operation::Read, &key.0, key.1)) {
+                Some(Err(code)) => Found { key, id: PartitionId::default(), read: Err(code), available: 0 },
+                _ => self.read(key, used).await,
+            };
             used += size(&found.read);
             self.found.insert(rank, found);
         }

@@ -4,25 +4,23 @@ use std::sync::Arc;
 
 use super::ask_each;
 use crate::api::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
+use crate::security::{Guard, Resource};
 use crate::wire::kafka::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, DeletableGroupResult, DeleteGroupsRequest,
     DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse, DescribedConsumerGroup,
     DescribedGroup, ListGroupsRequest, ListGroupsResponse,
 };
-use crate::wire::{ApiError, ErrorCode};
+use crate::wire::{ApiError, ErrorCode, Request};
 
 fn plain(ids: Vec<String>) -> Vec<(String, ())> {
     ids.into_iter().map(|id| (id, ())).collect()
 }
 
-fn operations(caller: &Caller, is_wanted: bool) -> i32 {
-    if is_wanted { caller.principal.group_operations() } else { i32::MIN }
+fn operations(guard: &Guard, is_wanted: bool, id: &str) -> i32 {
+    if is_wanted { guard.operations(Resource::Group, id) } else { i32::MIN }
 }
 
 impl Handler<Broker> for ListGroupsRequest {
-    const NEEDS: Access = Access::Groups(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ListGroupsResponse> {
         let passes = |filter: &[String], value: &str| {
             filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
@@ -38,15 +36,13 @@ impl Handler<Broker> for ListGroupsRequest {
 }
 
 impl Handler<Broker> for DescribeGroupsRequest {
-    const NEEDS: Access = Access::Groups(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
         caller: &mut Caller,
         version: i16,
     ) -> Reply<DescribeGroupsResponse> {
-        let authorized_operations = operations(caller, self.include_authorized_operations);
+        let guard = caller.guard(&broker.replicas.image(), Self::NAME);
         let outcomes =
             ask_each(broker, plain(self.groups), |groups, _, id, ()| groups.describe_classic(id)).await;
         let groups = outcomes.into_iter().map(|(group_id, outcome)| {
@@ -57,6 +53,7 @@ impl Handler<Broker> for DescribeGroupsRequest {
                 described.group_state = "Dead".into();
                 error_code = if version < 6 { ErrorCode::NONE } else { error_code };
             }
+            let authorized_operations = operations(&guard, self.include_authorized_operations, &group_id);
             DescribedGroup { error_code, error_message, group_id, authorized_operations, ..described }
         });
         Reply::Now(DescribeGroupsResponse { groups: groups.collect(), ..Default::default() })
@@ -64,15 +61,13 @@ impl Handler<Broker> for DescribeGroupsRequest {
 }
 
 impl Handler<Broker> for ConsumerGroupDescribeRequest {
-    const NEEDS: Access = Access::Groups(Operation::Describe);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
         caller: &mut Caller,
         _: i16,
     ) -> Reply<ConsumerGroupDescribeResponse> {
-        let authorized_operations = operations(caller, self.include_authorized_operations);
+        let guard = caller.guard(&broker.replicas.image(), Self::NAME);
         let outcomes = ask_each(broker, plain(self.group_ids), |groups, turn, id, ()| {
             groups.describe_consumers(turn, id)
         })
@@ -80,6 +75,7 @@ impl Handler<Broker> for ConsumerGroupDescribeRequest {
         let groups = outcomes.into_iter().map(|(group_id, outcome)| {
             let (error_code, error_message) = ApiError::fields(&outcome);
             let described = outcome.unwrap_or_default();
+            let authorized_operations = operations(&guard, self.include_authorized_operations, &group_id);
             DescribedConsumerGroup { error_code, error_message, group_id, authorized_operations, ..described }
         });
         Reply::Now(ConsumerGroupDescribeResponse { groups: groups.collect(), ..Default::default() })
@@ -87,13 +83,14 @@ impl Handler<Broker> for ConsumerGroupDescribeRequest {
 }
 
 impl Handler<Broker> for DeleteGroupsRequest {
-    const NEEDS: Access = Access::Groups(Operation::Delete);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DeleteGroupsResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteGroupsResponse> {
         let outcomes =
             ask_each(broker, plain(self.groups_names), |groups, turn, id, ()| groups.delete(turn, id)).await;
         let results = outcomes.into_iter().map(|(group_id, outcome)| {
             let (error_code, error_message) = ApiError::fields(&outcome);
+            if outcome.is_ok() {
+                caller.audit(format_args!("did Delete on Group {group_id:?}"));
+            }
             DeletableGroupResult { group_id, error_code, error_message }
         });
         Reply::Now(DeleteGroupsResponse { results: results.collect(), ..Default::default() })

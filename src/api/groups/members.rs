@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::later;
 use crate::api::{Broker, Caller, Handler, Reply};
-use crate::coordinator::groups::Sender;
-use crate::security::{Access, Operation};
+use crate::coordinator::groups::{Sender, Viewer};
 use crate::wire::kafka::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest,
     GroupHeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
@@ -20,12 +19,18 @@ fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Se
         client_host: format!("/{}", caller.host),
         version,
         nonce: if member_id.is_empty() { Uuid::random(&*broker.platform.host) } else { Uuid::ZERO },
+        viewer: match caller.is_bound {
+            true => Viewer {
+                principal: caller.principal.as_str().into(),
+                host: caller.host.to_string(),
+                sees_unlisted: caller.gate.policy.acls.allows_unlisted,
+            },
+            false => Viewer::default(),
+        },
     }
 }
 
 impl Handler<Broker> for JoinGroupRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
@@ -47,8 +52,6 @@ impl Handler<Broker> for JoinGroupRequest {
 }
 
 impl Handler<Broker> for SyncGroupRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<SyncGroupResponse> {
         let id = self.group_id.clone();
         let answer = broker.groups.submit(&id, |groups, turn, promise| groups.sync(turn, self, promise));
@@ -59,8 +62,6 @@ impl Handler<Broker> for SyncGroupRequest {
 }
 
 impl Handler<Broker> for GroupHeartbeatRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<GroupHeartbeatResponse> {
         let id = self.group_id.clone();
         let answer = broker.groups.ask(&id, move |groups, turn| groups.heartbeat(turn, &self));
@@ -72,8 +73,6 @@ impl Handler<Broker> for GroupHeartbeatRequest {
 }
 
 impl Handler<Broker> for LeaveGroupRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(
         mut self,
         broker: &Arc<Broker>,
@@ -97,8 +96,6 @@ impl Handler<Broker> for LeaveGroupRequest {
 }
 
 impl Handler<Broker> for ConsumerGroupHeartbeatRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,

@@ -7,7 +7,7 @@ mod offsets;
 use std::collections::BTreeSet;
 
 use futures_util::FutureExt;
-pub use offsets::refuse_commit;
+pub use offsets::{refuse_commit, refuse_fetch};
 
 use super::{Broker, Reply};
 use crate::coordinator::groups::Groups;

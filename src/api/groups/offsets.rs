@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{ask_each, later};
 use crate::api::{Broker, Caller, Handler, Reply};
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponseTopic, OffsetDeleteRequest,
     OffsetDeleteResponse, OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic,
@@ -14,8 +13,6 @@ use crate::wire::kafka::{
 use crate::wire::{ApiError, ErrorCode};
 
 impl Handler<Broker> for OffsetCommitRequest {
-    const NEEDS: Access = Access::Groups(Operation::Read);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<OffsetCommitResponse> {
         let count = self.topics.iter().map(|it| 1 + it.partitions.len()).sum();
         let request = Arc::new(self);
@@ -46,8 +43,6 @@ pub fn refuse_commit(request: &OffsetCommitRequest, error_code: ErrorCode) -> Ve
 }
 
 impl Handler<Broker> for OffsetFetchRequest {
-    const NEEDS: Access = Access::Groups(Operation::Describe);
-
     async fn handle(
         mut self,
         broker: &Arc<Broker>,
@@ -82,7 +77,7 @@ impl Handler<Broker> for OffsetFetchRequest {
     }
 }
 
-fn refuse_fetch(asked: OffsetFetchRequestTopic, error_code: ErrorCode) -> OffsetFetchResponseTopic {
+pub fn refuse_fetch(asked: OffsetFetchRequestTopic, error_code: ErrorCode) -> OffsetFetchResponseTopic {
     let refuse =
         |partition_index| OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };
     let partitions = asked.partition_indexes.into_iter().map(refuse).collect();
@@ -90,12 +85,15 @@ fn refuse_fetch(asked: OffsetFetchRequestTopic, error_code: ErrorCode) -> Offset
 }
 
 impl Handler<Broker> for OffsetDeleteRequest {
-    const NEEDS: Access = Access::Groups(Operation::Delete);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<OffsetDeleteResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<OffsetDeleteResponse> {
         let id = self.group_id.clone();
         let outcome = broker.groups.ask(&id, |groups, turn| groups.delete_offsets(turn, self)).await.await;
         let error_code = ApiError::fields(&outcome).0;
+        for topic in
+            outcome.iter().flatten().filter(|it| it.partitions.iter().any(|it| !it.error_code.is_error()))
+        {
+            caller.audit(format_args!("did Delete on Group {id:?}: offsets of {:?}", topic.name));
+        }
         Reply::Now(OffsetDeleteResponse {
             error_code,
             topics: outcome.unwrap_or_default(),

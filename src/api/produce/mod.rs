@@ -19,7 +19,7 @@ use super::{Broker, Caller, Handler, Reply, millis};
 use crate::log::Permit;
 use crate::metadata::Image;
 use crate::platform;
-use crate::security::{Access, Operation};
+use crate::security::Flow;
 use crate::wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
 use crate::wire::peer::PermitRequest;
 use crate::wire::{ApiError, ErrorCode, PartitionId};
@@ -42,12 +42,17 @@ struct Held {
 }
 
 impl Handler<Broker> for ProduceRequest {
-    const NEEDS: Access = Access::Topics(Operation::Write);
-
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
         let began_at = platform::now();
         let (image, deadline) = (broker.replicas.image(), began_at + millis(self.timeout_ms));
         let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
+        if let Some(meter) =
+            broker.quotas.meter(&image.access, Flow::Produce, caller.principal.name(), &caller.client_id)
+        {
+            let bytes =
+                self.topic_data.iter().flat_map(|it| &it.partition_data).map(|it| it.records.len()).sum();
+            pending.response.throttle_time_ms = caller.throttle(meter.charge(bytes, began_at));
+        }
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);

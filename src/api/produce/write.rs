@@ -60,7 +60,15 @@ pub async fn check(
         levels: config.levels,
     };
     let began_at = platform::now();
-    let checked = batch::check(records.into_bytes(), &rules, now_ms);
+    let records = records.into_bytes();
+    let checked = match batch::check_if_modest(&records, &rules, now_ms) {
+        Some(checked) => checked,
+        // One at a time, so that they take bounded memory and leave the other threads free.
+        None => {
+            let _turn = broker.large_batch.acquire().await;
+            batch::check(records, &rules, now_ms)
+        }
+    };
     // A few bytes can decompress to many, and other connections share this thread.
     if platform::now() > began_at + LONG_CHECK {
         tokio::task::yield_now().await;

@@ -7,7 +7,6 @@ use crate::api::broker::is_absurd;
 use crate::api::{Broker, Caller, Handler, Reply};
 use crate::coordinator::transactions::Filter;
 use crate::replication::Order;
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, DescribedTransaction, ListTransactionsRequest,
     ListTransactionsResponse, PartitionError, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -17,8 +16,6 @@ use crate::wire::peer::{Identity, Stamp, Verdict};
 use crate::wire::{ApiError, Offset};
 
 impl Handler<Broker> for ListTransactionsRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ListTransactionsResponse> {
         let listed = async {
             let filter = Arc::new(Filter::new(self)?);
@@ -34,8 +31,6 @@ impl Handler<Broker> for ListTransactionsRequest {
 }
 
 impl Handler<Broker> for DescribeTransactionsRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Describe);
-
     async fn handle(mut self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         // An answer can be far longer than its question, so none is given twice.
         let mut seen = BTreeSet::new();
@@ -56,9 +51,12 @@ impl Handler<Broker> for DescribeTransactionsRequest {
 }
 
 impl Handler<Broker> for WriteTxnMarkersRequest {
-    const NEEDS: Access = Access::Cluster(Operation::Alter);
-
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<WriteTxnMarkersResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<WriteTxnMarkersResponse> {
         if self.markers.iter().flat_map(|it| &it.topics).any(|it| is_absurd(&it.name)) {
             return Reply::Close;
         }
@@ -75,6 +73,10 @@ impl Handler<Broker> for WriteTxnMarkersRequest {
                 for partition_index in topic.partition_indexes {
                     let outcome =
                         broker.courier.mark(&(topic.name.clone(), partition_index), order).await.await;
+                    if outcome.is_ok() {
+                        let (name, id) = (&topic.name, marker.producer_id);
+                        caller.audit(format_args!("did Alter on Cluster: end producer {id}'s transaction on {name:?}:{partition_index}"));
+                    }
                     partitions.push(PartitionError {
                         partition_index,
                         error_code: outcome.err().unwrap_or_default(),

@@ -9,7 +9,6 @@ use crate::api::groups::refuse_commit;
 use crate::api::{Broker, Caller, Handler, Reply};
 use crate::coordinator::partition_of;
 use crate::metadata::OFFSETS_TOPIC;
-use crate::security::{Access, Operation};
 use crate::wire::kafka::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, OffsetCommitRequest, OffsetCommitRequestPartition,
     OffsetCommitRequestTopic, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic,
@@ -26,8 +25,6 @@ async fn home_of(broker: &Broker, group: &str) -> Result<NamedPartition, ApiErro
 }
 
 impl Handler<Broker> for AddOffsetsToTxnRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Write);
-
     async fn handle(
         self,
         broker: &Arc<Broker>,
@@ -45,8 +42,6 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
 }
 
 impl Handler<Broker> for TxnOffsetCommitRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Write);
-
     async fn handle(
         mut self,
         broker: &Arc<Broker>,

@@ -7,7 +7,6 @@ use super::{ask, fenced_as_known};
 use crate::api::{Broker, Caller, Handler, Reply};
 use crate::coordinator::partition_of;
 use crate::metadata::TRANSACTIONS_TOPIC;
-use crate::security::{Access, Operation};
 use crate::wire::peer::{MarkRequest, MarkResponse, PermitRequest, PermitResponse, Stamp};
 use crate::wire::{ApiError, ErrorCode};
 
@@ -53,8 +52,6 @@ pub fn abortable_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
 }
 
 impl Handler<Broker> for PermitRequest {
-    const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<PermitResponse> {
         Reply::Now(match permit_here(broker, self).await {
             Ok(stamp) => PermitResponse { stamp, ..Default::default() },
@@ -66,8 +63,6 @@ impl Handler<Broker> for PermitRequest {
 }
 
 impl Handler<Broker> for MarkRequest {
-    const NEEDS: Access = Access::Cluster(Operation::ClusterAction);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MarkResponse> {
         Reply::Now(MarkResponse { unmarked: broker.courier.receive(self).await.await })
     }

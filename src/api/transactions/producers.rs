@@ -9,7 +9,6 @@ use crate::api::broker::is_absurd;
 use crate::api::{Broker, Caller, Handler, Reply};
 use crate::coordinator::transactions::Protocol;
 use crate::metadata::is_internal;
-use crate::security::{Access, Operation};
 use crate::wire::ErrorCode;
 use crate::wire::kafka::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
@@ -19,8 +18,6 @@ use crate::wire::kafka::{
 use crate::wire::peer::{Identity, PermitRequest};
 
 impl Handler<Broker> for AddPartitionsToTxnRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Write);
-
     async fn handle(mut self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<Self::Response> {
         if version < 4 {
             self.transactions = vec![AddPartitionsToTxnTransaction {
@@ -84,8 +81,6 @@ async fn add(
 }
 
 impl Handler<Broker> for EndTxnRequest {
-    const NEEDS: Access = Access::Transactions(Operation::Write);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<EndTxnResponse> {
         let (producer, is_commit) =
             (Identity { id: self.producer_id, epoch: self.producer_epoch }, self.committed);

@@ -3,15 +3,18 @@
 mod groups;
 mod node;
 mod running;
+mod security;
 mod topic;
 mod transactions;
 
 pub(super) use groups::{GROUPS, OF_A_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use running::{THROTTLES, TUNING};
+pub(super) use security::{OF_A_LISTENER, SECURITY};
 pub(super) use topic::TOPIC;
 pub(super) use transactions::TRANSACTIONS;
 
+use super::Mechanism;
 use super::kind::Kind;
 
 #[derive(Clone, Copy, Debug)]
@@ -100,11 +103,25 @@ pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
 
 /// Everything that Highwater knows in a node's file.
 pub(super) fn node_settings() -> impl Iterator<Item = Setting> {
-    NODE.iter().chain(GROUPS).chain(TRANSACTIONS).copied().chain(dynamic_settings())
+    NODE.iter()
+        .chain(GROUPS)
+        .chain(TRANSACTIONS)
+        .chain(OF_A_LISTENER)
+        .chain(SECURITY)
+        .copied()
+        .chain(dynamic_settings())
 }
 
 pub(super) fn node_setting(name: &str) -> Option<Setting> {
     node_settings().find(|setting| setting.name == name)
+}
+
+/// The setting behind `listener.name.NAME.setting`, or `listener.name.NAME.MECHANISM.setting`.
+pub(super) fn listener_setting(name: &str) -> Option<Setting> {
+    let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
+    let of_mechanism =
+        rest.split_once('.').filter(|(first, _)| Mechanism::named(&first.to_uppercase()).is_some());
+    OF_A_LISTENER.iter().find(|it| it.name == of_mechanism.map_or(rest, |(_, rest)| rest)).copied()
 }
 
 /// The settings of Apache Kafka 4.4's nodes that Highwater does not have.

@@ -51,7 +51,7 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new(
         "listener.security.protocol.map",
         Text,
-        "Each listener's protocol, as NAME:PROTOCOL pairs. One that is in use must be PLAINTEXT.",
+        "Each listener's protocol, as NAME:PROTOCOL pairs: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL.",
     ),
     Setting::new(
         "controller.listener.names",

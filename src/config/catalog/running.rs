@@ -26,7 +26,7 @@ const fn tuning(name: &'static str, kind: Kind) -> Setting {
 }
 
 /// Scripts set these on a running Kafka. Nothing that a client can see depends on them, so they are
-/// checked and kept. A limit, such as `max.connections`, would be a false promise and is refused.
+/// checked and kept. A limit, such as `max.connection.creation.rate`, would be a false promise and is refused.
 pub(in crate::config) const TUNING: &[Setting] = &[
     tuning("background.threads", Kind::int_from(1)),
     tuning("log.cleaner.io.buffer.load.factor", Ratio),

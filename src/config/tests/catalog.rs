@@ -1,7 +1,8 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    Effect, GROUPS, NODE, OF_A_GROUP, Setting, THROTTLES, TOPIC, TRANSACTIONS, kafka_only, node_settings,
+    Effect, GROUPS, NODE, OF_A_GROUP, OF_A_LISTENER, SECURITY, Setting, THROTTLES, TOPIC, TRANSACTIONS,
+    kafka_only, node_settings,
 };
 use crate::config::kind::Kind;
 
@@ -39,6 +40,8 @@ fn the_tables_in_the_docs_are_the_catalog() {
         table(NODE.iter()),
         table(GROUPS.iter()),
         table(TRANSACTIONS.iter()),
+        table(OF_A_LISTENER.iter()),
+        table(SECURITY.iter()),
         table(THROTTLES.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::Unused]),

@@ -249,18 +249,39 @@ fn all_problems_are_reported_together() {
 }
 
 #[test]
-fn protection_that_is_not_implemented_stops_the_start() {
-    for lines in [
-        "listeners=SSL://:1",
-        "listener.security.protocol.map=PLAINTEXT:SASL_SSL",
-        "process.roles=broker node.id=2 controller.quorum.voters=1@a:1 listener.security.protocol.map=CONTROLLER:SSL",
-        "security.inter.broker.protocol=SSL",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "ssl.keystore.location=/keys",
-        "sasl.enabled.mechanisms=PLAIN",
-        "listener.name.client.plain.sasl.jaas.config=x",
+fn protection_that_is_incomplete_or_not_implemented_stops_the_start() {
+    let sasl = "listeners=SASL_PLAINTEXT://:1,PLAINTEXT://:2 sasl.enabled.mechanisms";
+    for (lines, remedy) in [
+        ("listeners=SSL://:1", "set ssl.keystore.location"),
+        (
+            "listeners=SSL://:1 ssl.keystore.location=k ssl.client.auth=required",
+            "set ssl.truststore.location",
+        ),
+        (
+            "listener.security.protocol.map=PLAINTEXT:SASL_SSL",
+            "sasl.mechanism.inter.broker.protocol is not set",
+        ),
+        (
+            "listener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT sasl.mechanism.controller.protocol=PLAIN",
+            "listener.name.controller.plain.sasl.jaas.config must have username",
+        ),
+        ("security.inter.broker.protocol=SSL", "cannot be SSL"),
+        (&format!("{sasl}=GSSAPI"), "use a list of PLAIN"),
+        (&format!("{sasl}=PLAIN"), "add user_NAME"),
+        (&format!("{sasl}=OAUTHBEARER"), "unsigned tokens are not taken"),
+        (
+            &format!("{sasl}=OAUTHBEARER sasl.oauthbearer.jwks.endpoint.url=file:k"),
+            "expected.audience is not set",
+        ),
+        ("listener.name.a.ssl.client.auht=required", "did you mean listener.name.a.ssl.client.auth?"),
+        ("listener.name.a.plain.sasl.server.callback.handler.class=com.example.Ldap", "Java plug-ins"),
+        (
+            "authorizer.class.name=com.example.Ranger",
+            "use org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        ),
+        ("super.users=User:a,User:b", "User:a;User:b"),
     ] {
-        assert_one_problem(lines, "does not have yet");
+        assert_one_problem(lines, remedy);
     }
     load("authorizer.class.name= ssl.client.auth=none security.inter.broker.protocol=PLAINTEXT").unwrap();
 }
@@ -269,7 +290,15 @@ fn protection_that_is_not_implemented_stops_the_start() {
 fn a_password_is_never_shown() {
     for name in ["ssl.key.password", "sasl.jaas.config", "delegation.token.secret.kye", "my.password"] {
         let outcome = format!("{:?}", load(&format!("{name}=hunter2")));
-        assert!(outcome.contains(name) && !outcome.contains("hunter2"), "{outcome}");
+        assert!(!outcome.contains("hunter2"), "{outcome}");
+    }
+    let secured = "listeners=SASL_SSL://:1\nssl.keystore.key=hunter2\nssl.key.password=hunter2\n\
+        sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
+        listener.name.sasl_ssl.plain.sasl.jaas.config=PlainLoginModule required username=a password=hunter2";
+    for (ending, is_valid) in [(" user_b=hunter2;", true), (" hunter2;", false), ("", false)] {
+        let file = Some(("file".into(), format!("{secured}{ending}").into()));
+        let outcome = NodeConfig::load(&Sources { file, ..Sources::default() });
+        assert!(outcome.is_ok() == is_valid && !format!("{outcome:?}").contains("hunter2"), "{outcome:?}");
     }
 }
 
@@ -277,8 +306,8 @@ fn a_password_is_never_shown() {
 fn the_longest_times_can_be_added_to_an_instant() {
     let lines = format!("connections.max.idle.ms=-1 leader.imbalance.check.interval.seconds={}", i64::MAX);
     let (config, _) = load(&lines).unwrap();
-    assert_eq!(config.connections_max_idle, config.leader_imbalance_check_interval);
-    assert!(platform::now().checked_add(config.connections_max_idle).is_some());
+    assert_eq!(config.limits.idle, config.leader_imbalance_check_interval);
+    assert!(platform::now().checked_add(config.limits.idle).is_some());
 }
 
 proptest! {

@@ -171,7 +171,7 @@ fn a_name_that_cannot_be_set_comes_with_a_remedy() {
         (Scope::Topic, "colour", "docs/configuration.md"),
         (Scope::Broker, "retention.ms", "did you mean log.retention.ms?"),
         (Scope::Broker, "num.partitions", "restart"),
-        (Scope::Broker, "max.connections", "leave it out"),
+        (Scope::Broker, "max.connection.creation.rate", "leave it out"),
     ] {
         let error = validate(scope, name, "1").unwrap_err();
         assert!(error.contains(remedy), "{error}");

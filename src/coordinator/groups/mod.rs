@@ -22,6 +22,7 @@ use bytes::Bytes;
 use classic::Classic;
 use consumer::Consumers;
 pub(super) use consumer::compile as compile_regex;
+pub use records::Viewer;
 use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
 
 use super::{Machine, Turn};
@@ -70,6 +71,7 @@ pub struct Sender {
     pub version: i16,
     /// Random, if the request has no member id.
     pub nonce: Uuid,
+    pub viewer: Viewer,
 }
 
 /// A turn, as one group sees it.

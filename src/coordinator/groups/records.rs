@@ -136,5 +136,15 @@ message! {
         regex: String,
         rack: Option<String>,
         assignor: Option<String>,
+        viewer: Viewer [0..] tag 0,
+    }
+
+    /// Whose ACLs limit what a regular expression matches.
+    #[derive(Eq, PartialOrd, Ord)]
+    pub struct Viewer {
+        /// Empty if none do.
+        principal: String,
+        host: String,
+        sees_unlisted: bool,
     }
 }

@@ -7,7 +7,8 @@ mod disk;
 mod net;
 
 use std::fs::read_to_string;
-use std::io;
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -97,6 +98,19 @@ impl Host for OsHost {
             open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),
             max_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
         })
+    }
+
+    fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
+        const MAX_BYTES: usize = 4 << 20;
+        let mut bytes = Vec::new();
+        match std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_end(&mut bytes)? {
+            MAX_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
+            _ => Ok(bytes),
+        }
+    }
+
+    fn open_file_limit(&self) -> Option<usize> {
+        getrlimit(Resource::Nofile).current?.try_into().ok()
     }
 }
 

@@ -2,11 +2,13 @@
 
 use bytes::Bytes;
 
+use super::compression::MAX_DECOMPRESSED;
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
 use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, place, record};
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
+const MODEST_BYTES: usize = 16 << 20;
 
 /// The topic's settings, and what the request's version allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -87,17 +89,39 @@ impl CheckedBatch {
 
 /// Checks one partition's part of a produce request.
 pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch, BatchError> {
-    let batch = only_batch(&records)?;
+    let too_large = || unreadable(Malformed::TooLarge).into();
+    check_within(&records, rules, now_ms, MAX_DECOMPRESSED)?.ok_or_else(too_large)
+}
+
+/// `None` if it decompresses to more than any number of threads may hold at once.
+pub fn check_if_modest(
+    records: &Bytes,
+    rules: &Rules,
+    now_ms: i64,
+) -> Option<Result<CheckedBatch, BatchError>> {
+    check_within(records, rules, now_ms, MODEST_BYTES).transpose()
+}
+
+fn check_within(
+    records: &Bytes,
+    rules: &Rules,
+    now_ms: i64,
+    limit: usize,
+) -> Result<Option<CheckedBatch>, BatchError> {
+    let batch = only_batch(records)?;
     check_envelope(&batch, rules)?;
     check_header(&batch.header, rules)?;
 
     let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
     let codec = rules.codec.unwrap_or(sent.codec);
     let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
-    let inspected = sent.codec.inspect(&payload, |plain| {
+    let inspected = sent.codec.inspect(&payload, limit, |plain| {
         let newest = check_records(&header, plain, rules, now_ms)?;
         Ok::<_, BatchError>((newest, (codec != sent.codec).then(|| codec.compress(plain, rules.levels))))
     });
+    if matches!(inspected, Err(Malformed::TooLarge)) {
+        return Ok(None);
+    }
     let (newest, recompressed) = inspected.map_err(unreadable)??;
     let payload = recompressed.map_or(payload, Bytes::from);
     if HEADER_SIZE + payload.len() > rules.max_bytes {
@@ -117,7 +141,7 @@ pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch,
     } else {
         header.seal(&payload)
     };
-    Ok(CheckedBatch { header, encoded_header, payload })
+    Ok(Some(CheckedBatch { header, encoded_header, payload }))
 }
 
 fn invalid(message: impl Into<String>) -> ApiError {

@@ -108,12 +108,17 @@ impl Codec {
     }
 
     /// Lends `look` the decompressed `payload`, in a buffer that the thread reuses.
-    pub(super) fn inspect<T>(self, payload: &[u8], look: impl FnOnce(&[u8]) -> T) -> Result<T, Malformed> {
+    pub(super) fn inspect<T>(
+        self,
+        payload: &[u8],
+        limit: usize,
+        look: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T, Malformed> {
         if self == Self::None {
             return Ok(look(payload));
         }
         SCRATCH.with_borrow_mut(|plain| {
-            let seen = self.decompress(payload, plain, MAX_DECOMPRESSED).map(|()| look(plain));
+            let seen = self.decompress(payload, plain, limit).map(|()| look(plain));
             plain.clear();
             plain.shrink_to(SCRATCH_KEPT);
             seen

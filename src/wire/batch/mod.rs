@@ -11,7 +11,7 @@ mod reshape;
 mod tests;
 
 pub use builder::BatchBuilder;
-pub use check::{BatchError, CheckedBatch, Rules, check};
+pub use check::{BatchError, CheckedBatch, Rules, check, check_if_modest};
 pub use compression::{Codec, Levels};
 pub use header::{BatchHeader, HEADER_SIZE, place};
 pub use marker::Marker;

@@ -1,7 +1,8 @@
-//! Kafka's requests and responses, under Kafka's names. A file holds one exchange.
+//! Kafka's requests and responses, under Kafka's names. A file holds one exchange, or a few that share their structures.
 //!
 //! A field that may be null or -1 is an `Option`, and is `None` by default.
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod add_raft_voter;
@@ -9,6 +10,7 @@ mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
 mod api_versions;
+mod client_quotas;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod create_partitions;
@@ -45,6 +47,7 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod remove_raft_voter;
+mod sasl;
 mod sync_group;
 #[cfg(test)]
 mod tests;
@@ -52,8 +55,10 @@ mod txn_offset_commit;
 mod unregister_broker;
 mod unregister_controller;
 mod update_features;
+mod user_scram_credentials;
 mod write_txn_markers;
 
+pub use acls::*;
 pub use add_offsets_to_txn::*;
 pub use add_partitions_to_txn::*;
 pub use add_raft_voter::*;
@@ -61,6 +66,7 @@ pub use alter_configs::*;
 pub use alter_partition_reassignments::*;
 pub use alter_replica_log_dirs::*;
 pub use api_versions::*;
+pub use client_quotas::*;
 pub use consumer_group_describe::*;
 pub use consumer_group_heartbeat::*;
 pub use create_partitions::*;
@@ -97,9 +103,11 @@ pub use offset_fetch::*;
 pub use offset_for_leader_epoch::*;
 pub use produce::*;
 pub use remove_raft_voter::*;
+pub use sasl::*;
 pub use sync_group::*;
 pub use txn_offset_commit::*;
 pub use unregister_broker::*;
 pub use unregister_controller::*;
 pub use update_features::*;
+pub use user_scram_credentials::*;
 pub use write_txn_markers::*;

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::wire::access::AccessChange;
+use crate::wire::kafka::Acl;
 use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, message, request, wire_enum};
 
 request!("Administer", key 10015, versions 0..=0, flexible from 0, AdministerRequest => AdministerResponse);
@@ -29,6 +31,7 @@ message! {
         partitions: i32,
         replication_factor: i16,
         min_isr: u16,
+        removed_acls: Vec<Acl> [0..] tag 0,
     }
 
     pub struct NewTopic {
@@ -92,6 +95,7 @@ wire_enum! {
         6 => Reassign(MoveOrder),
         7 => Unregister(NodeId),
         8 => Operate(Order),
+        20 => Access(AccessChange),
     }
 }
 
@@ -117,7 +121,7 @@ impl Change {
         let names_racks = |name: &String| name == "min.insync.racks";
         match self {
             Self::Operate(Order::Finalize(_)) => 0,
-            Self::Operate(_) => 1,
+            Self::Operate(_) | Self::Access(_) => 1,
             Self::CreateTopic(topic) => topic.settings.keys().any(names_racks).into(),
             Self::Configure(change) => change.edits.iter().any(|(name, _)| names_racks(name)).into(),
             _ => 0,

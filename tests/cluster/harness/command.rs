@@ -12,7 +12,10 @@ pub fn highwater(arguments: &str) -> Command {
     command.args(arguments.split_whitespace());
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();
-        if text.starts_with("KAFKA_") || text == "CLUSTER_ID" || text == "HIGHWATER_BOOTSTRAP_SERVER" {
+        if text.starts_with("KAFKA_")
+            || text == "CLUSTER_ID"
+            || ["HIGHWATER_BOOTSTRAP_SERVER", "HIGHWATER_COMMAND_CONFIG"].contains(&&*text)
+        {
             command.env_remove(name);
         }
     }

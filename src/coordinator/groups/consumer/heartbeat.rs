@@ -163,6 +163,8 @@ impl Consumers {
         next.client_id.clone_from(&sender.client_id);
         next.client_host.clone_from(&sender.client_host);
         change(&mut next);
+        next.interest.viewer =
+            if next.interest.regex.is_empty() { Default::default() } else { sender.viewer.clone() };
         next.interest.topics.sort();
         next.interest.topics.dedup();
         // A group that is about to be assigned anyway needs no further epoch.

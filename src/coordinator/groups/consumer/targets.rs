@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use imbl::OrdMap;
+use imbl::{OrdMap, OrdSet};
 use regex_lite::{Regex, RegexBuilder};
 
 use super::Consumers;
 use super::assign::{self, ASSIGNORS, Racks, Reader};
 use crate::coordinator::groups::Scope;
-use crate::coordinator::groups::records::{Consumer, Interest};
-use crate::metadata::{Image, Topic};
+use crate::coordinator::groups::records::{Consumer, Interest, Viewer};
+use crate::metadata::{Asker, Image, Topic};
+use crate::wire::access::{Operation, Resource};
+use crate::wire::kafka::Acl;
 use crate::wire::{ApiError, ErrorCode, TopicId};
 
 /// Matching costs the size of the compiled expression for each byte of each topic's name.
@@ -21,8 +23,28 @@ const MAX_COMPILED_BYTES: usize = 256 << 10;
 pub struct Resolved {
     version: u64,
     topics: OrdMap<String, Arc<Topic>>,
-    /// Which of those each regular expression matches.
-    matches: BTreeMap<String, Vec<TopicId>>,
+    acls: OrdSet<Arc<Acl>>,
+    /// Which of those topics each regular expression matches.
+    matches: BTreeMap<(String, Viewer), Vec<TopicId>>,
+}
+
+impl Interest {
+    fn pattern(&self) -> (String, Viewer) {
+        (self.regex.clone(), self.viewer.clone())
+    }
+}
+
+impl Viewer {
+    fn sees(&self, image: &Image, topic: &str) -> bool {
+        let decide = |host| {
+            let asker = Asker { principal: &self.principal, host };
+            image
+                .access
+                .decide(asker, Operation::Describe, Resource::Topic, topic)
+                .unwrap_or(self.sees_unlisted)
+        };
+        self.principal.is_empty() || self.host.parse().is_ok_and(decide)
+    }
 }
 
 /// An expression must match a whole name.
@@ -51,9 +73,14 @@ fn unquote(mut regex: &str) -> String {
     plain + regex
 }
 
-fn matching(image: &Image, regex: &str) -> Vec<TopicId> {
+fn matching(image: &Image, (regex, viewer): &(String, Viewer)) -> Vec<TopicId> {
     let Some(regex) = (!regex.is_empty()).then(|| compile(regex).ok()).flatten() else { return Vec::new() };
-    image.topics.values().filter(|it| regex.is_match(&it.name)).map(|it| it.id).collect()
+    image
+        .topics
+        .values()
+        .filter(|it| regex.is_match(&it.name) && viewer.sees(image, &it.name))
+        .map(|it| it.id)
+        .collect()
 }
 
 impl Consumers {
@@ -62,9 +89,9 @@ impl Consumers {
     }
 
     pub fn subscribed_topics(&self, image: &Image) -> BTreeSet<String> {
-        let regexes = BTreeSet::from_iter(self.interests().map(|it| &it.regex));
+        let regexes = BTreeSet::from_iter(self.interests().map(Interest::pattern));
         let matched =
-            regexes.into_iter().flat_map(|it| matching(image, it)).map(|id| &image.topics[&id].name);
+            regexes.into_iter().flat_map(|it| matching(image, &it)).map(|id| &image.topics[&id].name);
         self.interests().flat_map(|it| &it.topics).chain(matched).cloned().collect()
     }
 
@@ -107,20 +134,23 @@ impl Consumers {
 
     fn match_regexes(&mut self, image: &Image) {
         let mut known = std::mem::take(&mut self.resolved.matches);
-        if !self.resolved.topics.ptr_eq(&image.topics_by_name) {
+        if !self.resolved.topics.ptr_eq(&image.topics_by_name)
+            || !self.resolved.acls.ptr_eq(&image.access.acls)
+        {
+            self.resolved.acls = image.access.acls.clone();
             self.resolved.topics = image.topics_by_name.clone();
             known.clear();
         }
-        for regex in BTreeSet::from_iter(self.members.values().map(|it| &it.stored.interest.regex)) {
-            let matches = known.remove(regex).unwrap_or_else(|| matching(image, regex));
-            self.resolved.matches.insert(regex.clone(), matches);
+        for pattern in BTreeSet::from_iter(self.interests().map(Interest::pattern)) {
+            let matches = known.remove(&pattern).unwrap_or_else(|| matching(image, &pattern));
+            self.resolved.matches.insert(pattern, matches);
         }
     }
 
     fn reader<'a>(&self, image: &Image, member: &'a Consumer) -> Reader<'a> {
         let named = member.interest.topics.iter().filter_map(|name| Some(image.topics_by_name.get(name)?.id));
         Reader {
-            topics: named.chain(self.resolved.matches[&member.interest.regex].iter().copied()).collect(),
+            topics: named.chain(self.resolved.matches[&member.interest.pattern()].iter().copied()).collect(),
             rack: member.interest.rack.as_deref(),
             instance: member.instance_id.as_deref(),
             previous: &member.target,

@@ -141,7 +141,13 @@ impl Rig {
 
     fn sender(&mut self, version: i16) -> Sender {
         self.nonces += 1;
-        Sender { client_id: "app".into(), client_host: "/::1".into(), version, nonce: Uuid(self.nonces) }
+        Sender {
+            client_id: "app".into(),
+            client_host: "/::1".into(),
+            version,
+            nonce: Uuid(self.nonces),
+            viewer: Default::default(),
+        }
     }
 
     fn state(&self) -> Option<String> {

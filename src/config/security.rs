@@ -1,0 +1,260 @@
+//! What each listener demands of its callers, and how the node itself calls others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::kind::items;
+use super::listeners::Topology;
+use super::login::jaas;
+use super::node::Values;
+use super::{
+    ClientAuth, ClientSecurity, Login, Mechanism, Secret, Settings, TlsSettings, UserNames, catalog,
+};
+
+const AUTHORIZERS: [&str; 2] =
+    ["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SecurityConfig {
+    /// For each of the node's own listeners.
+    pub listeners: BTreeMap<String, ListenerSecurity>,
+    pub to_brokers: ClientSecurity,
+    pub to_controllers: ClientSecurity,
+    pub acls: AclConfig,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AclConfig {
+    pub is_enforced: bool,
+    pub allows_unlisted: bool,
+    /// Each with `User:` in front.
+    pub super_users: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListenerSecurity {
+    pub tls: Option<TlsSettings>,
+    pub user_names: UserNames,
+    /// Empty unless callers must log in.
+    pub sasl: BTreeMap<Mechanism, SaslSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SaslSettings {
+    /// Passwords by name.
+    pub users: BTreeMap<String, Secret>,
+    pub tokens: Option<TokenRules>,
+    pub session_limit: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenRules {
+    pub keys_url: String,
+    pub keys_refresh: Duration,
+    /// Empty for any.
+    pub audiences: Vec<String>,
+    pub issuer: Option<String>,
+    pub name_claim: String,
+    pub clock_skew: Duration,
+}
+
+impl ListenerSecurity {
+    /// Whether a caller can be anyone but ANONYMOUS.
+    pub fn authenticates(&self) -> bool {
+        !self.sasl.is_empty() || self.tls.as_ref().is_some_and(|it| it.client_auth != ClientAuth::None)
+    }
+
+    pub fn admits_anonymous(&self) -> bool {
+        self.sasl.is_empty() && self.tls.as_ref().is_none_or(|it| it.client_auth != ClientAuth::Required)
+    }
+}
+
+/// Settings as one listener sees them: its mechanism's, then its own, then the node's, then the default.
+pub(super) struct Scoped<'a> {
+    all: &'a Settings,
+    prefixes: Vec<String>,
+}
+
+impl<'a> Scoped<'a> {
+    pub fn new(all: &'a Settings, listener: Option<&str>) -> Self {
+        let own = listener.map(|name| format!("listener.name.{}.", name.to_lowercase()));
+        Self { all, prefixes: own.into_iter().chain([String::new()]).collect() }
+    }
+
+    fn under(&self, mechanism: Mechanism) -> Self {
+        let own = format!("{}{}.", self.prefixes[0], mechanism.name().to_lowercase());
+        Self { all: self.all, prefixes: [&[own], &self.prefixes[..]].concat() }
+    }
+
+    fn find(&self, name: &str) -> Option<(&'a String, &'a String)> {
+        self.prefixes.iter().find_map(|prefix| self.all.get_key_value(&format!("{prefix}{name}")))
+    }
+
+    /// `None` if it is empty.
+    pub fn get(&self, name: &str) -> Option<&'a str> {
+        let default = || catalog::OF_A_LISTENER.iter().find(|it| it.name == name)?.default;
+        self.find(name).map(|(_, value)| value.as_str()).or_else(default).filter(|it| !it.is_empty())
+    }
+
+    /// The name under which it is set, or should be.
+    pub fn name_of(&self, name: &str) -> String {
+        self.find(name).map_or_else(|| format!("{}{name}", self.prefixes[0]), |(name, _)| name.clone())
+    }
+
+    pub fn url(&self, name: &str) -> Result<String, String> {
+        let is_known = |url: &&str| ["file:", "https://", "http://"].iter().any(|it| url.starts_with(it));
+        let url = self.get(name).filter(is_known).map(String::from);
+        url.ok_or(format!(
+            "OAUTHBEARER needs {name} as a file:, https: or http: URL; unsigned tokens are not taken"
+        ))
+    }
+
+    fn number(&self, name: &str) -> u64 {
+        const CENTURY_MS: u64 = 100 * 365 * 24 * 3_600_000;
+        self.get(name).and_then(|it| it.parse().ok()).map_or(0, |it: u64| it.min(CENTURY_MS))
+    }
+}
+
+impl SecurityConfig {
+    pub(super) fn read(values: Values, topology: &Topology, errors: &mut Vec<String>) -> Self {
+        let mut config = Self { acls: read_acls(values, errors), ..Self::default() };
+        for (name, protocol) in &topology.protocols {
+            let scoped = Scoped::new(values.0, Some(name));
+            let outgoing = match name {
+                _ if *name == topology.controller_listener => {
+                    Some((&mut config.to_controllers, "sasl.mechanism.controller.protocol"))
+                }
+                _ if *name == topology.inter_broker_listener => {
+                    Some((&mut config.to_brokers, "sasl.mechanism.inter.broker.protocol"))
+                }
+                _ => None,
+            };
+            let read = || {
+                let mut login = None;
+                if let Some((outgoing, setting)) = outgoing {
+                    *outgoing = read_outgoing(&scoped, protocol, (setting, values.text(setting)))?;
+                    login = outgoing.login.as_ref().map(|login| (login, setting));
+                }
+                let is_own = topology.listeners.iter().any(|it| it.name == *name);
+                is_own.then(|| read_listener(&scoped, protocol, login)).transpose()
+            };
+            match read() {
+                Ok(listener) => config.listeners.extend(listener.map(|it| (name.clone(), it))),
+                Err(why) => errors.push(format!("listener {name} uses {protocol}, but {why}")),
+            }
+        }
+        config
+    }
+}
+
+fn read_acls(values: Values, errors: &mut Vec<String>) -> AclConfig {
+    let class = values.text("authorizer.class.name");
+    if !class.is_empty() && !AUTHORIZERS.contains(&class) {
+        errors.push(format!("authorizer.class.name names a Java plug-in; use {}", AUTHORIZERS[0]));
+    }
+    let listed = values.text("super.users").split(';').map(str::trim).filter(|it| !it.is_empty());
+    let super_users: BTreeSet<_> = listed.map(String::from).collect();
+    if let Some(odd) = super_users.iter().find(|it| !it.starts_with("User:") || it.contains(",User:")) {
+        errors.push(format!("super.users cannot have '{odd}'; write it as User:a;User:b"));
+    }
+    let allows_unlisted = values.get("allow.everyone.if.no.acl.found");
+    AclConfig { is_enforced: !class.is_empty(), allows_unlisted, super_users }
+}
+
+fn read_outgoing(
+    scoped: &Scoped,
+    protocol: &str,
+    (setting, value): (&str, &str),
+) -> Result<ClientSecurity, String> {
+    let login = || {
+        let mechanism =
+            Mechanism::named(value).ok_or(format!("{setting} is not set; nodes need it to log in"))?;
+        Login::read(&scoped.under(mechanism), mechanism)
+    };
+    Ok(ClientSecurity {
+        tls: protocol.ends_with("SSL").then(|| TlsSettings::read(scoped)).transpose()?,
+        login: protocol.starts_with("SASL").then(login).transpose()?,
+    })
+}
+
+/// `nodes_login` is how nodes log in here, if they do, and the setting that says so.
+fn read_listener(
+    scoped: &Scoped,
+    protocol: &str,
+    nodes_login: Option<(&Login, &str)>,
+) -> Result<ListenerSecurity, String> {
+    let rules = "ssl.principal.mapping.rules";
+    let user_names =
+        UserNames::parse(scoped.get(rules).unwrap_or_default()).map_err(|why| format!("{rules} {why}"))?;
+    let mut listener = ListenerSecurity { tls: None, user_names, sasl: BTreeMap::new() };
+    if protocol.ends_with("SSL") {
+        let tls = listener.tls.insert(TlsSettings::read(scoped)?);
+        if protocol == "SASL_SSL" && scoped.name_of("ssl.client.auth") == "ssl.client.auth" {
+            tls.client_auth = ClientAuth::None;
+        }
+        if tls.keystore.is_none() {
+            return Err("it has no certificate; set ssl.keystore.location".into());
+        }
+        if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
+            return Err(
+                "ssl.client.auth has no authority to check clients against; set ssl.truststore.location"
+                    .into(),
+            );
+        }
+    }
+    if protocol.starts_with("SASL") {
+        let enabled = scoped.get("sasl.enabled.mechanisms").ok_or("sasl.enabled.mechanisms is not set")?;
+        for mechanism in items(enabled).filter_map(Mechanism::named) {
+            let own = nodes_login.map(|(login, _)| login).filter(|it| it.mechanism() == mechanism);
+            listener.sasl.insert(mechanism, read_sasl(&scoped.under(mechanism), mechanism, own)?);
+        }
+    }
+    match nodes_login {
+        Some((login, setting)) if !listener.sasl.contains_key(&login.mechanism()) => {
+            Err(format!("sasl.enabled.mechanisms lacks {}, which {setting} names", login.mechanism()))
+        }
+        _ => Ok(listener),
+    }
+}
+
+fn read_sasl(scoped: &Scoped, mechanism: Mechanism, own: Option<&Login>) -> Result<SaslSettings, String> {
+    let user =
+        |(name, password): (String, String)| Some((name.strip_prefix("user_")?.to_owned(), Secret(password)));
+    let mut users: BTreeMap<_, _> = jaas(scoped, mechanism)?.options.into_iter().filter_map(user).collect();
+    if let Some(Login::Password { user, password, .. }) = own {
+        users.entry(user.clone()).or_insert_with(|| password.clone());
+    }
+    if mechanism == Mechanism::Plain && users.is_empty() {
+        return Err(format!(
+            "PLAIN has no users; add user_NAME=\"password\" to {}",
+            scoped.name_of("sasl.jaas.config")
+        ));
+    }
+    let session_limit = Duration::from_millis(scoped.number("connections.max.reauth.ms"));
+    let tokens = (mechanism == Mechanism::OAuthBearer).then(|| read_token_rules(scoped)).transpose()?;
+    Ok(SaslSettings { users, tokens, session_limit: Some(session_limit).filter(|it| !it.is_zero()) })
+}
+
+fn read_token_rules(scoped: &Scoped) -> Result<TokenRules, String> {
+    let keys_url = scoped.url("sasl.oauthbearer.jwks.endpoint.url")?;
+    let expected = |claim: &str| {
+        let (name, waiver) = (
+            format!("sasl.oauthbearer.expected.{claim}"),
+            format!("sasl.oauthbearer.allow.unverified.{claim}"),
+        );
+        match scoped.get(&name) {
+            None if scoped.get(&waiver) != Some("true") => {
+                Err(format!("{name} is not set; set it, or {waiver}=true"))
+            }
+            value => Ok(value),
+        }
+    };
+    Ok(TokenRules {
+        keys_url,
+        keys_refresh: Duration::from_millis(scoped.number("sasl.oauthbearer.jwks.endpoint.refresh.ms")),
+        audiences: items(expected("audience")?.unwrap_or_default()).map(String::from).collect(),
+        issuer: expected("issuer")?.map(String::from),
+        name_claim: scoped.get("sasl.oauthbearer.sub.claim.name").unwrap_or_default().into(),
+        clock_skew: Duration::from_secs(scoped.number("sasl.oauthbearer.clock.skew.seconds")),
+    })
+}

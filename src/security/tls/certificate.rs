@@ -1,0 +1,59 @@
+//! What is read out of a certificate.
+
+use x509_parser::der_parser::asn1_rs::ToDer;
+use x509_parser::x509::AttributeTypeAndValue;
+
+/// The attributes that RFC 2253 has a name for.
+const NAMES: [(&str, &str); 9] = [
+    ("2.5.4.3", "CN"),
+    ("2.5.4.6", "C"),
+    ("2.5.4.7", "L"),
+    ("2.5.4.8", "ST"),
+    ("2.5.4.9", "STREET"),
+    ("2.5.4.10", "O"),
+    ("2.5.4.11", "OU"),
+    ("0.9.2342.19200300.100.1.1", "UID"),
+    ("0.9.2342.19200300.100.1.25", "DC"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Certificate {
+    /// As Java writes it, so that ACLs made for Kafka name the same users.
+    pub subject: String,
+    /// Seconds since 1970.
+    pub not_after: i64,
+}
+
+impl Certificate {
+    pub fn parse(der: &[u8]) -> Result<Self, String> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(der)
+            .map_err(|error| format!("a certificate is malformed: {error}"))?;
+        let parts = parsed.subject().iter().map(|part| Vec::from_iter(part.iter().map(attribute)).join("+"));
+        let mut parts = Vec::from_iter(parts);
+        parts.reverse();
+        Ok(Self { subject: parts.join(","), not_after: parsed.validity().not_after.timestamp() })
+    }
+}
+
+fn attribute(attribute: &AttributeTypeAndValue) -> String {
+    let id = attribute.attr_type().to_id_string();
+    let name = NAMES.iter().find(|(known, _)| *known == id).map(|(_, name)| *name);
+    match (name, attribute.as_str()) {
+        (Some(name), Ok(text)) => {
+            let escape = |(at, c): (usize, char)| match c {
+                ',' | '=' | '+' | '<' | '>' | '#' | ';' | '"' | '\\' => format!("\\{c}"),
+                ' ' if at == 0 || at == text.len() - 1 => "\\ ".into(),
+                _ => c.into(),
+            };
+            format!("{name}={}", String::from_iter(text.char_indices().map(escape)))
+        }
+        _ => {
+            let encoded = attribute.attr_value().to_der_vec().unwrap_or_default();
+            format!(
+                "{}=#{}",
+                name.unwrap_or(&id),
+                String::from_iter(encoded.iter().map(|it| format!("{it:02x}")))
+            )
+        }
+    }
+}
