@@ -118,7 +118,8 @@ serve!(Broker {
         CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
-        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest;
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
+        DescribeLogsRequest;
     peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
 });
 

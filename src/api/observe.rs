@@ -1,10 +1,11 @@
 //! What the console and the metrics ask, often and at little cost.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Broker, Caller, Handler, Reply};
 use crate::wire::ErrorCode;
-use crate::wire::inspect::{GlanceRequest, GlanceResponse, Lag, MeasureLagRequest, MeasureLagResponse};
+use crate::wire::inspect::*;
 
 impl Handler<Broker> for GlanceRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
@@ -32,5 +33,21 @@ impl Handler<Broker> for MeasureLagRequest {
             lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
         }
         Reply::Now(MeasureLagResponse { lags })
+    }
+}
+
+impl Handler<Broker> for DescribeLogsRequest {
+    const NEEDS: Access = Access::Topics(Operation::Describe);
+
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeLogsResponse> {
+        let mut logs = Vec::new();
+        for id in BTreeSet::from_iter(self.partitions) {
+            let Some(replica) = broker.replicas.get(id) else { continue };
+            logs.push(LogDescription {
+                synced_end: replica.synced_end().await,
+                replica: replica.describe().await,
+            });
+        }
+        Reply::Now(DescribeLogsResponse { logs })
     }
 }

@@ -39,6 +39,10 @@ impl Failure {
         Self { message: self.message.map(|message| format!("{message}\n{line}")), ..self }
     }
 
+    pub fn into_message(self) -> String {
+        self.message.unwrap_or_default()
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             output::note(format!("error: {message}"));

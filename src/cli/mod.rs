@@ -10,9 +10,11 @@ mod check;
 mod confirm;
 mod consume;
 mod dev;
+mod drill;
 mod events;
 mod failure;
 mod groups;
+mod lab;
 mod logs;
 mod manual;
 mod moves;
@@ -50,6 +52,7 @@ Try:
   highwater topics create orders --partitions 3
   echo paid | highwater produce orders
   highwater consume orders --from-beginning
+  highwater drill leader-crash
 
 Exit codes: 0 fine, 1 refused or something found, 2 wrong usage, 3 cluster unreachable.";
 
@@ -85,6 +88,10 @@ enum Command {
     Transactions(transactions::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
+    /// Kill, freeze, isolate or otherwise trouble the nodes of a running `dev`
+    Lab(lab::Arguments),
+    /// Cause one failure on a throwaway cluster, and count what it cost
+    Drill(drill::Arguments),
     /// Print a shell's completions
     Completions(manual::Completions),
     /// Print the manual page, or write one for every command
@@ -97,6 +104,8 @@ pub fn main() -> ExitCode {
         Command::Completions(completions) => completions.run(Arguments::command()),
         Command::Man(man) => man.run(Arguments::command()),
         Command::Dev(arguments) => block_on(dev::run(arguments)),
+        Command::Lab(arguments) => block_on(lab::run(arguments)),
+        Command::Drill(arguments) => block_on(drill::run(arguments)),
         Command::Status(arguments) => block_on(status::run(arguments)),
         Command::Events(arguments) => block_on(events::run(arguments)),
         Command::Check(arguments) => block_on(check::run(arguments)),

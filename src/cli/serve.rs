@@ -10,6 +10,7 @@ use highwater::platform::{Task, os};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
+use super::lab::Inside;
 use super::signals::{self, Signals};
 use super::{Context, Failure, Outcome, logs, options, output};
 
@@ -40,6 +41,10 @@ pub struct Arguments {
     /// Stop when standard input closes, which it does however the parent dies
     #[arg(long, hide = true)]
     stop_with_parent: bool,
+
+    /// Let the parent work this node's network, and keep notes here of what a power cut would take
+    #[arg(long, hide = true, requires = "stop_with_parent")]
+    in_lab: Option<PathBuf>,
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
@@ -57,14 +62,15 @@ pub fn run(arguments: Arguments) -> Outcome {
     os::raise_open_file_limit();
 
     let runtimes = os::Runtimes::start().context("cannot start the node's threads")?;
-    let platform = runtimes.platform();
+    let mut platform = runtimes.platform();
+    let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));
     let (stop, stopped) = oneshot::channel();
     // On the control thread, so that a node whose other threads are stuck still obeys.
     let signals = {
         let _context = platform.control.enter();
         Signals::catch()?
     };
-    let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, stop));
+    let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, lab, stop));
     let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }));
     runtimes.abandon();
     outcome.map_err(|error| match arguments.log_format {
@@ -101,10 +107,11 @@ fn abort_on_panic() {
     }));
 }
 
-async fn watch(mut signals: Signals, has_parent: bool, stop: oneshot::Sender<()>) {
+async fn watch(mut signals: Signals, has_parent: bool, lab: Option<Inside>, stop: oneshot::Sender<()>) {
     let (closed, parent_gone) = oneshot::channel();
     if has_parent {
         std::thread::spawn(move || {
+            while lab.as_ref().is_some_and(Inside::obey) {}
             _ = io::copy(&mut io::stdin(), &mut io::sink());
             _ = closed.send(());
             std::thread::sleep(ORPHAN_GRACE);

@@ -36,6 +36,7 @@ pub use http::HttpConfig;
 pub use limits::ConnectionLimits;
 pub use listeners::ListenerConfig;
 pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
+pub use names::name_on_node;
 pub use node::{ConfigError, NodeConfig};
 pub use security::{AclConfig, ListenerSecurity, SaslSettings, SecurityConfig, TokenRules};
 pub use sources::Sources;

@@ -20,6 +20,11 @@ pub(super) fn meant_on_listener(name: &str) -> Option<(&str, &'static str)> {
     Some((&name[..name.len() - rest.len()], meant))
 }
 
+/// The node setting that gives a topic setting its default.
+pub fn name_on_node(of_topic: &str) -> Option<&'static str> {
+    Some(catalog::topic_setting(of_topic)?.synonyms.first()?.name)
+}
+
 /// The topic setting that `name` nearly is. A name on a node leads to the topic's own.
 pub(super) fn meant_on_topic(name: &str) -> Option<&'static str> {
     let spellings = TOPIC.iter().flat_map(|setting| {

@@ -1,3 +1,100 @@
 //! The web console: pages, and the JSON behind them. It is a client of the cluster, like the command line.
 
+mod assets;
+mod groups;
+pub mod guard;
 pub mod http;
+mod overview;
+mod partitions;
+mod rates;
+mod reports;
+mod watcher;
+
+use std::sync::Arc;
+
+use http::{Request, Response, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+pub use watcher::{Picture, Watcher};
+
+/// Each may visit every partition, so a crowd of viewers must not take a node's threads.
+const CONCURRENT_QUESTIONS: usize = 4;
+
+pub struct Console {
+    entry: Entry,
+    has_lab: bool,
+    questions: Semaphore,
+}
+
+pub enum Entry {
+    Open(Arc<Watcher>),
+    /// With the reason.
+    Closed(&'static str),
+}
+
+impl Console {
+    pub fn new(entry: Entry) -> Self {
+        Self { entry, has_lab: false, questions: Semaphore::new(CONCURRENT_QUESTIONS) }
+    }
+
+    /// Its pages show the lab's controls, whose routes are the caller's to serve.
+    pub fn of_lab(watcher: Arc<Watcher>) -> Self {
+        Self { has_lab: true, ..Self::new(Entry::Open(watcher)) }
+    }
+
+    /// The request must have passed `guard::check`.
+    pub async fn answer(&self, request: Request) -> Response {
+        let watcher = match (request.route(), &self.entry) {
+            (("GET", path), _) if !path.starts_with("/api/") => return assets::get(path),
+            (_, Entry::Closed(why)) => return Response::text(StatusCode::FORBIDDEN, why),
+            (("GET", _), Entry::Open(watcher)) => watcher.clone(),
+            _ => return Response::text(StatusCode::METHOD_NOT_ALLOWED, "the console only reads"),
+        };
+        let picture = watcher.look().await;
+        if let Some(refusal) = &picture.refusal {
+            return Response::text(StatusCode::FORBIDDEN, refusal);
+        }
+        let _turn = self.questions.acquire().await;
+        let answer = match request.route().1 {
+            "/api/overview" => Ok(overview::cluster(&picture, self.has_lab)),
+            "/api/topics" => Ok(overview::topics(&picture, &request)),
+            "/api/partitions" => Ok(partitions::list(&picture, &request).await),
+            "/api/groups" => Ok(groups::list(&picture, &request).await),
+            "/api/events" => Ok(reports::events(&picture, &request)),
+            "/api/check" => reports::check(&watcher, &picture).await,
+            "/api/what-if" => reports::what_if(&picture, &request),
+            _ => return Response::text(StatusCode::NOT_FOUND, "there is no such route"),
+        };
+        answer.map_or_else(|why| Response::text(StatusCode::BAD_REQUEST, why), |it| Response::json(&it))
+    }
+}
+
+/// A list is never sent whole, so a page costs the browser the same in any cluster.
+struct Page<T> {
+    items: Vec<T>,
+    from: usize,
+    size: usize,
+    total: usize,
+}
+
+impl<T> Page<T> {
+    const MAX_SIZE: usize = 200;
+
+    fn of(all: Vec<T>, request: &Request) -> Self {
+        let number = |name| request.query(name)?.parse::<usize>().ok();
+        let (size, total) = (number("size").unwrap_or(50).clamp(1, Self::MAX_SIZE), all.len());
+        let from = number("from").unwrap_or(0).min(total.saturating_sub(1) / size * size);
+        Self { items: all.into_iter().skip(from).take(size).collect(), from, size, total }
+    }
+
+    fn json(&self, row: impl FnMut(&T) -> Value) -> Value {
+        let rows = Value::from_iter(self.items.iter().map(row));
+        json!({"from": self.from, "size": self.size, "total": self.total, "rows": rows})
+    }
+}
+
+/// Whether a text holds what the user is searching for, in any case.
+fn search(request: &Request) -> impl Fn(&str) -> bool + use<> {
+    let wanted = request.query("search").unwrap_or_default().trim().to_lowercase();
+    move |text| wanted.is_empty() || text.to_lowercase().contains(&wanted)
+}

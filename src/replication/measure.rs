@@ -23,6 +23,10 @@ impl Replica {
         }
     }
 
+    pub async fn synced_end(&self) -> Offset {
+        self.state.lock().await.log.synced_end()
+    }
+
     /// By how many offsets the slowest follower that has fetched from this leader trails it.
     pub async fn longest_lag(&self) -> i64 {
         let state = self.state.lock().await;

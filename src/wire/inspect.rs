@@ -251,3 +251,21 @@ impl Lag {
         (self.age_ms >= 0).then(|| self.age_ms as f64 / 1000.0)
     }
 }
+
+request!("DescribeLogs", key 10122, versions 0..=0, flexible from 0, DescribeLogsRequest => DescribeLogsResponse);
+
+message! {
+    /// As `DescribeReplicas`, for a few partitions of topics that may have thousands.
+    pub struct DescribeLogsRequest {
+        partitions: Vec<PartitionId>,
+    }
+
+    pub struct DescribeLogsResponse {
+        logs: Vec<LogDescription>,
+    }
+
+    pub struct LogDescription {
+        replica: ReplicaDescription,
+        synced_end: Offset,
+    }
+}

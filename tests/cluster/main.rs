@@ -9,10 +9,13 @@
 mod administration;
 mod as_root;
 mod commands;
+mod console;
 mod dev;
+mod drills;
 mod failover;
 mod groups;
 mod harness;
+mod lab;
 mod monitoring;
 mod operations;
 mod records;

@@ -1,32 +1,31 @@
 //! `highwater dev`: a cluster of real processes on this machine.
 
+mod command;
 mod plan;
 mod ports;
-mod process;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+pub use command::{run_command, send};
 use highwater::client::Cluster;
-use highwater::platform::{Address, os};
+use highwater::platform::os;
 use highwater::wire::inspect::DescribeStatusRequest;
-use plan::{LOOPBACK, Plan};
-use process::Process;
+pub use plan::{LOOPBACK, Node, Plan, console_file};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
+use super::lab::{self, Death, Lab};
 use super::options::{self, BOOTSTRAP_VARIABLE};
 use super::output::{self, joined, or_dash};
 use super::signals::{self, Signals};
 use super::{Context, Failure, Outcome};
 
-const DEFAULT_DATA_DIR: &str = "highwater-data/dev";
+pub const DEFAULT_DATA_DIR: &str = "highwater-data/dev";
 const START_LIMIT: Duration = Duration::from_secs(120);
-const STOP_LIMIT: Duration = Duration::from_secs(20);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// How many brokers, spread over racks a, b and c [default: 3, or as in the last run]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=100))]
@@ -39,6 +38,10 @@ pub struct Arguments {
     /// The first broker's port; the others follow [default: 9092, or free ports with a COMMAND]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
+
+    /// The console's port, on 127.0.0.1 [default: 9080, or a free one with --port or a COMMAND]
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    console_port: Option<u16>,
 
     /// Where data and logs are kept [default: highwater-data/dev, or a temporary one with a COMMAND]
     #[arg(long, value_name = "DIR")]
@@ -55,104 +58,108 @@ pub struct Arguments {
     /// Run this with the address in HIGHWATER_BOOTSTRAP_SERVER, then stop and return its exit code
     #[arg(last = true)]
     command: Vec<OsString>,
+
+    #[arg(skip)]
+    is_drill: bool,
+}
+
+impl Arguments {
+    pub fn for_drill(brokers: u16, config: Vec<(String, String)>) -> Self {
+        Self { brokers: Some(brokers), config, is_drill: true, ..Self::default() }
+    }
+
+    /// Nobody is told the ports beforehand, so any will do.
+    fn is_unattended(&self) -> bool {
+        self.is_drill || !self.command.is_empty()
+    }
+}
+
+pub fn temporary_dir() -> Outcome<tempfile::TempDir> {
+    tempfile::TempDir::with_prefix("highwater-dev-").context("cannot make a temporary directory; set TMPDIR")
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {
     let mut signals = Signals::catch()?;
-    let is_throwaway = !arguments.command.is_empty() && arguments.data_dir.is_none();
-    let throwaway = is_throwaway.then(|| tempfile::TempDir::with_prefix("highwater-dev-")).transpose();
-    let throwaway = throwaway.context("cannot make a temporary directory; set TMPDIR, or give --data-dir")?;
+    let has_command = !arguments.command.is_empty();
+    let throwaway = (has_command && arguments.data_dir.is_none()).then(temporary_dir).transpose()?;
     let dir = throwaway.as_ref().map(|dir| dir.path()).or(arguments.data_dir.as_deref());
     let dir = std::path::absolute(dir.unwrap_or(Path::new(DEFAULT_DATA_DIR)));
     let dir = dir.context("cannot use that --data-dir")?;
 
-    let plan = Plan::prepare(&arguments, &dir)?;
-    let nodes = plan.brokers.iter().chain(&plan.controllers);
-    let mut processes: Vec<_> = nodes.map(Process::start).collect::<Outcome<_>>()?;
+    let (lab, mut deaths) = Lab::open(Plan::prepare(&arguments, &dir)?)?;
     let outcome = async {
-        await_start(&plan, &mut processes, &mut signals).await?;
-        if arguments.command.is_empty() {
-            // The cluster is no less useful if nobody reads this.
-            _ = output::line(welcome(&plan, &processes, &dir));
-            supervise(&mut processes, &mut signals).await
-        } else {
-            process::run_command(&arguments.command, &plan.bootstrap(), &mut signals).await
+        let _console = lab::site::serve(&lab, has_command).await?;
+        await_start(&lab.plan, &mut deaths, &mut signals).await?;
+        if has_command {
+            return run_command(&arguments.command, &lab.plan, &mut signals).await;
         }
+        // The cluster is no less useful if nobody reads this.
+        _ = output::line(welcome(&lab, &dir));
+        supervise(&lab.plan, &mut deaths, &mut signals).await;
+        Ok(())
     };
     let outcome = outcome.await;
 
-    if !is_throwaway {
-        // Brokers first, because a clean stop needs the controller.
-        let (brokers, controllers) = processes.split_at_mut(plan.brokers.len());
+    if throwaway.is_none() {
+        let all = lab.all();
         let stop = async {
-            join_all(brokers.iter_mut().map(Process::stop)).await;
-            join_all(controllers.iter_mut().map(Process::stop)).await;
+            lab.reconnect(&all).await;
+            lab.stop(&all).await;
         };
         tokio::select! {
-            _ = timeout(STOP_LIMIT, stop) => {}
+            () = stop => {}
             _ = signals.next() => {}
         }
     }
-    join_all(processes.iter_mut().map(|process| process.child.kill())).await;
+    lab.close().await;
+    _ = std::fs::remove_file(console_file(&dir));
     outcome
 }
 
-async fn await_start(plan: &Plan, processes: &mut [Process<'_>], signals: &mut Signals) -> Outcome {
+pub async fn await_start(
+    plan: &Plan,
+    deaths: &mut UnboundedReceiver<Death>,
+    signals: &mut Signals,
+) -> Outcome {
     tokio::select! {
         signal = signals.next() => Err(Failure::silent(signals::exit_code(signal.as_raw()))),
-        Some((index, status)) = next_exit(processes) => {
-            let process = &processes[index];
-            Err(Failure::refused(format!("{} did not start ({status})", process.node.name)).and(process.last_words()))
+        Some((index, status)) = deaths.recv() => {
+            let node = &plan.nodes[index];
+            Err(Failure::refused(format!("{} did not start ({status})", node.name)).and(node.last_words()))
         }
         ready = timeout(START_LIMIT, await_brokers(plan)) => ready.map_err(|_| {
             Failure::refused(format!("the cluster was not ready after {START_LIMIT:?}; its nodes last said:"))
-                .and(joined(processes.iter().map(Process::last_words), "\n"))
+                .and(joined(plan.nodes.iter().map(Node::last_words), "\n"))
         }),
     }
 }
 
 /// Returns once every broker knows that every other is up, so that a first topic can use them all.
 async fn await_brokers(plan: &Plan) {
-    for broker in &plan.brokers {
-        let address = Address::new(LOOPBACK, broker.address.port);
+    for address in plan.local_addresses() {
         let cluster = Cluster::new(os::platform().network, vec![address], Duration::ZERO);
         while !cluster.call_any(&DescribeStatusRequest {}).await.is_ok_and(|status| {
             let up = status.brokers.iter().filter(|broker| broker.state == "up").count();
-            status.active_controller.is_some() && up >= plan.brokers.len()
+            status.active_controller.is_some() && up >= plan.brokers().count()
         }) {
             sleep(Duration::from_millis(20)).await;
         }
     }
 }
 
-/// `None` if no process is running. Safe to cancel.
-async fn next_exit(processes: &mut [Process<'_>]) -> Option<(usize, ExitStatus)> {
-    let running = processes.iter_mut().enumerate().filter(|(_, process)| process.child.id().is_some());
-    let exits: Vec<_> = running
-        .map(|(index, process)| {
-            Box::pin(async move { (index, process.child.wait().await.unwrap_or_default()) })
-        })
-        .collect();
-    if exits.is_empty() { None } else { Some(select_all(exits).await.0) }
-}
-
 /// A dead node stays dead: killing one to see what happens is what this cluster is for.
-async fn supervise(processes: &mut [Process<'_>], signals: &mut Signals) -> Outcome {
+async fn supervise(plan: &Plan, deaths: &mut UnboundedReceiver<Death>, signals: &mut Signals) {
     loop {
         tokio::select! {
-            _ = signals.next() => {
-                output::note("Stopping. The data is kept for the next run.");
-                return Ok(());
-            }
-            exit = next_exit(processes) => {
-                let (index, status) = exit.ok_or_else(|| Failure::refused("every node has stopped"))?;
-                let node = processes[index].node;
+            _ = signals.next() => return output::note("Stopping. The data is kept for the next run."),
+            Some((index, status)) = deaths.recv() => {
+                let node = &plan.nodes[index];
                 output::note(format!(
-                    "{} stopped ({status}); its log is {}\n  To bring it back: {} serve {}",
+                    "{} stopped ({status}); its log is {}\n  To bring it back: {} lab start {}",
                     node.name,
                     node.output().display(),
                     own_name(),
-                    quoted(&node.properties()),
+                    node.id,
                 ));
             }
         }
@@ -171,25 +178,25 @@ fn quoted(path: &Path) -> String {
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-fn welcome(plan: &Plan, processes: &[Process], dir: &Path) -> String {
-    let rows = processes.iter().map(|Process { node, child, .. }| {
-        [node.name.clone(), or_dash(node.rack.as_ref()), node.address.to_string(), or_dash(child.id())]
-    });
-    let (bootstrap, highwater) = (plan.bootstrap(), own_name());
+fn welcome(lab: &Lab, dir: &Path) -> String {
+    let rows = lab.states().into_iter();
+    let rows = rows
+        .map(|it| [format!("{} {}", it.role, it.id), or_dash(it.rack), it.address, it.http, or_dash(it.pid)]);
+    let (bootstrap, console, highwater) = (lab.plan.bootstrap(), lab.plan.console_url(), own_name());
     let mut steps = vec![
-        format!("export {BOOTSTRAP_VARIABLE}={bootstrap}"),
+        format!("export {BOOTSTRAP_VARIABLE}={bootstrap} {}={console}", lab::LAB_VARIABLE),
         format!("{highwater} topics create orders --partitions 3"),
         format!("echo paid | {highwater} produce orders"),
     ];
-    if let Some(pid) = processes[0].child.id().filter(|_| plan.brokers.len() > 2) {
-        steps.push(format!("kill -9 {pid}"));
+    if lab.plan.brokers().count() > 2 {
+        steps.push(format!("{highwater} lab kill orders:0"));
     }
     steps.push(format!("{highwater} consume orders --from-beginning --until-end"));
     steps.push(format!("{highwater} topics describe orders"));
     format!(
-        "Highwater is ready. Bootstrap servers: {bootstrap}\n\n{}\n\nData and logs: {}\n\n\
-         Try, in another terminal:\n  {}\n\nCtrl-C stops the cluster.",
-        output::table(["NODE", "RACK", "ADDRESS", "PID"], rows),
+        "Highwater is ready. Bootstrap servers: {bootstrap}\n\n{}\n\nConsole and failure lab: {console}\n\
+         Data and logs: {}\n\nTry, in another terminal:\n  {}\n\nCtrl-C stops the cluster.",
+        output::table(["NODE", "RACK", "ADDRESS", "HTTP", "PID"], rows),
         dir.display(),
         steps.join("\n  "),
     )

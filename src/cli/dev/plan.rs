@@ -5,23 +5,27 @@ use std::path::{Path, PathBuf};
 
 use highwater::config::{NodeConfig, Sources};
 use highwater::platform::Address;
+use highwater::wire::NodeId;
 
 use super::Arguments;
 use super::ports::Port;
+use crate::cli::lab::absent_is_fine;
 use crate::cli::output::{self, counted, joined};
 use crate::cli::{Context, Failure, Outcome};
 
 pub const LOOPBACK: &str = "127.0.0.1";
+const CONSOLE_PORT: u16 = 9080;
 const FIRST_CONTROLLER: u16 = 101;
 const RACKS: [&str; 3] = ["a", "b", "c"];
 
 /// These make the nodes one cluster, so `--config` may not change them.
-const OWN_SETTINGS: [&str; 13] = [
+const OWN_SETTINGS: [&str; 14] = [
     "advertised.listeners",
     "broker.id",
     "controller.listener.names",
     "controller.quorum.bootstrap.servers",
     "controller.quorum.voters",
+    "http.listener",
     "inter.broker.listener.name",
     "listener.security.protocol.map",
     "listeners",
@@ -33,23 +37,53 @@ const OWN_SETTINGS: [&str; 13] = [
 ];
 
 pub struct Plan {
-    pub brokers: Vec<Node>,
-    pub controllers: Vec<Node>,
+    /// Brokers first.
+    pub nodes: Vec<Node>,
+    pub console: Address,
+    _console_port: Port,
     _lock: File,
 }
 
 pub struct Node {
+    pub id: NodeId,
+    pub is_broker: bool,
     /// Such as "broker 1".
     pub name: String,
     pub rack: Option<String>,
     /// A broker's is the one that clients are told.
     pub address: Address,
-    data: PathBuf,
+    /// The one that other nodes connect to.
+    pub peer_port: u16,
+    pub http: Address,
+    pub data: PathBuf,
     settings: Vec<(String, String)>,
     _ports: Vec<Port>,
 }
 
+/// Tells `highwater lab` where the console is.
+pub fn console_file(dir: &Path) -> PathBuf {
+    dir.join("console.url")
+}
+
 impl Node {
+    pub fn role(&self) -> &'static str {
+        if self.is_broker { "broker" } else { "controller" }
+    }
+
+    /// Where the lab notes what the node has not synced.
+    pub fn notes(&self) -> PathBuf {
+        self.data.with_extension("unsynced")
+    }
+
+    /// The end of what the node printed.
+    pub fn last_words(&self) -> String {
+        let output = fs::read(self.output()).unwrap_or_default();
+        let output = String::from_utf8_lossy(&output);
+        let lines: Vec<_> = output.lines().collect();
+        let last = lines[lines.len().saturating_sub(10)..].iter();
+        joined(last.map(|line| format!("  {}: {line}", self.name)), "\n")
+    }
+
     pub fn properties(&self) -> PathBuf {
         self.data.with_extension("properties")
     }
@@ -80,6 +114,7 @@ impl Plan {
             )));
         }
         let (brokers, controllers) = lay_out(arguments, dir)?;
+        let console_port = console_port(arguments)?;
         let sources = Sources {
             file: Some(("dev".into(), brokers[0].file_text().into())),
             overrides: arguments.config.clone(),
@@ -99,12 +134,33 @@ impl Plan {
         for node in controllers.iter().chain(&brokers) {
             fs::create_dir_all(&node.data).context(cannot_write())?;
             fs::write(node.properties(), node.file_text()).context(cannot_write())?;
+            fs::write(node.output(), "").context(cannot_write())?;
+            // The node may have been run by hand since they were taken.
+            absent_is_fine(fs::remove_dir_all(node.notes())).context(cannot_write())?;
+            fs::create_dir(node.notes()).context(cannot_write())?;
         }
-        Ok(Self { brokers, controllers, _lock: lock })
+        let (nodes, console) =
+            (brokers.into_iter().chain(controllers).collect(), Address::new(LOOPBACK, console_port.number));
+        let plan = Self { nodes, console, _console_port: console_port, _lock: lock };
+        fs::write(console_file(dir), plan.console_url()).context(cannot_write())?;
+        Ok(plan)
+    }
+
+    pub fn brokers(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.is_broker)
+    }
+
+    /// The brokers, as this machine reaches them whatever they advertise.
+    pub fn local_addresses(&self) -> Vec<Address> {
+        self.brokers().map(|broker| Address::new(LOOPBACK, broker.address.port)).collect()
+    }
+
+    pub fn console_url(&self) -> String {
+        format!("http://{}", self.console)
     }
 
     pub fn bootstrap(&self) -> String {
-        joined(self.brokers.iter().map(|broker| &broker.address), ",")
+        joined(self.brokers().map(|broker| &broker.address), ",")
     }
 }
 
@@ -148,20 +204,30 @@ fn client_ports(first: Option<u16>, count: u16) -> Outcome<Vec<Port>> {
     (first..=last).map(claim).collect()
 }
 
+fn console_port(arguments: &Arguments) -> Outcome<Port> {
+    match arguments.console_port {
+        Some(number) => Port::claim(number).context(format!("cannot use --console-port {number}")),
+        None if arguments.port.is_some() || arguments.is_unattended() => pick(),
+        None => Port::claim(CONSOLE_PORT).or_else(|_| pick()),
+    }
+}
+
 fn pick() -> Outcome<Port> {
     Port::pick().context("cannot find a free port")
 }
 
 fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)> {
     let (broker_count, controller_count) = sizes(arguments, dir)?;
-    let first_port = arguments.port.or(arguments.command.is_empty().then_some(9092));
+    let first_port = arguments.port.or((!arguments.is_unattended()).then_some(9092));
     let client_ports = client_ports(first_port, broker_count)?;
     let quorum_ports: Vec<_> = (0..controller_count).map(|_| pick()).collect::<Outcome<_>>()?;
     let voters =
         (FIRST_CONTROLLER..).zip(&quorum_ports).map(|(id, it)| format!("{id}@{LOOPBACK}:{}", it.number));
     let voters = joined(voters, ",");
 
-    let node = |role: &str, id: u16, address: Address, ports: Vec<Port>, own: &[(&str, &str)]| {
+    let node = |role: &str, id: u16, address: Address, mut ports: Vec<Port>, own: &[(&str, &str)]| {
+        let peer_port = ports[ports.len() - 1].number;
+        let http = Address::new(LOOPBACK, ports.push_mut(pick()?).number);
         let data = dir.join(format!("{role}-{id}"));
         let common = [
             ("node.id", &*id.to_string()),
@@ -169,6 +235,7 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
             ("log.dirs", &*data.to_string_lossy()),
             ("controller.quorum.voters", &*voters),
             ("controller.listener.names", "CONTROLLER"),
+            ("http.listener", &*http.to_string()),
             ("default.replication.factor", &*broker_count.min(3).to_string()),
         ]
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
@@ -176,7 +243,8 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
         let settings: Vec<_> =
             common.into_iter().chain(own).chain(arguments.config.iter().cloned()).collect();
         let rack = settings.iter().rfind(|(name, _)| name == "broker.rack").map(|(_, rack)| rack.clone());
-        Node { name: format!("{role} {id}"), rack, address, data, settings, _ports: ports }
+        let (name, id, is_broker) = (format!("{role} {id}"), NodeId(id.into()), role == "broker");
+        Ok(Node { id, is_broker, name, rack, address, peer_port, http, data, settings, _ports: ports })
     };
 
     let controllers = (FIRST_CONTROLLER..).zip(quorum_ports).map(|(id, port)| {
@@ -199,9 +267,9 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
             ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT"),
             ("inter.broker.listener.name", "PEER"),
         ];
-        Ok(node("broker", id, address, vec![port, peer_port], &own))
+        node("broker", id, address, vec![port, peer_port], &own)
     });
-    Ok((brokers.collect::<Outcome<_>>()?, controllers.collect()))
+    Ok((brokers.collect::<Outcome<_>>()?, controllers.collect::<Outcome<_>>()?))
 }
 
 #[cfg(test)]
@@ -229,8 +297,7 @@ mod tests {
     fn only_the_clients_listener_is_advertised_beyond_loopback() {
         let dir = tempfile::tempdir().unwrap();
         let plan = prepare(dir.path(), "--advertise kafka.test").unwrap();
-        let listeners =
-            [&plan.brokers[0], &plan.controllers[0]].into_iter().flat_map(|it| config(it).listeners);
+        let listeners = [&plan.nodes[0], &plan.nodes[3]].into_iter().flat_map(|it| config(it).listeners);
         let hosts: Vec<_> = listeners.map(|it| format!("{}>{}", it.bind.host, it.advertised.host)).collect();
         assert_eq!(hosts, [">kafka.test", "127.0.0.1>127.0.0.1", "127.0.0.1>127.0.0.1"]);
     }
@@ -242,15 +309,22 @@ mod tests {
         {
             let dir = tempfile::tempdir().unwrap();
             let plan = prepare(dir.path(), flags).unwrap();
-            assert_eq!(config(&plan.controllers[0]).default_replication_factor, Some(expected), "{flags}");
+            assert_eq!(
+                config(plan.nodes.last().unwrap()).default_replication_factor,
+                Some(expected),
+                "{flags}"
+            );
         }
     }
 
     #[test]
     fn a_kept_cluster_keeps_its_shape_but_may_gain_brokers() {
         let dir = tempfile::tempdir().unwrap();
-        let shape =
-            |flags| prepare(dir.path(), flags).ok().map(|it| (it.brokers.len(), it.controllers.len()));
+        let shape = |flags| {
+            prepare(dir.path(), flags)
+                .ok()
+                .map(|it| (it.brokers().count(), it.nodes.len() - it.brokers().count()))
+        };
         assert_eq!(shape("--brokers 4 --controllers 3"), Some((4, 3)));
         assert_eq!(shape(""), Some((4, 3)));
         assert_eq!(shape("--brokers 3"), None);
@@ -263,6 +337,6 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let data = dir.path().join("Zürich \\u v1.2=#");
         let plan = prepare(&data, "").unwrap();
-        assert_eq!(config(&plan.brokers[1]).log_dirs, [data.join("broker-2")]);
+        assert_eq!(config(&plan.nodes[1]).log_dirs, [data.join("broker-2")]);
     }
 }

@@ -15,6 +15,7 @@ use super::NodeError;
 use crate::api::Broker;
 use crate::config::NodeConfig;
 use crate::console::http::{self, Request, Response, Site, StatusCode};
+use crate::console::{Console, Entry, Watcher, guard};
 use crate::controller::Driver;
 use crate::membership::Controllers;
 use crate::metadata::RELEASE;
@@ -26,6 +27,9 @@ pub struct Monitor {
     platform: Platform,
     config: NodeConfig,
     roles: Arc<Roles>,
+    console: Console,
+    /// Those by which a browser may know this node.
+    names: Vec<String>,
     syncs: Arc<Histogram>,
     /// A scrape's memory follows the number of partitions, so there is one at a time.
     scraping: Mutex<()>,
@@ -59,7 +63,12 @@ impl Monitor {
         let listener = platform.network.listen(&http.bind).await;
         let listener =
             listener.map_err(|error| NodeError::ListenHttp { address: http.bind.clone(), error })?;
+        let listeners =
+            config.listeners.iter().flat_map(|it| [it.advertised.host.clone(), it.bind.host.clone()]);
+        let own = [platform.host.name(), http.bind.host.clone()];
         let monitor = Self {
+            console: Console::new(entry(platform, config)),
+            names: listeners.chain(own).chain(http.allowed_hosts.clone()).collect(),
             platform: platform.clone(),
             config: config.clone(),
             roles: roles.clone(),
@@ -114,6 +123,14 @@ impl Monitor {
     }
 }
 
+fn entry(platform: &Platform, config: &NodeConfig) -> Entry {
+    // Of all its addresses, this is the one that is sure to work from inside the cluster.
+    match config.listeners.iter().find(|it| !it.is_controller && it.name == config.inter_broker_listener) {
+        Some(own) => Entry::Open(Arc::new(Watcher::starting_at(platform, own.advertised.clone()))),
+        None => Entry::Closed("this node is only a controller; open the console on a broker"),
+    }
+}
+
 impl Site for Monitor {
     fn answer(&self, request: Request) -> BoxFuture<'_, Response> {
         Box::pin(async move {
@@ -126,7 +143,10 @@ impl Site for Monitor {
                 ("GET", "/metrics") => {
                     Response::new(StatusCode::OK, Scrape::CONTENT_TYPE, self.metrics().await)
                 }
-                _ => Response::text(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+                _ => match guard::check(&request, &self.names) {
+                    Ok(()) => self.console.answer(request).await,
+                    Err(refusal) => Response::text(StatusCode::FORBIDDEN, refusal),
+                },
             }
         })
     }

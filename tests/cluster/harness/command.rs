@@ -14,7 +14,7 @@ pub fn highwater(arguments: &str) -> Command {
         let text = name.to_string_lossy();
         if text.starts_with("KAFKA_")
             || text == "CLUSTER_ID"
-            || ["HIGHWATER_BOOTSTRAP_SERVER", "HIGHWATER_COMMAND_CONFIG"].contains(&&*text)
+            || ["HIGHWATER_BOOTSTRAP_SERVER", "HIGHWATER_COMMAND_CONFIG", "HIGHWATER_LAB"].contains(&&*text)
         {
             command.env_remove(name);
         }

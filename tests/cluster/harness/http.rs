@@ -7,6 +7,7 @@ use std::net::TcpStream;
 pub struct Answer {
     /// 0 if nothing answered.
     pub status: u16,
+    pub head: String,
     pub body: String,
 }
 
@@ -36,10 +37,16 @@ pub fn send_on(
         .and_then(|()| stream.read_to_end(&mut text));
     let text = String::from_utf8_lossy(&text);
     let Some((head, body)) = text.split_once("\r\n\r\n") else { return Answer::default() };
-    Answer { status: head[9..12].parse().unwrap(), body: body.into() }
+    Answer { status: head[9..12].parse().unwrap(), head: head.into(), body: body.into() }
 }
 
 impl Answer {
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        assert_eq!(self.status, 200, "{}", self.body);
+        serde_json::from_str(&self.body).unwrap()
+    }
+
     /// The value of one series of /metrics, named as it is written there.
     pub fn metric(&self, series: &str) -> Option<f64> {
         self.body.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())

@@ -1,0 +1,138 @@
+//! The console that `dev` serves, with the lab's controls. No node has these routes.
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use highwater::console::http::{self, Request, Response, Site, StatusCode};
+use highwater::console::{Console, Watcher, guard};
+use highwater::platform::{Task, os};
+use highwater::wire::Uuid;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::bench::{Action, Lab, NodeState};
+use crate::cli::options::topic_or_partition;
+use crate::cli::{Context, Failure, Outcome, output};
+
+pub const PATH: &str = "/api/lab";
+pub const TOKEN_HEADER: &str = "x-highwater-token";
+const MAX_DELAY_MS: u32 = 60_000;
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    /// No other page can read it, and so none can give an order.
+    pub token: String,
+    pub nodes: Vec<NodeState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub action: Action,
+    pub targets: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Done {
+    pub message: String,
+    pub nodes: Vec<i32>,
+}
+
+struct LabSite {
+    lab: Arc<Lab>,
+    watcher: Arc<Watcher>,
+    console: Console,
+    token: String,
+    is_quiet: bool,
+}
+
+pub async fn serve(lab: &Arc<Lab>, is_quiet: bool) -> Outcome<Task> {
+    let (platform, address) = (os::platform(), &lab.plan.console);
+    let listener = platform.network.listen(address).await;
+    let listener =
+        listener.context(format!("cannot serve the console on {address}; choose another --console-port"))?;
+    let watcher = Arc::new(Watcher::of_these(&platform, lab.plan.local_addresses()));
+    let (token, console) = (Uuid::random(&*platform.host).to_string(), Console::of_lab(watcher.clone()));
+    Ok(Task::spawn(http::serve(
+        listener,
+        Arc::new(LabSite { lab: lab.clone(), watcher, console, token, is_quiet }),
+    )))
+}
+
+impl Site for LabSite {
+    fn answer(&self, request: Request) -> BoxFuture<'_, Response> {
+        Box::pin(async move {
+            if let Err(refusal) = guard::check(&request, &[]) {
+                return Response::text(StatusCode::FORBIDDEN, refusal);
+            }
+            match request.route() {
+                ("GET", PATH) => {
+                    Response::json(&State { token: self.token.clone(), nodes: self.lab.states() })
+                }
+                ("POST", PATH) if request.header(TOKEN_HEADER) != Some(&self.token) => {
+                    Response::text(StatusCode::FORBIDDEN, "the order lacks this lab's token; reload the page")
+                }
+                ("POST", PATH) => match self.obey(&request.body).await {
+                    Ok(done) => Response::json(&done),
+                    Err(failure) => Response::text(StatusCode::BAD_REQUEST, failure.into_message()),
+                },
+                // In the form of Prometheus's http_sd_configs.
+                ("GET", "/targets") => Response::json(
+                    &json!([{"targets": Vec::from_iter(self.lab.states().into_iter().map(|it| it.http))}]),
+                ),
+                _ => self.console.answer(request).await,
+            }
+        })
+    }
+}
+
+impl LabSite {
+    async fn obey(&self, body: &[u8]) -> Outcome<Done> {
+        let Order { action, targets: names } = serde_json::from_slice(body)
+            .map_err(|error| Failure::usage(format!("that is no order: {error}")))?;
+        if matches!(action, Action::Slow { delay_ms } if delay_ms > MAX_DELAY_MS) {
+            return Err(Failure::usage(
+                "a delay can be a minute at most; to stop all traffic, isolate or freeze",
+            ));
+        }
+        let mut targets = Vec::new();
+        for name in &names {
+            targets.extend(self.find(name).await?);
+        }
+        targets.sort();
+        targets.dedup();
+        if targets.is_empty() {
+            return Err(Failure::usage("the order names no node"));
+        }
+        let (lab, nodes) =
+            (self.lab.clone(), targets.iter().map(|&it| self.lab.plan.nodes[it].id.0).collect());
+        // A task of its own, so that a client that leaves does not leave it half done.
+        let message = tokio::spawn(async move { lab.act(action, &targets).await })
+            .await
+            .map_err(Failure::refused)??;
+        if !self.is_quiet {
+            output::note(&message);
+        }
+        Ok(Done { message, nodes })
+    }
+
+    async fn find(&self, name: &str) -> Outcome<Vec<usize>> {
+        let found = match (name.strip_prefix("rack:"), topic_or_partition(name)) {
+            _ if name == "all" => self.lab.all(),
+            (Some(rack), _) => self.lab.select(|it| it.rack.as_deref() == Some(rack)),
+            (None, Ok((topic, Some(index)))) => {
+                let picture = self.watcher.look().await;
+                let leader = picture.survey.image.partition_named(&topic, index)?.1.leader;
+                self.lab.with_ids(&[leader.ok_or_else(|| Failure::refused(format!("{name} has no leader")))?])
+            }
+            (None, _) => self.lab.select(|it| it.id.to_string() == name),
+        };
+        if found.is_empty() {
+            return Err(Failure::refused(format!(
+                "'{}' is nothing in this lab; name a node (2), a rack (rack:b), a partition's leader (orders:0) or \
+                 all, and see `highwater lab status`",
+                output::shown(name)
+            )));
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,35 @@
+// The first page.
+
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { drawPartition, legend } from "./logs.js";
+import { racks } from "./nodes.js";
+import { bytes, counted, empty, eventList, link, number, section } from "./parts.js";
+
+export const overview = {
+  title: "Overview",
+  load: (get) => Promise.all([get("partitions", { glimpse: 1, size: 6 }), get("events", { size: 8 })]),
+  view: ([partitions, events], { cluster, lab }) => [
+    h("h1.unseen", "Overview"),
+    h("h2.unseen", "Nodes"),
+    racks(cluster, lab),
+    section(
+      "Replication",
+      h("div.tools", legend(), link(`All ${counted(cluster.partitions.total, "partition")}`, "partitions")),
+      partitions.rows.length
+        ? h("div.partitions", partitions.rows.map((it) => drawPartition(it)))
+        : empty("No topics yet. Create one with ", h("code", "highwater topics create orders --partitions 3")),
+    ),
+    h(
+      "div.columns",
+      section(
+        "Throughput",
+        null,
+        chart("records_in", "Records in", (it) => `${number(it)}/s`),
+        chart("bytes_in", "Bytes in", (it) => `${bytes(it)}/s`),
+        chart("bytes_out", "Bytes out", (it) => `${bytes(it)}/s`),
+      ),
+      section("What happened", link("All events", "events"), eventList(events.rows)),
+    ),
+  ],
+};

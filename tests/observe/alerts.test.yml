@@ -1,0 +1,47 @@
+# For `promtool test rules`. Each test has a cluster in trouble and a healthy one, which must stay silent.
+rule_files: [../../deploy/monitoring/alerts.yml]
+tests:
+  - name: the quorum is lost, with a controller left or with none
+    input_series:
+      - {series: 'kafka_controller_kafkacontroller_activecontrollercount{job="highwater-a"}', values: "1 0x5"}
+      - {series: 'highwater_controller_reachable{job="highwater-b"}', values: "1 0x5"}
+      - {series: 'kafka_controller_kafkacontroller_activecontrollercount{job="highwater", instance="1"}', values: "0x6"}
+      - {series: 'kafka_controller_kafkacontroller_activecontrollercount{job="highwater", instance="2"}', values: "1x6"}
+      - {series: 'highwater_controller_reachable{job="highwater"}', values: "1x6"}
+    promql_expr_test:
+      - expr: count by (job) (ALERTS{alertname="HighwaterQuorumLost", alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{labels: '{job="highwater-a"}', value: 1}, {labels: '{job="highwater-b"}', value: 1}]
+
+  - name: a disk is nearly full, or filling up
+    input_series:
+      - {series: 'highwater_disk_available_bytes{dir="full"}', values: "50x100"}
+      - {series: 'highwater_disk_available_bytes{dir="filling"}', values: "400-2x100"}
+      - {series: 'highwater_disk_available_bytes{dir="steady"}', values: "300x100"}
+      - {series: 'highwater_disk_size_bytes{dir="full"}', values: "1000x100"}
+      - {series: 'highwater_disk_size_bytes{dir="filling"}', values: "1000x100"}
+      - {series: 'highwater_disk_size_bytes{dir="steady"}', values: "1000x100"}
+    promql_expr_test:
+      - expr: count by (alertname, dir) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="HighwaterDiskAlmostFull", dir="full"}', value: 1}
+          - {labels: '{alertname="HighwaterDiskFillingUp", dir="filling"}', value: 1}
+
+  - name: a certificate has ten days left, and another a hundred
+    input_series:
+      - {series: 'highwater_certificate_expiry_timestamp_seconds{listener="OLD"}', values: "864000x3"}
+      - {series: 'highwater_certificate_expiry_timestamp_seconds{listener="NEW"}', values: "8640000x3"}
+    promql_expr_test:
+      - expr: count by (alertname, listener) (ALERTS{alertstate="firing"})
+        eval_time: 2m
+        exp_samples: [{labels: '{alertname="HighwaterCertificateExpiring", listener="OLD"}', value: 1}]
+
+  - name: an ISR keeps shrinking, and another shrinks for a rolling restart
+    input_series:
+      - {series: 'kafka_topic_partition_in_sync_replica{job="highwater-a"}', values: "3 2 3 2 3 2 3 2 3 2 3"}
+      - {series: 'kafka_topic_partition_in_sync_replica{job="highwater"}', values: "3 2 3 2 3 2 3 3 3 3 3"}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="HighwaterIsrFlapping", job="highwater-a"}', value: 1}]
