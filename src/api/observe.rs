@@ -37,8 +37,6 @@ impl Handler<Broker> for MeasureLagRequest {
 }
 
 impl Handler<Broker> for DescribeLogsRequest {
-    const NEEDS: Access = Access::Topics(Operation::Describe);
-
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeLogsResponse> {
         let mut logs = Vec::new();
         for id in BTreeSet::from_iter(self.partitions) {

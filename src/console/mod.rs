@@ -4,6 +4,7 @@ mod assets;
 mod groups;
 pub mod guard;
 pub mod http;
+mod logins;
 mod overview;
 mod partitions;
 mod rates;
@@ -13,6 +14,7 @@ mod watcher;
 use std::sync::Arc;
 
 use http::{Request, Response, StatusCode};
+pub use logins::{Logins, Way};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 pub use watcher::{Picture, Watcher};
@@ -28,6 +30,7 @@ pub struct Console {
 
 pub enum Entry {
     Open(Arc<Watcher>),
+    Login(Logins),
     /// With the reason.
     Closed(&'static str),
 }
@@ -44,10 +47,16 @@ impl Console {
 
     /// The request must have passed `guard::check`.
     pub async fn answer(&self, request: Request) -> Response {
-        let watcher = match (request.route(), &self.entry) {
+        let (watcher, user) = match (request.route(), &self.entry) {
             (("GET", path), _) if !path.starts_with("/api/") => return assets::get(path),
             (_, Entry::Closed(why)) => return Response::text(StatusCode::FORBIDDEN, why),
-            (("GET", _), Entry::Open(watcher)) => watcher.clone(),
+            (("GET", _), Entry::Open(watcher)) => (watcher.clone(), None),
+            (("POST", "/api/login"), Entry::Login(logins)) => return logins.log_in(&request).await,
+            (("POST", "/api/logout"), Entry::Login(logins)) => return logins.log_out(&request),
+            (("GET", _), Entry::Login(logins)) => match logins.session_of(&request).await {
+                Some(session) => (session.watcher, Some(session.user)),
+                None => return Response::text(StatusCode::UNAUTHORIZED, "log in first"),
+            },
             _ => return Response::text(StatusCode::METHOD_NOT_ALLOWED, "the console only reads"),
         };
         let picture = watcher.look().await;
@@ -56,7 +65,7 @@ impl Console {
         }
         let _turn = self.questions.acquire().await;
         let answer = match request.route().1 {
-            "/api/overview" => Ok(overview::cluster(&picture, self.has_lab)),
+            "/api/overview" => Ok(overview::cluster(&picture, self.has_lab, user)),
             "/api/topics" => Ok(overview::topics(&picture, &request)),
             "/api/partitions" => Ok(partitions::list(&picture, &request).await),
             "/api/groups" => Ok(groups::list(&picture, &request).await),

@@ -42,7 +42,7 @@ struct Load {
     in_sync: usize,
 }
 
-pub fn cluster(picture: &Picture, has_lab: bool) -> Value {
+pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value {
     let (survey, image, active) = (&picture.survey, &picture.survey.image, picture.active_controller());
     let mut loads = BTreeMap::<NodeId, Load>::new();
     for partition in image.partitions.values() {
@@ -82,13 +82,14 @@ pub fn cluster(picture: &Picture, has_lab: bool) -> Value {
         "cluster_id": image.cluster.id.to_string(),
         "time_ms": picture.time_ms,
         "has_lab": has_lab,
+        "user": user,
         "is_live": !picture.brokers.is_empty(),
         "active_controller": active,
         "nodes": Value::from_iter(survey.nodes().into_iter().map(node)),
         "topics": image.topics.len(),
         "partitions": Counts::from_iter(image.partitions.values().map(|it| &**it)),
         "losses": image.losses.len(),
-        "rate": picture.rates.of_cluster,
+        "rate": picture.rates.is_known.then_some(picture.rates.of_cluster),
     })
 }
 

@@ -22,6 +22,8 @@ pub struct Rate {
 pub struct Rates {
     at: Option<Instant>,
     totals: BTreeMap<NodeId, BTreeMap<TopicId, TopicTraffic>>,
+    /// False after the first look.
+    pub is_known: bool,
     pub of_topics: BTreeMap<TopicId, Rate>,
     pub of_brokers: BTreeMap<NodeId, Rate>,
     pub of_cluster: Rate,
@@ -32,7 +34,7 @@ impl Rates {
     pub fn next<'a>(&self, glances: impl Iterator<Item = &'a GlanceResponse>, now: Instant) -> Option<Self> {
         let span =
             self.at.map_or(Some(SHORTEST_SPAN), |at| Some(now - at).filter(|&it| it >= SHORTEST_SPAN))?;
-        let mut next = Self { at: Some(now), ..Self::default() };
+        let mut next = Self { at: Some(now), is_known: self.at.is_some(), ..Self::default() };
         for GlanceResponse { answered_by: broker, traffic, .. } in glances {
             next.totals.insert(*broker, traffic.iter().map(|it| (it.topic, it.clone())).collect());
             // What a broker did while it was not heard from belongs to no known span.

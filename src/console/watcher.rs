@@ -95,9 +95,9 @@ impl Watcher {
         let answers = join_all(addresses.into_iter().map(|it| self.contact(picture, it))).await;
         let (refused, answered): (Vec<_>, Vec<_>) =
             answers.into_iter().flatten().partition(|it| it.glance.error_code.is_error());
-        picture.refusal = refused
-            .first()
-            .map(|it| it.glance.error_code.because("the console needs Describe on the cluster"));
+        picture.refusal = refused.first().map(|it| {
+            it.glance.error_code.because("the console needs an ACL that allows Describe on the cluster")
+        });
         picture.brokers = answered.into_iter().map(|it| (it.glance.answered_by, it)).collect();
         picture.time_ms = self.platform.host.wall_clock_ms();
         if let Some(best) = picture.best() {

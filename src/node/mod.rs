@@ -126,7 +126,7 @@ async fn live(
         DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
     let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
     let roles = Arc::<Roles>::default();
-    let _http = Monitor::start(&platform, &config, &roles, &watchdog).await?;
+    let _http = Monitor::start(&platform, &config, &security, &roles, &watchdog).await?;
     let setup =
         Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles, security };
     let stop = async {

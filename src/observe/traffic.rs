@@ -26,28 +26,42 @@ impl Traffic {
     pub fn read(&self, bytes: usize) {
         self.bytes_out.fetch_add(bytes as u64, Ordering::Relaxed);
     }
+
+    fn add_to(&self, sum: &mut TopicTraffic) {
+        sum.records_in += self.records_in.load(Ordering::Relaxed);
+        sum.bytes_in += self.bytes_in.load(Ordering::Relaxed);
+        sum.bytes_out += self.bytes_out.load(Ordering::Relaxed);
+    }
 }
 
+/// With the sum of the topics that it has forgotten.
 #[derive(Default)]
-pub struct TrafficByTopic(Mutex<BTreeMap<TopicId, Arc<Traffic>>>);
+pub struct TrafficByTopic(Mutex<(BTreeMap<TopicId, Arc<Traffic>>, TopicTraffic)>);
 
 impl TrafficByTopic {
     pub fn of(&self, topic: TopicId) -> Arc<Traffic> {
-        let mut all = self.0.lock();
+        let (all, forgotten) = &mut *self.0.lock();
         // Now and then, it forgets the topics of which no replica is left.
-        if !all.contains_key(&topic) && all.len().is_power_of_two() {
-            all.retain(|_, it| Arc::strong_count(it) > 1);
+        if !all.contains_key(&topic) && all.len() % 64 == 0 {
+            all.extract_if(.., |_, it| Arc::strong_count(it) == 1).for_each(|(_, it)| it.add_to(forgotten));
         }
         all.entry(topic).or_default().clone()
     }
 
     pub fn totals(&self) -> Vec<TopicTraffic> {
-        let total = |(&topic, it): (&TopicId, &Arc<Traffic>)| TopicTraffic {
-            topic,
-            records_in: it.records_in.load(Ordering::Relaxed),
-            bytes_in: it.bytes_in.load(Ordering::Relaxed),
-            bytes_out: it.bytes_out.load(Ordering::Relaxed),
+        let total = |(&topic, it): (&TopicId, &Arc<Traffic>)| {
+            let mut total = TopicTraffic { topic, ..TopicTraffic::default() };
+            it.add_to(&mut total);
+            total
         };
-        self.0.lock().iter().map(total).collect()
+        self.0.lock().0.iter().map(total).collect()
+    }
+
+    /// Of every topic that there has been, so that it never falls.
+    pub fn total(&self) -> TopicTraffic {
+        let (all, forgotten) = &*self.0.lock();
+        let mut total = forgotten.clone();
+        all.values().for_each(|it| it.add_to(&mut total));
+        total
     }
 }

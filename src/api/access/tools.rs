@@ -65,6 +65,14 @@ overviews! { |guard, it|
     GlanceRequest: traffic if guard.sees_id(it.topic);
 }
 
+impl Screened for DescribeLogsRequest {
+    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
+        amend(|response: &mut DescribeLogsResponse, guard| {
+            response.logs.retain(|it| guard.sees_id(it.replica.partition.topic))
+        })
+    }
+}
+
 impl Screened for MeasureLagRequest {
     fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
         let mut refused = Vec::new();

@@ -68,13 +68,19 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new(
         "http.listener",
         Text,
-        "Where to serve probes, metrics and the console, as host:port; an empty host is every interface. \
-         Unset, nowhere. Not a Kafka setting.",
+        "Where to serve probes, metrics and the console, as host:port or https://host:port; an empty host \
+         is every interface. Unset, nowhere. Not a Kafka setting.",
     ),
     Setting::new(
         "http.allowed.hosts",
         List,
         "Host names by which browsers may ask for the console, besides the node's own. Not a Kafka setting.",
+    ),
+    Setting::new(
+        "http.metrics.detailed",
+        Bool,
+        "Whether the metrics name topics and groups. Unset, only on a node that is not secured. Not a Kafka \
+         setting.",
     ),
     Setting::new(
         "controller.quorum.voters",

@@ -57,13 +57,13 @@ export function drawPartition(partition, isLarge = false) {
       h("span.end", log ? number(log.end) : "–", behind && h("small", behind)),
     );
   };
-  const [tone, word] = HEALTH[partition.health];
+  const [tone, word] = partition.health !== "offline" && replicas.every((it) => !it.log) ? ["bad", "no answer"] : HEALTH[partition.health];
   const isLow = watermark - from < span * 0.45;
   const mark = h(`div.watermark.${isLow ? "low" : ""}`, { style: `left: ${at(watermark)}` }, h("span", `high watermark ${number(watermark)}`));
   return h(
     `article.card.partition.${isLarge ? "large" : ""}.${isCut ? "cut" : ""}`,
     { "data-key": `${partition.topic}:${partition.index}`, style: grid },
-    h("div.title", h("h3", partitionLink(partition)), pill(tone, word), h("small", `epoch ${partition.leader_epoch}`)),
+    h("div.title", !isLarge && h("h3", partitionLink(partition)), pill(tone, word), h("small", `epoch ${partition.leader_epoch}`)),
     h("div.logs", h("div", { role: "list" }, replicas.map(row)), h("div.marks", watermark !== null && mark)),
     isLarge && partition.trouble && h("p.trouble", partition.trouble),
     partition.lost_from.map((it) => h("p.trouble", `An election may have lost records from offset ${number(it)} on.`)),

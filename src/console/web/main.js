@@ -85,18 +85,24 @@ async function refresh() {
     Object.assign(state, { lab, user: cluster.user });
     remember(cluster);
     show(find("#verdict"), verdict(cluster));
-    show(find("main"), h("div", { "data-key": name }, error ? problem(error) : page.view(data, { cluster, lab, params })));
+    show(
+      find("main"),
+      h("p.card.banner.bad.outage", { hidden: cluster.is_live }, "No broker answers, so this is the last that one said."),
+      h("div", { "data-key": name }, error ? problem(error) : page.view(data, { cluster, lab, params })),
+    );
     find("main").classList.remove("stale");
   } catch (error) {
     if (round !== state.round) return;
     const isLost = error.cause === undefined;
     find("main").classList.toggle("stale", isLost);
     show(find("#verdict"), isLost && pill("bad", "the console does not answer"));
-    if (!isLost) show(find("main"), error.cause === 401 ? loginForm() : problem(error));
     if (error.cause === 401) {
       state.user = null;
+      show(find("main"), loginForm());
       return showFrame();
     }
+    // A user whom the ACLs refuse must be able to make way for another.
+    if (!isLost) show(find("main"), h("div", problem(error), /AUTHORIZATION/.test(error.message) && location.protocol === "https:" && h("p", h("button", { "data-do": "logout" }, "Log out"))));
   }
   showFrame();
   if (!state.isPaused && !document.hidden) state.timer = setTimeout(refresh, page.intervalMs ?? INTERVAL_MS);
@@ -168,7 +174,7 @@ document.addEventListener("input", ({ target }) => {
 document.addEventListener("submit", (event) => {
   event.preventDefault();
   const login = Object.fromEntries(new FormData(document.forms[0]));
-  post("login", login).then(refresh, (error) => toast("bad", error.message));
+  post("login", login).then(() => location.reload(), (error) => toast("bad", error.message));
 });
 
 document.addEventListener("keydown", (event) => {

@@ -47,7 +47,7 @@ function card(node, machine) {
     machine?.isolated && "isolated",
     machine?.delay_ms > 0 && `slow by ${machine.delay_ms} ms`,
   ];
-  const figure = (value, label) => h("div", h("dt", label), h("dd", value));
+  const figure = (value, label) => h("div", h("dt", label), h("dd", broker.answers || broker.state === "down" ? value : "–"));
   return h(
     `div.card.node.${tone}`,
     { "data-key": name },

@@ -30,6 +30,7 @@ export const check = {
       : h("p.card.banner.good", "Nothing found that could cost this cluster its data or its service."),
     findings.map((it) => h("article.card.finding", pill("warn", it.code), h("div", h("p", it.problem), h("p.fix", it.fix)))),
     rest(total, findings.length, "highwater check"),
+    h("p.note", "The check looks at nodes, disks, the quorum, each topic's replicas and settings, and clients that write without acks=all."),
   ],
 };
 

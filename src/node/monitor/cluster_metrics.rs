@@ -5,7 +5,7 @@ use crate::metadata::{BrokerState, Image};
 use crate::observe::{Labels, Scrape};
 use crate::wire::peer::DescribeVotersResponse;
 
-pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersResponse>) {
+pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersResponse>, is_detailed: bool) {
     let (is_active, none) = (driver.quorum.active_term().is_some(), &Labels::default());
     let image = if is_active { driver.quorum.image() } else { Image::default() };
     let fenced = image.brokers.values().filter(|it| it.state == BrokerState::Fenced).count();
@@ -41,7 +41,7 @@ pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersR
         return;
     }
     scrape.gauge("kafka_brokers", "Brokers that are up.", none, up);
-    for topic in image.topics.values() {
+    for topic in image.topics.values().filter(|_| is_detailed) {
         let labels = &Labels::of([("topic", &topic.name)]);
         scrape.gauge("kafka_topic_partitions", "The topic's partitions.", labels, topic.partitions);
     }

@@ -1,32 +1,39 @@
 //! What `http.listener` serves: probes, metrics and the console.
 
 mod cluster_metrics;
+mod entry;
 mod group_metrics;
 mod readiness;
 mod replica_metrics;
 
+use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 
-use super::NodeError;
+use super::{NodeError, Security};
 use crate::api::Broker;
 use crate::config::NodeConfig;
 use crate::console::http::{self, Request, Response, Site, StatusCode};
-use crate::console::{Console, Entry, Watcher, guard};
+use crate::console::{Console, guard};
 use crate::controller::Driver;
 use crate::membership::Controllers;
 use crate::metadata::RELEASE;
 use crate::observe::{Histogram, Labels, Scrape};
-use crate::platform::{Platform, Task, Watchdog};
+use crate::platform::{Connection, Platform, Task, Watchdog};
 use crate::replication::Replicas;
+use crate::security::tls::Acceptor;
 
 pub struct Monitor {
     platform: Platform,
     config: NodeConfig,
     roles: Arc<Roles>,
+    security: Arc<Security>,
+    tls: Option<Acceptor>,
+    /// Whether the metrics name topics and groups.
+    is_detailed: bool,
     console: Console,
     /// Those by which a browser may know this node.
     names: Vec<String>,
@@ -56,10 +63,13 @@ impl Monitor {
     pub async fn start(
         platform: &Platform,
         config: &NodeConfig,
+        security: &Arc<Security>,
         roles: &Arc<Roles>,
         watchdog: &Watchdog,
     ) -> Result<Option<Task>, NodeError> {
         let Some(http) = &config.http else { return Ok(None) };
+        let tls = http.tls.clone().map(|settings| Acceptor::new(platform.host.clone(), settings)).transpose();
+        let tls = tls.map_err(|why| NodeError::Security(format!("http.listener: {why}")))?;
         let listener = platform.network.listen(&http.bind).await;
         let listener =
             listener.map_err(|error| NodeError::ListenHttp { address: http.bind.clone(), error })?;
@@ -67,7 +77,10 @@ impl Monitor {
             config.listeners.iter().flat_map(|it| [it.advertised.host.clone(), it.bind.host.clone()]);
         let own = [platform.host.name(), http.bind.host.clone()];
         let monitor = Self {
-            console: Console::new(entry(platform, config)),
+            security: security.clone(),
+            tls,
+            is_detailed: http.detailed_metrics.unwrap_or(!entry::is_secured(config)),
+            console: Console::new(entry::of(platform, config, http, security)),
             names: listeners.chain(own).chain(http.allowed_hosts.clone()).collect(),
             platform: platform.clone(),
             config: config.clone(),
@@ -96,11 +109,13 @@ impl Monitor {
         scrape.histogram("highwater_disk_sync_seconds", "How long each sync of a file took.", &self.syncs);
         self.add_machine(&mut scrape).await;
         if let Some(driver) = self.roles.driver.get() {
-            cluster_metrics::add(&mut scrape, driver, quorum.as_ref());
+            cluster_metrics::add(&mut scrape, driver, quorum.as_ref(), self.is_detailed);
         }
         if let Some(serving) = self.roles.serving.get() {
-            replica_metrics::add(&mut scrape, serving, *node_id).await;
-            group_metrics::add(&mut scrape, serving).await;
+            replica_metrics::add(&mut scrape, serving, *node_id, self.is_detailed).await;
+            if self.is_detailed {
+                group_metrics::add(&mut scrape, serving).await;
+            }
         }
         scrape.into_text()
     }
@@ -113,6 +128,12 @@ impl Monitor {
             scrape.gauge("highwater_disk_size_bytes", "The size of its file system.", labels, space.total);
             scrape.gauge("highwater_disk_available_bytes", "The room that is left.", labels, space.available);
         }
+        let own = self.tls.as_ref().map(|it| ("http", it.certificate()));
+        for (listener, certificate) in self.security.certificates().into_iter().chain(own) {
+            let (name, labels) =
+                ("highwater_certificate_expiry_timestamp_seconds", Labels::of([("listener", &listener)]));
+            scrape.gauge(name, "When the certificate in use expires.", &labels, certificate.not_after);
+        }
         if let Some(usage) = self.platform.host.usage() {
             let none = &Labels::default();
             scrape.counter("process_cpu_seconds_total", "User and system time.", none, usage.cpu_seconds);
@@ -123,15 +144,16 @@ impl Monitor {
     }
 }
 
-fn entry(platform: &Platform, config: &NodeConfig) -> Entry {
-    // Of all its addresses, this is the one that is sure to work from inside the cluster.
-    match config.listeners.iter().find(|it| !it.is_controller && it.name == config.inter_broker_listener) {
-        Some(own) => Entry::Open(Arc::new(Watcher::starting_at(platform, own.advertised.clone()))),
-        None => Entry::Closed("this node is only a controller; open the console on a broker"),
-    }
-}
-
 impl Site for Monitor {
+    fn secure(&self, connection: Connection) -> BoxFuture<'_, io::Result<Connection>> {
+        Box::pin(async move {
+            match &self.tls {
+                Some(tls) => Ok(tls.accept(connection).await?.0),
+                None => Ok(connection),
+            }
+        })
+    }
+
     fn answer(&self, request: Request) -> BoxFuture<'_, Response> {
         Box::pin(async move {
             match request.route() {

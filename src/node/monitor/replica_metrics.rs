@@ -8,20 +8,23 @@ use crate::observe::{Labels, Meters, Scrape};
 use crate::wire::NodeId;
 use crate::wire::inspect::ReplicaDescription;
 
-pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId) {
+pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId, is_detailed: bool) {
     let Serving { replicas, controllers, .. } = serving;
     let (image, none) = (replicas.image(), &Labels::default());
     let (mut serviceable, mut longest_lag) = (0, 0);
     for replica in replicas.all() {
         let Some(partition) = image.partitions.get(&replica.id) else { continue };
+        serviceable += usize::from(!replica.storage().await.0.is_failed());
+        longest_lag = longest_lag.max(replica.longest_lag().await);
+        if !is_detailed {
+            continue;
+        }
         let (topic, log) = (&image.topics[&replica.id.topic].name, replica.describe().await);
         let labels = &Labels::of([("topic", topic), ("partition", &replica.id.index)]);
         scrape.gauge("kafka_log_log_size", "The replica's size in bytes.", labels, log.size_bytes);
         scrape.gauge("kafka_log_log_logendoffset", "The replica's log end.", labels, log.log_end.0);
-        serviceable += usize::from(!replica.storage().await.0.is_failed());
         if partition.leader == Some(me) {
             add_partition(scrape, labels, me, partition, &log);
-            longest_lag = longest_lag.max(replica.longest_lag().await);
         }
     }
     let hosted = Vec::from_iter(image.partitions.values().filter(|it| it.replicas.contains(&me)));
@@ -74,7 +77,7 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId) {
         none,
         longest_lag,
     );
-    add_meters(scrape, replicas.meters(), &image);
+    add_meters(scrape, replicas.meters(), &image, is_detailed);
 }
 
 fn is_under_replicated(partition: &Partition) -> bool {
@@ -124,10 +127,13 @@ fn add_partition(
     }
 }
 
-fn add_meters(scrape: &mut Scrape, meters: &Meters, image: &Image) {
-    for it in meters.traffic.totals() {
-        let Some(topic) = image.topics.get(&it.topic) else { continue };
-        let labels = &Labels::of([("topic", &topic.name)]);
+fn add_meters(scrape: &mut Scrape, meters: &Meters, image: &Image, is_detailed: bool) {
+    let by_topic = meters.traffic.totals().into_iter();
+    let by_topic =
+        by_topic.filter_map(|it| Some((Labels::of([("topic", &image.topics.get(&it.topic)?.name)]), it)));
+    let traffic =
+        if is_detailed { by_topic.collect() } else { vec![(Labels::default(), meters.traffic.total())] };
+    for (labels, it) in &traffic {
         for (name, help, value) in [
             ("kafka_server_brokertopicmetrics_messagesin_total", "Records from producers.", it.records_in),
             ("kafka_server_brokertopicmetrics_bytesin_total", "Bytes from producers.", it.bytes_in),
