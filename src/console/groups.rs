@@ -12,7 +12,7 @@ use crate::wire::kafka::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest, ListedGroup, OffsetFetchRequest,
     OffsetFetchRequestGroup,
 };
-use crate::wire::{NodeId, Offset, PartitionId};
+use crate::wire::{ErrorCode, NodeId, Offset, PartitionId};
 
 const MAX_MEMBERS_SHOWN: usize = 200;
 
@@ -22,6 +22,7 @@ type Position = (PartitionId, Offset);
 struct Details {
     members: Vec<Value>,
     positions: Vec<Position>,
+    is_refused: bool,
 }
 
 /// With `id`, that group alone, with its members and a page of its partitions.
@@ -43,15 +44,16 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
 
     let (image, nothing) = (&picture.survey.image, Details::default());
     page.json(|(coordinator, group)| {
-        let Details { members, positions } = details.get(&group.group_id).unwrap_or(&nothing);
+        let Details { members, positions, is_refused } = details.get(&group.group_id).unwrap_or(&nothing);
         let known = Vec::from_iter(positions.iter().filter_map(|it| lags.get(it)));
         let mut row = json!({
             "id": group.group_id,
             "state": group.group_state,
             "protocol": group.group_type,
             "coordinator": coordinator,
-            "member_count": members.len(),
-            "partition_count": positions.len(),
+            "is_refused": is_refused,
+        "member_count": (!is_refused).then_some(members.len()),
+            "partition_count": (!is_refused).then_some(positions.len()),
             "lag": (!known.is_empty()).then(|| known.iter().map(|it| it.records).sum::<i64>()),
             "lag_seconds": known.iter().filter_map(|it| it.seconds()).reduce(f64::max),
             "is_partial": known.len() < positions.len(),
@@ -109,7 +111,8 @@ async fn describe(
         .unwrap_or_default()
         .groups
     {
-        let positions = &mut all.entry(group.group_id).or_default().positions;
+        let Details { positions, is_refused, .. } = all.entry(group.group_id).or_default();
+        *is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
         for topic in group.topics {
             let id = |index| PartitionId { topic: topic.topic_id, index };
             positions.extend(topic.partitions.iter().map(|it| (id(it.partition_index), it.committed_offset)));

@@ -80,6 +80,9 @@ fn row(
     let marks =
         partition.replicas.iter().filter(|&&it| partition.trusts(it)).filter_map(|&it| logs.get(&(id, it)));
     let high_watermark = marks.map(|it| it.replica.high_watermark).max();
+    // The brokers answer at different moments, and none in sync may seem to lack a commit for that.
+    let ends = partition.isr.iter().filter_map(|&it| Some(logs.get(&(id, it))?.replica.log_end));
+    let high_watermark = high_watermark.map(|mark| ends.fold(mark, Ord::min));
     json!({
         "topic": image.topics[&id.topic].name,
         "topic_id": id.topic.to_string(),

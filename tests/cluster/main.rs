@@ -10,6 +10,7 @@ mod administration;
 mod as_root;
 mod commands;
 mod console;
+mod console_login;
 mod dev;
 mod drills;
 mod failover;

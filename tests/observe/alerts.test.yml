@@ -2,6 +2,7 @@
 rule_files: [../../deploy/monitoring/alerts.yml]
 tests:
   - name: the quorum is lost, with a controller left or with none
+    interval: 1m
     input_series:
       - {series: 'kafka_controller_kafkacontroller_activecontrollercount{job="highwater-a"}', values: "1 0x5"}
       - {series: 'highwater_controller_reachable{job="highwater-b"}', values: "1 0x5"}
@@ -14,6 +15,7 @@ tests:
         exp_samples: [{labels: '{job="highwater-a"}', value: 1}, {labels: '{job="highwater-b"}', value: 1}]
 
   - name: a disk is nearly full, or filling up
+    interval: 1m
     input_series:
       - {series: 'highwater_disk_available_bytes{dir="full"}', values: "50x100"}
       - {series: 'highwater_disk_available_bytes{dir="filling"}', values: "400-2x100"}
@@ -29,6 +31,7 @@ tests:
           - {labels: '{alertname="HighwaterDiskFillingUp", dir="filling"}', value: 1}
 
   - name: a certificate has ten days left, and another a hundred
+    interval: 1m
     input_series:
       - {series: 'highwater_certificate_expiry_timestamp_seconds{listener="OLD"}', values: "864000x3"}
       - {series: 'highwater_certificate_expiry_timestamp_seconds{listener="NEW"}', values: "8640000x3"}
@@ -38,6 +41,7 @@ tests:
         exp_samples: [{labels: '{alertname="HighwaterCertificateExpiring", listener="OLD"}', value: 1}]
 
   - name: an ISR keeps shrinking, and another shrinks for a rolling restart
+    interval: 1m
     input_series:
       - {series: 'kafka_topic_partition_in_sync_replica{job="highwater-a"}', values: "3 2 3 2 3 2 3 2 3 2 3"}
       - {series: 'kafka_topic_partition_in_sync_replica{job="highwater"}', values: "3 2 3 2 3 2 3 3 3 3 3"}

@@ -12,7 +12,7 @@ pub use command::{run_command, send};
 use highwater::client::Cluster;
 use highwater::platform::os;
 use highwater::wire::inspect::DescribeStatusRequest;
-pub use plan::{LOOPBACK, Node, Plan, console_file};
+pub use plan::{LOOPBACK, Node, Plan, find_console};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 
@@ -112,7 +112,6 @@ pub async fn run(arguments: Arguments) -> Outcome {
         }
     }
     lab.close().await;
-    _ = std::fs::remove_file(console_file(&dir));
     outcome
 }
 

@@ -14,6 +14,8 @@ use crate::cli::output::{self, counted, joined};
 use crate::cli::{Context, Failure, Outcome};
 
 pub const LOOPBACK: &str = "127.0.0.1";
+const LOCK_FILE: &str = "dev.lock";
+const CONSOLE_FILE: &str = "console.url";
 const CONSOLE_PORT: u16 = 9080;
 const FIRST_CONTROLLER: u16 = 101;
 const RACKS: [&str; 3] = ["a", "b", "c"];
@@ -60,9 +62,10 @@ pub struct Node {
     _ports: Vec<Port>,
 }
 
-/// Tells `highwater lab` where the console is.
-pub fn console_file(dir: &Path) -> PathBuf {
-    dir.join("console.url")
+/// That of the `dev` that is using `dir`, if one is.
+pub fn find_console(dir: &Path) -> Option<String> {
+    let is_running = File::open(dir.join(LOCK_FILE)).ok()?.try_lock_shared().is_err();
+    fs::read_to_string(dir.join(CONSOLE_FILE)).ok().filter(|_| is_running)
 }
 
 impl Node {
@@ -125,7 +128,7 @@ impl Plan {
 
         let cannot_write = || format!("cannot write to {shown}; choose another --data-dir");
         fs::create_dir_all(dir).context(cannot_write())?;
-        let lock = File::create(dir.join("dev.lock")).context(cannot_write())?;
+        let lock = File::create(dir.join(LOCK_FILE)).context(cannot_write())?;
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(Failure::refused(format!(
                 "another `highwater dev` is using {shown}; stop it, or choose another --data-dir"
@@ -142,7 +145,7 @@ impl Plan {
         let (nodes, console) =
             (brokers.into_iter().chain(controllers).collect(), Address::new(LOOPBACK, console_port.number));
         let plan = Self { nodes, console, _console_port: console_port, _lock: lock };
-        fs::write(console_file(dir), plan.console_url()).context(cannot_write())?;
+        fs::write(dir.join(CONSOLE_FILE), plan.console_url()).context(cannot_write())?;
         Ok(plan)
     }
 
@@ -153,6 +156,11 @@ impl Plan {
     /// The brokers, as this machine reaches them whatever they advertise.
     pub fn local_addresses(&self) -> Vec<Address> {
         self.brokers().map(|broker| Address::new(LOOPBACK, broker.address.port)).collect()
+    }
+
+    /// Where the lab watches the brokers from, because it slows only their clients' listeners.
+    pub fn peer_addresses(&self) -> Vec<Address> {
+        self.brokers().map(|broker| Address::new(LOOPBACK, broker.peer_port)).collect()
     }
 
     pub fn console_url(&self) -> String {

@@ -50,7 +50,7 @@ pub struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     pub fn new(lab: Arc<Lab>, settings: Settings, writer: Option<&'a Writer>, voice: fn(&str)) -> Self {
-        let watcher = Watcher::of_these(&os::platform(), lab.plan.local_addresses());
+        let watcher = Watcher::of_these(&os::platform(), lab.plan.peer_addresses());
         let (story, subject, latest, has_struck, is_acting) = Default::default();
         Self { lab, settings, watcher, writer, voice, story, subject, latest, has_struck, is_acting }
     }

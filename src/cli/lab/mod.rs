@@ -24,7 +24,7 @@ use site::{Done, Order, State};
 use tokio::time::{sleep, timeout};
 pub use unsynced::absent_is_fine;
 
-use super::dev::{DEFAULT_DATA_DIR, LOOPBACK, console_file};
+use super::dev::{DEFAULT_DATA_DIR, LOOPBACK, find_console};
 use super::output::{self, joined, or_dash};
 use super::{Failure, Outcome};
 
@@ -108,7 +108,7 @@ fn console_address(text: &str) -> Result<Address, String> {
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {
-    let stored = || console_address(&std::fs::read_to_string(console_file(&arguments.data_dir)).ok()?).ok();
+    let stored = || console_address(&find_console(&arguments.data_dir)?).ok();
     let address = &arguments.lab.clone().or_else(stored).ok_or_else(|| {
         Failure::unreachable(format!("no `highwater dev` is using {}", arguments.data_dir.display()))
             .and(HOW_TO_FIND)

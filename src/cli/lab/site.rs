@@ -50,7 +50,7 @@ pub async fn serve(lab: &Arc<Lab>, is_quiet: bool) -> Outcome<Task> {
     let listener = platform.network.listen(address).await;
     let listener =
         listener.context(format!("cannot serve the console on {address}; choose another --console-port"))?;
-    let watcher = Arc::new(Watcher::of_these(&platform, lab.plan.local_addresses()));
+    let watcher = Arc::new(Watcher::of_these(&platform, lab.plan.peer_addresses()));
     let (token, console) = (Uuid::random(&*platform.host).to_string(), Console::of_lab(watcher.clone()));
     Ok(Task::spawn(http::serve(
         listener,

@@ -78,7 +78,10 @@ export const partition = {
   ],
 };
 
-const state = (group) => pill({ Stable: "good", Empty: "plain" }[group.state] ?? "warn", group.state);
+const state = (group) => [
+  pill({ Stable: "good", Empty: "plain" }[group.state] ?? "warn", group.state),
+  group.is_refused && pill("plain", "no ACL shows more"),
+];
 const lag = (group) => (group.is_partial && group.lag !== null ? "≥ " : "") + number(group.lag);
 
 export const groups = {
