@@ -6,6 +6,7 @@
     reason = "the simulator never runs the command line"
 )]
 
+mod acls;
 mod check;
 mod confirm;
 mod consume;
@@ -32,6 +33,7 @@ mod signals;
 mod status;
 mod topics;
 mod transactions;
+mod users;
 mod what_if;
 
 use std::process::ExitCode;
@@ -88,6 +90,10 @@ enum Command {
     Transactions(transactions::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
+    /// List, set and delete the users who log in by SCRAM, and their quotas
+    Users(users::Arguments),
+    /// List, add and remove the rules for who may do what
+    Acls(acls::Arguments),
     /// Kill, freeze, isolate or otherwise trouble the nodes of a running `dev`
     Lab(lab::Arguments),
     /// Cause one failure on a throwaway cluster, and count what it cost
@@ -116,6 +122,8 @@ pub fn main() -> ExitCode {
         Command::Produce(arguments) => block_on(produce::run(arguments)),
         Command::Consume(arguments) => block_on(consume::run(arguments)),
         Command::Topics(arguments) => block_on(topics::run(arguments)),
+        Command::Users(arguments) => block_on(users::run(arguments)),
+        Command::Acls(arguments) => block_on(acls::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),

@@ -7,7 +7,8 @@ use std::time::Duration;
 use highwater::client::{Cluster, ClusterError, Secured, Topic};
 use highwater::config::{ClientSecurity, Settings, properties};
 use highwater::platform::{Address, Network, Platform, os};
-use highwater::wire::ErrorCode;
+use highwater::wire::inspect::{GlanceRequest, GlanceResponse};
+use highwater::wire::{ErrorCode, Request};
 
 use super::{Context, Failure, Outcome, output};
 
@@ -114,5 +115,34 @@ pub fn check_partition(topic: &Topic, index: Option<i32>) -> Outcome {
             "there is no partition {name}:{index}; give --partition a number from 0 to {last}"
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Sends a change once, since a repeat could fail for the first one's success.
+pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
+    let sent = cluster.retry(async || cluster.call_once(request).await).await?;
+    let response = sent.map_err(|error| {
+        Failure::unreachable(format!("the change may or may not have been made: {error}"))
+    })?;
+    _ = tokio::time::timeout(Cluster::QUIET, await_every_broker(cluster)).await;
+    Ok(response)
+}
+
+/// So that a script's next command finds a new user or ACL wherever it connects.
+async fn await_every_broker(cluster: &Cluster) -> Result<(), ClusterError> {
+    let first = cluster.call_any(&GlanceRequest {}).await?;
+    for (broker, _) in first.brokers {
+        let is_behind = |it: GlanceResponse| !it.error_code.is_error() && it.version < first.version;
+        while cluster.call(broker, &GlanceRequest {}, Duration::ZERO).await.is_ok_and(is_behind) {
+            tokio::time::sleep(Cluster::PAUSE / 10).await;
+        }
+    }
+    Ok(())
+}
+
+pub fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
+    match code {
+        ErrorCode::NONE => Ok(()),
+        _ => Err(code.because(message.unwrap_or_else(|| "the broker refused".into())).into()),
     }
 }

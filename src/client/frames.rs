@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::Instant;
 
@@ -69,26 +69,36 @@ impl Frames {
             }
             // A size alone earns no memory.
             let wanted = missing.min(if read < READ_AHEAD / 2 { READ_AHEAD / 2 } else { TRUSTED.max(read) });
-            if read + wanted > 2 * READ_AHEAD {
-                let (loan, _) = self.loan.get_or_insert_with(|| (pool.empty_loan(), Instant::now()));
-                if !loan.grow(read + wanted + READ_AHEAD).await {
-                    return Err(FrameError::Crowded);
-                }
-            }
-            if self.buffer.capacity() - read < wanted.max(READ_AHEAD / 8) {
-                self.buffer.reserve(wanted + READ_AHEAD);
+            let enough = if self.loan.is_some() { 0 } else { wanted }.max(READ_AHEAD / 8);
+            if self.buffer.capacity() - read < enough {
+                self.make_room(wanted + READ_AHEAD, pool).await?;
             }
             let since = self.loan.as_ref().map(|(_, since)| *since);
-            let mut room = (&mut self.buffer).limit(wanted + READ_AHEAD);
             let count = tokio::select! {
                 biased;
-                count = self.source.read_buf(&mut room) => count?,
+                count = self.source.read_buf(&mut self.buffer) => count?,
                 () = async { pool.recalls(since.expect("it has a loan")).await }, if since.is_some() => return Err(FrameError::Crowded),
             };
             if count == 0 {
                 return Err(FrameError::Closed);
             }
         }
+    }
+
+    async fn make_room(&mut self, more: usize, pool: &Arc<Pool>) -> Result<(), FrameError> {
+        let total = self.buffer.len() + more;
+        if total <= 3 * READ_AHEAD {
+            self.buffer.reserve(more);
+            return Ok(());
+        }
+        let (loan, _) = self.loan.get_or_insert_with(|| (pool.empty_loan(), Instant::now()));
+        if !loan.grow(total).await {
+            return Err(FrameError::Crowded);
+        }
+        // `reserve` could take twice what was lent.
+        let earlier = std::mem::replace(&mut self.buffer, BytesMut::with_capacity(total));
+        self.buffer.extend_from_slice(&earlier);
+        Ok(())
     }
 
     fn cut(&mut self) -> Bytes {

@@ -9,6 +9,7 @@ impl NodeConfig {
             ("log.cleaner.dedupe.buffer.size", &mut self.cleaner_map_bytes, 8),
             // There is one for each broker that it follows.
             ("replica.fetch.response.max.bytes", &mut self.replica_fetch_response_max_bytes, 64),
+            ("queued.max.request.bytes", &mut self.limits.buffered_bytes, 4),
         ];
         let mut notes = Vec::new();
         for (name, bytes, share) in buffers.into_iter().filter(|it| !self.explicit.contains_key(it.0)) {

@@ -38,7 +38,7 @@ impl Log {
         let start = self.seek(segment, |mark| mark.offset <= from).await?.at;
         let mut walk = self.walk(segment, start, max_bytes.clamp(SHORT_READS, LONG_READS)).await?;
         while walk.at < self.segments[segment].end
-            && (walk.at.offset <= from || walk.at.position - start.position < max_bytes as u64)
+            && (walk.at.offset <= from || walk.at.position < start.position.saturating_add(max_bytes as u64))
         {
             let at = walk.at;
             if let Some(header) = self.sound_batch(segment, &mut walk).await? {
@@ -122,7 +122,9 @@ impl Log {
         if let Some(known) = self.segments[segment].gap_at(start.offset) {
             return Ok(known);
         }
-        let ceiling = self.search(segment, |entry| entry.mark <= start).await?.ceiling;
+        // A wrong length can have carried the walk past an entry's position, but not past its offset.
+        let is_passed = |mark: Mark| mark.offset <= start.offset || mark.position <= start.position;
+        let ceiling = self.search(segment, |entry| is_passed(entry.mark)).await?.ceiling;
         let mut end = ceiling.map_or(self.segments[segment].end, |entry| entry.mark);
         // Mostly the header is intact, which a sound batch right after it confirms.
         let mut walk = self.walk(segment, start, LONG_READS).await?;

@@ -10,6 +10,7 @@ use crate::config::ConnectionLimits;
 
 pub struct Admissions {
     limits: ConnectionLimits,
+    reserve: usize,
     /// In all, and by address.
     open: Mutex<(usize, BTreeMap<IpAddr, usize>)>,
 }
@@ -17,10 +18,16 @@ pub struct Admissions {
 pub struct Ticket(Arc<Admissions>, IpAddr);
 
 impl Admissions {
-    /// The logs need some of the files that the process may open.
-    pub fn new(mut limits: ConnectionLimits, open_file_limit: Option<usize>) -> Arc<Self> {
-        limits.connections = limits.connections.min(open_file_limit.map_or(usize::MAX, |it| it / 4 * 3));
-        Arc::new(Self { limits, open: Mutex::default() })
+    /// Each kind of listener gets a share of the files that the process may open, and the logs keep the rest.
+    pub fn new(
+        mut limits: ConnectionLimits,
+        open_files: Option<usize>,
+        is_for_controller: bool,
+    ) -> Arc<Self> {
+        let sixteenth = open_files.unwrap_or(usize::MAX) / 16;
+        limits.connections =
+            if is_for_controller { sixteenth } else { limits.connections.min(sixteenth * 12) };
+        Arc::new(Self { limits, reserve: sixteenth, open: Mutex::default() })
     }
 
     /// A `reserved` listener is open even when clients have taken every place.
@@ -28,7 +35,7 @@ impl Admissions {
         let ConnectionLimits { connections, per_address, per_address_overrides, .. } = &self.limits;
         let (total, by_address) = &mut *self.open.lock();
         let most = per_address_overrides.get(&address).unwrap_or(per_address);
-        if *total >= *connections && !is_reserved {
+        if *total >= connections + if is_reserved { self.reserve } else { 0 } {
             return Err(format!("{connections} are open; raise max.connections, or the limit on open files"));
         }
         if by_address.get(&address).unwrap_or(&0) >= most {

@@ -52,7 +52,11 @@ pub(super) async fn serve(
 ) -> ! {
     let limits = &setup.config.limits;
     let shared = Shared {
-        admissions: Admissions::new(limits.clone(), setup.platform.host.open_file_limit()),
+        admissions: Admissions::new(
+            limits.clone(),
+            setup.platform.host.open_file_limit(),
+            listeners[0].config.is_controller,
+        ),
         pool: Pool::new(limits.buffered_bytes),
         has_several: listeners.len() > 1,
     };

@@ -110,7 +110,7 @@ impl Acl {
         self.host == WILDCARD || network(&self.host).is_some_and(is_inside)
     }
 
-    fn applies_to(&self, name: &str) -> bool {
+    pub fn applies_to(&self, name: &str) -> bool {
         match Pattern::of(self.resource_pattern_type) {
             Some(Pattern::Prefixed) => name.starts_with(&self.resource_name),
             _ => self.resource_name == name || self.resource_name == WILDCARD,

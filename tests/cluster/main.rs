@@ -22,6 +22,7 @@ mod operations;
 mod records;
 mod recovery;
 mod requests;
+mod security;
 mod serve;
 mod storm;
 mod transactions;

@@ -53,6 +53,6 @@ fn parse(input: &[u8]) -> Verdict {
 }
 
 pub fn target() -> Target {
-    // A batch may decompress to 256 MiB, in a buffer that grows by doubling.
+    // A batch may decompress to 256 MiB. A reader's buffer doubles on the way there.
     Target { seeds: samples(), memory: 768 << 20, words: &[], parse: Box::new(parse) }
 }

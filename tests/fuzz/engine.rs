@@ -11,6 +11,7 @@ use rand::{Rng, SeedableRng};
 use crate::guards::{self, Clock, Watchdog};
 
 const MAX_CORPUS: usize = 20_000;
+const BETWEEN_REPORTS: Duration = Duration::from_secs(60);
 const MAX_INPUT: usize = 16 << 10;
 
 pub struct Target {
@@ -25,7 +26,7 @@ pub struct Target {
 pub type Parser = Box<dyn FnMut(&[u8]) -> Verdict>;
 
 pub struct Verdict {
-    is_accepted: bool,
+    pub is_accepted: bool,
     signature: u64,
 }
 
@@ -49,6 +50,7 @@ pub fn run(mut target: Target, length: Length) {
     let watchdog = Watchdog::start(clock.clone());
     let (mut corpus, mut seen) = (target.seeds.clone(), HashSet::new());
     let (mut cases, mut accepted, mut most_memory) = (0, 0, 0);
+    let mut report_at = BETWEEN_REPORTS;
     while match length {
         Length::Cases(count) => cases < count,
         Length::Timed => cases % 64 != 0 || clock.used() < time,
@@ -65,6 +67,10 @@ pub fn run(mut target: Target, length: Length) {
         cases += 1;
         accepted += u64::from(verdict.is_accepted);
         most_memory = most_memory.max(memory);
+        if cases % 1024 == 0 && clock.used() >= report_at {
+            println!("{cases} cases in {} s", clock.used().as_secs());
+            report_at += BETWEEN_REPORTS;
+        }
         if corpus.len() < MAX_CORPUS && seen.insert(verdict.signature) {
             corpus.push(input);
         }

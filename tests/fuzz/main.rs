@@ -7,8 +7,11 @@
 mod batches;
 mod engine;
 mod guards;
+#[path = "../cluster/harness/issuer.rs"]
+mod issuer;
 mod metadata;
 mod requests;
+mod sasl;
 mod segments;
 mod settings;
 #[expect(dead_code, reason = "the simulator uses the rest")]
@@ -40,6 +43,7 @@ families! {
     batches: 10_000,
     metadata: 20_000,
     requests: 100_000,
+    sasl: 10_000,
     segments: 1_000,
     settings: 400,
 }

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater::metadata::{Batch, Broker, Cluster, Event, FORMAT, Loss, Partition, Record, Standing, Topic};
+use highwater::metadata::{
+    AccessRecord, Batch, Broker, Cluster, Event, FORMAT, Loss, Partition, Record, Standing, Topic,
+};
 use highwater::platform::Address;
+use highwater::wire::kafka::Acl;
 use highwater::wire::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::engine::{Target, Verdict};
@@ -43,6 +46,9 @@ pub fn target() -> Target {
         Record::RemoveLoss(Default::default()),
         Record::Standing((NodeId(1), Standing::Drained)),
         Record::Recovery(Default::default()),
+        Record::Access(AccessRecord::Acl(Arc::new(Acl { principal: "User:a".into(), ..Default::default() }))),
+        Record::Access(AccessRecord::Credential(Default::default())),
+        Record::Access(AccessRecord::Quota(Default::default())),
     ];
     let batches = records.iter().map(|it| vec![it.clone()]).chain([records.clone()]);
     let seeds = batches.map(|records| Batch { version: 1, records }.encode().to_vec()).collect();

@@ -99,3 +99,8 @@ pub fn target() -> Target {
     });
     Target { seeds, memory: 32 << 20, words: &[], parse: Box::new(move |it| runtime.block_on(recover(it))) }
 }
+
+#[test]
+fn a_batch_that_reaches_across_an_index_entry_is_damage() {
+    assert!(!(target().parse)(include_bytes!("found/batch-across-an-index-entry")).is_accepted);
+}

@@ -2,13 +2,12 @@
 
 use bytes::Bytes;
 
-use super::compression::MAX_DECOMPRESSED;
+use super::compression::{MAX_DECOMPRESSED, MODEST_DECOMPRESSED};
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
 use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, place, record};
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
-const MODEST_BYTES: usize = 16 << 20;
 
 /// The topic's settings, and what the request's version allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +89,8 @@ impl CheckedBatch {
 /// Checks one partition's part of a produce request.
 pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch, BatchError> {
     let too_large = || unreadable(Malformed::TooLarge).into();
-    check_within(&records, rules, now_ms, MAX_DECOMPRESSED)?.ok_or_else(too_large)
+    check_if_modest(&records, rules, now_ms)
+        .unwrap_or_else(|| check_within(&records, rules, now_ms, MAX_DECOMPRESSED)?.ok_or_else(too_large))
 }
 
 /// `None` if it decompresses to more than any number of threads may hold at once.
@@ -99,7 +99,7 @@ pub fn check_if_modest(
     rules: &Rules,
     now_ms: i64,
 ) -> Option<Result<CheckedBatch, BatchError>> {
-    check_within(records, rules, now_ms, MODEST_BYTES).transpose()
+    check_within(records, rules, now_ms, MODEST_DECOMPRESSED).transpose()
 }
 
 fn check_within(

@@ -2,9 +2,10 @@
 
 import json
 import random
+import re
 import socket
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -76,11 +77,21 @@ class Brokers:
 
 
 class Cluster(Brokers):
-    def __init__(self, binary: str, processes: Processes) -> None:
+    def __init__(self, binary: str, processes: Processes, settings: Mapping[str, object]) -> None:
+        self._settings = SETTINGS | settings
+        protocols = str(settings.get("listener.security.protocol.map", ""))
+        self._secured = {name: {node: Port() for node in NODES} for name in re.findall(r"(\w+):", protocols)}
         self._ports = {node: (Port(), Port()) for node in NODES}
         self._running: dict[int, Process] = {}
         super().__init__(binary, processes, ",".join(client.address for client, _ in self._ports.values()))
         self.start(*NODES)
+
+    def servers_at(self, listener: str) -> str:
+        """Each name in the protocol map is a listener, beside the plain one."""
+        return ",".join(port.address for port in self._secured[listener].values())
+
+    def logs(self) -> str:
+        return "".join(process.errors() for process in self._running.values())
 
     def data(self, node: int) -> Path:
         return self.processes.folder / f"data-{node}"
@@ -88,9 +99,10 @@ class Cluster(Brokers):
     def start(self, *nodes: int) -> None:
         for node in nodes:
             client, controller = self._ports[node]
-            settings = SETTINGS | {
+            secured = "".join(f",{name}://{ports[node].address}" for name, ports in self._secured.items())
+            settings = self._settings | {
                 "node.id": node,
-                "listeners": f"PLAINTEXT://{client.address},CONTROLLER://{controller.address}",
+                "listeners": f"PLAINTEXT://{client.address},CONTROLLER://{controller.address}{secured}",
                 "controller.quorum.voters": ",".join(f"{it}@{self._ports[it][1].address}" for it in NODES),
                 "log.dirs": self.data(node),
             }

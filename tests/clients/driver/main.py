@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import connect, mirror, outbox, scenarios, streams, tools
+from . import connect, mirror, outbox, scenarios, security, streams, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -25,12 +25,17 @@ class Case:
     needs: str
     """What `install` must provide, with spaces between."""
     run: Callable[[Cluster], None]
+    settings: Callable[[Path], dict[str, object]] = lambda _: {}
+    """For the nodes. It may put files in the folder that it is given."""
 
 
 CASES = {
     **{name: Case(it.needs, partial(scenarios.survive_a_kill, it)) for name, it in CLIENTS.items()},
     "java-protocol-change": Case("java", scenarios.change_protocol),
     **{name: Case("java", run) for name, run in tools.CASES.items()},
+    "java-security": Case("java", partial(security.log_in_every_way, "java"), security.settings),
+    "librdkafka-security": Case("python", partial(security.log_in_every_way, "confluent-kafka"), security.settings),
+    "kafka-acls": Case("java", security.manage_with_kafkas_tools, security.settings),
     "streams": Case("java", streams.count_through_kills),
     "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
     "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
@@ -40,7 +45,7 @@ CASES = {
 }
 QUICK = [
     *("java", "java-848", "confluent-kafka", "confluent-kafka-848", "franz-go"),
-    *("sarama", "kafka-go", "kafka-python", "aiokafka", "outbox"),
+    *("sarama", "kafka-go", "kafka-python", "aiokafka", "outbox", "librdkafka-security"),
 ]
 
 
@@ -81,7 +86,7 @@ def passes(name: str, binary: str) -> bool:
     folder = Path(tempfile.mkdtemp(prefix=f"run-{name}-", dir=INSTALLED))
     processes = Processes(folder)
     try:
-        cluster = Cluster(binary, processes)
+        cluster = Cluster(binary, processes, CASES[name].settings(folder))
         CASES[name].run(cluster)
         cluster.check_nodes()
     except Exception:

@@ -67,6 +67,7 @@ CLIENTS = {
 }
 
 TOOLS = {
+    "kafka-acls": "AclCommand",
     "kafka-configs": "ConfigCommand",
     "kafka-console-consumer": "consumer.ConsoleConsumer",
     "kafka-console-producer": "ConsoleProducer",

@@ -30,6 +30,9 @@ public final class Client {
                 settings.put(setting[0], setting[1]);
             }
         }
+        if (settings.get("sasl.oauthbearer.token.endpoint.url") instanceof String url) {
+            System.setProperty("org.apache.kafka.sasl.oauthbearer.allowed.urls", url);
+        }
         if (arguments[0].equals("produce")) {
             produce(settings, arguments[2]);
         } else {

@@ -1,4 +1,6 @@
 import sys
+import time
+from pathlib import Path
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
@@ -31,4 +33,6 @@ def consume(settings, topic, group, count):
 
 verb, servers, *rest = (it for it in sys.argv[1:] if "=" not in it)
 settings = {"bootstrap.servers": servers} | dict(it.split("=", 1) for it in sys.argv[1:] if "=" in it)
+if token_file := settings.pop("token.file", None):
+    settings["oauth_cb"] = lambda _: (Path(token_file).read_text(), time.time() + 3600)
 {"produce": produce, "consume": consume}[verb](settings, *rest)

@@ -85,6 +85,10 @@ impl Node {
         address
     }
 
+    pub fn controller_address(&self) -> String {
+        format!("{}:{}", self.host, self.quorum_port.number)
+    }
+
     pub fn address(&self) -> String {
         format!("{}:{}", self.host, self.port.number)
     }

@@ -3,6 +3,7 @@
 mod cluster;
 mod command;
 pub mod http;
+pub mod issuer;
 pub mod kafka;
 #[path = "../../../src/cli/dev/ports.rs"]
 mod ports;

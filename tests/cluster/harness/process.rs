@@ -50,6 +50,10 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(&self.stderr).unwrap()).into()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -1,0 +1,155 @@
+//! Secured clusters: logins, certificates, ACLs, quotas and limits.
+
+mod acls;
+mod certificates;
+mod every_request;
+mod guide;
+mod limits;
+mod logins;
+mod raw;
+mod rows;
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+
+use highwater::wire::access::{Operation, Pattern, Permission, Resource};
+use highwater::wire::batch::{BatchBuilder, Codec};
+use highwater::wire::kafka::*;
+use highwater::wire::{Records, TopicId};
+use raw::Raw;
+use tempfile::TempDir;
+
+use crate::harness::{Cluster, Finished, highwater, run, wait_until};
+
+const AUTHORIZER: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+/// Each user's password is its name and `-secret`.
+const PLAIN: &str = "\
+listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
+sasl.enabled.mechanisms=PLAIN
+sasl.mechanism.inter.broker.protocol=PLAIN
+sasl.mechanism.controller.protocol=PLAIN
+sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username=node \
+  password=node-secret user_admin=admin-secret user_alice=alice-secret user_bob=bob-secret;
+super.users=User:admin
+offsets.topic.num.partitions=1
+transaction.state.log.num.partitions=1";
+
+fn login(mechanism: &str, user: &str, password: &str) -> String {
+    let module = if mechanism == "PLAIN" { "plain.Plain" } else { "scram.Scram" };
+    format!(
+        "security.protocol=SASL_PLAINTEXT\nsasl.mechanism={mechanism}\nsasl.jaas.config=\
+         org.apache.kafka.common.security.{module}LoginModule required username=\"{user}\" password=\"{password}\";"
+    )
+}
+
+fn plain(user: &str) -> String {
+    login("PLAIN", user, &format!("{user}-secret"))
+}
+
+struct Files(TempDir);
+
+impl Files {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// Replaces it at one stroke, as a node may be reading it.
+    fn save(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
+        let [draft, path]: [PathBuf; 2] = ["draft", name].map(|it| self.0.path().join(it));
+        std::fs::write(&draft, contents).unwrap();
+        std::fs::rename(draft, &path).unwrap();
+        path.display().to_string()
+    }
+}
+
+struct Secured {
+    cluster: Cluster,
+    files: Files,
+}
+
+impl Secured {
+    /// `admin` is the properties of a client that may describe the cluster.
+    fn start(count: i32, settings: &[&str], admin: &str) -> Self {
+        let ids = Vec::from_iter(1..=count);
+        let mut secured = Self { cluster: Cluster::prepare(&ids, &ids, settings), files: Files::new() };
+        ids.iter().for_each(|&id| secured.node(id).start());
+        for id in ids {
+            let address = secured.node(id).address();
+            wait_until("the cluster to be healthy", || {
+                let status =
+                    secured.run_as(admin, &format!("status --json --bootstrap-server {address}"), "");
+                status.code == Some(0) && status.json()["brokers"].as_array().unwrap().len() == count as usize
+            });
+        }
+        secured
+    }
+
+    fn with_acls(settings: &str) -> Self {
+        Self::start(1, &[PLAIN, AUTHORIZER, settings], &plain("admin"))
+    }
+
+    fn run_as(&self, properties: &str, arguments: &str, input: &str) -> Finished {
+        let mut command = highwater(arguments);
+        command.env("HIGHWATER_BOOTSTRAP_SERVER", self.bootstrap());
+        run(command.arg("--command-config").arg(self.files.save("client.properties", properties)), input)
+    }
+
+    #[track_caller]
+    fn admin(&self, arguments: &str) -> String {
+        self.run_as(&plain("admin"), arguments, "").succeeds()
+    }
+
+    fn connect(&mut self, user: &str) -> Raw {
+        Raw::logged_in(&self.node(1).address(), user)
+    }
+
+    fn log(&mut self) -> String {
+        self.node(1).process().stderr()
+    }
+}
+
+impl Deref for Secured {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl DerefMut for Secured {
+    fn deref_mut(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+}
+
+fn allow(user: &str, operation: Operation, resource: Resource, name: &str) -> Acl {
+    Acl {
+        resource_type: resource as i8,
+        resource_name: name.into(),
+        resource_pattern_type: Pattern::Literal as i8,
+        principal: format!("User:{user}"),
+        host: "*".into(),
+        operation: operation as i8,
+        permission_type: Permission::Allow as i8,
+    }
+}
+
+fn batch(codec: Codec, value: &[u8]) -> BatchBuilder {
+    let mut builder = BatchBuilder::new(codec);
+    builder.push(1000, None, Some(value), &[]);
+    builder
+}
+
+fn produce(name: &str, topic_id: TopicId, batch: &BatchBuilder) -> ProduceRequest {
+    let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
+    let topic_data = vec![TopicProduceData { name: name.into(), topic_id, partition_data }];
+    ProduceRequest { acks: -1, timeout_ms: 60_000, topic_data, transactional_id: None }
+}
+
+fn fetch(name: &str, topic_id: TopicId) -> FetchRequest {
+    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
+    FetchRequest {
+        topics: vec![FetchTopic { topic: name.into(), topic_id, partitions }],
+        ..Default::default()
+    }
+}

@@ -1,0 +1,218 @@
+//! For each request, one that would have an effect, and the ACLs that it needs.
+
+use std::fmt::Debug;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use highwater::wire::access::Operation::{self, *};
+use highwater::wire::access::{CLUSTER, Resource};
+use highwater::wire::batch::Codec;
+use highwater::wire::inspect::*;
+use highwater::wire::kafka::*;
+use highwater::wire::peer::Order;
+use highwater::wire::{NodeId, Offset, PartitionId, Request, frame};
+
+use super::raw::{Raw, errors};
+use super::{Secured, allow, batch, fetch, plain, produce};
+use crate::harness::{wait_for, wait_until};
+
+pub type Need = (Operation, Resource, &'static str);
+
+pub enum Refusal {
+    /// The error for the kind of resource that is denied.
+    OfResource,
+    /// The answer lacks this text, which an allowed one has.
+    LeavesOut(&'static str),
+}
+
+pub struct Row {
+    pub key: i16,
+    pub name: &'static str,
+    pub versions: RangeInclusive<i16>,
+    pub encode: Box<dyn Fn(i16) -> Bytes>,
+    pub decode: fn(Bytes, i16) -> String,
+    pub needs: Vec<Need>,
+    pub refusal: Refusal,
+    /// What it fails with for reasons of its own, once it is allowed.
+    pub error: Option<&'static str>,
+    pub is_administrative: bool,
+}
+
+fn row<R: Request<Response: Debug>>(needs: &[Need], request: R) -> Row {
+    Row {
+        key: R::KEY,
+        name: R::NAME,
+        versions: R::VERSIONS,
+        encode: Box::new(move |version| frame::encode_request(&request, version, 0, "test")),
+        decode: |answer, version| format!("{:?}", frame::decode_response::<R>(answer, version).unwrap().1),
+        needs: needs.into(),
+        refusal: Refusal::OfResource,
+        error: None,
+        is_administrative: false,
+    }
+}
+
+impl Row {
+    fn at(self, versions: RangeInclusive<i16>) -> Self {
+        Self { versions, ..self }
+    }
+
+    fn refused(self, refusal: Refusal) -> Self {
+        Self { refusal, ..self }
+    }
+
+    fn failing(self, error: &'static str) -> Self {
+        Self { error: Some(error), ..self }
+    }
+
+    fn audited(self) -> Self {
+        Self { is_administrative: true, ..self }
+    }
+}
+
+/// A message with these fields, and defaults for the rest. Text becomes a string.
+macro_rules! m {
+    ($name:ident $(, $field:ident = $value:expr)*) => {{
+        #[allow(unused_mut)]
+        let mut message = $name::default();
+        $(message.$field = $value.into();)*
+        message
+    }};
+}
+
+const ORDERS: &str = "orders";
+const GROUP: &str = "billing";
+const TXN: &str = "checkout";
+
+/// Sets up what the requests act on. The rows are in an order in which they can succeed.
+#[rustfmt::skip]
+pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
+    cluster.admin("topics create orders");
+    cluster.admin("topics create doomed");
+    cluster.admin("acls add --allow-principal User:bob --operation Read --topic doomed");
+    cluster.run_as(&plain("admin"), "produce orders", "paid\n").succeeds();
+    cluster.run_as(&plain("admin"), "users set former", "secret").succeeds();
+    let topics = admin.call(&MetadataRequest::default()).topics;
+    let id = topics.iter().find(|it| it.name.as_deref() == Some(ORDERS)).unwrap().topic_id;
+    let partition = PartitionId { topic: id, index: 0 };
+    let commit = |group: &str, offset| m!(OffsetCommitRequest, group_id = group, topics = [m!(OffsetCommitRequestTopic, name = ORDERS, topic_id = id, partitions = [m!(OffsetCommitRequestPartition, committed_offset = Offset(offset))])]);
+    let find = |key_type: i8, key: &str| m!(FindCoordinatorRequest, key_type = key_type, key = key, coordinator_keys = [key.into()]);
+    let claim = |id: &str| m!(InitProducerIdRequest, transactional_id = id.to_owned(), transaction_timeout_ms = 600_000);
+    admin.call(&find(0, GROUP));
+    admin.call(&find(1, TXN));
+    for group in [GROUP, "unwanted"] {
+        wait_until("a commit", || errors(&format!("{:?}", admin.call(&commit(group, 0)))).is_empty());
+    }
+    let (producer, epoch) = wait_for("a producer id", || {
+        let granted = admin.call(&claim(TXN));
+        Some((granted.producer_id?, granted.producer_epoch))
+    });
+    let mut in_transaction = batch(Codec::None, b"shipped");
+    in_transaction.producer(producer, epoch, 0).transactional();
+    let added = vec![m!(AddPartitionsToTxnTopic, name = ORDERS, partitions = [0])];
+    let add = m!(AddPartitionsToTxnRequest, v3_and_below_transactional_id = TXN, v3_and_below_producer_id = producer, v3_and_below_producer_epoch = epoch, v3_and_below_topics = added.clone(),
+        transactions = [m!(AddPartitionsToTxnTransaction, transactional_id = TXN, producer_id = producer, producer_epoch = epoch, topics = added)]);
+    let offsets = vec![m!(OffsetFetchRequestTopic, name = ORDERS, topic_id = id, partition_indexes = [0])];
+    let setting = |kind: i8, name: &str, setting: &str| m!(IncrementalAlterConfigsRequest, resources = [m!(IncrementalAlterConfigsResource, resource_type = kind, resource_name = name, configs = [m!(IncrementalAlterableConfig, name = setting, value = "60000".to_owned())])]);
+    let settings_of = |kind: i8, name: &str| m!(DescribeConfigsRequest, resources = [m!(DescribeConfigsResource, resource_type = kind, resource_name = name)]);
+
+    let topic = |operation| (operation, Resource::Topic, ORDERS);
+    let group = |operation| (operation, Resource::Group, GROUP);
+    let txn = |operation| (operation, Resource::TransactionalId, TXN);
+    let all = |operation| (operation, Resource::Cluster, CLUSTER);
+    vec![
+        row(&[], m!(ApiVersionsRequest)),
+        row(&[], m!(SaslHandshakeRequest, mechanism = "PLAIN")),
+        row(&[], m!(SaslAuthenticateRequest)).failing("ILLEGAL_SASL_STATE"),
+        row(&[], m!(DescribeClusterRequest)),
+
+        row(&[topic(Describe)], m!(MetadataRequest, topics = vec![m!(MetadataRequestTopic, name = ORDERS.to_owned())])),
+        row(&[topic(Describe)], m!(MetadataRequest, topics = vec![m!(MetadataRequestTopic, topic_id = id)])).at(12..=13),
+        row(&[topic(Describe)], m!(MetadataRequest)).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[topic(Describe)], m!(DescribeTopicPartitionsRequest, topics = [m!(TopicRequest, name = ORDERS)])),
+        row(&[topic(Describe)], m!(DescribeTopicPartitionsRequest)).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[topic(Write)], produce(ORDERS, id, &batch(Codec::None, b"packed"))),
+        row(&[topic(Read)], fetch(ORDERS, id)),
+        row(&[topic(Describe)], m!(ListOffsetsRequest, topics = [m!(ListOffsetsTopic, name = ORDERS, partitions = [m!(ListOffsetsPartition)])])),
+        row(&[topic(Describe)], m!(OffsetForLeaderEpochRequest, topics = [m!(OffsetForLeaderTopic, topic = ORDERS, partitions = [m!(OffsetForLeaderPartition)])])),
+        row(&[topic(Read)], m!(DescribeProducersRequest, topics = [m!(DescribeProducersTopic, name = ORDERS, partition_indexes = [0])])),
+        row(&[topic(Describe)], m!(DescribeReplicasRequest, topics = [id])),
+        row(&[topic(Describe)], m!(MeasureLagRequest, positions = [(partition, Offset(0))])),
+        row(&[topic(Read)], m!(FingerprintRequest, partition = partition)),
+        row(&[topic(Read)], m!(ReadSetAsideRequest, partition = partition)),
+        row(&[topic(Delete)], m!(DeleteRecordsRequest, topics = [m!(DeleteRecordsTopic, name = ORDERS, partitions = [m!(DeleteRecordsPartition, offset = 1)])])).audited(),
+
+        row(&[group(Describe)], find(0, GROUP)),
+        row(&[group(Read), topic(Read)], commit(GROUP, 1)),
+        row(&[group(Describe), topic(Describe)], m!(OffsetFetchRequest, group_id = GROUP, topics = offsets.clone(), groups = [m!(OffsetFetchRequestGroup, group_id = GROUP, topics = offsets)])),
+        row(&[group(Describe), topic(Describe)], m!(OffsetFetchRequest, group_id = GROUP, groups = [m!(OffsetFetchRequestGroup, group_id = GROUP)])).at(2..=10).refused(Refusal::LeavesOut("committed_offset")),
+        row(&[group(Describe)], m!(ListGroupsRequest)).refused(Refusal::LeavesOut(GROUP)),
+        row(&[group(Describe)], m!(DescribeGroupsRequest, groups = [GROUP.into()])),
+        row(&[group(Delete), topic(Read)], m!(OffsetDeleteRequest, group_id = GROUP, topics = [m!(OffsetDeleteRequestTopic, name = ORDERS, partitions = [m!(OffsetDeleteRequestPartition)])])).audited(),
+        row(&[(Delete, Resource::Group, "unwanted")], m!(DeleteGroupsRequest, groups_names = ["unwanted".into()])).audited(),
+
+        row(&[txn(Describe)], find(1, TXN)).at(1..=6),
+        row(&[all(IdempotentWrite)], m!(InitProducerIdRequest)),
+        row(&[(Write, Resource::TransactionalId, "another")], claim("another")),
+        row(&[txn(Write), topic(Write)], add.clone()).at(0..=3),
+        row(&[all(ClusterAction)], add).at(4..=5),
+        row(&[txn(Write), topic(Write)], ProduceRequest { transactional_id: Some(TXN.into()), ..produce(ORDERS, id, &in_transaction) }).at(3..=11),
+        row(&[txn(Write), group(Read)], m!(AddOffsetsToTxnRequest, transactional_id = TXN, producer_id = producer, producer_epoch = epoch, group_id = GROUP)),
+        row(&[txn(Write), group(Read), topic(Read)], m!(TxnOffsetCommitRequest, transactional_id = TXN, producer_id = producer, producer_epoch = epoch, group_id = GROUP,
+            topics = [m!(TxnOffsetCommitRequestTopic, name = ORDERS, topic_id = id, partitions = [m!(TxnOffsetCommitRequestPartition)])])),
+        row(&[txn(Describe)], m!(DescribeTransactionsRequest, transactional_ids = [TXN.into()])),
+        row(&[txn(Describe)], m!(ListTransactionsRequest)).refused(Refusal::LeavesOut(TXN)),
+        row(&[all(Alter)], m!(WriteTxnMarkersRequest, markers = [m!(WritableTxnMarker, producer_id = producer, producer_epoch = epoch, topics = [m!(WritableTxnMarkerTopic, name = ORDERS, partition_indexes = [0])])])).audited(),
+        row(&[txn(Write)], m!(EndTxnRequest, transactional_id = TXN, producer_id = producer, producer_epoch = epoch)),
+
+        row(&[group(Read)], m!(JoinGroupRequest, group_id = GROUP, session_timeout_ms = 600_000, protocol_type = "consumer", protocols = [m!(JoinGroupRequestProtocol, name = "range")])).failing("MEMBER_ID_REQUIRED"),
+        row(&[group(Read)], m!(SyncGroupRequest, group_id = GROUP, member_id = "stranger")).failing("UNKNOWN_MEMBER_ID"),
+        row(&[group(Read)], m!(GroupHeartbeatRequest, group_id = GROUP, member_id = "stranger")).failing("UNKNOWN_MEMBER_ID"),
+        row(&[group(Read)], m!(LeaveGroupRequest, group_id = GROUP, members = [m!(MemberIdentity, member_id = "stranger")])).failing("UNKNOWN_MEMBER_ID"),
+        row(&[(Read, Resource::Group, "modern"), topic(Describe)], m!(ConsumerGroupHeartbeatRequest, group_id = "modern", member_id = "one", rebalance_timeout_ms = 60_000, subscribed_topic_names = vec![ORDERS.into()], topic_partitions = vec![])),
+        row(&[(Describe, Resource::Group, "modern"), topic(Describe)], m!(ConsumerGroupDescribeRequest, group_ids = ["modern".into()])).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[group(Describe)], m!(ConsumerGroupDescribeRequest, group_ids = [GROUP.into()])).failing("GROUP_ID_NOT_FOUND"),
+
+        // It is created, and only its settings are withheld.
+        row(&[(Create, Resource::Topic, "new")], m!(CreateTopicsRequest, topics = [m!(CreatableTopic, name = "new", num_partitions = 1, replication_factor = 1i16)])).failing("TOPIC_AUTHORIZATION_FAILED").audited(),
+        row(&[(Delete, Resource::Topic, "doomed")], m!(DeleteTopicsRequest, topic_names = ["doomed".into()], topics = [m!(DeleteTopicState, name = "doomed".to_owned())])).audited(),
+        row(&[topic(Alter)], m!(CreatePartitionsRequest, topics = [m!(CreatePartitionsTopic, name = ORDERS, count = 2)])).audited(),
+        row(&[topic(DescribeConfigs)], settings_of(2, ORDERS)),
+        row(&[group(DescribeConfigs)], settings_of(32, GROUP)),
+        row(&[all(DescribeConfigs)], settings_of(4, "1")),
+        row(&[topic(AlterConfigs)], m!(AlterConfigsRequest, resources = [m!(AlterConfigsResource, resource_type = 2i8, resource_name = ORDERS)])).audited(),
+        row(&[topic(AlterConfigs)], setting(2, ORDERS, "flush.ms")).audited(),
+        row(&[group(AlterConfigs)], setting(32, GROUP, "consumer.session.timeout.ms")).audited(),
+        row(&[all(AlterConfigs)], setting(4, "", "message.max.bytes")).audited(),
+        row(&[all(DescribeConfigs)], m!(ListConfigResourcesRequest)),
+
+        row(&[all(Alter)], m!(ElectLeadersRequest, topic_partitions = vec![m!(TopicPartitions, topic = ORDERS, partitions = [0])])).failing("ELECTION_NOT_NEEDED"),
+        row(&[all(Alter)], m!(AlterPartitionReassignmentsRequest, topics = [m!(ReassignableTopic, name = ORDERS, partitions = [m!(ReassignablePartition, replicas = vec![NodeId(1)])])])).audited(),
+        row(&[all(Describe)], m!(ListPartitionReassignmentsRequest)),
+        row(&[all(Alter)], m!(AlterReplicaLogDirsRequest, dirs = [m!(AlterReplicaLogDir, topics = [m!(AlterReplicaLogDirTopic, name = ORDERS, partitions = [0])])])).failing("LOG_DIR_NOT_FOUND"),
+        row(&[all(Describe)], m!(DescribeLogDirsRequest)).at(1..=2).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[all(Describe)], m!(DescribeLogDirsRequest)).at(3..=5),
+        row(&[all(Describe)], m!(DescribeQuorumRequest, topics = [m!(QuorumTopic, topic_name = "__cluster_metadata", partitions = [m!(QuorumPartition)])])),
+        row(&[all(Alter)], m!(AddRaftVoterRequest, voter_id = NodeId(1))).failing("DUPLICATE_VOTER"),
+        row(&[all(Alter)], m!(RemoveRaftVoterRequest, voter_id = NodeId(9))).failing("VOTER_NOT_FOUND"),
+        row(&[all(Alter)], m!(UnregisterBrokerRequest, broker_id = NodeId(9))).failing("BROKER_ID_NOT_REGISTERED"),
+        row(&[all(Alter)], m!(UnregisterControllerRequest, controller_id = NodeId(9))).failing("CONTROLLER_ID_NOT_REGISTERED"),
+        row(&[all(Alter)], m!(UpdateFeaturesRequest)),
+
+        row(&[all(Describe)], m!(DescribeAclsRequest)),
+        row(&[all(Alter)], m!(CreateAclsRequest, creations = [allow("bob", Write, Resource::Topic, ORDERS)])).audited(),
+        row(&[all(Alter)], m!(DeleteAclsRequest, filters = [m!(AclFilter, principal_filter = "User:bob".to_owned())])).audited(),
+        row(&[all(DescribeConfigs)], m!(DescribeClientQuotasRequest)),
+        row(&[all(AlterConfigs)], m!(AlterClientQuotasRequest, entries = [m!(QuotaAlteration, entity = [m!(QuotaEntity, entity_type = "user")], ops = [m!(QuotaOperation, key = "producer_byte_rate", value = 1e9)])])).audited(),
+        row(&[all(Describe)], m!(DescribeUserScramCredentialsRequest)),
+        row(&[all(Alter)], m!(AlterUserScramCredentialsRequest, deletions = [m!(ScramCredentialDeletion, name = "former", mechanism = 1i8)])).audited(),
+
+        row(&[all(Describe)], m!(DescribeStatusRequest)),
+        row(&[all(Describe)], m!(DescribeBrokerRequest)),
+        row(&[all(Describe)], m!(GlanceRequest)),
+        row(&[all(Describe)], m!(DescribeImageRequest)),
+        row(&[all(Describe), topic(Describe)], m!(DescribeImageRequest, format = 1i16)).refused(Refusal::LeavesOut(r"\x07orders")),
+        row(&[all(ClusterAction)], m!(BackupRequest)).audited(),
+        row(&[all(Alter)], m!(OperateRequest, orders = [Order::Finalize(1)])).audited(),
+    ]
+}
