@@ -60,6 +60,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} runs, but is not ready. Its /readyz says why."
 
+      # On a secured cluster, this needs http.metrics.detailed=true.
       - alert: HighwaterIsrFlapping
         expr: >-
           sum by (job) (resets(kafka_topic_partition_in_sync_replica{job=~"highwater.*"}[30m]) >= bool 5) > 0
@@ -95,6 +96,7 @@ groups:
         annotations:
           summary: "The certificate of {{ $labels.listener }} on {{ $labels.instance }} has under 14 days left."
 
+      # On a secured cluster, this needs http.metrics.detailed=true.
       - alert: HighwaterGroupFallingBehind
         expr: max by (job, consumergroup) (highwater_consumergroup_lag_seconds) > 900
           and on (job, consumergroup) kafka_consumergroup_members > 0

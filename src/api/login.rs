@@ -85,6 +85,13 @@ impl<S: Identified> Handler<S> for SaslHandshakeRequest {
                 }
                 _ => (error_code, Stage::Failed),
             };
+            if error_code.is_error() {
+                let asked = &self.mechanism[..self.mechanism.floor_char_boundary(50)];
+                let (host, listener) = (caller.host, &caller.gate.listener);
+                tracing::info!(
+                    "audit: {host} failed to log in by {asked:?} on listener {listener}: {error_code}"
+                );
+            }
         }
         let mechanisms = enabled.iter().map(ToString::to_string).collect();
         Reply::Now(SaslHandshakeResponse { error_code, mechanisms })

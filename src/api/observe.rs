@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Broker, Caller, Handler, Reply};
+use crate::platform;
 use crate::wire::ErrorCode;
 use crate::wire::inspect::*;
+
+/// Each may take a read from the disk, and the counts of records must not be late for that.
+const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
 impl Handler<Broker> for GlanceRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
@@ -27,8 +32,9 @@ impl Handler<Broker> for GlanceRequest {
 impl Handler<Broker> for MeasureLagRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MeasureLagResponse> {
         let (image, now_ms) = (broker.replicas.image(), broker.platform.host.wall_clock_ms());
-        let mut lags = Vec::new();
+        let (mut lags, ages_until) = (Vec::new(), platform::now() + TIME_FOR_AGES);
         for (id, offset) in self.positions {
+            let now_ms = (platform::now() < ages_until).then_some(now_ms);
             let lag = async { broker.replica(&image, id)?.lag_at(offset, now_ms).await };
             lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
         }

@@ -71,6 +71,7 @@ async fn pass_on(
     // The controller gives up first, because it can say why.
     let request = ChangeVotersRequest { change, node, store, wait_ms: (limit / 2).as_millis() as u32 };
     let silence = |_| {
+        caller.audit(format_args!("may have done Alter on Cluster: {:?} voter {node}", request.change));
         ErrorCode::REQUEST_TIMED_OUT.because("no controller answered in time; the change may still be made")
     };
     let response = timeout(limit, broker.controllers.line().ask(&request, limit)).await.map_err(silence)?;

@@ -5,12 +5,15 @@ use std::collections::BTreeSet;
 use highwater::client::Cluster;
 use highwater::wire::access::{CLUSTER, Operation, Pattern, Permission, Resource, WILDCARD};
 use highwater::wire::kafka::{Acl, AclFilter, CreateAclsRequest, DeleteAclsRequest};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::confirm::confirm;
 use super::options::{Client, change, verdict};
 use super::output::{self, counted, shown};
 use super::{Failure, Outcome};
+
+const ADDED_AT_ONCE: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,6 +37,8 @@ enum Verb {
     },
     /// Allow or deny operations
     Add(Rules),
+    /// Add the ACLs on standard input, as `list --json` prints them for this or a Kafka cluster
+    Import,
     /// Remove what `add` with the same flags would add
     Remove {
         #[command(flatten)]
@@ -97,7 +102,7 @@ struct Rules {
     host: Vec<String>,
 
     /// Read, Write, Create, Delete, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite or All
-    #[arg(long, group = "what", value_parser = operation)]
+    #[arg(long, group = "what", value_parser = Operation::named)]
     operation: Vec<Operation>,
 
     /// Write, Describe and Create on the topics; Write and Describe on the transactional ids
@@ -119,11 +124,6 @@ struct Rules {
 fn principal(text: &str) -> Result<String, String> {
     let is_user = text.strip_prefix("User:").is_some_and(|name| !name.is_empty());
     if is_user { Ok(text.into()) } else { Err("write it as User:name".into()) }
-}
-
-fn operation(text: &str) -> Result<Operation, String> {
-    let is_meant = |it: &Operation| format!("{it:?}").eq_ignore_ascii_case(&text.replace(['-', '_'], ""));
-    Operation::ALL.iter().copied().find(is_meant).ok_or_else(|| "see --help for the operations".into())
 }
 
 impl Rules {
@@ -205,15 +205,18 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
             acls.retain(|it| (resources.is_empty() || applies(it)) && (principal.is_empty() || names(it)));
             client.print(&as_json(&acls), table(&acls))
         }
-        Verb::Add(rules) => {
-            let acls = rules.acls()?;
-            let response =
-                change(&cluster, &CreateAclsRequest { creations: acls.iter().cloned().collect() }).await?;
-            response.results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
-            client.print(&as_json(&acls), format!("Added {}:\n{}", counted(acls.len(), "ACL"), table(&acls)))
-        }
+        Verb::Add(rules) => add(&client, &cluster, &rules.acls()?).await,
+        Verb::Import => add(&client, &cluster, &from_json(std::io::stdin().lock())?).await,
         Verb::Remove { rules, dry_run, yes } => remove(&client, &cluster, &rules.acls()?, dry_run, yes).await,
     }
+}
+
+async fn add(client: &Client, cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
+    for some in Vec::from_iter(acls.iter().cloned()).chunks(ADDED_AT_ONCE) {
+        let response = change(cluster, &CreateAclsRequest { creations: some.to_vec() }).await?;
+        response.results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
+    }
+    client.print(&as_json(acls), format!("Added {}:\n{}", counted(acls.len(), "ACL"), table(acls)))
 }
 
 async fn remove(
@@ -288,4 +291,33 @@ fn as_json(acls: &BTreeSet<Acl>) -> Value {
     acls.iter()
         .map(|acl| Value::from_iter(COLUMNS.map(str::to_lowercase).into_iter().zip(columns(acl))))
         .collect()
+}
+
+fn from_json(input: impl std::io::Read) -> Outcome<BTreeSet<Acl>> {
+    #[derive(Deserialize)]
+    struct Listed {
+        resource: String,
+        name: String,
+        pattern: String,
+        permission: String,
+        principal: String,
+        operation: String,
+        host: String,
+    }
+    let parse = |it: Listed| {
+        let acl = Acl {
+            resource_type: Resource::named(&it.resource)? as i8,
+            resource_name: it.name,
+            resource_pattern_type: Pattern::named(&it.pattern)? as i8,
+            principal: it.principal,
+            host: it.host,
+            operation: Operation::named(&it.operation)? as i8,
+            permission_type: Permission::named(&it.permission)? as i8,
+        };
+        acl.check().map(|()| acl)
+    };
+    let listed: Result<Vec<Listed>, _> = serde_json::from_reader(input).map_err(|error| error.to_string());
+    listed.and_then(|all| all.into_iter().map(parse).collect()).map_err(|why| {
+        Failure::usage(format!("nothing was added: {why}. Give what `highwater acls list --json` prints"))
+    })
 }

@@ -34,6 +34,11 @@ impl Failure {
         Self { code, message: None }
     }
 
+    /// For a command whose code 1 is a verdict, which has been printed.
+    pub fn inconclusive(self) -> Self {
+        Self { code: if self.code == 1 && self.message.is_some() { 3 } else { self.code }, ..self }
+    }
+
     /// Adds a line to the message.
     pub fn and(self, line: impl Display) -> Self {
         Self { message: self.message.map(|message| format!("{message}\n{line}")), ..self }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater::client::{Cluster, ClusterError, Secured, Topic};
-use highwater::config::{ClientSecurity, Settings, properties};
+use highwater::config::{ClientSecurity, STRAY_LINE, Settings, may_be_part_of_a_key, properties};
 use highwater::platform::{Address, Network, Platform, os};
 use highwater::wire::inspect::{GlanceRequest, GlanceResponse};
 use highwater::wire::{ErrorCode, Request};
@@ -64,6 +64,7 @@ fn read_command_config(path: &Path) -> Outcome<(Vec<Address>, Arc<dyn Network>)>
                 bootstrap = value.split(',').map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
             }
             _ if ClientSecurity::uses(&name) => _ = security.insert(name, value),
+            _ if may_be_part_of_a_key(&name) => output::note(format!("{file}: {STRAY_LINE}")),
             _ => output::note(format!("{file}: {} has no effect on this command", name.escape_debug())),
         }
     }

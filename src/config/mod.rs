@@ -39,7 +39,7 @@ pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
 pub use names::name_on_node;
 pub use node::{ConfigError, NodeConfig};
 pub use security::{AclConfig, ListenerSecurity, SaslSettings, SecurityConfig, TokenRules};
-pub use sources::Sources;
+pub use sources::{STRAY_LINE, Sources, may_be_part_of_a_key};
 pub use throttle::Side;
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};

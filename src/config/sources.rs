@@ -148,9 +148,20 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
             Some(_) => format!("{name} is a topic setting; on a node its name is {meant}"),
             None => format!("{shown} is not a setting; did you mean {meant}?"),
         })
+    } else if may_be_part_of_a_key(name) {
+        Ok(STRAY_LINE.into())
     } else {
         Ok(format!("{shown} is not a setting of Highwater or of Kafka, and is ignored"))
     }
+}
+
+pub const STRAY_LINE: &str =
+    "a line that names no setting is ignored; to continue a value, end its lines with \\";
+
+/// PEM text that is pasted with bare line breaks reads as names, which must not be logged.
+pub fn may_be_part_of_a_key(name: &str) -> bool {
+    name.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/".contains(&it))
+        && name.contains(char::is_uppercase)
 }
 
 /// Ignoring one of these would leave a cluster more open than its operator believes.

@@ -15,6 +15,7 @@ use crate::wire::kafka::{
 use crate::wire::{ErrorCode, NodeId, Offset, PartitionId};
 
 const MAX_MEMBERS_SHOWN: usize = 200;
+const MAX_REFUSALS_KEPT: usize = 1000;
 
 type Position = (PartitionId, Offset);
 
@@ -52,7 +53,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
             "protocol": group.group_type,
             "coordinator": coordinator,
             "is_refused": is_refused,
-        "member_count": (!is_refused).then_some(members.len()),
+            "member_count": (!is_refused).then_some(members.len()),
             "partition_count": (!is_refused).then_some(positions.len()),
             "lag": (!known.is_empty()).then(|| known.iter().map(|it| it.records).sum::<i64>()),
             "lag_seconds": known.iter().filter_map(|it| it.seconds()).reduce(f64::max),
@@ -87,8 +88,11 @@ async fn describe(
     broker: NodeId,
     groups: &[(NodeId, ListedGroup)],
 ) -> BTreeMap<String, Details> {
-    let ids = Vec::from_iter(groups.iter().filter(|it| it.0 == broker).map(|it| it.1.group_id.clone()));
-    let mut all = BTreeMap::<String, Details>::new();
+    let ids = groups.iter().filter(|it| it.0 == broker).map(|it| it.1.group_id.clone());
+    let (refused, ids): (Vec<_>, Vec<_>) = ids.partition(|id| picture.refused_groups.lock().contains(id));
+    let mut all = BTreeMap::from_iter(
+        refused.into_iter().map(|id| (id, Details { is_refused: true, ..Details::default() })),
+    );
     if ids.is_empty() {
         return all;
     }
@@ -111,8 +115,12 @@ async fn describe(
         .unwrap_or_default()
         .groups
     {
-        let Details { positions, is_refused, .. } = all.entry(group.group_id).or_default();
+        let Details { positions, is_refused, .. } = all.entry(group.group_id.clone()).or_default();
         *is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
+        let mut refused = picture.refused_groups.lock();
+        if *is_refused && refused.len() < MAX_REFUSALS_KEPT {
+            refused.insert(group.group_id);
+        }
         for topic in group.topics {
             let id = |index| PartitionId { topic: topic.topic_id, index };
             positions.extend(topic.partitions.iter().map(|it| (id(it.partition_index), it.committed_offset)));

@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde::Serialize;
+use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
@@ -26,6 +27,8 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_BODY_BYTES: usize = 16 << 10;
 /// For a request to arrive, and so also for a connection to stay idle.
 const READ_LIMIT: Duration = Duration::from_secs(30);
+/// From one request to the next, so that an answer that nobody reads is let go.
+const EXCHANGE_LIMIT: Duration = Duration::from_secs(60);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
@@ -128,7 +131,9 @@ async fn converse(connection: Connection, site: Arc<dyn Site>) {
     let Ok(Ok(Connection { source, sink, .. })) = timeout(READ_LIMIT, site.secure(connection)).await else {
         return;
     };
+    let asked = Notify::new();
     let answer = service_fn(|request: hyper::Request<Incoming>| {
+        asked.notify_one();
         let site = site.clone();
         async move {
             let (head, body) = request.into_parts();
@@ -141,7 +146,11 @@ async fn converse(connection: Connection, site: Arc<dyn Site>) {
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(READ_LIMIT).max_buf_size(MAX_HEAD_BYTES);
-    _ = http.serve_connection(TokioIo::new(tokio::io::join(source, sink)), answer).await;
+    tokio::select! {
+        biased;
+        _ = http.serve_connection(TokioIo::new(tokio::io::join(source, sink)), answer) => {}
+        () = async { while timeout(EXCHANGE_LIMIT, asked.notified()).await.is_ok() {} } => {}
+    }
 }
 
 /// One request to a listener of ours, with no TLS. With a body it is a POST.

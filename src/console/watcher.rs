@@ -1,6 +1,6 @@
 //! Follows a cluster through failures. It asks every broker, and believes the one that knows most.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::rates::Rates;
 use crate::client::Cluster;
-use crate::metadata::{Image, Record};
+use crate::metadata::{Event, Image, Record};
 use crate::platform::{self, Address, Platform};
 use crate::survey::{self, Survey};
 use crate::wire::inspect::{GlanceRequest, GlanceResponse};
@@ -44,6 +44,8 @@ pub struct Picture {
     /// Why the brokers that were reached would not answer.
     pub refusal: Option<ApiError>,
     pub(super) rates: Arc<Rates>,
+    /// Asking again before the ACLs have changed would only fill the audit log.
+    pub(super) refused_groups: Arc<parking_lot::Mutex<BTreeSet<String>>>,
     named: Vec<(NodeId, Address)>,
     taken_at: Option<Instant>,
     surveyed_at: Option<Instant>,
@@ -64,6 +66,10 @@ impl Watcher {
 
     pub fn starting_at(platform: &Platform, seed: Address) -> Self {
         Self { roams: true, ..Self::of_these(platform, vec![seed]) }
+    }
+
+    pub fn has_seen_the_cluster(&self) -> bool {
+        self.latest.try_lock().is_ok_and(|it| it.survey.image.version > 0)
     }
 
     pub async fn look(&self) -> Arc<Picture> {
@@ -148,8 +154,14 @@ impl Picture {
             (self.survey, self.surveyed_at) = (Arc::new(survey), Some(platform::now()));
         }
         if self.survey.image.version > self.events.version
-            && let Ok(news) = survey::events(&line, self.events.version, Duration::ZERO).await
+            && let Ok(mut news) = survey::events(&line, self.events.version, Duration::ZERO).await
         {
+            if self.events.version > 0 && news.history.after(0).iter().any(|it| it.kind == Event::SECURITY) {
+                // What this user may see can have changed.
+                (self.events, self.refused_groups) = Default::default();
+                let Ok(all) = survey::events(&line, 0, Duration::ZERO).await else { return };
+                news = all;
+            }
             news.history.after(0).into_iter().for_each(|it| self.events.apply(Record::Event(it.clone())));
             self.events.version = news.version;
         }

@@ -127,7 +127,9 @@ fn check_harmless(
             .can_commit_with(partition.isr.iter().copied().filter(|id| stays(id) && image.is_active(*id)))
     };
     let harmed = Vec::from_iter(hosted.iter().filter(is_harmed).copied());
-    let left = voters.seats.iter().filter(|&(id, &is_live)| is_live && stays(id)).count();
+    // A death is known of a broker sooner than of the voter in its process.
+    let is_down = |id| image.brokers.contains_key(id) && !image.is_active(*id);
+    let left = voters.seats.iter().filter(|&(id, &is_live)| is_live && !is_down(id) && stays(id)).count();
     let mut harms = Vec::new();
     if !harmed.is_empty() {
         harms.push(format!("leave {} with too few replicas in sync to take writes", image.names_of(&harmed)));

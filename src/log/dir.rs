@@ -102,9 +102,7 @@ impl LogDir {
     fn take_offline(&self, error: &io::Error) {
         if !self.is_failed.swap(true, Ordering::SeqCst) {
             let path = self.path.display();
-            tracing::error!(
-                "{path} is offline: {error}; check its disk, then remount it or reboot, and restart the node"
-            );
+            tracing::error!("{path} is offline: {error}; check its disk, and restart the node");
         }
     }
 

@@ -160,6 +160,9 @@ impl Log {
         let last = self.segments.len() - 1;
         let file = self.open.get(&self.folder, self.segments[last].name()).await?;
         let size = file.size().await?;
+        if size > self.segments[last].end.position {
+            file.distrust_cache(self.segments[last].end.position)?;
+        }
         let mut walk = Walk::new(file, self.segments[last].end, size, LONG_READS);
         while walk.at.position < size {
             let Some(header) = walk.header().await? else { return Ok(false) };

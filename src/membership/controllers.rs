@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::select_all;
 use parking_lot::Mutex;
@@ -31,6 +31,9 @@ pub struct Controllers {
     active: watch::Sender<Option<Target>>,
     /// Controllers of an older quorum are passed over.
     generation: AtomicU64,
+    session: Duration,
+    /// When the last answered heartbeat was sent, and the controller's version at the first after a lapse.
+    heard: Mutex<Option<(Instant, u64)>>,
 }
 
 impl Controllers {
@@ -45,6 +48,8 @@ impl Controllers {
             hearsay,
             active: watch::Sender::default(),
             generation: 0.into(),
+            session: session_timeout,
+            heard: Mutex::default(),
         }
     }
 
@@ -54,6 +59,19 @@ impl Controllers {
 
     pub fn active(&self) -> Option<NodeId> {
         self.active.borrow().as_ref().map(|(node, _)| *node)
+    }
+
+    pub(super) fn note_heartbeat(&self, sent_at: Instant, version: u64) {
+        let least = self.least_trusted_version().unwrap_or(version);
+        *self.heard.lock() = Some((sent_at, least));
+    }
+
+    /// Older metadata may not show that this broker was given up on. `None` while that could be happening.
+    pub fn least_trusted_version(&self) -> Option<u64> {
+        self.heard
+            .lock()
+            .filter(|(at, _)| crate::platform::now() < *at + self.session)
+            .map(|(_, version)| version)
     }
 
     /// Returns once no controller has been active for that long.

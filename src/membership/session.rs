@@ -49,15 +49,17 @@ pub async fn send_heartbeats(
     (node, epoch): (NodeId, BrokerEpoch),
     interval: Duration,
     mut pulse: watch::Receiver<Pulse>,
-) -> ! {
+) {
     let limit = line.controllers.patience();
     loop {
+        let sent_at = platform::now();
         let heartbeat = || {
             let Pulse { version, wish } = *pulse.borrow_and_update();
             HeartbeatRequest { node, epoch, version, wish, release: RELEASE.into() }
         };
         // A refusal needs no handling: the registration that replaced this one arrives as metadata.
         let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };
+        line.controllers.note_heartbeat(sent_at, response.version);
         let interval = interval.min(Duration::from_millis(response.interval_ms.into()));
         if let Ok(Err(_)) = timeout(interval, pulse.changed()).await {
             sleep(interval).await;

@@ -100,9 +100,12 @@ impl Access {
 
     /// Whether the ACLs allow it on some resource of that type.
     pub fn allows_any(&self, asker: Asker, operation: Operation, resource: Resource) -> bool {
-        let named =
-            Pattern::ALL.iter().filter_map(|&pattern| self.index.get(&(resource as i8, pattern as i8)));
-        named.flat_map(OrdMap::keys).any(|name| self.decide(asker, operation, resource, name) == Some(true))
+        // A name that only the prefix covers stands for all under it, whichever of them are denied by name.
+        [(Pattern::Literal, ""), (Pattern::Prefixed, "\0")].into_iter().any(|(pattern, rest)| {
+            let mut names =
+                self.index.get(&(resource as i8, pattern as i8)).into_iter().flat_map(OrdMap::keys);
+            names.any(|name| self.decide(asker, operation, resource, &format!("{name}{rest}")) == Some(true))
+        })
     }
 }
 

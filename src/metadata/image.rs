@@ -252,7 +252,7 @@ impl Image {
         let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
         // Records that survive a power cut need their transactions' outcomes and their readers' offsets too.
         if is_internal(&topic.name) && !self.flushed.is_empty() {
-            config.flush_messages.get_or_insert(1);
+            config.flush_messages = Some(1);
         }
         config
     }

@@ -167,8 +167,8 @@ async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Imag
 }
 
 impl Member<'_> {
-    /// Sends heartbeats and watches the disk, from the control thread.
-    fn show_life(&self, mut watchdog: Watchdog, listeners: &[Bound]) -> Task {
+    /// Sends heartbeats and watches the disk, each from a thread that serves no client.
+    fn show_life(&self, mut watchdog: Watchdog, listeners: &[Bound]) -> [Task; 2] {
         let listeners: Vec<_> = listeners.iter().map(|it| it.listener.clone()).collect();
         let config = &self.setup.config;
         let (interval, limit) = (config.heartbeat_interval, config.session_timeout * SESSIONS_UNTIL_HUNG);
@@ -206,10 +206,8 @@ impl Member<'_> {
                 }
             }
         };
-        Task::spawn_on(
-            &self.setup.platform.control,
-            async move { tokio::join!(biased; heartbeats, watch_disk).0 },
-        )
+        let platform = &self.setup.platform;
+        [Task::spawn_on(&platform.control, heartbeats), Task::spawn_on(&platform.sentry, watch_disk)]
     }
 
     /// Older images are not acted on: they give this broker the roles of its former process.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::outgoing::Outgoing;
 use super::security::Door;
@@ -84,7 +84,7 @@ impl Requests<'_> {
     ) -> Result<(), FrameError> {
         let Terms { limits, pool } = self.terms;
         let (mut active_at, mut timer) =
-            (Instant::now(), std::pin::pin!(sleep(limits.idle.min(limits.handshake))));
+            (Instant::now(), std::pin::pin!(sleep_until(self.login_by.min(Instant::now() + limits.idle))));
         loop {
             let (limit, setting, due) = match caller.is_admitted() {
                 true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),

@@ -47,7 +47,8 @@ impl Security {
             let policy = Policy {
                 acls: security.acls.clone(),
                 own_principals: own_principals.clone(),
-                nodes_are_anonymous: !security.listeners[of_nodes].authenticates(),
+                nodes_are_anonymous: !listener.authenticates()
+                    && !security.listeners[of_nodes].authenticates(),
             };
             let may_be_peer = *is_controller || name == of_nodes;
             let is_local =
@@ -63,8 +64,14 @@ impl Security {
                      docs/security.md"
                 ));
             }
-            let sasl = (!listener.sasl.is_empty())
-                .then(|| Authenticator::new(listener.sasl.clone(), host.clone(), network.clone()));
+            let own_user = match &security.to_controllers.login {
+                Some(Login::Password { user, .. }) if *is_controller => Some(user.clone()),
+                _ => None,
+            };
+            let sasl = (!listener.sasl.is_empty()).then(|| {
+                Authenticator::new(listener.sasl.clone(), host.clone(), network.clone())
+                    .map(|it| it.pinning(own_user))
+            });
             let gate = Gate {
                 listener: name.as_str().into(),
                 may_be_peer,

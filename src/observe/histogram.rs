@@ -24,7 +24,7 @@ impl Histogram {
 
     /// The sum, and each bucket's upper bound with its own count, in seconds.
     pub(super) fn read(&self) -> (f64, Vec<(f64, u64)>) {
-        let bounds = BOUNDS_MICROS.iter().map(|&it| it as f64 / 1e6).chain([f64::MAX]);
+        let bounds = BOUNDS_MICROS.iter().map(|&it| it as f64 / 1e6).chain([f64::INFINITY]);
         let counts = self.counts.iter().map(|it| it.load(Ordering::Relaxed));
         (self.sum_micros.load(Ordering::Relaxed) as f64 / 1e6, bounds.zip(counts).collect())
     }

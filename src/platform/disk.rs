@@ -75,6 +75,10 @@ pub trait File: Send + Sync {
 
     async fn sync(&self) -> io::Result<()>;
 
+    /// Makes later reads from `position` on show only what is on the device or on its way there. After a failed
+    /// sync, the page cache can hold bytes that are neither.
+    fn distrust_cache(&self, position: u64) -> io::Result<()>;
+
     /// The descriptor, if the file is one of the operating system's.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 }

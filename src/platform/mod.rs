@@ -27,6 +27,8 @@ pub struct Platform {
     pub host: Arc<dyn Host>,
     /// Runs the quorum and the heartbeats, where clients' load cannot starve them.
     pub control: Handle,
+    /// Runs what must go on when a disk has blocked every other thread.
+    pub sentry: Handle,
 }
 
 /// What a process asks of its machine, besides network and disk.

@@ -148,6 +148,10 @@ impl File for Watched<dyn File> {
         outcome
     }
 
+    fn distrust_cache(&self, position: u64) -> io::Result<()> {
+        self.inner.distrust_cache(position)
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.inner.descriptor()
     }

@@ -35,6 +35,7 @@ impl Replica {
             next_start: state.log.next_start(),
             cleaned: state.log.stored_cleaned(),
             purged: state.log.compaction().purged,
+            has_readers: state.has_served_as_follower,
             ..Position::default()
         })
     }
@@ -69,6 +70,7 @@ impl Replica {
             return self.discard_log(state, "it may hold keys whose tombstones the leader has dropped").await;
         }
         state.log.raise_purged(news.compaction.purged);
+        state.leader_needs_sync = news.needs_sync;
         let mut next = Next::Now;
         match news.records {
             Records::Memory(batches) if batches.is_empty() => {}

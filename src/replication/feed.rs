@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
@@ -19,6 +19,9 @@ use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_BYTES: usize = 256 << 20;
+/// Where records follow each other this closely, a new high watermark waits for the next to travel with them. Alone,
+/// it would double the exchanges.
+const MARK_DELAY: Duration = Duration::from_millis(10);
 
 /// One follower's session. It lasts as long as its connection.
 #[derive(Default)]
@@ -37,11 +40,17 @@ struct Open {
     /// Those with records that each side's throttle holds back. They are served in order, so that one
     /// after the other catches up and leaves the rate to the rest.
     held: [BTreeSet<PartitionId>; 2],
+    /// Those whose only news is the high watermark. It goes with the next response.
+    marked: BTreeMap<PartitionId, News>,
+    /// When the last two responses with records left, the older first.
+    fed_at: [Option<Instant>; 2],
 }
 
 /// What a leader has for a follower's position.
 enum Offer {
     News(News),
+    /// Only the high watermark has moved.
+    Mark(News),
     Nothing,
     Held(Side),
 }
@@ -73,6 +82,7 @@ impl Feed {
         let mut open = self.open.lock().await;
         for (id, position) in std::mem::take(&mut request.positions) {
             let was_open = open.positions.remove(&id).is_some();
+            open.marked.remove(&id);
             let Some(replica) = replicas.get(id) else {
                 partitions.push((id, refusal(ErrorCode::UNKNOWN_TOPIC_ID)));
                 continue;
@@ -102,11 +112,12 @@ impl Feed {
         mut partitions: Vec<(PartitionId, News)>,
         mut nudged: watch::Receiver<()>,
     ) -> Vec<(PartitionId, News)> {
-        let Open { positions, queue, held } = &mut *self.open.lock().await;
+        let Open { positions, queue, held, marked, fed_at } = &mut *self.open.lock().await;
         let mut deadline = std::pin::pin!(sleep(Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT)));
         let (mut size, limit) = (0, (request.max_bytes as usize).clamp(1, MAX_BYTES));
         let mut allowance = request.allowance as usize;
         let delay = || shared.throttles[Side::Leader].lock().delay(platform::now());
+        let mut is_hastened = false;
         loop {
             if queue.len() <= positions.len() {
                 queue.extend(self.inbox.take());
@@ -124,7 +135,10 @@ impl Feed {
                 let Some((replica, position)) = positions.get(&id) else { continue };
                 let max_bytes = (request.partition_max_bytes as usize).min(limit - size);
                 let room = Room { max_bytes, allowance: &mut allowance };
-                match replica.offer(request.follower, position, room, &self.inbox).await {
+                let offer = replica.offer(request.follower, position, room, &self.inbox).await;
+                marked.remove(&id);
+                match offer {
+                    Offer::Mark(news) => _ = marked.insert(id, news),
                     Offer::News(news) => {
                         size += news.records.len();
                         positions.remove(&id);
@@ -136,16 +150,29 @@ impl Feed {
             }
             let is_urgent = partitions.iter().any(|(_, news)| news.records.is_empty());
             if is_urgent || size >= (request.min_bytes as usize).clamp(1, limit) {
-                return partitions;
+                break;
+            }
+            if !marked.is_empty() && !std::mem::replace(&mut is_hastened, true) {
+                let now = platform::now();
+                if fed_at[0].is_none_or(|at| at + MARK_DELAY < now) {
+                    break;
+                }
+                let due = deadline.deadline().min((now + MARK_DELAY).into());
+                deadline.as_mut().reset(due);
             }
             tokio::select! {
                 biased;
                 () = self.inbox.filled() => {}
-                _ = nudged.changed() => return partitions,
-                () = &mut deadline => return partitions,
+                _ = nudged.changed() => break,
+                () = &mut deadline => break,
                 () = async { sleep(delay().min(MAX_WAIT)).await }, if !held[Side::Leader as usize].is_empty() => {}
             }
         }
+        if size > 0 {
+            *fed_at = [fed_at[1], Some(platform::now())];
+        }
+        partitions.extend(std::mem::take(marked).into_iter().inspect(|(id, _)| _ = positions.remove(id)));
+        partitions
     }
 }
 
@@ -221,6 +248,7 @@ impl Replica {
             log_start,
             high_watermark: state.high_watermark,
             compaction: state.log.compaction_as_leader(),
+            needs_sync: self.needs_sync(),
             ..News::default()
         };
         if position.end < state.log.end() {
@@ -254,7 +282,8 @@ impl Replica {
         }
         // The leader forgets the position of a follower that leaves the ISR, and must ask for it again.
         let is_forgotten = known.is_none_or(|it| it.end < position.end || it.synced < position.synced_end);
-        if is_forgotten || position.high_watermark < state.high_watermark {
+        let has_new_mark = position.high_watermark < state.high_watermark;
+        if is_forgotten || has_new_mark && position.has_readers {
             return Offer::News(news);
         }
         if position.next_start < log_start
@@ -264,6 +293,6 @@ impl Replica {
             return Offer::News(news);
         }
         state.feeds.add(inbox);
-        Offer::Nothing
+        if has_new_mark { Offer::Mark(news) } else { Offer::Nothing }
     }
 }

@@ -34,14 +34,15 @@ impl Replica {
         ends.map(|it| state.log.end() - it.end).max().unwrap_or(0)
     }
 
-    /// How far behind a reader is whose next offset is `from`.
-    pub async fn lag_at(&self, from: Offset, now_ms: i64) -> Result<Lag, ErrorCode> {
+    /// How far behind a reader is whose next offset is `from`. The age is known only given the time.
+    pub async fn lag_at(&self, from: Offset, now_ms: Option<i64>) -> Result<Lag, ErrorCode> {
         let state = &mut *self.state.lock().await;
         state.leader(None)?;
-        let high_watermark = state.high_watermark;
-        let from = from.max(state.log.start()).min(high_watermark);
-        let age_ms = age_ms(&mut state.log, from, high_watermark, now_ms).await.unwrap_or(-1);
-        Ok(Lag { error_code: ErrorCode::NONE, high_watermark, records: high_watermark - from, age_ms })
+        let (high_watermark, oldest) = (state.high_watermark, from.max(state.log.start()));
+        let age_ms =
+            async { age_ms(&mut state.log, oldest, high_watermark, now_ms?).await }.await.unwrap_or(-1);
+        let records = (high_watermark - if from.0 < 0 { oldest } else { from }).max(0);
+        Ok(Lag { error_code: ErrorCode::NONE, high_watermark, records, age_ms })
     }
 }
 

@@ -98,7 +98,7 @@ impl Replica {
                     && self.is_in_touch(state, leader)
                     && order.offset <= state.log.end() =>
             {
-                read.is_from_follower = true;
+                (read.is_from_follower, state.has_served_as_follower) = (true, true);
             }
             _ => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
         }

@@ -108,6 +108,7 @@ impl Replicas {
         let damaged = &self.shared.damaged;
         loop {
             damaged.filled().await;
+            let began_at = platform::now();
             for replica in damaged.take().into_iter().filter_map(|id| self.get(id)) {
                 let mut from = Offset(0);
                 while let Some(next) = self.repair_some(&replica, from).await {
@@ -124,7 +125,8 @@ impl Replicas {
                     damaged.post(replica.id);
                 }
             }
-            sleep(RETRY).await;
+            // A repair that cannot finish may have copied most of a segment.
+            sleep(((platform::now() - began_at) * 4).clamp(RETRY, RETRY * 15)).await;
         }
     }
 

@@ -43,10 +43,13 @@ pub(super) struct State {
     pub high_watermark: Offset,
     /// Consumers, which wait for the high watermark.
     pub readers: Watchers,
+    pub has_served_as_follower: bool,
     /// Followers, which wait for the log's end too.
     pub feeds: Watchers,
     /// The sync that the topic's settings have called for, while it runs.
     pub sync: Option<Task>,
+    /// What the last leader that it followed said.
+    pub leader_needs_sync: bool,
     /// Whether it is in `Shared::dirty`, and in `Shared::restless`.
     pub is_dirty: bool,
     is_restless: bool,
@@ -137,8 +140,10 @@ impl Replica {
             partition: Arc::default(),
             role: Role::Idle,
             readers: Watchers::default(),
+            has_served_as_follower: false,
             feeds: Watchers::default(),
             sync: None,
+            leader_needs_sync: false,
             is_dirty: false,
             is_restless: false,
             reported: None,

@@ -40,7 +40,8 @@ impl Replica {
             return;
         }
         let config = self.config.read();
-        let is_due = config.flush_messages.is_some_and(|limit| unsynced >= limit);
+        let is_due = config.flush_messages.is_some_and(|limit| unsynced >= limit)
+            || state.leader_needs_sync && matches!(state.role, Role::Follower(..));
         // The steady write-back keeps a longer interval by itself.
         let interval =
             config.flush_interval.filter(|&it| it < self.shared.config.high_watermark_checkpoint_interval);
@@ -74,7 +75,7 @@ impl Replica {
         let Some(flush) = flush else { return Ok(()) };
         let flushed = flush.run().await;
         let state = &mut *self.state.lock().await;
-        let cleaned = state.log.stored_cleaned();
+        let before = (state.log.synced_end(), state.log.stored_cleaned());
         match flushed {
             Ok(flushed) if !state.log.dir().is_failed() => state.log.finish_flush(flushed),
             Ok(_) => {}
@@ -85,9 +86,7 @@ impl Replica {
             }
         }
         if let Role::Follower(_, fetcher) = &state.role
-            && (self.needs_sync()
-                || state.log.stored_cleaned() != cleaned
-                || state.partition.is_newcomer(self.shared.config.node_id))
+            && (state.log.synced_end(), state.log.stored_cleaned()) != before
         {
             fetcher.post(self.id);
         }

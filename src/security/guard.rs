@@ -20,7 +20,7 @@ pub struct Policy {
     pub acls: AclConfig,
     /// Those under which this node calls others, and so expects to be called.
     pub own_principals: BTreeSet<String>,
-    /// The listener that nodes use cannot tell them from anyone else.
+    /// Neither this listener nor the one that nodes use can tell them from anyone else.
     pub nodes_are_anonymous: bool,
 }
 

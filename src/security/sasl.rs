@@ -18,7 +18,8 @@ pub struct Authenticator {
     /// Those of the users in the settings.
     credentials: BTreeMap<(String, Scram), Credential>,
     validator: Option<Validator>,
-    /// Makes up a lasting salt for an unknown user, who thus looks like any other.
+    pinned: Option<String>,
+    /// Makes up a lasting salt for an unknown user, so that one challenge does not give that away.
     decoy: String,
     host: Arc<dyn Host>,
 }
@@ -61,7 +62,12 @@ impl Authenticator {
         }
         let rules = mechanisms.values().find_map(|it| it.tokens.clone());
         let validator = rules.map(|rules| Validator::new(rules, host.clone(), network)).transpose()?;
-        Ok(Self { mechanisms, credentials, validator, decoy: scram::random_text(&*host), host })
+        Ok(Self { mechanisms, credentials, validator, pinned: None, decoy: scram::random_text(&*host), host })
+    }
+
+    /// This user's password is always the one in the settings. Voters need theirs before they have the metadata.
+    pub fn pinning(self, pinned: Option<String>) -> Self {
+        Self { pinned, ..self }
     }
 
     pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
@@ -126,13 +132,14 @@ impl Authenticator {
 
     fn credential(&self, access: &Access, user: &str, kind: Scram) -> Credential {
         let key = (user.to_owned(), kind);
-        let known = access.credentials.get(&key).map(|it| &**it).or(self.credentials.get(&key));
+        let stored = access.credentials.get(&key).filter(|_| self.pinned.as_deref() != Some(user));
+        let known = stored.map(|it| &**it).or(self.credentials.get(&key));
         known.cloned().unwrap_or_else(|| {
-            let salt = scram::sign(Scram::Sha256, self.decoy.as_bytes(), user.as_bytes());
+            let salt = scram::text_of(&scram::sign(Scram::Sha256, self.decoy.as_bytes(), user.as_bytes()));
             scram::credential(
                 kind,
                 scram::random_text(&*self.host).as_bytes(),
-                &salt,
+                salt.as_bytes(),
                 *scram::ITERATIONS.start(),
             )
         })

@@ -41,7 +41,12 @@ pub(super) fn are_equal(left: &[u8], right: &[u8]) -> bool {
 pub fn random_text(host: &dyn Host) -> String {
     let mut bytes = [0; 24];
     host.fill_random(&mut bytes);
-    STANDARD.encode(bytes)
+    text_of(&bytes)
+}
+
+/// The form of salts and nonces, from at least 24 bytes.
+pub fn text_of(bytes: &[u8]) -> String {
+    STANDARD.encode(&bytes[..24])
 }
 
 pub fn salted(scram: Scram, password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {

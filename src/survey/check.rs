@@ -440,3 +440,41 @@ impl Audit<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::metadata::Record;
+    use crate::wire::inspect::{DescribeBrokerResponse, DiskDescription};
+
+    fn finds(survey: &Survey, now_ms: i64, code: &str) -> bool {
+        check(survey, now_ms).iter().any(|it| it.code == code)
+    }
+
+    #[test]
+    fn a_disk_is_filling_from_85_percent_on() {
+        for (available_bytes, is_filling) in [(16, false), (15, true)] {
+            let disks = vec![DiskDescription { total_bytes: 100, available_bytes, ..Default::default() }];
+            let brokers = [(NodeId(1), Ok(DescribeBrokerResponse { disks, ..Default::default() }))].into();
+            assert_eq!(finds(&Survey { brokers, ..Survey::default() }, 0, "disk-filling"), is_filling);
+        }
+    }
+
+    #[test]
+    fn three_evictions_within_an_hour_are_flapping() {
+        let mut survey = Survey::default();
+        for time_ms in 1..=3 {
+            assert!(!finds(&survey, HOUR_MS, "isr-flaps"));
+            let event = Event::of_topic(Event::LAG, "orders", String::new());
+            survey.image.apply(Record::Event(Arc::new(Event {
+                time_ms,
+                index: 0,
+                nodes: vec![NodeId(3)],
+                ..event
+            })));
+        }
+        assert!(finds(&survey, HOUR_MS, "isr-flaps") && !finds(&survey, HOUR_MS + 1, "isr-flaps"));
+    }
+}

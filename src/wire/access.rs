@@ -22,6 +22,11 @@ macro_rules! numbered {
                 Self::ALL.iter().copied().find(|&it| it as i8 == code)
             }
 
+            pub fn named(text: &str) -> Result<Self, String> {
+                let is_meant = |it: &Self| format!("{it:?}").eq_ignore_ascii_case(&text.replace(['-', '_'], ""));
+                Self::ALL.iter().copied().find(is_meant).ok_or_else(|| format!("{text:?} is none of {:?}", Self::ALL))
+            }
+
             pub fn name_of(code: i8) -> String {
                 Self::of(code).map_or(code.to_string(), |it| format!("{it:?}"))
             }

@@ -28,6 +28,8 @@ pub enum DecodeError {
     Truncated,
     #[error("the message would take far more memory than its size warrants")]
     TooLarge,
+    #[error("the message lists more than {MAX_CLIENT_ITEMS} items; send fewer at a time")]
+    TooMany,
     #[error("the message holds an invalid {0}")]
     Invalid(&'static str),
 }
@@ -37,10 +39,14 @@ const BASE_BUDGET: usize = 64 * 1024;
 /// An honest message of short arrays of small structures grows about tenfold.
 const EXPANSION: usize = 32;
 const MAX_BUDGET: usize = 256 * 1024 * 1024;
+/// In all the arrays of a client's request. The answer to a one-byte item can take hundreds.
+pub const MAX_CLIENT_ITEMS: usize = 250_000;
 
 pub struct Reader {
     bytes: Bytes,
     budget: usize,
+    /// How many more the arrays may hold.
+    pub items: usize,
     pub version: i16,
     pub flexible: bool,
 }
@@ -48,7 +54,7 @@ pub struct Reader {
 impl Reader {
     pub fn new(bytes: Bytes, version: i16, flexible: bool) -> Self {
         let budget = bytes.len().saturating_mul(EXPANSION).saturating_add(BASE_BUDGET).min(MAX_BUDGET);
-        Self { bytes, budget, version, flexible }
+        Self { bytes, budget, items: usize::MAX, version, flexible }
     }
 
     pub fn remaining(&self) -> usize {

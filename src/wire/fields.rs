@@ -95,6 +95,7 @@ impl Wire for Bytes {
 impl<T: Wire> Wire for Option<Vec<T>> {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
         let Some(length) = reader.length()? else { return Ok(None) };
+        reader.items = reader.items.checked_sub(length).ok_or(DecodeError::TooMany)?;
         reader.reserve(length.saturating_mul(size_of::<T>()))?;
         let mut items = Vec::with_capacity(length);
         for _ in 0..length {

@@ -4,6 +4,9 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
 
+/// Kafka's requests have keys below this, and Highwater's the rest.
+const FIRST_OWN_KEY: i16 = 10_000;
+
 /// The one response whose header never has tagged fields, so that any client can read it.
 const API_VERSIONS_KEY: i16 = 18;
 
@@ -28,6 +31,9 @@ impl RequestHeader {
 
 pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
     let reader = &mut Reader::new(rest, version, version >= R::FIRST_FLEXIBLE);
+    if R::KEY < FIRST_OWN_KEY {
+        reader.items = super::codec::MAX_CLIENT_ITEMS;
+    }
     reader.tagged_fields(|_, _| Ok(()))?;
     R::read(reader)
 }

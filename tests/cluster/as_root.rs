@@ -166,9 +166,19 @@ impl Drop for Frozen<'_> {
 #[test]
 #[ignore = "it needs root"]
 fn a_leader_whose_writes_hang_is_replaced_and_comes_back() {
+    hang_the_disk_of_node_1(&[100]);
+}
+
+#[test]
+#[ignore = "it needs root"]
+fn a_leader_whose_metadata_log_hangs_too_is_replaced_and_comes_back() {
+    hang_the_disk_of_node_1(&NODES);
+}
+
+fn hang_the_disk_of_node_1(voters: &[i32]) {
     isolated(|| {
         // The long timeouts leave it to the broker to notice the disk and to let its clients go.
-        let mut cluster = Cluster::prepare(&NODES, &[100], &["replica.lag.time.max.ms=600000"]);
+        let mut cluster = Cluster::prepare(&NODES, voters, &["replica.lag.time.max.ms=600000"]);
         let (image, data) = (tempfile::NamedTempFile::new().unwrap(), cluster.node(1).data.clone());
         image.as_file().set_len(256 << 20).unwrap();
         std::fs::create_dir(&data).unwrap();
@@ -189,6 +199,8 @@ fn a_leader_whose_writes_hang_is_replaced_and_comes_back() {
 
         system(&format!("fsfreeze --freeze {}", data.display()));
         let frozen = Frozen(&data);
+        // On a voter, this write to the metadata log blocks the control thread.
+        cluster.run("topics create other --timeout 3s").code.unwrap();
         write("during");
         writer.await_progress();
         cluster.node(1).process().await_output("a disk call has hung");

@@ -158,6 +158,10 @@ fn a_login_sees_what_its_acls_allow_and_a_stranger_only_probes_and_nameless_metr
     assert_eq!((&other["is_refused"], &other["lag"]), (&json!(true), &Value::Null));
     assert!(!ask(&ann, "check").json().to_string().contains("payroll"));
     assert_eq!(ask(&ann, "overview").json()["user"], "ann");
+    node.allow(2, "payroll");
+    node.allow(3, "payroll-readers");
+    wait_until("earlier events to show", || ask(&ann, "events?topic=payroll").body.contains("payroll"));
+    wait_until("the other group", || ask(&ann, "groups").json()["rows"][1]["lag"] == 1);
     assert_eq!(node.send("POST /api/logout", &ann, "").status, 200);
     assert_eq!((ask(&ann, "overview").status, ask(&root, "overview").status), (401, 200));
 }

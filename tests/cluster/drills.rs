@@ -98,5 +98,5 @@ fn mistakes_are_named() {
     drill("--config acks=0").fails(2, &["all or 1"]);
     drill("--config acks=1 --config enable.idempotence=true").fails(2, &["needs acks=all"]);
     drill("--config acks=1 -- true").fails(2, &["your own program"]);
-    drill("--config min.insync.replica=1").fails(1, &["min.insync.replicas"]);
+    drill("--config min.insync.replica=1").fails(3, &["min.insync.replicas"]);
 }

@@ -82,7 +82,7 @@ impl Drop for Dev {
 
 #[test]
 fn a_node_comes_back_on_its_ports_from_a_kill_a_stop_a_freeze_and_a_wipe() {
-    let dev = Dev::start("--config broker.session.timeout.ms=1500");
+    let dev = Dev::start("");
     for (fault, state) in [("kill", "killed"), ("stop", "stopped"), ("freeze", "frozen"), ("wipe", "wiped")] {
         dev.write(fault);
         let leader = dev.with_role("leader");
@@ -123,7 +123,7 @@ fn a_power_cut_discards_what_a_kill_keeps() {
 
 #[test]
 fn an_isolated_follower_answers_clients_but_copies_nothing() {
-    let dev = Dev::start("--config broker.session.timeout.ms=1500");
+    let dev = Dev::start("");
     let follower = dev.with_role("isr");
     dev.run(&format!("lab isolate {follower}")).succeeds();
     dev.await_role(&follower, "out");
@@ -165,6 +165,17 @@ fn mistakes_are_named() {
     assert_eq!(dev.node("1")["state"], "running");
     dev.run("lab kill 1").succeeds();
     dev.run("lab freeze 1").fails(1, &["lab start"]);
+}
+
+#[test]
+fn a_wiped_controller_counts_as_blank_until_it_has_refilled() {
+    let dev = Dev::start("--brokers 1 --controllers 3");
+    for order in ["isolate 101", "wipe 101", "power-cut 101", "start 101"] {
+        dev.run(&format!("lab {order}")).succeeds();
+    }
+    dev.run("lab wipe 102").fails(1, &["metadata"]);
+    dev.run("lab heal --wait").succeeds();
+    wait_until("the next wipe to be safe", || dev.run("lab wipe 102").code == Some(0));
 }
 
 #[test]

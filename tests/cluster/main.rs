@@ -21,6 +21,7 @@ mod monitoring;
 mod operations;
 mod records;
 mod recovery;
+mod released_data;
 mod requests;
 mod security;
 mod serve;

@@ -13,6 +13,10 @@ use crate::wire::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
 
 /// A session that has been idle this long gives its slot to a new one.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
+/// In all sessions, at about 200 bytes each.
+const MAX_KEPT_PARTITIONS: usize = 500_000;
+/// No topic has a longer one.
+const MAX_NAME_BYTES: usize = 249;
 const NO_SESSION: i32 = -1;
 const NEW_SESSION: i32 = 0;
 
@@ -39,6 +43,9 @@ pub struct Session {
     pub inbox: Arc<Inbox>,
     pub watched: BTreeMap<PartitionId, Key>,
     ranks: u64,
+    has_long_names: bool,
+    /// How many partitions it had when it was last kept.
+    kept_size: usize,
 }
 
 impl Session {
@@ -49,6 +56,7 @@ impl Session {
 
     fn update(&mut self, request: &mut FetchRequest) {
         for topic in std::mem::take(&mut request.topics) {
+            self.has_long_names |= topic.topic.len() > MAX_NAME_BYTES;
             let name: Arc<str> = topic.topic.into();
             for asked in topic.partitions {
                 let key = (name.clone(), topic.topic_id, asked.partition);
@@ -80,6 +88,7 @@ struct Slot {
     /// It is taken out while in use, so that a second request for it finds none.
     session: Option<Session>,
     used_at: Instant,
+    size: usize,
 }
 
 impl Sessions {
@@ -99,11 +108,13 @@ impl Sessions {
             match (request.session_epoch, kept.remove(&request.session_id).and_then(|it| it.session)) {
                 (NO_SESSION, _) => Session::default(),
                 (NEW_SESSION, _) => {
-                    if kept.len() >= self.slots {
+                    let asked = request.topics.iter().map(|it| it.partitions.len()).sum();
+                    let has_room = |kept: &BTreeMap<i32, Slot>| kept.len() < self.slots && fits(kept, asked);
+                    if !has_room(&kept) {
                         kept.retain(|_, slot| now < slot.used_at + EVICTABLE_AFTER);
                     }
                     let id = Uuid::random(host).0 as i32 & i32::MAX;
-                    let has_room = kept.len() < self.slots && !kept.contains_key(&id);
+                    let has_room = has_room(&kept) && !kept.contains_key(&id);
                     Session { id: if has_room { id } else { 0 }, uses_topic_ids, ..Session::default() }
                 }
                 (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
@@ -116,7 +127,7 @@ impl Sessions {
                 (_, Some(session)) => session,
             };
         if session.id != 0 {
-            kept.insert(session.id, Slot { session: None, used_at: now });
+            kept.insert(session.id, Slot { session: None, used_at: now, size: session.kept_size });
         }
         drop(kept);
         session.update(request);
@@ -124,12 +135,19 @@ impl Sessions {
     }
 
     /// If it is not kept, the consumer's next request is refused, and it starts a new one.
-    pub fn put_back(&self, session: Session, max_partitions: usize) {
-        let mut kept = self.kept.lock();
-        if kept.remove(&session.id).is_some() && session.wanted.len() <= max_partitions {
-            kept.insert(session.id, Slot { session: Some(session), used_at: platform::now() });
+    pub fn put_back(&self, mut session: Session, max_partitions: usize) {
+        let (mut kept, size, used_at) = (self.kept.lock(), session.wanted.len(), platform::now());
+        if kept.remove(&session.id).is_none() || size > max_partitions || session.has_long_names {
+            return;
+        }
+        if size <= std::mem::replace(&mut session.kept_size, size) || fits(&kept, size) {
+            kept.insert(session.id, Slot { session: Some(session), used_at, size });
         }
     }
+}
+
+fn fits(kept: &BTreeMap<i32, Slot>, more: usize) -> bool {
+    kept.values().map(|it| it.size).sum::<usize>() + more <= MAX_KEPT_PARTITIONS
 }
 
 #[cfg(test)]
@@ -162,6 +180,18 @@ mod tests {
         assert_eq!(session.wanted.keys().map(|key| key.2).collect::<Vec<_>>(), [1, 2]);
         sessions.put_back(session, 10);
         assert_eq!(take(&sessions, (id, 1), &[], &[]).err(), Some(ErrorCode::INVALID_FETCH_SESSION_EPOCH));
+        assert_eq!(take(&sessions, (id, 2), &[], &[]).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
+    }
+
+    #[tokio::test]
+    async fn sessions_share_one_limit_on_partitions() {
+        let (sessions, most) = (Sessions::new(10), Vec::from_iter(0..MAX_KEPT_PARTITIONS as i32 - 1));
+        sessions.put_back(take(&sessions, (0, NEW_SESSION), &most, &[]).unwrap(), usize::MAX);
+        assert_eq!(take(&sessions, (0, NEW_SESSION), &[0, 1], &[]).unwrap().id, 0);
+        let small = take(&sessions, (0, NEW_SESSION), &[0], &[]).unwrap();
+        let id = small.id;
+        sessions.put_back(small, 10);
+        sessions.put_back(take(&sessions, (id, 1), &[1], &[]).unwrap(), 10);
         assert_eq!(take(&sessions, (id, 2), &[], &[]).err(), Some(ErrorCode::FETCH_SESSION_ID_NOT_FOUND));
     }
 

@@ -51,6 +51,11 @@ Try:
 Exit codes: 0 if every acknowledged record is there exactly once, and 1 if not.";
 
 pub async fn run(arguments: Arguments) -> Outcome {
+    // Exit code 1 says that records were lost.
+    rehearse(arguments).await.map_err(Failure::inconclusive)
+}
+
+async fn rehearse(arguments: Arguments) -> Outcome {
     let mut signals = Signals::catch()?;
     let settings = Settings::read(arguments.scenario, &arguments.config, !arguments.command.is_empty())?;
     let dir = dev::temporary_dir()?;

@@ -106,14 +106,17 @@ impl Writer {
         let too_slow = |_| ErrorCode::REQUEST_TIMED_OUT.because("the broker is silent");
         let topic = timeout(REQUEST_LIMIT, cluster.topic(TOPIC, false)).await.map_err(too_slow)??;
         if self.is_idempotent && identity.is_none() {
-            let answer = cluster.call_any(&InitProducerIdRequest::default()).await?;
+            let answer = timeout(REQUEST_LIMIT, cluster.call_any(&InitProducerIdRequest::default()))
+                .await
+                .map_err(too_slow)??;
             let id =
                 answer.producer_id.ok_or_else(|| answer.error_code.because("no producer id can be had"))?;
             *identity = Some((id, answer.producer_epoch, 0));
         }
         while !self.is_finished.get() {
             let request = self.request(&topic, *identity);
-            let response = cluster.call(topic.leader(0)?, &request, REQUEST_LIMIT).await?;
+            let call = cluster.call(topic.leader(0)?, &request, REQUEST_LIMIT);
+            let response = timeout(REQUEST_LIMIT, call).await.map_err(too_slow)??;
             let answer = response.responses.into_iter().flat_map(|it| it.partition_responses).next();
             match answer.map_or(ErrorCode::UNKNOWN_SERVER_ERROR, |it| it.error_code) {
                 ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => self.count(last_at),

@@ -48,6 +48,8 @@ struct Machine {
     /// How the lab has ended its process, if it has.
     fate: Option<&'static str>,
     is_frozen: bool,
+    /// Since it was last seen ready.
+    was_wiped: bool,
     /// Only machines on the same side reach each other. 0 is that of the healthy ones.
     side: u32,
     delay: Duration,
@@ -170,7 +172,8 @@ impl Lab {
                 format!("Cut the power of {who}, which discarded {lost} not yet synced.")
             }
             Action::Wipe => {
-                self.check_wipe(targets)?;
+                self.check_wipe(targets).await?;
+                targets.iter().for_each(|&it| self.machines.lock()[it].was_wiped = true);
                 self.end(targets, Signal::KILL, "wiped").await;
                 for node in targets.iter().map(|&it| &self.plan.nodes[it]) {
                     let wiped = fs::remove_dir_all(&node.data).and_then(|()| fs::create_dir(&node.data));
@@ -192,9 +195,15 @@ impl Lab {
     }
 
     /// Without most of their disks the controllers never form a quorum again.
-    fn check_wipe(&self, targets: &[usize]) -> Outcome {
-        let (controllers, machines) = (self.select(|it| !it.is_broker), self.machines.lock());
-        let is_blank = |index: &&usize| targets.contains(index) || machines[**index].fate == Some("wiped");
+    async fn check_wipe(&self, targets: &[usize]) -> Outcome {
+        let controllers = self.select(|it| !it.is_broker);
+        for &index in &controllers {
+            let was_wiped = self.machines.lock()[index].was_wiped;
+            if was_wiped && is_ready(&self.plan.nodes[index].http).await {
+                self.machines.lock()[index].was_wiped = false;
+            }
+        }
+        let is_blank = |index: &&usize| targets.contains(index) || self.machines.lock()[**index].was_wiped;
         if controllers.iter().filter(is_blank).count() * 2 >= controllers.len() {
             return Err(Failure::refused(
                 "that would erase the cluster's metadata for good; wipe brokers, or fewer than half of the \

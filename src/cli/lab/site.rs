@@ -87,6 +87,10 @@ impl Site for LabSite {
 
 impl LabSite {
     async fn obey(&self, body: &[u8]) -> Outcome<Done> {
+        // A console that is first opened after the last broker has died must still know the nodes.
+        if !self.watcher.has_seen_the_cluster() {
+            self.watcher.look().await;
+        }
         let Order { action, targets: names } = serde_json::from_slice(body)
             .map_err(|error| Failure::usage(format!("that is no order: {error}")))?;
         if matches!(action, Action::Slow { delay_ms } if delay_ms > MAX_DELAY_MS) {

@@ -234,6 +234,10 @@ impl File for NotingFile {
         self.notes.lock().drop_up_to(mark)
     }
 
+    fn distrust_cache(&self, position: u64) -> io::Result<()> {
+        self.inner.distrust_cache(position)
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.inner.descriptor()
     }

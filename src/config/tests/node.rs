@@ -203,6 +203,12 @@ fn a_setting_without_effect_gets_one_note() {
 }
 
 #[test]
+fn the_lines_of_a_pasted_key_are_not_repeated() {
+    let (_, notes) = load("MC4CAQAwBQYDK2VwBCIEIHush+hush/hush=").unwrap();
+    assert!(matches!(&notes[..], [only] if !only.contains("hush")), "{notes:?}");
+}
+
+#[test]
 fn an_inconsistent_set_up_is_explained_once() {
     let broker = "process.roles=broker node.id=2 controller.quorum.voters=1@a:1";
     for (lines, expected) in [

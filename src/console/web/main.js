@@ -101,8 +101,11 @@ async function refresh() {
       show(find("main"), loginForm());
       return showFrame();
     }
+    const isRefused = /AUTHORIZATION/.test(error.message);
     // A user whom the ACLs refuse must be able to make way for another.
-    if (!isLost) show(find("main"), h("div", problem(error), /AUTHORIZATION/.test(error.message) && location.protocol === "https:" && h("p", h("button", { "data-do": "logout" }, "Log out"))));
+    if (!isLost) show(find("main"), h("div", problem(error), isRefused && location.protocol === "https:" && h("p", h("button", { "data-do": "logout" }, "Log out"))));
+    // Each further try would be a line in the audit log.
+    if (isRefused) return showFrame();
   }
   showFrame();
   if (!state.isPaused && !document.hidden) state.timer = setTimeout(refresh, page.intervalMs ?? INTERVAL_MS);

@@ -83,7 +83,11 @@ impl Driver {
             self.must_tick.notify_one();
         }
         let interval_ms = self.config.heartbeat_interval.as_millis() as u32;
-        Some(HeartbeatResponse { error_code: heard.err().unwrap_or(ErrorCode::NONE), interval_ms })
+        Some(HeartbeatResponse {
+            error_code: heard.err().unwrap_or(ErrorCode::NONE),
+            interval_ms,
+            version: image.version,
+        })
     }
 
     pub async fn fetch_metadata(&self, request: FetchMetadataRequest) -> Option<FetchMetadataResponse> {

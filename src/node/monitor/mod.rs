@@ -9,7 +9,9 @@ mod replica_metrics;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 
@@ -22,9 +24,12 @@ use crate::controller::Driver;
 use crate::membership::Controllers;
 use crate::metadata::RELEASE;
 use crate::observe::{Histogram, Labels, Scrape};
-use crate::platform::{Connection, Platform, Task, Watchdog};
+use crate::platform::{self, Connection, Platform, Task, Watchdog};
 use crate::replication::Replicas;
 use crate::security::tls::Acceptor;
+
+const LARGE_SCRAPE: usize = 256 << 10;
+const LONGEST_SHARING: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
     platform: Platform,
@@ -38,8 +43,9 @@ pub struct Monitor {
     /// Those by which a browser may know this node.
     names: Vec<String>,
     syncs: Arc<Histogram>,
-    /// A scrape's memory follows the number of partitions, so there is one at a time.
-    scraping: Mutex<()>,
+    /// A scrape's memory follows the number of partitions, so there is one at a time. A large one is kept, with
+    /// the time until which it is shared, so that callers who never read cannot each hold their own.
+    scraping: Mutex<Option<(Bytes, Instant)>>,
 }
 
 /// The monitor answers from the node's first moment, and learns of each role as that starts.
@@ -93,8 +99,19 @@ impl Monitor {
         Ok(Some(Task::spawn(http::serve(listener, Arc::new(monitor)))))
     }
 
-    async fn metrics(&self) -> String {
-        let (_alone, mut scrape, none) = (self.scraping.lock().await, Scrape::default(), Labels::default());
+    async fn metrics(&self) -> Bytes {
+        let mut kept = self.scraping.lock().await;
+        if let Some((text, _)) = kept.as_ref().filter(|(_, until)| platform::now() < *until) {
+            return text.clone();
+        }
+        let text = Bytes::from(self.scrape().await);
+        let until = platform::now() + Duration::from_micros(text.len() as u64).min(LONGEST_SHARING);
+        *kept = (text.len() > LARGE_SCRAPE).then(|| (text.clone(), until));
+        text
+    }
+
+    async fn scrape(&self) -> String {
+        let (mut scrape, none) = (Scrape::default(), Labels::default());
         let quorum = self.ask_quorum().await;
         let NodeConfig { node_id, rack, .. } = &self.config;
         let about =

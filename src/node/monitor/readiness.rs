@@ -46,20 +46,23 @@ impl Monitor {
         }
         if self.config.is_broker {
             let starting = "it is recovering its logs, or waiting for a controller to admit it";
-            self.roles.serving.get().ok_or(starting)?.readiness(me)?;
+            self.roles.serving.get().ok_or(starting)?.readiness(me, self.is_detailed)?;
         }
         Ok(())
     }
 }
 
 impl Serving {
-    fn readiness(&self, me: NodeId) -> Result<(), String> {
+    fn readiness(&self, me: NodeId, may_name_topics: bool) -> Result<(), String> {
         let image = self.replicas.image();
         if *self.disk_hangs.borrow() {
             return Err("its disk hangs".into());
         }
         if self.controllers.active().is_none() {
             return Err("it reaches no active controller, and so cannot tell whether it is in sync".into());
+        }
+        if self.controllers.least_trusted_version().is_none_or(|least| image.version < least) {
+            return Err("it has been out of touch, and has not yet heard what became of it".into());
         }
         if !image.is_active(me) {
             return Err(format!("the controller counts it as {}", image.state_of(me)));
@@ -68,7 +71,8 @@ impl Serving {
         let behind: Vec<PartitionId> = behind.map(|(&id, _)| id).collect();
         match behind.is_empty() {
             true => Ok(()),
-            false => Err(format!("it is not in the ISR of {}", image.names_of(&behind))),
+            false if may_name_topics => Err(format!("it is not in the ISR of {}", image.names_of(&behind))),
+            false => Err(format!("it is not in the ISR of {} of its partitions", behind.len())),
         }
     }
 }

@@ -130,6 +130,12 @@ impl File for OsFile {
         blocking(move || file.sync_data()).await
     }
 
+    fn distrust_cache(&self, position: u64) -> io::Result<()> {
+        // Only whole pages are dropped, and they can be this large.
+        const HUGE_PAGE: u64 = 2 << 20;
+        drop_clean_pages(self.0.as_fd(), position - position % HUGE_PAGE)
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         Some(self.0.as_fd())
     }
@@ -149,4 +155,14 @@ pub(super) fn read_cached(file: BorrowedFd<'_>, buffer: &mut [u8], position: u64
 #[cfg(not(target_os = "linux"))]
 fn read_cached(file: BorrowedFd<'_>, buffer: &mut [u8], position: u64) -> io::Result<usize> {
     Ok(rustix::io::pread(file, buffer, position)?)
+}
+
+#[cfg(target_os = "linux")]
+fn drop_clean_pages(file: BorrowedFd<'_>, from: u64) -> io::Result<()> {
+    Ok(rustix::fs::fadvise(file, from, None, rustix::fs::Advice::DontNeed)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn drop_clean_pages(_: BorrowedFd<'_>, _: u64) -> io::Result<()> {
+    Ok(())
 }

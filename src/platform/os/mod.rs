@@ -20,10 +20,11 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{Host, Platform, Usage};
 
-/// The threads of a node: one for each core to serve clients, and one for the control plane.
+/// The threads of a node: one for each core to serve clients, one for the control plane, and one to watch the disk.
 pub struct Runtimes {
     pub data: Runtime,
     control: Runtime,
+    sentry: Runtime,
 }
 
 impl Runtimes {
@@ -34,17 +35,20 @@ impl Runtimes {
         Ok(Self {
             data: runtime("data", &mut Builder::new_multi_thread())?,
             control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
+            sentry: runtime("sentry", Builder::new_multi_thread().worker_threads(1))?,
         })
     }
 
     pub fn platform(&self) -> Platform {
-        Platform { control: self.control.handle().clone(), ..self.data.block_on(async { platform() }) }
+        let (control, sentry) = (self.control.handle().clone(), self.sentry.handle().clone());
+        Platform { control, sentry, ..self.data.block_on(async { platform() }) }
     }
 
     /// Does not wait for threads that are stuck in a system call.
     pub fn abandon(self) {
         self.data.shutdown_background();
         self.control.shutdown_background();
+        self.sentry.shutdown_background();
     }
 }
 
@@ -57,6 +61,7 @@ pub fn platform() -> Platform {
         disk: Arc::new(OsDisk),
         host: Arc::new(OsHost),
         control: tokio::runtime::Handle::current(),
+        sentry: tokio::runtime::Handle::current(),
     }
 }
 

@@ -95,6 +95,8 @@ message! {
         error_code: ErrorCode,
         /// The controller's own setting. Its session decides, so no broker may be slower than this.
         interval_ms: u32,
+        /// Of the controller's metadata.
+        version: u64 [0..] tag 0,
     }
 
     pub struct FetchMetadataRequest {

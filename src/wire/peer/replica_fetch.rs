@@ -47,6 +47,8 @@ message! {
         /// As in [`Compaction`]. Its disk holds the first.
         cleaned: Offset [0..] tag 3,
         purged: Offset [0..] tag 4,
+        /// Consumers have read from it, and wait for its high watermark.
+        has_readers: bool [0..] tag 5,
     }
 
     /// How far compaction has come in one log.
@@ -78,6 +80,8 @@ message! {
         /// With `OFFSET_OUT_OF_RANGE`: the state with which to start over, as the log encodes it.
         origin: Bytes [0..] tag 1,
         compaction: Compaction [0..] tag 2,
+        /// The leader commits only what is synced, whatever the follower's own settings say.
+        needs_sync: bool [0..] tag 3,
     }
 
     /// Ends the wait of the fetch before it, because the follower has news. It gets no response.

@@ -65,6 +65,16 @@ fn a_topic_is_created_on_first_use_only_for_one_who_may_create_it() {
 }
 
 #[test]
+fn a_denied_name_does_not_cancel_the_prefix_that_lets_a_producer_be_idempotent() {
+    let mut cluster = Secured::with_acls("");
+    cluster.admin("acls add --allow-principal User:bob --operation Write --topic orders --resource-pattern-type prefixed");
+    cluster.admin("acls add --deny-principal User:bob --operation Write --topic orders");
+    wait_until("a producer id", || {
+        cluster.connect("bob").call(&InitProducerIdRequest::default()).producer_id.is_some()
+    });
+}
+
+#[test]
 fn a_regular_expression_matches_only_what_its_member_may_describe() {
     let mut cluster = Secured::with_acls("");
     cluster.admin("topics create team-a");
@@ -113,6 +123,10 @@ fn acls_are_listed_and_removed_by_the_flags_that_added_them() {
     );
     cluster.admin(&format!("acls remove {rule} --yes"));
     run(&format!("acls remove {rule} --yes")).fails(1, &["no such ACL"]);
+    let import = |acls: &str| cluster.run_as(&plain("admin"), "acls import", acls);
+    import(&listed.to_string().replace("Deny", "Maybe")).fails(2, &["nothing was added", "Maybe"]);
+    import(&listed.to_string()).succeeds();
+    assert_eq!(run("acls list --topic team-a --json").json(), listed);
     run("acls add --allow-principal bob --operation Read --topic a").fails(2, &["User:name"]);
     run("acls add --allow-principal User:bob --operation Write --group a")
         .fails(2, &["no operation on a Group"]);

@@ -131,6 +131,13 @@ fn a_node_under_siege_serves_a_normal_client_within_a_gibibyte() {
         write();
     });
 
+    // Each key takes one byte to ask about, and a hundred to answer.
+    for (count, is_served) in [(250_000, true), (11_000_000, false)] {
+        let request =
+            FindCoordinatorRequest { coordinator_keys: vec![String::new(); count], ..Default::default() };
+        assert_eq!(Raw::connect(&address).try_call(4, &request).is_some(), is_served);
+    }
+
     assert!(values(&cluster, "orders", written.len()) == written);
     idle.iter_mut().for_each(|raw| _ = raw.call(&ApiVersionsRequest::default()));
     println!("in the end: peak memory {} MiB", peak_mib());

@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use highwater::wire::ErrorCode;
+use highwater::wire::inspect::BackupRequest;
 use highwater::wire::kafka::*;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use super::raw::Raw;
 use super::{AUTHORIZER, Files, PLAIN, Secured, login, plain};
 use crate::harness::issuer::Issuer;
-use crate::harness::{highwater, run, wait_until};
+use crate::harness::{Cluster, Port, highwater, run, wait_until};
 
 const FAILED: ErrorCode = ErrorCode::SASL_AUTHENTICATION_FAILED;
 const EVERYWHERE: &str = "listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT";
@@ -69,7 +70,41 @@ fn nodes_log_in_by_scram_and_users_are_managed_at_run_time() {
         shown.contains("sasl.jaas.config") && shown.contains("password of user \"first\" was set"),
         "{shown}"
     );
+    assert!(shown.contains("failed to log in by \"PLAIN\""), "{shown}");
     assert!(shown.contains("failed to log in as \"a=b,c\"") && !shown.contains("hush"), "{shown}");
+}
+
+#[test]
+fn voters_whose_files_have_a_newer_password_than_their_snapshots_form_a_quorum() {
+    let jaas =
+        |password| format!("sasl.jaas.config=ScramLoginModule required username=node password={password};");
+    let as_node = |password| login("SCRAM-SHA-512", "node", password);
+    let settings =
+        [EVERYWHERE, &only("SCRAM-SHA-512"), "metadata.log.max.batches.between.snapshots=1", &jaas("old")];
+    let mut cluster = Secured::start(2, &settings, &as_node("old"));
+    cluster.run_as(&as_node("old"), "users set node", "old").succeeds();
+    cluster.run_as(&as_node("old"), "topics create before", "").succeeds();
+    [1, 2].into_iter().for_each(|id| cluster.node(id).kill());
+    for id in [1, 2] {
+        cluster.node(id).set(&jaas("new"));
+        cluster.node(id).start();
+    }
+    [1, 2].into_iter().for_each(|id| cluster.node(id).process().await_output("is ready"));
+}
+
+#[test]
+fn a_client_that_logs_in_is_no_node_even_if_nodes_need_no_login() {
+    let (mut cluster, port) = (Cluster::prepare(&[1], &[1], &[]), Port::pick().unwrap());
+    let (node, outside) = (cluster.node(1), format!("127.0.0.1:{}", port.number));
+    node.set(&format!(
+        "listeners=PLAINTEXT://{},CONTROLLER://{},SASL_PLAINTEXT://{outside}\nsasl.enabled.mechanisms=PLAIN\n\
+         sasl.jaas.config=PlainLoginModule required user_bob=bob-secret;",
+        node.address(),
+        node.controller_address()
+    ));
+    let _cluster = cluster.started();
+    let backup = Raw::logged_in(&outside, "bob").call(&BackupRequest::default());
+    assert_eq!(backup.error_code, ErrorCode::CLUSTER_AUTHORIZATION_FAILED);
 }
 
 #[test]

@@ -34,7 +34,7 @@ super.users=User:admin
 offsets.topic.num.partitions=1
 transaction.state.log.num.partitions=1";
 
-fn login(mechanism: &str, user: &str, password: &str) -> String {
+pub fn login(mechanism: &str, user: &str, password: &str) -> String {
     let module = if mechanism == "PLAIN" { "plain.Plain" } else { "scram.Scram" };
     format!(
         "security.protocol=SASL_PLAINTEXT\nsasl.mechanism={mechanism}\nsasl.jaas.config=\

@@ -138,6 +138,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[topic(Read)], m!(DescribeProducersRequest, topics = [m!(DescribeProducersTopic, name = ORDERS, partition_indexes = [0])])),
         row(&[topic(Describe)], m!(DescribeReplicasRequest, topics = [id])),
         row(&[topic(Describe)], m!(MeasureLagRequest, positions = [(partition, Offset(0))])),
+        row(&[topic(Describe)], m!(DescribeLogsRequest, partitions = [partition])).refused(Refusal::LeavesOut("log_end")),
         row(&[topic(Read)], m!(FingerprintRequest, partition = partition)),
         row(&[topic(Read)], m!(ReadSetAsideRequest, partition = partition)),
         row(&[topic(Delete)], m!(DeleteRecordsRequest, topics = [m!(DeleteRecordsTopic, name = ORDERS, partitions = [m!(DeleteRecordsPartition, offset = 1)])])).audited(),

@@ -240,6 +240,11 @@ impl File for SimFile {
         self.disk.call_or_fail(Call::Sync, sync).await
     }
 
+    fn distrust_cache(&self, position: u64) -> io::Result<()> {
+        self.node.lock().reread(position as usize);
+        Ok(())
+    }
+
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         None
     }

@@ -55,7 +55,15 @@ impl FileNode {
 
     /// As Linux does after a failed sync: the bytes stay readable, but no later sync writes them.
     pub fn drop_unsynced(&mut self) {
-        self.unsynced.clear();
+        self.unsynced.retain(|it| matches!(it, FileChange::Resize(_)));
+    }
+
+    /// Dropped bytes read as zeros from here on.
+    pub fn reread(&mut self, from: usize) {
+        let mut stored = self.synced.clone();
+        self.unsynced.iter().for_each(|change| change.apply(&mut stored));
+        stored.resize(self.bytes.len(), 0);
+        self.bytes[from..].copy_from_slice(&stored[from..]);
     }
 
     pub fn flip(&mut self, position: usize, bit: u8) {

@@ -131,6 +131,58 @@ fn one_failed_sync_takes_the_directory_out_of_service() {
 }
 
 #[test]
+fn a_restart_after_a_failed_sync_does_not_trust_the_page_cache() {
+    stage().replicas(&[A]).setting("flush.messages", 1).tell(|story| {
+        story.commit(&["paid"]);
+        story.bad_disk(A).fail_calls(&[Call::Sync], 1.0);
+        assert!(!matches!(story.attempt(A, record("never written")), Some(Ok(_))));
+        story.run_until("the node has given up", |it| !it.is_running(A));
+        story.disk(A).heal();
+
+        story.bring_back(A);
+        story.commit(&["shipped"]);
+        story.cut_power(A);
+        story.bring_back(A);
+        assert_eq!(story.log(A), ["paid", "shipped"]);
+    });
+}
+
+#[test]
+fn an_empty_replica_is_filled_once_damage_without_a_good_copy_is_deleted() {
+    stage().setting("index.interval.bytes", 0).tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        [A, B].into_iter().for_each(|node| spoil(story, node));
+        story.wipe(C);
+        story.bring_back(C);
+        story.run_for(3 * SESSION);
+        assert_eq!((story.log(C), story.partition().isr), (vec!["paid".into()], vec![A, B]));
+
+        let deletion = story.client.delete_records(story.topic, A, 2, 60_000);
+        assert_eq!(story.perform("the records are deleted", deletion), Some(Ok(Offset(2))));
+        story.await_isr(&[A, B, C]);
+        assert_eq!(story.log(C), ["billed"]);
+    });
+}
+
+#[test]
+fn a_full_leader_keeps_its_partition_and_a_full_follower_leaves_the_isr() {
+    stage().tell(|story| {
+        story.commit(&[&"x".repeat(100_000)]);
+        story.disk(B).leave_room(5000);
+        story.await_log_line(B, "is full");
+        let (since, write) = (story.now(), story.send(A, record("paid")));
+        assert_eq!(story.outcome(write), Some(Ok(Offset(1))));
+        assert!(story.now() >= since + LAG);
+        assert_eq!(story.partition().isr, [A, C]);
+
+        story.disk(A).leave_room(5000);
+        story.await_log_line(A, "is full");
+        assert_eq!(story.attempt(A, record("refused")), Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)));
+        story.expect_calm(2 * LAG);
+    });
+}
+
+#[test]
 fn power_can_fail_at_any_step_of_truncating_rolling_and_checkpointing() {
     let stage = stage().node_setting("replica.high.watermark.checkpoint.interval.ms", 100);
     stage.setting("internal.segment.bytes", 1).tell(|story| {
@@ -173,6 +225,7 @@ fn a_leader_whose_disk_hangs_lets_go_of_its_partition_and_its_clients() {
         let stuck = story.send(A, record("refunded"));
 
         story.await_leader(B);
+        // The write would wait for a minute, so only a closed connection ends it this soon.
         assert_eq!(story.outcome(stuck), None);
         assert!(story.now() < since + 5 * SESSION + A_WHILE);
         assert_eq!(story.partition().isr, [B, C]);

@@ -13,6 +13,20 @@ fn black_out(story: &mut Story) {
 }
 
 #[test]
+fn followers_sync_at_once_if_only_their_leaders_file_asks_for_it() {
+    stage().tell(|story| {
+        story.stop(A);
+        story.edit_file(A, "log.flush.interval.messages", "1");
+        story.bring_back(A);
+        story.await_isr(&[A, B, C]);
+        story.stop(B);
+        story.await_leader(A);
+        story.commit(&["paid"]);
+        assert_eq!(story.view(story.topic, C).synced, Offset(1));
+    });
+}
+
+#[test]
 fn one_replica_survives_a_kill_but_not_a_power_cut() {
     stage().replicas(&[A]).tell(|story| {
         story.commit(&["paid"]);

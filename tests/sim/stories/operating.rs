@@ -105,6 +105,10 @@ fn with_min_insync_racks_no_commit_lies_in_one_rack() {
 
         story.bring_back(B);
         story.await_watermark(A, 2);
+        story.await_isr(&[A, B, C]);
+        story.kill(B);
+        story.await_isr(&[A, C]);
+        story.append("never committed");
         [A, C].into_iter().for_each(|node| story.wipe(node));
         story.settle();
         assert_eq!(story.log(A), ["paid", "hidden"]);

@@ -104,6 +104,13 @@ impl Cluster {
         self.machines.keys().copied().filter(is_member).collect()
     }
 
+    /// Adds a setting to one node's file, for its next start.
+    pub fn edit_file(&mut self, node: NodeId, name: &'static str, value: &str) {
+        self.layout.settings.push((name, value.into()));
+        self.machines.get_mut(&node).unwrap().config = self.layout.config(node);
+        self.layout.settings.pop();
+    }
+
     /// Starts a node that the layout has gained. The others' settings do not name it.
     pub fn install(&mut self, node: NodeId) {
         self.machines.insert(node, self.layout.machine(node, self.random.random()));

@@ -53,9 +53,9 @@ impl Cluster {
         if self.is_running(node) {
             return;
         }
-        // After a failed sync the operator must reboot, since the kernel shows bytes that it never wrote.
-        if self.disk(node).counts().failed_syncs > self.machines[&node].forgotten_syncs {
-            self.cut_power(node);
+        let failed_syncs = self.disk(node).counts().failed_syncs;
+        if std::mem::replace(&mut self.machine(node).forgotten_syncs, failed_syncs) < failed_syncs {
+            self.checker.lock().may_have_lost_unsynced_data(node);
         }
         trace::note(format_args!("node {node} starts"));
         let (network, now, seed) = (self.net.boot(node), self.now(), self.random.random());

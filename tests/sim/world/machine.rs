@@ -62,7 +62,7 @@ pub struct Machine {
     pub process: Option<Process>,
     /// Its disk has misbehaved since the process began, which is a reason for that to give up.
     pub has_bad_disk: bool,
-    /// The disk's count of failed syncs at the last power cut.
+    /// The disk's count of failed syncs at the last start or power cut.
     pub forgotten_syncs: u64,
 }
 
@@ -86,7 +86,13 @@ impl Machine {
             random: Mutex::new(StdRng::seed_from_u64(seed)),
         };
         let control = executor.runtime.handle().clone();
-        let platform = Platform { network, disk: self.disk.mount(), host: Arc::new(host), control };
+        let platform = Platform {
+            network,
+            disk: self.disk.mount(),
+            host: Arc::new(host),
+            sentry: control.clone(),
+            control,
+        };
         let ((stop, stopped), (exited, exit)) = (oneshot::channel(), oneshot::channel());
         let (config, parts) = (self.config.clone(), Arc::<Parts>::default());
         let own = parts.clone();
