@@ -71,7 +71,11 @@ impl Controller {
         match &change.subject {
             Subject::Topic(name) => {
                 let mut topic = Topic::clone(draft.image().topic_named(name)?);
-                topic.settings = edited(Scope::Topic, &topic.settings, change)?;
+                let settings = edited(Scope::Topic, &topic.settings, change)?;
+                // MirrorMaker repeats its settings without end, which would push all else out of the history.
+                if std::mem::replace(&mut topic.settings, settings) == topic.settings {
+                    return Ok(());
+                }
                 for (_, partition) in draft.image().partitions_of(topic.id) {
                     // A rack that was renamed since must not stand in the way of other changes.
                     if min_racks(&topic.settings) > partition.spread.min_racks {

@@ -154,7 +154,11 @@ fn each_finding_comes_with_the_command_that_mends_it() {
     cluster.node(3).start();
     cluster.await_healthy();
     cluster.mend("uneven-leaders", "broker 3 leads 0");
-    let history = cluster.run("events orders:1").succeeds();
+    (0..2).for_each(|_| _ = cluster.run("topics alter orders --config retention.ms=-1").succeeds());
+    let history = wait_for("the change", || {
+        Some(cluster.run("events orders:1").succeeds()).filter(|it| it.contains("retention.ms"))
+    });
+    assert_eq!(history.matches("retention.ms").count(), 1);
     assert!(
         history.contains("topic orders was created")
             && history.contains("orders:1: ")

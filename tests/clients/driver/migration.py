@@ -86,6 +86,7 @@ class Guide:
         programs = {
             "highwater": f'exec {shlex.quote(os.path.abspath(cluster.binary))} "$@"',
             "kafka-get-offsets.sh": f'exec {shlex.join(JAVA)} org.apache.kafka.tools.GetOffsetShell "$@"',
+            "kafka-topics.sh": f'exec {shlex.join(JAVA)} org.apache.kafka.tools.TopicCommand "$@"',
             "connect-mirror-maker.sh": f"printf '%s.replication.factor=1\\n' {shlex.join(internal)} >> \"$1\"\n"
             f'exec setpriv --pdeathsig KILL {shlex.join(mirror_maker)} "$@"',
         }
@@ -174,10 +175,11 @@ def move_from_kafka_and_back(cluster: Cluster) -> None:
 
     guide.run("mirror new old")
     write(cluster, range(300, 400))
+    expect_group_to_read(cluster, range(300, 400))
     guide.run("has_copied new old")
-    wait_until("the group's offsets are back", lambda: lag(kafka) == 100)
+    wait_until("the group's offsets are back", lambda: lag(kafka) == 0)
     guide.run("kill")
     expect("the blocks that were not run", guide.blocks, [])
     expect("the copy", contents(kafka), contents(cluster))
     write(kafka, range(400, 500))
-    expect_group_to_read(kafka, range(300, 500))
+    expect_group_to_read(kafka, range(400, 500))
