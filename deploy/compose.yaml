@@ -6,6 +6,7 @@ x-node: &node
   build:
     context: ..
     dockerfile: deploy/Dockerfile
+    args: [HIGHWATER_COMMIT]
   restart: on-failure
   stop_grace_period: 2m
   read_only: true

@@ -56,6 +56,10 @@ class ApacheKafka(Brokers):
             "log.dirs": self.processes.folder / "kafka-data",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 1000,
             "group.initial.rebalance.delay.ms": 0,
         }
         file = self.processes.save_properties("kafka", settings)
@@ -87,6 +91,7 @@ class Guide:
             "highwater": f'exec {shlex.quote(os.path.abspath(cluster.binary))} "$@"',
             "kafka-get-offsets.sh": f'exec {shlex.join(JAVA)} org.apache.kafka.tools.GetOffsetShell "$@"',
             "kafka-topics.sh": f'exec {shlex.join(JAVA)} org.apache.kafka.tools.TopicCommand "$@"',
+            "kafka-transactions.sh": f'exec {shlex.join(JAVA)} org.apache.kafka.tools.TransactionsCommand "$@"',
             "connect-mirror-maker.sh": f"printf '%s.replication.factor=1\\n' {shlex.join(internal)} >> \"$1\"\n"
             f'exec setpriv --pdeathsig KILL {shlex.join(mirror_maker)} "$@"',
         }
@@ -165,7 +170,11 @@ def move_from_kafka_and_back(cluster: Cluster) -> None:
     wait_until("the group's offsets are copied", lambda: lag(cluster) == 0)
     wait_until("the topic's setting is copied", lambda: cluster.describe(TOPIC)["settings"].get("retention.ms") == DAY)
 
-    # The group has yet to read these when it moves.
+    # Until it times out, this transaction hides the later records from the mirror. The group has yet to read those.
+    stuck = CLIENTS["java"].produce(kafka, TOPIC, "transactional.id=stuck", "transaction.timeout.ms=20000")
+    stuck.feed([-1])
+    wait_until("the transaction is open", lambda: -1 in kafka.read(TOPIC, "--uncommitted"))
+    stuck.kill()
     write(kafka, range(100, 200))
     guide.run("has_copied old new")
     guide.run("cutover.txt")
