@@ -129,6 +129,7 @@ def log_in_every_way(name: str, cluster: Cluster) -> None:
         producer.feed([number])
         producer.finish()
     for consumer in [client.consume(cluster, TOPIC, f"by-{way}", 2 * len(ways), *flags(way)) for way in ways]:
+        consumer.wait()
         consumer.finish()
         expect(f"what {consumer.name} read", sorted(numbers_of(consumer)), list(range(2 * len(ways))))
     expect("the sessions that lapsed", cluster.logs().count("its session has ended"), 0)
