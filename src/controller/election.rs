@@ -130,6 +130,10 @@ impl<'a> Transition<'a> {
                 }
             }
             Proposed::Abdicate => {
+                // A follower that has fallen silent here too explains the leader's silence, and is about to leave.
+                if let Some(id) = self.old.isr.iter().find(|&&id| id != leader && !self.around.is_fresh(id)) {
+                    return Err(format!("broker {id} has stopped sending heartbeats"));
+                }
                 let can_lead =
                     |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
                 let (heirs, election) = match self.old.isr.len() {

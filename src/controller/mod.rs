@@ -88,6 +88,7 @@ impl Controller {
 
     /// How recent a heartbeat must be for its broker to be given a leadership that need not move.
     fn freshness(&self) -> Duration {
-        self.config.heartbeat_interval * 4
+        let interval = self.config.heartbeat_interval;
+        (self.config.session_timeout / 2).clamp(interval * 2, interval * 4)
     }
 }

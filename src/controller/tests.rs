@@ -245,6 +245,15 @@ fn a_leader_abdicates_to_the_isr_or_else_to_the_elr() {
 }
 
 #[test]
+fn a_leader_does_not_abdicate_for_a_follower_that_is_dying() {
+    let mut cluster = Cluster::with_partition();
+    cluster.running.remove(&2);
+    cluster.pass(1500);
+    cluster.propose(1, Proposed::Abdicate);
+    assert_eq!(cluster.roles(), (Some(1), vec![1, 2, 3], vec![]));
+}
+
+#[test]
 fn a_refused_proposal_moves_the_epoch_so_that_no_late_copy_is_accepted() {
     let mut cluster = Cluster::with_partition();
     let caught_up = Proposed::Expand(vec![(NodeId(3), cluster.image.epoch_of(NodeId(3)).unwrap())]);

@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Cluster, Writer, number_in};
+use crate::harness::{Cluster, Writer, number_in, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -82,6 +82,8 @@ fn full_load_alone_causes_no_election_and_no_shrink() {
     let mut cluster = Cluster::start_combined(3, &[]);
     let writer = Writer::start(&cluster);
     let said = |cluster: &mut Cluster| [1, 2, 3].map(|id| cluster.node(id).process().stderr());
+    // The reader's first question about its group makes this topic, and whichever node is the controller says so.
+    wait_until("the last topic", || said(&mut cluster).concat().contains("__consumer_offsets was created"));
     let (before, until) =
         (said(&mut cluster), Instant::now() + Duration::from_secs(number_in("HIGHWATER_LOAD_SECONDS", 600)));
     thread::scope(|scope| {

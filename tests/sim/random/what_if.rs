@@ -177,7 +177,7 @@ fn compare_service(cluster: &mut Cluster, topic: Topic, fate: &Fate) {
 
 #[test]
 fn what_was_predicted_happens() {
-    seeds::for_each((0..30).collect(), Box::new(simulate));
+    seeds::for_each((0..30).chain([190, 797, 947]).collect(), Box::new(simulate));
 }
 
 #[test]
