@@ -1,0 +1,216 @@
+package main
+
+// Three nodes of either broker on loopback, and what they cost.
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+type settings map[string]string
+
+type broker struct {
+	name    string
+	isKafka bool
+	extra   settings
+}
+
+var (
+	kafka     = broker{name: "Kafka", isKafka: true}
+	highwater = broker{name: "Highwater"}
+	// hastyKafka has Highwater's heartbeat and session.
+	hastyKafka = broker{"Kafka, 2 s sessions", true, settings{
+		"broker.heartbeat.interval.ms": "250", "broker.session.timeout.ms": "2000",
+	}}
+)
+
+// The flags of Kafka's own start script.
+const jvmFlags = "-Xms1g -Xmx1g -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 " +
+	"-XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
+
+func java(jars string, arguments ...string) []string {
+	common := []string{"java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", "target/clients/" + jars + "/*"}
+	return append(common, arguments...)
+}
+
+type node struct {
+	id      int32
+	address string
+	// stem is the path of its data, and with an ending of its settings and its log.
+	stem    string
+	process *exec.Cmd
+}
+
+type cluster struct {
+	broker
+	nodes []*node
+	// wrapper goes before each node's command, to limit it.
+	wrapper []string
+	admin   *kgo.Client
+	topics  int
+	found   *results
+}
+
+// freeAddresses are below the ports that the kernel lends out, so that nothing takes a stopped node's.
+func freeAddresses(count int) (free []string) {
+	for port := 21000; len(free) < count; port++ {
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port)); err == nil {
+			free = append(free, listener.Addr().String())
+			check(listener.Close())
+		}
+	}
+	return free
+}
+
+// newCluster writes the settings and formats the disks, and starts nothing.
+func newCluster(broker broker, found *results) *cluster {
+	c, addresses := &cluster{broker: broker, found: found}, freeAddresses(9)
+	check(os.MkdirAll(*output, 0o755))
+	for index := range 3 {
+		id, client, peer, controller := index+1, addresses[index], addresses[3+index], addresses[6+index]
+		node := &node{id: int32(id), address: client, stem: must(filepath.Abs(fmt.Sprint(*output, "/node-", id)))}
+		all := settings{
+			"node.id":                         fmt.Sprint(id),
+			"broker.rack":                     fmt.Sprint("zone-", id),
+			"process.roles":                   "broker,controller",
+			"log.dirs":                        node.stem,
+			"listeners":                       fmt.Sprintf("CLIENT://%s,PEER://%s,CONTROLLER://%s", client, peer, controller),
+			"listener.security.protocol.map":  "CLIENT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+			"inter.broker.listener.name":      "PEER",
+			"controller.listener.names":       "CONTROLLER",
+			"controller.quorum.voters":        fmt.Sprintf("1@%s,2@%s,3@%s", addresses[6], addresses[7], addresses[8]),
+			"min.insync.replicas":             "2",
+			"auto.leader.rebalance.enable":    "false",
+			"log.retention.check.interval.ms": "1000",
+			"log.initial.task.delay.ms":       "1000",
+			"log.segment.delete.delay.ms":     "100",
+		}
+		maps.Copy(all, broker.extra)
+		var file strings.Builder
+		for name, value := range all {
+			fmt.Fprintf(&file, "%s=%s\n", name, value)
+		}
+		check(os.RemoveAll(node.stem))
+		check(os.RemoveAll(node.stem + ".log"))
+		check(os.WriteFile(node.stem+".properties", []byte(file.String()), 0o644))
+		if broker.isKafka {
+			run(java("kafka", "kafka.tools.StorageTool", "format", "-t", "bench", "-c", node.stem+".properties"))
+		}
+		c.nodes = append(c.nodes, node)
+	}
+	c.admin = c.connect()
+	return c
+}
+
+// command makes a process that dies with this one.
+func command(words []string) *exec.Cmd {
+	process := exec.Command(words[0], words[1:]...)
+	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	process.Stderr = os.Stderr
+	return process
+}
+
+func run(words []string) string {
+	return string(must(command(words).Output()))
+}
+
+func (c *cluster) start(nodes ...*node) {
+	for _, node := range nodes {
+		words := []string{*highwaterPath, "serve"}
+		if c.isKafka {
+			words = java("kafka", append(strings.Fields(jvmFlags), "kafka.Kafka")...)
+		}
+		log := must(os.OpenFile(node.stem+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644))
+		node.process = command(slices.Concat(c.wrapper, words, []string{node.stem + ".properties"}))
+		node.process.Stdout, node.process.Stderr = log, log
+		check(node.process.Start())
+		check(log.Close())
+	}
+}
+
+func (n *node) signal(signal syscall.Signal) {
+	check(n.process.Process.Signal(signal))
+}
+
+func (n *node) awaitExit() {
+	_ = n.process.Wait()
+	n.process = nil
+}
+
+func (c *cluster) kill(nodes ...*node) {
+	for _, node := range nodes {
+		node.signal(syscall.SIGKILL)
+		node.awaitExit()
+	}
+}
+
+func (c *cluster) remove() {
+	c.admin.Close()
+	c.kill(c.nodes...)
+	for _, node := range c.nodes {
+		check(os.RemoveAll(node.stem))
+	}
+	syscall.Sync()
+}
+
+func (c *cluster) servers() (addresses []string) {
+	for _, node := range c.nodes {
+		addresses = append(addresses, node.address)
+	}
+	return addresses
+}
+
+// cpuSeconds is the user and system time of the three processes so far.
+func (c *cluster) cpuSeconds() float64 {
+	return c.sumTimes("stat", "")
+}
+
+func (c *cluster) compilerSeconds() float64 {
+	return c.sumTimes("task/*/stat", "CompilerThre")
+}
+
+func (c *cluster) sumTimes(files, nameHolds string) (seconds float64) {
+	const ticksPerSecond = 100
+	for _, node := range c.nodes {
+		for _, path := range must(filepath.Glob(fmt.Sprintf("/proc/%d/%s", node.process.Process.Pid, files))) {
+			// A thread may have ended since.
+			stat, _ := os.ReadFile(path)
+			if name, rest, found := strings.Cut(string(stat), ") "); found && strings.Contains(name, nameHolds) {
+				for _, ticks := range strings.Fields(rest)[11:13] {
+					seconds += must(strconv.ParseFloat(ticks, 64)) / ticksPerSecond
+				}
+			}
+		}
+	}
+	return seconds
+}
+
+// memoryMiB is the largest node's resident memory, without mapped files.
+func (c *cluster) memoryMiB() (most float64) {
+	for _, node := range c.nodes {
+		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", node.process.Process.Pid)))
+		_, rest, _ := strings.Cut(string(status), "RssAnon:")
+		most = max(most, must(strconv.ParseFloat(strings.Fields(rest)[0], 64))/1024)
+	}
+	return most
+}
+
+// evictFromCache makes the next read of a topic come from the device.
+func (c *cluster) evictFromCache(topic *topic) {
+	syscall.Sync()
+	for _, node := range c.nodes {
+		for _, path := range must(filepath.Glob(node.stem + "/" + topic.name + "-*/*.log")) {
+			run([]string{"dd", "if=" + path, "iflag=nocache", "count=0", "status=none"})
+		}
+	}
+}

@@ -1,0 +1,186 @@
+package main
+
+// The ways in which records are written, and how they are read back.
+
+import (
+	"context"
+	"encoding/binary"
+	"log"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// cost is what a load took of the clock and of the brokers' CPU, in seconds.
+type cost struct{ wall, cpu float64 }
+
+func (c *cluster) costOf(load func()) cost {
+	cpu, began := c.cpuSeconds(), time.Now()
+	load()
+	return cost{time.Since(began).Seconds(), c.cpuSeconds() - cpu}
+}
+
+func (c cost) percentOfACore() float64 {
+	return c.cpu / c.wall * 100
+}
+
+// text is what values are cut from. With four bits in each letter, it compresses to about half.
+var text = func() []byte {
+	letters := make([]byte, 4<<20)
+	for at := range letters {
+		letters[at] = 'a' + byte(rand.IntN(16))
+	}
+	return letters
+}()
+
+// record carries its number in its timestamp, so that its value need not be copied.
+func (t *topic) record(number, size, partition int) *kgo.Record {
+	from := number * 1031 % (len(text) - size)
+	return &kgo.Record{
+		Topic:     t.name,
+		Partition: int32(partition % t.partitions),
+		Value:     text[from : from+size],
+		Timestamp: time.UnixMilli(firstTimestamp + int64(number)),
+	}
+}
+
+// firstTimestamp is far enough back that no record lies in the future.
+var firstTimestamp = time.Now().Add(-24 * time.Hour).UnixMilli()
+
+func numberOf(record *kgo.Record) int {
+	return int(record.Timestamp.UnixMilli() - firstTimestamp)
+}
+
+// take reserves numbers for that many records, and returns the first.
+func (t *topic) take(count int) int {
+	t.written += count
+	return t.written - count
+}
+
+func mustSucceed(_ *kgo.Record, err error) {
+	check(err)
+}
+
+// writeInBulk writes as fast as one batching producer can, with runs of 64 records to a partition.
+func (t *topic) writeInBulk(count, size int, options ...kgo.Opt) cost {
+	batching := []kgo.Opt{kgo.ProducerLinger(5 * time.Millisecond), kgo.MaxBufferedRecords(32 << 20 / size)}
+	client, first := t.connect(append(batching, options...)...), t.take(count)
+	defer client.Close()
+	return t.costOf(func() {
+		for number := first; number < first+count; number++ {
+			client.Produce(ctx, t.record(number, size, number/64), mustSucceed)
+		}
+		check(client.Flush(ctx))
+	})
+}
+
+// writeInTurns has each writer await one group of 100-byte records before it sends the next. A single record goes to
+// the writer's own partition, and several go by their keys.
+func (t *topic) writeInTurns(writers, group, count int) cost {
+	var options []kgo.Opt
+	if group > 1 {
+		options = append(options, kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
+	}
+	var next atomic.Int64
+	next.Store(int64(t.take(writers*group + count)))
+	send := func(client *kgo.Client, writer int) bool {
+		var records []*kgo.Record
+		end := int(next.Add(int64(group)))
+		for number := end - group; number < min(end, t.written); number++ {
+			records = append(records, t.record(number, 100, writer))
+			if group > 1 {
+				records[len(records)-1].Key = binary.BigEndian.AppendUint32(nil, uint32(number))
+			}
+		}
+		check(client.ProduceSync(ctx, records...).FirstErr())
+		return end < t.written
+	}
+	clients := make([]*kgo.Client, writers)
+	for writer := range clients {
+		clients[writer] = t.connect(options...)
+		defer clients[writer].Close()
+		send(clients[writer], writer)
+	}
+	return t.costOf(func() {
+		var all sync.WaitGroup
+		for writer, client := range clients {
+			all.Go(func() {
+				for send(client, writer) {
+				}
+			})
+		}
+		all.Wait()
+	})
+}
+
+type latencies []time.Duration
+
+// percentile is in milliseconds, and leaves out the first tenth, which pays for connecting.
+func (l latencies) percentile(rank int) float64 {
+	sorted := slices.Sorted(slices.Values(l[len(l)/10:]))
+	return float64(sorted[len(sorted)*rank/100]) / float64(time.Millisecond)
+}
+
+type paced struct {
+	cost
+	acknowledged, delivered latencies
+}
+
+// writeAtAPace sends 1 KiB each millisecond to an empty topic, whatever is still outstanding, while a consumer reads.
+func (t *topic) writeAtAPace(count int) paced {
+	result := paced{acknowledged: make(latencies, count), delivered: make(latencies, count)}
+	client, began, sentAt := t.connect(), time.Now(), make([]atomic.Int64, count)
+	defer client.Close()
+	age := func(record *kgo.Record) time.Duration {
+		return time.Since(began) - time.Duration(sentAt[numberOf(record)].Load())
+	}
+	t.take(count)
+	result.cost = t.costOf(func() {
+		var reader sync.WaitGroup
+		reader.Go(func() { t.read(func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
+		for number := range count {
+			time.Sleep(time.Duration(number)*time.Millisecond - time.Since(began))
+			sentAt[number].Store(int64(time.Since(began)))
+			client.Produce(ctx, t.record(number, 1024, number), func(it *kgo.Record, err error) {
+				check(err)
+				result.acknowledged[number] = age(it)
+			})
+		}
+		check(client.Flush(ctx))
+		reader.Wait()
+	})
+	return result
+}
+
+// readBack fails unless the topic holds each record that was written, once.
+func (t *topic) readBack() cost {
+	return t.costOf(func() { t.read(func(*kgo.Record) {}, kgo.FetchMaxWait(100*time.Millisecond)) })
+}
+
+func (t *topic) read(each func(*kgo.Record), options ...kgo.Opt) {
+	client, seen := t.connect(append(options, kgo.ConsumeTopics(t.name))...), make([]bool, t.written)
+	defer client.Close()
+	for missing := t.written; missing > 0; {
+		limited, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		fetches := client.PollFetches(limited)
+		cancel()
+		if err := fetches.Err(); err != nil {
+			log.Fatalf("%s: %d records of %s are missing: %v", t.broker.name, missing, t.name, err)
+		}
+		fetches.EachRecord(func(record *kgo.Record) {
+			if numberOf(record) < 0 {
+				return
+			}
+			if seen[numberOf(record)] {
+				log.Fatalf("%s: record %d of %s is there twice", t.broker.name, numberOf(record), t.name)
+			}
+			seen[numberOf(record)] = true
+			missing--
+			each(record)
+		})
+	}
+}
