@@ -140,7 +140,8 @@ impl Log {
         if let Some(gap) = self.segments[segment].gap_from(start.offset) {
             end = end.min(gap.start);
         }
-        if end <= start {
+        // Damage can lead two walks to marks whose offsets and positions are in opposite orders.
+        if end == start || !start.leads_to(end) {
             return Err(ReadError::Damaged);
         }
         let file = self.open.get(&self.folder, self.segments[segment].name()).await?;

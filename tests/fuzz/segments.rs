@@ -104,3 +104,8 @@ pub fn target() -> Target {
 fn a_batch_that_reaches_across_an_index_entry_is_damage() {
     assert!(!(target().parse)(include_bytes!("found/batch-across-an-index-entry")).is_accepted);
 }
+
+#[test]
+fn a_read_between_marks_that_disagree_is_damage() {
+    assert!(!(target().parse)(include_bytes!("found/marks-that-disagree")).is_accepted);
+}
