@@ -132,11 +132,17 @@ fn a_node_under_siege_serves_a_normal_client_within_a_gibibyte() {
     });
 
     // Each key takes one byte to ask about, and a hundred to answer.
-    for (count, is_served) in [(250_000, true), (11_000_000, false)] {
+    let is_served = |count| {
         let request =
             FindCoordinatorRequest { coordinator_keys: vec![String::new(); count], ..Default::default() };
-        assert_eq!(Raw::connect(&address).try_call(4, &request).is_some(), is_served);
-    }
+        Raw::connect(&address).try_call(4, &request).is_some()
+    };
+    // A large reply is dropped while memory is short, until those who hold it have given way.
+    wait_until("the most keys to be served", || is_served(250_000));
+    wait_until("more to be refused for their number", || {
+        assert!(!is_served(11_000_000));
+        cluster.node(1).process().stderr().contains("more than 250000 items")
+    });
 
     assert!(values(&cluster, "orders", written.len()) == written);
     idle.iter_mut().for_each(|raw| _ = raw.call(&ApiVersionsRequest::default()));
