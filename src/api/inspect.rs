@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use tokio::time::timeout;
+
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::{Health, Image};
 use crate::wire::inspect::{
-    BrokerStatus, DescribeReplicasRequest, DescribeReplicasResponse, DescribeStatusRequest,
+    BrokerStatus, ControllerStatus, DescribeReplicasRequest, DescribeReplicasResponse, DescribeStatusRequest,
     DescribeStatusResponse, TroubledPartition,
 };
+use crate::wire::peer::DescribeVotersRequest;
 use crate::wire::{ErrorCode, NodeId};
 
 const MAX_TROUBLED: usize = 100;
@@ -32,6 +35,7 @@ impl Handler<Broker> for DescribeStatusRequest {
         caller: &mut Caller,
         _: i16,
     ) -> Reply<DescribeStatusResponse> {
+        let controllers = dedicated_controllers(broker).await.unwrap_or_default();
         let image = broker.replicas.image();
         let mut troubled: Vec<_> =
             image.partitions.iter().filter(|(_, it)| it.health() != Health::Whole).collect();
@@ -56,8 +60,25 @@ impl Handler<Broker> for DescribeStatusRequest {
             under_replicated: count(Health::UnderReplicated),
             troubled: worst.collect(),
             format: image.cluster.format,
+            controllers,
         })
     }
+}
+
+async fn dedicated_controllers(broker: &Broker) -> Option<Vec<ControllerStatus>> {
+    broker.controllers.active()?;
+    // The rest of the answer matters most when the controller is in trouble.
+    let (request, limit) =
+        (DescribeVotersRequest { wants_profiles: true }, broker.config.session_timeout / 4);
+    let quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.ok()?;
+    let image = broker.replicas.image();
+    let dedicated = quorum.followers.iter().filter(|it| !image.brokers.contains_key(&it.node));
+    let controllers = dedicated.map(|it| ControllerStatus {
+        id: it.node,
+        is_live: it.is_live,
+        release: quorum.profiles.get(&it.node).map(|it| it.release.clone()).unwrap_or_default(),
+    });
+    Some(controllers.collect())
 }
 
 fn brokers(image: &Image, listener: &str) -> Vec<BrokerStatus> {

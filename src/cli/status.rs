@@ -1,7 +1,7 @@
 //! `highwater status`: the health of a cluster, as one broker sees it.
 
 use highwater::client::Cluster;
-use highwater::wire::inspect::{BrokerStatus, DescribeStatusRequest, DescribeStatusResponse};
+use highwater::wire::inspect::{ControllerStatus, DescribeStatusRequest, DescribeStatusResponse};
 use serde_json::{Value, json};
 
 use super::output::{self, counted, joined, or_dash};
@@ -36,9 +36,13 @@ pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
     Ok(status)
 }
 
-/// The first release did not say.
-fn release(broker: &BrokerStatus) -> Option<&str> {
-    Some(broker.release.as_str()).filter(|it| !it.is_empty())
+/// The first release did not say, and a controller that is down cannot.
+fn version(release: &str) -> Option<&str> {
+    Some(release).filter(|it| !it.is_empty())
+}
+
+fn state(controller: &ControllerStatus) -> &'static str {
+    if controller.is_live { "up" } else { "down" }
 }
 
 fn problems(status: &DescribeStatusResponse) -> Vec<String> {
@@ -72,7 +76,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
             broker.state.clone(),
             broker.leaders.to_string(),
             broker.replicas.to_string(),
-            or_dash(release(broker)),
+            or_dash(version(&broker.release)),
         ]
     });
     let mut sections = vec![
@@ -86,6 +90,13 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
         ),
         output::table(["BROKER", "RACK", "ADDRESS", "STATE", "LEADERS", "REPLICAS", "VERSION"], brokers),
     ];
+    if !status.controllers.is_empty() {
+        let rows = status
+            .controllers
+            .iter()
+            .map(|it| [it.id.to_string(), state(it).into(), or_dash(version(&it.release))]);
+        sections.push(output::table(["CONTROLLER", "STATE", "VERSION"], rows));
+    }
     if !status.troubled.is_empty() {
         let rows = status.troubled.iter().map(|it| [format!("{}:{}", it.topic, it.index), it.reason.clone()]);
         let mut table = output::table(["PARTITION", "TROUBLE"], rows);
@@ -112,9 +123,13 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
             "state": broker.state,
             "leaders": broker.leaders,
             "replicas": broker.replicas,
-            "version": release(broker),
+            "version": version(&broker.release),
         })
     });
+    let controllers = status
+        .controllers
+        .iter()
+        .map(|it| json!({"id": it.id, "state": state(it), "version": version(&it.release)}));
     let troubled = status
         .troubled
         .iter()
@@ -128,6 +143,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
         "active_controller": status.active_controller,
         "voters": Value::from_iter(voters),
         "brokers": Value::from_iter(brokers),
+        "controllers": Value::from_iter(controllers),
         "topics": status.topics,
         "partitions": status.partitions,
         "offline": status.offline,

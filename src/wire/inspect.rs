@@ -59,6 +59,14 @@ message! {
         troubled: Vec<TroubledPartition>,
         /// The format that the cluster uses.
         format: i16 [0..] tag 0,
+        /// Those that are not brokers too. Only an active controller can tell of them.
+        controllers: Vec<ControllerStatus> [0..] tag 1,
+    }
+
+    pub struct ControllerStatus {
+        id: NodeId,
+        is_live: bool,
+        release: String,
     }
 
     pub struct BrokerStatus {

@@ -6,7 +6,7 @@ use rdkafka::producer::BaseRecord;
 use serde_json::{Value, json};
 
 use crate::harness::kafka::{self, Reader, Sender, text};
-use crate::harness::{Cluster, Port, Process, highwater, run, wait_for};
+use crate::harness::{Cluster, Port, Process, highwater, run, wait_for, wait_until};
 
 fn numbered_lines(numbers: std::ops::Range<usize>) -> String {
     numbers.map(|number| format!("line {number}\n")).collect()
@@ -42,6 +42,24 @@ fn a_topic_is_created_altered_and_deleted() {
     cluster.run("topics describe orders").fails(1, &["no topic orders", "topics create"]);
     cluster.run("consume orders").fails(1, &["no topic orders"]);
     assert_eq!(cluster.run("topics delete orders --if-exists --json").json()["deleted"], false);
+}
+
+#[test]
+fn status_shows_the_version_of_every_node() {
+    let mut cluster = Cluster::prepare(&[1], &[1, 2, 3], &[]).started();
+    let version = cluster.run("status --json").json()["brokers"][0]["version"].take();
+    let up = |id| json!({"id": id, "state": "up", "version": version});
+    let shows = |cluster: &Cluster, expected| {
+        wait_until("status to show the controllers", || {
+            let status: serde_json::Value =
+                serde_json::from_str(&cluster.run("status --json").stdout).unwrap_or_default();
+            status["controllers"] == expected
+        });
+    };
+    shows(&cluster, json!([up(2), up(3)]));
+    wait_until("the table", || cluster.run("status").stdout.matches(version.as_str().unwrap()).count() == 3);
+    cluster.node(3).kill();
+    shows(&cluster, json!([up(2), {"id": 3, "state": "down", "version": null}]));
 }
 
 #[test]
