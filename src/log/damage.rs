@@ -175,7 +175,8 @@ impl Log {
         self.segments[segment].index = old;
         self.durable.note_change();
         if let Some(flush) = disown {
-            flush.run().await?;
+            // The reader may be cancelled, and a failed sync is reported only once.
+            tokio::spawn(flush.run()).await.map_err(io::Error::other)??;
         }
         self.segments[segment].index = Index { needs_rebuild: true, ..Index::default() };
 

@@ -12,6 +12,7 @@ use super::segment::{Gap, Segment};
 use super::walk::{LONG_READS, Walk};
 use super::{Excess, Log, LogConfig};
 use crate::wire::Offset;
+use crate::wire::peer::Compaction;
 
 impl Log {
     pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
@@ -93,7 +94,9 @@ impl Log {
             |name: &Name| !self.has_segment(*name) && (name.generation > 0 || Some(name.base) <= last);
         // A power cut can keep a rewritten segment's index and lose its batches.
         let indexes = self.folder.list(Kind::Index).await?;
-        if self.start == Offset(0) && !names.iter().chain(&indexes).any(is_retired) {
+        // The leader acts on the start and on the cleaning that a replica says its disk holds.
+        let makes_promises = self.start > Offset(0) || self.compaction != Compaction::default();
+        if !makes_promises && !names.iter().chain(&indexes).any(is_retired) {
             return Ok(());
         }
         // A killed process may have left a checkpoint that a power cut could still take back.

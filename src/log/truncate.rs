@@ -107,7 +107,7 @@ impl Log {
                 walk.pass(&header);
             }
             headers.iter().rev().for_each(|header| rewind.offer(header));
-            (distance, above) = (distance + above.position - from.position, from);
+            (distance, above) = (distance + above.position.saturating_sub(from.position), from);
         }
         Ok(rewind.finish())
     }

@@ -192,6 +192,28 @@ async fn a_fault_at_any_step_loses_no_value_and_brings_none_back() {
 }
 
 #[tokio::test]
+async fn the_cleaning_that_a_restarted_log_claims_survives_a_power_cut() {
+    let mut claims = 0;
+    for (seed, calls) in (0..10).flat_map(|seed| (0..40).map(move |calls| (seed, calls))) {
+        let disk = SimDisk::new(seed);
+        let mut log = rig::open(&disk, CONFIG).await;
+        // The pass finds nothing to remove, so that only its checkpoint tells of it.
+        append(&mut log, NOW, Some(b"key"), Some(b"value")).await;
+        log.roll().await.unwrap();
+        store(&mut log).await.unwrap();
+        disk.crash_after(calls, Crash::Kill);
+        _ = pass(&mut log, EAGER, AMPLE, NOW).await;
+        disk.crash(Crash::Kill);
+        disk.heal();
+        let claimed = rig::open(&disk, CONFIG).await.stored_cleaned();
+        disk.crash(Crash::PowerCut);
+        assert_eq!(rig::open(&disk, CONFIG).await.stored_cleaned(), claimed, "killed after {calls} calls");
+        claims += claimed.0;
+    }
+    assert!(claims > 0);
+}
+
+#[tokio::test]
 async fn more_keys_than_the_map_holds_take_more_passes_to_the_same_end() {
     let (_disk, mut log, written, _) = filled(0, 60).await;
     let size = log.size();

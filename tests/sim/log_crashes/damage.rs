@@ -1,6 +1,9 @@
 //! Synced bytes that change or vanish, and bad bytes from peers.
 
+use std::time::Duration;
+
 use bytes::Bytes;
+use futures_util::FutureExt;
 use highwater::log::{CopyError, InvalidCopy, Log, LogConfig, ReadError};
 use highwater::platform::Disk;
 use highwater::wire::batch::place;
@@ -11,7 +14,7 @@ use rand::{Rng, SeedableRng};
 
 use super::model::Model;
 use super::rig::{self, CONFIG, NOW, file_named, files, filled, has_extension, open, read_all, scrub};
-use crate::disk::{Crash, SimDisk};
+use crate::disk::{Call, Crash, SimDisk};
 
 const SMALL: LogConfig = LogConfig { segment_bytes: 15_000, index_interval_bytes: 0, ..CONFIG };
 
@@ -134,6 +137,19 @@ async fn missing_indexes_are_rebuilt() {
     assert_eq!(files(&disk, "idx").len(), indexes.len());
     rig::checkpoint(&mut log).await;
     assert_whole(&mut reopen(&disk, SMALL).await, &model, &mut random).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_sync_counts_though_the_read_that_began_it_was_cancelled() {
+    let (disk, mut log, ..) = fixture().await;
+    disk.remove_file(&files(&disk, "idx")[0].0).await.unwrap();
+    // The first read finds that the index is missing, and the second rebuilds it.
+    log.read(Offset(0), log.end(), 1, true).await.unwrap();
+    disk.slow_down(Duration::from_secs(1));
+    disk.fail_calls(&[Call::Sync], 1.0);
+    assert!(log.read(Offset(0), log.end(), 1, true).now_or_never().is_none());
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    assert!(log.dir().is_failed());
 }
 
 #[tokio::test]
