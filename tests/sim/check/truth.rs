@@ -22,6 +22,8 @@ pub struct Truth {
     /// All that any leader has put below its high watermark.
     pub committed: History,
     pub views: BTreeMap<NodeId, View>,
+    /// How each replica's earlier processes were last seen.
+    former: Vec<(NodeId, View)>,
     pub ledger: Ledger,
     pub starts: Starts,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
@@ -97,7 +99,10 @@ impl Truth {
             self.suspect(node);
         }
         self.has_blind_spot |= self.views.get(&node).is_some_and(|it| it.is_stale);
-        self.spent.extend(self.views.remove(&node).filter(|it| it.is_leader).map(|it| it.state.leader_epoch));
+        if let Some(view) = self.views.remove(&node) {
+            self.spent.extend(view.is_leader.then_some(view.state.leader_epoch));
+            self.former.push((node, view));
+        }
     }
 
     /// A replica was too busy to be looked at.
@@ -277,11 +282,14 @@ impl Truth {
         }
     }
 
-    /// A replica that cannot be seen may hold the commit too.
+    /// A replica that cannot be seen may hold the commit too. One that acknowledged it and then lost it still
+    /// counts, since a paused leader hears the acknowledgement late.
     fn check_racks(&self) {
         if self.min_racks > 1 && !self.ledger.has_excuses() {
+            let held = |view: &View| view.history.shared_with(&self.committed) == self.committed.end();
             let may_hold = |id| {
-                self.views.get(id).is_none_or(|it| it.is_stale || it.history.end() >= self.committed.end())
+                self.views.get(id).is_none_or(|it| it.is_stale || held(it))
+                    || self.former.iter().any(|(node, view)| node == id && (view.is_stale || held(view)))
             };
             let racks = BTreeSet::from_iter(
                 self.state.replicas.iter().filter(|id| may_hold(id)).map(|id| &self.racks[id]),
