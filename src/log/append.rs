@@ -163,7 +163,7 @@ impl Log {
         self.folder.create().await?;
         let name = Name { base: self.end(), generation: 0 };
         let file = self.folder.disk().create(&self.folder.file(name, Kind::Batches)).await?;
-        self.open.insert(name, file);
+        self.open.insert(&self.folder, name, file);
         self.add_segment(name);
         Ok(())
     }

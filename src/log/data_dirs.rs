@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::envelope::Envelope;
 use super::folder::Folder;
+use super::handles::Handles;
 use super::identity::{Identity, LOCK_FILE, OpenError};
 use super::{Log, LogConfig, LogDir};
 use crate::platform::{DirLock, Disk, Host};
@@ -102,7 +103,9 @@ impl Inspected {
         }
 
         let log_dirs = self.paths[..self.log_dir_count].iter();
-        let dirs: Vec<_> = log_dirs.map(|path| LogDir::new(self.disk.clone(), path.clone())).collect();
+        let handles = Handles::new(host.open_file_limit());
+        let dirs: Vec<_> =
+            log_dirs.map(|path| LogDir::new(self.disk.clone(), path.clone(), handles.clone())).collect();
         let mut placement = Placement::default();
         for dir in &dirs {
             find_logs(dir, &mut placement).await?;

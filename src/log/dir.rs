@@ -7,6 +7,7 @@ use std::{fmt, io};
 
 use rustix::io::Errno;
 
+use super::handles::Handles;
 use crate::platform::{Disk, File, Space};
 
 const MIN_RESERVE: u64 = 32 << 20;
@@ -26,13 +27,15 @@ impl Closed {
 pub struct LogDir {
     disk: Arc<dyn Disk>,
     path: PathBuf,
+    /// Shared with the other directories.
+    pub(super) handles: Arc<Handles>,
     is_failed: AtomicBool,
     is_full: AtomicBool,
 }
 
 impl LogDir {
-    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf) -> Arc<Self> {
-        Arc::new(Self { disk, path, is_failed: false.into(), is_full: false.into() })
+    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, handles: Arc<Handles>) -> Arc<Self> {
+        Arc::new(Self { disk, path, handles, is_failed: false.into(), is_full: false.into() })
     }
 
     pub fn path(&self) -> &Path {

@@ -13,8 +13,6 @@ use crate::wire::{Offset, PartitionId, TopicId};
 
 /// Leaves room for the rest of a folder's name within 255 bytes.
 const MAX_NAME_IN_FOLDER: usize = 200;
-/// The segment being written, the one before it, and one for a reader that is far behind.
-const MAX_OPEN_SEGMENTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -188,40 +186,5 @@ impl Folder {
 
     pub fn count_cut(&self) {
         self.cuts.fetch_add(1, Ordering::SeqCst);
-    }
-}
-
-/// The few segment files that a log keeps open, the most recently used last.
-#[derive(Default)]
-pub struct OpenSegments(Vec<(Name, Arc<dyn File>)>);
-
-impl OpenSegments {
-    pub async fn get(&mut self, folder: &Folder, name: Name) -> io::Result<Arc<dyn File>> {
-        let file = match self.0.iter().position(|&(open, _)| open == name) {
-            Some(place) => self.0.remove(place).1,
-            None => {
-                folder.check_open()?;
-                folder.disk().open(&folder.file(name, Kind::Batches)).await?
-            }
-        };
-        self.insert(name, file.clone());
-        Ok(file)
-    }
-
-    pub fn peek(&self, name: Name) -> Option<Arc<dyn File>> {
-        self.0.iter().find(|&&(open, _)| open == name).map(|(_, file)| file.clone())
-    }
-
-    pub fn insert(&mut self, name: Name, file: Arc<dyn File>) {
-        self.0.push((name, file));
-        if self.0.len() > MAX_OPEN_SEGMENTS {
-            // The newest segment stays, so that reading old ones never costs the writer its file.
-            let is_newest = self.0.iter().all(|&(open, _)| open <= self.0[0].0);
-            self.0.remove(usize::from(is_newest));
-        }
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(Name) -> bool) {
-        self.0.retain(|&(name, _)| keep(name));
     }
 }

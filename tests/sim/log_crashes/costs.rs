@@ -1,9 +1,9 @@
 //! What a log asks of its disk, counted in calls and bytes.
 
 use highwater::log::LogConfig;
-use highwater::wire::Offset;
+use highwater::wire::{Offset, PartitionId};
 
-use super::rig::{CONFIG, EPOCH, NOW, checkpoint, files, open, plain};
+use super::rig::{CONFIG, EPOCH, NOW, PARTITION, checkpoint, claim, files, open, plain, read_all};
 use crate::disk::{Crash, SimDisk};
 
 const SMALL: LogConfig = LogConfig { segment_bytes: 1 << 20, ..CONFIG };
@@ -65,4 +65,32 @@ async fn recovery_reads_only_the_tail_and_keeps_no_file_open() {
     );
     assert!(disk.counts().bytes_read - before < tail + 4096);
     assert_eq!(disk.open_files(), 0);
+}
+
+#[tokio::test]
+async fn many_logs_share_a_tenth_of_the_open_files_and_lose_nothing_by_it() {
+    let (disk, mut logs) = (SimDisk::new(0), Vec::new());
+    let ids = (0..50).map(|index| PartitionId { index, ..PARTITION });
+    let dirs = claim(&disk, &["/a", "/b"]).await.unwrap();
+    for id in ids.clone() {
+        logs.push(dirs.open_log(id, "orders", CONFIG).await.unwrap());
+    }
+    for _ in 0..3 {
+        for log in &mut logs {
+            log.append(&plain(100), EPOCH, NOW).await.unwrap();
+            assert!(disk.open_files() <= 10);
+        }
+    }
+    for log in &mut logs {
+        let flushed = log.begin_flush(None).unwrap().run().await.unwrap();
+        log.finish_flush(flushed);
+    }
+    drop((logs, dirs));
+    disk.crash(Crash::PowerCut);
+
+    let dirs = claim(&disk, &["/a", "/b"]).await.unwrap();
+    for id in ids {
+        let mut log = dirs.open_log(id, "orders", CONFIG).await.unwrap();
+        assert_eq!(read_all(&mut log).await.len(), 3 * plain(100).header().size);
+    }
 }

@@ -42,6 +42,10 @@ impl Host for CountingHost {
     fn name(&self) -> String {
         "sim".to_owned()
     }
+
+    fn open_file_limit(&self) -> Option<usize> {
+        Some(100)
+    }
 }
 
 /// The first of `paths` is also the metadata directory.
