@@ -13,8 +13,10 @@ impl Handler<Broker> for ReplicaFetchRequest {
 }
 
 impl Handler<Broker> for NudgeRequest {
-    async fn handle(self, _: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
-        caller.feed.iter().for_each(|feed| feed.nudge());
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
+        if let Some(feed) = &caller.feed {
+            feed.nudge(&broker.replicas, self).await;
+        }
         Reply::Silent
     }
 }

@@ -61,7 +61,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     abort_on_panic();
     os::raise_open_file_limit();
 
-    let runtimes = os::Runtimes::start().context("cannot start the node's threads")?;
+    let runtimes = os::Runtimes::start(config.worker_threads).context("cannot start the node's threads")?;
     let mut platform = runtimes.platform();
     let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));
     let (stop, stopped) = oneshot::channel();

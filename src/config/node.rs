@@ -39,6 +39,8 @@ pub struct NodeConfig {
     /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     pub metadata_dir: PathBuf,
+    /// `None` unless set explicitly.
+    pub worker_threads: Option<usize>,
     pub retention_check_interval: Duration,
     /// 0 if nothing is compacted.
     pub cleaner_threads: usize,
@@ -148,6 +150,7 @@ impl NodeConfig {
             quorum_bootstrap: topology.quorum_bootstrap,
             log_dirs,
             metadata_dir: metadata_dir.unwrap_or_default(),
+            worker_threads: values.explicit("num.worker.threads"),
             retention_check_interval: values.duration("log.retention.check.interval.ms"),
             cleaner_threads: if values.get("log.cleaner.enable") {
                 values.get("log.cleaner.threads")

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::{Controller, Draft};
 use crate::client::{CallError, Connection};
@@ -89,11 +89,13 @@ impl Driver {
             };
             let is_active = self.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
+            // A node that is elected applies an entry, and so wakes up here.
+            let pause = self.config.session_timeout / if self.quorum.is_leader() { 20 } else { 1 };
             tokio::select! {
                 biased;
                 () = self.must_tick.notified() => {}
                 Ok(()) = applied.changed() => {}
-                () = sleep(self.config.session_timeout / 20) => {}
+                () = sleep(pause) => {}
             }
         }
     }
@@ -157,6 +159,7 @@ impl Driver {
 
     /// A port that refuses shows at once what silence would show only after a session.
     async fn probe_absent_brokers(&self) -> ! {
+        let mut applied = self.quorum.applied();
         loop {
             let image = self.quorum.image();
             let is_absent = |it: &&Arc<Broker>| {
@@ -164,7 +167,11 @@ impl Driver {
             };
             let absent: Vec<_> = image.brokers.values().filter(is_absent).collect();
             if absent.is_empty() || self.consult(|_| ()).is_none() {
-                _ = timeout(self.config.heartbeat_interval, self.must_probe.notified()).await;
+                tokio::select! {
+                    biased;
+                    () = self.must_probe.notified() => {}
+                    Ok(()) = applied.changed() => {}
+                }
                 continue;
             }
             join_all(absent.into_iter().map(|broker| self.probe(broker))).await;

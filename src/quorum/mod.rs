@@ -8,6 +8,7 @@ pub mod renewal;
 mod seats;
 mod state;
 mod succession;
+mod ticks;
 mod types;
 mod voters;
 
@@ -37,6 +38,8 @@ use crate::wire::{NodeId, Uuid};
 const REPLACED: &str = "its copy of the metadata belongs to a quorum that `highwater quorum recover` has replaced; \
     delete `journal` and `snapshot` from its metadata folder and start it again, and it will join the new one";
 
+const HEARTBEATS_PER_TIMEOUT: u32 = 5;
+
 pub struct Quorum {
     me: Voter,
     address: Address,
@@ -50,6 +53,8 @@ pub struct Quorum {
     seed: u64,
     may_found: bool,
     fence: Arc<Fence>,
+    /// When a leader's call was last accepted.
+    led_at: parking_lot::Mutex<Option<std::time::Instant>>,
     /// Held while the members are being changed.
     changing: tokio::sync::Mutex<()>,
 }
@@ -89,6 +94,7 @@ impl Quorum {
             seed,
             may_found,
             fence,
+            led_at: Default::default(),
             changing,
         })
     }
@@ -102,6 +108,7 @@ impl Quorum {
                 () = self.fence.is_hit.notified() => REPLACED.into(),
                 never = self.watch_leaders() => never,
                 never = self.tidy_voters() => never,
+                never = self.pace_ticks() => never,
             }
         };
         let failure = async {
@@ -147,6 +154,10 @@ impl Quorum {
             || metrics.last_quorum_acked?.into_inner().elapsed() < self.timeout;
         let leads = metrics.state == ServerState::Leader && applied.leader_id == metrics.vote.leader_id;
         (leads && is_followed).then_some(applied.leader_id.term)
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.metrics.borrow_watched().state == ServerState::Leader
     }
 
     /// Says whether the batch took effect. If it returns `false`, the batch still may.
@@ -196,7 +207,7 @@ fn raft_config(config: &NodeConfig) -> openraft::Config {
     let raft = openraft::Config {
         election_timeout_min: election_timeout / 2,
         election_timeout_max: election_timeout,
-        heartbeat_interval: election_timeout / 5,
+        heartbeat_interval: election_timeout / u64::from(HEARTBEATS_PER_TIMEOUT),
         install_snapshot_timeout: SNAPSHOT_TIMEOUT.as_millis() as u64,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_interval_records),
         max_in_snapshot_log_to_keep: config.snapshot_interval_records / 10,

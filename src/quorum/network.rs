@@ -172,7 +172,10 @@ impl Quorum {
                 let request =
                     AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
                 match self.raft.append_entries(request).await.ok()? {
-                    AppendEntriesResponse::Success => Answer::Appended,
+                    AppendEntriesResponse::Success => {
+                        *self.led_at.lock() = Some(crate::platform::now());
+                        Answer::Appended
+                    }
                     AppendEntriesResponse::PartialSuccess(last) => Answer::AppendedUpTo(last),
                     AppendEntriesResponse::Conflict => Answer::Conflict,
                     AppendEntriesResponse::HigherVote(vote) => Answer::HigherVote(vote),

@@ -14,7 +14,7 @@ use super::shared::Shared;
 use super::{Inbox, Replicas};
 use crate::config::Side;
 use crate::platform;
-use crate::wire::peer::{News, Position, ReplicaFetchRequest, ReplicaFetchResponse};
+use crate::wire::peer::{News, NudgeRequest, Position, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::wire::{BrokerEpoch, ErrorCode, NodeId, Offset, PartitionId};
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -63,9 +63,20 @@ struct Room<'a> {
 }
 
 impl Feed {
-    /// Ends the wait of the fetch that is under way.
-    pub fn nudge(&self) {
-        self.nudges.send_replace(());
+    /// Counts the syncs that a follower tells of. Any other news ends the wait of its fetch.
+    pub async fn nudge(&self, replicas: &Replicas, request: NudgeRequest) {
+        let mut is_all = !request.synced.is_empty();
+        for (id, position) in request.synced {
+            is_all &= match replicas.get(id) {
+                Some(replica) => {
+                    replica.acknowledge((request.follower, request.broker_epoch), &position).await.is_ok()
+                }
+                None => false,
+            };
+        }
+        if !is_all {
+            self.nudges.send_replace(());
+        }
     }
 
     /// Takes the follower's acknowledgements at once. The future waits for news, and is safe to cancel.

@@ -27,7 +27,7 @@ pub struct Fetcher {
     broker_epoch: BrokerEpoch,
     /// Partitions whose position is news to the leader.
     inbox: Arc<Inbox>,
-    /// Those that the last response named, which are news too.
+    /// Those that the last response or nudge named, which the next request must name too.
     answered: BTreeSet<PartitionId>,
     /// What the leader was told and has not answered.
     stated: BTreeMap<PartitionId, Position>,
@@ -125,7 +125,7 @@ impl Fetcher {
                 allowance: allowance.try_into().unwrap_or(u32::MAX),
             };
             let asked_at = platform::now();
-            let exchange = timeout(wait + self.patience, self.exchange(connection, &request));
+            let exchange = timeout(wait + self.patience, self.exchange(replicas, connection, &request));
             let response = exchange.await.map_err(|_| CallError::TimedOut)??;
             let now = platform::now();
             shared.peers.write().enter(self.leader).answered_at = Some(now);
@@ -165,26 +165,46 @@ impl Fetcher {
     }
 
     async fn exchange(
-        &self,
+        &mut self,
+        replicas: &Replicas,
         connection: &mut Connection,
         request: &ReplicaFetchRequest,
     ) -> Result<ReplicaFetchResponse, CallError> {
         connection.send(0, request).await?;
         let retry_at = self.setbacks.values().filter_map(|it| it.retry_at).min();
-        let retry = async {
-            match retry_at {
-                Some(at) => sleep_until(at.into()).await,
-                None => std::future::pending().await,
-            }
-        };
-        tokio::select! {
-            biased;
-            response = connection.receive::<ReplicaFetchRequest>(0) => return response,
-            () = self.inbox.filled() => {}
-            () = retry => {}
+        loop {
+            let retry = async {
+                match retry_at {
+                    Some(at) => sleep_until(at.into()).await,
+                    None => std::future::pending().await,
+                }
+            };
+            let synced = tokio::select! {
+                biased;
+                response = connection.receive::<ReplicaFetchRequest>(0) => return response,
+                () = retry => None,
+                () = self.inbox.filled() => self.syncs(replicas).await,
+            };
+            let Some(synced) = synced else { break };
+            let nudge = NudgeRequest { follower: request.follower, broker_epoch: self.broker_epoch, synced };
+            connection.interject(0, &nudge).await?;
         }
-        connection.interject(0, &NudgeRequest {}).await?;
+        connection.interject(0, &NudgeRequest::default()).await?;
         connection.receive::<ReplicaFetchRequest>(0).await
+    }
+
+    /// The new positions, if only syncs have changed them. Those need no new fetch, which saves a round trip.
+    async fn syncs(&mut self, replicas: &Replicas) -> Option<Vec<(PartitionId, Position)>> {
+        let (changed, mut synced) = (self.inbox.take(), Vec::new());
+        self.answered.extend(&changed);
+        for id in changed {
+            let stated = Position { got_damage: false, is_throttled: false, ..*self.stated.get(&id)? };
+            let position = replicas.get(id)?.position(self.leader).await?;
+            let is_a_sync = position.synced_end > stated.synced_end
+                && position == Position { synced_end: position.synced_end, ..stated };
+            synced.push(is_a_sync.then_some((id, position))?);
+        }
+        Some(synced)
     }
 
     async fn deliver(&mut self, replicas: &Replicas, response: ReplicaFetchResponse) {

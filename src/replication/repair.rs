@@ -18,6 +18,8 @@ use crate::wire::{NodeId, Offset, batch};
 const STEP_BYTES: usize = 256 << 10;
 const STEP_INTERVAL: Duration = Duration::from_micros(62_500);
 const REST_BETWEEN_PASSES: Duration = Duration::from_secs(20);
+/// With thousands of logs, opening them costs more than reading them.
+const REST_PER_LOG: Duration = Duration::from_millis(10);
 const COPY_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -89,6 +91,7 @@ impl Replicas {
             let mut replicas = self.all();
             let turn = (u32::from_ne_bytes(random) as usize).checked_rem(replicas.len()).unwrap_or(0);
             replicas.rotate_left(turn);
+            let (rest, mut unpaid) = (REST_BETWEEN_PASSES.max(REST_PER_LOG * replicas.len() as u32), 0);
             for replica in replicas {
                 let (mut from, end) = (Offset(0), replica.state.lock().await.log.end());
                 while from < end {
@@ -97,10 +100,15 @@ impl Replicas {
                         (replica.verify(state, from).await, state.log.size())
                     };
                     from = next.unwrap_or(end);
-                    sleep(STEP_INTERVAL.mul_f64((size as f64 / STEP_BYTES as f64).min(1.0))).await;
+                    // Small logs share a step, since waking up costs more than checking one.
+                    unpaid += (size as usize).min(STEP_BYTES);
+                    if unpaid >= STEP_BYTES {
+                        unpaid -= STEP_BYTES;
+                        sleep(STEP_INTERVAL).await;
+                    }
                 }
             }
-            sleep(REST_BETWEEN_PASSES).await;
+            sleep(rest).await;
         }
     }
 

@@ -50,6 +50,10 @@ pub(super) struct State {
     pub sync: Option<Task>,
     /// What the last leader that it followed said.
     pub leader_needs_sync: bool,
+    /// Bytes appended since the last checkpoint began.
+    pub growth: usize,
+    /// When the steady write-back last gave it one.
+    pub written_back_at: Option<Instant>,
     /// Whether it is in `Shared::dirty`, and in `Shared::restless`.
     pub is_dirty: bool,
     is_restless: bool,
@@ -144,6 +148,8 @@ impl Replica {
             feeds: Watchers::default(),
             sync: None,
             leader_needs_sync: false,
+            growth: 0,
+            written_back_at: None,
             is_dirty: false,
             is_restless: false,
             reported: None,

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
 use super::Replicas;
@@ -16,9 +17,15 @@ use crate::platform::{self, Task};
 const MAX_BACKLOG: u64 = 256 << 20;
 /// Enough for a journalling file system to share its commits, and few enough to leave room for others.
 pub(super) const CONCURRENT_SYNCS: usize = 8;
+/// A checkpoint costs several times a sync. With more logs than this to write back, one that has grown by less than
+/// `WORTH_A_CHECKPOINT` gets one only every so many rounds.
+const CROWD: usize = 256;
+const WORTH_A_CHECKPOINT: usize = 64 << 10;
+const ROUNDS_BETWEEN_CHECKPOINTS: u32 = 12;
 
 impl Replica {
     pub(super) fn grew(&self, state: &mut State, bytes: usize) {
+        state.growth += bytes;
         self.mark_dirty(state);
         let before = self.shared.backlog.fetch_add(bytes as u64, Ordering::Relaxed);
         if before < MAX_BACKLOG && before + bytes as u64 >= MAX_BACKLOG {
@@ -48,8 +55,11 @@ impl Replica {
         let Some(delay) = is_due.then_some(Duration::ZERO).or(interval) else { return };
         let replica = self.clone();
         state.sync = Some(Task::spawn(async move {
-            if !delay.is_zero() {
-                sleep(delay).await;
+            // Even with no delay, requests that have already arrived go first, and share this sync.
+            if delay.is_zero() {
+                yield_now().await
+            } else {
+                sleep(delay).await
             }
             if replica.flush(false).await.is_err() {
                 // A full disk fails again at once.
@@ -69,7 +79,9 @@ impl Replica {
             if state.log.dir().is_failed() {
                 return Err(io::Error::other("its directory has failed"));
             }
-            state.is_dirty &= !with_checkpoint;
+            if with_checkpoint {
+                (state.is_dirty, state.growth) = (false, 0);
+            }
             state.log.begin_flush(with_checkpoint.then_some(state.high_watermark))
         };
         let Some(flush) = flush else { return Ok(()) };
@@ -93,6 +105,22 @@ impl Replica {
         self.settle(state, platform::now());
         Ok(())
     }
+
+    async fn write_back(self: Arc<Self>, is_crowded: bool) {
+        let with_checkpoint = {
+            let (state, now) = (&mut *self.state.lock().await, platform::now());
+            let pause = self.shared.config.high_watermark_checkpoint_interval * ROUNDS_BETWEEN_CHECKPOINTS;
+            let is_fresh = state.written_back_at.is_some_and(|at| now - at < pause);
+            let may_wait = is_crowded && is_fresh && state.growth < WORTH_A_CHECKPOINT;
+            if may_wait {
+                self.shared.dirty.post(self.id)
+            } else {
+                state.written_back_at = Some(now)
+            }
+            !may_wait
+        };
+        _ = self.flush(with_checkpoint).await;
+    }
 }
 
 impl Replicas {
@@ -103,8 +131,8 @@ impl Replicas {
                 .await;
             shared.backlog.store(0, Ordering::Relaxed);
             let dirty: Vec<_> = shared.dirty.take().into_iter().filter_map(|id| self.get(id)).collect();
-            let flush = |replica: Arc<Replica>| async move { _ = replica.flush(true).await };
-            stream::iter(dirty).for_each_concurrent(CONCURRENT_SYNCS, flush).await;
+            let is_crowded = dirty.len() > CROWD;
+            stream::iter(dirty).for_each_concurrent(CONCURRENT_SYNCS, |it| it.write_back(is_crowded)).await;
         }
     }
 }

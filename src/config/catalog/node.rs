@@ -99,6 +99,12 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "How long controllers go without a leader before they hold an election. Kafka's default is 1000.",
     )
     .default("500"),
+    Setting::new(
+        "num.worker.threads",
+        Kind::Int(1, 1024),
+        "The threads that serve clients and followers. Unset, it is one less than the cores, and at least one. \
+         Not a Kafka setting.",
+    ),
     Setting::new("log.dirs", List, "The directories that hold partitions. Unset, log.dir applies."),
     Setting::new("log.dir", List, "Stands in for log.dirs. Kafka's default is /tmp/kafka-logs.")
         .default("./highwater-data/node"),

@@ -20,7 +20,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::{Host, Platform, Usage};
 
-/// The threads of a node: one for each core to serve clients, one for the control plane, and one to watch the disk.
+/// The threads of a node: those that serve clients, one for the control plane, and one to watch the disk.
 pub struct Runtimes {
     pub data: Runtime,
     control: Runtime,
@@ -28,12 +28,16 @@ pub struct Runtimes {
 }
 
 impl Runtimes {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(workers: Option<usize>) -> io::Result<Self> {
+        // Syncs and background work need a core too, and workers that share few cores waste a quarter of their
+        // time waking each other.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = workers.unwrap_or((cores - 1).max(1));
         let runtime = |name: &str, builder: &mut Builder| {
             builder.thread_name(name).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
         };
         Ok(Self {
-            data: runtime("data", &mut Builder::new_multi_thread())?,
+            data: runtime("data", Builder::new_multi_thread().worker_threads(workers))?,
             control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
             sentry: runtime("sentry", Builder::new_multi_thread().worker_threads(1))?,
         })

@@ -85,7 +85,12 @@ message! {
     }
 
     /// Ends the wait of the fetch before it, because the follower has news. It gets no response.
-    pub struct NudgeRequest {}
+    pub struct NudgeRequest {
+        follower: NodeId [0..] tag 0,
+        broker_epoch: BrokerEpoch [0..] tag 1,
+        /// If syncs are its only news, they are here, and the wait may go on. The next fetch repeats them.
+        synced: Vec<(PartitionId, Position)> [0..] tag 2,
+    }
 
     /// Asks any replica for batches with which to repair a damaged log.
     pub struct ReadCopyRequest {

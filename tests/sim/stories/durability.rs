@@ -148,3 +148,45 @@ fn with_two_racks_a_commit_can_lie_in_one_and_be_lost_with_it() {
         assert_eq!(story.log(B), ["paid"]);
     });
 }
+
+#[test]
+fn a_follower_tells_of_its_sync_without_hearing_from_the_leader_again() {
+    stage().setting("flush.messages", 1).tell(|story| {
+        story.disk(B).slow_down(std::time::Duration::from_millis(100));
+        let write = story.send(A, record("paid"));
+        story.await_end(B, 1);
+        story.starve(&[B], A);
+        assert_eq!(story.view(story.topic, B).synced, Offset(0));
+        assert_eq!(story.outcome(write), Some(Ok(Offset(0))));
+        assert_eq!((story.view(story.topic, B).synced, story.partition().isr), (Offset(1), vec![A, B, C]));
+    });
+}
+
+#[test]
+fn a_crowd_of_slow_logs_is_synced_in_every_round_and_checkpointed_in_few() {
+    const ROUND: Millis = 200;
+    let stage = stage().replicas(&[A]).node_setting("replica.high.watermark.checkpoint.interval.ms", ROUND);
+    stage.tell(|story| {
+        let topics =
+            Vec::from_iter((0..260).map(|it| story.create_topic(format!("t{it}").leak(), &[A], &[])));
+        let orders = story.topic;
+        let syncs_for_a_record_each = |story: &mut Story, end| {
+            // A round that has just ended leaves time to write to them all before the next.
+            story.commit(&["tick"]);
+            story.run_until("a round has ended", |it| it.view(orders, A).synced == Offset(end));
+            let before = story.disk(A).counts().syncs;
+            let writes = topics.iter().map(|&topic| story.client.produce(topic, A, record("paid")));
+            let writes = futures_util::future::join_all(writes);
+            story.perform("every write is answered", writes);
+            story.run_for(2 * ROUND);
+            assert!(topics.iter().all(|&topic| story.view(topic, A).synced == Offset(end)));
+            story.disk(A).counts().syncs - before
+        };
+        assert!(syncs_for_a_record_each(story, 1) >= 3 * 260);
+        assert_eq!(syncs_for_a_record_each(story, 2), 260);
+
+        let before = story.disk(A).counts().syncs;
+        story.run_for(12 * ROUND);
+        assert_eq!(story.disk(A).counts().syncs - before, 2 * 260);
+    });
+}
