@@ -34,9 +34,14 @@ var (
 	}}
 )
 
+// eagerRetention would cost an idle Kafka with many partitions far more than its default does.
+var eagerRetention = settings{"log.retention.check.interval.ms": "500", "log.initial.task.delay.ms": "1000"}
+
 // The flags of Kafka's own start script.
 const jvmFlags = "-Xms1g -Xmx1g -server -XX:+UseG1GC -XX:MaxGCPauseMillis=20 -XX:InitiatingHeapOccupancyPercent=35 " +
-	"-XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15"
+	"-XX:+ExplicitGCInvokesConcurrent -XX:MaxInlineLevel=15 " +
+	// A compiler thread that ended would take its time with it.
+	"-XX:-UseDynamicNumberOfCompilerThreads"
 
 func java(jars string, arguments ...string) []string {
 	common := []string{"java", "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", "target/clients/" + jars + "/*"}
@@ -73,29 +78,28 @@ func freeAddresses(count int) (free []string) {
 }
 
 // newCluster writes the settings and formats the disks, and starts nothing.
-func newCluster(broker broker, found *results) *cluster {
+func newCluster(broker broker, extra settings, found *results) *cluster {
 	c, addresses := &cluster{broker: broker, found: found}, freeAddresses(9)
 	check(os.MkdirAll(*output, 0o755))
 	for index := range 3 {
 		id, client, peer, controller := index+1, addresses[index], addresses[3+index], addresses[6+index]
 		node := &node{id: int32(id), address: client, stem: must(filepath.Abs(fmt.Sprint(*output, "/node-", id)))}
 		all := settings{
-			"node.id":                         fmt.Sprint(id),
-			"broker.rack":                     fmt.Sprint("zone-", id),
-			"process.roles":                   "broker,controller",
-			"log.dirs":                        node.stem,
-			"listeners":                       fmt.Sprintf("CLIENT://%s,PEER://%s,CONTROLLER://%s", client, peer, controller),
-			"listener.security.protocol.map":  "CLIENT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT",
-			"inter.broker.listener.name":      "PEER",
-			"controller.listener.names":       "CONTROLLER",
-			"controller.quorum.voters":        fmt.Sprintf("1@%s,2@%s,3@%s", addresses[6], addresses[7], addresses[8]),
-			"min.insync.replicas":             "2",
-			"auto.leader.rebalance.enable":    "false",
-			"log.retention.check.interval.ms": "1000",
-			"log.initial.task.delay.ms":       "1000",
-			"log.segment.delete.delay.ms":     "100",
+			"node.id":                        fmt.Sprint(id),
+			"broker.rack":                    fmt.Sprint("zone-", id),
+			"process.roles":                  "broker,controller",
+			"log.dirs":                       node.stem,
+			"listeners":                      fmt.Sprintf("CLIENT://%s,PEER://%s,CONTROLLER://%s", client, peer, controller),
+			"listener.security.protocol.map": "CLIENT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+			"inter.broker.listener.name":     "PEER",
+			"controller.listener.names":      "CONTROLLER",
+			"controller.quorum.voters":       fmt.Sprintf("1@%s,2@%s,3@%s", addresses[6], addresses[7], addresses[8]),
+			"min.insync.replicas":            "2",
+			"auto.leader.rebalance.enable":   "false",
+			"log.segment.delete.delay.ms":    "100",
 		}
 		maps.Copy(all, broker.extra)
+		maps.Copy(all, extra)
 		var file strings.Builder
 		for name, value := range all {
 			fmt.Fprintf(&file, "%s=%s\n", name, value)

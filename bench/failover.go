@@ -63,6 +63,7 @@ func (t *topic) outage(victim *node, signal syscall.Signal) float64 {
 	}
 	victim.signal(signal)
 	took := await("writes to resume", 10*time.Millisecond, func() bool { return slices.ContainsFunc(others, takesAWrite) })
+	t.isProbed = true
 	if signal == syscall.SIGSTOP {
 		victim.signal(syscall.SIGCONT)
 	} else {

@@ -14,10 +14,12 @@ import (
 )
 
 func partitions(c *cluster) {
+	c.warm(nil, func(t *topic) { t.writeAtAPace(scaled(15_000)) })
 	withPartitions(c, "3,000 partitions", 3000, [6]float64{8, 50, 15, 8, 8, 6})
 }
 
-func withPartitions(c *cluster, name string, count int, targets [6]float64) {
+// withPartitions returns the p99 on another topic.
+func withPartitions(c *cluster, name string, count int, targets [6]float64) (p99 float64) {
 	var topics []*topic
 	began := time.Now()
 	for range count / 1000 {
@@ -27,21 +29,29 @@ func withPartitions(c *cluster, name string, count int, targets [6]float64) {
 		topic.writeInBulk(64*topic.partitions, 10)
 	}
 	c.note(less(name+": create, and write to each, s", targets[0]), time.Since(began).Seconds())
+	other := c.create(usualPartitions, c.nodes[0], nil)
+	c.note(less(name+": p99 on another topic right after, ms", 0), pacedP99(other))
+	other.delete()
+	if !c.isKafka {
+		// Kafka leaves the write-back to the kernel, which the deletion has just waited for.
+		await("the write-back to end", 0, func() bool { return c.idleFor(10*time.Second) < 10 })
+	}
 	c.warm(nil, func(t *topic) {
-		c.note(less(name+": p99 on another topic, ms", targets[1]), t.writeAtAPace(scaled(15_000)).acknowledged.percentile(99))
+		p99 = pacedP99(t)
+		c.note(less(name+": p99 on another topic, ms", targets[1]), p99)
 	})
-	idle := c.costOf(func() { time.Sleep(time.Duration(scaled(20)) * time.Second) })
-	c.note(less(name+": idle broker CPU, % of a core", targets[2]), idle.percentOfACore())
+	c.note(less(name+": idle broker CPU, % of a core", targets[2]), c.idleFor(time.Duration(scaled(20))*time.Second))
 	c.note(less(name+": memory per node, MiB", targets[3]), c.memoryMiB())
 
+	victim := c.activeController()
 	began = time.Now()
-	c.kill(c.nodes[0])
+	c.kill(victim)
 	for _, topic := range topics {
-		topic.awaitEach("new leaders", func(it partition) bool { return it.Leader > c.nodes[0].id })
+		topic.awaitEach("new leaders", func(it partition) bool { return it.Leader > 0 && it.Leader != victim.id })
 	}
 	c.note(less(name+": all have leaders after kill -9, s", targets[4]), time.Since(began).Seconds())
 	began = time.Now()
-	c.start(c.nodes[0])
+	c.start(victim)
 	for _, topic := range topics {
 		topic.awaitWhole()
 	}
@@ -49,6 +59,16 @@ func withPartitions(c *cluster, name string, count int, targets [6]float64) {
 	for _, topic := range topics {
 		topic.readBack()
 	}
+	return p99
+}
+
+func pacedP99(t *topic) float64 {
+	return t.writeAtAPace(scaled(15_000)).acknowledged.percentile(99)
+}
+
+// idleFor is the brokers' CPU meanwhile, in % of a core.
+func (c *cluster) idleFor(span time.Duration) float64 {
+	return c.costOf(func() { time.Sleep(span) }).percentOfACore()
 }
 
 func growth(c *cluster) {
@@ -65,7 +85,11 @@ func growth(c *cluster) {
 		c.warm(nil, inTurns("32 writers, all nodes on "+cores.name, 32, 1, 60_000, 0, 0))
 	}
 	c.restartUnder("prlimit", "--nofile=20000")
-	withPartitions(c, "30,000 partitions in 20,000 open files", 30_000, [6]float64{})
+	var empty float64
+	c.warm(nil, func(t *topic) { empty = pacedP99(t) })
+	const name = "30,000 partitions in 20,000 open files"
+	crowded := withPartitions(c, name, 30_000, [6]float64{})
+	c.note(less(name+": that p99 over an empty cluster's, which is to be at most 2", 0), crowded/empty)
 }
 
 func (c *cluster) restartUnder(wrapper ...string) {

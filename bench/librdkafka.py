@@ -23,7 +23,7 @@ def write() -> None:
             raise KafkaException(error)
         waits.append(time.monotonic() - began)
 
-    producer.produce(topic, b"paid", timestamp=int(first_timestamp) + len(waits), on_delivery=note)
+    producer.produce(topic, b"", timestamp=int(first_timestamp) + len(waits), on_delivery=note)
     producer.flush()
 
 

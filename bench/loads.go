@@ -3,6 +3,7 @@ package main
 // The ways in which records are written, and how they are read back.
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"log"
@@ -37,13 +38,17 @@ var text = func() []byte {
 	return letters
 }()
 
+func value(number, size int) []byte {
+	from := number * 1031 % (len(text) - size)
+	return text[from : from+size]
+}
+
 // record carries its number in its timestamp, so that its value need not be copied.
 func (t *topic) record(number, size, partition int) *kgo.Record {
-	from := number * 1031 % (len(text) - size)
 	return &kgo.Record{
 		Topic:     t.name,
 		Partition: int32(partition % t.partitions),
-		Value:     text[from : from+size],
+		Value:     value(number, size),
 		Timestamp: time.UnixMilli(firstTimestamp + int64(number)),
 	}
 }
@@ -141,7 +146,7 @@ func (t *topic) writeAtAPace(count int) paced {
 	t.take(count)
 	result.cost = t.costOf(func() {
 		var reader sync.WaitGroup
-		reader.Go(func() { t.read(func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
+		reader.Go(func() { t.read(count, func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
 		for number := range count {
 			time.Sleep(time.Duration(number)*time.Millisecond - time.Since(began))
 			sentAt[number].Store(int64(time.Since(began)))
@@ -153,34 +158,43 @@ func (t *topic) writeAtAPace(count int) paced {
 		check(client.Flush(ctx))
 		reader.Wait()
 	})
+	t.readBack()
 	return result
 }
 
-// readBack fails unless the topic holds each record that was written, once.
+// readBack fails unless the topic holds each record that was written, once and unchanged.
 func (t *topic) readBack() cost {
-	return t.costOf(func() { t.read(func(*kgo.Record) {}, kgo.FetchMaxWait(100*time.Millisecond)) })
+	seen, found, probes := make([]bool, t.written), 0, 0
+	note := func(record *kgo.Record) {
+		switch number := numberOf(record); {
+		case number < 0:
+			probes++
+		case seen[number] || !bytes.Equal(record.Value, value(number, len(record.Value))):
+			log.Fatalf("%s: record %d of %s is there twice, or has changed", t.broker.name, number, t.name)
+		default:
+			seen[number] = true
+			found++
+		}
+	}
+	stored := t.sumOf(latest)
+	took := t.costOf(func() { t.read(stored, note, kgo.FetchMaxWait(100*time.Millisecond)) })
+	if found < t.written || t.isProbed && probes == 0 {
+		log.Fatalf("%s: %s has lost records: it holds %d of %d, and %d probes", t.broker.name, t.name, found, t.written, probes)
+	}
+	return took
 }
 
-func (t *topic) read(each func(*kgo.Record), options ...kgo.Opt) {
-	client, seen := t.connect(append(options, kgo.ConsumeTopics(t.name))...), make([]bool, t.written)
+func (t *topic) read(count int, each func(*kgo.Record), options ...kgo.Opt) {
+	client := t.connect(append(options, kgo.ConsumeTopics(t.name))...)
 	defer client.Close()
-	for missing := t.written; missing > 0; {
+	for count > 0 {
 		limited, cancel := context.WithTimeout(ctx, 2*time.Minute)
 		fetches := client.PollFetches(limited)
 		cancel()
 		if err := fetches.Err(); err != nil {
-			log.Fatalf("%s: %d records of %s are missing: %v", t.broker.name, missing, t.name, err)
+			log.Fatalf("%s: %d records of %s do not arrive: %v", t.broker.name, count, t.name, err)
 		}
-		fetches.EachRecord(func(record *kgo.Record) {
-			if numberOf(record) < 0 {
-				return
-			}
-			if seen[numberOf(record)] {
-				log.Fatalf("%s: record %d of %s is there twice", t.broker.name, numberOf(record), t.name)
-			}
-			seen[numberOf(record)] = true
-			missing--
-			each(record)
-		})
+		fetches.EachRecord(each)
+		count -= fetches.NumRecords()
 	}
 }

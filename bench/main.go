@@ -18,23 +18,34 @@ var (
 	output        = flag.String("output", "target/bench", "the `FOLDER` for the clusters' data, the table and the chart")
 )
 
-// A part gets a new cluster for each broker and round.
 type part struct {
 	name, about string
 	brokers     []broker
 	measure     func(*cluster)
 }
 
-var parts = []part{
-	{"throughput", "latency, single records, bulk writes and reads", []broker{kafka, highwater}, throughput},
-	{"failover", "kill -9, a freeze and SIGTERM", []broker{kafka, hastyKafka, highwater}, failover},
-	{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions},
-	{"mixed", "keyed producers, a reader of cold data, retention and compression", []broker{kafka, highwater}, mixed},
-	{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth},
+// The parts of a suite run on one cluster, so that Kafka need be warmed only once a round.
+type suite struct {
+	parts []part
+	extra settings
+}
+
+var suites = []suite{
+	{[]part{
+		{"throughput", "latency, single records, bulk writes and reads", []broker{kafka, highwater}, throughput},
+		{"mixed", "keyed producers, a reader of cold data, retention and compression", []broker{kafka, highwater}, mixed},
+		{"failover", "kill -9, a freeze and SIGTERM", []broker{kafka, hastyKafka, highwater}, failover},
+	}, eagerRetention},
+	{[]part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}, nil},
+	{[]part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}, nil},
 }
 
 func main() {
 	log.SetFlags(log.Ltime)
+	var parts []part
+	for _, suite := range suites {
+		parts = append(parts, suite.parts...)
+	}
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: bench/run [FLAG...] [PART...]\n\nThe parts, of which the default is all:")
 		for _, part := range parts {
@@ -44,29 +55,44 @@ func main() {
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	chosen := slices.DeleteFunc(slices.Clone(parts), func(it part) bool {
-		return flag.NArg() > 0 && !slices.Contains(flag.Args(), it.name)
-	})
-	if len(chosen) < flag.NArg() || !slices.Contains([]string{"", "kafka", "highwater"}, *only) {
+	isUnknown := func(name string) bool {
+		return !slices.ContainsFunc(parts, func(it part) bool { return it.name == name })
+	}
+	if slices.ContainsFunc(flag.Args(), isUnknown) || !slices.Contains([]string{"", "kafka", "highwater"}, *only) {
 		flag.Usage()
 		os.Exit(2)
 	}
 
 	var found results
 	for range *rounds {
-		for _, part := range chosen {
-			for _, broker := range part.brokers {
+		for _, suite := range suites {
+			for _, broker := range []broker{kafka, hastyKafka, highwater} {
 				if *only == "" || broker.isKafka == (*only == "kafka") {
-					cluster := newCluster(broker, &found)
-					coldStart(cluster)
-					part.measure(cluster)
-					cluster.remove()
-					found.save(*output)
+					suite.run(broker, &found)
 				}
 			}
 		}
 	}
 	fmt.Print(found.table())
+}
+
+func (s suite) run(on broker, found *results) {
+	chosen := slices.DeleteFunc(slices.Clone(s.parts), func(it part) bool {
+		isForIt := slices.ContainsFunc(it.brokers, func(each broker) bool { return each.name == on.name })
+		return !isForIt || flag.NArg() > 0 && !slices.Contains(flag.Args(), it.name)
+	})
+	if len(chosen) == 0 {
+		return
+	}
+	// Clients retry for ever.
+	defer time.AfterFunc(2*time.Hour, func() { log.Fatalf("%s hangs; see the logs in %s", on.name, *output) }).Stop()
+	cluster := newCluster(on, s.extra, found)
+	coldStart(cluster)
+	for _, part := range chosen {
+		part.measure(cluster)
+		found.save(*output)
+	}
+	cluster.remove()
 }
 
 // scaled is how much of a load is run.

@@ -4,11 +4,13 @@ package main
 
 import (
 	"fmt"
+	"log"
 	"regexp"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -37,10 +39,13 @@ func (c *cluster) warm(config settings, load func(*topic)) {
 		topic.delete()
 	}
 	c.found.isMuted = true
-	for try := 0; try < 20 && !*brief; try++ {
+	for try := 0; !*brief; try++ {
 		compiling := c.compilerSeconds()
 		if c.costOf(once).cpu*0.05 > c.compilerSeconds()-compiling {
 			break
+		}
+		if try == 50 {
+			log.Fatalf("%s is still compiling after %d runs, so no comparison would be fair", c.broker.name, try)
 		}
 	}
 	c.found.isMuted = false
@@ -59,7 +64,10 @@ func throughput(c *cluster) {
 	c.warm(settings{"flush.messages": "1"}, inTurns("32 writers, flush.messages=1", 32, 1, 15_000, 4, 4))
 	c.warm(nil, func(t *topic) {
 		inBulk(t, "Bulk writes", 1.3, 1.7)
-		c.note(less("Bulk reads: broker CPU per GiB, s", 1.5), t.readBack().cpu*gibibyte/float64(t.written))
+		// The write-back must not be charged to the reader, and one read is too short for the kernel's count of CPU.
+		syscall.Sync()
+		cpu := t.readBack().cpu + t.readBack().cpu + t.readBack().cpu
+		c.note(less("Bulk reads: broker CPU per GiB, s", 1.5), cpu/3*gibibyte/float64(t.written))
 	})
 	c.warm(nil, kafkasOwnTool)
 	c.note(less("After those loads: memory per node, MiB", 12), c.memoryMiB())
@@ -102,6 +110,7 @@ func mixed(c *cluster) {
 	// Retention takes these records, so they cannot be read back.
 	c.warm(settings{"segment.bytes": "4194304", "retention.bytes": "8388608"}, func(t *topic) {
 		inBulk(t, "Bulk writes under retention", 0, 0)
+		await("retention to delete something", 100*time.Millisecond, func() bool { return *brief || t.sumOf(earliest) > 0 })
 	})
 
 	cold := c.create(usualPartitions, c.nodes[0], nil)
@@ -122,4 +131,5 @@ func mixed(c *cluster) {
 		c.note(more("A reader of cold data: MiB/s", 0), passes*float64(cold.written)/1024/seconds)
 		c.note(less("A reader of cold data: p99 of 1,000 records/s beside it, ms", 0), run.acknowledged.percentile(99))
 	})
+	cold.delete()
 }

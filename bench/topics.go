@@ -36,6 +36,8 @@ type topic struct {
 	partitions int
 	// How many records have been sent. Each holds its number.
 	written int
+	// Whether a probe was acknowledged. One whose answer was lost may be there too.
+	isProbed bool
 }
 
 // create returns once every broker knows that each partition has three replicas in sync. The leaders take turns,
@@ -89,6 +91,14 @@ func (c *cluster) awaitBrokers() {
 	}
 }
 
+func (c *cluster) activeController() *node {
+	request := kmsg.NewPtrDescribeQuorumRequest()
+	request.Topics = []kmsg.DescribeQuorumRequestTopic{
+		{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}},
+	}
+	return c.nodes[must(request.RequestWith(ctx, c.admin.SeedBrokers()[0])).Topics[0].Partitions[0].LeaderID-1]
+}
+
 type partition = kmsg.MetadataResponseTopicPartition
 
 // awaitEach waits until every running node sees every partition so.
@@ -107,4 +117,31 @@ func (t *topic) awaitEach(what string, holds func(partition) bool) {
 
 func (t *topic) awaitWhole() {
 	t.awaitEach("full ISRs", func(it partition) bool { return it.Leader > 0 && len(it.ISR) == 3 })
+}
+
+const latest, earliest = -1, -2
+
+// sumOf adds up the earliest or the latest offsets of the partitions.
+func (t *topic) sumOf(bound int64) (sum int) {
+	asked := kmsg.ListOffsetsRequestTopic{Topic: t.name}
+	for index := range int32(t.partitions) {
+		asked.Partitions = append(asked.Partitions, kmsg.ListOffsetsRequestTopicPartition{
+			Partition: index, Timestamp: bound, CurrentLeaderEpoch: -1,
+		})
+	}
+	await("the offsets of "+t.name, 100*time.Millisecond, func() bool {
+		request := kmsg.NewPtrListOffsetsRequest()
+		request.Topics = []kmsg.ListOffsetsRequestTopic{asked}
+		response, err := request.RequestWith(ctx, t.admin)
+		if err != nil {
+			return false
+		}
+		found := response.Topics[0].Partitions
+		sum = 0
+		for _, it := range found {
+			sum += int(it.Offset)
+		}
+		return !slices.ContainsFunc(found, func(it kmsg.ListOffsetsResponseTopicPartition) bool { return it.ErrorCode != 0 })
+	})
+	return sum
 }

@@ -67,9 +67,9 @@ impl Handler<Broker> for DescribeStatusRequest {
 
 async fn dedicated_controllers(broker: &Broker) -> Option<Vec<ControllerStatus>> {
     broker.controllers.active()?;
-    // The rest of the answer matters most when the controller is in trouble.
+    // The controller waits an election timeout for a frozen one's profile.
     let (request, limit) =
-        (DescribeVotersRequest { wants_profiles: true }, broker.config.session_timeout / 4);
+        (DescribeVotersRequest { wants_profiles: true }, broker.config.election_timeout * 2);
     let quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.ok()?;
     let image = broker.replicas.image();
     let dedicated = quorum.followers.iter().filter(|it| !image.brokers.contains_key(&it.node));

@@ -31,6 +31,7 @@ impl Handler<Broker> for MetadataRequest {
             }
             _ => BTreeMap::new(),
         };
+        broker.replicas.await_failover().await;
         let image = broker.replicas.image();
         let guard = caller.guard(&image, Self::NAME);
         let known = |topic: &Arc<Topic>| MetadataResponseTopic {

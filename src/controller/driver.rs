@@ -90,7 +90,8 @@ impl Driver {
             let is_active = self.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
             // A node that is elected applies an entry, and so wakes up here.
-            let pause = self.config.session_timeout / if self.quorum.is_leader() { 20 } else { 1 };
+            let has_duties = self.quorum.is_leader() || self.controller.lock().is_some();
+            let pause = self.config.session_timeout / if has_duties { 20 } else { 1 };
             tokio::select! {
                 biased;
                 () = self.must_tick.notified() => {}

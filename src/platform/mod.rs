@@ -53,6 +53,23 @@ pub trait Host: Send + Sync {
     fn open_file_limit(&self) -> Option<usize> {
         None
     }
+
+    /// Runs a long computation where it holds up no connection.
+    fn offload(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+}
+
+impl Platform {
+    pub async fn compute<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (done, result) = tokio::sync::oneshot::channel();
+        self.host.offload(Box::new(move || _ = done.send(work())));
+        match result.await {
+            Ok(result) => result,
+            // The process is ending.
+            Err(_) => std::future::pending().await,
+        }
+    }
 }
 
 /// What this process has taken of its machine.

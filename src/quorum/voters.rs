@@ -100,7 +100,7 @@ impl Quorum {
     /// Finishes a change that was left halfway, and gives up the lead once this node has lost its vote.
     pub(super) async fn tidy_voters(&self) -> ! {
         loop {
-            sleep(self.timeout / 4).await;
+            sleep(if self.is_leader() { self.timeout / 4 } else { self.timeout }).await;
             let _turn = self.changing.lock().await;
             let Some(members) = self.active_term().and_then(|_| self.settled_members()) else { continue };
             if let [_, goal] = &members.get_joint_config()[..] {

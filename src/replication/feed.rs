@@ -69,7 +69,7 @@ impl Feed {
         for (id, position) in request.synced {
             is_all &= match replicas.get(id) {
                 Some(replica) => {
-                    replica.acknowledge((request.follower, request.broker_epoch), &position).await.is_ok()
+                    replica.acknowledge_sync((request.follower, request.broker_epoch), &position).await
                 }
                 None => false,
             };
@@ -237,6 +237,15 @@ impl Replica {
             self.settle(state, now);
         }
         Ok(())
+    }
+
+    async fn acknowledge_sync(self: &Arc<Self>, sender: (NodeId, BrokerEpoch), position: &Position) -> bool {
+        let state = &mut *self.state.lock().await;
+        let is_current = state.check(Some(position.leader_epoch)).is_ok();
+        let Role::Leader(leadership) = &mut state.role else { return false };
+        let counts = is_current && leadership.rules.acknowledge_sync(sender.0, sender.1, position.synced_end);
+        self.settle(state, platform::now());
+        counts
     }
 
     /// What a follower at this position has not heard. Unless that is news, `inbox` is told of the next

@@ -35,6 +35,8 @@ pub struct Fetcher {
     /// How long a response may take beyond its wait. It grows on a link too slow for it.
     patience: Duration,
     reconnect_delay: Duration,
+    /// The first failure since the last response.
+    failed_at: Option<Instant>,
 }
 
 struct Setback {
@@ -62,6 +64,7 @@ impl Fetcher {
             setbacks: BTreeMap::new(),
             patience: replicas.shared.config.session_timeout,
             reconnect_delay: FIRST_DELAY,
+            failed_at: None,
         }
     }
 
@@ -76,6 +79,8 @@ impl Fetcher {
                 if matches!(error, CallError::TimedOut) && !self.stated.is_empty() {
                     self.patience = (self.patience * 2).min(self.shared.config.replica_socket_timeout);
                 }
+                let failed_at = *self.failed_at.get_or_insert_with(platform::now);
+                self.shared.peers.write().enter(self.leader).lost_at = Some(failed_at);
                 // A new connection is a new session, which knows no position.
                 self.answered.extend(std::mem::take(&mut self.stated).into_keys());
                 sleep(self.reconnect_delay).await;
@@ -104,7 +109,11 @@ impl Fetcher {
             }
             let connection = match &mut connection {
                 Some(connection) => connection,
-                None => connection.insert(replicas.connect(self.leader).await?),
+                None => {
+                    let made = replicas.connect(self.leader).await?;
+                    shared.peers.write().enter(self.leader).lost_at = None;
+                    connection.insert(made)
+                }
             };
             let (allowance, delay) = {
                 let (mut throttle, now) = (shared.throttles[Side::Follower].lock(), platform::now());
@@ -129,7 +138,7 @@ impl Fetcher {
             let response = exchange.await.map_err(|_| CallError::TimedOut)??;
             let now = platform::now();
             shared.peers.write().enter(self.leader).answered_at = Some(now);
-            self.reconnect_delay = FIRST_DELAY;
+            (self.reconnect_delay, self.failed_at) = (FIRST_DELAY, None);
             if now < asked_at + wait + config.session_timeout / 2 {
                 self.patience = config.session_timeout;
             }

@@ -19,7 +19,7 @@ const STEP_BYTES: usize = 256 << 10;
 const STEP_INTERVAL: Duration = Duration::from_micros(62_500);
 const REST_BETWEEN_PASSES: Duration = Duration::from_secs(20);
 /// With thousands of logs, opening them costs more than reading them.
-const REST_PER_LOG: Duration = Duration::from_millis(10);
+const REST_PER_LOG: Duration = Duration::from_millis(100);
 const COPY_BYTES: usize = 1 << 20;
 const RETRY: Duration = Duration::from_secs(1);
 

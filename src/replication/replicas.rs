@@ -180,6 +180,21 @@ impl Replicas {
         image.partitions.values().any(|it| it.leader == Some(config.node_id) && !it.isr.iter().all(is_heard))
     }
 
+    /// Waits a little if a leader seems to have just died, for the controller to replace it. A client that was sent
+    /// back to it would not ask again for a second or more.
+    pub async fn await_failover(&self) {
+        let patience = self.shared.config.session_timeout / 4;
+        let give_up_at = platform::now() + patience;
+        let is_expected = || {
+            let (image, now) = (self.image(), platform::now());
+            now < give_up_at
+                && self.shared.peers.read().lost(|at| now < at + patience).any(|id| image.is_active(id))
+        };
+        while is_expected() {
+            sleep(patience / 100).await;
+        }
+    }
+
     /// Returns when the same image is worth applying again.
     pub async fn wants_retry(&self) {
         self.unopened.filled().await;

@@ -13,7 +13,7 @@ use super::Replicas;
 use super::replica::{Replica, Role, State};
 use crate::platform::{self, Task};
 
-/// A restart reads about this much at most.
+/// A restart reads about this much at most, beyond the small tails of a crowd of logs.
 const MAX_BACKLOG: u64 = 256 << 20;
 /// Enough for a journalling file system to share its commits, and few enough to leave room for others.
 pub(super) const CONCURRENT_SYNCS: usize = 8;

@@ -46,9 +46,8 @@ fn a_topic_is_created_altered_and_deleted() {
 
 #[test]
 fn status_shows_the_version_of_every_node() {
-    let mut cluster = Cluster::prepare(&[1], &[1, 2, 3], &[]).started();
+    let mut cluster = Cluster::prepare(&[1, 2], &[1, 2, 100], &[]).started();
     let version = cluster.run("status --json").json()["brokers"][0]["version"].take();
-    let up = |id| json!({"id": id, "state": "up", "version": version});
     let shows = |cluster: &Cluster, expected| {
         wait_until("status to show the controllers", || {
             let status: serde_json::Value =
@@ -56,10 +55,10 @@ fn status_shows_the_version_of_every_node() {
             status["controllers"] == expected
         });
     };
-    shows(&cluster, json!([up(2), up(3)]));
+    shows(&cluster, json!([{"id": 100, "state": "up", "version": version}]));
     wait_until("the table", || cluster.run("status").stdout.matches(version.as_str().unwrap()).count() == 3);
-    cluster.node(3).kill();
-    shows(&cluster, json!([up(2), {"id": 3, "state": "down", "version": null}]));
+    cluster.controller().kill();
+    shows(&cluster, json!([{"id": 100, "state": "down", "version": null}]));
 }
 
 #[test]

@@ -63,10 +63,10 @@ pub async fn check(
     let records = records.into_bytes();
     let checked = match batch::check_if_modest(&records, &rules, now_ms) {
         Some(checked) => checked,
-        // One at a time, so that they take bounded memory and leave the other threads free.
+        // One at a time, so that they take bounded memory.
         None => {
             let _turn = broker.large_batch.acquire().await;
-            batch::check(records, &rules, now_ms)
+            broker.platform.compute(move || batch::check(records, &rules, now_ms)).await
         }
     };
     // A few bytes can decompress to many, and other connections share this thread.

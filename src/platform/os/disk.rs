@@ -88,6 +88,8 @@ impl File for OsFile {
     }
 
     async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        // A long walk through cached bytes would otherwise never let another task run.
+        tokio::task::consume_budget().await;
         let mut buffer = vec![0; length];
         let mut filled = read_cached(self.0.as_fd(), &mut buffer, position).unwrap_or(0);
         if filled == length {

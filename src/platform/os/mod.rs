@@ -121,6 +121,10 @@ impl Host for OsHost {
     fn open_file_limit(&self) -> Option<usize> {
         getrlimit(Resource::Nofile).current?.try_into().ok()
     }
+
+    fn offload(&self, work: Box<dyn FnOnce() + Send>) {
+        tokio::task::spawn_blocking(work);
+    }
 }
 
 /// Runs a call that may wait for the disk on a thread that serves no connection.

@@ -144,6 +144,11 @@ impl Leader {
         }
     }
 
+    /// A follower has synced records that it has acknowledged. False if it must fetch to say so.
+    pub fn acknowledge_sync(&mut self, follower: NodeId, broker_epoch: BrokerEpoch, synced: Offset) -> bool {
+        self.followers.get_mut(&follower).is_some_and(|it| it.synced(broker_epoch, synced))
+    }
+
     /// Commits what every replica that could be elected holds, and returns the high watermark.
     pub fn advance(&mut self, peers: &Peers, now: Instant) -> Offset {
         // The ELR stays complete only because nothing commits while it has members.

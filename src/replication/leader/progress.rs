@@ -52,6 +52,12 @@ impl Progress {
         self.caught_up_at = self.caught_up_at.max(reached.map(|(at, _)| at));
     }
 
+    /// Says whether that process had fetched so far. This is no fetch, and shows nothing of its lag.
+    pub fn synced(&mut self, broker_epoch: BrokerEpoch, synced: Offset) -> bool {
+        let ends = self.ends.as_mut().filter(|it| broker_epoch == self.broker_epoch && synced <= it.end);
+        ends.map(|it| it.synced = it.synced.max(synced)).is_some()
+    }
+
     pub fn lags(&self, leader_end: Offset, limit: Duration, now: Instant) -> bool {
         self.end() != Some(leader_end) && self.caught_up_at.is_none_or(|at| now > at + limit)
     }

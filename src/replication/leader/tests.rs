@@ -270,3 +270,20 @@ fn consumers_are_sent_only_to_a_member_in_their_rack_that_holds_the_offset() {
     story.wait(3, &[]);
     assert_eq!(nearby(&story, "b", 5), None);
 }
+
+#[test]
+fn reports_of_syncs_do_not_make_a_follower_that_is_one_fetch_behind_lag() {
+    let mut story = Story::new(&[A, B], 0, 0);
+    story.leader.needs_sync = true;
+    assert!(!story.leader.acknowledge_sync(B, BrokerEpoch::default(), Offset(0)), "it has not fetched");
+    story.append(1);
+    for end in 0..60 {
+        story.fetch(B, end);
+        story.append(1);
+        story.wait(1, &[B]);
+        assert!(story.leader.acknowledge_sync(B, BrokerEpoch::default(), Offset(end)));
+        assert!(!story.leader.acknowledge_sync(B, BrokerEpoch::default(), Offset(end + 1)));
+        assert_eq!(story.leader.ends_of(B), Some(Ends { end: Offset(end), synced: Offset(end) }));
+        assert_eq!(story.proposal(), None);
+    }
+}

@@ -289,7 +289,7 @@ impl Truth {
             let held = |view: &View| view.history.shared_with(&self.committed) == self.committed.end();
             let may_hold = |id| {
                 self.views.get(id).is_none_or(|it| it.is_stale || held(it))
-                    || self.former.iter().any(|(node, view)| node == id && (view.is_stale || held(view)))
+                    || self.former.iter().any(|(node, view)| node == id && held(view))
             };
             let racks = BTreeSet::from_iter(
                 self.state.replicas.iter().filter(|id| may_hold(id)).map(|id| &self.racks[id]),

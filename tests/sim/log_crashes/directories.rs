@@ -176,7 +176,7 @@ async fn real_files_behave_as_simulated_ones() {
     let mut ends = Vec::new();
     for _ in 0..3 {
         let inspected = DataDirs::inspect(Arc::new(OsDisk), &paths, root.path(), NodeId(1), None).await;
-        let dirs = inspected.unwrap().claim(&CountingHost).await.unwrap();
+        let dirs = inspected.unwrap().claim(&CountingHost { open_files: 100 }).await.unwrap();
         let mut log = dirs.open_log(PARTITION, &name, CONFIG).await.unwrap();
         ends.push(log.end().0);
         for _ in 0..200 {

@@ -27,7 +27,9 @@ pub const CONFIG: LogConfig = LogConfig {
 };
 
 /// Gives ids that differ from call to call. Nothing else depends on their values.
-pub struct CountingHost;
+pub struct CountingHost {
+    pub open_files: usize,
+}
 
 impl Host for CountingHost {
     fn wall_clock_ms(&self) -> i64 {
@@ -44,18 +46,27 @@ impl Host for CountingHost {
     }
 
     fn open_file_limit(&self) -> Option<usize> {
-        Some(100)
+        Some(self.open_files)
     }
 }
 
 /// The first of `paths` is also the metadata directory.
 pub async fn claim(disk: &SimDisk, paths: &[&str]) -> Result<DataDirs, OpenError> {
+    claim_within(disk, paths, 100).await
+}
+
+async fn claim_within(disk: &SimDisk, paths: &[&str], open_files: usize) -> Result<DataDirs, OpenError> {
     let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
-    DataDirs::inspect(disk.mount(), &paths, &paths[0], NodeId(1), None).await?.claim(&CountingHost).await
+    DataDirs::inspect(disk.mount(), &paths, &paths[0], NodeId(1), None)
+        .await?
+        .claim(&CountingHost { open_files })
+        .await
 }
 
 pub async fn try_open(disk: &SimDisk, config: LogConfig) -> Result<(DataDirs, Log), Box<dyn Error>> {
-    let dirs = claim(disk, &["/var/data"]).await?;
+    // A log of tiny segments may keep only one open, so that every operation meets closed files.
+    let open_files = if config.segment_bytes < 10_000 { 10 } else { 100 };
+    let dirs = claim_within(disk, &["/var/data"], open_files).await?;
     let log = dirs.open_log(PARTITION, "orders", config).await?;
     Ok((dirs, log))
 }

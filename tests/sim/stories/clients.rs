@@ -177,3 +177,35 @@ fn a_client_that_makes_up_producer_ids_is_slowed_to_the_rate() {
         assert_eq!(trace::times_logged(A, "slowing down client \"sim\""), 1);
     });
 }
+
+#[test]
+fn metadata_waits_only_briefly_for_a_failover_that_does_not_come() {
+    let leader_by = |story: &mut Story, node| {
+        let request = highwater::wire::kafka::MetadataRequest { topics: None, ..Default::default() };
+        story.ask(node, request).topics[0].partitions[0].leader_id
+    };
+    stage().tell(|story| {
+        story.pause(CONTROLLER);
+        story.kill(A);
+        story.run_for(20);
+        let asked_at = story.now();
+        assert_eq!(leader_by(story, C), Some(A));
+        assert!((400..600).contains(&(story.now() - asked_at)));
+    });
+}
+
+#[test]
+fn metadata_waits_for_a_failover_that_is_under_way() {
+    stage().tell(|story| {
+        let delayed = story.cut_one_way(&[CONTROLLER], &[C]);
+        story.kill(A);
+        story.run_for(20);
+        let client = story.client.clone();
+        let request = highwater::wire::kafka::MetadataRequest { topics: None, ..Default::default() };
+        let answer = story.spawn(async move { client.call(C, &request, std::time::Duration::ZERO).await });
+        story.run_for(50);
+        story.mend(&delayed);
+        let answer = story.finish("the request is answered", answer).unwrap();
+        assert_eq!(answer.topics[0].partitions[0].leader_id, Some(B));
+    });
+}

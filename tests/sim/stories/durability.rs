@@ -172,10 +172,11 @@ fn a_crowd_of_slow_logs_is_synced_in_every_round_and_checkpointed_in_few() {
         let orders = story.topic;
         let syncs_for_a_record_each = |story: &mut Story, end| {
             // A round that has just ended leaves time to write to them all before the next.
-            story.commit(&["tick"]);
+            story.commit(&[&format!("tick {end}")]);
             story.run_until("a round has ended", |it| it.view(orders, A).synced == Offset(end));
             let before = story.disk(A).counts().syncs;
-            let writes = topics.iter().map(|&topic| story.client.produce(topic, A, record("paid")));
+            let writes =
+                topics.iter().map(|&topic| story.client.produce(topic, A, record(&format!("paid {end}"))));
             let writes = futures_util::future::join_all(writes);
             story.perform("every write is answered", writes);
             story.run_for(2 * ROUND);
@@ -188,5 +189,26 @@ fn a_crowd_of_slow_logs_is_synced_in_every_round_and_checkpointed_in_few() {
         let before = story.disk(A).counts().syncs;
         story.run_for(12 * ROUND);
         assert_eq!(story.disk(A).counts().syncs - before, 2 * 260);
+    });
+}
+
+#[test]
+fn a_paused_leader_commits_what_a_rack_acknowledged_before_it_lost_its_disk() {
+    let stage = stage().racks(2).replicas(&[A, B]).setting("min.insync.replicas", 2);
+    stage.setting("min.insync.racks", 2).tell(|story| {
+        let acknowledgements = story.hold(Requests(ReplicaFetchRequest::KEY), &[B], &[A]);
+        let write = story.send(A, record("paid"));
+        story.await_end(B, 1);
+        story.pause(A);
+        story.mend(&acknowledgements);
+        story.run_for(100);
+        story.wipe(B);
+        story.bring_back(B);
+        story.hold(crate::world::net::Traffic::All, &[CONTROLLER], &[A]);
+        story.resume(A);
+        story.await_watermark(A, 1);
+        drop(write);
+        story.settle();
+        assert_eq!(story.log(B), ["paid"]);
     });
 }

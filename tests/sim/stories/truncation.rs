@@ -97,6 +97,7 @@ fn a_fetch_from_beyond_a_fork_counts_for_nothing() {
 fn a_member_of_the_isr_commits_nothing_by_fetching_from_beyond_a_fork() {
     stage().tell(|story| {
         story.commit(&["paid"]);
+        story.await_watermark(B, 1);
         story.starve(&[B], A);
         story.append("refunded");
         story.append("closed");
