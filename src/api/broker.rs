@@ -121,6 +121,12 @@ impl Broker {
         self.replica(image, PartitionId { topic: find_topic(image, topic, TopicId::ZERO)?, index })
     }
 
+    /// Whether a leadership in `image` may have ended unbeknown to this broker. Its log may then lack what a client
+    /// has seen, and to say so would make a producer give up, or a consumer reset its position.
+    pub(super) fn may_be_deposed(&self, image: &Image) -> bool {
+        self.controllers.least_trusted_version().is_none_or(|least| image.version < least)
+    }
+
     /// Names the leader beside an error that calls for it, and adds its address to `endpoints`.
     pub(super) fn leader_hint(
         &self,

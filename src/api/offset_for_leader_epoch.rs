@@ -21,6 +21,10 @@ impl Handler<Broker> for OffsetForLeaderEpochRequest {
                     Ok(replica) => replica.end_of_epoch(asked.leader_epoch, asked.current_leader_epoch).await,
                     Err(code) => Err(code),
                 };
+                let found = match found {
+                    Ok(None) if broker.may_be_deposed(&image) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+                    found => found,
+                };
                 let (leader_epoch, end_offset) = found.ok().flatten().unzip();
                 let error_code = found.err().unwrap_or(ErrorCode::NONE);
                 partitions.push(EpochEndOffset {

@@ -42,6 +42,8 @@ pub struct ReadOrder<'a> {
     pub at_least_one: bool,
     /// `None` if the consumer is too old to read from followers; empty if it names no rack.
     pub rack: Option<&'a str>,
+    /// Another leader may have given the consumer records that this one lacks.
+    pub may_be_deposed: bool,
     /// Is told of the replica's next change.
     pub inbox: &'a Arc<Inbox>,
 }
@@ -87,6 +89,9 @@ impl Replica {
         match &state.role {
             Role::Leader(leadership) => {
                 read.fork = find_fork(&state.log, order.last_epoch, order.offset);
+                if order.may_be_deposed && (read.fork.is_some() || order.offset > state.log.end()) {
+                    return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                }
                 let rack = order.rack.filter(|rack| self.shared.config.follower_reads && !rack.is_empty());
                 let (rules, peers) = (&leadership.rules, self.shared.peers.read());
                 read.nearer =

@@ -157,6 +157,7 @@ impl Fetch<'_> {
             max_bytes: partition_max.min(self.max_bytes.saturating_sub(used)),
             at_least_one: used == 0,
             rack: (self.version >= 11).then_some(&self.request.rack_id),
+            may_be_deposed: self.broker.may_be_deposed(&image),
             inbox: &self.session.inbox,
         };
         let read = replica.read(&order).await;

@@ -71,6 +71,13 @@ impl Handler<Broker> for ProduceRequest {
                         Ok(()) => write.append(None, &mut response).await,
                         Err(error) => Err(error),
                     };
+                    let outcome = outcome.map_err(|error| match error.code {
+                        ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER if broker.may_be_deposed(&image) => {
+                            ErrorCode::NOT_LEADER_OR_FOLLOWER
+                                .because("another broker may have the batches before it")
+                        }
+                        _ => error,
+                    });
                     caller.writer.note(&write, &outcome);
                     match outcome {
                         Err(error)

@@ -96,7 +96,9 @@ impl Shared {
                 let number = self.sent.fetch_add(1, Ordering::SeqCst);
                 let value = value_of(number);
                 let record = BaseRecord::<(), _, _>::with_opaque_to(TOPIC, number).payload(&value);
-                producer.send(record.partition(place_of(number).0)).map_err(|(error, _)| error).unwrap();
+                if let Err((error, _)) = producer.send(record.partition(place_of(number).0)) {
+                    panic!("{error}: {:?}", producer.client().fatal_error());
+                }
             }
             producer.poll(Duration::ZERO);
             while reader.poll(Duration::ZERO) {}

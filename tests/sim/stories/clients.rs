@@ -209,3 +209,37 @@ fn metadata_waits_for_a_failover_that_is_under_way() {
         assert_eq!(answer.topics[0].partitions[0].leader_id, Some(B));
     });
 }
+
+#[test]
+fn a_leader_that_was_replaced_unawares_sends_clients_that_are_ahead_of_it_elsewhere() {
+    const ELSEWHERE: ErrorCode = ErrorCode::NOT_LEADER_OR_FOLLOWER;
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        story.write_with(batch("ordered", 0));
+        story.pause(A);
+        story.await_leader(B);
+        story.write_with(batch("paid", 1));
+        let new_epoch = Some(story.partition().leader_epoch);
+        story.separate(&[A], &[B, C, CONTROLLER]);
+        story.resume(A);
+
+        assert_eq!(story.attempt(A, Write { acks: 1, ..batch("shipped", 2) }), Some(Err(ELSEWHERE)));
+        let mut consumer = story.consumer_at(2);
+        for last_epoch in [None, new_epoch] {
+            consumer.last_epoch = last_epoch;
+            assert_eq!(story.fetch(A, &consumer, None).error_code, ELSEWHERE);
+        }
+        let partitions = vec![OffsetForLeaderPartition {
+            partition: 0,
+            current_leader_epoch: None,
+            leader_epoch: new_epoch,
+        }];
+        let topics = vec![OffsetForLeaderTopic { topic: "orders".into(), partitions }];
+        let answer = story.ask(A, OffsetForLeaderEpochRequest { replica_id: -1, topics });
+        assert_eq!(answer.topics[0].partitions[0].error_code, ELSEWHERE);
+
+        assert!(story.view(story.topic, A).is_leader);
+        let behind = story.consumer_at(0);
+        assert!(!story.fetch(A, &behind, None).records.is_empty());
+    });
+}
