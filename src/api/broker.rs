@@ -252,7 +252,12 @@ pub fn find_topic(image: &Image, name: &str, id: TopicId) -> Result<TopicId, Err
 
 /// Where clients of that listener find a broker, unless it is down.
 pub fn endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
-    let broker = image.brokers.get(&id).filter(|it| it.state != BrokerState::Fenced)?;
+    last_endpoint(image, id, listener).filter(|_| image.state_of(id) != BrokerState::Fenced)
+}
+
+/// The same, even if it is down.
+pub fn last_endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
+    let broker = image.brokers.get(&id)?;
     let address = broker.listeners.get(listener)?;
     Some(NodeEndpoint {
         node_id: id,

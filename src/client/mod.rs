@@ -12,7 +12,7 @@ mod secured;
 
 pub use cluster::{Cluster, ClusterError, Topic};
 pub use committed::Sieve;
-pub use connection::{CallError, Connection};
+pub use connection::{CLIENT_ID, CallError, Connection};
 pub use coordinator::Coordinator;
 pub use frames::{FrameError, Frames};
 pub use group::Group;

@@ -127,6 +127,9 @@ impl Replicas {
                 // Its silence counts only from now.
                 peer.fetched_at = Some(platform::now());
             }
+            if broker.state == BrokerState::Fenced && old.state_of(broker.id) != BrokerState::Fenced {
+                peer.fenced_at = Some(platform::now());
+            }
             (peer.epoch, peer.is_active) = (broker.epoch, is_active);
             peer.rack.clone_from(&broker.rack);
         }
@@ -193,6 +196,10 @@ impl Replicas {
         while is_expected() {
             sleep(patience / 100).await;
         }
+    }
+
+    pub fn went_down_within(&self, broker: NodeId, span: Duration) -> bool {
+        self.shared.peers.read().get(broker).fenced_at.is_some_and(|at| platform::now() < at + span)
     }
 
     /// Returns when the same image is worth applying again.

@@ -1,9 +1,10 @@
 //! Nodes die, freeze, restart and lose their disks, and no acknowledged record is lost.
 
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::Producer;
 
 use crate::harness::kafka::{self, Sender};
-use crate::harness::{Cluster, Writer, wait_for};
+use crate::harness::{Cluster, PATIENCE, Writer, wait_for};
 
 const LEDGER: &str = Writer::TOPIC;
 
@@ -159,4 +160,18 @@ fn killing_every_process_at_once_loses_nothing() {
     (1..=3).for_each(|id| cluster.node(id).start());
     writer.await_progress();
     writer.finish(&cluster);
+}
+
+#[test]
+fn a_dead_broker_stays_listed_for_a_while_after_its_leaderships_have_moved() {
+    let mut cluster = Cluster::start(&["broker.session.timeout.ms=600000"]);
+    cluster.run("topics create orders").succeeds();
+    cluster.await_healthy();
+    let dead = cluster.leader("orders");
+    cluster.node(dead).kill();
+    cluster.await_replaced("orders", dead);
+    let sender = Sender::new(&cluster, &[]);
+    let metadata = sender.0.client().fetch_metadata(Some("orders"), PATIENCE).unwrap();
+    assert_ne!(metadata.topics()[0].partitions()[0].leader(), dead);
+    assert_eq!(metadata.brokers().len(), 3);
 }
