@@ -102,6 +102,11 @@ pub fn for_each(usual: Vec<u64>, simulate: Simulation<'_>) -> Reached {
             if has_passed {
                 tally(&trace, &mut reached.lock());
             } else {
+                // At once, since a long run may have half an hour to go.
+                println!(
+                    "seed {seed} {}",
+                    trace.lines().find(|it| it.starts_with("FAILED")).unwrap_or("FAILED")
+                );
                 failures.lock().insert(seed, trace);
             }
         }
@@ -128,9 +133,6 @@ fn report(test: &str, failures: &BTreeMap<u64, String>, shows_trace: bool) {
             "the end of seed {first}:\n{}\n",
             lines[lines.len().saturating_sub(SHOWN_LINES)..].join("\n")
         );
-    }
-    for (seed, trace) in failures {
-        println!("seed {seed} {}", trace.lines().find(|it| it.starts_with("FAILED")).unwrap_or("FAILED"));
     }
     panic!(
         "seed {first} failed; for its whole trace, run\n  \
