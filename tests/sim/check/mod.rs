@@ -215,7 +215,7 @@ impl Checker {
     fn observe_broker(&mut self, node: NodeId, replicas: &Replicas) {
         self.compare(node, Role::Broker, &replicas.image());
         for id in self.tenants.departed(node, replicas) {
-            self.partitions.get_mut(&id).expect("a replica's partition was created").process_ended(node);
+            self.partitions.get_mut(&id).expect("a replica's partition was created").departed(node);
         }
         for replica in replicas.all() {
             let truth = self.partitions.get_mut(&replica.id).expect("a replica's partition was created");

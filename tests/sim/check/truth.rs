@@ -46,6 +46,8 @@ pub struct Truth {
     is_single_copy: bool,
     /// A replica may have committed records while it could not be seen.
     has_blind_spot: bool,
+    /// How far a leader may have committed in the very step in which it was moved out.
+    parting_commit: Offset,
 }
 
 /// Fails the run, and shows every replica.
@@ -105,6 +107,16 @@ impl Truth {
         }
     }
 
+    /// A replica is gone from a node that still runs.
+    pub fn departed(&mut self, node: NodeId) {
+        if let Some(leader) = self.views.get(&node).filter(|it| it.is_leader) {
+            let isr = self.state.isr.iter().filter_map(|id| self.views.get(id));
+            self.parting_commit =
+                isr.map(|it| it.history.shared_with(&leader.history)).min().unwrap_or_default();
+        }
+        self.process_ended(node);
+    }
+
     /// A replica was too busy to be looked at.
     pub fn missed(&mut self, node: NodeId) {
         match self.views.get_mut(&node) {
@@ -117,7 +129,8 @@ impl Truth {
     pub fn told(&mut self, sighting: Sighting) {
         let is_certain =
             !self.has_blind_spot && !self.ledger.has_excuses() && !self.views.values().any(|it| it.is_stale);
-        demand!(self, sighting.offset < self.committed.end() || !is_certain, "{sighting:?} is not committed");
+        let end = self.committed.end().max(self.parting_commit);
+        demand!(self, sighting.offset < end || !is_certain, "{sighting:?} is not committed");
         self.ledger.saw(sighting);
     }
 
