@@ -39,6 +39,9 @@ pub trait Machine: Send + 'static {
     /// Does what the passing of time calls for.
     fn wake(&mut self, turn: &mut Turn);
 
+    /// Writes a record that changes nothing.
+    fn write_blank(turn: &mut Turn);
+
     fn take_errands(&mut self) -> Vec<Self::Errand> {
         Vec::new()
     }

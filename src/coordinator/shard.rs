@@ -96,6 +96,7 @@ impl<M: Machine> Shard<M> {
         }
         // After the jobs, so that a heartbeat which has waited here still counts.
         machine.wake(&mut turn);
+        turn.close::<M>();
         let errands = machine.take_errands();
         if turn.batches.is_empty() && turn.replies.is_empty() && errands.is_empty() {
             return Ok(());

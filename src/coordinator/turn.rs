@@ -6,6 +6,7 @@ use std::time::Instant;
 use futures_util::future::Shared;
 use tokio::sync::oneshot;
 
+use super::Machine;
 use crate::metadata::Image;
 use crate::wire::batch::{BatchBuilder, Codec};
 use crate::wire::peer::Stamp;
@@ -13,6 +14,16 @@ use crate::wire::{ApiError, ErrorCode};
 
 /// Records beyond this go into another batch, at the next point where they may be parted.
 const BATCH_BYTES: usize = 256 << 10;
+
+/// Refusals that end a client or its transaction. A coordinator that has been replaced would give them wrongly.
+const FINAL: [ErrorCode; 6] = [
+    ErrorCode::FENCED_INSTANCE_ID,
+    ErrorCode::INVALID_PRODUCER_ID_MAPPING,
+    ErrorCode::INVALID_TXN_STATE,
+    ErrorCode::PRODUCER_FENCED,
+    ErrorCode::TRANSACTION_ABORTABLE,
+    ErrorCode::UNRELEASED_INSTANCE_ID,
+];
 
 /// Ends well once all that the machine had written by some turn is committed.
 pub(super) type Commit = Shared<oneshot::Receiver<()>>;
@@ -40,6 +51,7 @@ pub struct Turn {
     pub stamp: Stamp,
     pub(super) batches: Vec<BatchBuilder>,
     pub(super) replies: Vec<Box<dyn FnOnce(Commit) + Send>>,
+    must_write: bool,
     may_part: bool,
 }
 
@@ -53,6 +65,7 @@ impl Turn {
             stamp,
             batches: Vec::new(),
             replies: Vec::new(),
+            must_write: false,
             may_part: true,
         }
     }
@@ -72,6 +85,20 @@ impl Turn {
         if self.can_commit { Ok(()) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)) }
     }
 
+    /// Makes the answers of this turn wait for a new record, which a coordinator that has been replaced cannot commit.
+    pub fn prove_tenure(&mut self) -> Result<(), ApiError> {
+        self.check_can_commit()?;
+        self.must_write = true;
+        Ok(())
+    }
+
+    /// After the turn's last job.
+    pub(super) fn close<M: Machine>(&mut self) {
+        if self.must_write && self.batches.is_empty() {
+            M::write_blank(self);
+        }
+    }
+
     pub fn last_batch_bytes(&self) -> usize {
         self.batches.last().filter(|_| !self.may_part).map_or(0, BatchBuilder::size)
     }
@@ -82,6 +109,10 @@ impl Turn {
 
     /// Even a refusal waits for the commit, because it tells of state that a failover could undo.
     pub fn answer<T: Send + 'static>(&mut self, promise: Promise<T>, outcome: Result<T, ApiError>) {
+        let outcome = match outcome {
+            Err(error) if FINAL.contains(&error.code) => self.prove_tenure().and(Err(error)),
+            other => other,
+        };
         self.replies.push(Box::new(move |commit| _ = promise.0.send((outcome, commit))));
     }
 }

@@ -71,13 +71,7 @@ impl Handler<Broker> for ProduceRequest {
                         Ok(()) => write.append(None, &mut response).await,
                         Err(error) => Err(error),
                     };
-                    let outcome = outcome.map_err(|error| match error.code {
-                        ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER if broker.may_be_deposed(&image) => {
-                            ErrorCode::NOT_LEADER_OR_FOLLOWER
-                                .because("another broker may have the batches before it")
-                        }
-                        _ => error,
-                    });
+                    let outcome = outcome.map_err(|error| unless_deposed(broker, &image, error));
                     caller.writer.note(&write, &outcome);
                     match outcome {
                         Err(error)
@@ -133,6 +127,14 @@ impl Handler<Broker> for ProduceRequest {
     }
 }
 
+/// A gap in a sequence stops a producer, and a leader that has been replaced sees gaps that are none.
+fn unless_deposed(broker: &Broker, image: &Image, error: ApiError) -> ApiError {
+    if error.code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && broker.may_be_deposed(image) {
+        return ErrorCode::NOT_LEADER_OR_FOLLOWER.because("another broker may have the batches before it");
+    }
+    error
+}
+
 /// An offset beside an error would be taken for a promise.
 fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
     (response.error_code, response.error_message) = (error.code, Some(error.message));
@@ -174,6 +176,7 @@ impl Pending {
                 }
                 Err(error) => Err(error),
             };
+            let appended = appended.map_err(|error| unless_deposed(broker, image, error));
             writer.note(&write, &appended);
             match appended {
                 Ok(durable) => self.partitions[overall].1 = durable,

@@ -265,6 +265,10 @@ impl Machine for Groups {
         self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.next_sweep).min()
     }
 
+    fn write_blank(turn: &mut Turn) {
+        Fence::write_under(&ProducerId(-1), None, turn);
+    }
+
     fn wake(&mut self, turn: &mut Turn) {
         while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() {
             self.with(&id, turn, |group, scope| {

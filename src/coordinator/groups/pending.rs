@@ -32,6 +32,8 @@ impl Groups {
         if self.fences.get(&producer).is_some_and(|it| it.stamp >= permit) {
             return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
         }
+        // Any refusal makes the producer abort.
+        turn.prove_tenure()?;
         let topics = self.commit_as(Some(producer), turn, request, version)?;
         if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
             self.committers.entry(producer).or_default().insert(request.group_id.clone());
@@ -68,11 +70,8 @@ impl Groups {
         turn: &mut Turn,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
-        if turn.can_commit {
-            // The answer waits for this record, which a coordinator that has been replaced cannot commit.
-            Fence::write_under(&ProducerId(-1), None, turn);
-        } else if turn.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
-            turn.check_can_commit()?;
+        if turn.can_commit || turn.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
+            turn.prove_tenure()?;
         }
         let pending = self.groups.get(&request.group_id).map(|it| &it.pending).filter(|it| !it.is_empty());
         let mut topics = self.fetch(turn, request)?;

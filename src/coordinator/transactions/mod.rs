@@ -183,6 +183,11 @@ impl Machine for Transactions {
         }
     }
 
+    /// No producer can have this id.
+    fn write_blank(turn: &mut Turn) {
+        Transaction::write_under(&String::new(), None, turn);
+    }
+
     fn take_errands(&mut self) -> Vec<Self::Errand> {
         std::mem::take(&mut self.errands)
     }

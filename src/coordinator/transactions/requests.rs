@@ -107,6 +107,10 @@ impl Transactions {
             return Err(ending());
         }
         if partitions.iter().all(|it| known.has(it)) {
+            // A newer coordinator may have ended this transaction. The stamp guards a mere check against that.
+            if *may_add {
+                turn.prove_tenure()?;
+            }
             return Ok(turn.stamp);
         }
         if !may_add {
@@ -152,7 +156,8 @@ impl Transactions {
         }
         match known.state {
             State::Ongoing => {}
-            _ if !raises && is_same => return Ok(Grant::To(owner)),
+            // It is a retry, unless the producer has begun another transaction with a newer coordinator.
+            _ if !raises && is_same => return turn.prove_tenure().map(|()| Grant::To(owner)),
             state if raises && state.is_ending() => return Err(ending()),
             // The producer cannot know whether any write has arrived, and needs a new epoch in any case.
             _ if raises && !is_commit => {}

@@ -54,6 +54,7 @@ impl Rig {
         let mut turn = Turn::new(self.now, self.now_ms, self.image.clone(), self.can_commit, self.stamp);
         let outcome = job(&mut self.machine, &mut turn);
         self.machine.wake(&mut turn);
+        turn.close::<Transactions>();
         for bytes in turn.batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();
             let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
@@ -279,4 +280,24 @@ fn a_list_can_be_narrowed() {
         ..all()
     };
     assert_eq!((list(older_than(499)).len(), list(older_than(500)).len()), (1, 0));
+}
+
+#[test]
+fn a_request_that_seems_repeated_is_granted_only_with_a_record_that_changes_nothing() {
+    let mut rig = Rig::new();
+    let producer = rig.open();
+    let before = rig.log.len();
+    rig.permit(producer, false).unwrap();
+    assert_eq!(rig.log.len(), before);
+    rig.permit(producer, true).unwrap();
+    assert_eq!(rig.log.len(), before + 1);
+
+    rig.end(producer, true, Classic).unwrap();
+    rig.deliver();
+    let before = rig.log.len();
+    assert_eq!((rig.end(producer, true, Classic), rig.log.len()), (Ok(producer), before + 1));
+    rig.fail_over();
+    assert_eq!((rig.state().as_str(), rig.machine.by_id.len()), ("CompleteCommit", 1));
+    rig.can_commit = false;
+    assert_eq!(rig.end(producer, true, Classic), Err(ErrorCode::COORDINATOR_NOT_AVAILABLE));
 }

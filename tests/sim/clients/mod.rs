@@ -113,7 +113,7 @@ impl Client {
         sleep(Duration::from_millis(self.draw(range))).await;
     }
 
-    async fn back_off(&self) {
+    pub async fn back_off(&self) {
         self.pause(10..=400).await;
     }
 

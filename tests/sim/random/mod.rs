@@ -52,7 +52,7 @@ const MUST_REACH: &[&str] = &[
 ];
 
 /// A fault that one found in the product is a story too, since a seed means another run after any change.
-const ONCE_FAILED: [u64; 11] = [332, 635, 860, 883, 1000, 2877, 3150, 3173, 4679, 5156, 5734];
+const ONCE_FAILED: [u64; 13] = [332, 635, 860, 883, 1000, 2877, 3150, 3173, 3213, 4135, 4679, 5156, 5734];
 
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);

@@ -1,8 +1,11 @@
 //! Transactions whose messages come late, and whose brokers fail.
 
+use std::time::Duration;
+
 use highwater::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use highwater::wire::ErrorCode;
-use highwater::wire::peer::{MarkRequest, PermitRequest, Stamp, Verdict};
+use highwater::wire::kafka::EndTxnRequest;
+use highwater::wire::peer::{Identity, MarkRequest, PermitRequest, Stamp, Verdict};
 use parking_lot::Mutex;
 
 use super::*;
@@ -54,6 +57,29 @@ impl<'a> Play<'a> {
     #[track_caller]
     fn end(&mut self, commits: bool) {
         assert_eq!(self.run(self.producer.clone().end(commits)), Ok(()));
+    }
+
+    /// The first answer of that broker, which may close connections.
+    fn commit_at(&mut self, node: NodeId, producer: &Transactor) -> ErrorCode {
+        let (client, Identity { id: producer_id, epoch: producer_epoch }) =
+            (self.story.client.clone(), producer.identity());
+        let request = EndTxnRequest {
+            transactional_id: producer.id.into(),
+            producer_id,
+            producer_epoch,
+            committed: true,
+        };
+        let (version, limit) = (if producer.protocol == Classic { 3 } else { 5 }, Duration::from_secs(30));
+        self.run(async move {
+            loop {
+                if let Some(mut connection) = client.connect(node).await
+                    && let Ok(answer) = connection.call_at(version, &request, limit).await
+                {
+                    return answer.error_code;
+                }
+                client.back_off().await;
+            }
+        })
     }
 
     fn read(&mut self, node: NodeId) -> Option<Reading> {
@@ -140,7 +166,7 @@ fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
         let mut send = |play: &mut Play, sequence, value| {
             let (mut open, request) =
                 (connection.take().unwrap(), play.producer.request(output, sequence, value));
-            let limit = std::time::Duration::from_secs(30);
+            let limit = Duration::from_secs(30);
             let (answer, open) = play.run(async move { (open.call_at(10, &request, limit).await, open) });
             connection = Some(open);
             answer.unwrap().responses[0].partition_responses[0].error_code
@@ -184,6 +210,45 @@ fn a_new_coordinator_finishes_a_commit_that_was_acknowledged() {
         play.expect_held_back(A, 0);
         play.story.kill(B);
         play.await_visible(A, &["paid"]);
+    });
+}
+
+#[test]
+fn a_coordinator_that_was_replaced_unawares_neither_acknowledges_a_commit_nor_ends_a_producer() {
+    in_both_protocols(|play| {
+        let states = play.coordinators.0;
+        play.write("paid");
+        play.end(true);
+        play.await_visible(A, &["paid"]);
+        play.story.converge();
+        play.story.pause(B);
+        play.story.run_until("C coordinates", |it| it.view(states, C).is_leader);
+        play.write("open");
+        let (mut newcomer, heir) = (play.another(), play.another());
+        newcomer.id = "newcomer";
+        assert_eq!(play.run(newcomer.clone().claim()), Ok(()));
+        play.story.separate(&[B], &[A, C, CONTROLLER]);
+        play.story.resume(B);
+
+        assert_eq!(play.commit_at(B, &play.ghost()), ErrorCode::COORDINATOR_NOT_AVAILABLE);
+        assert_eq!(play.commit_at(B, &newcomer), ErrorCode::COORDINATOR_NOT_AVAILABLE);
+        assert_eq!(play.run(heir.clone().claim()), Ok(()));
+        assert_eq!(play.commit_at(B, &heir), ErrorCode::COORDINATOR_NOT_AVAILABLE);
+        assert!(play.story.view(states, B).is_leader);
+    });
+}
+
+#[test]
+fn a_refusal_that_ends_a_producer_waits_for_the_coordinators_followers() {
+    in_both_protocols(|play| {
+        assert_eq!(play.run(play.another().claim()), Ok(()));
+        play.story.converge();
+        let fetches = play.story.starve(&[A], B);
+        let refusal = play.story.spawn(play.producer.clone().end(true));
+        play.story.run_for(300);
+        assert!(!refusal.is_done());
+        play.story.mend(&fetches);
+        assert_eq!(play.story.finish("it is refused", refusal), Err(ErrorCode::PRODUCER_FENCED));
     });
 }
 

@@ -90,6 +90,7 @@ impl Rig {
             Default::default(),
         );
         let outcome = job(&mut self.groups, &mut turn);
+        turn.close::<Groups>();
         for bytes in turn.batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();
             let each = records

@@ -83,7 +83,9 @@ fn a_member_that_the_group_has_left_behind_cannot_commit_in_a_transaction() {
         propose(&mut rig, (&member_id, generation_id - 1), (1, 1), 5),
         Err(ErrorCode::ILLEGAL_GENERATION)
     );
+    let before = rig.log.len();
     assert_eq!(propose(&mut rig, ("stranger", generation_id), (1, 1), 5), Err(ErrorCode::UNKNOWN_MEMBER_ID));
+    assert_eq!(rig.log.len(), before + 1, "a coordinator that has been replaced could refuse it");
     assert_eq!(stable(&mut rig), Ok(-1));
     assert_eq!(
         (propose(&mut rig, (&member_id, generation_id), (1, 1), 5), propose(&mut rig, NOBODY, (1, 1), 5)),
