@@ -208,6 +208,10 @@ impl Log {
         self.producers.by_id.contains_key(&id)
     }
 
+    pub fn latest_batch_of(&self, producer: ProducerId) -> Option<Offset> {
+        self.producers.by_id.get(&producer)?.latest_offset()
+    }
+
     /// Every transaction with records below it has a marker below `committed`.
     pub fn last_stable(&self, committed: Offset) -> Offset {
         self.producers.transactions.last_stable(committed).max(self.start.min(committed))

@@ -87,7 +87,7 @@ impl Producer {
         self.batches.last().filter(|_| epoch == self.epoch).map_or(0, Written::next_sequence)
     }
 
-    fn latest_offset(&self) -> Option<Offset> {
+    pub fn latest_offset(&self) -> Option<Offset> {
         self.batches.last().map(|batch| batch.base_offset)
     }
 }

@@ -58,7 +58,9 @@ impl Replica {
             state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
         let now = platform::now();
         leader.admit(acks == Acks::All, &self.shared.peers.read(), now)?;
-        let sequence = state.log.admit(batch, permit, now_ms)?;
+        let Role::Leader(leadership) = &mut state.role else { unreachable!("the lock is held") };
+        let verdict = state.log.admit(batch, permit, now_ms);
+        let sequence = leadership.arrivals.excuse(&state.log, batch.header().producer_id, verdict)?;
         let (base_offset, end, timestamp) = match sequence {
             // The first copy may not be committed yet, so a repeat waits as a new batch does.
             Sequence::Repeat { base_offset, last_offset, timestamp } => {

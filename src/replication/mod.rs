@@ -4,6 +4,7 @@
 //! log and role, and the rest move records in and out of it.
 
 mod append;
+mod arrivals;
 mod calls;
 mod compaction;
 mod copy;

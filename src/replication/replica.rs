@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
+use super::arrivals::Arrivals;
 use super::follower::Epochs;
 use super::inbox::{Inbox, Watchers};
 use super::leader::{Ends, Leader, Limits};
@@ -75,6 +76,7 @@ pub(super) struct Leadership {
     pub awaiting_commit: Waiters,
     pub awaiting_sync: Waiters,
     pub awaiting_start: Waiters,
+    pub arrivals: Arrivals,
 }
 
 impl Epochs for Log {
@@ -208,6 +210,7 @@ impl Replica {
                             awaiting_commit,
                             awaiting_sync,
                             awaiting_start,
+                            arrivals: Arrivals::new(state.log.end()),
                         }));
                     }
                 }

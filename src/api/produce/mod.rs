@@ -72,8 +72,7 @@ impl Handler<Broker> for ProduceRequest {
                         Err(error) => Err(error),
                     };
                     let outcome = outcome.map_err(|error| unless_deposed(broker, &image, error));
-                    caller.writer.note(&write, &outcome);
-                    match outcome {
+                    match caller.writer.answer(&write, outcome) {
                         Err(error)
                             if error.code == ErrorCode::INVALID_TXN_STATE
                                 && write.batch.header().is_transactional =>
@@ -177,8 +176,7 @@ impl Pending {
                 Err(error) => Err(error),
             };
             let appended = appended.map_err(|error| unless_deposed(broker, image, error));
-            writer.note(&write, &appended);
-            match appended {
+            match writer.answer(&write, appended) {
                 Ok(durable) => self.partitions[overall].1 = durable,
                 Err(error) => {
                     refuse(response, abortable_as_known(error.code, version >= 11).because(error.message))

@@ -117,7 +117,7 @@ impl Client {
         self.pause(10..=400).await;
     }
 
-    fn ledger<T>(&self, topic: Topic, entry: impl FnOnce(&mut Ledger) -> T) -> T {
+    pub fn ledger<T>(&self, topic: Topic, entry: impl FnOnce(&mut Ledger) -> T) -> T {
         entry(self.checker.lock().ledger(topic.id))
     }
 

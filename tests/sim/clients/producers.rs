@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Bytes;
 use highwater::client::Frames;
 use highwater::platform::Sink;
 use highwater::wire::batch::{BatchBuilder, Codec};
@@ -59,14 +58,14 @@ pub enum Pace {
 }
 
 impl Write {
-    fn request(&self, topic: Topic) -> Bytes {
+    pub fn request(&self, topic: Topic) -> ProduceRequest {
         let mut batch = BatchBuilder::new(Codec::None);
         if let Some((id, sequence)) = self.producer {
             batch.producer(id, 0, sequence);
         }
         self.values.iter().for_each(|value| push_record(&mut batch, value));
         let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
-        let request = ProduceRequest {
+        ProduceRequest {
             transactional_id: None,
             acks: self.acks,
             timeout_ms: self.timeout as i32,
@@ -75,8 +74,7 @@ impl Write {
                 partition_data,
                 ..Default::default()
             }],
-        };
-        frame::encode_request(&request, VERSION, 0, "sim")
+        }
     }
 }
 
@@ -113,7 +111,10 @@ impl Client {
         for write in writes {
             let news = self.ledger(topic, |it| write.values.iter().filter(|value| it.sending(value)).count());
             are_first.push(news > 0);
-            _ = pipeline.sink.write_all(&write.request(topic)).await;
+            _ = pipeline
+                .sink
+                .write_all(&frame::encode_request(&write.request(topic), VERSION, 0, "sim"))
+                .await;
         }
         for (write, is_first) in writes.iter().zip(are_first) {
             let limit = Duration::from_millis(write.timeout) + TIMEOUT;

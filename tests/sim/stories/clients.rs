@@ -1,5 +1,7 @@
 //! What producers and consumers are told around a failover.
 
+use std::time::Duration;
+
 use highwater::wire::ErrorCode;
 use highwater::wire::kafka::{
     OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic, ProduceRequest,
@@ -119,6 +121,83 @@ fn a_batch_that_overtakes_the_first_of_a_new_partition_is_refused() {
 
         story.write_with(batch("paid", 0));
         story.write_with(batch("shipped", 1));
+        assert_eq!(story.log(A), ["paid", "shipped"]);
+    });
+}
+
+/// Sends writes through one connection, and returns the error code of each.
+fn connection_to(story: &mut Story, node: NodeId) -> impl FnMut(&mut Story, Write) -> ErrorCode + use<> {
+    let client = story.client.clone();
+    let mut connection = story.perform("the node accepts", async move { client.connect(node).await });
+    move |story, write| {
+        story.client.ledger(story.topic, |it| write.values.iter().for_each(|value| _ = it.sending(value)));
+        let (mut open, request) = (connection.take().unwrap(), write.request(story.topic));
+        let call = async move { (open.call_at(13, &request, Duration::from_secs(30)).await, open) };
+        let (answer, open) = story.perform("the write is answered", call);
+        connection = Some(open);
+        answer.unwrap().responses[0].partition_responses[0].error_code
+    }
+}
+
+/// Told of a gap, librdkafka takes a new epoch, in which "shipped" would be written again.
+#[test]
+fn batches_that_reach_a_new_leader_before_an_unanswered_one_are_retried() {
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        story.write_with(batch("paid", 0));
+        story.hold(Answers(ProduceRequest::KEY), &[A], &[CLIENTS]);
+        story.send(A, batch("shipped", 1));
+        [B, C].into_iter().for_each(|node| story.await_end(node, 2));
+        story.kill(A);
+        story.await_leader(B);
+
+        let mut send = connection_to(story, B);
+        let early = [("closed", 3), ("archived", 4)];
+        assert_eq!(early.map(|it| send(story, batch(it.0, it.1))), [ErrorCode::NOT_LEADER_OR_FOLLOWER; 2]);
+        for (value, sequence) in [("shipped", 1), ("billed", 2)].into_iter().chain(early) {
+            story.write_with(batch(value, sequence));
+        }
+        assert_eq!(story.log(B), ["paid", "shipped", "billed", "closed", "archived"]);
+    });
+}
+
+#[test]
+fn a_new_leader_reports_a_gap_unless_it_is_the_first_that_it_hears_of_the_producer() {
+    stage().tell(|story| {
+        let [insists, repeats, goes_on] = [(); 3].map(|()| idempotent(story));
+        for (batch, value) in [(&insists, "paid"), (&repeats, "shipped"), (&goes_on, "billed")] {
+            story.write_with(batch(value, 0));
+        }
+        story.kill(A);
+        story.await_leader(B);
+
+        assert_eq!(story.attempt(B, insists("early", 5)), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+        story.write_with(repeats("shipped", 0));
+        story.write_with(goes_on("closed", 1));
+        for batch in [insists, repeats, goes_on] {
+            assert_eq!(
+                story.attempt(B, batch("early", 5)),
+                Some(Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER))
+            );
+        }
+    });
+}
+
+#[test]
+fn batches_behind_a_refused_one_are_retried_and_hear_of_the_gap_only_if_it_stays() {
+    stage().tell(|story| {
+        let batch = idempotent(story);
+        story.write_with(batch("paid", 0));
+        [B, C].into_iter().for_each(|node| story.stop(node));
+        story.await_isr(&[A]);
+        let mut send = connection_to(story, A);
+        assert_eq!(send(story, batch("shipped", 1)), ErrorCode::NOT_ENOUGH_REPLICAS);
+        story.settle();
+
+        for code in [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER] {
+            assert_eq!([("billed", 2), ("closed", 3)].map(|it| send(story, batch(it.0, it.1))), [code; 2]);
+        }
+        assert_eq!(send(story, batch("shipped", 1)), ErrorCode::NONE);
         assert_eq!(story.log(A), ["paid", "shipped"]);
     });
 }
