@@ -11,6 +11,7 @@ use super::envelope::Envelope;
 use super::folder::Folder;
 use super::handles::Handles;
 use super::identity::{Identity, LOCK_FILE, OpenError};
+use super::redo::{self, Redo};
 use super::{Log, LogConfig, LogDir};
 use crate::platform::{DirLock, Disk, Host};
 use crate::wire::{BrokerEpoch, NodeId, Offset, PartitionId, Uuid, message};
@@ -104,11 +105,15 @@ impl Inspected {
 
         let log_dirs = self.paths[..self.log_dir_count].iter();
         let handles = Handles::new(host.open_file_limit());
-        let dirs: Vec<_> =
-            log_dirs.map(|path| LogDir::new(self.disk.clone(), path.clone(), handles.clone())).collect();
+        let new_dir = |path: &PathBuf| {
+            let redo = Redo::new(Uuid::random(host).0 as u64);
+            LogDir::new(self.disk.clone(), path.clone(), handles.clone(), redo)
+        };
+        let dirs: Vec<_> = log_dirs.map(new_dir).collect();
         let mut placement = Placement::default();
         for dir in &dirs {
             find_logs(dir, &mut placement).await?;
+            redo::replay(dir, &placement.folders).await.map_err(OpenError::io(dir.path()))?;
         }
         let combined = identities.iter().fold(0, |bits, identity| bits ^ identity.directory.0);
         Ok(DataDirs {
@@ -175,7 +180,9 @@ async fn find_logs(dir: &Arc<LogDir>, placement: &mut Placement) -> Result<(), O
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let path = dir.path().join(&entry.name);
         if let Some(partition) = Folder::parse_name(&entry.name) {
-            if let Some(twin) = placement.insert(partition, Folder::new(dir.clone(), path.clone(), true)) {
+            if let Some(twin) =
+                placement.insert(partition, Folder::new(dir.clone(), partition, path.clone(), true))
+            {
                 return Err(OpenError::SamePartition { first: twin.path.clone(), second: path });
             }
         } else if let Some((name, REMOVED)) = entry.name.rsplit_once('.')
@@ -258,7 +265,10 @@ impl DataDirs {
 
     /// Call it once every log is flushed. It refuses if a directory has failed.
     pub async fn write_clean_marker(&self, marker: &CleanShutdown) -> io::Result<()> {
-        self.dirs.iter().try_for_each(|dir| dir.check_healthy())?;
+        for dir in &self.dirs {
+            dir.drain_redo().await?;
+            dir.check_healthy()?;
+        }
         let bytes = MARKER.seal(&(self.directory_id, marker.clone()));
         self.setup.disk.write_atomically(&self.setup.metadata_dir.join(MARKER_FILE), &bytes).await
     }
@@ -295,11 +305,16 @@ impl DataDirs {
         let folder = {
             let mut placement = self.placement.lock();
             let folder = match old {
-                Some(old) => Folder::new(old.dir.clone(), old.path.clone(), true),
+                Some(old) => Folder::new(old.dir.clone(), partition, old.path.clone(), true),
                 None => {
                     placement.remove(partition);
                     let dir = self.least_used(&placement)?;
-                    Folder::new(dir.clone(), dir.path().join(Folder::name(partition, topic_name)), false)
+                    Folder::new(
+                        dir.clone(),
+                        partition,
+                        dir.path().join(Folder::name(partition, topic_name)),
+                        false,
+                    )
                 }
             };
             placement.insert(partition, folder.clone());
@@ -321,6 +336,11 @@ impl DataDirs {
             self.placement.lock().remove(partition);
             return Ok(());
         };
+        match folder.dir.redo.release(&folder).await {
+            // A failed directory gets no new folder of this name until a start has removed its redo file.
+            Err(error) if !folder.dir.is_failed() => return Err(error),
+            _ => {}
+        }
         let (disk, removed) = (folder.disk(), folder.path.with_added_extension(REMOVED));
         match disk.remove_dir_all(&removed).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),

@@ -8,6 +8,7 @@ use std::{fmt, io};
 use rustix::io::Errno;
 
 use super::handles::Handles;
+use super::redo::Redo;
 use crate::platform::{Disk, File, Space};
 
 const MIN_RESERVE: u64 = 32 << 20;
@@ -29,13 +30,14 @@ pub struct LogDir {
     path: PathBuf,
     /// Shared with the other directories.
     pub(super) handles: Arc<Handles>,
+    pub(super) redo: Redo,
     is_failed: AtomicBool,
     is_full: AtomicBool,
 }
 
 impl LogDir {
-    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, handles: Arc<Handles>) -> Arc<Self> {
-        Arc::new(Self { disk, path, handles, is_failed: false.into(), is_full: false.into() })
+    pub(super) fn new(disk: Arc<dyn Disk>, path: PathBuf, handles: Arc<Handles>, redo: Redo) -> Arc<Self> {
+        Arc::new(Self { disk, path, handles, redo, is_failed: false.into(), is_full: false.into() })
     }
 
     pub fn path(&self) -> &Path {
@@ -77,6 +79,11 @@ impl LogDir {
             }
             Err(error) => self.fail(&error),
         }
+    }
+
+    /// Brings to the logs' own files what shared syncs have kept for them.
+    pub async fn drain_redo(&self) -> io::Result<()> {
+        self.redo.drain(self).await.inspect_err(|error| self.fail(error))
     }
 
     pub async fn space(&self) -> io::Result<Space> {

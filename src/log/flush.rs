@@ -7,9 +7,10 @@ use std::sync::Arc;
 use super::checkpoint::{self, Checkpoint};
 use super::dir::Closed;
 use super::folder::{Folder, Kind, Name};
+use super::redo::Tail;
 use super::segment::Segment;
 use super::{Excess, Log};
-use crate::platform::File;
+use crate::platform::{File, FileRange};
 use crate::wire::Offset;
 
 /// How much of a log is on the disk for certain. Only a finished flush advances it, so every flush
@@ -80,6 +81,8 @@ pub struct Flush {
     syncs_folder: bool,
     syncs_parent: bool,
     checkpoint: Option<Checkpoint>,
+    /// Set if the directory's redo file may take the place of all the above.
+    tail: Option<Tail>,
     goal: Goal,
 }
 
@@ -119,6 +122,11 @@ impl Flush {
     async fn write(&mut self) -> io::Result<()> {
         let (folder, disk) = (&self.folder, self.folder.disk());
         folder.check_writable()?;
+        if let Some(tail) = self.tail.take()
+            && folder.dir.redo.cover(&folder.dir, tail).await
+        {
+            return Ok(());
+        }
         for (name, file) in &self.segments {
             match file {
                 Some(file) => folder.sync(&**file).await?,
@@ -192,6 +200,7 @@ impl Log {
             syncs_folder: durable.synced_at == 0 || durable.file_added_at > durable.synced_at,
             syncs_parent: durable.synced_at == 0,
             checkpoint,
+            tail: None,
             goal: Goal {
                 began_at: durable.tick(),
                 cuts: self.folder.cuts(),
@@ -202,6 +211,22 @@ impl Log {
                 high_watermark,
             },
         })
+    }
+
+    /// As `begin_flush` with no checkpoint, for a writer that waits: a few new bytes share one sync with those of
+    /// the directory's other logs. They are then written twice.
+    pub fn begin_shared_flush(&mut self) -> Option<Flush> {
+        let mut flush = self.begin_flush(None)?;
+        let last = self.segments.last().map(Segment::name);
+        if let [(name, Some(file))] = &flush.segments[..]
+            && (Some(*name), name.generation, self.excess) == (last, 0, Excess::None)
+            && !flush.syncs_folder
+        {
+            let (Goal { cuts, position: end, .. }, length) = (flush.goal, self.unsynced_bytes());
+            let range = FileRange { file: file.clone(), position: end - length, length: length as usize };
+            flush.tail = Some(Tail { folder: Arc::downgrade(&self.folder), cuts, segment: name.base, range });
+        }
+        Some(flush)
     }
 
     /// Flushes may finish in any order. One that a truncation overtook counts for nothing.

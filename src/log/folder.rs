@@ -60,6 +60,7 @@ impl Name {
 /// Shared by a log, its flushes and [`super::DataDirs`].
 pub struct Folder {
     pub dir: Arc<LogDir>,
+    pub partition: PartitionId,
     pub path: PathBuf,
     exists: AtomicBool,
     is_closed: AtomicBool,
@@ -74,9 +75,10 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn new(dir: Arc<LogDir>, path: PathBuf, exists: bool) -> Arc<Self> {
+    pub fn new(dir: Arc<LogDir>, partition: PartitionId, path: PathBuf, exists: bool) -> Arc<Self> {
         Arc::new(Self {
             dir,
+            partition,
             path,
             exists: exists.into(),
             is_closed: false.into(),

@@ -175,6 +175,7 @@ impl Log {
 
     /// The first checkpoint makes the cut atomic, since recovery finishes what it announces.
     async fn finish_cut(&mut self) -> io::Result<()> {
+        self.folder.dir.redo.release(&self.folder).await?;
         self.durable.note_change();
         self.checkpoint().await?;
         for kind in [Kind::Batches, Kind::Index] {

@@ -32,7 +32,7 @@ impl Replica {
                 self.install(replacement).await?;
             }
             let has_more = self.state.lock().await.log.finish_compaction(pass);
-            self.flush(true).await?;
+            self.checkpoint().await?;
             Ok(has_more)
         };
         let outcome = outcome.await;
@@ -65,7 +65,7 @@ impl Replica {
                 return Ok(None);
             }
         }
-        self.flush(true).await?;
+        self.checkpoint().await?;
         let mut budget = Budget {
             map_bytes: node.cleaner_map_bytes / node.cleaner_threads,
             bytes_per_second: node.cleaner_bytes_per_second / node.cleaner_threads as f64,

@@ -9,10 +9,10 @@ use tokio::time::{sleep, sleep_until, timeout};
 
 use super::copy::Next;
 use super::shared::Shared;
-use super::writeback::CONCURRENT_SYNCS;
 use super::{Inbox, Replicas};
 use crate::client::{CallError, Connection};
 use crate::config::Side;
+use crate::log::CONCURRENT_SYNCS;
 use crate::platform;
 use crate::wire::peer::{NudgeRequest, Position, ReplicaFetchRequest, ReplicaFetchResponse};
 use crate::wire::{BrokerEpoch, NodeId, PartitionId};

@@ -17,10 +17,9 @@ use super::fetcher::Fetcher;
 use super::replica::{Replica, log_config};
 use super::reports::Report;
 use super::shared::Shared;
-use super::writeback::CONCURRENT_SYNCS;
 use crate::client::{CallError, Connection};
 use crate::config::{NodeConfig, TopicConfig};
-use crate::log::{CleanShutdown, DataDirs, LogDir};
+use crate::log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, LogDir};
 use crate::membership::Line;
 use crate::metadata::{BrokerState, Image};
 use crate::observe::Meters;
@@ -313,7 +312,7 @@ impl Replicas {
             log_ends.insert(replica.id, replica.state.lock().await.log.end());
         }
         self.fetchers.lock().clear();
-        let flush = |replica: Arc<Replica>| async move { replica.flush(true).await };
+        let flush = |replica: Arc<Replica>| async move { replica.checkpoint().await };
         stream::iter(self.all()).map(Ok).try_for_each_concurrent(CONCURRENT_SYNCS, flush).await?;
         if self.dirs.dirs().iter().any(|dir| dir.is_failed()) {
             return Err(io::Error::other("a log directory has failed"));

@@ -10,8 +10,7 @@ use tokio::time::sleep;
 
 use super::Replicas;
 use super::replica::{Replica, Role, State};
-use super::writeback::CONCURRENT_SYNCS;
-use crate::log::{Log, Removal, Retention};
+use crate::log::{CONCURRENT_SYNCS, Log, Removal, Retention};
 use crate::platform;
 use crate::wire::peer::{News, Position};
 use crate::wire::{ErrorCode, NodeId, Offset, to_bytes};
@@ -137,13 +136,13 @@ impl Replica {
     }
 
     async fn checkpoint_making_room(self: &Arc<Self>) -> io::Result<()> {
-        let outcome = self.flush(true).await;
+        let outcome = self.checkpoint().await;
         let dir = self.state.lock().await.log.dir().clone();
         if outcome.is_ok() || dir.is_failed() || !dir.is_full() {
             return outcome;
         }
         self.remove_files(Log::begin_index_removal).await?;
-        self.flush(true).await
+        self.checkpoint().await
     }
 
     async fn remove_files(&self, plan: fn(&Log) -> Removal) -> io::Result<()> {

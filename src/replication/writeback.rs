@@ -11,12 +11,11 @@ use tokio::time::{sleep, timeout};
 
 use super::Replicas;
 use super::replica::{Replica, Role, State};
+use crate::log::{CONCURRENT_SYNCS, Flush};
 use crate::platform::{self, Task};
 
 /// A restart reads about this much at most, beyond the small tails of a crowd of logs.
 const MAX_BACKLOG: u64 = 256 << 20;
-/// Enough for a journalling file system to share its commits, and few enough to leave room for others.
-pub(super) const CONCURRENT_SYNCS: usize = 8;
 /// A checkpoint costs several times a sync. With more logs than this to write back, one that has grown by less than
 /// `WORTH_A_CHECKPOINT` gets one only every so many rounds.
 const CROWD: usize = 256;
@@ -61,7 +60,7 @@ impl Replica {
             } else {
                 sleep(delay).await
             }
-            if replica.flush(false).await.is_err() {
+            if replica.flush(|state| state.log.begin_shared_flush()).await.is_err() {
                 // A full disk fails again at once.
                 sleep(Duration::from_millis(100)).await;
             }
@@ -71,18 +70,23 @@ impl Replica {
         }));
     }
 
+    pub(super) async fn checkpoint(self: &Arc<Self>) -> io::Result<()> {
+        self.flush(|state| {
+            (state.is_dirty, state.growth) = (false, 0);
+            state.log.begin_flush(Some(state.high_watermark))
+        })
+        .await
+    }
+
     /// Syncs the log, without holding its lock meanwhile.
-    pub(super) async fn flush(self: &Arc<Self>, with_checkpoint: bool) -> io::Result<()> {
+    async fn flush(self: &Arc<Self>, begin: impl FnOnce(&mut State) -> Option<Flush>) -> io::Result<()> {
         let flush = {
             let state = &mut *self.state.lock().await;
             // A sync that follows a failed one can succeed without having written anything.
             if state.log.dir().is_failed() {
                 return Err(io::Error::other("its directory has failed"));
             }
-            if with_checkpoint {
-                (state.is_dirty, state.growth) = (false, 0);
-            }
-            state.log.begin_flush(with_checkpoint.then_some(state.high_watermark))
+            begin(state)
         };
         let Some(flush) = flush else { return Ok(()) };
         let flushed = flush.run().await;
@@ -119,7 +123,10 @@ impl Replica {
             }
             !may_wait
         };
-        _ = self.flush(with_checkpoint).await;
+        _ = match with_checkpoint {
+            true => self.checkpoint().await,
+            false => self.flush(|state| state.log.begin_flush(None)).await,
+        };
     }
 }
 
@@ -130,6 +137,9 @@ impl Replicas {
             _ = timeout(shared.config.high_watermark_checkpoint_interval, shared.must_write_back.notified())
                 .await;
             shared.backlog.store(0, Ordering::Relaxed);
+            for dir in self.dirs().iter().filter(|dir| !dir.is_failed()) {
+                _ = dir.drain_redo().await;
+            }
             let dirty: Vec<_> = shared.dirty.take().into_iter().filter_map(|id| self.get(id)).collect();
             let is_crowded = dirty.len() > CROWD;
             stream::iter(dirty).for_each_concurrent(CONCURRENT_SYNCS, |it| it.write_back(is_crowded)).await;

@@ -9,6 +9,7 @@ mod damage;
 mod directories;
 mod model;
 mod producers;
+mod redo;
 mod retention;
 mod rig;
 mod splices;
@@ -146,13 +147,18 @@ impl Run {
                 self.epoch.0 += self.random.random_range(1..3);
                 true
             }
+            84..86 => succeeds(patience, self.log.dir().drain_redo()).await,
             _ => self.cut(patience).await,
         }
     }
 
     fn begin_flush(&mut self) {
         let high_watermark = self.model.any_offset(&mut self.random);
-        self.begun.extend(self.log.begin_flush(Some(high_watermark).filter(|_| self.random.random())));
+        self.begun.extend(match self.random.random_range(0..5) {
+            0..2 => self.log.begin_flush(Some(high_watermark)),
+            2 => self.log.begin_flush(None),
+            _ => self.log.begin_shared_flush(),
+        });
     }
 
     fn take_flush(&mut self) -> Option<Flush> {
