@@ -1,11 +1,12 @@
 //! The leader's side of a follower's fetches.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, watch};
-use tokio::time::sleep;
+use tokio::time::{Sleep, sleep};
 
 use super::follower::find_fork;
 use super::leader::Ends;
@@ -42,8 +43,32 @@ struct Open {
     held: [BTreeSet<PartitionId>; 2],
     /// Those whose only news is the high watermark. It goes with the next response.
     marked: BTreeMap<PartitionId, News>,
-    /// When the last two responses with records left, the older first.
-    fed_at: [Option<Instant>; 2],
+    pace: Pace,
+}
+
+/// Tells whether more records are likely to follow soon.
+#[derive(Default)]
+struct Pace {
+    fed_at: Option<Instant>,
+    /// One timer that is put off again and again. A new one for each fetch would wake the runtime each time.
+    lull: Option<Pin<Box<Sleep>>>,
+}
+
+impl Pace {
+    fn note_records(&mut self, now: Instant) {
+        if self.fed_at.replace(now).is_some_and(|before| now <= before + MARK_DELAY) {
+            self.lull
+                .get_or_insert_with(|| Box::pin(sleep(MARK_DELAY)))
+                .as_mut()
+                .reset((now + MARK_DELAY).into());
+        }
+    }
+
+    async fn lull(&mut self) {
+        if let Some(lull) = &mut self.lull {
+            lull.await;
+        }
+    }
 }
 
 /// What a leader has for a follower's position.
@@ -123,12 +148,11 @@ impl Feed {
         mut partitions: Vec<(PartitionId, News)>,
         mut nudged: watch::Receiver<()>,
     ) -> Vec<(PartitionId, News)> {
-        let Open { positions, queue, held, marked, fed_at } = &mut *self.open.lock().await;
+        let Open { positions, queue, held, marked, pace } = &mut *self.open.lock().await;
         let mut deadline = std::pin::pin!(sleep(Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT)));
         let (mut size, limit) = (0, (request.max_bytes as usize).clamp(1, MAX_BYTES));
         let mut allowance = request.allowance as usize;
         let delay = || shared.throttles[Side::Leader].lock().delay(platform::now());
-        let mut is_hastened = false;
         loop {
             if queue.len() <= positions.len() {
                 queue.extend(self.inbox.take());
@@ -163,24 +187,17 @@ impl Feed {
             if is_urgent || size >= (request.min_bytes as usize).clamp(1, limit) {
                 break;
             }
-            if !marked.is_empty() && !std::mem::replace(&mut is_hastened, true) {
-                let now = platform::now();
-                if fed_at[0].is_none_or(|at| at + MARK_DELAY < now) {
-                    break;
-                }
-                let due = deadline.deadline().min((now + MARK_DELAY).into());
-                deadline.as_mut().reset(due);
-            }
             tokio::select! {
                 biased;
                 () = self.inbox.filled() => {}
                 _ = nudged.changed() => break,
                 () = &mut deadline => break,
+                () = pace.lull(), if !marked.is_empty() => break,
                 () = async { sleep(delay().min(MAX_WAIT)).await }, if !held[Side::Leader as usize].is_empty() => {}
             }
         }
         if size > 0 {
-            *fed_at = [fed_at[1], Some(platform::now())];
+            pace.note_records(platform::now());
         }
         partitions.extend(std::mem::take(marked).into_iter().inspect(|(id, _)| _ = positions.remove(id)));
         partitions
