@@ -178,7 +178,7 @@ async fn busy_logs_keep_what_they_synced_wherever_the_power_fails() {
             };
             join(join_all(writers), drains).await;
             disk.heal();
-            disk.crash(Crash::PowerCut);
+            disk.crash(if random.random() { Crash::PowerCut } else { Crash::Kill });
         }
     }
 }

@@ -14,6 +14,11 @@ fn spoil(story: &mut Story, node: NodeId) {
     story.rotting_disk(node).flip_bit(&segment, end as u64 - 2, 0);
 }
 
+/// Too large for the redo file, so its own segment is synced.
+fn bulky(value: &str) -> String {
+    value.repeat(10_000)
+}
+
 fn problem(story: &mut Story, node: NodeId) -> Option<String> {
     let request = highwater::wire::inspect::DescribeReplicasRequest { topics: vec![story.topic.id.topic] };
     story.ask(node, request).replicas.remove(0).problem
@@ -36,12 +41,36 @@ fn damage_in_the_middle_of_a_log_is_repaired_and_not_cut() {
 #[test]
 fn a_replica_with_damage_below_its_synced_end_loses_the_election_to_a_whole_one() {
     stage().setting("flush.messages", 1).tell(|story| {
-        story.commit(&["paid", "shipped", "billed"]);
+        let values = ["paid", "shipped", "billed"].map(bulky);
+        story.commit(&values.each_ref().map(String::as_str));
         [A, B, C].into_iter().for_each(|node| story.cut_power(node));
         story.await_state("nobody leads", |it| it.leader.is_none());
         spoil(story, A);
 
         // A is the preferred leader, and would win a tie.
+        [A, B, C].into_iter().for_each(|node| story.start(node));
+        assert_ne!(story.await_any_leader(), A);
+        story.settle();
+        assert!(story.log(A) == values && story.log(B) == values);
+    });
+}
+
+#[test]
+fn a_replica_with_damage_in_its_redo_file_loses_the_election_to_a_whole_one() {
+    stage().setting("flush.messages", 1).tell(|story| {
+        story.commit(&["paid", "shipped", "billed"]);
+        [A, B, C].into_iter().for_each(|node| story.cut_power(node));
+        story.await_state("nobody leads", |it| it.leader.is_none());
+        let (redo, _) = story.disk(A).files().into_iter().find(|(path, _)| path.ends_with("redo")).unwrap();
+        story.rotting_disk(A).flip_bit(&redo, 10, 0);
+        // The power cut may have spared what the segment had not synced.
+        let segment = story.files(story.topic, A, ".log").remove(0);
+        let stored = story.stored(story.topic, A);
+        let synced = batches(&stored).next().unwrap().unwrap().bytes.len();
+        if stored.len() > synced {
+            story.rotting_disk(A).flip_bit(&segment, synced as u64, 0);
+        }
+
         [A, B, C].into_iter().for_each(|node| story.start(node));
         assert_ne!(story.await_any_leader(), A);
         story.settle();
@@ -112,10 +141,19 @@ fn damage_without_a_good_copy_is_reported_and_nothing_is_deleted() {
 
 #[test]
 fn one_failed_sync_takes_the_directory_out_of_service() {
+    fail_the_sync_of(&bulky("shipped"));
+}
+
+#[test]
+fn a_failed_sync_of_the_redo_file_does_so_too() {
+    fail_the_sync_of("shipped");
+}
+
+fn fail_the_sync_of(value: &str) {
     stage().setting("flush.messages", 1).node_setting("log.dirs", "/first,/second").tell(|story| {
-        story.commit(&["paid"]);
+        story.commit(&["ordered", "paid"]);
         story.bad_disk(A).fail_calls(&[Call::Sync], 1.0);
-        let write = story.send(A, record("shipped"));
+        let write = story.send(A, record(value));
         story.run_until("a sync has failed", |it| it.disk(A).counts().failed_syncs > 0);
         story.disk(A).heal();
 
@@ -135,7 +173,7 @@ fn a_restart_after_a_failed_sync_does_not_trust_the_page_cache() {
     stage().replicas(&[A]).setting("flush.messages", 1).tell(|story| {
         story.commit(&["paid"]);
         story.bad_disk(A).fail_calls(&[Call::Sync], 1.0);
-        assert!(!matches!(story.attempt(A, record("never written")), Some(Ok(_))));
+        assert!(!matches!(story.attempt(A, record(&bulky("never written"))), Some(Ok(_))));
         story.run_until("the node has given up", |it| !it.is_running(A));
         story.disk(A).heal();
 
