@@ -134,6 +134,14 @@ impl AsyncWrite for OsSink {
     }
 }
 
+/// The pages at both ends prove nothing, since the headers there have just been read.
+#[cfg(target_os = "linux")]
+fn seems_cached(file: std::os::fd::BorrowedFd<'_>, range: std::ops::Range<u64>) -> bool {
+    let length = range.end - range.start;
+    let has = |at| super::disk::read_cached(file, &mut [0], range.start + at).is_ok_and(|read| read == 1);
+    has(length * 13 / 14) && has(length * 3 / 7)
+}
+
 #[cfg(not(target_os = "linux"))]
 impl Sink for OsSink {}
 
@@ -143,11 +151,7 @@ impl Sink for OsSink {
     async fn send_file(&mut self, range: &crate::platform::FileRange) -> io::Result<()> {
         let (mut position, end) = (range.position, range.position + range.length as u64);
         // `sendfile` would wait for the device on this thread, so cold data is copied instead.
-        let is_cached = |file: &_| {
-            let has = |at| super::disk::read_cached(*file, &mut [0], at).is_ok_and(|read| read == 1);
-            position < end && has(position) && has(end - 1)
-        };
-        let Some(file) = range.file.descriptor().filter(is_cached) else {
+        let Some(file) = range.file.descriptor().filter(|&file| seems_cached(file, position..end)) else {
             return crate::platform::net::copy_file(self, range).await;
         };
         let socket = self.socket();
