@@ -44,11 +44,11 @@ func value(number, size int) []byte {
 }
 
 // record carries its number in its timestamp, so that its value need not be copied.
-func (t *topic) record(number, size, partition int) *kgo.Record {
+func (t *topic) record(number, partition int) *kgo.Record {
 	return &kgo.Record{
 		Topic:     t.name,
 		Partition: int32(partition % t.partitions),
-		Value:     value(number, size),
+		Value:     value(number, t.size),
 		Timestamp: time.UnixMilli(firstTimestamp + int64(number)),
 	}
 }
@@ -61,8 +61,8 @@ func numberOf(record *kgo.Record) int {
 }
 
 // take reserves numbers for that many records, and returns the first.
-func (t *topic) take(count int) int {
-	t.written += count
+func (t *topic) take(count, size int) int {
+	t.written, t.size = t.written+count, size
 	return t.written - count
 }
 
@@ -73,11 +73,11 @@ func mustSucceed(_ *kgo.Record, err error) {
 // writeInBulk writes as fast as one batching producer can, with runs of 64 records to a partition.
 func (t *topic) writeInBulk(count, size int, options ...kgo.Opt) cost {
 	batching := []kgo.Opt{kgo.ProducerLinger(5 * time.Millisecond), kgo.MaxBufferedRecords(32 << 20 / size)}
-	client, first := t.connect(append(batching, options...)...), t.take(count)
+	client, first := t.connect(append(batching, options...)...), t.take(count, size)
 	defer client.Close()
 	return t.costOf(func() {
 		for number := first; number < first+count; number++ {
-			client.Produce(ctx, t.record(number, size, number/64), mustSucceed)
+			client.Produce(ctx, t.record(number, number/64), mustSucceed)
 		}
 		check(client.Flush(ctx))
 	})
@@ -91,12 +91,12 @@ func (t *topic) writeInTurns(writers, group, count int) cost {
 		options = append(options, kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
 	}
 	var next atomic.Int64
-	next.Store(int64(t.take(writers*group + count)))
+	next.Store(int64(t.take(writers*group+count, 100)))
 	send := func(client *kgo.Client, writer int) bool {
 		var records []*kgo.Record
 		end := int(next.Add(int64(group)))
 		for number := end - group; number < min(end, t.written); number++ {
-			records = append(records, t.record(number, 100, writer))
+			records = append(records, t.record(number, writer))
 			if group > 1 {
 				records[len(records)-1].Key = binary.BigEndian.AppendUint32(nil, uint32(number))
 			}
@@ -143,14 +143,14 @@ func (t *topic) writeAtAPace(count int) paced {
 	age := func(record *kgo.Record) time.Duration {
 		return time.Since(began) - time.Duration(sentAt[numberOf(record)].Load())
 	}
-	t.take(count)
+	t.take(count, 1024)
 	result.cost = t.costOf(func() {
 		var reader sync.WaitGroup
 		reader.Go(func() { t.read(count, func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
 		for number := range count {
 			time.Sleep(time.Duration(number)*time.Millisecond - time.Since(began))
 			sentAt[number].Store(int64(time.Since(began)))
-			client.Produce(ctx, t.record(number, 1024, number), func(it *kgo.Record, err error) {
+			client.Produce(ctx, t.record(number, number), func(it *kgo.Record, err error) {
 				check(err)
 				result.acknowledged[number] = age(it)
 			})
@@ -169,7 +169,7 @@ func (t *topic) readBack() cost {
 		switch number := numberOf(record); {
 		case number < 0:
 			probes++
-		case seen[number] || !bytes.Equal(record.Value, value(number, len(record.Value))):
+		case seen[number] || !bytes.Equal(record.Value, value(number, t.size)):
 			log.Fatalf("%s: record %d of %s is there twice, or has changed", t.broker.name, number, t.name)
 		default:
 			seen[number] = true

@@ -34,8 +34,8 @@ type topic struct {
 	*cluster
 	name       string
 	partitions int
-	// How many records have been sent. Each holds its number.
-	written int
+	// How many records have been sent, and the size of their values. Each holds its number.
+	written, size int
 	// Whether a probe was acknowledged. One whose answer was lost may be there too.
 	isProbed bool
 }
