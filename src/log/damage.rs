@@ -76,6 +76,7 @@ impl Log {
             let length = (end.position - gap.start.position) as usize;
             file.write_at(gap.start.position, &[IoSlice::new(&rest[..length])]).await?;
             self.folder.sync(&*file).await?;
+            self.folder.dir.redo.release(&self.folder).await?;
             self.segments[segment].heal(gap.start, end);
             self.durable.note_change();
             self.checkpoint().await?;

@@ -113,7 +113,11 @@ impl Inspected {
         let mut placement = Placement::default();
         for dir in &dirs {
             find_logs(dir, &mut placement).await?;
-            redo::replay(dir, &placement.folders).await.map_err(OpenError::io(dir.path()))?;
+            match redo::replay(dir, &placement.folders).await {
+                // Its logs must not open without those bytes, but the other directories can serve.
+                Err(error) if error.kind() != io::ErrorKind::Unsupported => dir.take_offline(&error),
+                replayed => replayed.map_err(OpenError::io(dir.path()))?,
+            }
         }
         let combined = identities.iter().fold(0, |bits, identity| bits ^ identity.directory.0);
         Ok(DataDirs {

@@ -109,7 +109,7 @@ impl LogDir {
         file.sync().await.inspect_err(|error| self.take_offline(error))
     }
 
-    fn take_offline(&self, error: &io::Error) {
+    pub(super) fn take_offline(&self, error: &io::Error) {
         if !self.is_failed.swap(true, Ordering::SeqCst) {
             let path = self.path.display();
             tracing::error!("{path} is offline: {error}; check its disk, and restart the node");

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use tokio::sync::{Mutex, oneshot};
 
 use super::LogDir;
@@ -60,7 +60,7 @@ struct Queue {
 }
 
 /// Segments that may lack on disk what the redo file holds of them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Debts(BTreeMap<(PartitionId, Offset), (PathBuf, Weak<Folder>)>);
 
 pub(super) struct Redo {
@@ -73,7 +73,7 @@ pub(super) struct Redo {
 struct Writer {
     file: Option<Arc<dyn File>>,
     pass: u64,
-    /// Where the next frame goes. `None` unless all before it is known to be on disk.
+    /// Where the next frame goes. `None` if this pass takes no more: it is being drained, or a write is in doubt.
     end: Option<u64>,
     debts: Debts,
 }
@@ -114,16 +114,21 @@ impl Redo {
     pub async fn drain(&self, dir: &LogDir) -> io::Result<()> {
         let _draining = self.draining.lock().await;
         *self.queue.lock() = Queue::default();
-        let writer = &mut *self.writer.lock().await;
-        if !writer.debts.0.is_empty() {
-            writer.debts.pay(dir).await?;
-            writer.begin_pass(dir).await?;
-        }
-        Ok(())
+        let debts = {
+            let mut writer = self.writer.lock().await;
+            if writer.debts.0.is_empty() {
+                return Ok(());
+            }
+            writer.end = None;
+            writer.debts.clone()
+        };
+        // Without the lock, which the release of a log that is not among them must not wait for.
+        debts.pay(dir).await?;
+        self.writer.lock().await.begin_pass(dir).await
     }
 
-    /// Makes sure that no start writes to this log's files, whose bytes are about to change. The folder must have
-    /// been closed, or its cut counted.
+    /// Makes sure that no start writes this log's old bytes to its files. Call it once they have been overwritten,
+    /// or the folder has been closed, or its cut counted.
     pub async fn release(&self, folder: &Folder) -> io::Result<()> {
         let of_this_log = (folder.partition, Offset(0))..=(folder.partition, Offset(i64::MAX));
         let is_named = self.writer.lock().await.debts.0.range(of_this_log).next().is_some();
@@ -193,7 +198,9 @@ impl Debts {
 
     async fn pay(&self, dir: &LogDir) -> io::Result<()> {
         let payments: Vec<_> = self.0.values().map(|(path, folder)| sync(dir, path, folder)).collect();
-        stream::iter(payments).buffer_unordered(CONCURRENT_SYNCS).try_collect().await
+        // One error must not cancel the others, since a failed sync is reported only once.
+        let outcomes: Vec<_> = stream::iter(payments).buffer_unordered(CONCURRENT_SYNCS).collect().await;
+        outcomes.into_iter().collect()
     }
 }
 
@@ -246,13 +253,15 @@ pub(super) async fn replay(
 
 async fn read_frame(redo: &dyn File, at: &mut u64) -> io::Result<Option<Frame>> {
     let Some(&prefix) = redo.read_at(*at, 4).await?.first_chunk() else { return Ok(None) };
+    let is_first = *at == 0;
     let (start, length) = (*at + 4, u64::from(u32::from_be_bytes(prefix)));
     *at = start + length;
     if *at > redo.size().await? {
         return Ok(None);
     }
     match FRAME.open(&redo.read_at(start, length as usize).await?) {
-        Err(Unreadable::Newer(version)) => Err(io::Error::new(
+        // Only the first is certain to be a frame. Others may be a client's records, left by an earlier pass.
+        Err(Unreadable::Newer(version)) if is_first => Err(io::Error::new(
             io::ErrorKind::Unsupported,
             format!("its file '{FILE}' has version {version}, so start the newer Highwater that wrote it"),
         )),

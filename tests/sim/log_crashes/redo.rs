@@ -1,5 +1,6 @@
 //! Logs that share their syncs.
 
+use std::io::IoSlice;
 use std::path::Path;
 use std::time::Duration;
 
@@ -114,13 +115,58 @@ async fn after_a_clean_stop_the_segments_hold_everything() {
     }
 }
 
+fn newer_frame() -> Vec<u8> {
+    let mut frame = b"HWRD\0\x02".to_vec();
+    frame.extend(crc32c::crc32c(&frame).to_be_bytes());
+    [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()
+}
+
+#[tokio::test]
+async fn records_that_an_earlier_pass_left_cannot_stop_a_start() {
+    let disk = SimDisk::new(0);
+    let written = read_all(&mut indebted(&disk, 1).await.1[0]).await;
+    let redo = disk.mount().open(Path::new(REDO)).await.unwrap();
+    redo.write_at(redo.size().await.unwrap(), &[IoSlice::new(&newer_frame())]).await.unwrap();
+    redo.sync().await.unwrap();
+    assert_eq!(after_a_power_cut(&disk).await, written);
+}
+
+#[tokio::test]
+async fn a_directory_that_cannot_be_replayed_opens_no_log_and_keeps_its_bytes() {
+    let mut failures = 0;
+    for calls in 0..60 {
+        let disk = SimDisk::new(calls);
+        let written = read_all(&mut indebted(&disk, 1).await.1[0]).await;
+        disk.crash(Crash::PowerCut);
+        disk.fail_after(calls);
+        let claimed = claim(&disk, &["/other", "/data"]).await;
+        disk.heal();
+        if let Some(dirs) = claimed.ok().filter(|it| it.dirs()[1].is_failed()) {
+            assert!(!dirs.dirs()[0].is_failed() && dirs.open_log(id(0), "orders", CONFIG).await.is_err());
+            failures += 1;
+        }
+        assert_eq!(after_a_power_cut(&disk).await, written);
+    }
+    assert!(failures > 5, "{failures}");
+}
+
+#[tokio::test]
+async fn a_full_redo_file_grows_no_further() {
+    let disk = SimDisk::new(0);
+    let (_dirs, mut logs) = indebted(&disk, 1).await;
+    for _ in 0..2200 {
+        assert!(write(&mut logs[0], 32_000).await);
+    }
+    let size = disk.mount().open(Path::new(REDO)).await.unwrap().size().await.unwrap();
+    assert_eq!(size >> 20, 64);
+    assert_eq!(after_a_power_cut(&disk).await.len() as u64, logs[0].size());
+}
+
 #[tokio::test]
 async fn a_redo_file_of_a_newer_version_is_refused_and_kept() {
     let disk = SimDisk::new(0);
     drop(indebted(&disk, 1).await);
-    let mut frame = b"HWRD\0\x02".to_vec();
-    frame.extend(crc32c::crc32c(&frame).to_be_bytes());
-    let contents = [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat();
+    let contents = newer_frame();
     disk.mount().write_atomically(Path::new(REDO), &contents).await.unwrap();
     let refusal = claim(&disk, &["/data"]).await.err().unwrap().to_string();
     assert!(refusal.contains("version 2") && refusal.contains("newer Highwater"), "{refusal}");
