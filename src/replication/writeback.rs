@@ -14,8 +14,9 @@ use super::replica::{Replica, Role, State};
 use crate::log::{CONCURRENT_SYNCS, Flush};
 use crate::platform::{self, Task};
 
-/// A restart reads about this much at most, beyond the small tails of a crowd of logs.
-const MAX_BACKLOG: u64 = 256 << 20;
+/// A restart reads about this much at most, beyond the small tails of a crowd of logs. A smaller burst is not held
+/// to the device's speed.
+const MAX_BACKLOG: u64 = 1 << 30;
 /// A checkpoint costs several times a sync. With more logs than this to write back, one that has grown by less than
 /// `WORTH_A_CHECKPOINT` gets one only every so many rounds.
 const CROWD: usize = 256;

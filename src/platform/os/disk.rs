@@ -15,18 +15,25 @@ use crate::platform::{DirEntry, DirLock, Disk, File, Space};
 
 pub struct OsDisk;
 
-fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<dyn File>> {
-    Ok(Arc::new(OsFile(Arc::new(options.read(true).write(true).open(path)?))))
+fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<fs::File>> {
+    options.read(true).write(true).open(path).map(Arc::new)
 }
 
 #[async_trait]
 impl Disk for OsDisk {
     async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        open(path, &mut OpenOptions::new())
+        Ok(Arc::new(OsFile(open(path, &mut OpenOptions::new())?)))
     }
 
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        open(path, OpenOptions::new().create(true).truncate(true))
+        // A new entry can wait for the device, behind all that is being written back.
+        let path = path.to_owned();
+        let file = blocking(move || open(&path, OpenOptions::new().create(true).truncate(false))).await?;
+        // Not on that thread, where a call that was cancelled could empty its successor's file.
+        if file.metadata()?.len() > 0 {
+            file.set_len(0)?;
+        }
+        Ok(Arc::new(OsFile(file)))
     }
 
     async fn create_dir_all(&self, path: &Path) -> io::Result<()> {
