@@ -36,8 +36,13 @@ impl Runtimes {
         let runtime = |name: &str, builder: &mut Builder| {
             builder.thread_name(name).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
         };
+        // A lone worker has nobody to share tasks with, so the caller of `block_on` does its work more cheaply.
+        let data = match workers {
+            1 => runtime("data", &mut Builder::new_current_thread())?,
+            _ => runtime("data", Builder::new_multi_thread().worker_threads(workers))?,
+        };
         Ok(Self {
-            data: runtime("data", Builder::new_multi_thread().worker_threads(workers))?,
+            data,
             control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
             sentry: runtime("sentry", Builder::new_multi_thread().worker_threads(1))?,
         })
