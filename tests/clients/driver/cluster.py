@@ -22,6 +22,8 @@ SETTINGS = {
     # Only a case moves a leader.
     "auto.leader.rebalance.enable": "false",
     "broker.session.timeout.ms": 9000,
+    # A small machine would get one, and no test would see workers race.
+    "num.worker.threads": 2,
 }
 
 

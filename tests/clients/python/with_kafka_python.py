@@ -1,6 +1,7 @@
 import sys
 
 from kafka import KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaConnectionError
 
 
 def produce(servers, topic):
@@ -17,7 +18,11 @@ def consume(servers, topic, group, count):
     )
     seen = set()
     while len(seen) < int(count):
-        record = next(consumer)
+        try:
+            record = next(consumer)
+        except KafkaConnectionError:
+            # Its search for the coordinator gives up if it picks a dead broker twice running.
+            continue
         print(record.partition, record.value.decode(), flush=True)
         seen.add(record.value)
     consumer.commit()
