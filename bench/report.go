@@ -141,7 +141,7 @@ func (r *results) chart() string {
 	}
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 %d" font-family="sans-serif" font-size="12">
 <rect width="100%%" height="100%%" fill="#fff"/>
-<text x="%g" y="24" font-weight="bold">Times better than Kafka, on a logarithmic scale. A tick marks the target.</text>
+<text x="%g" y="24" text-anchor="middle" font-weight="bold">Times better than Kafka, on a logarithmic scale. A tick marks the target.</text>
 %s</svg>
 `, y+height/2, one, body.String())
 }
