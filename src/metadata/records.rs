@@ -15,7 +15,7 @@ use crate::wire::{
 };
 
 /// The newest format of records, and of messages between nodes, that this release reads.
-pub const FORMAT: i16 = 1;
+pub const FORMAT: i16 = 2;
 
 /// As `highwater --version` prints it.
 pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
