@@ -16,6 +16,7 @@ pub mod node;
 pub mod observe;
 pub mod platform;
 pub mod quorum;
+mod regex;
 pub mod replication;
 pub mod security;
 pub mod survey;

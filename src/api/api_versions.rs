@@ -3,14 +3,14 @@ use std::sync::Arc;
 use super::{Caller, Handler, Reply, features};
 use crate::metadata::Image;
 use crate::wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
-use crate::wire::{Chunk, ErrorCode, NodeId, Request, Uuid, frame};
+use crate::wire::{Chunk, ErrorCode, NodeId, Request, frame};
 
 pub trait Advertised {
     fn versions() -> Vec<ApiVersion>;
 }
 
 pub trait Identified: Send + Sync {
-    fn identity(&self) -> (Uuid, NodeId);
+    fn node(&self) -> NodeId;
 
     fn image(&self) -> Arc<Image>;
 }
@@ -36,11 +36,10 @@ fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 
 impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
     async fn handle(self, service: &Arc<S>, _: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
-        let (cluster, node) = service.identity();
         Reply::Now(match (self.cluster_id, self.node_id) {
             (Some(_), None) | (None, Some(_)) => refusal(ErrorCode::INVALID_REQUEST),
             // The address now belongs to another node than the client means.
-            (Some(meant), Some(id)) if meant != cluster.to_string() || id != node => {
+            (Some(meant), Some(id)) if meant != service.image().cluster_id() || id != service.node() => {
                 refusal(ErrorCode::REBOOTSTRAP_REQUIRED)
             }
             _ => {

@@ -50,8 +50,8 @@ pub struct Broker {
 }
 
 impl Identified for Broker {
-    fn identity(&self) -> (Uuid, NodeId) {
-        (self.replicas.image().cluster.id, self.config.node_id)
+    fn node(&self) -> NodeId {
+        self.config.node_id
     }
 
     fn image(&self) -> Arc<Image> {

@@ -7,12 +7,12 @@ use super::{Caller, Handler, Reply};
 use crate::controller::Driver;
 use crate::metadata::Image;
 use crate::quorum::{JoinRequest, RaftRequest};
+use crate::wire::NodeId;
 use crate::wire::peer::*;
-use crate::wire::{NodeId, Uuid};
 
 impl Identified for Driver {
-    fn identity(&self) -> (Uuid, NodeId) {
-        (self.quorum.image().cluster.id, self.quorum.describe().node)
+    fn node(&self) -> NodeId {
+        self.quorum.describe().node
     }
 
     fn image(&self) -> Arc<Image> {

@@ -40,7 +40,7 @@ impl Handler<Broker> for DescribeClusterRequest {
                 });
             }
         }
-        response.cluster_id = image.cluster.id.to_string();
+        response.cluster_id = image.cluster_id();
         response.controller_id = broker.controller_for_clients(&image);
         if self.include_cluster_authorized_operations {
             response.cluster_authorized_operations = caller.guard(&image, Self::NAME).cluster_operations();

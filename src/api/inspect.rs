@@ -59,6 +59,7 @@ impl Handler<Broker> for DescribeStatusRequest {
             under_min_isr: count(Health::UnderMinIsr),
             under_replicated: count(Health::UnderReplicated),
             troubled: worst.collect(),
+            cluster_name: image.cluster_id(),
             format: image.cluster.format,
             controllers,
         })

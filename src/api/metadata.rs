@@ -81,7 +81,7 @@ impl Handler<Broker> for MetadataRequest {
                 .filter_map(|&id| last_endpoint(&image, id, &caller.listener))
                 .map(listed)
                 .collect(),
-            cluster_id: Some(image.cluster.id.to_string()),
+            cluster_id: Some(image.cluster_id()),
             controller_id: broker.controller_for_clients(&image),
             topics: match asked {
                 Some(topics) => topics.into_iter().map(look_up).collect(),

@@ -61,7 +61,7 @@ async fn pass_on(
     (node, store): (NodeId, Uuid),
     timeout_ms: i32,
 ) -> Result<(), ApiError> {
-    let ours = broker.replicas.image().cluster.id.to_string();
+    let ours = broker.replicas.image().cluster_id();
     if let Some(meant) = cluster.filter(|it| *it != ours) {
         return Err(
             ErrorCode::INCONSISTENT_CLUSTER_ID.because(format!("this is cluster {ours}, not {meant}"))

@@ -13,6 +13,7 @@ use super::options::{Client, change, verdict};
 use super::output::{self, counted, shown};
 use super::{Failure, Outcome};
 
+const MAX_IMPORT_BYTES: usize = 64 << 20;
 const ADDED_AT_ONCE: usize = 1000;
 
 #[derive(clap::Args)]
@@ -206,7 +207,9 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
             client.print(&as_json(&acls), table(&acls))
         }
         Verb::Add(rules) => add(&client, &cluster, &rules.acls()?).await,
-        Verb::Import => add(&client, &cluster, &from_json(std::io::stdin().lock())?).await,
+        Verb::Import => {
+            add(&client, &cluster, &from_json(&super::lines::read_all("the ACLs", MAX_IMPORT_BYTES)?)?).await
+        }
         Verb::Remove { rules, dry_run, yes } => remove(&client, &cluster, &rules.acls()?, dry_run, yes).await,
     }
 }
@@ -293,7 +296,7 @@ fn as_json(acls: &BTreeSet<Acl>) -> Value {
         .collect()
 }
 
-fn from_json(input: impl std::io::Read) -> Outcome<BTreeSet<Acl>> {
+fn from_json(input: &str) -> Outcome<BTreeSet<Acl>> {
     #[derive(Deserialize)]
     struct Listed {
         resource: String,
@@ -316,7 +319,7 @@ fn from_json(input: impl std::io::Read) -> Outcome<BTreeSet<Acl>> {
         };
         acl.check().map(|()| acl)
     };
-    let listed: Result<Vec<Listed>, _> = serde_json::from_reader(input).map_err(|error| error.to_string());
+    let listed: Result<Vec<Listed>, _> = serde_json::from_str(input).map_err(|error| error.to_string());
     listed.and_then(|all| all.into_iter().map(parse).collect()).map_err(|why| {
         Failure::usage(format!("nothing was added: {why}. Give what `highwater acls list --json` prints"))
     })

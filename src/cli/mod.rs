@@ -16,6 +16,7 @@ mod events;
 mod failure;
 mod groups;
 mod lab;
+mod lines;
 mod logs;
 mod manual;
 mod moves;

@@ -5,24 +5,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater::client::{Cluster, ClusterError, Secured, Topic};
-use highwater::config::{ClientSecurity, STRAY_LINE, Settings, may_be_part_of_a_key, properties};
+use highwater::config::{ClientFile, Surroundings};
 use highwater::platform::{Address, Network, Platform, os};
 use highwater::wire::inspect::{GlanceRequest, GlanceResponse};
 use highwater::wire::{ErrorCode, Request};
 
-use super::{Context, Failure, Outcome, output};
+use super::{Context, Failure, Outcome, dev, output};
 
 pub const BOOTSTRAP_VARIABLE: &str = "HIGHWATER_BOOTSTRAP_SERVER";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
 pub struct Client {
-    /// Brokers to ask first, separated by commas [default: localhost:9092]
+    /// Brokers to ask first, separated by commas [default: those of a running `dev`, or localhost:9092]
     #[arg(long, global = true, env = BOOTSTRAP_VARIABLE, value_name = "HOST:PORT", value_delimiter = ',')]
     #[arg(value_parser = broker_address)]
     bootstrap_server: Vec<Address>,
 
-    /// A Kafka client's properties file, with its TLS and SASL settings
+    /// A Kafka or librdkafka client's properties file, with its TLS and SASL settings
     #[arg(long, global = true, env = "HIGHWATER_COMMAND_CONFIG", value_name = "FILE")]
     command_config: Option<PathBuf>,
 
@@ -42,7 +42,7 @@ impl Client {
         let bootstrap = [self.bootstrap_server.clone(), in_file]
             .into_iter()
             .find(|addresses| !addresses.is_empty())
-            .unwrap_or_else(|| vec![Address::new("localhost", 9092)]);
+            .unwrap_or_else(dev::default_brokers);
         Ok(Cluster::new(network, bootstrap, self.timeout))
     }
 
@@ -55,22 +55,23 @@ impl Client {
 /// Returns the file's bootstrap servers, and a network that connects as it says.
 fn read_command_config(path: &Path) -> Outcome<(Vec<Address>, Arc<dyn Network>)> {
     let file = path.display();
-    let bytes = std::fs::read(path).context(format!("cannot read {file}, given as --command-config"))?;
+    let bytes =
+        os::read_small_file(path).context(format!("cannot read {file}, given as --command-config"))?;
     let wrong = |problem: String| Failure::usage(format!("{file}: {problem}"));
-    let (mut bootstrap, mut security) = (Vec::new(), Settings::new());
-    for (name, value) in properties::parse(&bytes).map_err(|error| wrong(error.to_string()))? {
-        match name.as_str() {
-            "bootstrap.servers" => {
-                bootstrap = value.split(',').map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
-            }
-            _ if ClientSecurity::uses(&name) => _ = security.insert(name, value),
-            _ if may_be_part_of_a_key(&name) => output::note(format!("{file}: {STRAY_LINE}")),
-            _ => output::note(format!("{file}: {} has no effect on this command", name.escape_debug())),
-        }
-    }
+    let ClientFile { bootstrap_servers, security, notes } =
+        ClientFile::read(&bytes, &surroundings()).map_err(wrong)?;
+    notes.iter().for_each(|note| output::note(format!("{file}: {note}")));
+    let servers = bootstrap_servers.iter().flat_map(|it| it.split(',')).filter(|it| !it.trim().is_empty());
+    let bootstrap = servers.map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
     let Platform { network, host, .. } = os::platform();
-    let secured = ClientSecurity::read(&security).and_then(|security| Secured::new(network, host, security));
-    Ok((bootstrap, Arc::new(secured.map_err(wrong)?)))
+    Ok((bootstrap, Arc::new(Secured::new(network, host, security).map_err(wrong)?)))
+}
+
+pub fn surroundings() -> Surroundings {
+    // `env::vars` panics on any variable that is not UTF-8, ours or not.
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let environment = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+    Surroundings { environment, read_file: Some(os::read_small_file) }
 }
 
 fn broker_address(text: &str) -> Result<Address, String> {

@@ -13,17 +13,16 @@ use highwater::wire::kafka::{
 };
 use highwater::wire::{ApiError, ErrorCode, ProducerId, Records};
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
+use super::lines::Lines;
 use super::output::{self, counted};
 use super::record_json::{Data, Line};
-use super::{Context, Failure, Outcome, options};
+use super::{Failure, Outcome, options};
 
 /// Lines wait for each other only until they add up to this, or the input pauses.
 const PENDING_BYTES: usize = 512 << 10;
 /// More than a record's framing takes.
 const RECORD_OVERHEAD: usize = 32;
-const MAX_LINE_BYTES: usize = 64 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -118,39 +117,37 @@ impl<'a> Producer<'a> {
     }
 
     async fn read_input(&mut self) -> Outcome {
-        let mut input = BufReader::with_capacity(PENDING_BYTES, tokio::io::stdin());
-        for number in 1u64.. {
-            let mut text = Vec::new();
-            let read = (&mut input).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut text).await;
-            if read.context("cannot read standard input")? == 0 {
-                break;
+        let mut input = Lines::new(tokio::io::stdin());
+        // Where a line has a form, a blank one is no record.
+        let skips_blanks = self.arguments.format == "json" || self.arguments.key_separator.is_some();
+        while let Some(text) = input.next().await? {
+            let is_keyed = self.arguments.key_separator.as_ref().is_some_and(|it| text.contains(it));
+            if !skips_blanks || is_keyed || !text.trim().is_empty() {
+                let (line, size) = (self.parse(text), text.len() + RECORD_OVERHEAD);
+                let line =
+                    line.map_err(|fault| Failure::refused(format!("line {} {fault}", input.number)))?;
+                self.add(line, size).await?;
             }
-            let size = text.len() + RECORD_OVERHEAD;
-            if self.pending_bytes + size > PENDING_BYTES {
-                self.flush().await?;
-            }
-            let mut line =
-                self.parse(text).map_err(|fault| Failure::refused(format!("line {number} {fault}")))?;
-            line.timestamp.get_or_insert(self.host.wall_clock_ms());
-            self.pending.entry(self.partition_for(&line)).or_default().push(line);
-            self.pending_bytes += size;
-            if !input.buffer().contains(&b'\n') {
+            if !input.is_ready() {
                 self.flush().await?;
             }
         }
         Ok(())
     }
 
-    fn parse(&self, mut value: Vec<u8>) -> Result<Line, String> {
-        if value.pop_if(|last| *last == b'\n').is_some() {
-            value.pop_if(|last| *last == b'\r');
+    async fn add(&mut self, mut line: Line, size: usize) -> Outcome {
+        if self.pending_bytes + size > PENDING_BYTES {
+            self.flush().await?;
         }
-        if value.len() > MAX_LINE_BYTES {
-            return Err(format!("is longer than {} MiB; split it", MAX_LINE_BYTES >> 20));
-        }
+        line.timestamp.get_or_insert(self.host.wall_clock_ms());
+        self.pending.entry(self.partition_for(&line)).or_default().push(line);
+        self.pending_bytes += size;
+        Ok(())
+    }
+
+    fn parse(&self, text: &str) -> Result<Line, String> {
         if self.arguments.format == "json" {
-            let line: Line =
-                serde_json::from_slice(&value).map_err(|error| format!("is no record: {error}"))?;
+            let line: Line = serde_json::from_str(text).map_err(|error| format!("is no record: {error}"))?;
             return match line.partition.filter(|_| self.arguments.partition.is_none()) {
                 Some(index) if !(0..self.topic.partitions.len() as i32).contains(&index) => {
                     Err(format!("names partition {index}, which {} lacks; give --partition", self.topic.name))
@@ -158,14 +155,12 @@ impl<'a> Producer<'a> {
                 _ => Ok(line),
             };
         }
-        let mut key = None;
-        if let Some(separator) = &self.arguments.key_separator {
-            let at = value.windows(separator.len()).position(|window| window == separator.as_bytes());
-            let at =
-                at.ok_or_else(|| format!("has no '{separator}'; give it a key, or drop --key-separator"))?;
-            key = Some(Data(value.drain(..at + separator.len()).take(at).collect()));
-        }
-        Ok(Line { key, value: Some(Data(value)), ..Line::default() })
+        let (key, value) = match &self.arguments.key_separator {
+            Some(separator) => (text.split_once(separator).map(|(key, value)| (Some(key), value)))
+                .ok_or_else(|| format!("has no '{separator}'; give it a key, or drop --key-separator"))?,
+            None => (None, text),
+        };
+        Ok(Line { key: key.map(|it| Data(it.into())), value: Some(Data(value.into())), ..Line::default() })
     }
 
     fn partition_for(&self, line: &Line) -> i32 {

@@ -117,7 +117,7 @@ impl Recover {
         let mut lines = vec![
             format!(
                 "Cluster {}, at version {}: {}, {}.",
-                image.cluster.id,
+                image.cluster_id(),
                 image.version,
                 counted(image.topics.len(), "topic"),
                 counted(image.partitions.len(), "partition")
@@ -139,7 +139,7 @@ impl Recover {
         }
         let names = |ids: &[_]| Vec::from_iter(ids.iter().map(|&id| image.name_of(id)));
         let json = json!({
-            "cluster_id": image.cluster.id.to_string(), "version": image.version, "voter": node, "vacant_seats": others,
+            "cluster_id": image.cluster_id(), "version": image.version, "voter": node, "vacant_seats": others,
             "lost": lost, "out_of_sync": names(&doubtful), "without_replica": names(&orphans), "recovered": !self.dry_run,
         });
         if !self.json {

@@ -2,11 +2,13 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use highwater::config::{NodeConfig, Sources};
 use highwater::node;
 use highwater::platform::{Task, os};
+use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 
@@ -66,12 +68,14 @@ pub fn run(arguments: Arguments) -> Outcome {
     let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));
     let (stop, stopped) = oneshot::channel();
     // On the control thread, so that a node whose other threads are stuck still obeys.
-    let signals = {
+    let (signals, hangups) = {
         let _context = platform.control.enter();
-        Signals::catch()?
+        (Signals::catch()?, unix::signal(SignalKind::hangup()).context("cannot catch signals")?)
     };
+    let parts = Arc::<node::Parts>::default();
+    let _reloader = Task::spawn_on(runtimes.data.handle(), reload_certificates(hangups, parts.clone()));
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, lab, stop));
-    let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }));
+    let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }, &parts));
     runtimes.abandon();
     outcome.map_err(|error| match arguments.log_format {
         logs::Format::Text => Failure::refused(error),
@@ -85,14 +89,12 @@ pub fn run(arguments: Arguments) -> Outcome {
 pub fn load(file: Option<&PathBuf>, overrides: &[(String, String)]) -> Outcome<(NodeConfig, Vec<String>)> {
     let read = |path: &PathBuf| {
         let name = path.display().to_string();
-        let bytes = std::fs::read(path).context(format!("cannot read the settings in {name}"))?;
+        let bytes = os::read_small_file(path).context(format!("cannot read the settings in {name}"))?;
         Ok::<_, Failure>((name, bytes))
     };
-    // `env::vars` panics on any variable that is not UTF-8, ours or not.
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
     let sources = Sources {
         file: file.map(read).transpose()?,
-        environment: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
+        surroundings: options::surroundings(),
         overrides: overrides.into(),
     };
     NodeConfig::load(&sources).map_err(Failure::refused)
@@ -105,6 +107,15 @@ fn abort_on_panic() {
         report(panic);
         std::process::abort();
     }));
+}
+
+async fn reload_certificates(mut hangups: unix::Signal, parts: Arc<node::Parts>) {
+    while hangups.recv().await.is_some() {
+        if let Some(security) = parts.security.get() {
+            security.reload();
+        }
+        tracing::info!("SIGHUP: the certificates have been read again; other settings need a restart");
+    }
 }
 
 async fn watch(mut signals: Signals, has_parent: bool, lab: Option<Inside>, stop: oneshot::Sender<()>) {

@@ -82,7 +82,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
     let mut sections = vec![
         format!(
             "Cluster {}: {}, {}\nController: {} (voters: {})",
-            status.cluster_id,
+            status.cluster(),
             counted(status.topics, "topic"),
             counted(status.partitions, "partition"),
             status.active_controller.map_or("none".into(), |id| id.to_string()),
@@ -137,7 +137,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
     json!({
         "healthy": problems.is_empty(),
         "problems": problems,
-        "cluster_id": status.cluster_id.to_string(),
+        "cluster_id": status.cluster(),
         "format": status.format,
         "answered_by": status.answered_by,
         "active_controller": status.active_controller,

@@ -1,7 +1,7 @@
 //! `highwater users`: SCRAM passwords, and quotas by user.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 
 use highwater::client::Cluster;
 use highwater::platform::os;
@@ -14,11 +14,11 @@ use serde_json::json;
 use super::confirm::confirm;
 use super::options::{Client, change, verdict};
 use super::output::{self, joined, or_dash, shown};
-use super::{Context, Failure, Outcome};
+use super::{Failure, Outcome, lines};
 
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
-const MAX_PASSWORD_BYTES: u64 = 4096;
+const MAX_PASSWORD_BYTES: usize = 4096;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -118,12 +118,13 @@ fn mechanism(text: &str) -> Result<Scram, String> {
 
 /// An argument would show in the list of processes, and a terminal would echo it.
 fn read_password() -> Outcome<String> {
-    let mut text = String::new();
-    if !io::stdin().is_terminal() {
-        io::stdin().take(MAX_PASSWORD_BYTES).read_to_string(&mut text).context("cannot read the password")?;
-    }
-    match Vec::from_iter(text.lines())[..] {
-        [password] if !password.is_empty() && (text.len() as u64) < MAX_PASSWORD_BYTES => Ok(password.into()),
+    let text = if io::stdin().is_terminal() {
+        String::new()
+    } else {
+        lines::read_all("the password", MAX_PASSWORD_BYTES)?
+    };
+    match Vec::from_iter(text.trim_end_matches(['\r', '\n']).lines())[..] {
+        [password] if !password.is_empty() => Ok(password.into()),
         _ => Err(Failure::usage(
             "give the password as one line on standard input, as in `highwater users set alice < password.txt`",
         )),

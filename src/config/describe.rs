@@ -1,8 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{
-    self, Effect, GROUPS, NODE, OF_A_GROUP, OF_A_LISTENER, SECURITY, Setting, TOPIC, TUNING,
-};
+use super::catalog::{self, Effect, OF_A_GROUP, Setting, TOPIC, TUNING};
 use super::kind::Kind;
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
@@ -28,12 +26,8 @@ pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
         Scope::Group => OF_A_GROUP.iter().map(|setting| on_group(setting, layers)).collect(),
         Scope::Broker => {
-            let fixed = NODE
-                .iter()
-                .chain(GROUPS)
-                .chain(OF_A_LISTENER)
-                .chain(SECURITY)
-                .map(|setting| Described { read_only: true, ..on_broker(setting, layers) });
+            let fixed = catalog::fixed_settings()
+                .map(|setting| Described { read_only: true, ..on_broker(&setting, layers) });
             let tuning =
                 TUNING.iter().map(|setting| on_broker(setting, layers)).filter(|it| it.value.is_some());
             let dynamic = catalog::dynamic_settings().map(|setting| on_broker(&setting, layers));

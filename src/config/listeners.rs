@@ -180,12 +180,18 @@ impl Topology {
         errors: &mut Vec<String>,
     ) {
         let own = self.listeners.iter().map(|listener| (listener.name.as_str(), listener.is_controller));
+        let named = self.listeners.iter().map(|it| it.name.as_str()).filter(|it| PROTOCOLS.contains(it));
+        let is_secured = protocols.iter().map(|(_, it)| it.as_str()).chain(named).any(|it| it != PLAINTEXT);
         // A broker has no controller listener, but connects to one.
         for (name, is_controller) in own.chain((!self.is_controller).then_some((controller_name, true))) {
             let by_name = PROTOCOLS.into_iter().find(|protocol| *protocol == name);
-            match find(protocols, name).map(String::as_str).or(by_name).or(is_controller.then_some(PLAINTEXT))
-            {
+            let assumed = (is_controller && !is_secured).then_some(PLAINTEXT);
+            match find(protocols, name).map(String::as_str).or(by_name).or(assumed) {
                 Some(protocol) => _ = self.protocols.insert(name.into(), protocol.into()),
+                None if is_secured => errors.push(format!(
+                    "listener {name} has no protocol, and beside secured listeners none is assumed; add {name}:SSL, \
+                     {name}:SASL_SSL or {name}:PLAINTEXT to listener.security.protocol.map"
+                )),
                 None => errors.push(format!(
                     "listener {name} has no protocol; add {name}:PLAINTEXT to listener.security.protocol.map"
                 )),

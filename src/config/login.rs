@@ -1,8 +1,9 @@
 //! How a client, or a node that calls another, secures its connections.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use super::jaas::Jaas;
+use super::jaas::{self, Jaas};
 use super::security::Scoped;
 use super::{Settings, TlsSettings, catalog};
 
@@ -96,7 +97,7 @@ impl ClientSecurity {
     }
 
     /// Whether `read` looks at a property.
-    pub fn uses(name: &str) -> bool {
+    pub(super) fn uses(name: &str) -> bool {
         ["security.protocol", "sasl.mechanism", "sasl.login.callback.handler.class"].contains(&name)
             || catalog::OF_A_LISTENER.iter().any(|it| it.name == name)
     }
@@ -145,17 +146,32 @@ impl Login {
 
 /// It has no options if it is not set.
 pub(super) fn jaas(scoped: &Scoped, mechanism: Mechanism) -> Result<Jaas, String> {
-    let Some(line) = scoped.get("sasl.jaas.config") else { return Ok(Jaas::default()) };
-    let name = scoped.name_of("sasl.jaas.config");
-    let jaas = Jaas::parse(line).map_err(|why| format!("{name} {why}"))?;
     // Java takes the options of any module, and people mix these two up.
     let modules: &[&str] = match mechanism {
         Mechanism::OAuthBearer => &["OAuthBearerLoginModule"],
         Mechanism::Plain => &["PlainLoginModule", "ScramLoginModule"],
         _ => &["ScramLoginModule", "PlainLoginModule"],
     };
+    let Some(line) = scoped.get("sasl.jaas.config") else { return Ok(from_file(scoped, modules)) };
+    let name = scoped.name_of("sasl.jaas.config");
+    let jaas = Jaas::parse(line).map_err(|why| format!("{name} {why}"))?;
     if !modules.iter().any(|it| jaas.module.ends_with(it)) {
         return Err(format!("{name} names a login module that Highwater lacks; use Kafka's {}", modules[0]));
     }
     Ok(jaas)
+}
+
+/// A section serves every mechanism, so only the first of `modules` says who this one's users are.
+fn from_file(scoped: &Scoped, modules: &[&str]) -> Jaas {
+    let (section, mut options) = (jaas::section(scoped.all, scoped.listener.as_deref()), BTreeMap::new());
+    for (rank, module) in modules.iter().enumerate() {
+        for (name, value) in
+            section.iter().filter(|it| it.module.ends_with(module)).flat_map(|it| &it.options)
+        {
+            if rank == 0 || !name.starts_with("user_") {
+                options.entry(name.clone()).or_insert_with(|| value.clone());
+            }
+        }
+    }
+    Jaas { options, ..Jaas::default() }
 }

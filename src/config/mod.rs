@@ -1,11 +1,14 @@
-//! Settings under Kafka's names. Nothing here does I/O.
+//! Settings under Kafka's names. Files are read only through [`Surroundings`].
 //!
 //! `catalog` defines each setting once. Checking, the typed structs, DescribeConfigs and the tables
 //! in docs/configuration.md all follow from it.
 
 mod alter;
 mod catalog;
+mod client_file;
+mod cluster_id;
 mod describe;
+mod environment;
 mod groups;
 mod http;
 mod jaas;
@@ -17,6 +20,7 @@ mod memory;
 mod names;
 mod node;
 pub mod properties;
+mod providers;
 mod security;
 mod sources;
 #[cfg(test)]
@@ -30,6 +34,8 @@ mod user_names;
 use std::collections::BTreeMap;
 
 pub use alter::{check_changeable, check_together, edit_list, validate};
+pub use client_file::ClientFile;
+pub use cluster_id::ClusterId;
 pub use describe::{Described, describe};
 pub use groups::GroupConfig;
 pub use http::HttpConfig;
@@ -38,8 +44,9 @@ pub use listeners::ListenerConfig;
 pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
 pub use names::name_on_node;
 pub use node::{ConfigError, NodeConfig};
+pub use providers::Surroundings;
 pub use security::{AclConfig, ListenerSecurity, SaslSettings, SecurityConfig, TokenRules};
-pub use sources::{STRAY_LINE, Sources, may_be_part_of_a_key};
+pub use sources::Sources;
 pub use throttle::Side;
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};

@@ -6,16 +6,12 @@ use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::alphabet::URL_SAFE;
-use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
-
 use super::catalog::{self, RACK_AWARE_SELECTOR};
 use super::kind::{Kind, items};
 use super::listeners::{self, ListenerConfig, Topology};
-use super::sources::Report;
+use super::sources::{Read, Report};
 use super::transactions::TransactionConfig;
-use super::{ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
+use super::{ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
 use crate::platform::Address;
 use crate::wire::{NodeId, Uuid};
 
@@ -25,7 +21,7 @@ pub struct NodeConfig {
     pub node_id: NodeId,
     pub is_broker: bool,
     pub is_controller: bool,
-    pub cluster_id: Option<Uuid>,
+    pub cluster_id: Option<ClusterId>,
     pub may_found_cluster: bool,
     pub rack: Option<String>,
     /// Of a controller's listeners, the one that other nodes use comes first.
@@ -85,6 +81,7 @@ pub struct NodeConfig {
     pub producer_id_expiration: Duration,
     pub max_partitions_per_describe: usize,
     /// Everything set explicitly that Highwater knows, but for secrets and the listeners' own values.
+    /// Text from a config provider stands here as its reference.
     pub explicit: Settings,
 }
 
@@ -107,8 +104,9 @@ impl NodeConfig {
     /// Also returns notes for the log, one line each.
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
         let mut report = Report::default();
-        let explicit = sources.read(&mut report).map_err(|error| ConfigError { problems: vec![error] })?;
-        let values = Values(&explicit);
+        let Read { settings, references, providers } =
+            sources.read(&mut report).map_err(|error| ConfigError { problems: vec![error] })?;
+        let values = Values(&settings);
 
         // Checks against a default that stands in for a refused value would only mislead.
         let mut conflicts = Vec::new();
@@ -118,12 +116,20 @@ impl NodeConfig {
         }
         check_timeouts(values, &mut report);
 
-        let config = Self::assemble(values, topology, &mut report);
+        let mut config = Self::assemble(values, topology, &mut report);
+        for (name, shown) in references {
+            config.explicit.entry(name).and_modify(|value| *value = shown);
+        }
+        report.notes.iter_mut().chain(&mut report.errors).for_each(|it| providers.conceal(it));
         if report.errors.is_empty() {
             Ok((config, report.notes))
         } else {
             Err(ConfigError { problems: report.errors })
         }
+    }
+
+    pub fn cluster_uuid(&self) -> Option<Uuid> {
+        self.cluster_id.as_ref().map(|it| it.uuid)
     }
 
     fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
@@ -139,7 +145,9 @@ impl NodeConfig {
             node_id: topology.node_id,
             is_broker: topology.is_broker,
             is_controller: topology.is_controller,
-            cluster_id: cluster_id(values, report),
+            cluster_id: values
+                .explicit("cluster.id")
+                .and_then(|it| ClusterId::new(it).map_err(|why| report.errors.push(why)).ok()),
             may_found_cluster: values.get("auto.create.cluster.enable"),
             rack: values.explicit("broker.rack"),
             listeners: topology.listeners,
@@ -265,24 +273,4 @@ fn log_dirs(values: Values, errors: &mut Vec<String>) -> Vec<PathBuf> {
         }
     }
     dirs
-}
-
-fn cluster_id(values: Values, report: &mut Report) -> Option<Uuid> {
-    // Java ignores the last character's spare bits, and ids in wide circulation have them set.
-    const BASE64: GeneralPurpose =
-        GeneralPurpose::new(&URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
-    let text: String = values.explicit("cluster.id")?;
-    let bytes = BASE64.decode(text.trim_end_matches('=')).ok().and_then(|bytes| bytes.try_into().ok());
-    let id = bytes.map(u128::from_be_bytes).map(Uuid).filter(|&id| id != Uuid::ZERO);
-    match id {
-        Some(id) if id.to_string() == text => {}
-        Some(id) => {
-            report.notes.push(format!("cluster.id {text} is shown as {id}, which is the same 16 bytes"))
-        }
-        None => report.errors.push(format!(
-            "cluster.id (CLUSTER_ID) cannot be '{text}'; use 22 characters of URL-safe base64, such as \
-             q1Sh-9_ISia_zwGINzRvyQ, or leave it unset"
-        )),
-    }
-    id
 }

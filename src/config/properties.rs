@@ -1,27 +1,27 @@
-//! Java's `.properties` format, in whatever encoding an editor saved it.
+//! Java's `.properties` format, as UTF-8, or as UTF-16 after a byte order mark.
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ParseError {
-    #[error("it is not text in UTF-8, Latin-1 or UTF-16 with a byte order mark; save it as UTF-8")]
-    NotText,
+    #[error("line {line} has a byte that is not UTF-8 text; save the file as UTF-8")]
+    NotText { line: usize },
     #[error("line {line} has a \\u that starts no valid escape; write a backslash as \\\\")]
     Escape { line: usize },
 }
 
 /// Returns names and values in the file's order, without the spaces around them.
 pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, ParseError> {
-    let text = decode(bytes)?.replace("\r\n", "\n");
-    // Files joined with `cat` have byte order marks in the middle too.
-    let mut lines = text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim()).zip(1..);
+    let mut lines = lines(bytes).into_iter();
     let mut entries = Vec::new();
     while let Some((first, line)) = lines.next() {
         if first.starts_with(['#', '!']) {
             continue;
         }
-        let mut entry = first.to_owned();
+        let mut entry = readable(&first, line)?.to_owned();
         while is_continued(&entry) {
             entry.pop();
-            entry.push_str(lines.next().map_or("", |(next, _)| next));
+            if let Some((next, line)) = lines.next() {
+                entry += readable(&next, line)?;
+            }
         }
         if !entry.is_empty() {
             let (name, value) = split(&entry);
@@ -31,21 +31,31 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, ParseError> {
     Ok(entries)
 }
 
-fn decode(bytes: &[u8]) -> Result<String, ParseError> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => Some(match str::from_utf8(rest) {
-            Ok(text) => text.to_owned(),
-            Err(_) => rest.iter().copied().map(char::from).collect(),
-        }),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or(ParseError::NotText)
+/// For `name=value` lines that have no escapes and are never continued.
+pub fn parse_literally(bytes: &[u8]) -> Result<Vec<(String, String)>, ParseError> {
+    let mut entries = Vec::new();
+    for (text, line) in
+        lines(bytes).iter().filter(|(text, _)| !text.is_empty() && !text.starts_with(['#', '!']))
+    {
+        let (name, value) = split(readable(text, *line)?);
+        entries.push((name.into(), value.into()));
+    }
+    Ok(entries)
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+/// Each trimmed, with its number.
+fn lines(bytes: &[u8]) -> Vec<(String, usize)> {
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
+    // Files joined with `cat` have byte order marks in the middle too.
+    text.split(['\n', '\r']).map(|line| line.trim_start_matches('\u{feff}').trim().into()).zip(1..).collect()
+}
+
+fn readable(text: &str, line: usize) -> Result<&str, ParseError> {
+    if text.contains([char::REPLACEMENT_CHARACTER, '\0']) {
+        Err(ParseError::NotText { line })
+    } else {
+        Ok(text)
+    }
 }
 
 fn is_continued(line: &str) -> bool {

@@ -71,19 +71,26 @@ impl ListenerSecurity {
 
 /// Settings as one listener sees them: its mechanism's, then its own, then the node's, then the default.
 pub(super) struct Scoped<'a> {
-    all: &'a Settings,
+    pub all: &'a Settings,
+    /// In lower case.
+    pub listener: Option<String>,
     prefixes: Vec<String>,
 }
 
 impl<'a> Scoped<'a> {
     pub fn new(all: &'a Settings, listener: Option<&str>) -> Self {
-        let own = listener.map(|name| format!("listener.name.{}.", name.to_lowercase()));
-        Self { all, prefixes: own.into_iter().chain([String::new()]).collect() }
+        let listener = listener.map(str::to_lowercase);
+        let own = listener.as_ref().map(|name| format!("listener.name.{name}."));
+        Self { all, listener, prefixes: own.into_iter().chain([String::new()]).collect() }
     }
 
     fn under(&self, mechanism: Mechanism) -> Self {
         let own = format!("{}{}.", self.prefixes[0], mechanism.name().to_lowercase());
-        Self { all: self.all, prefixes: [&[own], &self.prefixes[..]].concat() }
+        Self {
+            all: self.all,
+            listener: self.listener.clone(),
+            prefixes: [&[own], &self.prefixes[..]].concat(),
+        }
     }
 
     fn find(&self, name: &str) -> Option<(&'a String, &'a String)> {
@@ -223,6 +230,10 @@ fn read_sasl(scoped: &Scoped, mechanism: Mechanism, own: Option<&Login>) -> Resu
     let mut users: BTreeMap<_, _> = jaas(scoped, mechanism)?.options.into_iter().filter_map(user).collect();
     if let Some(Login::Password { user, password, .. }) = own {
         users.entry(user.clone()).or_insert_with(|| password.clone());
+    }
+    // A template whose variable was not set leaves this behind.
+    if let Some((name, _)) = users.iter().find(|(_, password)| password.0.is_empty()) {
+        return Err(format!("the password of {name} is empty; give it one"));
     }
     if mechanism == Mechanism::Plain && users.is_empty() {
         return Err(format!(

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use super::catalog::{self, Effect, Setting};
 use super::kind::Kind;
-use super::{Settings, names, properties};
+use super::providers::Providers;
+use super::{Settings, Surroundings, environment, jaas, names, properties};
 
 /// Where a node's settings come from. Each field overrides the one before it.
 #[derive(Clone, Default)]
 pub struct Sources {
     /// A name for use in errors, and the contents.
     pub file: Option<(String, Vec<u8>)>,
-    /// May be the whole environment: only `KAFKA_*` and `CLUSTER_ID` are read.
-    pub environment: Vec<(String, String)>,
+    /// Its `KAFKA_*` variables are settings.
+    pub surroundings: Surroundings,
     pub overrides: Vec<(String, String)>,
 }
 
@@ -25,16 +26,28 @@ pub(super) struct Report {
     pub refused: Vec<&'static str>,
 }
 
+/// The valid values of the settings that Highwater knows.
+pub(super) struct Read<'a> {
+    pub settings: Settings,
+    /// As they were written, for those whose text came from a provider and is not to be shown.
+    pub references: Settings,
+    pub providers: Providers<'a>,
+}
+
 impl Sources {
-    /// Returns the valid values of the settings that Highwater knows, or why the file is unreadable.
-    pub(super) fn read(&self, report: &mut Report) -> Result<Settings, String> {
+    /// Each value with where it came from.
+    fn merge(&self, report: &mut Report) -> Result<BTreeMap<String, (String, &str)>, String> {
         let mut given = BTreeMap::new();
         if let Some((file, bytes)) = &self.file {
             let entries = properties::parse(bytes).map_err(|error| format!("{file}: {error}"))?;
             given.extend(entries.into_iter().map(|(name, value)| (name, (value, file.as_str()))));
         }
-        for (variable, value) in &self.environment {
-            given.extend(setting_name(variable).map(|name| (name, (value.clone(), variable.as_str()))));
+        for environment::Variable { name, setting, value } in environment::variables(&self.surroundings) {
+            let value = value.map_err(|why| format!("{name}: {why}"))?;
+            let earlier = given.insert(setting.clone(), (value.clone(), name));
+            if let Some((_, origin)) = earlier.filter(|(earlier, _)| *earlier != value) {
+                report.notes.push(format!("{name} overrides {setting} of {origin}"));
+            }
         }
         for (name, value) in &self.overrides {
             given.insert(name.trim().to_owned(), (value.clone(), "--config"));
@@ -46,6 +59,15 @@ impl Sources {
         {
             given.entry("listeners".into()).or_insert_with(|| (on_every_interface(&advertised), origin));
         }
+        Ok(given)
+    }
+
+    /// Fails if a file is unreadable.
+    pub(super) fn read(&self, report: &mut Report) -> Result<Read<'_>, String> {
+        let mut given = self.merge(report)?;
+        let of_providers = given.extract_if(.., |name, _| Providers::is_setting(name));
+        let of_providers = of_providers.map(|(name, (value, _))| (name, value)).collect();
+        let mut providers = Providers::new(&of_providers, &self.surroundings)?;
 
         // Such a file would start a cluster of one on every machine.
         if given.contains_key("zookeeper.connect") && !given.contains_key("process.roles") {
@@ -56,10 +78,23 @@ impl Sources {
             );
         }
 
-        let mut settings = Settings::new();
-        for (name, (value, origin)) in given {
+        let (mut settings, mut references) = (Settings::new(), Settings::new());
+        for (name, (written, origin)) in given {
+            let setting = catalog::node_setting(&name).or_else(|| catalog::listener_setting(&name));
+            let value =
+                match providers.fill(&name, &written, setting.is_some_and(|it| it.kind == Kind::Password)) {
+                    Ok(value) => value,
+                    Err(error) => {
+                        report.refused.extend(setting.map(|it| it.name));
+                        report.errors.push(format!("{origin}: {error}"));
+                        continue;
+                    }
+                };
+            if value != written && setting.is_some_and(|it| matches!(it.kind, Kind::Text | Kind::List)) {
+                references.insert(name.clone(), written);
+            }
             let value = value.trim();
-            let verdict = match catalog::node_setting(&name).or_else(|| catalog::listener_setting(&name)) {
+            let verdict = match setting {
                 Some(setting) if value.is_empty() && empty_means_unset(&setting) => Ok(None),
                 Some(setting) => match setting.kind.check(&name, value) {
                     Ok(value) => {
@@ -79,28 +114,11 @@ impl Sources {
                 Err(error) => report.errors.push(format!("{origin}: {error}")),
             }
         }
-        Ok(settings)
+        if let Some(path) = settings.get(jaas::FILE_SETTING).cloned() {
+            jaas::load_file(&path, &self.surroundings, &mut settings)?;
+        }
+        Ok(Read { settings, references, providers })
     }
-}
-
-/// The setting that an environment variable stands for, by the rule of Kafka's Docker image.
-fn setting_name(variable: &str) -> Option<String> {
-    if variable == "CLUSTER_ID" {
-        return Some("cluster.id".into());
-    }
-    let rest = variable.strip_prefix("KAFKA_")?;
-    let words: Vec<_> = rest.split('_').collect();
-    let is_for_launcher = matches!(
-        words[..],
-        [.., "OPTS"]
-            | ["JMX" | "LOG4J", ..]
-            | ["TOOLS", "LOG4J", ..]
-            | ["VERSION" | "HOME" | "DEBUG" | "LOG"]
-    );
-    // Kubernetes describes each service to every pod. No setting has either in its name.
-    let is_from_kubernetes = words.contains(&"PORT") || words.ends_with(&["SERVICE", "HOST"]);
-    (!is_for_launcher && !is_from_kubernetes)
-        .then(|| rest.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_"))
 }
 
 fn on_every_interface(listeners: &str) -> String {

@@ -8,7 +8,7 @@ use super::{Secret, Settings};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Store {
-    /// PEM or PKCS#12.
+    /// PEM, PKCS#12 or JKS.
     File {
         path: PathBuf,
         password: Secret,

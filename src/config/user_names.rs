@@ -1,8 +1,6 @@
 //! `ssl.principal.mapping.rules`, which turn a certificate's subject into a user's name.
 
-use regex_lite::{Regex, RegexBuilder};
-
-const MAX_COMPILED_BYTES: usize = 256 << 10;
+use crate::regex::{self, Regex};
 
 #[derive(Clone, Debug)]
 pub struct UserNames {
@@ -45,8 +43,8 @@ impl UserNames {
                 "U" => str::to_uppercase,
                 _ => return Err(malformed().into()),
             };
-            let whole = RegexBuilder::new(&format!("^(?:{pattern})$")).size_limit(MAX_COMPILED_BYTES).build();
-            let pattern = whole.map_err(|error| format!("has a pattern that is not valid: {error}"))?;
+            let pattern = regex::compile(pattern)
+                .map_err(|error| format!("has a pattern that is not valid: {error}"))?;
             rules.push(Rule { pattern, replacement: with_braces(replacement), case });
             rest = after.trim_start();
         }

@@ -79,7 +79,7 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
         json!({"id": id, "rack": survey.rack_of(id), "standing": standing, "broker": broker, "controller": controller})
     };
     json!({
-        "cluster_id": image.cluster.id.to_string(),
+        "cluster_id": image.cluster_id(),
         "time_ms": picture.time_ms,
         "has_lab": has_lab,
         "user": user,

@@ -129,9 +129,15 @@ impl Driver {
     fn found_cluster(&self, draft: &mut Draft) {
         if draft.image().version == 0 {
             let random = || Uuid::random(&*self.platform.host);
-            let id = self.config.cluster_id.unwrap_or_else(random);
+            let id = self.config.cluster_uuid().unwrap_or_else(random);
             draft.write(Record::Cluster(Cluster { id, origin: random(), format: FORMAT, generation: 0 }));
-            draft.explain(Event::new(Event::CONTROLLER, format!("founded cluster {id}")));
+            if let Some(given) = self.config.cluster_id.as_ref().filter(|it| it.text != id.to_string()) {
+                draft.write(Record::ClusterName(given.text.clone()));
+            }
+            draft.explain(Event::new(
+                Event::CONTROLLER,
+                format!("founded cluster {}", draft.image().cluster_id()),
+            ));
         }
     }
 

@@ -18,6 +18,7 @@ pub struct Image {
     /// How many batches built it.
     pub version: u64,
     pub cluster: Cluster,
+    cluster_name: Option<String>,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
     pub topics_by_name: OrdMap<String, Arc<Topic>>,
@@ -56,6 +57,7 @@ impl Image {
     pub fn apply(&mut self, record: Record) {
         match record {
             Record::Cluster(cluster) => self.cluster = cluster,
+            Record::ClusterName(name) => self.cluster_name = Some(name),
             Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
             Record::Topic(topic) => {
                 let flush_messages =
@@ -109,6 +111,7 @@ impl Image {
     pub fn snapshot(&self) -> Batch {
         let records = [Record::Cluster(self.cluster), Record::NextProducerId(self.next_producer_id)]
             .into_iter()
+            .chain(self.cluster_name.clone().map(Record::ClusterName))
             .chain(self.brokers.values().cloned().map(Record::Broker))
             .chain(self.topics.values().cloned().map(Record::Topic))
             .chain(self.partitions.clone().into_iter().map(Record::Partition))
@@ -126,6 +129,11 @@ impl Image {
         let mut image = Self { version: snapshot.version, ..Self::default() };
         snapshot.records.into_iter().for_each(|record| image.apply(record));
         image
+    }
+
+    /// As clients and operators know it.
+    pub fn cluster_id(&self) -> String {
+        self.cluster_name.clone().unwrap_or_else(|| self.cluster.id.to_string())
     }
 
     pub fn topic_named(&self, name: &str) -> Result<&Arc<Topic>, ApiError> {

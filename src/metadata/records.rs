@@ -40,6 +40,8 @@ wire_enum! {
         11 => RemoveLoss((PartitionId, LeaderEpoch)),
         12 => Standing((NodeId, Standing)),
         13 => Recovery(Recovery),
+        /// The id that clients are told, where the operator gave one that no `Uuid` is written as.
+        14 => ClusterName(String),
         20 => Access(AccessRecord),
     }
 }
@@ -59,6 +61,7 @@ impl Record {
             | Self::GroupSettings(_) => 0,
             Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
             Self::Access(_) => 1,
+            Self::ClusterName(_) => 2,
         }
     }
 }

@@ -52,7 +52,7 @@ async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeEr
     let never_hangs = watch::Sender::new(false);
     tokio::select! {
         biased;
-        why = driver.quorum.run(setup.seeds(), setup.dirs.cluster_id().or(setup.config.cluster_id)) => NodeError::Quorum(why),
+        why = driver.quorum.run(setup.seeds(), setup.dirs.cluster_id().or(setup.config.cluster_uuid())) => NodeError::Quorum(why),
         Err(error) = join_cluster(&setup, &driver) => error,
         never = driver.run() => never,
         never = observer::keep_card(&setup, &driver.quorum) => never,
@@ -62,12 +62,12 @@ async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeEr
 
 async fn join_cluster(setup: &Setup, driver: &Driver) -> Result<(), NodeError> {
     let mut applied = driver.quorum.applied();
-    let Ok(cluster) = applied.wait_for(|it| it.image.version > 0).await.map(|it| it.image.cluster.id) else {
+    let Ok(image) = applied.wait_for(|it| it.image.version > 0).await.map(|it| it.image.clone()) else {
         return Ok(());
     };
-    setup.dirs.join_cluster(cluster).await?;
+    setup.dirs.join_cluster(image.cluster.id).await?;
     if !setup.config.is_broker {
-        tracing::info!("controller {} of cluster {cluster} is ready", setup.config.node_id);
+        tracing::info!("controller {} of cluster {} is ready", setup.config.node_id, image.cluster_id());
     }
     Ok(())
 }

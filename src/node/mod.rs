@@ -82,14 +82,6 @@ pub async fn run(
     platform: Platform,
     config: NodeConfig,
     stop: impl Future<Output = ()> + Send,
-) -> Result<(), NodeError> {
-    run_with(platform, config, stop, &Parts::default()).await
-}
-
-pub async fn run_with(
-    platform: Platform,
-    config: NodeConfig,
-    stop: impl Future<Output = ()> + Send,
     parts: &Parts,
 ) -> Result<(), NodeError> {
     boxed(platform, config, Box::pin(stop), parts).await
@@ -123,7 +115,7 @@ async fn live(
     parts.security.get_or_init(|| security.clone());
     let (disk, id) = (platform.disk.clone(), config.node_id);
     let inspected =
-        DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
+        DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_uuid()).await?;
     let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
     let roles = Arc::<Roles>::default();
     let _http = Monitor::start(&platform, &config, &security, &roles, &watchdog).await?;

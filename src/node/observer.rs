@@ -16,7 +16,7 @@ pub async fn keep_card(setup: &Setup, quorum: &Quorum) -> ! {
         let changed =
             applied.wait_for(|it| it.image.version > 0 && Some(it.is_observer(node, store)) != shown);
         let Ok((observes, cluster)) =
-            changed.await.map(|it| (it.is_observer(node, store), it.image.cluster.id))
+            changed.await.map(|it| (it.is_observer(node, store), it.image.cluster_id()))
         else {
             match std::future::pending::<std::convert::Infallible>().await {}
         };

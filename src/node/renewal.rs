@@ -29,7 +29,8 @@ impl Renewal {
         }
         let (disk, id) = (platform.disk.clone(), config.node_id);
         let inspected =
-            DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_id).await?;
+            DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_uuid())
+                .await?;
         let dirs = Arc::new(inspected.claim(&*platform.host).await?);
         let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
         let setup = Setup { dirs, platform, config, roles: Arc::default(), security };

@@ -16,6 +16,7 @@ pub struct Security {
     pub(super) doors: BTreeMap<String, Arc<Door>>,
     pub(super) to_brokers: Arc<dyn Network>,
     pub(super) to_controllers: Arc<dyn Network>,
+    pub(super) http: Option<Acceptor>,
     /// Where the node is more open than its operator may think.
     pub warnings: Vec<String>,
 }
@@ -88,7 +89,10 @@ impl Security {
             let secured = Secured::new(network.clone(), host.clone(), security.clone());
             Ok(Arc::new(secured.map_err(|why| blame(listener, why))?.logging_refusals()))
         };
+        let http =
+            config.http.as_ref().and_then(|it| it.tls.clone()).map(|it| Acceptor::new(host.clone(), it));
         Ok(Self {
+            http: http.transpose().map_err(|why| format!("http.listener: {why}"))?,
             to_brokers: outgoing(&config.inter_broker_listener, &security.to_brokers)?,
             to_controllers: outgoing(&config.controller_listener, &security.to_controllers)?,
             doors,
@@ -96,12 +100,18 @@ impl Security {
         })
     }
 
+    fn acceptors(&self) -> impl Iterator<Item = (&str, &Acceptor)> {
+        let of_doors = self.doors.iter().filter_map(|(name, door)| Some((&**name, &door.tls.as_ref()?.0)));
+        of_doors.chain(self.http.iter().map(|it| ("http", it)))
+    }
+
     /// By listener, as they are now.
     pub fn certificates(&self) -> Vec<(&str, Certificate)> {
-        self.doors
-            .iter()
-            .filter_map(|(name, door)| Some((&**name, door.tls.as_ref()?.0.certificate())))
-            .collect()
+        self.acceptors().map(|(name, acceptor)| (name, acceptor.certificate())).collect()
+    }
+
+    pub fn reload(&self) {
+        self.acceptors().for_each(|(_, acceptor)| acceptor.reload());
     }
 }
 

@@ -24,9 +24,9 @@ impl Bearer {
     /// From the file, or by the client credentials grant. One from an endpoint serves for half its life.
     pub async fn token(&self, host: &Arc<dyn Host>, network: &dyn Network) -> Result<String, String> {
         let TokenSource { url, client_id, client_secret, scope } = &self.source;
-        let failed = |why| format!("cannot get a token from {url}: {why}");
+        let failed = |why| format!("cannot get a token from {}: {why}", http::without_secrets(url));
         if let Some(read) = http::read_file(&**host, url) {
-            return Ok(String::from_utf8_lossy(&read.map_err(failed)?).trim().into());
+            return Ok(encoding_rs::UTF_8.decode(&read.map_err(failed)?).0.trim().into());
         }
         let mut kept = self.kept.lock().await;
         if let Some((token, _)) = kept.as_ref().filter(|(_, until)| platform::now() < *until) {

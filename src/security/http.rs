@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Method, Request, Uri};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION};
+use hyper::{Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
+use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
 use tokio::time::timeout;
 
 use super::tls::Connector;
@@ -18,7 +19,11 @@ use crate::platform::{Address, Host, Network, Task};
 
 const PATIENCE: Duration = Duration::from_secs(4);
 const MAX_BYTES: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 5;
 
+type Fault = Box<dyn Error + Send + Sync>;
+
+#[derive(Clone)]
 pub struct Form {
     pub authorization: String,
     pub body: String,
@@ -40,8 +45,48 @@ pub async fn fetch(
     if let Some(read) = read_file(&**host, url) {
         return read;
     }
-    let answer = timeout(PATIENCE, exchange(host, network, url, form)).await;
+    let answer = timeout(PATIENCE, follow(host, network, url, form)).await;
     answer.map_err(|_| "there was no answer in time")?.map_err(|it| it.to_string())
+}
+
+/// For a log or an error: the user's part and the query can hold a password.
+pub fn without_secrets(url: &str) -> String {
+    let url = url.split_once('?').map_or(url, |(before, _)| before);
+    match (url.split_once("://"), url.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, place))) if scheme != "file" => format!("{scheme}://{place}"),
+        _ => url.into(),
+    }
+}
+
+/// A form holds a secret, so it goes to the named server alone.
+async fn follow(
+    host: &Arc<dyn Host>,
+    network: &dyn Network,
+    url: &str,
+    form: Option<Form>,
+) -> Result<Vec<u8>, Fault> {
+    let mut url = url.to_owned();
+    for _ in 0..=MAX_REDIRECTS {
+        let response = exchange(host, network, &url, form.clone()).await?;
+        let status = response.status();
+        match response.headers().get(LOCATION) {
+            _ if status.is_success() => return Ok(response.into_body().into()),
+            Some(location) if status.is_redirection() && form.is_none() => {
+                url = redirected(&url, location.to_str()?)?;
+            }
+            _ => return Err(format!("it answered {status}").into()),
+        }
+    }
+    Err(format!("it redirects more than {MAX_REDIRECTS} times").into())
+}
+
+fn redirected(from: &str, location: &str) -> Result<String, Fault> {
+    let to = UriReferenceStr::new(location)?.resolve_against(UriAbsoluteStr::new(from)?).to_string();
+    if to.starts_with("https://") || (to.starts_with("http://") && from.starts_with("http://")) {
+        Ok(to)
+    } else {
+        Err(format!("it redirects to {}, which is less safe", without_secrets(&to)).into())
+    }
 }
 
 async fn exchange(
@@ -49,7 +94,7 @@ async fn exchange(
     network: &dyn Network,
     url: &str,
     form: Option<Form>,
-) -> Result<Vec<u8>, Box<dyn Error + Send + Sync>> {
+) -> Result<Response<Bytes>, Fault> {
     let url: Uri = url.parse()?;
     let (authority, is_tls) = (url.authority().ok_or("it names no host")?, url.scheme_str() == Some("https"));
     let port = authority.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
@@ -72,9 +117,27 @@ async fn exchange(
                 .body(body.into())
         }
     };
-    let response = sender.send_request(request?).await?;
-    if !response.status().is_success() {
-        return Err(format!("it answered {}", response.status()).into());
+    let (head, body) = sender.send_request(request?).await?.into_parts();
+    Ok(Response::from_parts(head, Limited::new(body, MAX_BYTES).collect().await?.to_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_is_resolved_against_its_source_and_never_leaves_tls() {
+        let to = |from, location| redirected(from, location).map_err(|it| it.to_string());
+        assert_eq!(to("https://id.test/realm/keys", "../v2/keys").unwrap(), "https://id.test/v2/keys");
+        assert_eq!(to("http://id.test/keys", "https://new.test/keys").unwrap(), "https://new.test/keys");
+        for location in ["http://id.test/keys", "file:///etc/keys"] {
+            assert!(to("https://id.test/keys", location).unwrap_err().contains("less safe"));
+        }
     }
-    Ok(Limited::new(response.into_body(), MAX_BYTES).collect().await?.to_bytes().into())
+
+    #[test]
+    fn a_url_is_shown_without_its_password_and_query() {
+        assert_eq!(without_secrets("https://me:pw@id.test/keys?token=t"), "https://id.test/keys");
+        assert_eq!(without_secrets("file:///keys@2.json"), "file:///keys@2.json");
+    }
 }

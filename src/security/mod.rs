@@ -3,6 +3,7 @@
 mod bearer;
 mod guard;
 mod http;
+mod jwk;
 mod quotas;
 pub mod sasl;
 pub mod scram;

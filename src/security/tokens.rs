@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::jwk::{AlgorithmParameters, Jwk, PublicKeyUse};
-use jsonwebtoken::{DecodingKey, Validation};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::http;
+use super::jwk::{Key, Signed, parse_keys};
 use crate::config::TokenRules;
 use crate::platform::{self, Host, Network};
 
@@ -26,17 +24,11 @@ pub struct Validator {
     fetched_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
-struct Key {
-    id: Option<String>,
-    key: DecodingKey,
-}
-
 impl Validator {
     /// A file must be sound now. An issuer that is down must not keep a node from starting.
     pub fn new(rules: TokenRules, host: Arc<dyn Host>, network: Arc<dyn Network>) -> Result<Self, String> {
         let read = http::read_file(&*host, &rules.keys_url).map(|read| read.and_then(|it| parse_keys(&it)));
-        let keys =
-            read.transpose().map_err(|why| format!("cannot use the keys at {}: {why}", rules.keys_url))?;
+        let keys = read.transpose().map_err(|why| unusable(&rules.keys_url, &why))?;
         Ok(Self {
             rules,
             host,
@@ -48,51 +40,31 @@ impl Validator {
 
     /// Returns the user, and how long the token is still good. An error completes "the token ...".
     pub async fn check(&self, token: &str) -> Result<(String, Duration), String> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| "is not a signed JWT")?;
-        let is_meant = |key: &&Key| header.kid.is_none() || key.id == header.kid;
-        let is_known = self.keys.lock().iter().any(|it| is_meant(&it));
+        let token = Signed::parse(token)?;
+        let is_known = self.keys.lock().iter().any(|key| token.names(key));
         self.refresh(is_known).await;
-
-        // The library would read the system's clock, so times are checked below.
-        let mut validation = Validation::new(header.alg);
-        (validation.validate_exp, validation.validate_aud) = (false, !self.rules.audiences.is_empty());
-        validation.set_required_spec_claims::<&str>(&[]);
-        if validation.validate_aud {
-            validation.set_audience(&self.rules.audiences);
-            validation.required_spec_claims.insert("aud".into());
-        }
         let keys = self.keys.lock().clone();
-        let mut why = "is not signed by a key of the issuer";
-        for key in keys.iter().filter(is_meant) {
-            match jsonwebtoken::decode::<Value>(token, &key.key, &validation) {
-                Ok(decoded) => return self.check_claims(&decoded.claims),
-                Err(error)
-                    if matches!(
-                        error.kind(),
-                        ErrorKind::InvalidAudience | ErrorKind::MissingRequiredClaim(_)
-                    ) =>
-                {
-                    why = "is for another audience";
-                }
-                Err(_) => {}
-            }
-        }
-        Err(why.into())
+        self.check_claims(&token.claims(&keys)?)
     }
 
     fn check_claims(&self, claims: &Value) -> Result<(String, Duration), String> {
-        let TokenRules { issuer, name_claim, clock_skew, .. } = &self.rules;
+        let TokenRules { issuer, audiences, name_claim, clock_skew, .. } = &self.rules;
         let (now, skew) = (self.host.wall_clock_ms() as f64 / 1000.0, clock_skew.as_secs_f64());
-        let left = claims["exp"].as_f64().ok_or("has no expiry")? - now;
-        let user = claims[name_claim].as_str().filter(|it| !it.is_empty());
-        match user {
+        let time = |claim: &str| {
+            let seconds = |it: &Value| it.as_f64().ok_or(format!("has a claim {claim} that is not a number"));
+            claims.get(claim).map(seconds).transpose()
+        };
+        let (from, left) = (time("nbf")?, time("exp")?.ok_or("has no expiry")? - now);
+        let meant_for = claims["aud"].as_array().map_or(std::slice::from_ref(&claims["aud"]), Vec::as_slice);
+        let is_for_us =
+            audiences.is_empty() || audiences.iter().any(|ours| meant_for.iter().any(|it| it == ours));
+        match claims[name_claim].as_str().filter(|it| !it.trim().is_empty()) {
+            _ if !is_for_us => Err("is for another audience".into()),
             _ if issuer.as_deref().is_some_and(|it| claims["iss"] != it) => {
                 Err("is from another issuer".into())
             }
             _ if left + skew <= 0.0 => Err("has expired".into()),
-            _ if claims["nbf"].as_f64().is_some_and(|from| from > now + skew) => {
-                Err("is not valid yet".into())
-            }
+            _ if from.is_some_and(|from| from > now + skew) => Err("is not valid yet".into()),
             None => Err(format!("has no claim {name_claim}")),
             Some(user) => {
                 let left = Duration::try_from_secs_f64(if left > 0.0 { left } else { left + skew });
@@ -113,25 +85,12 @@ impl Validator {
         let url = &self.rules.keys_url;
         match http::fetch(&self.host, &*self.network, url, None).await.and_then(|it| parse_keys(&it)) {
             Ok(keys) => *self.keys.lock() = Arc::new(keys),
-            Err(why) => tracing::warn!("cannot use the keys at {url}: {why}; the earlier ones stay in use"),
+            Err(why) => tracing::warn!("{}; the earlier ones stay in use", unusable(url, &why)),
         }
         *fetched_at = Some(platform::now());
     }
 }
 
-/// Skips the keys that are not for signatures, and those that anyone who reads them could sign with.
-fn parse_keys(json: &[u8]) -> Result<Vec<Key>, String> {
-    let set: Value = serde_json::from_slice(json).map_err(|_| "they are not JSON")?;
-    let keys = set["keys"].as_array().into_iter().flatten().filter_map(|key| {
-        let jwk: Jwk = serde_json::from_value(key.clone()).ok()?;
-        let signs = jwk.common.public_key_use.as_ref().is_none_or(|it| *it == PublicKeyUse::Signature);
-        let is_public = !matches!(jwk.algorithm, AlgorithmParameters::OctetKey(_));
-        Some(Key {
-            key: DecodingKey::from_jwk(&jwk).ok().filter(|_| signs && is_public)?,
-            id: jwk.common.key_id,
-        })
-    });
-    Some(Vec::from_iter(keys))
-        .filter(|it| !it.is_empty())
-        .ok_or("they hold no public key for signatures".into())
+fn unusable(url: &str, why: &str) -> String {
+    format!("cannot use the keys at {}: {why}", http::without_secrets(url))
 }

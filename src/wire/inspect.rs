@@ -61,6 +61,8 @@ message! {
         format: i16 [0..] tag 0,
         /// Those that are not brokers too. Only an active controller can tell of them.
         controllers: Vec<ControllerStatus> [0..] tag 1,
+        /// The id as clients are told it.
+        cluster_name: String [0..] tag 2,
     }
 
     pub struct ControllerStatus {
@@ -84,6 +86,12 @@ message! {
         topic: String,
         index: i32,
         reason: String,
+    }
+}
+
+impl DescribeStatusResponse {
+    pub fn cluster(&self) -> String {
+        if self.cluster_name.is_empty() { self.cluster_id.to_string() } else { self.cluster_name.clone() }
     }
 }
 

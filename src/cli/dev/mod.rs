@@ -1,6 +1,7 @@
 //! `highwater dev`: a cluster of real processes on this machine.
 
 mod command;
+mod directory;
 mod plan;
 mod ports;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use command::{run_command, send};
+pub use directory::default_brokers;
 use highwater::client::Cluster;
 use highwater::platform::os;
 use highwater::wire::inspect::DescribeStatusRequest;
@@ -88,6 +90,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
 
     let (lab, mut deaths) = Lab::open(Plan::prepare(&arguments, &dir)?)?;
     let outcome = async {
+        lab.plan.answer_commands()?;
         let _console = lab::site::serve(&lab, has_command).await?;
         await_start(&lab.plan, &mut deaths, &mut signals).await?;
         if has_command {

@@ -7,8 +7,8 @@ use highwater::config::{NodeConfig, Sources};
 use highwater::platform::Address;
 use highwater::wire::NodeId;
 
-use super::Arguments;
 use super::ports::Port;
+use super::{Arguments, directory};
 use crate::cli::lab::absent_is_fine;
 use crate::cli::output::{self, counted, joined};
 use crate::cli::{Context, Failure, Outcome};
@@ -59,7 +59,8 @@ pub struct Node {
     pub http: Address,
     pub data: PathBuf,
     settings: Vec<(String, String)>,
-    _ports: Vec<Port>,
+    /// The first is that of `address`.
+    ports: Vec<Port>,
 }
 
 /// That of the `dev` that is using `dir`, if one is.
@@ -149,6 +150,13 @@ impl Plan {
         Ok(plan)
     }
 
+    pub fn answer_commands(&self) -> Outcome {
+        let socket =
+            self.nodes[0].ports[0].claim.try_clone().context("cannot share the first broker's port")?;
+        directory::answer(socket, &Vec::from_iter(self.brokers().map(|broker| broker.address.port)));
+        Ok(())
+    }
+
     pub fn brokers(&self) -> impl Iterator<Item = &Node> {
         self.nodes.iter().filter(|node| node.is_broker)
     }
@@ -226,7 +234,7 @@ fn pick() -> Outcome<Port> {
 
 fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)> {
     let (broker_count, controller_count) = sizes(arguments, dir)?;
-    let first_port = arguments.port.or((!arguments.is_unattended()).then_some(9092));
+    let first_port = arguments.port.or((!arguments.is_unattended()).then_some(directory::DEFAULT_PORT));
     let client_ports = client_ports(first_port, broker_count)?;
     let quorum_ports: Vec<_> = (0..controller_count).map(|_| pick()).collect::<Outcome<_>>()?;
     let voters =
@@ -252,7 +260,7 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
             common.into_iter().chain(own).chain(arguments.config.iter().cloned()).collect();
         let rack = settings.iter().rfind(|(name, _)| name == "broker.rack").map(|(_, rack)| rack.clone());
         let (name, id, is_broker) = (format!("{role} {id}"), NodeId(id.into()), role == "broker");
-        Ok(Node { id, is_broker, name, rack, address, peer_port, http, data, settings, _ports: ports })
+        Ok(Node { id, is_broker, name, rack, address, peer_port, http, data, settings, ports })
     };
 
     let controllers = (FIRST_CONTROLLER..).zip(quorum_ports).map(|(id, port)| {

@@ -16,7 +16,7 @@ const CANDIDATES: RangeInclusive<u16> = 10_240..=19_999;
 pub struct Port {
     pub number: u16,
     /// The UDP port of the same number is the lock, which the kernel frees however its owner dies.
-    _claim: UdpSocket,
+    pub claim: UdpSocket,
 }
 
 impl Port {
@@ -26,7 +26,7 @@ impl Port {
         let probe = TcpSocket::new_v4()?;
         probe.set_reuseaddr(true)?;
         probe.bind((Ipv4Addr::LOCALHOST, number).into())?;
-        Ok(Self { number, _claim: claim })
+        Ok(Self { number, claim })
     }
 
     /// Takes a port that the kernel lends out only if there is no other.

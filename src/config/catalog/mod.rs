@@ -101,15 +101,14 @@ pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
     topic_defaults().chain(THROTTLES.iter().copied())
 }
 
+/// The settings that a node reads once, at its start.
+pub(super) fn fixed_settings() -> impl Iterator<Item = Setting> {
+    [NODE, GROUPS, TRANSACTIONS, OF_A_LISTENER, SECURITY].into_iter().flatten().copied()
+}
+
 /// Everything that Highwater knows in a node's file.
 pub(super) fn node_settings() -> impl Iterator<Item = Setting> {
-    NODE.iter()
-        .chain(GROUPS)
-        .chain(TRANSACTIONS)
-        .chain(OF_A_LISTENER)
-        .chain(SECURITY)
-        .copied()
-        .chain(dynamic_settings())
+    fixed_settings().chain(dynamic_settings())
 }
 
 pub(super) fn node_setting(name: &str) -> Option<Setting> {

@@ -25,7 +25,7 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new(
         "cluster.id",
         Text,
-        "The cluster that the node must belong to, as 16 bytes in URL-safe base64. Unset, a new cluster \
+        "The cluster that the node must belong to, as any text. Unset, a new cluster \
          makes up its own. Not a Kafka setting.",
     ),
     Setting::new(

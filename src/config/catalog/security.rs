@@ -11,21 +11,25 @@ pub(in crate::config) const OF_A_LISTENER: &[Setting] = &[
     Setting::new(
         "ssl.keystore.location",
         Text,
-        "The file with the private key and its chain, as PEM or PKCS#12.",
+        "The file with the private key and its chain, as PEM, PKCS#12 or JKS.",
     ),
     Setting::new("ssl.keystore.type", STORE_TYPES, "Unlike in Kafka, the file's contents decide."),
-    Setting::new("ssl.keystore.password", Password, "The password of a PKCS#12 keystore."),
+    Setting::new("ssl.keystore.password", Password, "The password of a PKCS#12 or JKS keystore."),
     Setting::new("ssl.keystore.key", Password, "The private key as PEM text, in place of a file."),
     Setting::new("ssl.keystore.certificate.chain", Password, "Its chain as PEM text."),
-    Setting::new("ssl.key.password", Password, "The password of an encrypted PEM key."),
+    Setting::new(
+        "ssl.key.password",
+        Password,
+        "The password of an encrypted PEM key, or of a JKS key that has its own.",
+    ),
     Setting::new(
         "ssl.truststore.location",
         Text,
-        "The file with the authorities to trust, as PEM or PKCS#12. Unset, servers are checked against the \
-         system's.",
+        "The file with the certificates to trust, as PEM, PKCS#12 or JKS. Unset, servers are checked \
+         against the system's authorities.",
     ),
     Setting::new("ssl.truststore.type", STORE_TYPES, "Unlike in Kafka, the file's contents decide."),
-    Setting::new("ssl.truststore.password", Password, "The password of a PKCS#12 truststore."),
+    Setting::new("ssl.truststore.password", Password, "The password of a PKCS#12 or JKS truststore."),
     Setting::new("ssl.truststore.certificates", Password, "The authorities as PEM text, in place of a file."),
     Setting::new(
         "ssl.client.auth",
@@ -111,6 +115,16 @@ pub(in crate::config) const SECURITY: &[Setting] = &[
     ),
     Setting::new("sasl.mechanism.inter.broker.protocol", OneOf(MECHANISMS), "How brokers log in to each other."),
     Setting::new("sasl.mechanism.controller.protocol", OneOf(MECHANISMS), "How nodes log in to controllers."),
+    Setting::new(
+        "java.security.auth.login.config",
+        Text,
+        "A JAAS file, for the listeners that have no sasl.jaas.config. As in Kafka, KAFKA_OPTS can name it too.",
+    ),
+    Setting::new(
+        "config.providers",
+        List,
+        "The providers that fill in references to secrets: file, directory and env. Kafka also takes other classes.",
+    ),
     Setting::new(
         "authorizer.class.name",
         Text,

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::pairs;
-use crate::config::{ConfigError, NodeConfig, Sources, catalog};
+use crate::config::{ConfigError, NodeConfig, Sources, Surroundings, catalog};
 use crate::platform::{self, Address};
 use crate::wire::NodeId;
 
@@ -16,7 +16,11 @@ fn load(lines: &str) -> Result<(NodeConfig, Vec<String>), ConfigError> {
 }
 
 fn from_environment(variables: &[(&str, &str)]) -> (NodeConfig, Vec<String>) {
-    NodeConfig::load(&Sources { environment: pairs(variables), ..Sources::default() }).unwrap()
+    NodeConfig::load(&Sources {
+        surroundings: Surroundings { environment: pairs(variables), read_file: None },
+        ..Sources::default()
+    })
+    .unwrap()
 }
 
 #[track_caller]
@@ -111,10 +115,14 @@ fn a_controller_is_advertised_at_its_address_as_a_voter() {
 fn the_environment_overrides_the_file_and_the_command_line_overrides_both() {
     let sources = Sources {
         file: Some(("f".into(), "broker.id=7\nnum.partitions=bad\nbroker.rack=file".into())),
-        environment: pairs(&[("KAFKA_NUM_PARTITIONS", "5"), ("KAFKA_BROKER_RACK", "environment")]),
+        surroundings: Surroundings {
+            environment: pairs(&[("KAFKA_NUM_PARTITIONS", "5"), ("KAFKA_BROKER_RACK", "environment")]),
+            read_file: None,
+        },
         overrides: pairs(&[("broker.rack", "flag"), ("delete.topic.enable", "FALSE")]),
     };
-    let (config, _) = NodeConfig::load(&sources).unwrap();
+    let (config, notes) = NodeConfig::load(&sources).unwrap();
+    assert!(notes.contains(&"KAFKA_NUM_PARTITIONS overrides num.partitions of f".into()), "{notes:?}");
     assert_eq!(
         (config.node_id, config.num_partitions, config.rack.unwrap()),
         (NodeId(7), Some(5), "flag".into())
@@ -156,15 +164,13 @@ fn variable_names_map_as_in_kafkas_image() {
 }
 
 #[test]
-fn a_cluster_id_is_read_as_leniently_as_java_reads_it() {
-    for (given, shown, remarks) in [
-        ("5L6g3nShT-eMCtK--X86sw", "5L6g3nShT-eMCtK--X86sw", 0),
-        ("MkU3OEVBNTcwNTJENDM2Qk", "MkU3OEVBNTcwNTJENDM2Qg", 1),
-    ] {
-        let (config, notes) = from_environment(&[("CLUSTER_ID", given)]);
-        assert_eq!((config.cluster_id.unwrap().to_string(), notes.len()), (shown.into(), remarks));
-    }
-    assert_one_problem("cluster.id=production", "base64");
+fn any_text_is_a_cluster_id_and_base64_is_read_as_leniently_as_java_reads_it() {
+    let id = |text| from_environment(&[("CLUSTER_ID", text)]).0.cluster_id.unwrap();
+    assert_eq!(id("MkU3OEVBNTcwNTJENDM2Qk").uuid.to_string(), "MkU3OEVBNTcwNTJENDM2Qg");
+    assert_eq!(id("MkU3OEVBNTcwNTJENDM2Qk").text, "MkU3OEVBNTcwNTJENDM2Qk");
+    assert_eq!(id("production").text, "production");
+    assert_ne!(id("production").uuid, id("staging").uuid);
+    assert_one_problem(&format!("cluster.id={}", "x".repeat(1001)), "shorten it");
 }
 
 #[test]

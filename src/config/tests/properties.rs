@@ -18,7 +18,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
         text.replace(',', ",\\  \n\t").into(),
         text.replace('ü', "\\u00FC").into(),
         format!("# a comment is never continued \\\n{text}  ! note=1").into(),
-        text.chars().map(|c| c as u8).collect(),
+        [b"# Z\xfcrich, in Latin-1\n", text.as_bytes()].concat(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
     ];
@@ -46,8 +46,9 @@ fn escapes_and_separators_mean_what_they_mean_to_java() {
 #[test]
 fn what_cannot_be_read_is_refused() {
     assert_eq!(parse(b"a=1\r\n\r\nlog.dirs=C:\\users\\me"), Err(ParseError::Escape { line: 3 }));
-    assert_eq!(parse(b"a\0=\0b\0"), Err(ParseError::NotText));
-    assert_eq!(parse(b"\xff\xfea\0="), Err(ParseError::NotText));
+    assert_eq!(parse(b"a=1\nbroker.rack=a,\\\n Z\xfcrich"), Err(ParseError::NotText { line: 3 }));
+    assert_eq!(parse(b"a\0=\0b\0"), Err(ParseError::NotText { line: 1 }));
+    assert_eq!(parse(b"\xff\xfea\0="), Err(ParseError::NotText { line: 1 }));
 }
 
 proptest! {

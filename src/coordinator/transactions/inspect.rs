@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use regex_lite::Regex;
-
 use super::Transactions;
 use crate::coordinator::Turn;
 use crate::coordinator::groups::compile_regex;
+use crate::regex::Regex;
 use crate::wire::kafka::{
     DescribedTransaction, DescribedTransactionTopic, ListTransactionsRequest, ListedTransaction,
 };

@@ -26,7 +26,6 @@ use crate::metadata::RELEASE;
 use crate::observe::{Histogram, Labels, Scrape};
 use crate::platform::{self, Connection, Platform, Task, Watchdog};
 use crate::replication::Replicas;
-use crate::security::tls::Acceptor;
 
 const LARGE_SCRAPE: usize = 256 << 10;
 const LONGEST_SHARING: Duration = Duration::from_secs(10);
@@ -36,7 +35,6 @@ pub struct Monitor {
     config: NodeConfig,
     roles: Arc<Roles>,
     security: Arc<Security>,
-    tls: Option<Acceptor>,
     /// Whether the metrics name topics and groups.
     is_detailed: bool,
     console: Console,
@@ -74,8 +72,6 @@ impl Monitor {
         watchdog: &Watchdog,
     ) -> Result<Option<Task>, NodeError> {
         let Some(http) = &config.http else { return Ok(None) };
-        let tls = http.tls.clone().map(|settings| Acceptor::new(platform.host.clone(), settings)).transpose();
-        let tls = tls.map_err(|why| NodeError::Security(format!("http.listener: {why}")))?;
         let listener = platform.network.listen(&http.bind).await;
         let listener =
             listener.map_err(|error| NodeError::ListenHttp { address: http.bind.clone(), error })?;
@@ -84,7 +80,6 @@ impl Monitor {
         let own = [platform.host.name(), http.bind.host.clone()];
         let monitor = Self {
             security: security.clone(),
-            tls,
             is_detailed: http.detailed_metrics.unwrap_or(!entry::is_secured(config)),
             console: Console::new(entry::of(platform, config, http, security)),
             names: listeners.chain(own).chain(http.allowed_hosts.clone()).collect(),
@@ -145,8 +140,7 @@ impl Monitor {
             scrape.gauge("highwater_disk_size_bytes", "The size of its file system.", labels, space.total);
             scrape.gauge("highwater_disk_available_bytes", "The room that is left.", labels, space.available);
         }
-        let own = self.tls.as_ref().map(|it| ("http", it.certificate()));
-        for (listener, certificate) in self.security.certificates().into_iter().chain(own) {
+        for (listener, certificate) in self.security.certificates() {
             let (name, labels) =
                 ("highwater_certificate_expiry_timestamp_seconds", Labels::of([("listener", &listener)]));
             scrape.gauge(name, "When the certificate in use expires.", &labels, certificate.not_after);
@@ -164,7 +158,7 @@ impl Monitor {
 impl Site for Monitor {
     fn secure(&self, connection: Connection) -> BoxFuture<'_, io::Result<Connection>> {
         Box::pin(async move {
-            match &self.tls {
+            match &self.security.http {
                 Some(tls) => Ok(tls.accept(connection).await?.0),
                 None => Ok(connection),
             }

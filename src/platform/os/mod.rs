@@ -84,6 +84,16 @@ pub fn raise_open_file_limit() {
     }
 }
 
+/// For settings and what they name, so that a path such as /dev/zero is refused at once.
+pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
+    const MAX_BYTES: usize = 4 << 20;
+    let mut bytes = Vec::new();
+    match std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_end(&mut bytes)? {
+        MAX_BYTES => Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 4 MiB")),
+        _ => Ok(bytes),
+    }
+}
+
 struct OsHost;
 
 impl Host for OsHost {
@@ -115,12 +125,7 @@ impl Host for OsHost {
     }
 
     fn read_file(&self, path: &Path) -> io::Result<Vec<u8>> {
-        const MAX_BYTES: usize = 4 << 20;
-        let mut bytes = Vec::new();
-        match std::fs::File::open(path)?.take(MAX_BYTES as u64).read_to_end(&mut bytes)? {
-            MAX_BYTES => Err(io::ErrorKind::FileTooLarge.into()),
-            _ => Ok(bytes),
-        }
+        read_small_file(path)
     }
 
     fn open_file_limit(&self) -> Option<usize> {

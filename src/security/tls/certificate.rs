@@ -1,6 +1,8 @@
 //! What is read out of a certificate.
 
-use x509_parser::der_parser::asn1_rs::ToDer;
+use std::borrow::Cow;
+
+use x509_parser::der_parser::asn1_rs::{Tag, ToDer};
 use x509_parser::x509::AttributeTypeAndValue;
 
 /// The attributes that RFC 2253 has a name for.
@@ -38,8 +40,8 @@ impl Certificate {
 fn attribute(attribute: &AttributeTypeAndValue) -> String {
     let id = attribute.attr_type().to_id_string();
     let name = NAMES.iter().find(|(known, _)| *known == id).map(|(_, name)| *name);
-    match (name, attribute.as_str()) {
-        (Some(name), Ok(text)) => {
+    match (name, text(attribute)) {
+        (Some(name), Some(text)) => {
             let escape = |(at, c): (usize, char)| match c {
                 ',' | '=' | '+' | '<' | '>' | '#' | ';' | '"' | '\\' => format!("\\{c}"),
                 ' ' if at == 0 || at == text.len() - 1 => "\\ ".into(),
@@ -55,5 +57,17 @@ fn attribute(attribute: &AttributeTypeAndValue) -> String {
                 String::from_iter(encoded.iter().map(|it| format!("{it:02x}")))
             )
         }
+    }
+}
+
+/// Java takes a T61String for Latin-1, which is what those who write one mean.
+fn text<'a>(attribute: &'a AttributeTypeAndValue) -> Option<Cow<'a, str>> {
+    let value = attribute.attr_value();
+    match value.tag() {
+        Tag::T61String => Some(encoding_rs::mem::decode_latin1(value.data)),
+        Tag::BmpString => {
+            encoding_rs::UTF_16BE.decode_without_bom_handling_and_without_replacement(value.data)
+        }
+        _ => attribute.as_str().ok().map(Cow::from),
     }
 }

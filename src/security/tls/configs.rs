@@ -2,18 +2,12 @@
 
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::WebPkiClientVerifier;
 use rustls::version::{TLS12, TLS13};
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, ServerConfig,
-    SignatureScheme, SupportedProtocolVersion,
-};
+use rustls::{ClientConfig, Error, ServerConfig, SupportedProtocolVersion};
 
 use super::stores::Material;
+use super::trust::{Clients, Servers, Trust};
 use crate::config::{ClientAuth, TlsSettings};
 
 fn provider(settings: &TlsSettings) -> Arc<CryptoProvider> {
@@ -42,92 +36,31 @@ fn unusable_key(error: Error) -> String {
     format!("the keystore's key and certificate cannot be used together: {error}")
 }
 
-fn unusable_authorities(error: impl std::fmt::Display) -> String {
-    format!("there is no authority to trust ({error}); check ssl.truststore.location")
-}
-
-fn roots(authorities: Option<Vec<CertificateDer<'static>>>) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(
-        authorities.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs),
-    );
-    Arc::new(roots)
-}
-
 pub fn server(settings: &TlsSettings, material: Material) -> Result<ServerConfig, String> {
     let (chain, key) = material.identity.ok_or("there is no certificate; set ssl.keystore.location")?;
     let builder = ServerConfig::builder_with_provider(provider(settings));
     let builder = builder.with_protocol_versions(&versions(settings)).map_err(no_suite)?;
-    // The system's authorities vouch for anyone's name, so they never stand in for a truststore here.
-    let checked = WebPkiClientVerifier::builder_with_provider(
-        roots(material.authorities.or(Some(Vec::new()))),
-        provider(settings),
-    );
-    let verifier = match settings.client_auth {
-        ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
-        ClientAuth::Requested => checked.allow_unauthenticated().build(),
-        ClientAuth::Required => checked.build(),
+    let builder = match settings.client_auth {
+        ClientAuth::None => builder.with_no_client_auth(),
+        ClientAuth::Requested | ClientAuth::Required => {
+            // The system's authorities vouch for anyone's name, so they never stand in for a truststore here.
+            let trust = Trust::new(material.trusted.unwrap_or_default(), provider(settings))?;
+            let is_mandatory = matches!(settings.client_auth, ClientAuth::Required);
+            builder.with_client_cert_verifier(Arc::new(Clients::new(trust, is_mandatory)))
+        }
     };
-    let builder = builder.with_client_cert_verifier(verifier.map_err(unusable_authorities)?);
     builder.with_single_cert(chain, key).map_err(unusable_key)
 }
 
 pub fn client(settings: &TlsSettings, material: Material) -> Result<ClientConfig, String> {
     let builder = ClientConfig::builder_with_provider(provider(settings));
     let builder = builder.with_protocol_versions(&versions(settings)).map_err(no_suite)?;
-    let verifier =
-        WebPkiServerVerifier::builder_with_provider(roots(material.authorities), provider(settings));
-    let verifier = verifier.build().map_err(unusable_authorities)?;
-    let builder = match settings.checks_host_name {
-        true => builder.with_webpki_verifier(verifier),
-        false => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyHost(verifier))),
-    };
+    let trusted = material.trusted.unwrap_or_else(|| rustls_native_certs::load_native_certs().certs);
+    let trust = Trust::new(trusted, provider(settings))?;
+    let servers = Servers { trust, checks_host_name: settings.checks_host_name };
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(servers));
     match material.identity {
         Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable_key),
         None => Ok(builder.with_no_client_auth()),
-    }
-}
-
-/// Checks all but the name, which comes last.
-#[derive(Debug)]
-struct AnyHost(Arc<WebPkiServerVerifier>);
-
-impl ServerCertVerifier for AnyHost {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        match self.0.verify_server_cert(own, chain, name, ocsp, now) {
-            Err(Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
     }
 }

@@ -2,8 +2,10 @@
 
 mod certificate;
 mod configs;
+mod keys;
 mod stores;
 mod stream;
+mod trust;
 
 use std::io;
 use std::sync::Arc;
@@ -35,6 +37,11 @@ impl Acceptor {
         let shown = stream.get_ref().1.peer_certificates().and_then(|chain| chain.first());
         let certificate = shown.map(|it| Certificate::parse(it)).transpose().map_err(io::Error::other)?;
         Ok((stream::split(stream, raw.peer), certificate))
+    }
+
+    /// Reads the files now, and not at the next connection.
+    pub fn reload(&self) {
+        self.0.look(&mut self.0.state.lock());
     }
 
     /// The one that the next client will be shown.
@@ -93,21 +100,26 @@ impl<T> Reloading<T> {
     }
 
     fn current(&self) -> Built<T> {
-        let (mut state, now) = (self.state.lock(), platform::now());
-        if now >= state.looked_at + BETWEEN_LOOKS {
-            state.looked_at = now;
-            let files = Files::read(&*self.host, &self.settings);
-            if files != state.files {
-                match files.clone().and_then(|files| build_from(&self.settings, &files, self.build)) {
-                    Ok(built) => {
-                        tracing::info!("new TLS certificates are in use");
-                        state.built = built;
-                    }
-                    Err(why) => tracing::warn!("the earlier TLS certificates stay in use, because {why}"),
-                }
-                state.files = files;
-            }
+        let mut state = self.state.lock();
+        if platform::now() >= state.looked_at + BETWEEN_LOOKS {
+            self.look(&mut state);
         }
         state.built.clone()
+    }
+
+    fn look(&self, state: &mut State<T>) {
+        state.looked_at = platform::now();
+        let files = Files::read(&*self.host, &self.settings);
+        if files == state.files {
+            return;
+        }
+        match files.clone().and_then(|files| build_from(&self.settings, &files, self.build)) {
+            Ok(built) => {
+                tracing::info!("new TLS certificates are in use");
+                state.built = built;
+            }
+            Err(why) => tracing::warn!("the earlier TLS certificates stay in use, because {why}"),
+        }
+        state.files = files;
     }
 }

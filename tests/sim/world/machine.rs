@@ -97,7 +97,7 @@ impl Machine {
         let (config, parts) = (self.config.clone(), Arc::<Parts>::default());
         let own = parts.clone();
         executor.runtime.spawn(async move {
-            _ = exited.send(node::run_with(platform, config, async { _ = stopped.await }, &own).await);
+            _ = exited.send(node::run(platform, config, async { _ = stopped.await }, &own).await);
         });
         let crashes = self.disk.counts().crashes;
         self.process = Some(Process { executor, parts, stop: Some(stop), exit, is_paused: false, crashes });

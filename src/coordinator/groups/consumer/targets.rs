@@ -4,19 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
-use regex_lite::{Regex, RegexBuilder};
 
 use super::Consumers;
 use super::assign::{self, ASSIGNORS, Racks, Reader};
 use crate::coordinator::groups::Scope;
 use crate::coordinator::groups::records::{Consumer, Interest, Viewer};
 use crate::metadata::{Asker, Image, Topic};
+use crate::regex::{self, Regex};
 use crate::wire::access::{Operation, Resource};
 use crate::wire::kafka::Acl;
 use crate::wire::{ApiError, ErrorCode, TopicId};
-
-/// Matching costs the size of the compiled expression for each byte of each topic's name.
-const MAX_COMPILED_BYTES: usize = 256 << 10;
 
 /// What the group has last made of the metadata.
 #[derive(Default)]
@@ -49,28 +46,10 @@ impl Viewer {
 
 /// An expression must match a whole name.
 pub fn compile(regex: &str) -> Result<Regex, ApiError> {
-    let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
-    let plain = unquote(regex);
-    build(&plain).and_then(|_| build(&format!("^(?:{plain})$"))).map_err(|error| {
+    regex::compile(regex).map_err(|error| {
         ErrorCode::INVALID_REGULAR_EXPRESSION
             .because(format!("SubscribedTopicRegex `{regex}` is not a valid regular expression: {error}."))
     })
-}
-
-/// Spells out `\Q...\E`, which Java's `Pattern.quote` writes and the library lacks.
-fn unquote(mut regex: &str) -> String {
-    let mut plain = String::new();
-    while let Some((before, after)) = regex.split_once('\\') {
-        plain += before;
-        if let Some(quoted) = after.strip_prefix('Q') {
-            let (literal, rest) = quoted.split_once("\\E").unwrap_or((quoted, ""));
-            (plain, regex) = (plain + &regex_lite::escape(literal), rest);
-        } else {
-            let (escaped, rest) = after.split_at(after.ceil_char_boundary(1));
-            (plain, regex) = (plain + "\\" + escaped, rest);
-        }
-    }
-    plain + regex
 }
 
 fn matching(image: &Image, (regex, viewer): &(String, Viewer)) -> Vec<TopicId> {
