@@ -125,6 +125,7 @@ impl Surroundings for Around<'_> {
         let Broker { view, log, .. } = &self.world.brokers[broker.0 as usize];
         let (leader_epoch, last_epoch) = (view.partition.leader_epoch, log.last_epoch());
         (self.has_logs && view.partition.leader.is_none()).then_some(LogReport {
+            start: Default::default(),
             leader_epoch,
             last_epoch,
             end: log.ends().end,

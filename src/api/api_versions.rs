@@ -13,6 +13,11 @@ pub trait Identified: Send + Sync {
     fn node(&self) -> NodeId;
 
     fn image(&self) -> Arc<Image>;
+
+    /// False while the image is only what the node remembers from before its start.
+    fn is_current(&self) -> bool {
+        true
+    }
 }
 
 pub fn of<R: Request>() -> ApiVersion {
@@ -35,7 +40,11 @@ fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 }
 
 impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
-    async fn handle(self, service: &Arc<S>, _: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
+    async fn handle(self, service: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
+        // Its wrappers give names of their own.
+        let (name, release) = (&self.client_software_name, &self.client_software_version);
+        caller.is_librdkafka =
+            name.starts_with("confluent-kafka") || name.contains("rdkafka") || release.contains("rdkafka");
         Reply::Now(match (self.cluster_id, self.node_id) {
             (Some(_), None) | (None, Some(_)) => refusal(ErrorCode::INVALID_REQUEST),
             // The address now belongs to another node than the client means.

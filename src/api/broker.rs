@@ -8,9 +8,10 @@ use tokio::time::timeout;
 
 use super::api_versions::Identified;
 use super::fetch::Sessions;
+use super::groups::Subscriptions;
 use super::new_producers::NewProducers;
 use super::produce::HastyWriters;
-use super::{Caller, audit, millis};
+use super::{Caller, audit, millis, shipments};
 use crate::config::NodeConfig;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
@@ -39,8 +40,9 @@ pub struct Broker {
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
     pub(super) hasty_writers: HastyWriters,
+    pub(super) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
-    /// The turn to check a batch that decompresses to much.
+    /// The turn to look into a batch that may decompress to much.
     pub(super) large_batch: Semaphore,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
@@ -86,6 +88,7 @@ impl Broker {
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             hasty_writers: HastyWriters::default(),
+            subscriptions: Subscriptions::default(),
             quotas: Quotas::new(config.limits.quota_burst),
             large_batch: Semaphore::new(1),
             permit_calls: Calls::new(replicas.clone()),
@@ -220,18 +223,19 @@ impl Broker {
         let (limit, image) = (admin_timeout(timeout_ms), self.replicas.image());
         // A controller of an older release could not even read the request.
         let is_understood = |change: Change| image.require_format(change.format()).map(|()| change);
-        let checked = Vec::from_iter(checked.into_iter().map(|it| it.and_then(is_understood)));
-        let request =
-            AdministerRequest { changes: checked.iter().flatten().cloned().collect(), validate_only };
+        let checked = checked.into_iter().map(|it| it.and_then(is_understood));
+        let (checked, shipments) = shipments::pack(checked);
         let mut outcomes = Vec::new();
-        if !request.changes.is_empty() {
-            let work = async {
-                let response = self.controllers.line().ask(&request, limit).await;
-                outcomes = response.outcomes;
-                _ = self.replicas.images().wait_for(|image| image.version >= response.version).await;
-            };
-            _ = timeout(limit, work).await;
-        }
+        let work = async {
+            let (mut line, mut version) = (self.controllers.line(), 0);
+            for changes in shipments {
+                let response = line.ask(&AdministerRequest { changes, validate_only }, limit).await;
+                outcomes.extend(response.outcomes);
+                version = response.version;
+            }
+            _ = self.replicas.images().wait_for(|image| image.version >= version).await;
+        };
+        _ = timeout(limit, work).await;
         let mut outcomes = outcomes.into_iter();
         let silence = || {
             ErrorCode::REQUEST_TIMED_OUT

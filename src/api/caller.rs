@@ -2,15 +2,18 @@
 
 use std::fmt::Display;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use tokio::sync::SetOnce;
 
 use super::login::Session;
 use super::produce;
+use crate::client::{Loan, Pool, Purpose};
 use crate::controller::Presence;
 use crate::metadata::Image;
 use crate::replication::Feed;
-use crate::security::sasl::Authenticator;
+use crate::security::sasl::{Authenticator, Grant};
 use crate::security::{Guard, Policy, Principal};
 
 /// What one listener demands of its callers.
@@ -22,6 +25,18 @@ pub struct Gate {
     pub sasl: Option<Authenticator>,
     pub failed_login_delay: Duration,
 }
+
+/// What a connection's reading and writing sides tell each other.
+#[derive(Default)]
+pub struct Signs {
+    /// Nobody is left to read a reply.
+    pub is_gone: SetOnce<()>,
+    /// The SCRAM password with which the caller logged in.
+    pub grant: OnceLock<Grant>,
+}
+
+/// Work that needs less is not worth counting.
+const FREE_WORK_BYTES: usize = 16 << 10;
 
 pub struct Caller {
     pub(super) principal: Principal,
@@ -37,13 +52,19 @@ pub struct Caller {
     pub(super) is_bound: bool,
     /// How long a quota keeps its next request waiting.
     pub(super) pause: Option<Duration>,
+    /// By what its ApiVersions said.
+    pub(super) is_librdkafka: bool,
+    pub signs: Arc<Signs>,
+    pub(super) pool: Arc<Pool>,
+    /// For the work on its present request, and for the reply.
+    pub loan: Option<Loan>,
     pub(super) writer: produce::Writer,
     pub(super) feed: Option<Arc<Feed>>,
     pub(super) presence: Option<Presence>,
 }
 
 impl Caller {
-    pub fn new(gate: Arc<Gate>, principal: Principal, host: IpAddr) -> Self {
+    pub fn new(gate: Arc<Gate>, principal: Principal, host: IpAddr, pool: Arc<Pool>) -> Self {
         Self {
             is_bound: gate.policy.binds(&principal),
             principal,
@@ -53,6 +74,10 @@ impl Caller {
             session: gate.sasl.as_ref().map(|_| Box::default()),
             gate,
             pause: None,
+            is_librdkafka: false,
+            signs: Arc::default(),
+            pool,
+            loan: None,
             writer: Default::default(),
             feed: None,
             presence: None,
@@ -67,6 +92,23 @@ impl Caller {
     /// The connection ends once its replies have left.
     pub fn is_turned_away(&self) -> bool {
         self.session.as_ref().is_some_and(|it| it.has_failed())
+    }
+
+    /// For what is safe to cancel, and of no use once the connection has closed.
+    pub(super) async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.signs.is_gone.wait() => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    /// Waits for the memory that the present request needs. False if the connection closes first.
+    pub(super) async fn borrow(&mut self, bytes: usize) -> bool {
+        if bytes > FREE_WORK_BYTES {
+            self.loan = self.unless_gone(self.pool.borrow(Purpose::Work, bytes)).await;
+        }
+        bytes <= FREE_WORK_BYTES || self.loan.is_some()
     }
 
     pub fn take_pause(&mut self) -> Option<Duration> {

@@ -16,7 +16,11 @@ impl Identified for Driver {
     }
 
     fn image(&self) -> Arc<Image> {
-        Arc::new(self.quorum.image())
+        Arc::new(self.quorum.remembered().unwrap_or_else(|| self.quorum.image()))
+    }
+
+    fn is_current(&self) -> bool {
+        self.quorum.remembered().is_none()
     }
 }
 

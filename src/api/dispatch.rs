@@ -1,6 +1,7 @@
 //! From a frame to its handler. The lists here are also what ApiVersions advertises.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -16,6 +17,9 @@ use crate::wire::inspect::*;
 use crate::wire::kafka::*;
 use crate::wire::peer::*;
 use crate::wire::{Chunk, DecodeError, Request};
+
+/// Nodes try again at once, and each denial is logged.
+const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
 
 /// Why a connection is closed without an answer.
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +39,7 @@ pub enum Refusal {
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
 
 /// What stands behind a listener.
-pub trait Service: Send + Sync + 'static {
+pub trait Service: Identified + 'static {
     fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> impl Future<Output = Answer> + Send;
 }
 
@@ -161,7 +165,10 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
             Screen::Pass | Screen::LeaveToHandler => {}
             Screen::Amend(amend) => amendment = Some(Box::new((amend, guard))),
             Screen::Refuse(response) => return Ok(Reply::Now(encode(response))),
-            Screen::NoPeer => return Err(Refusal::NoPeer),
+            Screen::NoPeer => {
+                tokio::time::sleep(BEFORE_NO_PEER).await;
+                return Err(Refusal::NoPeer);
+            }
         }
     }
     let is_amended = amendment.is_some();

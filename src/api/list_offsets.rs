@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
 use crate::replication::{Bound, Isolation};
@@ -10,28 +11,48 @@ use crate::wire::kafka::{
 };
 
 impl Handler<Broker> for ListOffsetsRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<ListOffsetsResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<ListOffsetsResponse> {
         let (image, mut response) = (broker.replicas.image(), ListOffsetsResponse::default());
         let isolation = self.isolation_level.into();
-        for topic in self.topics {
+        let each = self
+            .topics
+            .iter()
+            .flat_map(|it| it.partitions.iter().map(|asked| (&it.name, asked.partition_index)));
+        let once = refuse_repeats(each);
+        for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
                 let mut answer = ListOffsetsPartitionResponse {
                     partition_index: asked.partition_index,
                     ..Default::default()
                 };
-                answer.error_code =
-                    match find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await
-                    {
-                        Ok(()) => ErrorCode::NONE,
-                        Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => {
-                            ErrorCode::LEADER_NOT_AVAILABLE
-                        }
-                        Err(code) => code,
-                    };
+                // A search by time may decompress a large batch, and only one such is in memory at a time.
+                let _turn = match asked.timestamp {
+                    0.. | -3 => match caller.unless_gone(broker.large_batch.acquire()).await {
+                        None => return Reply::Close,
+                        turn => turn,
+                    },
+                    _ => None,
+                };
+                let found = match once(&(&topic.name, asked.partition_index)) {
+                    Ok(()) => {
+                        find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await
+                    }
+                    Err(error) => Err(error.code),
+                };
+                answer.error_code = match found {
+                    Ok(()) => ErrorCode::NONE,
+                    Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => ErrorCode::LEADER_NOT_AVAILABLE,
+                    Err(code) => code,
+                };
                 partitions.push(answer);
             }
-            response.topics.push(ListOffsetsTopicResponse { name: topic.name, partitions });
+            response.topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
         }
         Reply::Now(response)
     }

@@ -10,7 +10,7 @@ use super::api_versions::Identified;
 use super::{Caller, Handler, Refusal, Reply};
 use crate::config::Mechanism;
 use crate::platform;
-use crate::security::sasl::{Failure, Step};
+use crate::security::sasl::{Authenticator, Failure, Step};
 use crate::security::scram::Challenge;
 use crate::wire::kafka::{
     ApiVersionsRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
@@ -20,6 +20,8 @@ use crate::wire::{ApiError, Chunk, ErrorCode, Request};
 
 /// A login takes five at most, with a second ApiVersions for an older broker.
 const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
+/// How long a login waits for a controller that has just started to catch up.
+const CATCH_UP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct Session {
@@ -137,8 +139,13 @@ async fn step(
     else {
         return out_of_turn("send SaslHandshake first");
     };
-    let Failure { user, why } = match sasl.step(mechanism, challenge, message, &service.image().access).await
-    {
+    let step = async {
+        if let Some(challenge) = &challenge {
+            await_passwords(service, sasl, mechanism, &challenge.user).await?;
+        }
+        sasl.step(mechanism, challenge, message, &service.image()).await
+    };
+    let Failure { user, why } = match step.await {
         Ok(Step::Challenge(challenge)) => {
             let text = challenge.text.clone();
             session.stage = Stage::Exchange { mechanism, challenge: Some(challenge), is_bare };
@@ -147,7 +154,8 @@ async fn step(
         Ok(Step::Done { principal, .. }) if session.has_logged_in() && principal != caller.principal => {
             Failure { user: Some(principal.name().into()), why: "a connection cannot change its user".into() }
         }
-        Ok(Step::Done { principal, reply, lifetime }) => {
+        Ok(Step::Done { principal, reply, lifetime, grant }) => {
+            grant.into_iter().for_each(|it| _ = caller.signs.grant.set(it));
             // Nodes keep their connections for good, and a break would pass for a failure.
             let lifetime = lifetime.filter(|_| !(gate.may_be_peer && gate.policy.is_privileged(&principal)));
             (session.stage, session.mechanism) = (Stage::Idle, Some(mechanism));
@@ -165,4 +173,24 @@ async fn step(
     );
     sleep(gate.failed_login_delay).await;
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {why}")))
+}
+
+/// A password may have been deleted while this node was down. Without a quorum to say so, only the users in its
+/// settings get in, because the other voters are among them.
+async fn await_passwords(
+    service: &impl Identified,
+    sasl: &Authenticator,
+    mechanism: Mechanism,
+    user: &str,
+) -> Result<(), Failure> {
+    let give_up_at = platform::now() + CATCH_UP;
+    while !service.is_current() && !sasl.is_pinned(user) {
+        if platform::now() >= give_up_at {
+            let why = "this controller has not caught up with the metadata yet; try again".into();
+            let refusal = Failure { user: Some(user.into()), why };
+            return if sasl.is_in_settings(mechanism, user) { Ok(()) } else { Err(refusal) };
+        }
+        sleep(CATCH_UP / 100).await;
+    }
+    Ok(())
 }

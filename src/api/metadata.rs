@@ -3,7 +3,6 @@ use std::sync::Arc;
 
 use super::broker::last_endpoint;
 use super::{Broker, Caller, Handler, Reply};
-use crate::client::CLIENT_ID;
 use crate::metadata::{BrokerState, Image, Partition, Topic, check_topic_name, is_internal};
 use crate::security::{Operation, Resource};
 use crate::wire::kafka::{
@@ -15,8 +14,8 @@ use crate::wire::{ErrorCode, NodeId, Request, TopicId};
 
 /// The rest of the response is held up this long at most. The creation goes on.
 const CREATION_TIMEOUT_MS: i32 = 500;
-/// A broker that is down stays listed this long, so that clients have left it when it goes. librdkafka 2.16 can hang
-/// for good if it loses a broker that is still its coordinator or leader.
+/// librdkafka 2.16 can hang for good if it loses a broker that is still its coordinator or leader, so for it a broker
+/// that is down stays listed this long. Other clients would only try it in vain, and kafka-python gives up.
 const SESSIONS_STILL_LISTED: u32 = 2;
 
 impl Handler<Broker> for MetadataRequest {
@@ -67,11 +66,10 @@ impl Handler<Broker> for MetadataRequest {
         };
         let listed =
             |NodeEndpoint { node_id, host, port, rack }| MetadataResponseBroker { node_id, host, port, rack };
-        // Highwater's own commands ask every broker that is listed.
         let grace = broker.config.session_timeout * SESSIONS_STILL_LISTED;
         let is_listed = |id: &&NodeId| {
             image.state_of(**id) != BrokerState::Fenced
-                || &*caller.client_id != CLIENT_ID && broker.replicas.went_down_within(**id, grace)
+                || caller.is_librdkafka && broker.replicas.was_needed_within(**id, grace)
         };
         Reply::Now(MetadataResponse {
             brokers: image

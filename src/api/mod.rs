@@ -41,6 +41,7 @@ mod produce;
 mod quotas;
 mod readers;
 mod replica_fetch;
+mod shipments;
 mod transactions;
 mod unregister_broker;
 mod users;
@@ -49,8 +50,9 @@ mod voters;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use api_versions::Identified;
 pub use broker::Broker;
-pub use caller::{Caller, Gate};
+pub use caller::{Caller, Gate, Signs};
 pub use dispatch::{Audience, Refusal, Service, Visitor, each_request};
 use futures_util::future::BoxFuture;
 

@@ -10,7 +10,7 @@ use super::{Broker, Caller, Handler, Reply, access};
 use crate::metadata::{Batch, Image, Record};
 use crate::wire::inspect::*;
 use crate::wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
-use crate::wire::{ErrorCode, Request};
+use crate::wire::{ErrorCode, Offset, Request};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -20,7 +20,8 @@ impl Handler<Broker> for DescribeImageRequest {
         let mut records = Vec::new();
         if self.events_wait_ms > 0 {
             let wait = Duration::from_millis(self.events_wait_ms.into()).min(LONGEST_WAIT);
-            _ = timeout(wait, broker.replicas.images().wait_for(|it| it.version > self.events_after)).await;
+            let mut images = broker.replicas.images();
+            _ = caller.unless_gone(timeout(wait, images.wait_for(|it| it.version > self.events_after))).await;
             image = broker.replicas.image();
         } else {
             let (request, limit) =
@@ -29,8 +30,22 @@ impl Handler<Broker> for DescribeImageRequest {
             records = layout(&image);
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
+        // A tool has no use for it, and an older one would be denied the whole partition for it.
+        for record in &mut records {
+            if let Record::Partition((_, partition)) = record
+                && partition.least_start > Offset(0)
+            {
+                Arc::make_mut(partition).least_start = Offset(0);
+            }
+        }
         records.retain(|it| it.format() <= self.format);
         let guard = caller.guard(&image, Self::NAME);
+        let sees_settings = access::sees_settings(&guard, None);
+        if !sees_settings {
+            quorum.defaults.clear();
+        }
+        let is_withheld = |name: &String| guard.sees(name) && !access::sees_settings(&guard, Some(name));
+        let withholds_settings = !sees_settings || image.topics_by_name.keys().any(is_withheld);
         let records = records.into_iter().filter_map(|it| access::shown(&guard, it)).collect();
         Reply::Now(DescribeImageResponse {
             error_code: ErrorCode::NONE,
@@ -38,6 +53,7 @@ impl Handler<Broker> for DescribeImageRequest {
             snapshot: Batch { version: image.version, records }.encode(),
             voters: broker.controllers.voters(),
             quorum,
+            withholds_settings,
         })
     }
 }
@@ -50,6 +66,7 @@ fn layout(image: &Image) -> Vec<Record> {
         matches!(
             record,
             Cluster(_)
+                | ClusterName(_)
                 | Broker(_)
                 | Topic(_)
                 | Partition(_)
@@ -63,7 +80,12 @@ fn layout(image: &Image) -> Vec<Record> {
 }
 
 impl Handler<Broker> for DescribeBrokerRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeBrokerResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<DescribeBrokerResponse> {
         let mut disks = Vec::new();
         for dir in broker.replicas.dirs() {
             let space = if dir.is_failed() { None } else { dir.space().await.ok() };
@@ -76,7 +98,10 @@ impl Handler<Broker> for DescribeBrokerRequest {
         let failure = async |&id| Some((id, broker.replicas.connect(id).await.err()?.to_string()));
         Reply::Now(DescribeBrokerResponse {
             error_code: ErrorCode::NONE,
-            lag_limit_ms: broker.config.replica_lag_time_max.as_millis() as u64,
+            lag_limit_ms: match access::sees_settings(&caller.guard(&image, Self::NAME), None) {
+                true => broker.config.replica_lag_time_max.as_millis() as u64,
+                false => u64::MAX,
+            },
             disks,
             hasty_writers: broker.hasty_writers.describe(),
             unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::broker::{ADMIN_TIMEOUT_MS, refuse_repeats};
 use super::{Broker, Caller, Handler, Reply};
+use crate::config::Login;
+use crate::security::sasl::scram_of;
 use crate::security::scram::{self, ITERATIONS};
 use crate::wire::access::{AccessChange, MAX_NAME_BYTES, Scram, UserEdit};
 use crate::wire::kafka::*;
@@ -59,8 +61,15 @@ impl Handler<Broker> for AlterUserScramCredentialsRequest {
                 .unwrap_or_else(|| Ok(UserEdit { user: user.clone(), ..Default::default() }));
             edits.insert(user, edit.and_then(|edit| add(edit, mechanism, upsertion)));
         }
-        let changes =
-            edits.values().map(|edit| edit.clone().map(AccessChange::EditUser).map(Change::Access)).collect();
+        let changes = edits
+            .values()
+            .map(|edit| {
+                edit.clone()
+                    .and_then(|it| check_deletion(broker, it))
+                    .map(AccessChange::EditUser)
+                    .map(Change::Access)
+            })
+            .collect();
         let outcomes = broker.administer(caller, changes, false, ADMIN_TIMEOUT_MS).await;
         let results = edits.into_keys().zip(outcomes).map(|(user, outcome)| AlteredUser {
             user: user.clone(),
@@ -69,6 +78,27 @@ impl Handler<Broker> for AlterUserScramCredentialsRequest {
         });
         Reply::Now(AlterUserScramCredentialsResponse { throttle_time_ms: 0, results: results.collect() })
     }
+}
+
+fn check_deletion(broker: &Broker, edit: UserEdit) -> Result<UserEdit, ApiError> {
+    let (security, image) = (&broker.config.security, broker.replicas.image());
+    let is_kept = |kind| {
+        !edit.removed.contains(&kind) && image.access.credentials.contains_key(&(edit.user.clone(), kind))
+    };
+    let is_last =
+        !edit.removed.is_empty() && edit.set.is_empty() && !is_kept(Scram::Sha256) && !is_kept(Scram::Sha512);
+    let ends = |mechanism| scram_of(mechanism).is_some_and(|kind| is_last || edit.removed.contains(&kind));
+    let is_own = |login: &Login| matches!(login, Login::Password { mechanism, user, .. } if *user == edit.user && ends(*mechanism));
+    if security.to_brokers.login.iter().chain(&security.to_controllers.login).any(is_own) {
+        let why = "the nodes log in to each other as this user; give them another first";
+        return Err(ErrorCode::POLICY_VIOLATION.because(why));
+    }
+    // An older format cannot remember the deletion, so the password in the settings would count again.
+    let mut in_settings = security.listeners.values().flat_map(|it| &it.sasl);
+    if in_settings.any(|(&mechanism, it)| ends(mechanism) && it.users.contains_key(&edit.user)) {
+        image.require_format(2)?;
+    }
+    Ok(edit)
 }
 
 fn add(

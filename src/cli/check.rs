@@ -4,7 +4,7 @@ use highwater::platform::os;
 use highwater::survey;
 use serde_json::json;
 
-use super::output::{counted, joined};
+use super::output::{self, counted, joined};
 use super::{Failure, Outcome, operate, options};
 
 #[derive(clap::Args)]
@@ -15,6 +15,11 @@ pub struct Arguments {
 
 pub async fn run(Arguments { client }: Arguments) -> Outcome {
     let survey = operate::survey(&client.cluster()?).await?;
+    if survey.lacks_settings {
+        output::note(
+            "Settings are not checked, because this user lacks DescribeConfigs on the cluster or on a topic.",
+        );
+    }
     let findings = survey::check(&survey, os::platform().host.wall_clock_ms());
     let each = findings.iter().map(|it| format!("[{}] {}\n  fix: {}\n\n", it.code, it.problem, it.fix));
     let (brokers, partitions) =

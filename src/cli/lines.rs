@@ -112,7 +112,7 @@ mod tests {
         loop {
             match lines.next().await {
                 Ok(Some(line)) => all.push(line.to_owned()),
-                end => return (all, end.err().map(|it| it.to_string())),
+                end => return (all, end.err().map(|it| format!("{it:?}"))),
             }
         }
     }
@@ -131,6 +131,6 @@ mod tests {
     async fn a_byte_that_is_no_text_is_refused_with_its_line_after_those_before_it() {
         let (lines, failure) = read(b"a\nb\nZ\xfcrich\nc\n", 0).await;
         assert_eq!(lines, ["a", "b"]);
-        assert!(failure.unwrap().starts_with("line 3 has a byte that is not UTF-8"));
+        assert!(failure.unwrap().contains("line 3 has a byte that is not UTF-8"));
     }
 }

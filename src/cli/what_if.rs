@@ -21,6 +21,11 @@ pub struct Arguments {
 
 pub async fn run(Arguments { lost, power_cut, client }: Arguments) -> Outcome {
     let survey = operate::outline(&client.cluster()?).await?;
+    if survey.lacks_settings {
+        output::note(
+            "Default settings are assumed, because this user lacks DescribeConfigs on the cluster or on a topic.",
+        );
+    }
     let outlook = Outlook::of(&survey, &lost, power_cut).map_err(Failure::refused)?;
     client.print(&outlook, as_text(&outlook))?;
     if outlook.survives { Ok(()) } else { Err(Failure::silent(1)) }

@@ -11,7 +11,7 @@ use crate::platform::{Address, Network, Sink};
 use crate::wire::{DecodeError, Request, frame};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
-pub const CLIENT_ID: &str = "highwater";
+const CLIENT_ID: &str = "highwater";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {

@@ -36,7 +36,9 @@ impl<'a> Coordinator<'a> {
     async fn find(&self) -> Result<NodeId, ClusterError> {
         let found = self.cluster.call_any(&self.search).await?.coordinators.pop().unwrap_or_default();
         let why = found.error_message.unwrap_or_default();
-        let id = found.node_id.ok_or_else(|| ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why))?;
+        let code =
+            if found.error_code.is_error() { found.error_code } else { ErrorCode::COORDINATOR_NOT_AVAILABLE };
+        let id = found.node_id.ok_or_else(|| code.because(why))?;
         self.cluster.metadata(Some(&[]), false).await?;
         Ok(id)
     }

@@ -2,17 +2,20 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::Instant;
 
-use super::{Loan, Pool};
+use super::{Loan, Pool, Purpose};
 
 /// What one read asks for at least, so that pipelined small frames cost one system call.
 const READ_AHEAD: usize = 16 * 1024;
 /// What a claimed size alone can make the buffer grow by. Beyond it, the buffer follows the bytes.
 const TRUSTED: usize = 4 * 1024 * 1024;
+/// A frame that arrives at least this fast keeps its loan, whoever else waits for one.
+const BYTES_PER_SECOND: f64 = (1 << 20) as f64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FrameError {
@@ -68,12 +71,12 @@ impl Frames {
                 return Ok((frame, loan));
             }
             // A size alone earns no memory.
-            let wanted = missing.min(if read < READ_AHEAD / 2 { READ_AHEAD / 2 } else { TRUSTED.max(read) });
-            let enough = if self.loan.is_some() { 0 } else { wanted }.max(READ_AHEAD / 8);
-            if self.buffer.capacity() - read < enough {
-                self.make_room(wanted + READ_AHEAD, pool).await?;
+            let wanted = missing.min(if read < READ_AHEAD / 2 { READ_AHEAD / 2 } else { missing });
+            if self.loan.is_none() && self.buffer.capacity() - read < wanted.max(READ_AHEAD / 8) {
+                self.make_room(wanted + READ_AHEAD, pool).await;
             }
-            let since = self.loan.as_ref().map(|(_, since)| *since);
+            let earned = Duration::from_secs_f64(read as f64 / BYTES_PER_SECOND);
+            let since = self.loan.as_ref().map(|(_, since)| *since + earned);
             let count = tokio::select! {
                 biased;
                 count = self.source.read_buf(&mut self.buffer) => count?,
@@ -85,20 +88,27 @@ impl Frames {
         }
     }
 
-    async fn make_room(&mut self, more: usize, pool: &Arc<Pool>) -> Result<(), FrameError> {
+    /// Returns once the peer has closed the connection. It reads ahead only a little, and then never returns.
+    pub async fn closed(&mut self) {
+        while self.buffer.len() < READ_AHEAD / 2 {
+            self.buffer.reserve(READ_AHEAD / 8);
+            if !matches!(self.source.read_buf(&mut self.buffer).await, Ok(1..)) {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// The loan is for the whole frame, or several that each had a part could wait for each other.
+    async fn make_room(&mut self, more: usize, pool: &Arc<Pool>) {
         let total = self.buffer.len() + more;
         if total <= 3 * READ_AHEAD {
-            self.buffer.reserve(more);
-            return Ok(());
+            return self.buffer.reserve(more);
         }
-        let (loan, _) = self.loan.get_or_insert_with(|| (pool.empty_loan(), Instant::now()));
-        if !loan.grow(total).await {
-            return Err(FrameError::Crowded);
-        }
+        self.loan = Some((pool.borrow(Purpose::Request, total).await, Instant::now()));
         // `reserve` could take twice what was lent.
         let earlier = std::mem::replace(&mut self.buffer, BytesMut::with_capacity(total));
         self.buffer.extend_from_slice(&earlier);
-        Ok(())
     }
 
     fn cut(&mut self) -> Bytes {

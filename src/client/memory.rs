@@ -1,13 +1,13 @@
-//! The memory that all of a node's connections share, for requests on their way in and replies on their
-//! way out.
+//! The memory that all of a node's connections share: for requests on their way in, for the work on them, and
+//! for replies on their way out.
 //!
-//! Nobody may take more than a part of what is free, so the smaller a need is, the surer it is met.
-//! While any need is not met, a connection that waits long for its client must give way.
+//! Nobody may take more than a part of what is free, so the smaller a need is, the surer it is met. Large needs
+//! take turns. While any need is not met, a connection that waits long for its client must give way.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -15,114 +15,139 @@ use tokio::time::{Instant, sleep, sleep_until};
 const SMALL: usize = 5 << 20;
 /// How long a client may keep its connection waiting while memory is short.
 const GRACE: Duration = Duration::from_secs(5);
-/// Long enough for those who hold the memory now to have given way.
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// A connection borrows in this order, so one that waits holds nothing that those before it wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Request,
+    /// It gets half of the memory at most, since a fetch can keep its share for as long as it likes.
+    Work,
+    Reply,
+}
 
 pub struct Pool {
     limit: usize,
-    lent: AtomicUsize,
+    /// By purpose, the small loans and the large.
+    lent: Mutex<[[usize; 2]; 3]>,
+    /// By purpose, for large loans.
+    turns: [tokio::sync::Mutex<()>; 3],
     shortage: Notify,
 }
 
 /// Returned when it is dropped.
 pub struct Loan {
     pool: Arc<Pool>,
+    purpose: Purpose,
     bytes: usize,
+}
+
+fn size_class(bytes: usize) -> usize {
+    usize::from(bytes > SMALL)
 }
 
 impl Pool {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, lent: 0.into(), shortage: Notify::new() })
+        Arc::new(Self { limit, lent: Mutex::default(), turns: Default::default(), shortage: Notify::new() })
     }
 
-    /// Counts memory that is in use already, whether there is room or not.
+    /// Counts a reply that is in memory already, whether there is room or not.
     pub fn force(self: &Arc<Self>, bytes: usize) -> Loan {
-        if self.lent.fetch_add(bytes, Ordering::Relaxed) > self.limit {
+        let mut lent = self.lent.lock();
+        if lent.as_flattened().iter().sum::<usize>() > self.limit {
             self.shortage.notify_waiters();
         }
-        Loan { pool: self.clone(), bytes }
+        lent[Purpose::Reply as usize][size_class(bytes)] += bytes;
+        Loan { pool: self.clone(), purpose: Purpose::Reply, bytes }
     }
 
-    pub fn empty_loan(self: &Arc<Self>) -> Loan {
-        Loan { pool: self.clone(), bytes: 0 }
+    /// The only one of its kind always succeeds, so that a low limit slows a node and does not stop it.
+    pub fn try_borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Option<Loan> {
+        let mut lent = self.lent.lock();
+        let (all, work) = (lent.as_flattened().iter().sum::<usize>(), lent[Purpose::Work as usize]);
+        let mut free = self.limit.saturating_sub(all);
+        if purpose == Purpose::Work {
+            free = free.min((self.limit / 2).saturating_sub(work[0] + work[1]));
+        }
+        let fits = match bytes <= SMALL {
+            true => bytes <= free / 8,
+            false => bytes <= free && all + bytes <= self.limit / 4 * 3,
+        };
+        let of_its_kind = &mut lent[purpose as usize][size_class(bytes)];
+        if !fits && *of_its_kind > 0 {
+            self.shortage.notify_waiters();
+            return None;
+        }
+        *of_its_kind += bytes;
+        Some(Loan { pool: self.clone(), purpose, bytes })
     }
 
-    /// Returns when a connection that has waited for its client since then must be closed.
+    /// Waits until those who hold the memory have finished or given way. Safe to cancel.
+    pub async fn borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
+        let _turn = if bytes > SMALL { Some(self.turns[purpose as usize].lock().await) } else { None };
+        let mut pause = Duration::from_millis(1);
+        loop {
+            if let Some(loan) = self.try_borrow(purpose, bytes) {
+                return loan;
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(if bytes > SMALL { LONGEST_PAUSE / 10 } else { LONGEST_PAUSE });
+        }
+    }
+
+    /// Returns when a connection that has waited for its client since then must give way.
     pub async fn recalls(&self, since: Instant) {
         sleep_until(since + GRACE).await;
         self.shortage.notified().await;
     }
 }
 
-impl Loan {
-    /// One that is alone always succeeds, so that a low limit slows a node and does not stop it.
-    pub fn try_grow(&mut self, total: usize) -> bool {
-        let (Pool { limit, lent, shortage }, more) = (&*self.pool, total.saturating_sub(self.bytes));
-        let fits = |lent: usize| match total <= SMALL {
-            true => more <= limit.saturating_sub(lent) / 8,
-            false => lent + more <= limit / 4 * 3,
-        };
-        let take = |lent| (more == 0 || lent == self.bytes || fits(lent)).then_some(lent + more);
-        let has_grown = lent.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok();
-        if has_grown {
-            self.bytes += more;
-        } else {
-            shortage.notify_waiters();
-        }
-        has_grown
-    }
-
-    /// Waits for room, but not for long. Safe to cancel.
-    pub async fn grow(&mut self, total: usize) -> bool {
-        let (mut waited, mut pause) = (Duration::ZERO, Duration::from_millis(1));
-        while !self.try_grow(total) {
-            if waited >= LONGEST_WAIT {
-                return false;
-            }
-            sleep(pause).await;
-            (waited, pause) = (waited + pause, (pause * 2).min(LONGEST_PAUSE));
-        }
-        true
-    }
-}
-
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.pool.lent.fetch_sub(self.bytes, Ordering::Relaxed);
+        self.pool.lent.lock()[self.purpose as usize][size_class(self.bytes)] -= self.bytes;
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::time::timeout;
+
+    use super::Purpose::*;
     use super::*;
 
-    fn take_all(pool: &Arc<Pool>, bytes: usize) -> Vec<Loan> {
-        std::iter::repeat_with(|| pool.empty_loan())
-            .map_while(|mut it| it.try_grow(bytes).then_some(it))
-            .collect()
+    fn take_all(pool: &Arc<Pool>, purpose: Purpose, bytes: usize) -> Vec<Loan> {
+        std::iter::from_fn(|| pool.try_borrow(purpose, bytes)).collect()
     }
 
     #[test]
     fn large_loans_leave_room_for_smaller_ones() {
         let pool = Pool::new(256 << 20);
-        let loans = [90 << 20, 4 << 20, 1 << 20, 64 << 10].map(|bytes| take_all(&pool, bytes));
-        assert!(loans.iter().all(|it| !it.is_empty()) && pool.lent.load(Ordering::Relaxed) < pool.limit);
+        let loans = [90 << 20, 4 << 20, 1 << 20, 64 << 10].map(|bytes| take_all(&pool, Request, bytes));
+        assert!(loans.iter().all(|it| !it.is_empty()));
+        assert!(loans.iter().flatten().map(|it| it.bytes).sum::<usize>() < pool.limit);
         drop(loans);
-        assert_eq!(take_all(&pool, 1 << 30).len(), 1);
+        assert_eq!(take_all(&pool, Request, 1 << 30).len(), 1);
+    }
+
+    #[test]
+    fn work_leaves_half_of_the_memory_and_never_keeps_out_a_request_of_any_size() {
+        let pool = Pool::new(64 << 20);
+        let work = take_all(&pool, Work, 64 << 10);
+        assert!((400..=512).contains(&work.len()));
+        assert!(take_all(&pool, Request, 1 << 20).len() > 16);
+        assert_eq!(take_all(&pool, Request, 100 << 20).len(), 1);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_holder_is_recalled_only_after_its_grace_and_only_for_a_need() {
         let (pool, start) = (Pool::new(100), Instant::now());
-        assert!(tokio::time::timeout(GRACE * 10, pool.recalls(start)).await.is_err());
-        let (held, start, mut wanted) = (pool.force(100), Instant::now(), pool.empty_loan());
+        assert!(timeout(GRACE * 10, pool.recalls(start)).await.is_err());
+        let (held, start) = (pool.force(100), Instant::now());
         let give_way = async {
             pool.recalls(start).await;
             drop(held);
         };
-        assert!(tokio::join!(give_way, wanted.grow(10)).1);
+        tokio::join!(give_way, pool.borrow(Reply, 10));
         assert!(Instant::now() >= start + GRACE);
-        assert!(!pool.empty_loan().grow(50).await);
     }
 }

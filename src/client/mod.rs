@@ -12,10 +12,10 @@ mod secured;
 
 pub use cluster::{Cluster, ClusterError, Topic};
 pub use committed::Sieve;
-pub use connection::{CLIENT_ID, CallError, Connection};
+pub use connection::{CallError, Connection};
 pub use coordinator::Coordinator;
 pub use frames::{FrameError, Frames};
 pub use group::Group;
 pub use link::Link;
-pub use memory::{Loan, Pool};
+pub use memory::{Loan, Pool, Purpose};
 pub use secured::Secured;

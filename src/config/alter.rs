@@ -5,14 +5,21 @@ use std::collections::BTreeSet;
 use super::catalog::{self, OF_A_GROUP, Setting, TUNING};
 use super::{Scope, Settings, kind, names};
 
-/// Whether a topic, or a running broker, can be given this value.
-pub fn validate(scope: Scope, name: &str, value: &str) -> Result<(), String> {
+/// Whether a topic, or a running broker, can be given this value. Returns it as it is stored.
+pub fn validate(scope: Scope, name: &str, value: &str) -> Result<String, String> {
     let setting = changeable(scope, name)?;
     // Appending can make a value that no response could carry.
     if value.len() > i16::MAX as usize {
         return Err(format!("{name} would be {} bytes long; shorten it to {}", value.len(), i16::MAX));
     }
-    setting.kind.check(name, value).map(drop)
+    setting.kind.check(name, value)
+}
+
+/// Checks a topic's first settings, and returns them as they are stored.
+pub fn for_new_topic(given: &Settings) -> Result<Settings, String> {
+    let checked = given.iter().map(|(name, value)| Ok((name.clone(), validate(Scope::Topic, name, value)?)));
+    let settings = checked.collect::<Result<_, String>>()?;
+    check_together(&settings).map(|()| settings)
 }
 
 /// Whether a topic's settings, each of them valid, fit together.

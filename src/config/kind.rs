@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+const MAX_SHOWN_BYTES: usize = 1000;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Bool,
@@ -33,8 +35,9 @@ impl Kind {
     /// Checks a value, and returns it spelled as programs expect to read it back.
     pub fn check(self, name: &str, value: &str) -> Result<String, String> {
         let value = value.trim();
+        let shown = &value[..value.floor_char_boundary(MAX_SHOWN_BYTES)];
         self.canonical(value)
-            .ok_or_else(|| format!("{name} cannot be '{}'; use {self}", value.escape_debug()))
+            .ok_or_else(|| format!("{name} cannot be '{}'; use {self}", shown.escape_debug()))
     }
 
     pub fn canonical(self, value: &str) -> Option<String> {

@@ -33,7 +33,7 @@ mod user_names;
 
 use std::collections::BTreeMap;
 
-pub use alter::{check_changeable, check_together, edit_list, validate};
+pub use alter::{check_changeable, check_together, edit_list, for_new_topic, validate};
 pub use client_file::ClientFile;
 pub use cluster_id::ClusterId;
 pub use describe::{Described, describe};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Draft;
 use crate::metadata::{AccessRecord, Event, Record};
-use crate::wire::access::{AccessChange, Quota, QuotaEdit, UserEdit};
+use crate::wire::access::{AccessChange, Quota, QuotaEdit, Scram, UserEdit};
 use crate::wire::kafka::{Acl, AclFilter};
 use crate::wire::peer::Outcome;
 use crate::wire::{ApiError, ErrorCode};
@@ -57,6 +57,13 @@ fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> R
     }
     if set.iter().any(|(it, _)| !credentials.contains_key(&(user.clone(), *it))) {
         check_room(credentials.len(), "SCRAM passwords")?;
+    }
+    // A user's last password takes with it those that only the nodes' files hold.
+    let is_kept = |it: &Scram| !removed.contains(it) && credentials.contains_key(&(user.clone(), *it));
+    let all = [Scram::Sha256, Scram::Sha512];
+    let is_gone = !removed.is_empty() && set.is_empty() && !all.iter().any(is_kept);
+    for &scram in if is_gone { &all[..] } else { removed } {
+        draft.remember(Record::Access(AccessRecord::Deletion(((user.clone(), scram), draft.version()))));
     }
     for &scram in removed {
         let text = format!("the {scram} password of user {user:?} was removed");

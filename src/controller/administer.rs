@@ -16,6 +16,8 @@ use crate::wire::{ApiError, ErrorCode, NodeId, ProducerId};
 
 /// Every node keeps them in memory.
 const MAX_GROUPS_WITH_SETTINGS: usize = 10_000;
+/// Of the image, besides its partitions and its history, which have limits of their own.
+pub(super) const MAX_TEXT_BYTES: usize = 64 << 20;
 
 impl Controller {
     pub fn administer(
@@ -27,18 +29,18 @@ impl Controller {
         let mut rehearsal = request.validate_only.then(|| draft.clone());
         let draft = rehearsal.as_mut().unwrap_or(draft);
         let mut added = Additions::default();
-        let mut make = |change: &Change| match change {
+        let make = |draft: &mut Draft, change: &Change, added: &mut Additions| match change {
             _ if change.format() > draft.image().cluster.format => {
                 draft.image().require_format(change.format()).map(|()| Outcome::default())
             }
-            Change::CreateTopic(new) => self.create_topic(draft, new, &mut added),
+            Change::CreateTopic(new) => self.create_topic(draft, new, added),
             Change::DeleteTopic(id) => self.delete_topic(draft, *id),
             Change::DeleteTopicNamed(name) => {
                 let id = draft.image().topic_named(name)?.id;
                 self.delete_topic(draft, id)
             }
             Change::AddPartitions(growth) => {
-                self.grow_topic(draft, growth, &mut added).map(|()| Outcome::default())
+                self.grow_topic(draft, growth, added).map(|()| Outcome::default())
             }
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
@@ -47,7 +49,22 @@ impl Controller {
             Change::Access(change) => super::access::change(draft, change),
             Change::Operate(order) => self.operate(draft, order, voters).map(|()| Outcome::default()),
         };
-        request.changes.iter().map(|change| make(change).unwrap_or_else(Outcome::from)).collect()
+        let mut make_within_limit = |change: &Change| {
+            let bytes = draft.image().text_bytes();
+            // A full cluster must still be able to shed what fills it, and to withdraw a password.
+            if bytes >= MAX_TEXT_BYTES {
+                let mut trial = Draft::new(draft.image().clone(), draft.time_ms);
+                make(&mut trial, change, &mut Additions::default())?;
+                if trial.image().text_bytes() > bytes {
+                    return Err(ErrorCode::POLICY_VIOLATION.because(format!(
+                        "a cluster's names, settings, ACLs and users take at most {} MiB; remove some first",
+                        MAX_TEXT_BYTES >> 20
+                    )));
+                }
+            }
+            make(draft, change, &mut added)
+        };
+        request.changes.iter().map(|change| make_within_limit(change).unwrap_or_else(Outcome::from)).collect()
     }
 
     fn operate(&self, draft: &mut Draft, order: &Order, voters: &Voters) -> Result<(), ApiError> {
@@ -172,7 +189,7 @@ fn configure_group(draft: &mut Draft, id: &str, change: &Configuration) -> Resul
             format!("at most {MAX_GROUPS_WITH_SETTINGS} groups can have settings; unset those of others");
         return Err(ErrorCode::POLICY_VIOLATION.because(why));
     }
-    draft.explain(Event::new(Event::SETTINGS, format!("the settings of group {id:?} are now {settings:?}")));
+    draft.explain(Event::new(Event::SETTINGS, format!("{} {id:?} are now {settings:?}", Event::OF_GROUP)));
     draft.write(Record::GroupSettings((id.into(), settings)));
     Ok(())
 }
@@ -196,8 +213,8 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
         // Kafka has one code for a topic's bad value, and another for a broker's.
         let code =
             if scope == Scope::Broker { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
-        config::validate(scope, name, &value).map_err(|why| code.because(why))?;
-        settings.insert(name.clone(), value);
+        settings
+            .insert(name.clone(), config::validate(scope, name, &value).map_err(|why| code.because(why))?);
     }
     config::check_together(&settings).map_err(invalid)?;
     Ok(settings)

@@ -45,7 +45,11 @@ impl Draft {
     }
 
     /// Says what was decided and why. It joins the history, and is logged once it is committed.
-    pub fn explain(&mut self, event: Event) {
+    pub fn explain(&mut self, mut event: Event) {
+        if event.text.len() > Event::MAX_TEXT_BYTES {
+            event.text =
+                format!("{}...", &event.text[..event.text.floor_char_boundary(Event::MAX_TEXT_BYTES)]);
+        }
         self.explanations.push(event.text.clone());
         if event.partition().is_some() && self.explanations.len() > History::MAX_PARTITION_EVENTS {
             return;

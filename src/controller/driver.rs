@@ -1,6 +1,7 @@
 //! Runs the controller's rules while this node leads the quorum: one committed batch at a time.
 
 mod answers;
+mod snapshots;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,6 +35,7 @@ pub struct Driver {
     is_active: watch::Sender<bool>,
     /// How many open connections each broker has sent heartbeats on.
     present: Mutex<BTreeMap<NodeId, usize>>,
+    offer: tokio::sync::Mutex<Option<snapshots::Offer>>,
     must_tick: Notify,
     must_probe: Notify,
 }
@@ -63,6 +65,7 @@ impl Driver {
             controller: Mutex::default(),
             is_active: watch::Sender::default(),
             present: Mutex::default(),
+            offer: tokio::sync::Mutex::default(),
             must_tick: Notify::new(),
             must_probe: Notify::new(),
         }
@@ -75,6 +78,7 @@ impl Driver {
     async fn keep_time(&self) -> ! {
         let mut applied = self.quorum.applied();
         loop {
+            self.drop_idle_snapshot();
             let is_new = self.follow_term();
             let tick = |controller: &mut Controller, draft: &mut Draft, now| {
                 if is_new {

@@ -6,7 +6,7 @@ mod moves;
 
 use crate::metadata::{BrokerState, Election, Partition, Spread};
 use crate::wire::peer::{LogReport, Proposed};
-use crate::wire::{BrokerEpoch, NodeId};
+use crate::wire::{BrokerEpoch, NodeId, Offset};
 
 /// What the rules need to know of a partition's brokers.
 pub trait Surroundings {
@@ -107,6 +107,8 @@ impl<'a> Transition<'a> {
         // can be accepted later, so that it may stop counting on it.
         self.next.epoch = self.old.epoch.next();
         let leader = self.old.leader.expect("a proposal comes from the leader");
+        // The leader has stored it by now.
+        self.next.least_start = Offset(0);
         match change {
             Proposed::Expand(members) => {
                 let is_eligible = |&(id, epoch): &(NodeId, BrokerEpoch)| {
@@ -215,6 +217,9 @@ impl<'a> Transition<'a> {
     }
 
     fn install(&mut self, winner: NodeId, election: Election) {
+        if matches!(election, Election::MostComplete | Election::Unclean) {
+            self.next.least_start = self.start_known_to_others(winner).unwrap_or_default();
+        }
         if election == Election::Unclean {
             // What the others hold beyond the winner's log is about to be overwritten.
             self.next.elr.clear();
@@ -225,6 +230,17 @@ impl<'a> Transition<'a> {
         }
         self.set_leader(Some(winner));
         self.next.election = election;
+    }
+
+    /// Counts only the logs that are known not to be a fork of the winner's, whose offsets mean other records.
+    fn start_known_to_others(&self, winner: NodeId) -> Option<Offset> {
+        let won = self.log_of(winner)?;
+        let start = |&id: &NodeId| {
+            let is_akin =
+                |log: &LogReport| log.last_epoch == won.last_epoch || self.next.last_known.contains(&id);
+            self.log_of(id).filter(is_akin).map(|log| log.start.min(won.end))
+        };
+        self.next.replicas.iter().filter_map(start).max().filter(|&start| start > won.start)
     }
 
     /// The first that is up, and if possible the first that will stay so.

@@ -40,7 +40,9 @@ impl Surroundings for View<'_> {
     }
 
     fn log(&self, broker: NodeId) -> Option<LogReport> {
-        self.report(broker).flatten().filter(|_| self.image.recovery.awaited.is_empty())
+        let log = self.report(broker).flatten().filter(|_| self.image.recovery.awaited.is_empty())?;
+        // An older format has no place for what follows from the starts.
+        Some(if self.image.cluster.format < 2 { LogReport { start: Default::default(), ..log } } else { log })
     }
 
     fn has_failed(&self, broker: NodeId) -> bool {

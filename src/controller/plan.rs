@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::partitions::min_racks;
 use crate::metadata::{Image, Standing};
 use crate::wire::peer::PlannedMove;
 use crate::wire::{NodeId, PartitionId, TopicId};
@@ -201,7 +200,7 @@ impl<'a> Planner<'a> {
     }
 
     fn check_racks(&self, id: PartitionId) -> Result<(), String> {
-        let needed = min_racks(&self.image.topics[&id.topic].settings);
+        let needed = self.image.partitions[&id].spread.min_racks;
         match self.image.racks_among(&self.targets[&id]) {
             racks if racks < needed.into() => Err(format!(
                 "{} would be left in fewer racks than its min.insync.racks={needed}; add a broker in another rack, \

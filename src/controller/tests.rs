@@ -126,7 +126,8 @@ impl Cluster {
     fn report_log(&mut self, id: i32, last_epoch: i32, end: i64) {
         let (leader_epoch, last_epoch) = (self.partition().leader_epoch, Some(LeaderEpoch(last_epoch)));
         self.report(id, |it| {
-            it.logs = vec![(FIRST, LogReport { leader_epoch, last_epoch, end: Offset(end) })]
+            it.logs =
+                vec![(FIRST, LogReport { leader_epoch, last_epoch, end: Offset(end), start: Offset(0) })]
         });
     }
 

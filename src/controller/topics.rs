@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::partitions::min_racks;
 use super::placement::Placer;
 use super::{Controller, Draft};
-use crate::config::{self, Scope, Settings};
+use crate::config::{self, Settings};
 use crate::metadata::{
     Event, Image, Partition, Record, Spread, Standing, Topic, check_topic_name, is_internal,
 };
@@ -50,11 +50,8 @@ impl Controller {
             return Ok(outcome(image, new.id));
         }
         check_name_is_free(image, &new.name)?;
-        for (name, value) in &new.settings {
-            config::validate(Scope::Topic, name, value)
-                .map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
-        }
-        config::check_together(&new.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        let settings =
+            config::for_new_topic(&new.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
         let assignments = if new.assignments.is_empty() {
             let count =
                 if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };
@@ -69,10 +66,9 @@ impl Controller {
             check_assignments(image, &new.assignments, new.assignments[0].len())?;
             new.assignments.clone()
         };
-        assignments.iter().try_for_each(|it| check_racks(image, &new.settings, it))?;
+        assignments.iter().try_for_each(|it| check_racks(image, &settings, it))?;
         request.count += assignments.len();
-        let topic =
-            Topic { id: new.id, name: new.name.clone(), partitions: 0, settings: new.settings.clone() };
+        let topic = Topic { id: new.id, name: new.name.clone(), partitions: 0, settings };
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
         let text = format!(

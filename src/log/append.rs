@@ -162,8 +162,7 @@ impl Log {
         // Nothing is synced here: recovery drops a segment that does not continue the one before.
         self.folder.create().await?;
         let name = Name { base: self.end(), generation: 0 };
-        let file = self.folder.disk().create(&self.folder.file(name, Kind::Batches)).await?;
-        self.open.insert(&self.folder, name, file);
+        self.open.create(&self.folder, name).await?;
         self.add_segment(name);
         Ok(())
     }

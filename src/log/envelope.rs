@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::wire::{Wire, from_bytes, to_bytes};
+use crate::wire::{Reader, Wire, to_bytes};
 
 pub struct Envelope {
     pub magic: [u8; 4],
@@ -33,7 +33,8 @@ impl Envelope {
         }
         match i16::from_be_bytes(*version) {
             version if version > self.version => Err(Unreadable::Newer(version)),
-            version => from_bytes(bytes.slice_ref(body), version).map_err(|_| Unreadable::Corrupt),
+            version => T::read(&mut Reader::of_stored(bytes.slice_ref(body), version))
+                .map_err(|_| Unreadable::Corrupt),
         }
     }
 }

@@ -22,9 +22,16 @@ pub struct Excerpt {
     pub(super) start: Mark,
     pub(super) end: Mark,
     pub(super) epochs: Epochs,
+    /// The log's count of truncations, when the bytes were found.
+    pub(super) cuts: u64,
 }
 
 impl Excerpt {
+    /// The offset after its last batch.
+    pub fn end(&self) -> Offset {
+        self.end.offset
+    }
+
     /// The first offset whose batch does not have the header that the log knows it by.
     pub async fn find_damage(&self) -> io::Result<Option<Offset>> {
         let first_read = if self.range.length <= WINDOW { WINDOW } else { HEADER_SIZE };

@@ -243,12 +243,12 @@ impl Log {
             self.producers.transactions.settle(high_watermark);
             durable.index_written_at.retain(|_, written_at| *written_at > goal.began_at);
             let last = self.segments.last().map(Segment::name);
-            self.open.retain(|name| Some(name) == last || name.base >= goal.end);
+            self.open.close_synced(|name| Some(name) != last && name.base < goal.end);
         }
     }
 
     /// Writes a checkpoint of any change now, under the lock.
-    pub(super) async fn checkpoint(&mut self) -> io::Result<()> {
+    pub async fn checkpoint(&mut self) -> io::Result<()> {
         if let Some(flush) = self.begin_flush(Some(self.durable.high_watermark)) {
             let flushed = flush.run().await?;
             self.finish_flush(flushed);

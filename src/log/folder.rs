@@ -134,6 +134,12 @@ impl Folder {
             let _turn = self.checkpoint_turn.lock().await;
             self.check_writable()?;
             self.disk().create_dir_all(&self.path).await?;
+            // A log that the start has overlooked must not be taken for a new one, and emptied.
+            if !self.disk().list(&self.path).await?.is_empty() {
+                let why =
+                    format!("{} holds files that were not there when the node started", self.path.display());
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
+            }
             self.exists.store(true, Ordering::SeqCst);
         }
         Ok(())

@@ -51,7 +51,7 @@ use handles::OpenSegments;
 pub use identity::{KAFKA_FILE, OWN_KAFKA_FILE, OpenError};
 pub use origin::Origin;
 use producers::Producers;
-pub use producers::{Sequence, SequenceError};
+pub use producers::{MAX_PRODUCERS, Sequence, SequenceError};
 pub use read::ReadError;
 pub use redo::CONCURRENT_SYNCS;
 pub use retention::{Removal, Removed, Retention};
@@ -208,10 +208,6 @@ impl Log {
 
     pub fn knows_producer(&self, id: ProducerId) -> bool {
         self.producers.by_id.contains_key(&id)
-    }
-
-    pub fn latest_batch_of(&self, producer: ProducerId) -> Option<Offset> {
-        self.producers.by_id.get(&producer)?.latest_offset()
     }
 
     /// Every transaction with records below it has a marker below `committed`.

@@ -57,7 +57,13 @@ impl Log {
             start,
             end,
             epochs: self.epochs.between(start.offset, end.offset),
+            cuts: self.folder.cuts(),
         }))
+    }
+
+    /// Whether the log has been truncated since, so that a failure to read it says nothing of the disk.
+    pub fn has_overtaken(&self, excerpt: &Excerpt) -> bool {
+        self.folder.cuts() != excerpt.cuts
     }
 
     /// For another replica: batches that begin exactly at `from`. Compaction may have left that offset
@@ -73,7 +79,13 @@ impl Log {
             if self.epochs.at((from + -1).max(self.first_stored())) == self.epochs.at(last) {
                 return Ok(Records::File(range));
             }
-            let excerpt = Excerpt { range, start, end, epochs: self.epochs.between(from, end.offset) };
+            let excerpt = Excerpt {
+                range,
+                start,
+                end,
+                epochs: self.epochs.between(from, end.offset),
+                cuts: self.folder.cuts(),
+            };
             if excerpt.find_damage().await?.is_none() {
                 return Ok(Records::File(excerpt.range));
             }

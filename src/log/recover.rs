@@ -71,7 +71,10 @@ impl Log {
         }
         log.producers.swept_ms = 0;
         log.recent = Default::default();
-        log.open.retain(|_| false);
+        log.open.close_synced(|_| true);
+        for segment in log.segments.iter().filter(|it| it.end.offset > log.durable.end) {
+            log.open.hold_until_synced(&log.folder, segment.name()).await?;
+        }
         Ok(log)
     }
 

@@ -25,6 +25,7 @@ const MAX_PIECE: usize = 32 << 10;
 const MAX_QUEUED: usize = 4 << 20;
 /// What a start may have to write back.
 const MAX_FILE: u64 = 64 << 20;
+const MAX_OPEN_IN_REPLAY: usize = 256;
 /// Enough for a journalling file system to share its commits, and few enough to leave room for others.
 pub const CONCURRENT_SYNCS: usize = 8;
 
@@ -61,7 +62,7 @@ struct Queue {
 
 /// Segments that may lack on disk what the redo file holds of them.
 #[derive(Clone, Default)]
-struct Debts(BTreeMap<(PartitionId, Offset), (PathBuf, Weak<Folder>)>);
+struct Debts(BTreeMap<(PartitionId, Offset), Debt>);
 
 pub(super) struct Redo {
     queue: parking_lot::Mutex<Queue>,
@@ -151,7 +152,7 @@ impl Writer {
                 && let Ok(bytes) = range.read().await
             {
                 pieces.push(Piece { partition: folder.partition, segment, position: range.position, bytes });
-                self.debts.add(&folder, segment);
+                self.debts.add(&folder, segment, &range.file);
                 waiting.push(done);
             }
         }
@@ -189,23 +190,32 @@ impl Writer {
     }
 }
 
+#[derive(Clone)]
+struct Debt {
+    path: PathBuf,
+    folder: Weak<Folder>,
+    /// The log keeps it open until it is synced through this very handle.
+    file: Weak<dyn File>,
+}
+
 impl Debts {
-    fn add(&mut self, folder: &Arc<Folder>, segment: Offset) {
+    fn add(&mut self, folder: &Arc<Folder>, segment: Offset, file: &Arc<dyn File>) {
         let key = (folder.partition, segment);
-        self.0.entry(key).or_insert_with(|| (path_of(folder, segment), Weak::new())).1 =
-            Arc::downgrade(folder);
+        let path = self.0.remove(&key).map_or_else(|| path_of(folder, segment), |it| it.path);
+        self.0.insert(key, Debt { path, folder: Arc::downgrade(folder), file: Arc::downgrade(file) });
     }
 
     async fn pay(&self, dir: &LogDir) -> io::Result<()> {
-        let payments: Vec<_> = self.0.values().map(|(path, folder)| sync(dir, path, folder)).collect();
+        let payments: Vec<_> = self.0.values().map(|debt| sync(dir, debt)).collect();
         // One error must not cancel the others, since a failed sync is reported only once.
         let outcomes: Vec<_> = stream::iter(payments).buffer_unordered(CONCURRENT_SYNCS).collect().await;
         outcomes.into_iter().collect()
     }
 }
 
-async fn sync(dir: &LogDir, path: &Path, folder: &Weak<Folder>) -> io::Result<()> {
-    let Some(file) = open(dir, path).await? else { return Ok(()) };
+async fn sync(dir: &LogDir, Debt { path, folder, file }: &Debt) -> io::Result<()> {
+    let file = if let Some(file) = file.upgrade() { Some(file) } else { open(dir, path).await? };
+    let Some(file) = file else { return Ok(()) };
     match folder.upgrade() {
         Some(folder) => folder.sync(&*file).await,
         None => dir.sync(&*file).await,
@@ -232,6 +242,7 @@ pub(super) async fn replay(
     let path = dir.path().join(FILE);
     let Some(redo) = open(dir, &path).await? else { return Ok(()) };
     let (mut at, mut pass, mut debts) = (0, None, Debts::default());
+    let mut written = BTreeMap::new();
     while let Some(frame) = read_frame(&*redo, &mut at).await?
         && frame.pass == *pass.get_or_insert(frame.pass)
     {
@@ -242,7 +253,13 @@ pub(super) async fn replay(
                 && position <= file.size().await?
             {
                 file.write_at(position, &[IoSlice::new(&bytes)]).await?;
-                debts.add(folder, segment);
+                debts.add(folder, segment, &file);
+                written.insert((partition, segment), file);
+            }
+            // Each stays open until it is synced, so that no failure to write it back is forgotten.
+            if written.len() >= MAX_OPEN_IN_REPLAY {
+                std::mem::take(&mut debts).pay(dir).await?;
+                written.clear();
             }
         }
     }

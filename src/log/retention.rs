@@ -125,7 +125,7 @@ impl Log {
     /// Accounts for a segment that has been taken out of the log.
     pub(super) fn retire(&mut self, segment: &Segment) {
         self.size -= segment.size();
-        self.open.retain(|name| name != segment.name());
+        self.open.discard(|name| name == segment.name());
         self.durable.retire(segment.name());
     }
 

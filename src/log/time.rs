@@ -33,9 +33,12 @@ impl Log {
             let mut walk = self.walk(segment, from, SHORT_READS).await?;
             while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
                 if header.max_timestamp >= timestamp {
-                    let live = self.live_timestamps(segment, walk.at, &header).await?;
-                    if let Some(&found) = live.iter().find(|it| it.timestamp >= timestamp) {
-                        return Ok(Some(found));
+                    let mut found = None;
+                    let look =
+                        |it: Timestamped| found = found.or(Some(it).filter(|it| it.timestamp >= timestamp));
+                    self.visit_live(segment, walk.at, &header, look).await?;
+                    if found.is_some() {
+                        return Ok(found);
                     }
                 }
                 walk.pass(&header);
@@ -101,8 +104,8 @@ impl Log {
         let mut walk = self.walk(segment, from, LONG_READS).await?;
         while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
             if header.base_offset < start {
-                let live = self.live_timestamps(segment, walk.at, &header).await?;
-                greatest = live.iter().map(|it| it.timestamp).fold(greatest, i64::max);
+                self.visit_live(segment, walk.at, &header, |it| greatest = greatest.max(it.timestamp))
+                    .await?;
             } else {
                 greatest = greatest.max(header.max_timestamp);
             }
@@ -133,24 +136,22 @@ impl Log {
         Err(ReadError::Damaged)
     }
 
-    /// The records of a batch that are not below the start.
-    async fn live_timestamps(
+    /// Shows the records of a batch that are not below the start. It may hold tens of millions.
+    async fn visit_live(
         &mut self,
         segment: usize,
         at: Mark,
         header: &BatchHeader,
-    ) -> Result<Vec<Timestamped>, ReadError> {
+        mut look: impl FnMut(Timestamped),
+    ) -> Result<(), ReadError> {
         let file = self.open.get(&self.folder, self.segments[segment].name()).await?;
         let bytes = file.read_at(at.position, header.size).await?;
         let batch = Batch::first(&bytes).ok().flatten().ok_or(ReadError::Damaged)?;
-        let mut live: Vec<Timestamped> = Vec::new();
-        for record in batch.records().map_err(|_| ReadError::Damaged)?.iter() {
-            let Record { offset, timestamp, .. } = record.map_err(|_| ReadError::Damaged)?;
-            // No search by time finds a record that is no newer than one before it.
-            if offset >= self.start && live.last().is_none_or(|last| last.timestamp < timestamp) {
-                live.push(Timestamped { offset, timestamp, leader_epoch: header.leader_epoch });
+        let visit = |Record { offset, timestamp, .. }: Record| {
+            if offset >= self.start {
+                look(Timestamped { offset, timestamp, leader_epoch: header.leader_epoch });
             }
-        }
-        Ok(live)
+        };
+        batch.visit_records(visit).map_err(|_| ReadError::Damaged)
     }
 }

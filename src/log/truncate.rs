@@ -146,7 +146,7 @@ impl Log {
         let end = self.end();
         self.size = self.segments.iter().map(Segment::size).sum();
         self.recent.clear();
-        self.open.retain(|name| self.segments.last().is_some_and(|last| name <= last.name()));
+        self.open.discard(|name| self.segments.last().is_none_or(|last| name > last.name()));
         // The start can lie inside a batch that has gone.
         (self.start, self.next_start) = (self.start.min(end), self.next_start.min(end));
         if self.durable.end >= end {

@@ -1,6 +1,6 @@
 //! Finds the active controller, and carries requests to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::client::Link;
+use crate::client::{CallError, Link};
 use crate::platform::{Address, Network};
 use crate::wire::NodeId;
-use crate::wire::peer::{ControllerRequest, ProbeRequest};
+use crate::wire::peer::{ControllerRequest, DENIED, ProbeRequest};
 
 const RETRY: Duration = Duration::from_millis(20);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// A controller logs each refusal, and only an operator can end it.
+const AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 type Target = (NodeId, Address);
 
@@ -28,6 +30,8 @@ pub struct Controllers {
     voters: Mutex<Vec<Target>>,
     /// Voters that controllers other than the active one have named since.
     hearsay: Mutex<BTreeSet<Address>>,
+    /// What went wrong with the last probe of each.
+    obstacles: Mutex<BTreeMap<Address, String>>,
     active: watch::Sender<Option<Target>>,
     /// Controllers of an older quorum are passed over.
     generation: AtomicU64,
@@ -46,6 +50,7 @@ impl Controllers {
             patience,
             voters,
             hearsay,
+            obstacles: Mutex::default(),
             active: watch::Sender::default(),
             generation: 0.into(),
             session: session_timeout,
@@ -109,16 +114,24 @@ impl Controllers {
             let probes =
                 select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
             match timeout(COMPLAINT_INTERVAL, probes).await {
-                Ok((found, ..)) => _ = self.active.send_replace(found),
-                Err(_) => {
-                    let tried: Vec<_> = known.iter().map(Address::to_string).collect();
-                    tracing::warn!(
-                        "no controller is active at {}; most of them must be running",
-                        tried.join(", ")
-                    );
+                Ok((found, ..)) => {
+                    self.obstacles.lock().clear();
+                    self.active.send_replace(found);
                 }
+                Err(_) => tracing::warn!("{}", self.why_absent()),
             }
         }
+    }
+
+    fn why_absent(&self) -> String {
+        let obstacles = self.obstacles.lock();
+        if let Some((address, _)) = obstacles.iter().find(|(_, why)| *why == DENIED) {
+            return format!("at the controller {address} {DENIED}");
+        }
+        let tried = Vec::from_iter(self.known_addresses().iter().map(Address::to_string)).join(", ");
+        let failures =
+            String::from_iter(obstacles.iter().map(|(address, why)| format!("; at {address} {why}")));
+        format!("no controller is active at {tried}; most of them must be running{failures}")
     }
 
     fn known_addresses(&self) -> BTreeSet<Address> {
@@ -130,9 +143,24 @@ impl Controllers {
     async fn await_activity(&self, address: &Address, known: &BTreeSet<Address>) -> Option<Target> {
         let mut link = Link::new(self.network.clone(), address.clone());
         // The first answer comes at once, to name the other voters.
-        let mut request = ProbeRequest { wait_ms: 0 };
+        let mut request = ProbeRequest::waiting(Duration::ZERO);
         loop {
-            match link.call(&request, self.patience * 2).await {
+            let answer = link.call(&request, self.patience * 2).await;
+            let earlier = match &answer {
+                Ok(answer) if answer.is_denied => {
+                    self.obstacles.lock().insert(address.clone(), DENIED.into())
+                }
+                Ok(_) => self.obstacles.lock().remove(address),
+                Err(error) => self.obstacles.lock().insert(address.clone(), error.to_string()),
+            };
+            match answer {
+                Ok(answer) if answer.is_denied => {
+                    if earlier.is_none_or(|it| it != DENIED) {
+                        tracing::error!("at the controller {address} {DENIED}");
+                    }
+                    sleep(AFTER_REFUSAL).await;
+                }
+                Err(CallError::Denied(_)) => sleep(AFTER_REFUSAL).await,
                 Ok(answer) if answer.generation < self.generation.load(Ordering::Relaxed) => {
                     sleep(RETRY).await
                 }
@@ -144,14 +172,19 @@ impl Controllers {
                     }
                     return None;
                 }
-                Ok(_) => request.wait_ms = self.patience.as_millis() as u32,
+                Ok(_) => request = ProbeRequest::waiting(self.patience),
                 Err(_) => sleep(RETRY).await,
             }
         }
     }
 
     pub fn line(self: &Arc<Self>) -> Line {
-        Line { controllers: self.clone(), link: None }
+        Line { controllers: self.clone(), link: None, is_vital: false }
+    }
+
+    /// For what a broker cannot be without. Its silence begins a search for another controller.
+    pub fn vital_line(self: &Arc<Self>) -> Line {
+        Line { is_vital: true, ..self.line() }
     }
 }
 
@@ -159,6 +192,7 @@ impl Controllers {
 pub struct Line {
     pub(super) controllers: Arc<Controllers>,
     link: Option<Link>,
+    is_vital: bool,
 }
 
 impl Line {
@@ -187,13 +221,19 @@ impl Line {
         let request = request();
         let answer = tokio::select! {
             biased;
-            answer = link.call(request.borrow(), limit) => answer.ok().filter(|it| !R::is_not_controller(it)),
+            answer = link.call(request.borrow(), limit) => answer,
             _ = active.wait_for(|it| it.as_ref().is_some_and(|other| *other != target)) => return None,
         };
-        if answer.is_none() {
+        // Another line's trouble may be its own, and must not stop the heartbeats.
+        let is_lost = match answer {
+            Ok(answer) if !R::is_not_controller(&answer) => return Some(answer),
+            Ok(_) | Err(CallError::Refused) => true,
+            Err(_) => self.is_vital,
+        };
+        if is_lost {
             controllers.active.send_if_modified(|it| it.take_if(|current| *current == target).is_some());
-            sleep(RETRY / 4).await;
         }
-        answer
+        sleep(if is_lost { RETRY / 4 } else { RETRY }).await;
+        None
     }
 }

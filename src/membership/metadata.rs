@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use bytes::BytesMut;
 use tokio::sync::watch;
 
 use super::Line;
 use crate::metadata::{Batch, Cluster, Image};
-use crate::wire::DecodeError;
-use crate::wire::peer::FetchMetadataRequest;
+use crate::platform::Platform;
+use crate::wire::peer::{FetchMetadataRequest, FetchMetadataResponse};
+use crate::wire::{DecodeError, Uuid};
 
 const WAIT: Duration = Duration::from_secs(2);
-/// Enough for the snapshot of a large cluster.
 const LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -27,38 +28,71 @@ pub enum MetadataError {
 }
 
 /// Publishes each new image. `known` names the history that this node's logs belong to, if any.
-pub async fn follow_metadata(mut line: Line, known: Cluster, images: &watch::Sender<Image>) -> MetadataError {
+pub async fn follow_metadata(
+    platform: &Platform,
+    mut line: Line,
+    known: Cluster,
+    images: &watch::Sender<Image>,
+) -> MetadataError {
     let mut image = Image::default();
     image.cluster = known;
     loop {
-        if let Err(error) = catch_up(&mut line, &mut image).await {
-            return error;
-        }
-        if image.version > images.borrow().version {
+        let present = match catch_up(platform, &mut line, &mut image).await {
+            Ok(present) => present,
+            Err(error) => return error,
+        };
+        // A snapshot may be a little old, and a broker acts on its first image as on the present one.
+        if image.version > images.borrow().version && image.version >= present {
             images.send_replace(image.clone());
         }
     }
 }
 
-async fn catch_up(line: &mut Line, image: &mut Image) -> Result<(), MetadataError> {
+/// Returns the version that the controller has reached, if it says.
+async fn catch_up(platform: &Platform, line: &mut Line, image: &mut Image) -> Result<u64, MetadataError> {
     let (Cluster { origin, generation, .. }, version) = (image.cluster, image.version);
     line.controllers.demand_generation(generation);
-    let request = FetchMetadataRequest { origin, version, wait_ms: WAIT.as_millis() as u32, generation };
-    let response = line.ask(&request, LIMIT).await;
+    let request = FetchMetadataRequest {
+        origin,
+        version,
+        wait_ms: WAIT.as_millis() as u32,
+        generation,
+        takes_pieces: true,
+        held: Default::default(),
+    };
+    let response = fetch_whole(line, request).await;
     if response.error_code.is_error() {
         return Err(MetadataError::Foreign);
     }
     line.controllers.learn(response.voters);
     for batch in response.batches {
-        let batch = Batch::decode(batch)?;
         if response.is_snapshot {
-            *image = Image::from_snapshot(batch);
+            *image = platform.compute(|| Batch::decode(batch).map(Image::from_snapshot)).await?;
         } else {
-            assert!(image.replay(batch), "the controller sends batches in order");
+            assert!(image.replay(Batch::decode(batch)?), "the controller sends batches in order");
         }
     }
     if version > 0 && image.cluster.generation != generation {
         return Err(MetadataError::Renewed);
     }
-    Ok(())
+    Ok(response.present_version)
+}
+
+/// Joins the pieces of a snapshot.
+async fn fetch_whole(line: &mut Line, mut request: FetchMetadataRequest) -> FetchMetadataResponse {
+    let mut whole = BytesMut::new();
+    loop {
+        let response = line.ask(&request, LIMIT).await;
+        if response.snapshot == Uuid::ZERO {
+            return response;
+        }
+        if response.snapshot != request.held.0 {
+            whole.clear();
+        }
+        response.batches.iter().for_each(|piece| whole.extend_from_slice(piece));
+        if !response.has_more {
+            return FetchMetadataResponse { batches: vec![whole.freeze()], ..response };
+        }
+        request.held = (response.snapshot, whole.len() as u64);
+    }
 }

@@ -9,7 +9,7 @@ use crate::wire::access::{
     Credential, Operation, Pattern, Permission, Quota, QuotaSubject, Resource, Scram, WILDCARD,
 };
 use crate::wire::kafka::Acl;
-use crate::wire::wire_enum;
+use crate::wire::{to_bytes, wire_enum};
 
 wire_enum! {
     pub enum AccessRecord {
@@ -19,6 +19,8 @@ wire_enum! {
         3 => RemoveCredential((String, Scram)),
         /// One with no rate removes it.
         4 => Quota((QuotaSubject, Quota)),
+        /// The version of the metadata in which a password was last deleted.
+        5 => Deletion(((String, Scram), u64)),
     }
 }
 
@@ -31,6 +33,9 @@ pub struct Access {
     index: OrdMap<(i8, i8), ByName>,
     pub credentials: OrdMap<(String, Scram), Arc<Credential>>,
     pub quotas: OrdMap<QuotaSubject, Quota>,
+    /// They are kept for good, or a password in a node's file would count again.
+    pub deletions: OrdMap<(String, Scram), u64>,
+    text_bytes: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +46,32 @@ pub struct Asker<'a> {
 }
 
 impl Access {
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes
+    }
+
+    /// Of the item that a record replaces or removes.
+    fn text_bytes_of(&self, record: &AccessRecord) -> usize {
+        use AccessRecord::*;
+        match record {
+            Acl(acl) | RemoveAcl(acl) if self.acls.contains(acl) => to_bytes(acl, 0).len(),
+            Credential((key, _)) | RemoveCredential(key) => {
+                self.credentials.get(key).map_or(0, |it| key.0.len() + it.salt.0.len())
+            }
+            Quota((subject, _)) if self.quotas.contains_key(subject) => to_bytes(subject, 0).len(),
+            // A deletion takes less than the password that it ends.
+            Deletion((key, _)) if self.deletions.contains_key(key) => key.0.len() / 2,
+            _ => 0,
+        }
+    }
+
     pub fn apply(&mut self, record: AccessRecord) {
+        self.text_bytes -= self.text_bytes_of(&record);
+        self.replace(record.clone());
+        self.text_bytes += self.text_bytes_of(&record);
+    }
+
+    fn replace(&mut self, record: AccessRecord) {
         match record {
             AccessRecord::Acl(acl) => {
                 let named = self.index.entry((acl.resource_type, acl.resource_pattern_type)).or_default();
@@ -61,6 +91,7 @@ impl Access {
             }
             AccessRecord::Credential((key, credential)) => _ = self.credentials.insert(key, credential),
             AccessRecord::RemoveCredential(key) => _ = self.credentials.remove(&key),
+            AccessRecord::Deletion((key, version)) => _ = self.deletions.insert(key, version),
             AccessRecord::Quota((subject, quota)) if quota == Quota::default() => {
                 _ = self.quotas.remove(&subject)
             }
@@ -72,6 +103,7 @@ impl Access {
         (self.acls.iter().cloned().map(AccessRecord::Acl))
             .chain(self.credentials.clone().into_iter().map(AccessRecord::Credential))
             .chain(self.quotas.clone().into_iter().map(AccessRecord::Quota))
+            .chain(self.deletions.clone().into_iter().map(AccessRecord::Deletion))
     }
 
     /// Whether the ACLs allow it, or `None` if none applies to that resource, for anyone.

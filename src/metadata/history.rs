@@ -47,6 +47,10 @@ impl Loss {
 }
 
 impl Event {
+    pub const MAX_TEXT_BYTES: usize = 2000;
+    /// How the text begins of an event that tells a group's settings.
+    pub const OF_GROUP: &str = "the settings of group";
+
     pub const BROKER: &str = "broker";
     pub const CONTROLLER: &str = "controller";
     pub const ELECTION: &str = "election";

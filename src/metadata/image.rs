@@ -38,6 +38,8 @@ pub struct Image {
     pub standings: OrdMap<NodeId, Standing>,
     pub recovery: Recovery,
     pub access: Access,
+    /// Of the topics, the settings and the groups.
+    text_bytes: usize,
 }
 
 static NO_SETTINGS: Settings = Settings::new();
@@ -54,7 +56,34 @@ impl Image {
         follows
     }
 
+    /// About how much the names, settings, ACLs and users take, which operators can make as long as they like.
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes + self.access.text_bytes()
+    }
+
+    /// Of the item that a record replaces or removes.
+    fn text_bytes_of(&self, record: &Record) -> usize {
+        let of = |name: &str, settings: &Settings| {
+            name.len() + settings.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        };
+        let of_topic = |id| self.topics.get(id).map_or(0, |it: &Arc<Topic>| of(&it.name, &it.settings));
+        match record {
+            Record::Topic(topic) => of_topic(&topic.id),
+            Record::RemoveTopic(id) => of_topic(id),
+            Record::Settings((broker, _)) => of("", self.settings(*broker)),
+            Record::RemoveBroker(id) => of("", self.settings(Some(*id))),
+            Record::GroupSettings((id, _)) => self.groups.get(id).map_or(0, |it| of(id, it)),
+            _ => 0,
+        }
+    }
+
     pub fn apply(&mut self, record: Record) {
+        self.text_bytes -= self.text_bytes_of(&record);
+        self.replace(record.clone());
+        self.text_bytes += self.text_bytes_of(&record);
+    }
+
+    fn replace(&mut self, record: Record) {
         match record {
             Record::Cluster(cluster) => self.cluster = cluster,
             Record::ClusterName(name) => self.cluster_name = Some(name),
@@ -195,6 +224,15 @@ impl Image {
 
     pub fn is_active(&self, broker: NodeId) -> bool {
         self.state_of(broker) == BrokerState::Active
+    }
+
+    /// Whether it may have been a coordinator that has no successor yet.
+    pub fn is_awaited(&self, broker: NodeId) -> bool {
+        let internal =
+            [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|it| self.topics_by_name.get(it));
+        internal
+            .flat_map(|it| self.partitions_of(it.id))
+            .any(|(_, it)| it.leader.is_none() && it.replicas.contains(&broker))
     }
 
     pub fn standing_of(&self, node: NodeId) -> Standing {

@@ -12,4 +12,6 @@ pub use history::{Event, History, Loss};
 pub use image::Image;
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
-pub use records::{Batch, Broker, BrokerState, Cluster, FORMAT, RELEASE, Record, Recovery, Standing, Topic};
+pub use records::{
+    Batch, Broker, BrokerState, Cluster, FORMAT, PIECE_BYTES, RELEASE, Record, Recovery, Standing, Topic,
+};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::wire::{LeaderEpoch, NodeId, PartitionEpoch, message, wire_enum};
+use crate::wire::{LeaderEpoch, NodeId, Offset, PartitionEpoch, message, wire_enum};
 
 message! {
     #[derive(Eq, Hash)]
@@ -29,6 +29,8 @@ message! {
         /// While it is under way, `replicas` holds the replicas of both its ends.
         reassignment: Reassignment [0..] tag 0,
         spread: Spread [0..] tag 1,
+        /// Where the replicas that compared their logs knew records to be deleted. The winner may not have heard.
+        least_start: Offset [2..] tag 2,
     }
 
     /// The racks that the ISR must span. It is empty unless the topic asks for more than one.

@@ -17,6 +17,9 @@ use crate::wire::{
 /// The newest format of records, and of messages between nodes, that this release reads.
 pub const FORMAT: i16 = 2;
 
+/// Metadata travels between nodes in pieces of about this size, so that none holds up a heartbeat.
+pub const PIECE_BYTES: usize = 1 << 20;
+
 /// As `highwater --version` prints it.
 pub const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
 
@@ -51,6 +54,7 @@ impl Record {
     pub fn format(&self) -> i16 {
         match self {
             Self::Cluster(cluster) => cluster.format,
+            Self::Partition((_, partition)) if partition.least_start.0 > 0 => 2,
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)
@@ -60,8 +64,8 @@ impl Record {
             | Self::RemoveBroker(_)
             | Self::GroupSettings(_) => 0,
             Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
+            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Access(_) => 1,
-            Self::ClusterName(_) => 2,
         }
     }
 }
@@ -164,7 +168,7 @@ impl Batch {
     }
 
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
-        let reader = &mut Reader::new(bytes, 0, true);
+        let reader = &mut Reader::of_stored(bytes, 0);
         reader.version = i16::read(reader)?;
         if reader.version > FORMAT {
             return Err(DecodeError::Invalid("format, from a newer release; upgrade this node"));

@@ -52,12 +52,12 @@ pub async fn run(
         config.session_timeout,
     ));
     let (known, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
-    let own = controllers.clone();
+    let (own, platform_of_follower) = (controllers.clone(), platform.clone());
     let mut follower = Task::spawn_on(&platform.control, async move {
         tokio::select! {
             biased;
             never = own.locate() => never,
-            error = membership::follow_metadata(own.line(), known, &publisher) => error,
+            error = membership::follow_metadata(&platform_of_follower, own.vital_line(), known, &publisher) => error,
         }
     });
     let mut stop = pin!(stop);
@@ -144,7 +144,7 @@ async fn join(
     if is_renewed {
         request.found = dirs.stored_with_names();
     }
-    let epoch = membership::register(&mut controllers.line(), config, request, &images).await;
+    let epoch = membership::register(&mut controllers.vital_line(), config, request, &images).await;
     let epoch = epoch.map_err(NodeError::Refused)?;
     if is_renewed {
         origin::enter_generation(setup, image.cluster.generation).await?;
@@ -175,7 +175,7 @@ impl Member<'_> {
         let (pulse, dismissal, is_stopping) =
             (self.pulse.clone(), self.dismissal.clone(), self.is_stopping.clone());
         let heartbeats = membership::send_heartbeats(
-            self.controllers.line(),
+            self.controllers.vital_line(),
             (config.node_id, self.epoch),
             interval,
             pulse.subscribe(),

@@ -1,16 +1,20 @@
 //! One connection: requests are begun in order, and their replies leave in that order.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::admissions::Ticket;
 use super::outgoing::Outgoing;
 use super::security::Door;
-use crate::api::{Caller, Reply, Service};
-use crate::client::{FrameError, Frames, Loan, Pool};
+use crate::api::{Caller, Reply, Service, Signs};
+use crate::client::{FrameError, Frames, Loan, Pool, Purpose};
 use crate::config::ConnectionLimits;
+use crate::metadata::Access;
 use crate::platform::Connection;
 use crate::wire::Chunk;
 
@@ -23,10 +27,15 @@ const TLS_HANDSHAKE: i32 = 0x1603;
 const FREE_REPLY_BYTES: usize = 16 << 10;
 /// A larger reply is dropped at once if memory is short, since to wait would be to keep it.
 const PATIENT_REPLY_BYTES: usize = 64 << 10;
+/// Long enough for those who hold the memory now to have given way.
+const REPLY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Terms {
     pub limits: Arc<ConnectionLimits>,
     pub pool: Arc<Pool>,
+    pub ticket: Ticket,
+    /// It changes with the SCRAM passwords.
+    pub passwords: watch::Receiver<Access>,
 }
 
 pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
@@ -39,9 +48,15 @@ pub(super) async fn serve(
     mut dismissal: watch::Receiver<bool>,
 ) {
     let login_by = Instant::now() + terms.limits.handshake;
-    let Ok(Some((connection, principal))) = timeout_at(login_by, door.open(raw)).await else { return };
+    let opened = tokio::select! {
+        biased;
+        () = terms.ticket.evicted() => return,
+        opened = timeout_at(login_by, door.open(raw)) => opened,
+    };
+    let Ok(Some((connection, principal))) = opened else { return };
     let Connection { source, sink, peer } = connection;
-    let caller = Caller::new(door.gate.clone(), principal, peer.ip());
+    let caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    let signs = caller.signs.clone();
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
     // Never cancelled, because a handler may be halfway through an append.
@@ -57,13 +72,27 @@ pub(super) async fn serve(
         tokio::select! {
             biased;
             true = async { stands || dismissal.changed().await.is_ok() } => {}
+            () = terms.ticket.evicted() => {}
+            user = revoked(&signs, terms.passwords.clone()) => {
+                tracing::info!("audit: closing the connection of {user:?} at {}, whose password is deleted", peer.ip());
+            }
             _ = outgoing.send_all(&mut queue) => {}
             () = has_left.notified() => {}
         }
         drop(queue);
+        _ = signs.is_gone.set(());
         budget.close();
     };
     tokio::join!(biased; read, write);
+}
+
+async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str {
+    while passwords.changed().await.is_ok() {
+        if let Some(grant) = signs.grant.get().filter(|it| it.is_revoked(&passwords.borrow())) {
+            return grant.user();
+        }
+    }
+    std::future::pending().await
 }
 
 struct Requests<'a> {
@@ -82,10 +111,15 @@ impl Requests<'_> {
         replies: mpsc::UnboundedSender<Queued<'a>>,
         budget: &'a Semaphore,
     ) -> Result<(), FrameError> {
-        let Terms { limits, pool } = self.terms;
+        let Terms { limits, pool, ticket, .. } = self.terms;
+        let (signs, mut is_confirmed) = (caller.signs.clone(), false);
         let (mut active_at, mut timer) =
-            (Instant::now(), std::pin::pin!(sleep_until(self.login_by.min(Instant::now() + limits.idle))));
+            (Instant::now(), pin!(sleep_until(self.login_by.min(Instant::now() + limits.idle))));
         loop {
+            if !is_confirmed && caller.is_admitted() {
+                ticket.confirm();
+                is_confirmed = true;
+            }
             let (limit, setting, due) = match caller.is_admitted() {
                 true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),
                 false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
@@ -104,7 +138,18 @@ impl Requests<'_> {
                 }
             };
             let answer = match frame {
-                Ok((frame, _loan)) => service.answer(&mut caller, frame).await.map_err(|it| it.to_string()),
+                Ok((frame, _loan)) => {
+                    let mut answer = pin!(service.answer(&mut caller, frame));
+                    let answer = tokio::select! {
+                        biased;
+                        answer = &mut answer => answer,
+                        () = self.frames.closed() => {
+                            _ = signs.is_gone.set(());
+                            answer.await
+                        }
+                    };
+                    answer.map_err(|it| it.to_string())
+                }
                 Err(FrameError::Size { size, .. }) if size >> 16 == TLS_HANDSHAKE => {
                     Err("it uses TLS, and this listener does not".into())
                 }
@@ -115,7 +160,7 @@ impl Requests<'_> {
             let queued = match answer {
                 Ok(Reply::Silent) => Ok(true),
                 Ok(Reply::Close) => Ok(false),
-                Ok(reply) => enqueue(reply, &replies, budget, pool).await,
+                Ok(reply) => enqueue((reply, caller.loan.take()), &replies, budget, pool).await,
                 Err(why) => Err(why),
             };
             let goes_on =
@@ -134,7 +179,7 @@ impl Requests<'_> {
 
 /// False if replies are no longer sent.
 async fn enqueue<'a>(
-    reply: Reply<Vec<Chunk>>,
+    (reply, of_work): (Reply<Vec<Chunk>>, Option<Loan>),
     replies: &mpsc::UnboundedSender<Queued<'a>>,
     budget: &'a Semaphore,
     pool: &Arc<Pool>,
@@ -147,8 +192,13 @@ async fn enqueue<'a>(
     };
     let mut loan = None;
     if memory + (REPLY_BUDGET - budget.available_permits()) > FREE_REPLY_BYTES {
-        let (loan, bytes) = (loan.insert(pool.empty_loan()), memory + REPLY_OVERHEAD);
-        if !(loan.try_grow(bytes) || memory <= PATIENT_REPLY_BYTES && loan.grow(bytes).await) {
+        let bytes = memory + REPLY_OVERHEAD;
+        // The work's loan has kept a place for the reply.
+        loan = of_work.map(|_| pool.force(bytes)).or_else(|| pool.try_borrow(Purpose::Reply, bytes));
+        if loan.is_none() && memory <= PATIENT_REPLY_BYTES {
+            loan = timeout(REPLY_PATIENCE, pool.borrow(Purpose::Reply, bytes)).await.ok();
+        }
+        if loan.is_none() {
             return Err("memory for its reply is short (queued.max.request.bytes)".into());
         }
     }

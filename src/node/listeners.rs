@@ -14,9 +14,11 @@ use super::{NodeError, Setup};
 use crate::api::Service;
 use crate::client::Pool;
 use crate::config::{ListenerConfig, NodeConfig};
+use crate::metadata::Access;
 use crate::platform::{self, Listener, Platform, Task};
 
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
+const BETWEEN_LOOKS_AT_PASSWORDS: Duration = Duration::from_millis(250);
 
 pub struct Bound {
     pub config: ListenerConfig,
@@ -59,9 +61,29 @@ pub(super) async fn serve(
         ),
         pool: Pool::new(limits.buffered_bytes),
         has_several: listeners.len() > 1,
+        passwords: watch::Sender::default(),
     };
     let accept = |bound| Box::pin(accept(bound, service, setup, &shared, dismissal));
-    select_all(listeners.into_iter().map(accept)).await.0
+    let takes_logins = listeners.iter().any(|it| setup.security.doors[&it.config.name].gate.sasl.is_some());
+    tokio::select! {
+        biased;
+        (never, ..) = select_all(listeners.into_iter().map(accept)) => never,
+        never = publish_passwords(&**service, &shared.passwords), if takes_logins => never,
+    }
+}
+
+/// Other changes of the metadata must not wake every connection.
+async fn publish_passwords(service: &impl Service, passwords: &watch::Sender<Access>) -> ! {
+    loop {
+        sleep(BETWEEN_LOOKS_AT_PASSWORDS).await;
+        let access = &service.image().access;
+        let is_same = |it: &Access| {
+            it.credentials.ptr_eq(&access.credentials) && it.deletions.ptr_eq(&access.deletions)
+        };
+        if !is_same(&passwords.borrow()) {
+            passwords.send_replace(access.clone());
+        }
+    }
 }
 
 /// Among the listeners of one role, so that clients cannot crowd out the quorum.
@@ -69,6 +91,7 @@ struct Shared {
     admissions: Arc<Admissions>,
     pool: Arc<Pool>,
     has_several: bool,
+    passwords: watch::Sender<Access>,
 }
 
 async fn accept(
@@ -80,18 +103,22 @@ async fn accept(
 ) -> ! {
     let (name, limits) = (bound.config.name, Arc::new(setup.config.limits.clone()));
     let is_reserved = shared.has_several && name == setup.config.inter_broker_listener;
+    let door = &setup.security.doors[&name];
     let (mut connections, mut warn_at) = (JoinSet::new(), platform::now());
     loop {
         match bound.listener.accept().await {
-            Ok(raw) => match shared.admissions.admit(raw.peer.ip(), is_reserved) {
+            Ok(raw) => match shared.admissions.admit(raw.peer.ip(), is_reserved, door.has_handshake()) {
                 Ok(ticket) => {
-                    let terms = Terms { limits: limits.clone(), pool: shared.pool.clone() };
-                    let (door, service) = (setup.security.doors[&name].clone(), service.clone());
+                    let terms = Terms {
+                        limits: limits.clone(),
+                        pool: shared.pool.clone(),
+                        ticket,
+                        passwords: shared.passwords.subscribe(),
+                    };
+                    let (door, service) = (door.clone(), service.clone());
                     let dismissal = dismissal.subscribe();
-                    connections.spawn(async move {
-                        connection::serve(raw, &door, service, terms, dismissal).await;
-                        drop(ticket);
-                    });
+                    connections
+                        .spawn(async move { connection::serve(raw, &door, service, terms, dismissal).await });
                 }
                 Err(why) if platform::now() >= warn_at => {
                     tracing::warn!(

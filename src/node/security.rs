@@ -137,6 +137,10 @@ fn own_principals(
 }
 
 impl Door {
+    pub fn has_handshake(&self) -> bool {
+        self.tls.is_some() || self.gate.sasl.is_some()
+    }
+
     /// Does the TLS handshake, if any. `None` if it failed, which is logged unless the caller just left.
     pub async fn open(&self, raw: Connection) -> Option<(Connection, Principal)> {
         let Some((acceptor, names)) = &self.tls else { return Some((raw, Principal::anonymous())) };

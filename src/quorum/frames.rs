@@ -8,7 +8,7 @@ use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use crate::wire::{Wire, from_bytes, to_bytes};
+use crate::wire::{Reader, Wire, to_bytes};
 
 const FORMAT: i16 = 0;
 const HEADER: usize = 12;
@@ -35,7 +35,7 @@ pub fn decode<T: Wire>(file: &Bytes, path: &Path) -> io::Result<(Vec<T>, usize)>
             let path = path.display();
             return Err(io::Error::other(format!("{path} was written by a newer release; run that release")));
         }
-        values.push(from_bytes(body, format).map_err(|_| damaged(path))?);
+        values.push(T::read(&mut Reader::of_stored(body, format)).map_err(|_| damaged(path))?);
     }
     if values.is_empty() || (position + 1..file.len()).any(|later| body_at(file, later).is_some()) {
         return Err(damaged(path));

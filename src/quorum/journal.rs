@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
-use std::io::{self, IoSlice};
+use std::io;
 use std::ops::RangeBounds;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::frames;
+use super::scribe::{Job, Queue, Scribe};
 use super::types::{Entry, LogId, Types, Vote};
-use crate::metadata::Batch;
-use crate::platform::{Disk, File, Platform};
+use crate::metadata::{Batch, PIECE_BYTES};
+use crate::platform::{Disk, Platform, Task};
 use crate::wire::{Uuid, wire_enum};
 
 wire_enum! {
@@ -80,15 +82,28 @@ impl Contents {
     }
 }
 
+fn size(entry: &Entry) -> usize {
+    if let EntryPayload::Normal(payload) = &entry.payload { payload.0.len() } else { 0 }
+}
+
+/// It sees entries that are not synced yet.
 #[derive(Clone)]
 pub struct Reader(Arc<Mutex<Contents>>);
 
+impl Reader {
+    pub fn entries(&self) -> Vec<Entry> {
+        self.0.lock().entries.values().cloned().collect()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.lock().entries.values().map(size).sum()
+    }
+}
+
 pub struct Journal {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
-    file: Arc<dyn File>,
-    size: usize,
     contents: Arc<Mutex<Contents>>,
+    pub queue: Arc<Queue>,
+    _scribe: Task,
 }
 
 impl Journal {
@@ -101,30 +116,30 @@ impl Journal {
             None => Contents { store: Uuid::random(&*platform.host), ..Contents::default() },
         };
         // Written anew, it has no torn tail, and nothing that was read but never synced.
-        let encoded = contents.encode();
-        disk.write_atomically(&path, &encoded).await?;
-        let file = disk.open(&path).await?;
-        let journal =
-            Self { disk, path, file, size: encoded.len(), contents: Arc::new(Mutex::new(contents)) };
-        journal.write(&Change::Seal).await?;
-        Ok(journal)
+        let (scribe, queue) =
+            (Scribe::create(disk, path, &contents.encode()).await?, Arc::<Queue>::default());
+        Ok(Self {
+            contents: Arc::new(contents.into()),
+            _scribe: Task::spawn(scribe.run(queue.clone())),
+            queue,
+        })
+    }
+
+    pub fn reader(&self) -> Reader {
+        Reader(self.contents.clone())
     }
 
     pub fn store(&self) -> Uuid {
         self.contents.lock().store
     }
 
+    /// Returns once it is synced, with all before it.
     async fn record(&mut self, change: Change) -> io::Result<()> {
-        let size = self.write(&change).await?;
-        self.file.sync().await?;
-        self.size += size;
+        let (done, synced) = oneshot::channel();
+        self.queue.push(Job::Record(change.clone()), Box::new(|outcome| _ = done.send(outcome)));
+        synced.await.map_err(io::Error::other)??;
         self.contents.lock().apply(change);
-        self.write(&Change::Seal).await.map(drop)
-    }
-
-    async fn write(&self, change: &Change) -> io::Result<usize> {
-        let frame = frames::encode(change, self.size);
-        self.file.write_at(self.size as u64, &[IoSlice::new(&frame)]).await.map(|()| frame.len())
+        Ok(())
     }
 }
 
@@ -134,6 +149,16 @@ impl RaftLogReader<Types> for Reader {
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
         Ok(self.0.lock().entries.range(range).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let (contents, mut bytes) = (self.0.lock(), 0);
+        let entries = contents.entries.range(start..end).map(|(_, entry)| entry);
+        let fits = |entry: &&Entry| {
+            bytes += size(entry);
+            bytes - size(entry) < PIECE_BYTES
+        };
+        Ok(entries.take_while(fits).cloned().collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -151,10 +176,15 @@ impl RaftLogStorage<Types> for Journal {
     }
 
     async fn get_log_reader(&mut self) -> Reader {
-        Reader(self.contents.clone())
+        self.reader()
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        // That the candidate has won is no promise, and a sync now would silence a new leader.
+        if let Some(saved) = self.contents.lock().vote.as_mut().filter(|it| it.leader_id == vote.leader_id) {
+            *saved = *vote;
+            return Ok(());
+        }
         self.record(Change::Vote(*vote)).await
     }
 
@@ -162,8 +192,9 @@ impl RaftLogStorage<Types> for Journal {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        self.record(Change::Append(entries.into_iter().collect())).await?;
-        flushed.io_completed(Ok(()));
+        let change = Change::Append(entries.into_iter().collect());
+        self.contents.lock().apply(change.clone());
+        self.queue.push(Job::Record(change), Box::new(|outcome| flushed.io_completed(outcome)));
         Ok(())
     }
 
@@ -172,15 +203,12 @@ impl RaftLogStorage<Types> for Journal {
     }
 
     async fn purge(&mut self, up_to: LogId) -> io::Result<()> {
-        let encoded = {
-            let mut contents = self.contents.lock();
-            let store = contents.store;
-            contents.apply(Change::Begin((store, Some(up_to))));
-            contents.encode()
-        };
-        self.disk.write_atomically(&self.path, &encoded).await?;
-        (self.file, self.size) = (self.disk.open(&self.path).await?, encoded.len());
-        self.write(&Change::Seal).await.map(drop)
+        let mut contents = self.contents.lock();
+        let store = contents.store;
+        contents.apply(Change::Begin((store, Some(up_to))));
+        // Nothing depends on it but the jobs after it, which fail if it does.
+        self.queue.push(Job::Replace(contents.encode()), Box::new(drop));
+        Ok(())
     }
 }
 
@@ -198,7 +226,9 @@ mod tests {
         assert_eq!(journal.contents.lock().vote, Some(vote));
 
         journal.save_vote(&Vote::new(8, Voter::default())).await.unwrap();
-        journal.file.write_at(journal.size as u64 - 3, &[IoSlice::new(b"!")]).await.unwrap();
+        let file = platform.disk.open(&dir.path().join(FILE)).await.unwrap();
+        let end = file.size().await.unwrap() - frames::encode(&Change::Seal, 0).len() as u64;
+        file.write_at(end - 3, &[io::IoSlice::new(b"!")]).await.unwrap();
         let error = Journal::open(&platform, dir.path(), true).await.err().unwrap();
         assert!(error.to_string().contains("is damaged"), "{error}");
     }

@@ -22,6 +22,16 @@ message! {
         previous: Option<LogId>,
         entries: Vec<Entry>,
         committed: Option<LogId>,
+        /// Its success says only that the receiver follows, so it need not wait for a sync.
+        is_heartbeat: bool [0..] tag 0,
+    }
+
+    /// Of a snapshot. They come in order.
+    pub struct Piece {
+        meta: SnapshotMeta,
+        position: u64,
+        bytes: Bytes,
+        is_last: bool,
     }
 
     pub struct Candidacy {
@@ -62,6 +72,8 @@ wire_enum! {
         2 => Install((SnapshotMeta, Bytes)),
         /// The leader gives way to that voter, once it holds the log up to there.
         3 => GiveWay((Voter, Option<LogId>)),
+        /// From format 2 on.
+        4 => Piece(Piece),
     }
 }
 

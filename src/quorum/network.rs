@@ -1,9 +1,8 @@
-//! Carries openraft's calls between controllers: the sending side, then the answering side.
+//! Carries openraft's calls between controllers.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
@@ -13,23 +12,21 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{RaftNetworkFactory, RaftNetworkV2, Snapshot};
+use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use tokio::sync::{Notify, watch};
 
-use super::messages::{Answer, Append, Ballot, Call, Candidacy, RaftRequest, RaftResponse};
+use super::Applied;
+use super::messages::{Answer, Append, Call, Candidacy, Piece, RaftRequest};
 use super::types::{Types, Vote, Voter};
-use super::{Applied, Quorum};
-use crate::client::Link;
-use crate::platform::{Address, Network};
+use super::wires::Wires;
+use crate::metadata::PIECE_BYTES;
+use crate::platform::{self, Address};
 use crate::wire::NodeId;
 
-pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
-
 pub struct Peers {
-    pub network: Arc<dyn Network>,
+    pub wires: Arc<Wires>,
     /// These win over the addresses in the log, so that an operator can move a controller.
     pub configured: BTreeMap<NodeId, Address>,
-    pub timeout: Duration,
     pub fence: Arc<Fence>,
 }
 
@@ -50,26 +47,67 @@ impl RaftNetworkFactory<Types> for Peers {
 
     async fn new_client(&mut self, target: Voter, stored: &Address) -> Peer {
         let address = self.configured.get(&target.node).unwrap_or(stored).clone();
-        let (link, fence) = (Link::new(self.network.clone(), address), self.fence.clone());
-        Peer { target, link, timeout: self.timeout, fence }
+        Peer {
+            target,
+            address,
+            wires: self.wires.clone(),
+            fence: self.fence.clone(),
+            is_for_heartbeats: false,
+        }
+    }
+
+    async fn new_heartbeat_client(&mut self, target: Voter, stored: &Address) -> Peer {
+        Peer { is_for_heartbeats: true, ..self.new_client(target, stored).await }
     }
 }
 
 pub struct Peer {
     target: Voter,
-    link: Link,
-    timeout: Duration,
+    address: Address,
+    wires: Arc<Wires>,
     fence: Arc<Fence>,
+    is_for_heartbeats: bool,
 }
 
 impl Peer {
-    async fn ask(&mut self, vote: Vote, call: Call) -> Result<Answer, Unreachable<Types>> {
-        let limit = if matches!(call, Call::Install(_)) { SNAPSHOT_TIMEOUT } else { self.timeout };
-        let response = self.link.call(&RaftRequest { target: self.target, vote, call }, limit).await;
-        if response.as_ref().is_ok_and(|it| it.generation > self.fence.generation()) {
+    async fn ask(&self, vote: Vote, call: Call) -> Result<Answer, Unreachable<Types>> {
+        let (request, began) = (RaftRequest { target: self.target, vote, call }, platform::now());
+        let (wires, address) = (&self.wires, &self.address);
+        let response = match request.call {
+            Call::Install(_) | Call::Piece(_) => wires.call_once(address, &request).await,
+            Call::Vote(Candidacy { is_trial: true, .. }) => {
+                wires.poll(address, &request).await.ok_or_else(absent)?
+            }
+            _ => wires.call(address, &request).await,
+        };
+        let response = response.map_err(|error| Unreachable::new(&error))?;
+        if self.is_for_heartbeats {
+            *wires.round_trip.lock() = platform::now() - began;
+        }
+        if response.generation > self.fence.generation() {
             self.fence.is_hit.notify_one();
         }
-        response.map(|it| it.answer).map_err(|error| Unreachable::new(&error))
+        Ok(response.answer)
+    }
+
+    async fn send_snapshot(
+        &self,
+        vote: Vote,
+        snapshot: SnapshotOf<Types, Bytes>,
+    ) -> Result<Answer, Unreachable<Types>> {
+        let (meta, mut rest) = (snapshot.meta, snapshot.snapshot);
+        if self.fence.applied.borrow().image.cluster.format < 2 {
+            return self.ask(vote, Call::Install((meta, rest))).await;
+        }
+        let mut position = 0;
+        loop {
+            let bytes = rest.split_to(PIECE_BYTES.min(rest.len()));
+            let piece = Piece { meta: meta.clone(), position, bytes, is_last: rest.is_empty() };
+            match self.ask(vote, Call::Piece(piece)).await? {
+                Answer::Noted if !rest.is_empty() => position += PIECE_BYTES as u64,
+                answer => return Ok(answer),
+            }
+        }
     }
 
     async fn canvass(
@@ -102,6 +140,7 @@ impl RaftNetworkV2<Types> for Peer {
             previous: request.prev_log_id,
             entries: request.entries,
             committed: request.leader_commit,
+            is_heartbeat: self.is_for_heartbeats,
         };
         Ok(match self.ask(request.vote, Call::Append(append)).await? {
             Answer::Appended => AppendEntriesResponse::Success,
@@ -150,60 +189,10 @@ impl RaftNetworkV2<Types> for Peer {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            answer = self.ask(vote, Call::Install((snapshot.meta, snapshot.snapshot))) => match answer? {
+            answer = self.send_snapshot(vote, snapshot) => match answer? {
                 Answer::Installed(vote) => Ok(SnapshotResponse::new(vote)),
                 _ => Err(absent().into()),
             },
         }
-    }
-}
-
-impl Quorum {
-    pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
-        let answer =
-            if request.target == self.me { self.obey(request.vote, request.call).await } else { None };
-        RaftResponse { answer: answer.unwrap_or(Answer::Absent), generation: self.fence.generation() }
-    }
-
-    /// `None` once openraft has stopped.
-    async fn obey(&self, vote: Vote, call: Call) -> Option<Answer> {
-        Some(match call {
-            Call::Append(Append { previous, entries, committed }) => {
-                let request =
-                    AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
-                match self.raft.append_entries(request).await.ok()? {
-                    AppendEntriesResponse::Success => {
-                        *self.led_at.lock() = Some(crate::platform::now());
-                        Answer::Appended
-                    }
-                    AppendEntriesResponse::PartialSuccess(last) => Answer::AppendedUpTo(last),
-                    AppendEntriesResponse::Conflict => Answer::Conflict,
-                    AppendEntriesResponse::HigherVote(vote) => Answer::HigherVote(vote),
-                }
-            }
-            Call::Vote(Candidacy { last, is_trial, is_heir }) => {
-                let request = VoteRequest { vote, last_log_id: last, leadership_transfer: is_heir };
-                let response =
-                    if is_trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await }
-                        .ok()?;
-                Answer::Voted(Ballot {
-                    vote: response.vote,
-                    is_granted: response.vote_granted,
-                    last: response.last_log_id,
-                })
-            }
-            Call::GiveWay((heir, last)) => {
-                // If the heir cannot stand, the leader's silence brings an ordinary election.
-                _ = self
-                    .raft
-                    .handle_transfer_leader(TransferLeaderRequest::new(vote, heir, last))
-                    .await
-                    .ok()?;
-                Answer::Noted
-            }
-            Call::Install((meta, snapshot)) => Answer::Installed(
-                self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await.ok()?.vote,
-            ),
-        })
     }
 }

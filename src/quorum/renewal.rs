@@ -25,14 +25,9 @@ pub struct Remains {
 impl Remains {
     /// Takes every entry that the voter holds, since any of them may have been committed.
     pub async fn of_voter(platform: &Platform, dir: &Path) -> io::Result<Option<Self>> {
-        let mut applied =
-            State::open(platform.disk.clone(), dir).await?.applied.send_replace(Default::default());
+        let state = State::open(platform, dir).await?;
         let contents = Contents::read(&*platform.disk, &dir.join(journal::FILE)).await?.unwrap_or_default();
-        for (index, entry) in contents.entries {
-            if applied.meta.last_log_id.is_none_or(|last| index > last.index) {
-                applied.apply(entry)?;
-            }
-        }
+        let applied = state.applied.borrow().with_entries(contents.entries.into_values())?;
         let voters = applied.meta.last_membership.voter_ids().map(|it| it.node).collect();
         Ok((applied.image.version > 0).then_some(Self { image: applied.image, voters }))
     }

@@ -11,9 +11,9 @@ use tokio::time::{sleep, timeout};
 use super::messages::JoinRequest;
 use super::types::{Members, Voter};
 use super::{Quorum, REPLACED};
-use crate::client::Link;
+use crate::client::{CallError, Link};
 use crate::platform::{self, Address};
-use crate::wire::peer::ProbeRequest;
+use crate::wire::peer::{DENIED, ProbeRequest};
 use crate::wire::{ErrorCode, Uuid};
 
 const RETRY: Duration = Duration::from_millis(50);
@@ -22,9 +22,8 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 impl Quorum {
     /// Returns once this node is a member, at its present address.
     pub(super) async fn take_seat(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
-        let link = |address| Link::new(self.network.clone(), address);
-        let mut seeds: Vec<_> = seeds.into_iter().map(link).collect();
-        let limit = self.timeout;
+        let link = |address| Link::new(self.network(), address);
+        let (mut seeds, mut links) = (Vec::from_iter(seeds.into_iter().map(link)), Vec::<Link>::new());
         let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
         loop {
             let obstacle = self.form(&mut seeds).await?;
@@ -34,8 +33,15 @@ impl Quorum {
             }
             let generation = if self.is_blank() { u64::MAX } else { self.fence.generation() };
             let request = JoinRequest { cluster, voter: self.me, address: self.address.clone(), generation };
-            let ask = |address| async { link(address).call(&request, limit).await };
-            let answers = Vec::from_iter(join_all(known.into_iter().map(ask)).await.into_iter().flatten());
+            links.retain(|it| known.remove(it.address()));
+            links.extend(known.into_iter().map(link));
+            let asked =
+                join_all(links.iter_mut().map(|it| it.call(&request, self.patience_for_commit()))).await;
+            let failure = |(link, answer): (&Link, &Result<_, CallError>)| {
+                Some(format!("at {} {}", link.address(), answer.as_ref().err()?))
+            };
+            let failures = Vec::from_iter(links.iter().zip(&asked).filter_map(failure));
+            let answers = Vec::from_iter(asked.into_iter().flatten());
             if answers.iter().any(|it| it.error_code == ErrorCode::FENCED_LEADER_EPOCH) {
                 return Err(REPLACED.into());
             }
@@ -53,7 +59,13 @@ impl Quorum {
             }
             if platform::now() >= complain_at {
                 complain_at = platform::now() + COMPLAINT_INTERVAL;
-                let obstacle = obstacle.unwrap_or_else(|| "most of the voters must be running".into());
+                let obstacle = obstacle.unwrap_or_else(|| {
+                    ["most of the voters must be running".into()]
+                        .into_iter()
+                        .chain(failures)
+                        .collect::<Vec<_>>()
+                        .join("; ")
+                });
                 tracing::warn!("the metadata quorum has no leader yet: {obstacle}");
             }
             sleep(RETRY).await;
@@ -70,7 +82,8 @@ impl Quorum {
         let mut members = BTreeMap::new();
         for seed in seeds {
             let address = seed.address().clone();
-            match seed.call(&ProbeRequest::default(), self.timeout).await {
+            match seed.call(&ProbeRequest::waiting(Duration::ZERO), self.patience()).await {
+                Ok(it) if it.is_denied => return Ok(Some(format!("at {address} {DENIED}"))),
                 Ok(it) if it.is_blank => members.insert(Voter { node: it.node, store: it.store }, address),
                 Ok(_) => return Ok(None),
                 Err(error) => {
@@ -134,7 +147,8 @@ impl Quorum {
         };
         if let Some(change) = step.filter(|_| is_settled) {
             let takes_seat = matches!(change, ChangeMembers::ReplaceAllVoters(_));
-            let changed = timeout(self.timeout, self.raft.change_membership(change, false)).await;
+            let changed =
+                timeout(self.patience_for_commit(), self.raft.change_membership(change, false)).await;
             if takes_seat && matches!(changed, Ok(Ok(_))) {
                 tracing::info!("controller {} has copied the metadata and votes again", request.voter.node);
             }

@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, watch};
 use super::frames;
 use super::types::{Entry, LogId, SnapshotMeta, Types, Voter};
 use crate::metadata::{Batch, Image};
-use crate::platform::Disk;
+use crate::platform::Platform;
 use crate::wire::{NodeId, Uuid};
 
 /// A broker that is further behind than this gets a snapshot.
@@ -56,8 +56,19 @@ impl Applied {
         Ok(Self { image, meta, ..Self::default() })
     }
 
+    /// As it would be if all these were committed.
+    pub(super) fn with_entries(&self, entries: impl IntoIterator<Item = Entry>) -> io::Result<Self> {
+        let mut applied = Self { image: self.image.clone(), meta: self.meta.clone(), ..Self::default() };
+        for entry in entries {
+            if applied.meta.last_log_id.is_none_or(|last| entry.log_id.index > last.index) {
+                applied.apply(entry)?;
+            }
+        }
+        Ok(applied)
+    }
+
     /// Says whether the entry took effect.
-    pub(super) fn apply(&mut self, entry: Entry) -> io::Result<bool> {
+    fn apply(&mut self, entry: Entry) -> io::Result<bool> {
         let last = self.meta.last_log_id.replace(entry.log_id).map(|it| it.leader_id);
         if let Some(former) = last.filter(|&it| it != entry.log_id.leader_id) {
             self.former_leader = Some(former.node_id.node);
@@ -86,16 +97,16 @@ impl Applied {
 #[derive(Clone)]
 pub struct State {
     pub applied: watch::Sender<Applied>,
-    disk: Arc<dyn Disk>,
+    platform: Platform,
     path: PathBuf,
     /// Where the stored snapshot ends. The lock keeps an older one from overwriting it.
     saved: Arc<Mutex<Option<LogId>>>,
 }
 
 impl State {
-    pub async fn open(disk: Arc<dyn Disk>, dir: &Path) -> io::Result<Self> {
+    pub async fn open(platform: &Platform, dir: &Path) -> io::Result<Self> {
         let (applied, saved) = (watch::Sender::default(), Arc::default());
-        let mut state = Self { applied, disk, path: dir.join("snapshot"), saved };
+        let mut state = Self { applied, platform: platform.clone(), path: dir.join("snapshot"), saved };
         if let Some(Snapshot { meta, snapshot }) = state.get_current_snapshot().await? {
             *state.saved.lock().await = meta.last_log_id;
             state.applied.send_replace(Applied::from_snapshot(meta, snapshot)?);
@@ -106,7 +117,9 @@ impl State {
     async fn save(&self, meta: &SnapshotMeta, data: &Bytes) -> io::Result<()> {
         let mut saved = self.saved.lock().await;
         if meta.last_log_id > *saved {
-            self.disk.write_atomically(&self.path, &frames::encode(&(meta.clone(), data.clone()), 0)).await?;
+            let snapshot = (meta.clone(), data.clone());
+            let file = self.platform.compute(move || frames::encode(&snapshot, 0)).await;
+            self.platform.disk.write_atomically(&self.path, &file).await?;
             *saved = meta.last_log_id;
         }
         Ok(())
@@ -121,7 +134,7 @@ impl RaftSnapshotBuilder<Types> for State {
             let applied = self.applied.borrow();
             (applied.meta.clone(), applied.image.clone())
         };
-        let snapshot = image.snapshot().encode();
+        let snapshot = self.platform.compute(move || image.snapshot().encode()).await;
         self.save(&meta, &snapshot).await?;
         Ok(Snapshot { meta, snapshot })
     }
@@ -156,14 +169,15 @@ impl RaftStateMachine<Types> for State {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, data: Bytes) -> io::Result<()> {
-        let applied = Applied::from_snapshot(meta.clone(), data.clone())?;
+        let (own_meta, own_data) = (meta.clone(), data.clone());
+        let applied = self.platform.compute(|| Applied::from_snapshot(own_meta, own_data)).await?;
         self.save(meta, &data).await?;
         self.applied.send_replace(applied);
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
-        let Some(file) = self.disk.read(&self.path).await? else { return Ok(None) };
+        let Some(file) = self.platform.disk.read(&self.path).await? else { return Ok(None) };
         let (meta, snapshot) = frames::decode(&file, &self.path)?.0.remove(0);
         Ok(Some(Snapshot { meta, snapshot }))
     }

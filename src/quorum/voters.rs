@@ -40,7 +40,7 @@ impl Quorum {
             let (Voter { node, store }, votes) = (*voter, members.voter_ids().any(|it| it == *voter));
             // An entry that was committed a moment ago may still be on its way.
             let is_live =
-                (0..self.timeout.as_millis() as i64).contains(&silence_ms) && end + IN_FLIGHT >= last;
+                (0..self.patience().as_millis() as i64).contains(&silence_ms) && end + IN_FLIGHT >= last;
             MetadataFollower { node, store, votes, end, silence_ms, addresses, is_live }
         };
         Some(DescribeVotersResponse {
@@ -100,12 +100,12 @@ impl Quorum {
     /// Finishes a change that was left halfway, and gives up the lead once this node has lost its vote.
     pub(super) async fn tidy_voters(&self) -> ! {
         loop {
-            sleep(if self.is_leader() { self.timeout / 4 } else { self.timeout }).await;
+            sleep(if self.is_leader() { self.election_timeout / 2 } else { self.patience() }).await;
             let _turn = self.changing.lock().await;
             let Some(members) = self.active_term().and_then(|_| self.settled_members()) else { continue };
             if let [_, goal] = &members.get_joint_config()[..] {
                 let change = ChangeMembers::ReplaceAllVoters(goal.clone());
-                _ = timeout(self.timeout, self.raft.change_membership(change, true)).await;
+                _ = timeout(self.patience_for_commit(), self.raft.change_membership(change, true)).await;
             } else if members.voter_ids().all(|it| it != self.me) {
                 let voters =
                     self.describe_members().into_iter().flat_map(|it| it.followers).filter(|it| it.votes);

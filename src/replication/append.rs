@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::Doubts;
 use super::replica::{Replica, Role, State};
 use crate::config::TopicConfig;
 use crate::log::{Permit, Sequence};
@@ -37,11 +38,11 @@ impl Replica {
         self: &Arc<Self>,
         batch: &CheckedBatch,
         acks: Acks,
-        permit: Option<Permit>,
+        (permit, doubts): (Option<Permit>, Doubts),
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let state = &mut *self.state.lock().await;
-        let appended = self.append_to(state, batch, acks, permit, now_ms).await;
+        let appended = self.append_to(state, batch, acks, (permit, doubts), now_ms).await;
         self.settle(state, platform::now());
         appended
     }
@@ -51,16 +52,17 @@ impl Replica {
         state: &mut State,
         batch: &CheckedBatch,
         acks: Acks,
-        permit: Option<Permit>,
+        (permit, doubts): (Option<Permit>, Doubts),
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let leader =
             state.leader(None).map_err(|code| code.because("this broker does not lead the partition"))?;
         let now = platform::now();
-        leader.admit(acks == Acks::All, &self.shared.peers.read(), now)?;
+        let admitted = leader.admit(acks == Acks::All, &self.shared.peers.read(), now);
         let Role::Leader(leadership) = &mut state.role else { unreachable!("the lock is held") };
+        admitted.inspect_err(|_| leadership.gaps.restart(batch.header()))?;
         let verdict = state.log.admit(batch, permit, now_ms);
-        let sequence = leadership.arrivals.excuse(&state.log, batch.header().producer_id, verdict)?;
+        let sequence = leadership.gaps.judge(batch.header(), verdict, doubts, now)?;
         let (base_offset, end, timestamp) = match sequence {
             // The first copy may not be committed yet, so a repeat waits as a new batch does.
             Sequence::Repeat { base_offset, last_offset, timestamp } => {

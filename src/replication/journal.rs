@@ -36,6 +36,9 @@ impl Journal {
         replica.vouch_for(&excerpt).await?;
         let bytes = excerpt.range.read().await;
         let state = &mut *replica.state.lock().await;
+        if state.log.has_overtaken(&excerpt) {
+            return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        }
         let bytes = bytes.map_err(|error| replica.read_failed(state, &error.into()))?;
         let is_damaged = |batch: &Result<batch::Batch, _>| !batch.as_ref().is_ok_and(|it| it.has_valid_crc());
         let Some(damaged) = batch::batches(&bytes).find(is_damaged) else { return Ok(Some(bytes)) };

@@ -4,7 +4,6 @@
 //! log and role, and the rest move records in and out of it.
 
 mod append;
-mod arrivals;
 mod calls;
 mod compaction;
 mod copy;
@@ -12,6 +11,7 @@ mod disposal;
 mod feed;
 mod fetcher;
 pub mod follower;
+mod gaps;
 mod inbox;
 mod inspect;
 mod journal;
@@ -34,6 +34,7 @@ mod writeback;
 pub use append::{Acks, Appended};
 pub use calls::Calls;
 pub use feed::Feed;
+pub use gaps::Doubts;
 pub use inbox::Inbox;
 pub use journal::Journal;
 pub use markers::Order;

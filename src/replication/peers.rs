@@ -17,8 +17,8 @@ pub struct Peer {
     pub answered_at: Option<Instant>,
     /// When the connection for those fetches broke, if no new one could be made.
     pub lost_at: Option<Instant>,
-    /// When this broker last heard that it is down.
-    pub fenced_at: Option<Instant>,
+    /// When clients last had no reason to have left it, if it is down.
+    pub needed_at: Option<Instant>,
 }
 
 /// This broker is among them.
@@ -32,7 +32,7 @@ static UNKNOWN: Peer = Peer {
     fetched_at: None,
     answered_at: None,
     lost_at: None,
-    fenced_at: None,
+    needed_at: None,
 };
 
 impl Peers {

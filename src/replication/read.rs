@@ -54,6 +54,8 @@ pub struct Read {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub records: Option<Excerpt>,
+    /// There are more to see, beyond the limit or in the next segment.
+    pub is_partial: bool,
     /// For a reader of committed records: where each transaction that it must skip begins.
     pub aborted: Vec<(Offset, ProducerId)>,
     pub fork: Option<Fork>,
@@ -114,6 +116,7 @@ impl Replica {
         if read.fork.is_none() && read.nearer.is_none() && order.offset < end {
             let records = state.log.excerpt(order.offset, end, order.max_bytes, order.at_least_one).await;
             read.records = records.map_err(|error| self.read_failed(state, &error))?;
+            read.is_partial = read.records.as_ref().is_some_and(|it| it.end() < end);
         }
         if let Some(excerpt) = read.records.as_ref().filter(|_| order.isolation == Isolation::Committed) {
             read.aborted =
@@ -127,6 +130,7 @@ impl Replica {
         let Some(found) = excerpt.find_damage().await.transpose() else { return Ok(()) };
         let state = &mut *self.state.lock().await;
         match found {
+            _ if state.log.has_overtaken(excerpt) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
             Ok(suspect) => {
                 // One step may cover no more than the suspect, when the batch after it is to blame.
                 if let Some(next) = self.verify(state, suspect).await {

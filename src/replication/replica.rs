@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
-use super::arrivals::Arrivals;
 use super::follower::Epochs;
+use super::gaps::Gaps;
 use super::inbox::{Inbox, Watchers};
 use super::leader::{Ends, Leader, Limits};
 use super::reports::Report;
@@ -76,7 +76,7 @@ pub(super) struct Leadership {
     pub awaiting_commit: Waiters,
     pub awaiting_sync: Waiters,
     pub awaiting_start: Waiters,
-    pub arrivals: Arrivals,
+    pub gaps: Gaps,
 }
 
 impl Epochs for Log {
@@ -183,6 +183,9 @@ impl Replica {
             }
             state.high_watermark = state.high_watermark.min(state.log.end());
         }
+        if partition.leader == Some(node.node_id) && !matches!(state.role, Role::Closed) {
+            self.hide_deleted(state, partition.least_start).await;
+        }
         let is_same_epoch = state.partition.leader_epoch == partition.leader_epoch;
         match (&mut state.role, partition.leader.zip(fetcher)) {
             (Role::Closed, _) => return,
@@ -210,7 +213,7 @@ impl Replica {
                             awaiting_commit,
                             awaiting_sync,
                             awaiting_start,
-                            arrivals: Arrivals::new(state.log.end()),
+                            gaps: Gaps::default(),
                         }));
                     }
                 }
@@ -294,6 +297,7 @@ impl Replica {
             leader_epoch: partition.leader_epoch,
             last_epoch: log.epoch_at(end + -1),
             end,
+            start: log.start(),
         }))
     }
 

@@ -126,8 +126,14 @@ impl Replicas {
                 // Its silence counts only from now.
                 peer.fetched_at = Some(platform::now());
             }
-            if broker.state == BrokerState::Fenced && old.state_of(broker.id) != BrokerState::Fenced {
-                peer.fenced_at = Some(platform::now());
+            // After a restart, this broker cannot know since when another has been down.
+            let was_needed = || {
+                old.version == 0
+                    || old.state_of(broker.id) != BrokerState::Fenced
+                    || old.is_awaited(broker.id)
+            };
+            if broker.state == BrokerState::Fenced && was_needed() {
+                peer.needed_at = Some(platform::now());
             }
             (peer.epoch, peer.is_active) = (broker.epoch, is_active);
             peer.rack.clone_from(&broker.rack);
@@ -197,8 +203,10 @@ impl Replicas {
         }
     }
 
-    pub fn went_down_within(&self, broker: NodeId, span: Duration) -> bool {
-        self.shared.peers.read().get(broker).fenced_at.is_some_and(|at| platform::now() < at + span)
+    /// Whether clients may still count on a broker that is down.
+    pub fn was_needed_within(&self, broker: NodeId, span: Duration) -> bool {
+        let needed_at = self.shared.peers.read().get(broker).needed_at;
+        needed_at.is_some_and(|at| platform::now() < at + span) || self.image().is_awaited(broker)
     }
 
     /// Returns when the same image is worth applying again.

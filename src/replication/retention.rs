@@ -44,6 +44,17 @@ impl Replica {
         Ok(done)
     }
 
+    /// For a new leader that was away while records were deleted, before anyone can read from it.
+    pub(super) async fn hide_deleted(&self, state: &mut State, start: Offset) {
+        let start = start.min(state.log.end());
+        if start > state.log.start() {
+            state.high_watermark = state.high_watermark.max(start);
+            state.log.raise_start(start);
+            // A failure takes the directory offline, or marks it as full.
+            _ = state.log.checkpoint().await;
+        }
+    }
+
     pub async fn log_start(&self) -> Offset {
         self.state.lock().await.log.start()
     }

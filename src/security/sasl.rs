@@ -4,29 +4,52 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::Principal;
 use super::scram::{self, Challenge};
 use super::tokens::Validator;
 use crate::config::{Mechanism, SaslSettings};
-use crate::metadata::Access;
+use crate::metadata::{Access, Image};
 use crate::platform::{Host, Network};
+use crate::wire::Uuid;
 use crate::wire::access::{Credential, Scram};
 
 /// Of one listener.
 pub struct Authenticator {
     mechanisms: BTreeMap<Mechanism, SaslSettings>,
-    /// Those of the users in the settings.
-    credentials: BTreeMap<(String, Scram), Credential>,
+    /// Those of the users in the settings, with the origin of the cluster for which they were salted.
+    credentials: Mutex<(Option<Uuid>, Credentials)>,
     validator: Option<Validator>,
     pinned: Option<String>,
-    /// Makes up a lasting salt for an unknown user, so that one challenge does not give that away.
-    decoy: String,
     host: Arc<dyn Host>,
+}
+
+type Credentials = BTreeMap<(String, Scram), Credential>;
+
+/// A login by SCRAM, which lasts until its password is deleted. A change of the password does not end it.
+pub struct Grant {
+    key: (String, Scram),
+    /// Of the metadata that allowed it.
+    version: u64,
+    was_stored: bool,
+}
+
+impl Grant {
+    pub fn user(&self) -> &str {
+        &self.key.0
+    }
+
+    /// Before format 2, a deletion leaves no trace but the absence.
+    pub fn is_revoked(&self, access: &Access) -> bool {
+        access.deletions.get(&self.key).is_some_and(|&at| at > self.version)
+            || self.was_stored && !access.credentials.contains_key(&self.key)
+    }
 }
 
 pub enum Step {
     Challenge(Box<Challenge>),
-    Done { principal: Principal, reply: String, lifetime: Option<Duration> },
+    Done { principal: Principal, reply: String, lifetime: Option<Duration>, grant: Option<Grant> },
 }
 
 #[derive(Debug)]
@@ -50,24 +73,22 @@ impl Authenticator {
         host: Arc<dyn Host>,
         network: Arc<dyn Network>,
     ) -> Result<Self, String> {
-        let (mut credentials, iterations) = (BTreeMap::new(), *scram::ITERATIONS.start());
-        for (kind, settings) in
-            mechanisms.iter().filter_map(|(&it, settings)| Some((scram_of(it)?, settings)))
-        {
-            for (user, password) in &settings.users {
-                let salt = scram::random_text(&*host).into_bytes();
-                let salted = scram::salted(kind, &password.0, &salt, iterations);
-                credentials.insert((user.clone(), kind), scram::credential(kind, &salted, &salt, iterations));
-            }
-        }
         let rules = mechanisms.values().find_map(|it| it.tokens.clone());
         let validator = rules.map(|rules| Validator::new(rules, host.clone(), network)).transpose()?;
-        Ok(Self { mechanisms, credentials, validator, pinned: None, decoy: scram::random_text(&*host), host })
+        Ok(Self { mechanisms, credentials: Mutex::default(), validator, pinned: None, host })
     }
 
     /// This user's password is always the one in the settings. Voters need theirs before they have the metadata.
     pub fn pinning(self, pinned: Option<String>) -> Self {
         Self { pinned, ..self }
+    }
+
+    pub fn is_pinned(&self, user: &str) -> bool {
+        self.pinned.as_deref() == Some(user)
+    }
+
+    pub fn is_in_settings(&self, mechanism: Mechanism, user: &str) -> bool {
+        self.mechanisms.get(&mechanism).is_some_and(|it| it.users.contains_key(user))
     }
 
     pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
@@ -80,7 +101,7 @@ impl Authenticator {
         mechanism: Mechanism,
         challenge: Option<Box<Challenge>>,
         message: &[u8],
-        access: &Access,
+        image: &Image,
     ) -> Result<Step, Failure> {
         let malformed = || Failure { user: None, why: format!("the {mechanism} message is malformed") };
         let wrong = |user: &str| Failure {
@@ -89,21 +110,32 @@ impl Authenticator {
         };
         let (message, settings) =
             (str::from_utf8(message).map_err(|_| malformed())?, &self.mechanisms[&mechanism]);
-        let done = |user: &str, reply, lifetime: Option<Duration>| Step::Done {
+        let done = |user: &str, reply, lifetime: Option<Duration>, grant| Step::Done {
             principal: Principal::user(user),
             reply,
             lifetime: lifetime.into_iter().chain(settings.session_limit).min(),
+            grant,
         };
         match (scram_of(mechanism), challenge, &self.validator) {
-            (_, Some(challenge), _) => Ok(done(
-                &challenge.user,
-                challenge.verify(message).ok_or_else(|| wrong(&challenge.user))?,
-                None,
-            )),
+            (_, Some(challenge), _) => {
+                let Challenge { user, scram: kind, credential, .. } = &*challenge;
+                // The password may have been changed or deleted since the challenge.
+                let is_still_valid = self.known(image, user, *kind).as_ref() == Some(credential);
+                let reply =
+                    challenge.verify(message).filter(|_| is_still_valid).ok_or_else(|| wrong(user))?;
+                let key = (user.clone(), *kind);
+                let grant = Grant {
+                    was_stored: image.access.credentials.contains_key(&key),
+                    key,
+                    version: image.version,
+                };
+                Ok(done(user, reply, None, Some(grant).filter(|_| !self.is_pinned(user))))
+            }
             (Some(kind), None, _) => {
                 let nonce = scram::random_text(&*self.host);
-                let challenge =
-                    Challenge::new(kind, message, &nonce, |user| self.credential(access, user, kind));
+                let challenge = Challenge::new(kind, message, &nonce, |user| {
+                    self.known(image, user, kind).unwrap_or_else(|| self.decoy(image, user, kind))
+                });
                 Ok(Step::Challenge(Box::new(challenge.ok_or_else(malformed)?)))
             }
             (None, None, Some(validator)) if mechanism == Mechanism::OAuthBearer => {
@@ -114,7 +146,7 @@ impl Authenticator {
                     Some(other) if other != user => {
                         Err(refused("is for another user than the one named".into()))
                     }
-                    _ => Ok(done(&user, String::new(), Some(lifetime))),
+                    _ => Ok(done(&user, String::new(), Some(lifetime), None)),
                 }
             }
             (None, None, _) => {
@@ -122,7 +154,7 @@ impl Authenticator {
                 let known = settings.users.get(user);
                 let matches = scram::are_equal(known.map_or("", |it| &it.0).as_bytes(), password.as_bytes());
                 if matches && known.is_some() {
-                    Ok(done(user, String::new(), None))
+                    Ok(done(user, String::new(), None, None))
                 } else {
                     Err(wrong(user))
                 }
@@ -130,20 +162,45 @@ impl Authenticator {
         }
     }
 
-    fn credential(&self, access: &Access, user: &str, kind: Scram) -> Credential {
-        let key = (user.to_owned(), kind);
-        let stored = access.credentials.get(&key).filter(|_| self.pinned.as_deref() != Some(user));
-        let known = stored.map(|it| &**it).or(self.credentials.get(&key));
-        known.cloned().unwrap_or_else(|| {
-            let salt = scram::text_of(&scram::sign(Scram::Sha256, self.decoy.as_bytes(), user.as_bytes()));
-            scram::credential(
-                kind,
-                scram::random_text(&*self.host).as_bytes(),
-                salt.as_bytes(),
-                *scram::ITERATIONS.start(),
-            )
-        })
+    fn known(&self, image: &Image, user: &str, kind: Scram) -> Option<Credential> {
+        let (key, access) = ((user.to_owned(), kind), &image.access);
+        // For every user alike, so that the time does not tell who is in the settings.
+        let in_settings = self.in_settings(image.cluster.origin, &key);
+        match access.credentials.get(&key) {
+            _ if self.is_pinned(user) => in_settings,
+            Some(stored) => Some(Credential::clone(stored)),
+            None => in_settings.filter(|_| !access.deletions.contains_key(&key)),
+        }
     }
+
+    fn in_settings(&self, origin: Uuid, key: &(String, Scram)) -> Option<Credential> {
+        let ((salted_for, credentials), iterations) =
+            (&mut *self.credentials.lock(), *scram::ITERATIONS.start());
+        if salted_for.replace(origin) != Some(origin) {
+            for (kind, settings) in
+                self.mechanisms.iter().filter_map(|(&it, settings)| Some((scram_of(it)?, settings)))
+            {
+                for (user, password) in &settings.users {
+                    let salt = salt(origin, user, kind);
+                    let salted = scram::salted(kind, &password.0, &salt, iterations);
+                    credentials
+                        .insert((user.clone(), kind), scram::credential(kind, &salted, &salt, iterations));
+                }
+            }
+        }
+        credentials.get(key).cloned()
+    }
+
+    /// No password matches it.
+    fn decoy(&self, image: &Image, user: &str, kind: Scram) -> Credential {
+        let (salted, salt) = (scram::random_text(&*self.host), salt(image.cluster.origin, user, kind));
+        scram::credential(kind, salted.as_bytes(), &salt, *scram::ITERATIONS.start())
+    }
+}
+
+/// The same on every node and after every start, as a stored salt is, so that challenges do not tell who exists.
+fn salt(origin: Uuid, user: &str, kind: Scram) -> Vec<u8> {
+    scram::text_of(&scram::sign(kind, &origin.0.to_be_bytes(), user.as_bytes())).into_bytes()
 }
 
 /// RFC 4616: whom to act as, the user and the password.

@@ -95,8 +95,8 @@ fn fields<'a, const N: usize>(message: &'a str, names: [&str; N]) -> Option<[&'a
 pub struct Challenge {
     pub user: String,
     pub text: String,
-    scram: Scram,
-    credential: Credential,
+    pub(super) scram: Scram,
+    pub(super) credential: Credential,
     header: String,
     client_first: String,
     client_nonce: String,

@@ -298,7 +298,7 @@ impl Audit<'_> {
         let mut unclean = files.filter_map(|it| {
             TopicConfig::resolve(&image.layers(&topic.settings, None, it)).unclean_leader_election
         });
-        if unclean.next() == Some(true) {
+        if unclean.next() == Some(true) && !self.survey.lacks_settings {
             let problem = format!("topic {name} allows unclean elections, which drop acknowledged records");
             self.find(
                 "unclean-election",

@@ -26,6 +26,8 @@ pub struct Survey {
     pub answered_by: NodeId,
     /// It lacks the topics that the client may not see.
     pub image: Image,
+    /// Then `image` has defaults in place of some settings.
+    pub lacks_settings: bool,
     pub voters: Vec<(NodeId, Address)>,
     /// `None` if no controller is active, so that the image may be out of date.
     pub quorum: Option<DescribeVotersResponse>,
@@ -62,6 +64,7 @@ impl Survey {
         Ok(Self {
             answered_by: response.answered_by,
             image,
+            lacks_settings: response.withholds_settings,
             voters: response.voters,
             quorum,
             ..Self::default()

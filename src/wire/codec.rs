@@ -57,6 +57,11 @@ impl Reader {
         Self { bytes, budget, items: usize::MAX, version, flexible }
     }
 
+    /// For what a node has accepted and checksummed. A budget could only keep it from starting.
+    pub fn of_stored(bytes: Bytes, version: i16) -> Self {
+        Self { budget: usize::MAX, ..Self::new(bytes, version, true) }
+    }
+
     pub fn remaining(&self) -> usize {
         self.bytes.len()
     }

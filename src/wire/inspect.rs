@@ -116,6 +116,8 @@ message! {
         voters: Vec<(NodeId, Address)>,
         /// It has an error if no controller is active.
         quorum: DescribeVotersResponse,
+        /// The caller lacks DescribeConfigs on the cluster, or on a topic that it sees.
+        withholds_settings: bool [0..] tag 0,
     }
 }
 
@@ -128,6 +130,7 @@ message! {
 
     pub struct DescribeBrokerResponse {
         error_code: ErrorCode,
+        /// The highest if the caller may not see settings.
         lag_limit_ms: u64,
         disks: Vec<DiskDescription>,
         hasty_writers: Vec<HastyWriter>,

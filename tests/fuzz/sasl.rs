@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use highwater::config::{Mechanism, SaslSettings, Secret, TokenRules};
-use highwater::metadata::Access;
+use highwater::metadata::Image;
 use highwater::platform::Host;
 use highwater::platform::os::OsNetwork;
 use highwater::security::sasl::{Authenticator, Step};
@@ -54,7 +54,7 @@ async fn log_in(sasl: &Authenticator, issuer: &Issuer, input: &[u8]) -> Verdict 
         rest = bearer(&issuer.sign_bytes(&rest)).into();
     }
     for (count, message) in rest.split(|&it| it == b'\n').enumerate() {
-        match sasl.step(Mechanism::ALL[choice.min(3)], challenge.take(), message, &Access::default()).await {
+        match sasl.step(Mechanism::ALL[choice.min(3)], challenge.take(), message, &Image::default()).await {
             Ok(Step::Challenge(next)) => challenge = Some(next),
             Ok(Step::Done { principal, .. }) => {
                 assert!(choice == 5 || principal.name() == "bob", "{principal} has no credentials");
@@ -94,8 +94,8 @@ pub fn target() -> Target {
         format!("\x05{claims}"),
     ];
     for (choice, kind) in [(1, Scram::Sha256), (2, Scram::Sha512)] {
-        let (first, access) = (scram::client_first("bob", "abc"), Access::default());
-        let step = runtime.block_on(sasl.step(Mechanism::ALL[choice], None, first.as_bytes(), &access));
+        let (first, image) = (scram::client_first("bob", "abc"), Image::default());
+        let step = runtime.block_on(sasl.step(Mechanism::ALL[choice], None, first.as_bytes(), &image));
         let Ok(Step::Challenge(challenge)) = step else { panic!("there is no challenge") };
         let (last, _) = scram::client_final(kind, "pencil", &first, &challenge.text).unwrap();
         seeds.extend([format!("{}{first}\n{last}", choice as u8 as char), format!("\x04{}", challenge.text)]);

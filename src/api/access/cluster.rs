@@ -36,9 +36,23 @@ macro_rules! for_nodes {
 }
 
 for_nodes!(ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest);
-for_nodes!(ProbeRequest, RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest);
+for_nodes!(RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest);
 for_nodes!(AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest);
 for_nodes!(DescribeVotersRequest, ChangeVotersRequest);
+
+impl Screened for ProbeRequest {
+    const IS_PRIVILEGED: bool = true;
+
+    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        match guard.check_privilege(ClusterAction) {
+            Ok(()) => Screen::Pass,
+            Err(_) if self.takes_denial => {
+                Screen::Refuse(ProbeResponse { is_denied: true, ..Default::default() })
+            }
+            Err(_) => Screen::NoPeer,
+        }
+    }
+}
 
 whole! { |_request, guard|
     AddRaftVoterRequest => guard.check_cluster(Alter), error_message;

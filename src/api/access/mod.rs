@@ -7,7 +7,7 @@ mod tools;
 mod topics;
 mod transactions;
 
-pub use tools::shown;
+pub use tools::{sees_settings, shown};
 
 use crate::security::Guard;
 use crate::wire::{ErrorCode, Request};

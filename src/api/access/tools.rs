@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Screen, Screened, amend, unless, whole, why};
-use crate::metadata::Record;
+use crate::metadata::{Event, Record};
 use crate::security::Operation::*;
 use crate::security::{Guard, Resource};
 use crate::wire::inspect::*;
@@ -25,17 +25,51 @@ whole! { |_request, guard|
     DescribeImageRequest => guard.check_cluster(Describe);
 }
 
-/// A record of the metadata without the topics and groups that the caller may not describe.
+/// Those of a topic, or else those of the cluster and its nodes.
+pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
+    match topic {
+        Some(name) => guard.allows(DescribeConfigs, Resource::Topic, name),
+        None => guard.allows_on_cluster(DescribeConfigs),
+    }
+}
+
+fn is_event_shown(guard: &Guard, event: &Event) -> bool {
+    // Whoever may change ACLs can give itself any right.
+    let sees_all = || guard.allows_on_cluster(Alter);
+    match (event.topic.as_deref(), event.kind.as_str()) {
+        (Some(topic), Event::SETTINGS) => sees_settings(guard, Some(topic)) && guard.sees(topic),
+        (Some(topic), _) => guard.sees(topic),
+        // Their texts can name any topic, group or quota, which no ACL can be checked against.
+        (None, Event::SECURITY) => sees_all(),
+        (None, Event::SETTINGS) if event.text.starts_with(Event::OF_GROUP) => sees_all(),
+        (None, Event::SETTINGS) => sees_settings(guard, None),
+        (None, _) => true,
+    }
+}
+
+/// A record of the metadata without what the caller could not ask for by Kafka's requests.
 pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
     let is_shown = match &mut record {
-        Record::Topic(topic) => guard.sees(&topic.name),
+        Record::Topic(topic) => {
+            if !sees_settings(guard, Some(&topic.name)) {
+                Arc::make_mut(topic).settings.clear();
+            }
+            guard.sees(&topic.name)
+        }
+        Record::Broker(broker) => {
+            if !sees_settings(guard, None) {
+                Arc::make_mut(broker).defaults.clear();
+            }
+            true
+        }
+        Record::Settings(_) => sees_settings(guard, None),
         Record::Partition((id, _)) => guard.sees_id(id.topic),
-        Record::Event(event) => event.topic.as_ref().is_none_or(|it| guard.sees(it)),
+        Record::Event(event) => is_event_shown(guard, event),
         Record::Loss(loss) => {
             Arc::make_mut(loss).groups.retain(|id, _| guard.allows(Describe, Resource::Group, id));
             guard.sees_id(loss.partition.topic)
         }
-        Record::Access(_) => false,
+        Record::Access(_) | Record::GroupSettings(_) => false,
         _ => true,
     };
     is_shown.then_some(record)

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use sessions::Sessions;
 use sessions::{Key, Session};
-use tokio::time::timeout_at;
+use tokio::time::{Instant, sleep_until};
 
 use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
@@ -21,7 +21,8 @@ use crate::wire::kafka::{
 };
 use crate::wire::{ErrorCode, PartitionId, Records, Request};
 
-/// A client that has gone is noticed only when its fetch ends.
+/// What a fetch holds for each partition while it waits.
+const PARTITION_BYTES: usize = 1 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 impl Handler<Broker> for FetchRequest {
@@ -46,11 +47,16 @@ impl Handler<Broker> for FetchRequest {
         if throttle_time_ms > 0 && self.session_epoch <= 0 {
             return Reply::Now(FetchResponse { throttle_time_ms, ..FetchResponse::default() });
         }
+        let deadline = (platform::now() + millis(self.max_wait_ms).min(MAX_WAIT)).into();
+        let named: usize = self.topics.iter().map(|it| it.partitions.len()).sum();
+        let kept = if self.session_epoch > 0 { broker.fetch_sessions.size(self.session_id) } else { 0 };
+        if !caller.borrow(named.max(kept) * PARTITION_BYTES).await {
+            return Reply::Close;
+        }
         let session = match broker.fetch_sessions.take(&mut self, version, &*broker.platform.host) {
             Ok(session) => session,
             Err(error_code) => return Reply::Now(FetchResponse { error_code, ..FetchResponse::default() }),
         };
-        let deadline = (platform::now() + millis(self.max_wait_ms).min(MAX_WAIT)).into();
         let max_bytes = (self.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
         let max_bytes = meter.as_ref().map_or(max_bytes, |it| it.burst_bytes().min(max_bytes));
         let min_bytes = (self.min_bytes.max(0) as usize).min(max_bytes.max(1));
@@ -66,7 +72,8 @@ impl Handler<Broker> for FetchRequest {
         };
         if throttle_time_ms == 0 {
             fetch.read_due().await;
-            while !fetch.has_enough() && timeout_at(deadline, fetch.session.inbox.filled()).await.is_ok() {
+            let began = Instant::now();
+            while !fetch.has_enough() && fetch.await_news(began, deadline).await {
                 fetch.read_due().await;
             }
         }
@@ -116,6 +123,18 @@ impl Found {
 }
 
 impl Fetch<'_> {
+    /// False if the fetch must end with what it has.
+    async fn await_news(&self, began: Instant, deadline: Instant) -> bool {
+        let Caller { signs, pool, loan, .. } = self.caller;
+        tokio::select! {
+            biased;
+            () = self.session.inbox.filled() => true,
+            () = sleep_until(deadline) => false,
+            _ = signs.is_gone.wait() => false,
+            () = pool.recalls(began), if loan.is_some() => false,
+        }
+    }
+
     async fn read_due(&mut self) {
         let Session { due, inbox, watched, wanted, .. } = &mut self.session;
         due.extend(inbox.take().iter().filter_map(|id| watched.get(id).cloned()));
@@ -165,7 +184,10 @@ impl Fetch<'_> {
         if self.min_bytes > 1 && available < self.min_bytes {
             // Whole batches seldom fill a limit, and waiting would not make them.
             let unlimited = replica.read(&ReadOrder { max_bytes: i32::MAX as usize, ..order }).await;
-            available = available.max(size(&unlimited).min(partition_max));
+            // A read ends with its segment, and no wait would add to one that is complete.
+            let is_behind = unlimited.as_ref().is_ok_and(|it| it.is_partial);
+            available =
+                if is_behind { self.min_bytes } else { available.max(size(&unlimited).min(partition_max)) };
         }
         Found { key, id, read, available }
     }

@@ -96,6 +96,11 @@ impl Sessions {
         Self { slots, kept: Mutex::default() }
     }
 
+    /// How many partitions a session has.
+    pub fn size(&self, id: i32) -> usize {
+        self.kept.lock().get(&id).map_or(0, |slot| slot.size)
+    }
+
     /// The request's session with its changes made. Its id is zero if it will not be kept.
     pub fn take(
         &self,

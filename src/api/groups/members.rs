@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::later;
 use crate::api::{Broker, Caller, Handler, Reply};
-use crate::coordinator::groups::{Sender, Viewer};
+use crate::coordinator::groups::{MEMBER_BYTES, NAME_BYTES, Sender, Viewer};
 use crate::wire::kafka::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest,
     GroupHeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
@@ -38,6 +38,10 @@ impl Handler<Broker> for JoinGroupRequest {
         version: i16,
     ) -> Reply<JoinGroupResponse> {
         let (id, member_id) = (self.group_id.clone(), self.member_id.clone());
+        let protocols = self.protocols.iter().map(|it| NAME_BYTES + it.name.len() + it.metadata.len());
+        if let Err(error) = broker.admit_subscription(MEMBER_BYTES + protocols.sum::<usize>()).await {
+            return Reply::Now(JoinGroupResponse { error_code: error.code, member_id, ..Default::default() });
+        }
         let sender = sender(broker, caller, version, &member_id);
         let answer =
             broker.groups.submit(&id, move |groups, turn, promise| groups.join(turn, &sender, self, promise));
@@ -53,6 +57,10 @@ impl Handler<Broker> for JoinGroupRequest {
 
 impl Handler<Broker> for SyncGroupRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<SyncGroupResponse> {
+        let bytes = self.assignments.iter().map(|it| it.assignment.len()).sum();
+        if let Err(error) = broker.admit_subscription(bytes).await {
+            return Reply::Now(SyncGroupResponse { error_code: error.code, ..Default::default() });
+        }
         let id = self.group_id.clone();
         let answer = broker.groups.submit(&id, |groups, turn, promise| groups.sync(turn, self, promise));
         later(1, answer.await, |outcome| {
@@ -102,6 +110,17 @@ impl Handler<Broker> for ConsumerGroupHeartbeatRequest {
         caller: &mut Caller,
         version: i16,
     ) -> Reply<ConsumerGroupHeartbeatResponse> {
+        let names = self.subscribed_topic_names.iter().flatten().chain(&self.subscribed_topic_regex);
+        let bytes = names.map(|it| NAME_BYTES + it.len()).sum::<usize>()
+            + if self.member_epoch == 0 { MEMBER_BYTES } else { 0 };
+        if let refused @ Err(_) = broker.admit_subscription(bytes).await {
+            let (error_code, error_message) = ApiError::fields(&refused);
+            return Reply::Now(ConsumerGroupHeartbeatResponse {
+                error_code,
+                error_message,
+                ..Default::default()
+            });
+        }
         let (id, sender) = (self.group_id.clone(), sender(broker, caller, version, &self.member_id));
         let answer =
             broker.groups.ask(&id, move |groups, turn| groups.consumer_heartbeat(turn, &sender, self));

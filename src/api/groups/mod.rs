@@ -3,11 +3,13 @@
 mod admin;
 mod members;
 mod offsets;
+mod subscriptions;
 
 use std::collections::BTreeSet;
 
 use futures_util::FutureExt;
 pub use offsets::{refuse_commit, refuse_fetch};
+pub use subscriptions::Subscriptions;
 
 use super::{Broker, Reply};
 use crate::coordinator::groups::Groups;

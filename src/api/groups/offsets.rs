@@ -46,7 +46,7 @@ impl Handler<Broker> for OffsetFetchRequest {
     async fn handle(
         mut self,
         broker: &Arc<Broker>,
-        _: &mut Caller,
+        caller: &mut Caller,
         version: i16,
     ) -> Reply<OffsetFetchResponse> {
         if version < 8 {
@@ -54,7 +54,27 @@ impl Handler<Broker> for OffsetFetchRequest {
             self.groups = vec![OffsetFetchRequestGroup { group_id, topics, ..Default::default() }];
         }
         let questions = Vec::from_iter(self.groups.into_iter().map(|it| (it.group_id.clone(), it)));
-        let outcomes = if self.require_stable {
+        let sizes =
+            ask_each(
+                broker,
+                questions.clone(),
+                |groups, turn, _, asked| Ok(groups.fetch_bytes(turn, &asked)),
+            )
+            .await;
+        let bytes: usize = sizes.iter().filter_map(|(_, size)| size.as_ref().ok()).sum();
+        let outcomes = if bytes > broker.config.limits.request_bytes {
+            let why =
+                format!("the offsets take {bytes} bytes, more than socket.request.max.bytes; ask for fewer");
+            tracing::warn!("refusing OffsetFetch from {}: {why}", caller.host);
+            Vec::from_iter(
+                sizes.into_iter().map(|(id, _)| (id, Err(ErrorCode::INVALID_REQUEST.because(&why)))),
+            )
+        } else if sizes.iter().all(|(_, size)| size.is_err()) {
+            Vec::from_iter(sizes.into_iter().map(|(id, size)| (id, size.map(|_| Vec::new()))))
+        // The answer is in memory twice while it is encoded.
+        } else if !caller.borrow(bytes * 2).await {
+            return Reply::Close;
+        } else if self.require_stable {
             ask_each(broker, questions, |groups, turn, _, asked| groups.fetch_stable(turn, asked)).await
         } else {
             ask_each(broker, questions, |groups, turn, _, asked| groups.fetch(turn, asked)).await

@@ -65,14 +65,14 @@ impl Handler<Broker> for ProduceRequest {
                 let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
                 let appended = async {
                     found.map_err(|code| code.because("there is no such topic"))?;
-                    let write =
+                    let mut write =
                         check(broker, &image, id, data.records, (self.acks, version), &mut response).await?;
                     let outcome = match write.check_producer(broker, caller).await {
                         Ok(()) => write.append(None, &mut response).await,
                         Err(error) => Err(error),
                     };
-                    let outcome = outcome.map_err(|error| unless_deposed(broker, &image, error));
-                    match caller.writer.answer(&write, outcome) {
+                    caller.writer.note(&write, &outcome);
+                    match outcome {
                         Err(error)
                             if error.code == ErrorCode::INVALID_TXN_STATE
                                 && write.batch.header().is_transactional =>
@@ -126,14 +126,6 @@ impl Handler<Broker> for ProduceRequest {
     }
 }
 
-/// A gap in a sequence stops a producer, and a leader that has been replaced sees gaps that are none.
-fn unless_deposed(broker: &Broker, image: &Image, error: ApiError) -> ApiError {
-    if error.code == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER && broker.may_be_deposed(image) {
-        return ErrorCode::NOT_LEADER_OR_FOLLOWER.because("another broker may have the batches before it");
-    }
-    error
-}
-
 /// An offset beside an error would be taken for a promise.
 fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
     (response.error_code, response.error_message) = (error.code, Some(error.message));
@@ -175,8 +167,8 @@ impl Pending {
                 }
                 Err(error) => Err(error),
             };
-            let appended = appended.map_err(|error| unless_deposed(broker, image, error));
-            match writer.answer(&write, appended) {
+            writer.note(&write, &appended);
+            match appended {
                 Ok(durable) => self.partitions[overall].1 = durable,
                 Err(error) => {
                     refuse(response, abortable_as_known(error.code, version >= 11).because(error.message))

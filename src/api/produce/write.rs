@@ -9,7 +9,7 @@ use crate::api::{Broker, Caller};
 use crate::log::Permit;
 use crate::metadata::{Image, is_internal};
 use crate::platform;
-use crate::replication::{Acks, Replica};
+use crate::replication::{Acks, Doubts, Replica};
 use crate::wire::batch::{self, CheckedBatch, Rules};
 use crate::wire::kafka::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use crate::wire::peer::Identity;
@@ -22,6 +22,7 @@ pub struct Write {
     pub replica: Arc<Replica>,
     pub batch: CheckedBatch,
     acks: Acks,
+    doubts: Doubts,
     now_ms: i64,
 }
 
@@ -81,7 +82,8 @@ pub async fn check(
         response.record_errors = error.records.into_iter().map(describe).collect();
         error.code.because(error.message)
     })?;
-    Ok(Write { replica, batch, acks, now_ms })
+    let may_be_deposed = batch.header().producer_id.is_some() && broker.may_be_deposed(image);
+    Ok(Write { replica, batch, acks, doubts: Doubts { may_be_deposed, ..Doubts::default() }, now_ms })
 }
 
 impl Write {
@@ -91,13 +93,13 @@ impl Write {
     }
 
     /// Applies the rules for a producer that the partition does not know.
-    pub async fn check_producer(&self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
+    pub async fn check_producer(&mut self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
         let Some(id) = self.batch.header().producer_id else { return Ok(()) };
         let (is_another, overtakes) = (caller.writer.last != Some(id), caller.writer.is_overtaken_by(self));
         if (is_another || overtakes) && !self.replica.knows_producer(id).await {
             if overtakes {
-                return Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
-                    .because("an earlier batch must be sent again first"));
+                self.doubts.overtakes_its_first = true;
+                return Ok(());
             }
             // A client can make up producer ids, so these count as well as those that it asks for.
             let why = "the client starts producers faster than producer.ids.per.second allows";
@@ -116,7 +118,8 @@ impl Write {
         permit: Option<Permit>,
         response: &mut PartitionProduceResponse,
     ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
-        let appended = self.replica.append(&self.batch, self.acks, permit, self.now_ms).await?;
+        let appended =
+            self.replica.append(&self.batch, self.acks, (permit, self.doubts), self.now_ms).await?;
         (response.base_offset, response.log_start_offset) =
             (Some(appended.base_offset), Some(appended.log_start));
         if self.batch.header().log_append_time {

@@ -182,7 +182,10 @@ impl Plan {
 
 /// The numbers of brokers and controllers. Unless they are given, those of the last run apply.
 fn sizes(arguments: &Arguments, dir: &Path) -> Outcome<(u16, u16)> {
-    let names: Vec<_> = fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.file_name()).collect();
+    let names: Vec<_> = match fs::read_dir(dir).and_then(|all| all.map(|it| Ok(it?.file_name())).collect()) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        listed => listed.context(format!("cannot read {}; choose another --data-dir", dir.display()))?,
+    };
     let found = |prefix: &str| {
         let ids = names.iter().filter_map(|name| name.to_str()?.strip_prefix(prefix)?.parse::<u16>().ok());
         ids.max()

@@ -16,6 +16,7 @@ const CANDIDATES: RangeInclusive<u16> = 10_240..=19_999;
 pub struct Port {
     pub number: u16,
     /// The UDP port of the same number is the lock, which the kernel frees however its owner dies.
+    #[cfg_attr(test, allow(dead_code, reason = "tests/cluster only holds it"))]
     pub claim: UdpSocket,
 }
 

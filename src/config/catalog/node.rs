@@ -95,8 +95,9 @@ pub(in crate::config) const NODE: &[Setting] = &[
     ),
     Setting::new(
         "controller.quorum.election.timeout.ms",
-        Kind::int_from(1),
-        "How long controllers go without a leader before they hold an election. Kafka's default is 1000.",
+        Kind::int_from(10),
+        "How long controllers go without a leader before they hold an election. It widens while elections fail. \
+         Kafka's default is 1000.",
     )
     .default("500"),
     Setting::new(

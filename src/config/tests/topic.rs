@@ -156,7 +156,7 @@ fn values_are_held_to_kafkas_ranges() {
         ("leader.replication.throttled.replicas", "0:1, 1:2", "0:1,*"),
         ("leader.replication.throttled.replicas", "*", "0"),
     ] {
-        assert_eq!(validate(Scope::Topic, name, good), Ok(()));
+        assert_eq!(validate(Scope::Topic, name, good).map(drop), Ok(()));
         let error = validate(Scope::Topic, name, bad).unwrap_err();
         assert!(error.contains(name) && error.contains(bad), "{error}");
     }
@@ -164,7 +164,7 @@ fn values_are_held_to_kafkas_ranges() {
 
 #[test]
 fn a_name_that_cannot_be_set_comes_with_a_remedy() {
-    assert_eq!(validate(Scope::Broker, "log.retention.ms", "1"), Ok(()));
+    assert_eq!(validate(Scope::Broker, "log.retention.ms", "1").map(drop), Ok(()));
     for (scope, name, remedy) in [
         (Scope::Topic, "min.insync.replica", "did you mean min.insync.replicas?"),
         (Scope::Topic, "log.retention.hours", "did you mean retention.ms?"),

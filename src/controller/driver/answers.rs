@@ -117,9 +117,10 @@ impl Driver {
             response.error_code = ErrorCode::INCONSISTENT_CLUSTER_ID;
         } else if request.version > image.version {
             return None;
+        } else if let Some(batches) = batches {
+            response.batches = batches;
         } else {
-            response.is_snapshot = batches.is_none();
-            response.batches = batches.unwrap_or_else(|| vec![image.snapshot().encode()]);
+            self.add_snapshot(&request, &mut response).await;
         }
         Some(response)
     }

@@ -37,6 +37,10 @@ const MAX_ID_BYTES: usize = 1024;
 /// For all subscriptions of a classic group together, and for all its assignments.
 const MAX_GROUP_BYTES: usize = 16 << 20;
 
+/// What a member, and each name in its subscription, take besides their text.
+pub const MEMBER_BYTES: usize = 512;
+pub const NAME_BYTES: usize = 64;
+
 pub struct Groups {
     config: GroupConfig,
     groups: BTreeMap<String, Group>,
@@ -147,6 +151,15 @@ impl Group {
 }
 
 impl Groups {
+    /// About how much memory the members take.
+    pub fn member_bytes(&self) -> usize {
+        let of_group = |group: &Group| match &group.members {
+            Members::Classic(group) => group.member_bytes(),
+            Members::Consumers(group) => group.member_bytes(),
+        };
+        self.groups.values().map(of_group).sum()
+    }
+
     /// For requests that can make a group.
     fn check_room(&self, id: &str) -> Result<(), ApiError> {
         if id.len() > MAX_ID_BYTES {

@@ -58,6 +58,26 @@ impl Groups {
         })
     }
 
+    /// At most how much `fetch` would answer, found without copying it.
+    pub fn fetch_bytes(&self, turn: &Turn, request: &OffsetFetchRequestGroup) -> usize {
+        let group = self.groups.get(&request.group_id);
+        let size = |it: Option<&Committed>| {
+            size_of::<OffsetFetchResponsePartition>() + it.map_or(0, |it| it.metadata.len())
+        };
+        let of_topic = |asked: &OffsetFetchRequestTopic| {
+            let topic = turn.image.find_topic(&asked.name, asked.topic_id).ok();
+            let indexes = BTreeSet::from_iter(&asked.partition_indexes);
+            indexes
+                .into_iter()
+                .map(|&index| size(group.zip(topic).and_then(|(it, topic)| it.offset(topic, index))))
+                .sum::<usize>()
+        };
+        match &request.topics {
+            Some(topics) => topics.iter().map(of_topic).sum(),
+            None => group.iter().flat_map(|it| it.offsets.values()).map(Some).map(size).sum(),
+        }
+    }
+
     pub fn fetch(
         &self,
         turn: &Turn,

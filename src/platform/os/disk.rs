@@ -45,7 +45,14 @@ impl Disk for OsDisk {
         for entry in fs::read_dir(dir)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            entries.push(DirEntry { name, is_dir: entry.path().is_dir() });
+            let kind = entry.file_type()?;
+            let is_dir = match kind.is_symlink().then(|| fs::metadata(entry.path())) {
+                None => kind.is_dir(),
+                // It may lead to a disk that is not mounted. Whoever needs the folder then fails to open it.
+                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => true,
+                Some(target) => target?.is_dir(),
+            };
+            entries.push(DirEntry { name, is_dir });
         }
         entries.sort();
         Ok(entries)
@@ -174,4 +181,23 @@ fn drop_clean_pages(file: BorrowedFd<'_>, from: u64) -> io::Result<()> {
 #[cfg(not(target_os = "linux"))]
 fn drop_clean_pages(_: BorrowedFd<'_>, _: u64) -> io::Result<()> {
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_entry_that_cannot_be_examined_never_passes_for_a_plain_file() {
+        let dir = tempfile::tempdir().unwrap();
+        symlink("unmounted", dir.path().join("orders")).unwrap();
+        assert_eq!(
+            OsDisk.list(dir.path()).await.unwrap(),
+            [DirEntry { name: "orders".into(), is_dir: true }]
+        );
+        symlink("loop", dir.path().join("loop")).unwrap();
+        assert!(OsDisk.list(dir.path()).await.is_err());
+    }
 }

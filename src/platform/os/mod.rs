@@ -5,6 +5,7 @@
 mod cgroup;
 mod disk;
 mod net;
+mod resolver;
 
 use std::fs::read_to_string;
 use std::io::{self, Read};

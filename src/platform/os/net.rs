@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use rustix::net::{Shutdown, shutdown, sockopt};
 use tokio::io::AsyncWrite;
 use tokio::net::tcp::OwnedWriteHalf;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use super::resolver::{self, Found};
 use crate::platform::{Address, Connection, Listener, Network, Sink};
 
 const BACKLOG: u32 = 4096;
@@ -30,14 +31,22 @@ impl Network for OsNetwork {
                 both_families => both_families,
             }
         } else {
-            bind(resolve(address).await?[0])
+            bind((resolver::SYSTEM.resolve(&address.host).await?.addresses[0], address.port).into())
         };
         Ok(Box::new(OsListener { listener: listener?, accepted: Mutex::default() }))
     }
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
-        let mut failure = io::Error::from(io::ErrorKind::ConnectionRefused);
-        for candidate in resolve(address).await? {
+        let Found { addresses, is_stale } = resolver::SYSTEM.resolve(&address.host).await?;
+        // A refusal proves a node dead only where it is known to live.
+        let mut failure = match is_stale {
+            true => io::Error::other(format!(
+                "{} cannot be looked up, and its last address refuses",
+                address.host
+            )),
+            false => io::ErrorKind::ConnectionRefused.into(),
+        };
+        for candidate in addresses.into_iter().map(|it| SocketAddr::new(it, address.port)) {
             match TcpStream::connect(candidate).await {
                 // The kernel may pick the very port that a stopped local node left free.
                 Ok(stream) if stream.local_addr()? == candidate => {}
@@ -48,16 +57,6 @@ impl Network for OsNetwork {
         }
         Err(failure)
     }
-}
-
-/// At least one address, IPv4 first as in Kafka.
-async fn resolve(address: &Address) -> io::Result<Vec<SocketAddr>> {
-    let mut found: Vec<_> = lookup_host((address.host.as_str(), address.port)).await?.collect();
-    found.sort_by_key(SocketAddr::is_ipv6);
-    if found.is_empty() {
-        return Err(io::Error::other(format!("{} has no address", address.host)));
-    }
-    Ok(found)
 }
 
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
@@ -142,6 +141,20 @@ fn seems_cached(file: std::os::fd::BorrowedFd<'_>, range: std::ops::Range<u64>) 
     has(length * 13 / 14) && has(length * 3 / 7)
 }
 
+/// Some file systems and sandboxes do. It is logged once.
+#[cfg(target_os = "linux")]
+fn lacks_sendfile(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    static LOGGED: std::sync::Once = std::sync::Once::new();
+    let lacks = matches!(Errno::from_io_error(error), Some(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP));
+    if lacks {
+        LOGGED.call_once(|| {
+            tracing::warn!("sendfile does not work here ({error}), so records are copied, which is slower")
+        });
+    }
+    lacks
+}
+
 #[cfg(not(target_os = "linux"))]
 impl Sink for OsSink {}
 
@@ -149,6 +162,7 @@ impl Sink for OsSink {}
 #[async_trait]
 impl Sink for OsSink {
     async fn send_file(&mut self, range: &crate::platform::FileRange) -> io::Result<()> {
+        use crate::platform::FileRange;
         let (mut position, end) = (range.position, range.position + range.length as u64);
         // `sendfile` would wait for the device on this thread, so cold data is copied instead.
         let Some(file) = range.file.descriptor().filter(|&file| seems_cached(file, position..end)) else {
@@ -160,8 +174,14 @@ impl Sink for OsSink {
                 let count = (end - position) as usize;
                 Ok(rustix::fs::sendfile(socket, file, Some(&mut position), count)?)
             };
-            if socket.async_io(tokio::io::Interest::WRITABLE, send).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+            match socket.async_io(tokio::io::Interest::WRITABLE, send).await {
+                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
+                Ok(_) => {}
+                Err(error) if lacks_sendfile(&error) => {
+                    let rest = FileRange { position, length: (end - position) as usize, ..range.clone() };
+                    return crate::platform::net::copy_file(self, &rest).await;
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -226,6 +246,28 @@ mod tests {
         for portable in [false, true] {
             assert!(sent(&contents, 7, 8_000_000, portable).await.unwrap() == contents[7..8_000_007]);
         }
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_range_is_copied_where_sendfile_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsDisk.create(&dir.path().join("file")).await.unwrap();
+        file.write_at(0, &[io::IoSlice::new(b"some records")]).await.unwrap();
+        let (near, mut far) = {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+            (
+                TcpStream::connect(listener.local_addr().unwrap()).await.unwrap(),
+                listener.accept().await.unwrap().0,
+            )
+        };
+        // `sendfile` answers EINVAL for a target that is open for appending.
+        rustix::fs::fcntl_setfl(&near, rustix::fs::OFlags::APPEND | rustix::fs::OFlags::NONBLOCK).unwrap();
+        let mut sink = OsSink(Arc::new(near.into_split().1));
+        sink.send_file(&FileRange { file, position: 5, length: 7 }).await.unwrap();
+        let mut received = [0; 7];
+        far.read_exact(&mut received).await.unwrap();
+        assert_eq!(&received, b"records");
     }
 
     #[tokio::test]

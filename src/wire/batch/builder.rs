@@ -104,7 +104,7 @@ pub(super) fn put_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     out.extend_from_slice(bytes.unwrap_or_default());
 }
 
-fn put_zigzag(out: &mut Vec<u8>, value: i64) {
+pub(super) fn put_zigzag(out: &mut Vec<u8>, value: i64) {
     let mut bits = (value << 1 ^ value >> 63) as u64;
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);

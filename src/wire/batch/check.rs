@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::compression::{MAX_DECOMPRESSED, MODEST_DECOMPRESSED};
+use super::compression::{Form, MAX_DECOMPRESSED, MODEST_DECOMPRESSED};
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
-use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, place, record};
+use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, place, record};
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
@@ -80,7 +80,7 @@ impl CheckedBatch {
         bytes
     }
 
-    /// The records, exactly as they were sent unless the topic has another codec.
+    /// The records, exactly as they were sent unless the topic has another codec or their form is odd.
     pub fn payload(&self) -> &[u8] {
         &self.payload
     }
@@ -115,18 +115,26 @@ fn check_within(
     let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
     let codec = rules.codec.unwrap_or(sent.codec);
     let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
-    let inspected = sent.codec.inspect(&payload, limit, |plain| {
+    if sent.codec == Codec::Lz4 {
+        framing::check_lz4(&payload).map_err(unreadable)?;
+    }
+    let inspected = sent.codec.inspect(&payload, limit, |plain, form| {
+        let renumbered = record::renumbered(&header, plain);
+        // What is stored must be plain to every consumer.
+        let is_kept = codec == sent.codec && form == Form::Usual && renumbered.is_none();
+        let plain = renumbered.as_deref().unwrap_or(plain);
         let newest = check_records(&header, plain, rules, now_ms)?;
-        Ok::<_, BatchError>((newest, (codec != sent.codec).then(|| codec.compress(plain, rules.levels))))
+        Ok::<_, BatchError>((newest, (!is_kept).then(|| codec.compress(plain, rules.levels))))
     });
     if matches!(inspected, Err(Malformed::TooLarge)) {
         return Ok(None);
     }
     let (newest, recompressed) = inspected.map_err(unreadable)??;
+    let is_as_sent = recompressed.is_none();
     let payload = recompressed.map_or(payload, Bytes::from);
     if HEADER_SIZE + payload.len() > rules.max_bytes {
         return Err(ApiError::into(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
-            "with the topic's compression.type the batch has {} bytes, and the limit is {}; send less, or \
+            "as it would be stored, with the topic's compression.type, the batch has {} bytes, and the limit is {}; send less, or \
              raise max.message.bytes",
             HEADER_SIZE + payload.len(),
             rules.max_bytes
@@ -136,7 +144,7 @@ fn check_within(
     // Some producers leave the max timestamp unset, and lookups by time depend on it.
     header.max_timestamp = if rules.log_append_time { now_ms } else { newest };
     header.log_append_time = rules.log_append_time;
-    let encoded_header = if header == sent {
+    let encoded_header = if header == sent && is_as_sent {
         *records.first_chunk().expect("a batch has a header")
     } else {
         header.seal(&payload)

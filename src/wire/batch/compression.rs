@@ -35,6 +35,14 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// How a payload is put together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Form {
+    Usual,
+    /// Java reads it, and other clients may not.
+    Odd,
+}
+
 /// How hard to compress. The lz4 encoder has one level only, and snappy has none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Levels {
@@ -94,11 +102,11 @@ impl Codec {
         payload: &[u8],
         plain: &mut Vec<u8>,
         limit: usize,
-    ) -> Result<(), Malformed> {
-        match self {
+    ) -> Result<Form, Malformed> {
+        let outcome = match self {
             Self::None => drain(payload, plain, limit),
-            Self::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(payload), plain, limit),
-            Self::Snappy if payload.starts_with(XERIAL_MAGIC) => xerial_blocks(payload, plain, limit),
+            Self::Gzip => return gzip_members(payload, plain, limit),
+            Self::Snappy if payload.starts_with(XERIAL_MAGIC) => return xerial_blocks(payload, plain, limit),
             Self::Snappy => snappy_block(payload, plain, limit),
             Self::Lz4 => drain(lz4_flex::frame::FrameDecoder::new(payload), plain, limit),
             Self::Zstd => ZSTD.with_borrow_mut(|context| {
@@ -106,7 +114,8 @@ impl Codec {
                 context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
                 read_all(zstd::Decoder::with_context(payload, context), plain, limit)
             }),
-        }
+        };
+        outcome.map(|()| Form::Usual)
     }
 
     /// Lends `look` the decompressed `payload`, in a buffer that the thread reuses.
@@ -114,17 +123,17 @@ impl Codec {
         self,
         payload: &[u8],
         limit: usize,
-        look: impl FnOnce(&[u8]) -> T,
+        look: impl FnOnce(&[u8], Form) -> T,
     ) -> Result<T, Malformed> {
         if self == Self::None {
-            return Ok(look(payload));
+            return Ok(look(payload, Form::Usual));
         }
         SCRATCH.with_borrow_mut(|plain| {
             // Only the pages that are written count, and growing step by step would copy them all.
             if limit > MODEST_DECOMPRESSED {
                 plain.reserve_exact(limit + 1024);
             }
-            let seen = self.decompress(payload, plain, limit).map(|()| look(plain));
+            let seen = self.decompress(payload, plain, limit).map(|form| look(plain, form));
             plain.clear();
             plain.shrink_to(SCRATCH_KEPT);
             seen
@@ -172,17 +181,32 @@ fn drain(mut decoder: impl BufRead, plain: &mut Vec<u8>, limit: usize) -> Result
     }
 }
 
-fn xerial_blocks(payload: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
+fn gzip_members(mut rest: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Form, Malformed> {
+    loop {
+        read_all(flate2::bufread::GzDecoder::new(&mut rest), plain, limit)?;
+        // Some producers send their whole buffer, with the zeros that they did not fill.
+        if rest.iter().all(|&byte| byte == 0) {
+            return Ok(if rest.is_empty() { Form::Usual } else { Form::Odd });
+        }
+    }
+}
+
+fn xerial_blocks(payload: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Form, Malformed> {
+    let mut form = Form::Usual;
     let cut_short = || failure("a snappy block is cut short");
     let mut rest = payload.get(XERIAL_HEADER_SIZE..).ok_or_else(cut_short)?;
     while !rest.is_empty() {
+        if rest.starts_with(XERIAL_MAGIC) {
+            (rest, form) = (rest.get(XERIAL_HEADER_SIZE..).ok_or_else(cut_short)?, Form::Odd);
+            continue;
+        }
         let (length, blocks) = rest.split_first_chunk().ok_or_else(cut_short)?;
         let block;
         (block, rest) =
             blocks.split_at_checked(u32::from_be_bytes(*length) as usize).ok_or_else(cut_short)?;
         snappy_block(block, plain, limit)?;
     }
-    Ok(())
+    Ok(form)
 }
 
 fn snappy_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {

@@ -3,6 +3,7 @@
 mod builder;
 mod check;
 mod compression;
+mod framing;
 mod header;
 mod marker;
 mod record;
@@ -58,6 +59,17 @@ impl<'a> Batch<'a> {
     /// The records, decompressed if need be.
     pub fn records(&self) -> Result<RecordBlock<'a>, Malformed> {
         RecordBlock::new(self.header, &self.bytes[HEADER_SIZE..])
+    }
+
+    /// As `records`, in a buffer that is never copied to grow.
+    pub fn visit_records(&self, mut look: impl FnMut(Record<'_>)) -> Result<(), Malformed> {
+        let mut visit =
+            |plain: &[u8], _| record::walk(&self.header, plain).try_for_each(|it| it.map(&mut look));
+        let mut within = |limit| self.header.codec.inspect(&self.bytes[HEADER_SIZE..], limit, &mut visit);
+        match within(compression::MODEST_DECOMPRESSED) {
+            Err(Malformed::TooLarge) => within(compression::MAX_DECOMPRESSED)?,
+            visited => visited?,
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::builder::put_zigzag;
 use super::compression::MAX_DECOMPRESSED;
 use super::{BatchHeader, Codec, Malformed};
 use crate::wire::Offset;
@@ -68,6 +69,28 @@ pub(super) fn walk<'a>(
         }
         Some(record)
     })
+}
+
+/// The same records with offset deltas that count up, if there are several and all have 0. Kafka takes those.
+pub(super) fn renumbered(header: &BatchHeader, plain: &[u8]) -> Option<Vec<u8>> {
+    if header.record_count < 2
+        || !walk(header, plain).all(|it| it.is_ok_and(|it| it.offset == header.base_offset))
+    {
+        return None;
+    }
+    let (mut cursor, mut records, mut delta) = (Cursor(plain), Vec::new(), Vec::new());
+    for index in 0..header.record_count {
+        let whole = cursor.bytes()??;
+        let mut body = Cursor(whole.get(1..)?);
+        body.varlong()?;
+        let before = &whole[..whole.len() - body.0.len()];
+        body.varint()?;
+        delta.clear();
+        put_zigzag(&mut delta, index.into());
+        put_zigzag(&mut records, (before.len() + delta.len() + body.0.len()) as i64);
+        [before, &delta, body.0].into_iter().for_each(|part| records.extend_from_slice(part));
+    }
+    Some(records)
 }
 
 /// Each method gives `None` for bytes that are malformed or too few.

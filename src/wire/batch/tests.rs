@@ -175,7 +175,7 @@ fn decompression_stops_at_its_limit_and_recovers_from_a_cut_stream() {
         let mut plain = Vec::new();
         let cut = codec.decompress(&packed[..packed.len() / 2], &mut plain, 10_000);
         assert!(cut.is_err() || plain.len() < 10_000, "{codec}");
-        assert_eq!(codec.inspect(&packed, 10_000, <[u8]>::len), Ok(10_000), "{codec}");
+        assert_eq!(codec.inspect(&packed, 10_000, |plain, _| plain.len()), Ok(10_000), "{codec}");
     }
 }
 

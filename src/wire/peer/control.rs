@@ -29,6 +29,8 @@ message! {
     pub struct ProbeRequest {
         /// How long the answer may wait for that controller to become the active one.
         wait_ms: u32,
+        /// Without it, a caller that may not act as a node has its connection closed.
+        takes_denial: bool [0..] tag 0,
     }
 
     pub struct ProbeResponse {
@@ -41,6 +43,8 @@ message! {
         voters: Vec<(NodeId, Address)>,
         profile: Profile [0..] tag 0,
         generation: u64 [0..] tag 1,
+        /// The caller may not act as a node, and is told nothing else.
+        is_denied: bool [0..] tag 2,
     }
 
     /// What a controller says of itself. A release that says nothing reads format 0.
@@ -106,6 +110,9 @@ message! {
         wait_ms: u32,
         /// That of the quorum which the sender last obeyed.
         generation: u64 [0..] tag 0,
+        takes_pieces: bool [0..] tag 1,
+        /// The snapshot of which the sender has a part, and how many bytes that is.
+        held: (Uuid, u64) [0..] tag 2,
     }
 
     pub struct FetchMetadataResponse {
@@ -114,6 +121,11 @@ message! {
         is_snapshot: bool,
         batches: Vec<Bytes>,
         voters: Vec<(NodeId, Address)>,
+        /// If it is not zero, the one batch is the next piece of this snapshot, or the first if it is another.
+        snapshot: Uuid [0..] tag 0,
+        has_more: bool [0..] tag 1,
+        /// The controller's, which may be beyond that snapshot's.
+        present_version: u64 [0..] tag 2,
     }
 
     /// The outcome of each part arrives as metadata. An acknowledgement only promises that it will.
@@ -160,6 +172,7 @@ message! {
         leader_epoch: LeaderEpoch,
         last_epoch: Option<LeaderEpoch>,
         end: Offset,
+        start: Offset [0..] tag 0,
     }
 
     pub struct AllocateProducerIdsRequest {
@@ -197,5 +210,15 @@ wire_enum! {
         2 => HandOver(NodeId),
         /// The leader cannot do its job: let another member lead without it.
         3 => Abdicate,
+    }
+}
+
+/// What `is_denied` means.
+pub const DENIED: &str = "this node is denied ClusterAction (CLUSTER_AUTHORIZATION_FAILED); add its principal to \
+    super.users on the controllers, or allow it ClusterAction on the cluster";
+
+impl ProbeRequest {
+    pub fn waiting(wait: std::time::Duration) -> Self {
+        Self { wait_ms: wait.as_millis() as u32, takes_denial: true }
     }
 }

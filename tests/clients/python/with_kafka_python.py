@@ -1,7 +1,6 @@
 import sys
 
 from kafka import KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaConnectionError
 
 
 def produce(servers, topic):
@@ -18,11 +17,7 @@ def consume(servers, topic, group, count):
     )
     seen = set()
     while len(seen) < int(count):
-        try:
-            record = next(consumer)
-        except KafkaConnectionError:
-            # Its search for the coordinator gives up if it picks a dead broker twice running.
-            continue
+        record = next(consumer)
         print(record.partition, record.value.decode(), flush=True)
         seen.add(record.value)
     consumer.commit()

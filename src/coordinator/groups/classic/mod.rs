@@ -78,6 +78,15 @@ impl Member {
 }
 
 impl Classic {
+    pub fn member_bytes(&self) -> usize {
+        let of_member = |it: &Member| {
+            let protocols =
+                it.protocols.iter().map(|it| super::NAME_BYTES + it.name.len() + it.metadata.len());
+            super::MEMBER_BYTES + protocols.sum::<usize>() + it.stored.assignment.len()
+        };
+        self.members.values().map(of_member).sum()
+    }
+
     pub fn restored(stored: Option<ClassicGroup>) -> Self {
         let Some(ClassicGroup { protocol_type, generation, protocol, leader, changed_ms, members }) = stored
         else {

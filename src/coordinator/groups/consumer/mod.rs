@@ -76,6 +76,14 @@ impl Consumers {
         self.members.len()
     }
 
+    pub fn member_bytes(&self) -> usize {
+        let of_member = |Member { stored: Consumer { interest, .. }, .. }: &Member| {
+            let names = interest.topics.iter().chain([&interest.regex]);
+            super::MEMBER_BYTES + names.map(|it| super::NAME_BYTES + it.len()).sum::<usize>()
+        };
+        self.members.values().map(of_member).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
     }

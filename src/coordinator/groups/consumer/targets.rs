@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
 
 use super::Consumers;
@@ -22,7 +23,7 @@ pub struct Resolved {
     topics: OrdMap<String, Arc<Topic>>,
     acls: OrdSet<Arc<Acl>>,
     /// Which of those topics each regular expression matches.
-    matches: BTreeMap<(String, Viewer), Vec<TopicId>>,
+    matches: BTreeMap<(String, Viewer), BTreeSet<TopicId>>,
 }
 
 impl Interest {
@@ -52,11 +53,16 @@ pub fn compile(regex: &str) -> Result<Regex, ApiError> {
     })
 }
 
-fn matching(image: &Image, (regex, viewer): &(String, Viewer)) -> Vec<TopicId> {
-    let Some(regex) = (!regex.is_empty()).then(|| compile(regex).ok()).flatten() else { return Vec::new() };
-    image
-        .topics
-        .values()
+fn matching<'a>(
+    image: &Image,
+    topics: impl IntoIterator<Item = &'a Arc<Topic>>,
+    (regex, viewer): &(String, Viewer),
+) -> BTreeSet<TopicId> {
+    let Some(regex) = (!regex.is_empty()).then(|| compile(regex).ok()).flatten() else {
+        return BTreeSet::new();
+    };
+    topics
+        .into_iter()
         .filter(|it| regex.is_match(&it.name) && viewer.sees(image, &it.name))
         .map(|it| it.id)
         .collect()
@@ -69,8 +75,10 @@ impl Consumers {
 
     pub fn subscribed_topics(&self, image: &Image) -> BTreeSet<String> {
         let regexes = BTreeSet::from_iter(self.interests().map(Interest::pattern));
-        let matched =
-            regexes.into_iter().flat_map(|it| matching(image, &it)).map(|id| &image.topics[&id].name);
+        let matched = regexes
+            .into_iter()
+            .flat_map(|it| matching(image, image.topics.values(), &it))
+            .map(|id| &image.topics[&id].name);
         self.interests().flat_map(|it| &it.topics).chain(matched).cloned().collect()
     }
 
@@ -86,7 +94,10 @@ impl Consumers {
         if std::mem::replace(&mut self.resolved.version, image.version) == image.version && is_current {
             return;
         }
-        self.match_regexes(&image);
+        // With racks, the partitions' replicas matter too.
+        if !self.match_regexes(&image) && is_current && self.interests().all(|it| it.rack.is_none()) {
+            return;
+        }
         let readers: Vec<_> = self.members.values().map(|it| self.reader(&image, &it.stored)).collect();
         let topics = BTreeSet::from_iter(readers.iter().flat_map(|it| &it.topics));
         let wanted = BTreeSet::from_iter(readers.iter().filter_map(|it| it.rack));
@@ -111,19 +122,48 @@ impl Consumers {
         tracing::info!("group {:?}: epoch {epoch} is assigned, to {count} members", scope.id);
     }
 
-    fn match_regexes(&mut self, image: &Image) {
+    /// Looks only at the topics that have changed, and says whether any of them may concern the members.
+    fn match_regexes(&mut self, image: &Image) -> bool {
         let mut known = std::mem::take(&mut self.resolved.matches);
-        if !self.resolved.topics.ptr_eq(&image.topics_by_name)
-            || !self.resolved.acls.ptr_eq(&image.access.acls)
-        {
-            self.resolved.acls = image.access.acls.clone();
-            self.resolved.topics = image.topics_by_name.clone();
-            known.clear();
+        let before = std::mem::replace(&mut self.resolved.topics, image.topics_by_name.clone());
+        if !std::mem::replace(&mut self.resolved.acls, image.access.acls.clone()).ptr_eq(&image.access.acls) {
+            known.retain(|(_, viewer), _| viewer.principal.is_empty());
         }
+        let (mut gone, mut come) = (Vec::new(), Vec::new());
+        for change in before.diff(&image.topics_by_name).take_while(|_| !known.is_empty()) {
+            match change {
+                DiffItem::Add(_, new) => come.push(new),
+                DiffItem::Remove(_, old) => gone.push(old),
+                DiffItem::Update { old: (_, old), new: (_, new) } => {
+                    gone.push(old);
+                    come.push(new);
+                }
+            }
+        }
+        let is_named =
+            |topic: &&Arc<Topic>| self.interests().any(|it| it.topics.binary_search(&topic.name).is_ok());
+        let mut has_changed = gone.iter().chain(&come).any(is_named);
         for pattern in BTreeSet::from_iter(self.interests().map(Interest::pattern)) {
-            let matches = known.remove(&pattern).unwrap_or_else(|| matching(image, &pattern));
+            let matches = match known.remove(&pattern) {
+                Some(mut matches) => {
+                    gone.iter().for_each(|topic| has_changed |= matches.remove(&topic.id));
+                    let new = if come.is_empty() {
+                        BTreeSet::new()
+                    } else {
+                        matching(image, come.iter().copied(), &pattern)
+                    };
+                    has_changed |= !new.is_empty();
+                    matches.extend(new);
+                    matches
+                }
+                None => {
+                    has_changed = true;
+                    matching(image, image.topics.values(), &pattern)
+                }
+            };
             self.resolved.matches.insert(pattern, matches);
         }
+        has_changed
     }
 
     fn reader<'a>(&self, image: &Image, member: &'a Consumer) -> Reader<'a> {
