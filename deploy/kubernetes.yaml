@@ -43,9 +43,11 @@ metadata:
 spec:
   serviceName: highwater-nodes
   replicas: 3
-  # No node is ready before a majority runs. Updates still go one pod at a time.
+  # No node is ready before a majority runs, so they must start together.
   podManagementPolicy: Parallel
-  minReadySeconds: 5
+  # A rollout would then delete a pod while another is down. Evict them instead, as docs/deployment.md shows.
+  updateStrategy:
+    type: OnDelete
   selector:
     matchLabels:
       app.kubernetes.io/name: highwater

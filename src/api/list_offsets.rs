@@ -1,6 +1,5 @@
 use std::sync::Arc;
 
-use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
 use crate::metadata::Image;
 use crate::replication::{Bound, Isolation};
@@ -19,11 +18,6 @@ impl Handler<Broker> for ListOffsetsRequest {
     ) -> Reply<ListOffsetsResponse> {
         let (image, mut response) = (broker.replicas.image(), ListOffsetsResponse::default());
         let isolation = self.isolation_level.into();
-        let each = self
-            .topics
-            .iter()
-            .flat_map(|it| it.partitions.iter().map(|asked| (&it.name, asked.partition_index)));
-        let once = refuse_repeats(each);
         for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
@@ -39,12 +33,8 @@ impl Handler<Broker> for ListOffsetsRequest {
                     },
                     _ => None,
                 };
-                let found = match once(&(&topic.name, asked.partition_index)) {
-                    Ok(()) => {
-                        find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await
-                    }
-                    Err(error) => Err(error.code),
-                };
+                let found =
+                    find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await;
                 answer.error_code = match found {
                     Ok(()) => ErrorCode::NONE,
                     Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => ErrorCode::LEADER_NOT_AVAILABLE,

@@ -37,11 +37,14 @@ mod tests {
 
     #[test]
     fn changes_keep_their_order_and_no_shipment_is_too_large() {
-        let named = |bytes| Ok(Change::DeleteTopicNamed("x".repeat(bytes)));
-        let (sent, shipments) = pack([600_000, 2_000_000, 300_000, 300_000].map(named).into_iter());
+        let of_size = |bytes: usize| {
+            let to = Some(vec![crate::wire::NodeId(1); bytes / 4]);
+            Ok(Change::Reassign(crate::wire::peer::MoveOrder { to, ..Default::default() }))
+        };
+        let (sent, shipments) = pack([600_000, 2_000_000, 300_000, 300_000].map(of_size).into_iter());
         assert_eq!(Vec::from_iter(sent.iter().map(Result::is_ok)), [true, false, true, true]);
         assert_eq!(Vec::from_iter(shipments.iter().map(Vec::len)), [2, 1]);
-        let (_, shipments) = pack((0..=MAX_CHANGES).map(|_| named(1)));
+        let (_, shipments) = pack((0..=MAX_CHANGES).map(|_| of_size(1)));
         assert_eq!(Vec::from_iter(shipments.iter().map(Vec::len)), [MAX_CHANGES, 1]);
     }
 }

@@ -1,3 +1,4 @@
+mod bounds;
 mod members;
 mod moves;
 mod plans;

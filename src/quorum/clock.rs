@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::types::Vote;
 
-const MAX_STRETCH: u32 = 16;
+const MAX_DOUBLINGS: u32 = 4;
 
 pub struct Clock {
     election_timeout: Duration,
@@ -16,29 +16,21 @@ pub struct Clock {
     heard_at: Option<Instant>,
     /// Their calls that wait for this node's disk.
     pub attending: usize,
-    /// Doubles with each term in a row that had no lasting leader.
-    stretch: u32,
+    /// The terms in a row, with this one, that have had no lasting leader.
+    unsettled_terms: u32,
     /// When a leader was first heard in this term.
     led_since: Option<Instant>,
-    has_lasted: bool,
 }
 
 impl Clock {
     pub fn new(election_timeout: Duration) -> Self {
         let vote = Vote::new(0, Default::default());
-        Self {
-            election_timeout,
-            vote,
-            heard_at: None,
-            attending: 0,
-            stretch: 1,
-            led_since: None,
-            has_lasted: true,
-        }
+        Self { election_timeout, vote, heard_at: None, attending: 0, unsettled_terms: 0, led_since: None }
     }
 
     pub fn timeout(&self) -> Duration {
-        self.election_timeout * self.stretch
+        // One failed election can be chance.
+        self.election_timeout * (1 << self.unsettled_terms.saturating_sub(2).min(MAX_DOUBLINGS))
     }
 
     pub fn vote(&self) -> Vote {
@@ -53,8 +45,7 @@ impl Clock {
     /// Takes note of the vote that this node holds.
     pub fn observe(&mut self, vote: Vote, now: Instant) {
         if vote.leader_id.term > self.vote.leader_id.term {
-            self.stretch = if self.has_lasted { 1 } else { (self.stretch * 2).min(MAX_STRETCH) };
-            (self.led_since, self.has_lasted) = (None, false);
+            (self.led_since, self.unsettled_terms) = (None, self.unsettled_terms.saturating_add(1));
         }
         if vote > self.vote {
             (self.vote, self.heard_at) = (vote, Some(now));
@@ -66,8 +57,8 @@ impl Clock {
         self.observe(vote, at);
         if vote == self.vote {
             self.heard_at = self.heard_at.max(Some(at));
-            if at >= *self.led_since.get_or_insert(at) + self.timeout() * 2 {
-                (self.stretch, self.has_lasted) = (1, true);
+            if at >= *self.led_since.get_or_insert(at) + self.election_timeout * 2 {
+                self.unsettled_terms = 0;
             }
         }
     }
@@ -98,13 +89,13 @@ mod tests {
     #[tokio::test]
     async fn the_timeout_widens_while_elections_fail_and_narrows_once_a_leader_lasts() {
         let (mut clock, now) = (Clock::new(TIMEOUT), crate::platform::now());
-        let timeouts = [1, 2, 3, 4, 5, 6].map(|term| {
+        let timeouts = [1, 2, 3, 4, 5, 6, 7].map(|term| {
             clock.observe(Vote::new(term, Default::default()), now);
             clock.lease(now).as_millis()
         });
-        assert_eq!(timeouts, [500, 1000, 2000, 4000, 8000, 8000]);
+        assert_eq!(timeouts, [500, 500, 1000, 2000, 4000, 8000, 8000]);
 
-        let (elected, later) = (Vote::new_committed(6, Default::default()), now + TIMEOUT * 32);
+        let (elected, later) = (Vote::new_committed(7, Default::default()), now + TIMEOUT * 2);
         clock.hear(elected, now);
         assert_eq!(clock.timeout(), TIMEOUT * 16);
         clock.hear(elected, later);

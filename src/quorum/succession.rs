@@ -102,17 +102,17 @@ impl Quorum {
         }
     }
 
-    /// Asks whether this node would win, unless it has come to hold another vote.
+    /// Asks whether this node would win, unless it has come to hold a later vote.
     async fn stand(&self, vote: Vote) {
         // Openraft answers only once the vote that it may be saving is synced.
         let Ok(held) = self.raft.with_raft_state(|state| *state.vote_ref()).await else { return };
         self.clock.lock().observe(held, platform::now());
-        if held != vote {
+        if held > vote {
             return;
         }
-        if vote.committed && vote.leader_id.node_id != self.me {
+        if held.committed && held.leader_id.node_id != self.me {
             // Told that the leader hands over to itself, openraft drops the lease and elects nobody.
-            let request = TransferLeaderRequest::new(vote, vote.leader_id.node_id, None);
+            let request = TransferLeaderRequest::new(held, held.leader_id.node_id, None);
             _ = self.raft.handle_transfer_leader(request).await;
         }
         _ = self.raft.trigger().elect(true).await;

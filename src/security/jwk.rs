@@ -131,3 +131,45 @@ impl<'a> Signed<'a> {
         serde_json::from_slice(&self.payload).map_err(|_| "has claims that are not JSON")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ring::rand::SystemRandom;
+    use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING as P256, EcdsaKeyPair, KeyPair};
+    use serde_json::json;
+
+    use super::*;
+
+    /// Says whether the issuer's token passes, once its key has been given these fields.
+    fn passes(fields: Value) -> bool {
+        let random = SystemRandom::new();
+        let pair = EcdsaKeyPair::generate_pkcs8(&P256, &random).unwrap();
+        let pair = EcdsaKeyPair::from_pkcs8(&P256, pair.as_ref(), &random).unwrap();
+        let message = [r#"{"alg":"ES256"}"#, "{}"].map(|it| BASE64.encode(it)).join(".");
+        let token = format!("{message}.{}", BASE64.encode(pair.sign(&random, message.as_bytes()).unwrap()));
+        let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
+        let mut key = json!({"kty": "EC", "crv": "P-256", "x": BASE64.encode([&[0], x].concat()), "y": BASE64.encode(y)});
+        key.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        let keys = parse_keys(format!("\u{feff}{}", json!({"keys": [key]})).as_bytes());
+        keys.is_ok_and(|keys| Signed::parse(&token).unwrap().claims(&keys).is_ok())
+    }
+
+    #[test]
+    fn only_a_key_that_is_meant_for_these_signatures_counts() {
+        assert!(passes(json!({})) && passes(json!({"use": "sig", "key_ops": ["verify"], "alg": "ES256"})));
+        for fields in [
+            json!({"use": "enc"}),
+            json!({"key_ops": ["encrypt"]}),
+            json!({"alg": "ECDH-ES"}),
+            json!({"alg": "ES384"}),
+        ] {
+            assert!(!passes(fields.clone()), "{fields}");
+        }
+    }
+
+    #[test]
+    fn a_modulus_loses_the_sign_byte_that_java_writes() {
+        let key = Key::parse(&json!({"kty": "RSA", "n": BASE64.encode([0, 200, 1]), "e": "AQAB"})).unwrap();
+        assert!(matches!(key.public, Public::Rsa(it) if it.n == [200, 1]));
+    }
+}

@@ -1,10 +1,12 @@
 //! Nodes die, freeze, restart and lose their disks, and no acknowledged record is lost.
 
+use highwater::wire::kafka::MetadataRequest;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer;
 
 use crate::harness::kafka::{self, Sender};
 use crate::harness::{Cluster, PATIENCE, Writer, wait_for};
+use crate::security::Raw;
 
 const LEDGER: &str = Writer::TOPIC;
 
@@ -163,7 +165,7 @@ fn killing_every_process_at_once_loses_nothing() {
 }
 
 #[test]
-fn a_dead_broker_stays_listed_for_a_while_after_its_leaderships_have_moved() {
+fn a_dead_broker_stays_listed_for_a_while_for_librdkafka_alone() {
     let mut cluster = Cluster::start(&["broker.session.timeout.ms=600000"]);
     cluster.run("topics create orders").succeeds();
     cluster.await_healthy();
@@ -174,4 +176,16 @@ fn a_dead_broker_stays_listed_for_a_while_after_its_leaderships_have_moved() {
     let metadata = sender.0.client().fetch_metadata(Some("orders"), PATIENCE).unwrap();
     assert_ne!(metadata.topics()[0].partitions()[0].leader(), dead);
     assert_eq!(metadata.brokers().len(), 3);
+    let mut other = Raw::connect(&cluster.node(dead % 3 + 1).address());
+    assert_eq!(other.call(&MetadataRequest::default()).brokers.len(), 2);
+
+    // A broker that has just started cannot know how long ago the others went.
+    let alone = dead % 3 + 1;
+    (1..=3).filter(|&id| id != dead).for_each(|id| cluster.node(id).kill());
+    cluster.node(alone).start();
+    cluster.node(alone).process().await_output("is ready");
+    assert_eq!(
+        Sender::new(&cluster, &[]).0.client().fetch_metadata(None, PATIENCE).unwrap().brokers().len(),
+        3
+    );
 }

@@ -147,7 +147,8 @@ fn check_users_and_acls(cluster: &mut Cluster) {
     let (node, sasl) = (cluster.node(1), format!("127.0.0.1:{}", port.number));
     node.stop();
     node.set(&format!(
-        "listeners=PLAINTEXT://{},CONTROLLER://{},SASL_PLAINTEXT://{sasl}\nsasl.enabled.mechanisms=SCRAM-SHA-512",
+        "listeners=PLAINTEXT://{},CONTROLLER://{},SASL_PLAINTEXT://{sasl}\nsasl.enabled.mechanisms=SCRAM-SHA-512\n\
+         listener.security.protocol.map=CONTROLLER:PLAINTEXT",
         node.address(),
         node.controller_address()
     ));

@@ -5,9 +5,11 @@ use highwater::config::{self, Layers, NodeConfig, Scope, Settings, Sources, Topi
 use crate::engine::{Target, Verdict};
 
 const FILES: [&str; 7] = [
-    "listeners=SSL://:1\nssl.keystore.location=k\nssl.principal.mapping.rules=RULE:^CN=(.*?),O=a\\\\/b$/$1/L,DEFAULT\n\
+    "listeners=SSL://:1\nlistener.security.protocol.map=CONTROLLER:SSL\n\
+     ssl.keystore.location=k\nssl.principal.mapping.rules=RULE:^CN=(.*?),O=a\\\\/b$/$1/L,DEFAULT\n\
      super.users=User:a;User:b\nmax.connections.per.ip.overrides=10.0.0.1:5,[::1]:9\nquota.window.num=9\n",
-    "listeners=SASL_PLAINTEXT://:1\nsasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
+    "listeners=SASL_PLAINTEXT://:1\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT\n\
+     sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
      listener.name.sasl_plaintext.plain.sasl.jaas.config=PlainLoginModule required username=a password='b' user_c=\"d\";",
     "node.id=1\nprocess.roles=broker,controller\nlisteners=A://:9092,CONTROLLER://[::1]:9093\n\
      listener.security.protocol.map=A:PLAINTEXT\ncontroller.quorum.voters=1@a:9093,2@b:9093\n",
@@ -61,6 +63,8 @@ pub fn target() -> Target {
         "$1",
         "(",
         "RULE:",
+        "${env:A}",
+        "config.providers=env\n",
     ];
     Target { seeds: FILES.map(Vec::from).into(), memory: 32 << 20, words, parse: Box::new(parse) }
 }

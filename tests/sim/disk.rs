@@ -44,6 +44,8 @@ pub struct Counts {
     pub failed_syncs: u64,
     pub bytes_read: u64,
     pub crashes: u64,
+    /// Segments that were closed with unsynced writes, whose failure the kernel could forget.
+    pub closed_unsynced: u64,
 }
 
 #[derive(Clone)]
@@ -63,6 +65,7 @@ struct State {
     counts: Counts,
     capacity: Option<u64>,
     max_delay: Duration,
+    sync_time: Duration,
     failing: Vec<Call>,
     failure_rate: f64,
     /// The number of a call that is to fail, and the crash that comes with it.
@@ -97,6 +100,7 @@ impl SimDisk {
             counts: Counts::default(),
             capacity: None,
             max_delay: Duration::ZERO,
+            sync_time: Duration::ZERO,
             failing: Vec::new(),
             failure_rate: 0.0,
             planned: None,
@@ -135,6 +139,10 @@ impl SimDisk {
         self.state.lock().max_delay = max_delay;
     }
 
+    pub fn slow_down_syncs(&self, time: Duration) {
+        self.state.lock().sync_time = time;
+    }
+
     /// No call starts until [`Self::heal`].
     pub fn hang(&self) {
         self.is_hung.send_replace(true);
@@ -150,6 +158,7 @@ impl SimDisk {
     pub fn heal(&self) {
         let mut state = self.state.lock();
         (state.planned, state.capacity, state.max_delay) = (None, None, Duration::ZERO);
+        state.sync_time = Duration::ZERO;
         state.failing.clear();
         self.is_hung.send_replace(false);
     }
@@ -209,6 +218,10 @@ impl SimDisk {
             self.is_hung.subscribe().wait_for(|is_hung| !is_hung).await.expect("this holds a sender");
         }
         self.delay().await;
+        let sync_time = self.state.lock().sync_time;
+        if kind == Call::Sync && !sync_time.is_zero() {
+            tokio::time::sleep(sync_time).await;
+        }
         let outcome = {
             let state = &mut *self.state.lock();
             if self.process.is_some_and(|process| process != state.counts.crashes) {

@@ -34,6 +34,16 @@ fn no_name_is_defined_twice() {
 }
 
 #[test]
+fn a_broker_describes_every_setting_that_it_knows() {
+    use crate::config::{Layers, Scope, Settings, describe};
+    let none = &Settings::new();
+    let described = describe(Scope::Broker, &Layers { topic: none, broker: none, cluster: none, node: none });
+    for setting in node_settings().chain(TRANSACTIONS.iter().copied()) {
+        assert!(described.iter().any(|it| it.name == setting.name), "{}", setting.name);
+    }
+}
+
+#[test]
 fn the_tables_in_the_docs_are_the_catalog() {
     let topic = |effects: &[Effect]| table(TOPIC.iter().filter(|setting| effects.contains(&setting.effect)));
     let tables = [

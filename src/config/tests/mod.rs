@@ -1,6 +1,7 @@
 mod catalog;
 mod node;
 mod properties;
+mod secrets;
 mod topic;
 
 fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {

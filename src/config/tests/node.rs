@@ -262,15 +262,18 @@ fn all_problems_are_reported_together() {
 
 #[test]
 fn protection_that_is_incomplete_or_not_implemented_stops_the_start() {
-    let sasl = "listeners=SASL_PLAINTEXT://:1,PLAINTEXT://:2 sasl.enabled.mechanisms";
+    let sasl = "listener.security.protocol.map=CONTROLLER:PLAINTEXT listeners=SASL_PLAINTEXT://:1,PLAINTEXT://:2 sasl.enabled.mechanisms";
     for (lines, remedy) in [
-        ("listeners=SSL://:1", "set ssl.keystore.location"),
         (
-            "listeners=SSL://:1 ssl.keystore.location=k ssl.client.auth=required",
+            "listeners=SSL://:1 listener.security.protocol.map=CONTROLLER:PLAINTEXT",
+            "set ssl.keystore.location",
+        ),
+        (
+            "listeners=SSL://:1 listener.security.protocol.map=CONTROLLER:PLAINTEXT ssl.keystore.location=k ssl.client.auth=required",
             "set ssl.truststore.location",
         ),
         (
-            "listener.security.protocol.map=PLAINTEXT:SASL_SSL",
+            "listener.security.protocol.map=PLAINTEXT:SASL_SSL,CONTROLLER:SSL ssl.keystore.location=k",
             "sasl.mechanism.inter.broker.protocol is not set",
         ),
         (
@@ -304,7 +307,8 @@ fn a_password_is_never_shown() {
         let outcome = format!("{:?}", load(&format!("{name}=hunter2")));
         assert!(!outcome.contains("hunter2"), "{outcome}");
     }
-    let secured = "listeners=SASL_SSL://:1\nssl.keystore.key=hunter2\nssl.key.password=hunter2\n\
+    let secured = "listeners=SASL_SSL://:1\nlistener.security.protocol.map=CONTROLLER:PLAINTEXT\n\
+        ssl.keystore.key=hunter2\nssl.key.password=hunter2\n\
         sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN\n\
         listener.name.sasl_ssl.plain.sasl.jaas.config=PlainLoginModule required username=a password=hunter2";
     for (ending, is_valid) in [(" user_b=hunter2;", true), (" hunter2;", false), ("", false)] {

@@ -239,3 +239,65 @@ fn a_reshaped_batch_reads_the_same_to_another_decoder() {
         assert_eq!(decode(&Shape::filler(Offset(0)..Offset(3), LeaderEpoch(3))), []);
     }
 }
+
+/// The sample's records, packed by `pack` and labelled with that codec.
+fn packed(codec: Codec, pack: impl FnOnce(&[u8]) -> Vec<u8>) -> Bytes {
+    altered(|header, payload| (header.codec, *payload) = (codec, pack(payload)))
+}
+
+#[test]
+fn an_lz4_frame_that_java_cannot_read_is_refused() {
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+    let frame = |info: FrameInfo, plain: &[u8]| {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        std::io::Write::write_all(&mut encoder, plain).unwrap();
+        encoder.finish().unwrap()
+    };
+    let usual = |plain: &[u8]| frame(FrameInfo::new(), plain);
+    let with_all = |plain: &[u8]| {
+        frame(
+            FrameInfo::new()
+                .block_checksums(true)
+                .content_checksum(true)
+                .content_size(Some(plain.len() as u64)),
+            plain,
+        )
+    };
+    check(packed(Codec::Lz4, with_all), &Rules::LENIENT, NOW).unwrap();
+    for (batch, why) in [
+        (packed(Codec::Lz4, |it| frame(FrameInfo::new().block_mode(BlockMode::Linked), it)), "linked"),
+        (packed(Codec::Lz4, |it| usual(it).strip_suffix(&[0; 4]).unwrap().into()), "no end mark"),
+        (packed(Codec::Lz4, |it| [usual(&it[..9]), usual(&it[9..])].concat()), "send one frame"),
+    ] {
+        let error = refusal(batch, Rules::LENIENT);
+        assert!(error.code == ErrorCode::INVALID_RECORD && error.message.contains(why), "{error}");
+    }
+}
+
+#[test]
+fn odd_forms_that_kafka_takes_are_stored_in_the_usual_one() {
+    let xerial = |plain: &[u8]| {
+        let block = Codec::Snappy.compress(plain, Levels::DEFAULT);
+        [b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01", &(block.len() as u32).to_be_bytes()[..], &block].concat()
+    };
+    for (codec, batch) in [
+        (Codec::Snappy, packed(Codec::Snappy, |it| [xerial(&it[..9]), xerial(&it[9..])].concat())),
+        (
+            Codec::Gzip,
+            packed(Codec::Gzip, |it| [Codec::Gzip.compress(it, Levels::DEFAULT), vec![0; 50]].concat()),
+        ),
+    ] {
+        let usual = check(sample(codec), &Rules::LENIENT, NOW).unwrap();
+        assert_eq!(stored(&check(batch, &Rules::LENIENT, NOW).unwrap()), stored(&usual));
+    }
+
+    let mut numbered = BatchBuilder::new(Codec::None);
+    (0..100).for_each(|_| _ = numbered.push(NOW, None, Some(b"x"), &[]));
+    let (numbered, one) =
+        (numbered.build(), BatchBuilder::new(Codec::None).push(NOW, None, Some(b"x"), &[]).build());
+    let payload = one[HEADER_SIZE..].repeat(100);
+    let unnumbered = [&first(&numbered).header.seal(&payload)[..], &payload].concat();
+    let [numbered, unnumbered] =
+        [numbered, unnumbered.into()].map(|it| stored(&check(it, &Rules::LENIENT, NOW).unwrap()));
+    assert_eq!(unnumbered, numbered);
+}

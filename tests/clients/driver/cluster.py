@@ -83,6 +83,7 @@ class Cluster(Brokers):
         self._settings = SETTINGS | settings
         protocols = str(settings.get("listener.security.protocol.map", ""))
         self._secured = {name: {node: Port() for node in NODES} for name in re.findall(r"(\w+):", protocols)}
+        self._settings["listener.security.protocol.map"] = f"{protocols},CONTROLLER:PLAINTEXT"
         self._ports = {node: (Port(), Port()) for node in NODES}
         self._running: dict[int, Process] = {}
         super().__init__(binary, processes, ",".join(client.address for client, _ in self._ports.values()))

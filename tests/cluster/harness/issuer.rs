@@ -25,11 +25,11 @@ impl Issuer {
     }
 
     pub fn sign_bytes(&self, claims: &[u8]) -> String {
-        let signed = format!(
-            "{}.{}",
-            BASE64.encode(json!({"alg": "EdDSA", "kid": self.id}).to_string()),
-            BASE64.encode(claims)
-        );
+        self.sign_under(&json!({"alg": "EdDSA", "kid": self.id}), claims)
+    }
+
+    pub fn sign_under(&self, header: &Value, claims: &[u8]) -> String {
+        let signed = format!("{}.{}", BASE64.encode(header.to_string()), BASE64.encode(claims));
         format!("{signed}.{}", BASE64.encode(self.key.sign(signed.as_bytes())))
     }
 }

@@ -6,6 +6,8 @@ use rcgen::{
     KeyPair,
 };
 
+use rustix::process::Signal;
+
 use super::{AUTHORIZER, Files, Secured};
 use crate::harness::{highwater, run, wait_until};
 
@@ -98,8 +100,11 @@ fn a_certificate_names_its_user_and_only_a_trusted_one_gets_in() {
 fn a_new_certificate_is_used_without_a_restart_and_a_broken_one_is_not() {
     let (old, new, files) = (Authority::new("old"), Authority::new("new"), Files::new());
     let keystore = format!("ssl.keystore.location={}", files.save("node.pem", old.pem("node", "127.0.0.1")));
-    let mut cluster =
-        Secured::start(1, &["listener.security.protocol.map=PLAINTEXT:SSL", &keystore], &old.client(""));
+    let mut cluster = Secured::start(
+        1,
+        &["listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:PLAINTEXT", &keystore],
+        &old.client(""),
+    );
     cluster.run_as(&new.client(""), "status", "").fails(1, &["TLS failed", "UnknownIssuer"]);
 
     files.save("node.pem", "half a file");
@@ -108,6 +113,8 @@ fn a_new_certificate_is_used_without_a_restart_and_a_broken_one_is_not() {
         cluster.log().contains("the earlier TLS certificates stay in use")
     });
     files.save("node.pem", new.pem("node", "elsewhere"));
+    cluster.node(1).process().signal(Signal::HUP);
+    cluster.node(1).process().await_output("new TLS certificates are in use");
     let any_host = "ssl.endpoint.identification.algorithm=";
     wait_until("the new certificate", || cluster.run_as(&new.client(any_host), "status", "").code == Some(0));
     cluster.run_as(&new.client(""), "status", "").fails(1, &["not valid for name"]);
@@ -119,14 +126,38 @@ fn a_keystore_that_cannot_be_used_is_refused_with_its_remedy() {
     let (authority, files) = (Authority::new("authority"), Files::new());
     let [(key, certificate), (other_key, _)] = ["a", "b"].map(|it| authority.issue(it, "localhost"));
     for (contents, remedy) in [
-        (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "keytool -importkeystore -srckeystore"),
+        (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "damaged JKS file"),
         (authority.pkcs12("node", "hush"), "check its password"),
         (key.serialize_pem().into(), "put the chain after the key"),
         (certificate.pem().into(), "holds no private key"),
         ((other_key.serialize_pem() + &certificate.pem()).into(), "cannot be used together"),
     ] {
         let keystore = format!("ssl.keystore.location={}", files.save("keystore", contents));
-        run(highwater("serve --check --config listeners=SSL://localhost:9092 --config").arg(keystore), "")
+        run(highwater("serve --check --config listeners=SSL://localhost:9092 --config listener.security.protocol.map=CONTROLLER:SSL --config").arg(keystore), "")
             .fails(1, &[remedy]);
+    }
+}
+
+#[test]
+fn a_certificate_that_is_no_authority_vouches_for_itself_alone() {
+    let (authority, unknown, files) = (Authority::new("authority"), Authority::new("unknown"), Files::new());
+    let mut leaf = params("billing", "client");
+    leaf.is_ca = IsCa::ExplicitNoCa;
+    let billing = Authority(CertifiedIssuer::self_signed(leaf, KeyPair::generate().unwrap()).unwrap());
+    let (key, signed) = unknown.issue("shop", "client");
+    let settings = format!(
+        "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:PLAINTEXT\nssl.client.auth=required\n\
+         ssl.keystore.location={}\nssl.truststore.location={}",
+        files.save("node.pem", authority.pem("node", "127.0.0.1")),
+        files.save("pinned.pem", billing.0.pem() + &signed.pem()),
+    );
+    let with =
+        |name, pem: String| authority.client(&format!("ssl.keystore.location={}", files.save(name, pem)));
+    let pinned = with("billing", billing.0.key().serialize_pem() + &billing.0.pem());
+    let cluster = Secured::start(1, &[&settings], &pinned);
+    cluster.run_as(&with("shop", key.serialize_pem() + &signed.pem()), "status", "").succeeds();
+    for signer in [billing, unknown] {
+        let forged = with("admin", signer.pem("admin", "client"));
+        assert_ne!(cluster.run_as(&forged, "status", "").code, Some(0));
     }
 }

@@ -47,6 +47,20 @@ fn before_its_login_a_client_has_little_time_and_room() {
     admitted.call_at(12, &produce("orders", TopicId::ZERO, &batch(Codec::None, &[7; 40_000])));
 }
 
+#[test]
+fn connections_that_never_log_in_give_way_to_those_that_do() {
+    let limits = "max.connections=20\nmax.connections.per.ip=30\nconnections.max.handshake.ms=600000";
+    let mut cluster = Secured::start(1, &[PLAIN, limits], &plain("admin"));
+    let mut admitted = cluster.connect("bob");
+    admitted.call(&MetadataRequest::default());
+    for address in [cluster.node(1).address(), cluster.node(1).controller_address()] {
+        let mut strangers = Vec::from_iter((0..100).map(|_| served(&address).expect("a place is made")));
+        assert!(strangers[0].is_closed());
+        Raw::logged_in(&address, "node").call(&ApiVersionsRequest::default());
+    }
+    admitted.call(&MetadataRequest::default());
+}
+
 /// Sends as much as the node takes without blocking for long.
 fn push(raw: &mut Raw, bytes: &[u8]) {
     raw.0.set_write_timeout(Some(Duration::from_millis(20))).unwrap();
@@ -68,12 +82,8 @@ fn a_node_under_siege_serves_a_normal_client_within_a_gibibyte() {
         crowd
     };
     let (sender, mut written) = (Sender::new(&cluster, &[("enable.idempotence", "true")]), Vec::new());
-    let (status, began) = (format!("/proc/{}/status", cluster.node(1).process().id()), Instant::now());
-    let peak_mib = || {
-        let status = std::fs::read_to_string(&status).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap()
-            >> 10
-    };
+    let (process, began) = (cluster.node(1).process().id(), Instant::now());
+    let peak_mib = || super::memory::peak_mib(process);
     let mut write = || {
         let asked = Instant::now();
         for size in [10, 500_000] {

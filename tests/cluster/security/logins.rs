@@ -98,6 +98,7 @@ fn a_client_that_logs_in_is_no_node_even_if_nodes_need_no_login() {
     let (node, outside) = (cluster.node(1), format!("127.0.0.1:{}", port.number));
     node.set(&format!(
         "listeners=PLAINTEXT://{},CONTROLLER://{},SASL_PLAINTEXT://{outside}\nsasl.enabled.mechanisms=PLAIN\n\
+         listener.security.protocol.map=CONTROLLER:PLAINTEXT\n\
          sasl.jaas.config=PlainLoginModule required user_bob=bob-secret;",
         node.address(),
         node.controller_address()
@@ -161,12 +162,17 @@ fn identity_provider(issuer: Arc<Mutex<Issuer>>) -> String {
             let head = Vec::from_iter(lines.by_ref().take_while(|it| !it.is_empty())).join("\n");
             let (status, body) = match head.starts_with("GET /keys ") {
                 true => (200, issuer.lock().keys()),
+                false if head.starts_with("GET /moved ") => (302, String::new()),
                 false if head.starts_with("POST /token ") && head.contains(&STANDARD.encode("node:hush")) => {
                     (200, json!({"access_token": issuer.lock().sign(&claims("node", json!({})))}).to_string())
                 }
                 false => (401, String::new()),
             };
-            _ = write!(stream, "HTTP/1.1 {status} X\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+            _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\nlocation: keys\r\ncontent-length: {}\r\n\r\n{body}",
+                body.len()
+            );
             lines.for_each(drop);
         }
     });
@@ -178,7 +184,7 @@ fn tokens_are_checked_against_the_issuers_current_keys_and_nodes_get_their_own()
     let (issuer, files) = (Arc::new(Mutex::new(Issuer::new("one"))), Files::new());
     let url = identity_provider(issuer.clone());
     let settings = format!(
-        "sasl.oauthbearer.jwks.endpoint.url={url}/keys\nsasl.oauthbearer.token.endpoint.url={url}/token\n\
+        "sasl.oauthbearer.jwks.endpoint.url={url}/moved\nsasl.oauthbearer.token.endpoint.url={url}/token\n\
          sasl.oauthbearer.expected.audience=other,highwater\nsasl.oauthbearer.expected.issuer=shop\n\
          sasl.jaas.config=OAuthBearerLoginModule required clientId=node clientSecret=hush;\n\
          super.users=User:node;User:admin\nconnection.failed.authentication.delay.ms=0"
@@ -199,6 +205,7 @@ fn tokens_are_checked_against_the_issuers_current_keys_and_nodes_get_their_own()
     assert!((3_000_000..=3_600_000).contains(&present(&good).session_lifetime_ms));
     let [header, _, signature] = Vec::from_iter(good.split('.')).try_into().unwrap();
     let as_admin = URL_SAFE_NO_PAD.encode(claims("admin", json!({})).to_string());
+    let critical = json!({"alg": "EdDSA", "kid": "one", "crit": ["x"], "x": 1});
     for (token, why) in [
         (signed(json!({"exp": 1000})), "has expired"),
         (signed(json!({"exp": null})), "has no expiry"),
@@ -208,6 +215,9 @@ fn tokens_are_checked_against_the_issuers_current_keys_and_nodes_get_their_own()
         (signed(json!({"aud": 7})), "another audience"),
         (signed(json!({"iss": null})), "another issuer"),
         (signed(json!({"sub": ""})), "has no claim sub"),
+        (signed(json!({"sub": " \t"})), "has no claim sub"),
+        (signed(json!({"nbf": "99999999999"})), "nbf that is not a number"),
+        (Issuer::new("one").sign_under(&critical, claims("bob", json!({})).to_string().as_bytes()), "(crit)"),
         (format!("{header}.{as_admin}.{signature}"), "not signed by"),
         (format!("{}.{as_admin}.", URL_SAFE_NO_PAD.encode(r#"{"alg":"none"}"#)), "not a signed JWT"),
         (Issuer::new("two").sign(&claims("bob", json!({}))), "not signed by"),

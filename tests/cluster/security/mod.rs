@@ -2,12 +2,16 @@
 
 mod acls;
 mod certificates;
+mod deletion;
+mod denials;
 mod every_request;
 mod guide;
 mod limits;
 mod logins;
+mod memory;
 mod raw;
 mod rows;
+mod stores;
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
@@ -16,7 +20,7 @@ use highwater::wire::access::{Operation, Pattern, Permission, Resource};
 use highwater::wire::batch::{BatchBuilder, Codec};
 use highwater::wire::kafka::*;
 use highwater::wire::{Records, TopicId};
-use raw::Raw;
+pub use raw::Raw;
 use tempfile::TempDir;
 
 use crate::harness::{Cluster, Finished, highwater, run, wait_until};

@@ -73,22 +73,27 @@ impl State {
 }
 
 impl SimDisk {
-    fn handle(&self, state: &State, node: Arc<Mutex<FileNode>>) -> Arc<dyn File> {
-        Arc::new(SimFile { disk: self.clone(), node, _counted: state.handles.clone() })
+    fn handle(&self, state: &State, path: &Path, node: Arc<Mutex<FileNode>>) -> Arc<dyn File> {
+        Arc::new(SimFile {
+            disk: self.clone(),
+            node,
+            is_segment: path.extension().is_some_and(|it| it == "log"),
+            _counted: state.handles.clone(),
+        })
     }
 }
 
 #[async_trait]
 impl Disk for SimDisk {
     async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.call(Call::Read, |state| Ok(self.handle(state, state.find(path)?.into_file()?))).await
+        self.call(Call::Read, |state| Ok(self.handle(state, path, state.find(path)?.into_file()?))).await
     }
 
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         self.call(Call::Change, |state| {
             let file = state.find_or_add(path, Node::File(Arc::default()))?.into_file()?;
             file.lock().change(FileChange::Resize(0));
-            Ok(self.handle(state, file))
+            Ok(self.handle(state, path, file))
         })
         .await
     }
@@ -174,7 +179,16 @@ impl Disk for SimDisk {
 struct SimFile {
     disk: SimDisk,
     node: Arc<Mutex<FileNode>>,
+    is_segment: bool,
     _counted: Arc<()>,
+}
+
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        if self.is_segment && self.node.lock().has_unsynced_writes() {
+            self.disk.state.lock().counts.closed_unsynced += 1;
+        }
+    }
 }
 
 #[async_trait]

@@ -49,6 +49,10 @@ impl FileNode {
         self.unsynced.push(change);
     }
 
+    pub fn has_unsynced_writes(&self) -> bool {
+        self.unsynced.iter().any(|it| matches!(it, FileChange::Write(..)))
+    }
+
     pub fn sync(&mut self) {
         self.unsynced.drain(..).for_each(|change| change.apply(&mut self.synced));
     }

@@ -30,6 +30,7 @@ async fn rolling_syncs_nothing_and_the_tail_is_found_in_memory() {
     }
     assert!(files(&disk, "log").len() > 9);
     assert_eq!(disk.counts().syncs, syncs);
+    checkpoint(&mut log).await;
 
     for from in (0..9000).step_by(500) {
         let before = disk.counts().bytes_read;
@@ -44,7 +45,7 @@ async fn rolling_syncs_nothing_and_the_tail_is_found_in_memory() {
 }
 
 #[tokio::test]
-async fn recovery_reads_only_the_tail_and_keeps_no_file_open() {
+async fn recovery_reads_only_the_tail_and_keeps_only_its_unsynced_file_open() {
     let disk = SimDisk::new(0);
     let mut log = open(&disk, SMALL).await;
     for count in 0..1010 {
@@ -64,7 +65,7 @@ async fn recovery_reads_only_the_tail_and_keeps_no_file_open() {
         (Offset(1000), Offset(1000), Offset(1010))
     );
     assert!(disk.counts().bytes_read - before < tail + 4096);
-    assert_eq!(disk.open_files(), 0);
+    assert_eq!(disk.open_files(), 1);
 }
 
 #[tokio::test]

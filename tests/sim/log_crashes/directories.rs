@@ -191,3 +191,36 @@ async fn real_files_behave_as_simulated_ones() {
     }
     assert_eq!(ends, [0, 100, 0]);
 }
+
+#[tokio::test]
+async fn a_new_log_never_overwrites_files_that_the_start_overlooked() {
+    let disk = SimDisk::new(0);
+    let (_dirs, mut log) = try_open(&disk, CONFIG).await.unwrap();
+    let segment = format!("/var/data/orders-0.{}/00000000000000000000.log", PARTITION.topic);
+    put(&disk, &segment, "precious").await;
+    assert!(log.append(&plain(1), EPOCH, NOW).await.is_err());
+    assert_eq!(disk.mount().read(Path::new(&segment)).await.unwrap().unwrap(), "precious");
+}
+
+#[tokio::test]
+async fn no_segment_is_closed_with_unsynced_writes_however_few_may_be_open() {
+    let (disk, config) = (SimDisk::new(0), highwater::log::LogConfig { segment_bytes: 1000, ..CONFIG });
+    let (dirs, first) = try_open(&disk, config).await.unwrap();
+    let mut logs =
+        [first, dirs.open_log(PartitionId { index: 1, ..PARTITION }, "orders", config).await.unwrap()];
+    for turn in 0..40 {
+        logs[turn % 2].append(&plain(300), EPOCH, NOW).await.unwrap();
+        assert!(disk.open_files() <= 2);
+    }
+    assert_eq!(disk.counts().closed_unsynced, 0);
+}
+
+#[tokio::test]
+async fn a_read_that_a_truncation_overtakes_is_known_for_that() {
+    let (_dirs, mut log) = try_open(&SimDisk::new(0), CONFIG).await.unwrap();
+    log.append(&plain(300), EPOCH, NOW).await.unwrap();
+    let excerpt = log.excerpt(Offset(0), log.end(), usize::MAX, true).await.unwrap().unwrap();
+    assert!(!log.has_overtaken(&excerpt));
+    log.truncate(Offset(0)).await.unwrap();
+    assert!(excerpt.range.read().await.is_err() && log.has_overtaken(&excerpt));
+}

@@ -65,7 +65,7 @@ async fn claim_within(disk: &SimDisk, paths: &[&str], open_files: usize) -> Resu
 
 pub async fn try_open(disk: &SimDisk, config: LogConfig) -> Result<(DataDirs, Log), Box<dyn Error>> {
     // A log of tiny segments may keep only one open, so that every operation meets closed files.
-    let open_files = if config.segment_bytes < 10_000 { 10 } else { 100 };
+    let open_files = if config.segment_bytes < 10_000 { 10 } else { 200 };
     let dirs = claim_within(disk, &["/var/data"], open_files).await?;
     let log = dirs.open_log(PARTITION, "orders", config).await?;
     Ok((dirs, log))

@@ -117,7 +117,7 @@ fn a_batch_that_overtakes_the_first_of_a_new_partition_is_refused() {
     stage().tell(|story| {
         let batch = idempotent(story);
         assert_eq!(story.attempt(B, batch("paid", 0)), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
-        assert_eq!(story.attempt(A, batch("shipped", 1)), Some(Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)));
+        assert_eq!(story.attempt(A, batch("shipped", 1)), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
 
         story.write_with(batch("paid", 0));
         story.write_with(batch("shipped", 1));
@@ -162,7 +162,7 @@ fn batches_that_reach_a_new_leader_before_an_unanswered_one_are_retried() {
 }
 
 #[test]
-fn a_new_leader_reports_a_gap_unless_it_is_the_first_that_it_hears_of_the_producer() {
+fn a_gap_is_reported_once_it_has_lasted_without_any_progress() {
     stage().tell(|story| {
         let [insists, repeats, goes_on] = [(); 3].map(|()| idempotent(story));
         for (batch, value) in [(&insists, "paid"), (&repeats, "shipped"), (&goes_on, "billed")] {
@@ -170,16 +170,21 @@ fn a_new_leader_reports_a_gap_unless_it_is_the_first_that_it_hears_of_the_produc
         }
         story.kill(A);
         story.await_leader(B);
+        let early = |story: &mut Story| {
+            [&insists, &repeats, &goes_on].map(|it| story.attempt(B, it("early", 5)).unwrap())
+        };
+        let (retry, gap) =
+            (Err(ErrorCode::NOT_LEADER_OR_FOLLOWER), Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
 
-        assert_eq!(story.attempt(B, insists("early", 5)), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
+        assert_eq!(early(story), [retry; 3]);
+        story.run_for(GAP - A_WHILE);
+        assert_eq!(early(story), [retry; 3]);
         story.write_with(repeats("shipped", 0));
         story.write_with(goes_on("closed", 1));
-        for batch in [insists, repeats, goes_on] {
-            assert_eq!(
-                story.attempt(B, batch("early", 5)),
-                Some(Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER))
-            );
-        }
+        story.run_for(A_WHILE);
+        assert_eq!(early(story), [gap, retry, retry]);
+        story.run_for(GAP);
+        assert_eq!(early(story), [gap; 3]);
     });
 }
 
@@ -196,6 +201,7 @@ fn batches_behind_a_refused_one_are_retried_and_hear_of_the_gap_only_if_it_stays
 
         for code in [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER] {
             assert_eq!([("billed", 2), ("closed", 3)].map(|it| send(story, batch(it.0, it.1))), [code; 2]);
+            story.run_for(GAP);
         }
         assert_eq!(send(story, batch("shipped", 1)), ErrorCode::NONE);
         assert_eq!(story.log(A), ["paid", "shipped"]);
@@ -320,5 +326,17 @@ fn a_leader_that_was_replaced_unawares_sends_clients_that_are_ahead_of_it_elsewh
         assert!(story.view(story.topic, A).is_leader);
         let behind = story.consumer_at(0);
         assert!(!story.fetch(A, &behind, None).records.is_empty());
+    });
+}
+
+#[test]
+fn a_reader_that_is_behind_waits_for_no_minimum_at_the_end_of_a_segment() {
+    stage().setting("internal.segment.bytes", 1).tell(|story| {
+        story.commit(&["paid", "shipped"]);
+        let mut request = story.consumer_at(0).fetch_request(None, 0);
+        (request.min_bytes, request.max_wait_ms) = (10_000, 600_000);
+        let began = story.now();
+        assert!(!story.ask(A, request).responses[0].partitions[0].records.is_empty());
+        assert!(story.now() < began + A_WHILE);
     });
 }

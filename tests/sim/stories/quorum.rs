@@ -1,5 +1,9 @@
 //! The controllers never forget what they have agreed on.
 
+use std::time::Duration;
+
+use highwater::wire::peer::AdministerRequest;
+
 use super::*;
 
 /// Commits a change on two voters only. Returns the leader, its helper, and the one that missed it.
@@ -116,5 +120,77 @@ fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controll
             story.commit(&[&format!("paid at {}", story.now())]);
             story.settle();
         }
+    });
+}
+
+/// Ends the active controller, and has its successor commit changes without another election.
+fn replace_controller(story: &mut Story, end: fn(&mut Cluster, NodeId)) {
+    let victim = story.active_controller().unwrap();
+    end(story, victim);
+    let has_successor = |it: &Cluster| it.active_controller().is_some_and(|id| id != victim);
+    assert!(story.run_at_most(30_000, has_successor));
+    story.configure("retention.ms", "1000000");
+    let before = elections();
+    story.configure("retention.ms", "2000000");
+    story.run_for(5 * SESSION);
+    assert_eq!(elections(), before);
+}
+
+#[test]
+fn a_controller_is_elected_and_stays_on_slow_disks_and_far_links() {
+    // The setup is that of TLS and SCRAM, after a look-up of 300 ms.
+    for (sync_ms, round_trip, setup) in
+        [(300, 0, 0), (2000, 0, 0), (0, 45, 570), (0, 300, 1800), (2000, 300, 1800)]
+    {
+        for end in [Cluster::kill, Cluster::cut_power] {
+            stage().controllers(&VOTERS).tell(|story| {
+                VOTERS.iter().for_each(|&id| story.disk(id).slow_down_syncs(Duration::from_millis(sync_ms)));
+                story.net.set_distance(round_trip, setup);
+                story.run_for(SESSION);
+                replace_controller(story, end);
+                story.net.set_distance(0, 0);
+            });
+        }
+    }
+}
+
+#[test]
+fn a_controller_whose_disk_hangs_is_replaced() {
+    stage().controllers(&VOTERS).tell(|story| {
+        let victim = story.active_controller().unwrap();
+        story.disk(victim).hang();
+        story.configure("retention.ms", "1000000");
+        story.run_until("another is active", |it| it.active_controller().is_some_and(|id| id != victim));
+    });
+}
+
+#[test]
+fn voters_that_can_elect_nobody_say_why() {
+    stage().controllers(&VOTERS).tell(|story| {
+        story.kill(VOTERS[1]);
+        story.kill(VOTERS[2]);
+        story.await_log_line(VOTERS[0], "no leader: at node-102:9093 the connection was refused");
+    });
+}
+
+#[test]
+fn the_shortest_election_timeout_works() {
+    stage().node_setting("controller.quorum.election.timeout.ms", 10).tell(|story| story.commit(&["paid"]));
+}
+
+#[test]
+fn an_admin_request_that_cannot_connect_costs_no_broker_its_session() {
+    stage().tell(|story| {
+        let before = story.image().brokers;
+        // As when look-ups hang: what is open works, and nothing new opens.
+        story.net.set_distance(0, 600_000);
+        story.hold(Requests(AdministerRequest::KEY), &[A, B, C], &[CONTROLLER]);
+        let change = story.client.configure(story.topic, "retention.ms", "1000000");
+        let change = story.spawn(change);
+        story.run_for(25 * SESSION);
+        assert_eq!(story.image().brokers, before);
+        story.net.set_distance(0, 0);
+        story.heal();
+        story.finish("the setting is changed", change);
     });
 }

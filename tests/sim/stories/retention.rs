@@ -176,3 +176,23 @@ fn retention_frees_disks_that_have_no_room_for_a_checkpoint() {
         story.await_log_line(A, "has space again");
     });
 }
+
+#[test]
+fn a_replica_that_was_away_and_wins_a_comparison_of_logs_shows_no_deleted_record() {
+    stage().tell(|story| {
+        story.write_with(three_in_one());
+        story.run_for(A_WHILE);
+        story.stop(A);
+        story.await_leader(B);
+        assert_eq!(story.delete(B, 2), Some(Ok(Offset(2))));
+        [B, C].into_iter().for_each(|node| story.cut_power(node));
+        story.await_state("nobody leads", |it| it.leader.is_none());
+        story.bring_back(A);
+        story.run_for(A_WHILE);
+        [B, C].into_iter().for_each(|node| story.start(node));
+
+        let topic = story.topic;
+        story.run_until("the replica that was away leads", |it| it.view(topic, A).is_leader);
+        assert_eq!(story.view(topic, A).start, Offset(2));
+    });
+}

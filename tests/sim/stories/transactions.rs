@@ -175,6 +175,7 @@ fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
         assert_eq!(send(play, 0, "first"), ErrorCode::NOT_ENOUGH_REPLICAS);
         play.story.mend(&permits);
         assert_eq!(send(play, 1, "second"), ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        play.story.run_for(GAP);
         assert_eq!(send(play, 1, "second"), ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
         assert_eq!([send(play, 0, "first"), send(play, 1, "second")], [ErrorCode::NONE; 2]);
         play.end(true);

@@ -163,6 +163,22 @@ fn a_regular_expression_matches_whole_names_as_topics_come_and_go() {
 }
 
 #[test]
+fn a_new_topic_is_matched_alone_and_disturbs_no_group_that_it_does_not_concern() {
+    let (mut rig, mut a) = (Rig::new(&[]), client("a"));
+    (a.request.subscribed_topic_names, a.request.subscribed_topic_regex) = (None, Some(r"pay[\w-.]+".into()));
+    rig.create("pay-1", 1);
+    assert_eq!(a.beat(&mut rig), Ok(vec![0]));
+    let epoch = a.request.member_epoch;
+    // Only a search of every topic would find this one, which the index by name lacks.
+    let unlisted = Topic { id: TopicId(Uuid(99)), name: "pay-2".into(), partitions: 1, ..Topic::default() };
+    rig.image.topics.insert(unlisted.id, Arc::new(unlisted));
+    rig.create("audit", 1);
+    assert_eq!((a.beat(&mut rig), a.request.member_epoch), (Ok(vec![0]), epoch));
+    rig.create("pay.eu", 1);
+    assert_eq!(a.beat(&mut rig), Ok(vec![0, 0]));
+}
+
+#[test]
 fn a_member_that_joins_gets_the_topics_that_it_names_before_those_that_match() {
     let (mut rig, mut a) = (Rig::new(&[]), client("a"));
     rig.create("pay-1", 2);

@@ -79,6 +79,8 @@ struct State {
     max_delay: Millis,
     /// Hosts whose packets take longer.
     slow: BTreeMap<NodeId, Millis>,
+    /// What every packet between nodes takes besides, and what a node needs before it can connect to another.
+    distance: (Millis, Millis),
     /// How long a stalled stream may wait for its next retransmission.
     max_backoff: Millis,
     ends: Vec<End>,
@@ -103,6 +105,7 @@ impl Net {
             max_backoff: 200,
             random,
             slow: BTreeMap::new(),
+            distance: (0, 0),
             ends: Vec::new(),
             due: BTreeSet::new(),
             stalled: Vec::new(),
@@ -188,6 +191,11 @@ impl Net {
         self.0.lock().slow.insert(host, max_delay);
     }
 
+    /// `setup` stands for a look-up, TLS and a login.
+    pub fn set_distance(&self, round_trip: Millis, setup: Millis) {
+        self.0.lock().distance = (round_trip / 2, setup);
+    }
+
     pub fn set_max_backoff(&self, max_backoff: Millis) {
         self.0.lock().max_backoff = max_backoff;
     }
@@ -217,7 +225,9 @@ impl State {
     fn send(&mut self, end: usize, packet: Packet) {
         let extra = |end: usize| self.slow.get(&self.ends[end].host).copied().unwrap_or(0);
         let longest = self.max_delay + extra(end).max(extra(end ^ 1));
-        let at = self.now + self.random.random_range(1..=longest);
+        let is_of_client = [end, end ^ 1].iter().any(|&it| self.ends[it].host == CLIENTS);
+        let at =
+            self.now + self.random.random_range(1..=longest) + if is_of_client { 0 } else { self.distance.0 };
         if self.ends[end].outgoing.is_empty() {
             self.due.insert((at, end));
         }

@@ -32,6 +32,10 @@ impl Network for Adapter {
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
         let target = address.host.strip_prefix("node-").and_then(|id| id.parse().ok()).map(NodeId);
         let target = target.ok_or(ErrorKind::HostUnreachable)?;
+        let (_, setup) = self.net.0.lock().distance;
+        if setup > 0 && self.host != super::CLIENTS {
+            tokio::time::sleep(std::time::Duration::from_millis(setup)).await;
+        }
         let socket = {
             let mut state = self.net.0.lock();
             let end = state.ends.len();
