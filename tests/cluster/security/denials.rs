@@ -10,7 +10,7 @@ fn describe_on_the_cluster_shows_no_settings_quotas_or_hidden_topics() {
         "topics create orders --config unclean.leader.election.enable=true",
         "topics alter orders --config retention.ms=123456789",
         "topics create payroll",
-        "settings set 1 log.retention.ms=234567891",
+        "settings set 1 --config log.retention.ms=234567891",
         "users quota alice --producer-byte-rate 345678912",
         "acls add --allow-principal User:alice --operation Read --topic payroll",
         "acls add --allow-principal User:bob --operation Describe --topic orders",

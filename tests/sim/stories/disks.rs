@@ -385,31 +385,34 @@ fn a_follower_leaves_the_isr_before_it_cuts_through_damage() {
     });
 }
 
-#[test]
-fn no_error_in_any_disk_call_of_a_start_costs_a_record() {
-    for is_clean in [false, true] {
-        stage().replicas(&[A]).controllers(&[A]).setting("flush.messages", 1).tell(|story| {
-            let mut written = Vec::new();
-            for spared in 0.. {
-                written.push(format!("before call {spared}"));
-                story.commit(&[written.last().unwrap()]);
-                if is_clean {
-                    story.stop(A)
-                } else {
-                    story.kill(A)
-                }
-                let first = story.disk(A).counts().calls;
-                story.bad_disk(A).fail_after(spared);
-                story.start(A);
-                story.run_at_most(3 * SESSION, |it| !it.is_running(A) || it.is_ready(A));
-                let has_failed = story.disk(A).counts().calls > first + spared;
-                story.settle();
-                assert_eq!(story.log(A), written);
-                if !has_failed {
-                    assert!(spared > 20);
-                    break;
-                }
+fn fail_each_disk_call_of_a_start(end: fn(&mut Story)) {
+    stage().replicas(&[A]).controllers(&[A]).setting("flush.messages", 1).tell(|story| {
+        let mut written = Vec::new();
+        for spared in 0.. {
+            written.push(format!("before call {spared}"));
+            story.commit(&[written.last().unwrap()]);
+            end(story);
+            let first = story.disk(A).counts().calls;
+            story.bad_disk(A).fail_after(spared);
+            story.start(A);
+            story.run_at_most(3 * SESSION, |it| !it.is_running(A) || it.is_ready(A));
+            let has_failed = story.disk(A).counts().calls > first + spared;
+            story.settle();
+            assert_eq!(story.log(A), written);
+            if !has_failed {
+                assert!(spared > 20);
+                break;
             }
-        });
-    }
+        }
+    });
+}
+
+#[test]
+fn no_error_in_any_disk_call_of_a_start_after_a_crash_costs_a_record() {
+    fail_each_disk_call_of_a_start(|story| story.kill(A));
+}
+
+#[test]
+fn no_error_in_any_disk_call_of_a_start_after_a_clean_stop_costs_a_record() {
+    fail_each_disk_call_of_a_start(|story| story.stop(A));
 }

@@ -123,35 +123,51 @@ fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controll
     });
 }
 
-/// Ends the active controller, and has its successor commit changes without another election.
-fn replace_controller(story: &mut Story, end: fn(&mut Cluster, NodeId)) {
-    let victim = story.active_controller().unwrap();
-    end(story, victim);
-    let has_successor = |it: &Cluster| it.active_controller().is_some_and(|id| id != victim);
-    assert!(story.run_at_most(30_000, has_successor));
-    story.configure("retention.ms", "1000000");
-    let before = elections();
-    story.configure("retention.ms", "2000000");
-    story.run_for(5 * SESSION);
-    assert_eq!(elections(), before);
+/// The active controller is killed, and then its successor vanishes. Each is replaced by one that stays.
+fn replace_controllers(sync_ms: Millis, round_trip: Millis, setup: Millis) {
+    stage().controllers(&VOTERS).tell(|story| {
+        for (round, end) in [Cluster::kill, Cluster::cut_power].into_iter().enumerate() {
+            VOTERS.iter().for_each(|&id| story.disk(id).slow_down_syncs(Duration::from_millis(sync_ms)));
+            story.net.set_distance(round_trip, setup);
+            story.run_for(SESSION);
+            let victim = story.active_controller().unwrap();
+            end(story, victim);
+            assert!(story.run_at_most(20_000, |it| it.active_controller().is_some_and(|id| id != victim)));
+            story.configure("retention.ms", &format!("{round}1000000"));
+            let before = elections();
+            story.configure("retention.ms", &format!("{round}2000000"));
+            story.run_for(5 * SESSION);
+            assert_eq!(elections(), before);
+            story.net.set_distance(0, 0);
+            story.settle();
+        }
+    });
 }
 
 #[test]
-fn a_controller_is_elected_and_stays_on_slow_disks_and_far_links() {
-    // The setup is that of TLS and SCRAM, after a look-up of 300 ms.
-    for (sync_ms, round_trip, setup) in
-        [(300, 0, 0), (2000, 0, 0), (0, 45, 570), (0, 300, 1800), (2000, 300, 1800)]
-    {
-        for end in [Cluster::kill, Cluster::cut_power] {
-            stage().controllers(&VOTERS).tell(|story| {
-                VOTERS.iter().for_each(|&id| story.disk(id).slow_down_syncs(Duration::from_millis(sync_ms)));
-                story.net.set_distance(round_trip, setup);
-                story.run_for(SESSION);
-                replace_controller(story, end);
-                story.net.set_distance(0, 0);
-            });
-        }
-    }
+fn a_controller_is_elected_and_stays_while_syncs_take_300_ms() {
+    replace_controllers(300, 0, 0);
+}
+
+#[test]
+fn a_controller_is_elected_and_stays_while_syncs_take_two_seconds() {
+    replace_controllers(2000, 0, 0);
+}
+
+/// A connection needs a look-up of 300 ms, then TLS and SCRAM.
+#[test]
+fn a_controller_is_elected_and_stays_while_connections_are_slow_to_open() {
+    replace_controllers(0, 45, 300 + 5 * 45);
+}
+
+#[test]
+fn a_controller_is_elected_and_stays_over_a_round_trip_of_300_ms() {
+    replace_controllers(0, 300, 300 + 5 * 300);
+}
+
+#[test]
+fn a_controller_is_elected_and_stays_while_disks_and_links_are_both_slow() {
+    replace_controllers(2000, 300, 300 + 5 * 300);
 }
 
 #[test]
