@@ -17,7 +17,7 @@ use super::fetcher::Fetcher;
 use super::replica::{Replica, log_config};
 use super::reports::Report;
 use super::shared::Shared;
-use crate::client::{CallError, Connection};
+use crate::client::{CallError, Connection, Dialer};
 use crate::config::{NodeConfig, TopicConfig};
 use crate::log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, LogDir};
 use crate::membership::Line;
@@ -38,6 +38,7 @@ pub struct Replicas {
     image: watch::Sender<Arc<Image>>,
     /// The inbox of the task that fetches from each broker.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
+    dialers: Mutex<BTreeMap<NodeId, Arc<Dialer>>>,
     /// Logs that could not be opened, which the next image tries again.
     unopened: Inbox,
     disposal: Disposal,
@@ -57,6 +58,7 @@ impl Replicas {
             open: RwLock::default(),
             image: watch::Sender::default(),
             fetchers: Mutex::default(),
+            dialers: Mutex::default(),
             unopened: Inbox::default(),
             disposal: Disposal::default(),
         });
@@ -262,8 +264,15 @@ impl Replicas {
 
     pub async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
         let address = self.image.borrow().brokers.get(&broker).map(|it| it.peer_address.clone());
-        let (network, limit) = (&*self.shared.platform.network, self.shared.config.session_timeout / 2);
-        Connection::open(network, &address.ok_or(CallError::Refused)?, limit).await
+        let address = address.ok_or(CallError::Refused)?;
+        let dialer = {
+            let mut dialers = self.dialers.lock();
+            if dialers.get(&broker).is_none_or(|it| *it.address() != address) {
+                dialers.insert(broker, Arc::new(Dialer::new(self.shared.platform.network.clone(), address)));
+            }
+            dialers[&broker].clone()
+        };
+        dialer.open(self.shared.config.session_timeout / 2).await
     }
 
     /// Does the background work. It returns only if every log directory has failed.

@@ -33,14 +33,21 @@ pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
     }
 }
 
-fn is_event_shown(guard: &Guard, event: &Event) -> bool {
+/// Cuts from the event what the caller may not know. Returns whether anything is left to show.
+fn screen_event(guard: &Guard, event: &mut Event) -> bool {
+    // Some texts can name any topic, group or quota, which no ACL can be checked against.
     // Whoever may change ACLs can give itself any right.
     let sees_all = || guard.allows_on_cluster(Alter);
     match (event.topic.as_deref(), event.kind.as_str()) {
         (Some(topic), Event::SETTINGS) => sees_settings(guard, Some(topic)) && guard.sees(topic),
         (Some(topic), _) => guard.sees(topic),
-        // Their texts can name any topic, group or quota, which no ACL can be checked against.
-        (None, Event::SECURITY) => sees_all(),
+        // A watcher learns from it that what it may see can have changed.
+        (None, Event::SECURITY) => {
+            if !sees_all() {
+                event.text = "users, ACLs or quotas have changed".into();
+            }
+            true
+        }
         (None, Event::SETTINGS) if event.text.starts_with(Event::OF_GROUP) => sees_all(),
         (None, Event::SETTINGS) => sees_settings(guard, None),
         (None, _) => true,
@@ -64,7 +71,7 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
         }
         Record::Settings(_) => sees_settings(guard, None),
         Record::Partition((id, _)) => guard.sees_id(id.topic),
-        Record::Event(event) => is_event_shown(guard, event),
+        Record::Event(event) => screen_event(guard, Arc::make_mut(event)),
         Record::Loss(loss) => {
             Arc::make_mut(loss).groups.retain(|id, _| guard.allows(Describe, Resource::Group, id));
             guard.sees_id(loss.partition.topic)

@@ -7,7 +7,7 @@ use highwater::wire::kafka::{
 };
 use highwater::wire::{ErrorCode, NodeId, ProducerId, Request};
 
-use super::{Client, TIMEOUT};
+use super::Client;
 use crate::world::Topic;
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -23,7 +23,7 @@ impl Client {
         let client = self.clone();
         async move {
             loop {
-                match client.call(client.any_broker(), &request, TIMEOUT).await.and_then(&judge) {
+                match client.call(client.any_broker(), &request, client.admin_wait).await.and_then(&judge) {
                     Some(result) => return result,
                     None => client.back_off().await,
                 }

@@ -39,6 +39,8 @@ pub struct Client {
     checker: Arc<Mutex<Checker>>,
     random: Arc<Mutex<StdRng>>,
     is_calm: Arc<AtomicBool>,
+    /// How long an admin request may take before it is sent again.
+    pub admin_wait: Duration,
 }
 
 pub struct Connection {
@@ -87,7 +89,7 @@ impl Client {
         seed: u64,
     ) -> Self {
         let random = Arc::new(Mutex::new(StdRng::seed_from_u64(seed)));
-        Self { network, brokers, checker, random, is_calm: Arc::default() }
+        Self { network, brokers, checker, random, is_calm: Arc::default(), admin_wait: TIMEOUT }
     }
 
     /// From now on, a request that is not answered in time fails the run.

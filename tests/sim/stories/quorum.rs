@@ -126,6 +126,7 @@ fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controll
 /// The active controller is killed, and then its successor vanishes. Each is replaced by one that stays.
 fn replace_controllers(sync_ms: Millis, round_trip: Millis, setup: Millis) {
     stage().controllers(&VOTERS).tell(|story| {
+        story.client.admin_wait = Duration::from_secs(10);
         for (round, end) in [Cluster::kill, Cluster::cut_power].into_iter().enumerate() {
             VOTERS.iter().for_each(|&id| story.disk(id).slow_down_syncs(Duration::from_millis(sync_ms)));
             story.net.set_distance(round_trip, setup);
@@ -168,6 +169,18 @@ fn a_controller_is_elected_and_stays_over_a_round_trip_of_300_ms() {
 #[test]
 fn a_controller_is_elected_and_stays_while_disks_and_links_are_both_slow() {
     replace_controllers(2000, 300, 300 + 5 * 300);
+}
+
+#[test]
+fn a_follower_joins_though_a_handshake_takes_longer_than_a_session() {
+    stage().tell(|story| {
+        story.kill(C);
+        story.commit(&["paid"]);
+        story.net.set_distance(300, SESSION + 500);
+        story.bring_back(C);
+        story.await_isr(&[A, B, C]);
+        story.net.set_distance(0, 0);
+    });
 }
 
 #[test]
