@@ -73,8 +73,10 @@ impl Pool {
             true => bytes <= free / 8,
             false => bytes <= free && all + bytes <= self.limit / 4 * 3,
         };
+        // Work becomes a reply, which would leave the next work the only one again.
+        let of_earlier_work = lent[Purpose::Reply as usize][size_class(bytes)];
         let of_its_kind = &mut lent[purpose as usize][size_class(bytes)];
-        if !fits && *of_its_kind > 0 {
+        if !fits && (*of_its_kind > 0 || purpose == Purpose::Work && of_earlier_work > 0) {
             self.shortage.notify_waiters();
             return None;
         }
@@ -136,6 +138,16 @@ mod tests {
         assert!((400..=512).contains(&work.len()));
         assert!(take_all(&pool, Request, 1 << 20).len() > 16);
         assert_eq!(take_all(&pool, Request, 100 << 20).len(), 1);
+    }
+
+    #[test]
+    fn answers_that_nobody_reads_do_not_pile_up() {
+        for bytes in [90 << 20, 4 << 20] {
+            let pool = Pool::new(256 << 20);
+            let answer = || pool.try_borrow(Work, bytes).map(|_| pool.force(bytes));
+            let unread = Vec::from_iter(std::iter::from_fn(answer).take(1000));
+            assert!((1..pool.limit / bytes + 1).contains(&unread.len()));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -218,7 +218,9 @@ impl<'a> Transition<'a> {
 
     fn install(&mut self, winner: NodeId, election: Election) {
         if matches!(election, Election::MostComplete | Election::Unclean) {
-            self.next.least_start = self.start_known_to_others(winner).unwrap_or_default();
+            // An earlier winner may have crashed before it stored this.
+            let earlier = Some(self.old.least_start).filter(|_| election == Election::MostComplete);
+            self.next.least_start = self.start_known_to_others(winner).max(earlier).unwrap_or_default();
         }
         if election == Election::Unclean {
             // What the others hold beyond the winner's log is about to be overwritten.

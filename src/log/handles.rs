@@ -88,16 +88,16 @@ impl Handles {
         Arc::new(Self { limit: (open_file_limit.unwrap_or(usize::MAX) / 10).max(1), queue: Mutex::default() })
     }
 
-    async fn make_room(&self) {
-        while let Some((folder, file)) = self.close_some() {
+    async fn make_room(&self, asker: &Folder) {
+        while let Some((folder, file)) = self.close_some(asker) {
             // A failure takes the file's own directory offline, which frees it to be closed.
             _ = folder.sync(&*file).await;
         }
     }
 
-    /// Stops at a file that must be synced first.
-    fn close_some(&self) -> Option<(Arc<Folder>, Arc<Tracked>)> {
-        let mut queue = self.queue.lock();
+    /// If too few are synced, returns one to sync. It is on the asker's own disk, since another may hang.
+    fn close_some(&self, asker: &Folder) -> Option<(Arc<Folder>, Arc<Tracked>)> {
+        let (mut queue, mut unsynced) = (self.queue.lock(), None);
         if queue.len() == queue.capacity() {
             queue.retain(|it| it.strong_count() > 0);
             let live = queue.len();
@@ -115,13 +115,15 @@ impl Handles {
             }
             match handle.folder.upgrade().filter(|it| !file.is_synced() && it.check_writable().is_ok()) {
                 Some(folder) => {
-                    queue.push_front(place);
-                    return Some((folder, file.clone()));
+                    queue.push_back(place);
+                    if unsynced.is_none() && Arc::ptr_eq(&folder.dir, &asker.dir) {
+                        unsynced = Some((folder, file.clone()));
+                    }
                 }
                 None => handle.file = None,
             }
         }
-        None
+        unsynced
     }
 }
 
@@ -141,7 +143,7 @@ impl OpenSegments {
     }
 
     pub async fn create(&mut self, folder: &Arc<Folder>, name: Name) -> io::Result<()> {
-        folder.dir.handles.make_room().await;
+        folder.dir.handles.make_room(folder).await;
         self.insert(folder, name, folder.disk().create(&folder.file(name, Kind::Batches)).await?);
         Ok(())
     }
@@ -156,7 +158,7 @@ impl OpenSegments {
             }
         }
         folder.check_open()?;
-        folder.dir.handles.make_room().await;
+        folder.dir.handles.make_room(folder).await;
         Ok(self.insert(folder, name, folder.disk().open(&folder.file(name, Kind::Batches)).await?))
     }
 

@@ -20,13 +20,19 @@ struct Open {
     total: usize,
     by_address: BTreeMap<IpAddr, usize>,
     /// Those that have yet to finish TLS and log in, the oldest first.
-    strangers: BTreeMap<IpAddr, BTreeMap<u64, Arc<Notify>>>,
+    strangers: BTreeMap<Source, BTreeMap<u64, Arc<Notify>>>,
     tickets: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Source {
+    address: IpAddr,
+    is_reserved: bool,
 }
 
 pub struct Ticket {
     admissions: Arc<Admissions>,
-    address: IpAddr,
+    source: Source,
     number: u64,
     eviction: Arc<Notify>,
 }
@@ -53,39 +59,42 @@ impl Admissions {
         is_stranger: bool,
     ) -> Result<Ticket, String> {
         let ConnectionLimits { connections, per_address, per_address_overrides, .. } = &self.limits;
-        let open = &mut *self.open.lock();
+        let (open, source) = (&mut *self.open.lock(), Source { address, is_reserved });
+        // A client never takes the place of what may be a broker.
+        let gives_way = |other: &Source| is_reserved || !other.is_reserved;
         let most = per_address_overrides.get(&address).unwrap_or(per_address);
         if open.by_address.get(&address).unwrap_or(&0) >= most {
-            open.evict(address)
+            open.evict(|other| other.address == address && gives_way(other))
                 .ok_or(format!("that address has {most} open; raise max.connections.per.ip"))?;
         } else if open.total >= connections + if is_reserved { self.reserve } else { 0 } {
-            let busiest = open.strangers.iter().max_by_key(|(_, all)| all.len()).map(|(&address, _)| address);
-            let refusal =
-                || format!("{connections} are open; raise max.connections, or the limit on open files");
-            busiest.and_then(|address| open.evict(address)).ok_or_else(refusal)?;
+            open.evict(gives_way).ok_or(format!(
+                "{connections} are open; raise max.connections, or the limit on open files"
+            ))?;
         }
         (open.total, open.tickets) = (open.total + 1, open.tickets + 1);
         *open.by_address.entry(address).or_default() += 1;
         let ticket =
-            Ticket { admissions: self.clone(), address, number: open.tickets, eviction: Arc::default() };
+            Ticket { admissions: self.clone(), source, number: open.tickets, eviction: Arc::default() };
         if is_stranger {
-            open.strangers.entry(address).or_default().insert(ticket.number, ticket.eviction.clone());
+            open.strangers.entry(source).or_default().insert(ticket.number, ticket.eviction.clone());
         }
         Ok(ticket)
     }
 }
 
 impl Open {
-    fn evict(&mut self, address: IpAddr) -> Option<()> {
-        let oldest = *self.strangers.get(&address)?.keys().next()?;
-        self.forget_stranger(address, oldest).map(|eviction| eviction.notify_one())
+    /// The oldest from the busiest of those sources.
+    fn evict(&mut self, gives_way: impl Fn(&Source) -> bool) -> Option<()> {
+        let sources = self.strangers.iter().filter(|(source, _)| gives_way(source));
+        let (&source, all) = sources.max_by_key(|(_, all)| all.len())?;
+        self.forget_stranger(source, *all.keys().next()?).map(|eviction| eviction.notify_one())
     }
 
-    fn forget_stranger(&mut self, address: IpAddr, number: u64) -> Option<Arc<Notify>> {
-        let all = self.strangers.get_mut(&address)?;
+    fn forget_stranger(&mut self, source: Source, number: u64) -> Option<Arc<Notify>> {
+        let all = self.strangers.get_mut(&source)?;
         let eviction = all.remove(&number);
         if all.is_empty() {
-            self.strangers.remove(&address);
+            self.strangers.remove(&source);
         }
         eviction
     }
@@ -94,7 +103,7 @@ impl Open {
 impl Ticket {
     /// The connection keeps its place from now on.
     pub fn confirm(&self) {
-        self.admissions.open.lock().forget_stranger(self.address, self.number);
+        self.admissions.open.lock().forget_stranger(self.source, self.number);
     }
 
     pub async fn evicted(&self) {
@@ -105,10 +114,45 @@ impl Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         let open = &mut *self.admissions.open.lock();
-        open.forget_stranger(self.address, self.number);
+        open.forget_stranger(self.source, self.number);
         open.total -= 1;
-        if let Some(others @ 1..) = open.by_address.remove(&self.address).map(|count| count - 1) {
-            open.by_address.insert(self.address, others);
+        if let Some(others @ 1..) = open.by_address.remove(&self.source.address).map(|count| count - 1) {
+            open.by_address.insert(self.source.address, others);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_client_takes_the_place_of_a_stranger_but_not_of_a_broker_that_is_logging_in() {
+        let limits = ConnectionLimits {
+            connections: 2,
+            per_address: 10,
+            per_address_overrides: BTreeMap::new(),
+            request_bytes: 0,
+            request_bytes_before_login: 0,
+            buffered_bytes: 0,
+            idle: Duration::MAX,
+            handshake: Duration::MAX,
+            failed_login_delay: Duration::ZERO,
+            quota_burst: Duration::ZERO,
+        };
+        let (admissions, address) = (Admissions::new(limits, Some(160), false), IpAddr::from([127, 0, 0, 1]));
+        let admit = |is_reserved| admissions.admit(address, is_reserved, true);
+        let [client, stranger, broker] = [false, false, true].map(|it| admit(it).unwrap());
+        client.confirm();
+        let second = admit(false).unwrap();
+        assert!(stranger.evicted().now_or_never().is_some());
+        drop(stranger);
+        second.confirm();
+        assert!(admit(false).is_err());
+        assert!(broker.evicted().now_or_never().is_none());
     }
 }

@@ -30,8 +30,10 @@ impl Quorum {
             let duty = async {
                 match state {
                     ServerState::Leader => self.beat(vote).await,
-                    ServerState::Follower | ServerState::Candidate => self.stand_after_silence().await,
-                    ServerState::Learner | ServerState::Shutdown => sleep(COMPLAINT_INTERVAL).await,
+                    ServerState::Shutdown => sleep(COMPLAINT_INTERVAL).await,
+                    // A learner too: until its removal is committed, it may be the only voter that can win.
+                    // Openraft lets no other learner stand.
+                    _ => self.stand_after_silence().await,
                 }
             };
             tokio::select! {

@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::messages::{RaftRequest, RaftResponse};
-use crate::client::{CallError, Connection};
+use crate::client::{CallError, Connection, Dialer};
 use crate::platform::{Address, Network};
 
 /// How long a call may take, on any disk and link that a quorum can work with.
 pub const LONGEST_CALL: Duration = Duration::from_secs(30);
+/// In intervals. A longer wait would be slow to find a peer that has come back.
+const LONGEST_RENEWAL: u32 = 4;
 /// For heartbeats, entries, a vote and a spare.
 const MAX_IDLE: usize = 4;
 
@@ -31,6 +33,7 @@ pub struct Wires {
 
 #[derive(Default)]
 struct Peer {
+    dialer: Option<Arc<Dialer>>,
     idle: Vec<Connection>,
     failure: Option<String>,
 }
@@ -50,12 +53,15 @@ impl Wires {
     /// joined by one that is renewed, and the earlier answer counts.
     pub async fn call(&self, address: &Address, request: &RaftRequest) -> Result<RaftResponse, CallError> {
         let renewed = async {
-            sleep(self.interval).await;
+            let mut limit = self.interval;
+            sleep(limit).await;
+            self.peers.lock().entry(address.clone()).or_default().failure =
+                Some(CallError::TimedOut.to_string());
             loop {
-                self.note(address, Some(&CallError::TimedOut));
-                if let Ok(answer) = timeout(self.interval, self.exchange(address, None, request)).await {
+                if let Ok(answer) = timeout(limit, self.exchange(address, None, request)).await {
                     return answer;
                 }
+                limit = (limit * 2).min(self.interval * LONGEST_RENEWAL);
             }
         };
         let answer = tokio::select! {
@@ -108,7 +114,7 @@ impl Wires {
     ) -> Result<RaftResponse, CallError> {
         let mut connection = match kept {
             Some(connection) => connection,
-            None => Connection::open(&*self.network, address, LONGEST_CALL).await?,
+            None => self.dialer(address).open(LONGEST_CALL).await?,
         };
         let response = connection.call(request, LONGEST_CALL).await?;
         let mut peers = self.peers.lock();
@@ -116,6 +122,11 @@ impl Wires {
         idle.truncate(MAX_IDLE - 1);
         idle.push(connection);
         Ok(response)
+    }
+
+    fn dialer(&self, address: &Address) -> Arc<Dialer> {
+        let new = || Arc::new(Dialer::new(self.network.clone(), address.clone()));
+        self.peers.lock().entry(address.clone()).or_default().dialer.get_or_insert_with(new).clone()
     }
 
     fn note(&self, address: &Address, failure: Option<&CallError>) {

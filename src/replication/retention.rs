@@ -50,8 +50,10 @@ impl Replica {
         if start > state.log.start() {
             state.high_watermark = state.high_watermark.max(start);
             state.log.raise_start(start);
-            // A failure takes the directory offline, or marks it as full.
-            _ = state.log.checkpoint().await;
+            // Even on a disk that is only full, since this replica must not lead with the old start.
+            if let Err(error) = state.log.checkpoint().await {
+                state.log.dir().fail(&error);
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! Brokers and voters join a running cluster, and leave it.
 
+use std::time::Duration;
+
 use highwater::metadata::OFFSETS_TOPIC;
 use highwater::wire::kafka::{
     AddRaftVoterRequest, DescribeQuorumRequest, QuorumPartition, QuorumPartitionResult, QuorumReplica,
@@ -35,7 +37,7 @@ impl Story {
         request: R,
     ) -> R::Response {
         let client = self.client.clone();
-        let call = async move { client.call(A, &request, std::time::Duration::from_secs(30)).await };
+        let call = async move { client.call(A, &request, Duration::from_secs(30)).await };
         self.perform("the request is answered", call).expect("the broker answers")
     }
 
@@ -132,6 +134,30 @@ fn a_lone_voter_gains_two_more_and_can_then_be_lost() {
         story.kill(A);
         story.await_leader(B);
         story.commit(&["paid"]);
+    });
+}
+
+#[test]
+fn a_leader_may_lose_power_at_any_moment_of_its_own_removal() {
+    stage().tell(|story| {
+        story.add_observer(VOTERS[1]);
+        for moment in 0..60 {
+            for node in [VOTERS[0], VOTERS[1]] {
+                while story.add_voter(node) != ErrorCode::DUPLICATE_VOTER {}
+            }
+            let voter_id = story.active_controller().unwrap();
+            let voter_directory_id = story.directory_of(voter_id);
+            let (client, request) = (
+                story.client.clone(),
+                RemoveRaftVoterRequest { cluster_id: None, voter_id, voter_directory_id },
+            );
+            let removal = story.spawn(async move { client.call(A, &request, Duration::from_secs(30)).await });
+            story.run_for(moment);
+            story.cut_power(voter_id);
+            story.start(voter_id);
+            story.configure("retention.ms", &format!("1{moment}000000"));
+            story.finish("the removal ends", removal);
+        }
     });
 }
 
