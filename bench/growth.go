@@ -43,23 +43,39 @@ func withPartitions(c *cluster, name string, count int, targets [6]float64) (p99
 	c.note(less(name+": idle broker CPU, % of a core", targets[2]), c.idleFor(time.Duration(scaled(20))*time.Second))
 	c.note(less(name+": memory per node, MiB", targets[3]), c.memoryMiB())
 
+	loseTheController(c, name, topics, targets[4], targets[5])
+	for _, topic := range topics {
+		topic.readBack()
+	}
+	return p99
+}
+
+// limit fills a cluster with as many partitions as it accepts.
+func limit(c *cluster) {
+	var topics []*topic
+	for range 100 {
+		topics = append(topics, c.create(scaled(1000), c.nodes[0], nil))
+	}
+	await("the cluster to rest", 0, func() bool { return c.idleFor(5*time.Second) < 20 })
+	const name = "100,000 empty partitions"
+	c.note(less(name+": memory per node, MiB", 0), c.memoryMiB())
+	loseTheController(c, name, topics, 0, 0)
+}
+
+func loseTheController(c *cluster, name string, topics []*topic, failoverTarget, returnTarget float64) {
 	victim := c.activeController()
-	began = time.Now()
+	began := time.Now()
 	c.kill(victim)
 	for _, topic := range topics {
 		topic.awaitEach("new leaders", func(it partition) bool { return it.Leader > 0 && it.Leader != victim.id })
 	}
-	c.note(less(name+": all have leaders after kill -9, s", targets[4]), time.Since(began).Seconds())
+	c.note(less(name+": all have leaders after kill -9, s", failoverTarget), time.Since(began).Seconds())
 	began = time.Now()
 	c.start(victim)
 	for _, topic := range topics {
 		topic.awaitWhole()
 	}
-	c.note(less(name+": that node is back in every ISR, s", targets[5]), time.Since(began).Seconds())
-	for _, topic := range topics {
-		topic.readBack()
-	}
-	return p99
+	c.note(less(name+": that node is back in every ISR, s", returnTarget), time.Since(began).Seconds())
 }
 
 func pacedP99(t *topic) float64 {

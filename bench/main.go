@@ -38,6 +38,7 @@ var suites = []suite{
 	}, eagerRetention},
 	{[]part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}, nil},
 	{[]part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}, nil},
+	{[]part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}, nil},
 }
 
 func main() {

@@ -8,7 +8,7 @@ use super::partitions::min_racks;
 use super::topics::{Additions, check_racks};
 use super::{Controller, Draft, Voters};
 use crate::config::{self, CLUSTER_WIDE, Scope, Settings};
-use crate::metadata::{Cluster, Event, Record, Topic};
+use crate::metadata::{Cluster, Event, Record, Topic, is_internal};
 use crate::wire::peer::{
     AdministerRequest, Change, Configuration, Edit, ElectionOrder, Order, Outcome, Subject,
 };
@@ -52,7 +52,8 @@ impl Controller {
         let mut make_within_limit = |change: &Change| {
             let bytes = draft.image().text_bytes();
             // A full cluster must still be able to shed what fills it, and to withdraw a password.
-            if bytes >= MAX_TEXT_BYTES {
+            let is_vital = matches!(change, Change::CreateTopic(new) if is_internal(&new.name));
+            if bytes >= MAX_TEXT_BYTES && !is_vital {
                 let mut trial = Draft::new(draft.image().clone(), draft.time_ms);
                 make(&mut trial, change, &mut Additions::default())?;
                 if trial.image().text_bytes() > bytes {

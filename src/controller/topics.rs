@@ -17,8 +17,8 @@ use crate::wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 pub(super) const DEFAULT_COPIES: usize = 3;
 /// How many partitions one request may add. It bounds a batch of the metadata log.
 const MAX_NEW_PARTITIONS: usize = 10_000;
-/// It bounds the image, which every node keeps in memory.
-const MAX_PARTITIONS: usize = 500_000;
+/// A failover rewrites every partition of the lost broker. `bench/run limit` times one at this size.
+pub(super) const MAX_PARTITIONS: usize = 100_000;
 
 /// The partitions that one request has added so far.
 #[derive(Default)]
@@ -59,10 +59,10 @@ impl Controller {
                 ErrorCode::INVALID_PARTITIONS
                     .because(format!("a topic needs at least 1 partition, not {count}"))
             })?;
-            check_room(image, count, request)?;
+            check_room(image, &new.name, count, request)?;
             place(image, request, new.id, count, self.copies(image, new.replication_factor)?)?
         } else {
-            check_room(image, new.assignments.len(), request)?;
+            check_room(image, &new.name, new.assignments.len(), request)?;
             check_assignments(image, &new.assignments, new.assignments[0].len())?;
             new.assignments.clone()
         };
@@ -100,7 +100,7 @@ impl Controller {
             )));
         }
         let count = (growth.partitions - topic.partitions) as usize;
-        check_room(image, count, request)?;
+        check_room(image, &topic.name, count, request)?;
         let copies = image.partitions[&PartitionId { topic: topic.id, index: 0 }].target().len();
         let assignments = match &growth.assignments {
             None => place(image, request, topic.id, count, copies)?,
@@ -191,10 +191,11 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
     }
 }
 
-fn check_room(image: &Image, count: usize, request: &Additions) -> Result<(), ApiError> {
+/// A full cluster still gets its internal topics, or its first group or transaction would fail.
+fn check_room(image: &Image, topic: &str, count: usize, request: &Additions) -> Result<(), ApiError> {
     let why = if request.count + count > MAX_NEW_PARTITIONS {
         format!("one request may add at most {MAX_NEW_PARTITIONS} partitions; add them in steps")
-    } else if image.partitions.len() + count > MAX_PARTITIONS {
+    } else if image.partitions.len() + count > MAX_PARTITIONS && !is_internal(topic) {
         format!("a cluster holds at most {MAX_PARTITIONS} partitions; delete topics that are not needed")
     } else {
         return Ok(());

@@ -2,7 +2,23 @@
 
 use super::*;
 use crate::controller::administer::MAX_TEXT_BYTES;
-use crate::metadata::Batch;
+use crate::controller::topics::MAX_PARTITIONS;
+use crate::metadata::{Batch, OFFSETS_TOPIC};
+
+fn create(cluster: &mut Cluster, name: &str, partitions: i32) -> ErrorCode {
+    let id = TopicId(Uuid(1000 + cluster.image.topics.len() as u128));
+    cluster.administer(Change::CreateTopic(NewTopic { id, name: name.into(), ..new_topic(partitions, 1) }))
+}
+
+#[test]
+fn a_cluster_at_its_limit_of_partitions_gets_only_its_internal_topics() {
+    let mut cluster = Cluster::new("abc");
+    for number in 0..MAX_PARTITIONS / 10_000 {
+        assert_eq!(create(&mut cluster, &format!("topic{number}"), 10_000), ErrorCode::NONE);
+    }
+    assert_eq!(create(&mut cluster, "more", 1), ErrorCode::POLICY_VIOLATION);
+    assert_eq!(create(&mut cluster, OFFSETS_TOPIC, 50), ErrorCode::NONE);
+}
 
 #[test]
 fn values_are_stored_as_they_are_meant() {
@@ -27,6 +43,7 @@ fn a_full_cluster_refuses_to_grow_but_not_to_shrink() {
         .unwrap();
     assert!((MAX_TEXT_BYTES..MAX_TEXT_BYTES + 40_000).contains(&cluster.image.text_bytes()));
     assert_eq!(cluster.configure("retention.ms", "5"), ErrorCode::POLICY_VIOLATION);
+    assert_eq!(create(&mut cluster, OFFSETS_TOPIC, 1), ErrorCode::NONE);
     let snapshot = cluster.image.snapshot().encode();
     assert!(snapshot.len() < MAX_TEXT_BYTES + (5 << 20));
     assert_eq!(
