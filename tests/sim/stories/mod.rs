@@ -39,8 +39,8 @@ const CONTROLLER: NodeId = NodeId(101);
 const VOTERS: [NodeId; 3] = [NodeId(101), NodeId(102), NodeId(103)];
 
 const SESSION: Millis = 2000;
-/// How long a gap in a sequence lasts before it is reported.
-const GAP: Millis = 10_000;
+/// How long a gap in a sequence lasts before it is reported, and a little for a node's clock, which moves in ticks.
+const GAP: Millis = 10_100;
 const LAG: Millis = 5000;
 /// Long enough for anything that waits on no timeout.
 const A_WHILE: Millis = 1000;
