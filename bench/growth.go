@@ -52,8 +52,9 @@ func withPartitions(c *cluster, name string, count int, targets [6]float64) (p99
 
 // limit fills a cluster with as many partitions as it accepts.
 func limit(c *cluster) {
-	var topics []*topic
-	for range 100 {
+	// The cold start has left one.
+	topics := []*topic{c.create(scaled(999), c.nodes[0], nil)}
+	for range 99 {
 		topics = append(topics, c.create(scaled(1000), c.nodes[0], nil))
 	}
 	await("the cluster to rest", 0, func() bool { return c.idleFor(5*time.Second) < 20 })
