@@ -54,6 +54,8 @@ pub struct Caller {
     pub(super) pause: Option<Duration>,
     /// By what its ApiVersions said.
     pub(super) is_librdkafka: bool,
+    /// It connected soon after the start, and has sent only what a stalled producer does. See `stall`.
+    pub may_be_stalled: bool,
     pub signs: Arc<Signs>,
     pub(super) pool: Arc<Pool>,
     /// For the work on its present request, and for the reply.
@@ -75,6 +77,7 @@ impl Caller {
             gate,
             pause: None,
             is_librdkafka: false,
+            may_be_stalled: false,
             signs: Arc::default(),
             pool,
             loan: None,
@@ -87,6 +90,11 @@ impl Caller {
     /// It has logged in, or need not.
     pub fn is_admitted(&self) -> bool {
         self.session.as_ref().is_none_or(|it| it.has_logged_in())
+    }
+
+    /// After this much silence, closing the connection may wake its client.
+    pub fn stall_limit(&self) -> Option<Duration> {
+        (self.is_librdkafka && self.may_be_stalled).then_some(super::stall::SILENCE)
     }
 
     /// The connection ends once its replies have left.

@@ -88,6 +88,7 @@ macro_rules! serve {
                 if let Some(session) = &mut caller.session {
                     session.admit(header.key)?;
                 }
+                caller.may_be_stalled = caller.may_be_stalled && super::stall::may_precede(header.key);
                 if caller.client_id != header.client_id {
                     caller.client_id = String::from_utf8_lossy(&header.client_id).into();
                 }

@@ -42,6 +42,7 @@ mod quotas;
 mod readers;
 mod replica_fetch;
 mod shipments;
+pub mod stall;
 mod transactions;
 mod unregister_broker;
 mod users;

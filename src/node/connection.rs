@@ -34,6 +34,8 @@ pub struct Terms {
     pub limits: Arc<ConnectionLimits>,
     pub pool: Arc<Pool>,
     pub ticket: Ticket,
+    /// Whether it came soon after the start.
+    pub is_early: bool,
     /// It changes with the SCRAM passwords.
     pub passwords: watch::Receiver<Access>,
 }
@@ -55,7 +57,8 @@ pub(super) async fn serve(
     };
     let Ok(Some((connection, principal))) = opened else { return };
     let Connection { source, sink, peer } = connection;
-    let caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    let mut caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    caller.may_be_stalled = terms.is_early;
     let signs = caller.signs.clone();
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
@@ -125,11 +128,16 @@ impl Requests<'_> {
                 false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
             };
             self.frames.limit = limit;
+            let wake_at = caller.stall_limit().filter(|_| caller.is_admitted()).map(|it| active_at + it);
+            wake_at.into_iter().for_each(|at| timer.as_mut().reset(at));
             let frame = tokio::select! {
                 biased;
                 frame = self.frames.next_within(pool), if !replies.is_closed() => frame,
                 () = replies.closed() => return Ok(()),
                 () = &mut timer => {
+                    if wake_at.is_some() {
+                        return Ok(());
+                    }
                     if timer.deadline() >= due {
                         return Err(FrameError::Closed);
                     }

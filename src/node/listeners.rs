@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::admissions::Admissions;
 use super::connection::{self, Terms};
 use super::{NodeError, Setup};
-use crate::api::Service;
+use crate::api::{Service, stall};
 use crate::client::Pool;
 use crate::config::{ListenerConfig, NodeConfig};
 use crate::metadata::Access;
@@ -105,6 +105,7 @@ async fn accept(
     let is_reserved = shared.has_several && name == setup.config.inter_broker_listener;
     let door = &setup.security.doors[&name];
     let (mut connections, mut warn_at) = (JoinSet::new(), platform::now());
+    let early_until = platform::now() + stall::WINDOW;
     loop {
         match bound.listener.accept().await {
             Ok(raw) => match shared.admissions.admit(raw.peer.ip(), is_reserved, door.has_handshake()) {
@@ -113,6 +114,7 @@ async fn accept(
                         limits: limits.clone(),
                         pool: shared.pool.clone(),
                         ticket,
+                        is_early: platform::now() < early_until,
                         passwords: shared.passwords.subscribe(),
                     };
                     let (door, service) = (door.clone(), service.clone());

@@ -9,6 +9,7 @@ use pkcs12::pbe_params::{EncryptedPrivateKeyInfo, Pkcs12PbeParams};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use sec1::EcPrivateKey;
 use sha1::Sha1;
+use x509_parser::asn1_rs::{Any, Tag};
 use x509_parser::parse_x509_certificate;
 use x509_parser::public_key::PublicKey;
 
@@ -76,7 +77,9 @@ pub fn for_signing(key: Vec<u8>, certificate: &CertificateDer<'_>) -> Result<Pri
     let (_, certificate) = parse_x509_certificate(certificate)
         .map_err(|error| format!("has a malformed certificate ({error})"))?;
     let public = certificate.public_key();
-    let curve = public.algorithm.parameters.as_ref().and_then(|it| it.as_oid().ok());
+    // RSA's parameters are NULL, which the library would read as an empty identifier.
+    let is_curve = |it: &&Any| it.tag() == Tag::Oid;
+    let curve = public.algorithm.parameters.as_ref().filter(is_curve).and_then(|it| it.as_oid().ok());
     let kind = curve.as_ref().unwrap_or(&public.algorithm.algorithm).to_id_string();
     let unsupported = |kind: &str| {
         format!(

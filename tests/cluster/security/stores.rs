@@ -25,11 +25,24 @@ fn jks_stores_keytools_ec_keys_triple_des_and_t61_subjects_work() {
 }
 
 #[test]
+fn rsa_and_ed25519_keys_work() {
+    for kind in ["rsa-2048", "ed25519"] {
+        let stores =
+            format!("ssl.keystore.location={KEYS}/{kind}.pem\nssl.truststore.location={KEYS}/{kind}.pem");
+        let listeners =
+            "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:SSL\nssl.client.auth=required";
+        let client = format!("security.protocol=SSL\n{stores}");
+        Secured::start(1, &[listeners, &stores], &client).run_as(&client, "status", "").succeeds();
+    }
+}
+
+#[test]
 fn a_store_that_cannot_be_used_is_refused_by_its_true_fault() {
     for (setting, fault) in [
         ("ssl.keystore.password=guess".into(), "cannot be opened as JKS; check its password"),
         ("ssl.key.password=guess".into(), "check ssl.key.password"),
         (format!("ssl.keystore.location={KEYS}/p521.p12"), "of the kind P-521"),
+        (format!("ssl.keystore.location={KEYS}/rsa-1024.pem"), "of the kind RSA with 1024 bits"),
         (format!("ssl.keystore.location={KEYS}/pbe-md5-des.pem"), "encrypted with PBE-MD5-DES"),
         (format!("ssl.truststore.location={KEYS}/trust.jceks"), "in the JCEKS format"),
         // Each holds the authority, but only as part of its key's chain.

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use highwater::wire::ErrorCode;
 use highwater::wire::kafka::{
-    OffsetForLeaderEpochRequest, OffsetForLeaderPartition, OffsetForLeaderTopic, ProduceRequest,
+    ApiVersionsRequest, MetadataRequest, OffsetForLeaderEpochRequest, OffsetForLeaderPartition,
+    OffsetForLeaderTopic, ProduceRequest,
 };
 
 use super::*;
+use crate::clients::Connection;
 use crate::world::net::CLIENTS;
 
 /// Makes the writes of one idempotent producer, from their values and sequence numbers.
@@ -338,5 +340,57 @@ fn a_reader_that_is_behind_waits_for_no_minimum_at_the_end_of_a_segment() {
         let began = story.now();
         assert!(!story.ask(A, request).responses[0].partitions[0].records.is_empty());
         assert!(story.now() < began + A_WHILE);
+    });
+}
+
+fn connect_as(story: &mut Story, node: NodeId, software: &str) -> Connection {
+    let client = story.client.clone();
+    let hello = ApiVersionsRequest { client_software_name: software.into(), ..Default::default() };
+    story.perform("the client has connected", async move {
+        let mut connection = client.connect(node).await.unwrap();
+        connection.call(&hello, Duration::from_secs(1)).await.unwrap();
+        connection
+    })
+}
+
+/// `None` if the connection has been closed.
+fn listed(story: &mut Story, mut connection: Connection) -> Option<Vec<NodeId>> {
+    let ask = async move { connection.call(&MetadataRequest::default(), Duration::from_secs(1)).await };
+    Some(story.perform("the brokers are listed", ask).ok()?.brokers.iter().map(|it| it.node_id).collect())
+}
+
+#[test]
+fn a_broker_that_is_down_stays_listed_for_librdkafka_alone_and_not_for_long() {
+    stage().tell(|story| {
+        let ask = |story: &mut Story, software| {
+            let connection = connect_as(story, B, software);
+            listed(story, connection).unwrap()
+        };
+        story.kill(A);
+        story.await_leader(B);
+        story.commit(&["paid"]);
+        assert_eq!(ask(story, "kafka-python"), [B, C]);
+        assert_eq!(ask(story, "confluent-kafka-python"), [A, B, C]);
+        story.run_for(3 * SESSION);
+        assert_eq!(ask(story, "librdkafka"), [B, C]);
+    });
+}
+
+#[test]
+fn a_broker_that_has_just_started_wakes_a_silent_librdkafka_and_nobody_else() {
+    stage().tell(|story| {
+        let [silent, java] = ["librdkafka", "apache-kafka-java"].map(|it| connect_as(story, A, it));
+        let mut busy = connect_as(story, A, "librdkafka");
+        let busy = story.perform("the client has asked something", async move {
+            busy.call(&MetadataRequest::default(), Duration::from_secs(1)).await.unwrap();
+            busy
+        });
+        story.run_for(30_000);
+        let late = connect_as(story, A, "librdkafka");
+        story.run_for(30_000);
+        assert_eq!(
+            [silent, java, busy, late].map(|it| listed(story, it).is_some()),
+            [false, true, true, true]
+        );
     });
 }
