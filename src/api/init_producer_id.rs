@@ -13,6 +13,8 @@ impl Handler<Broker> for InitProducerIdRequest {
         caller: &mut Caller,
         version: i16,
     ) -> Reply<InitProducerIdResponse> {
+        // A new producer has cached nothing.
+        caller.may_be_stalled &= self.producer_id.is_some();
         let granted = identify(self, broker, caller).await;
         Reply::Now(InitProducerIdResponse {
             error_code: fenced_as_known(granted.err().unwrap_or_default(), version >= 4),

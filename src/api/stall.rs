@@ -9,22 +9,24 @@ use std::time::Duration;
 
 use crate::wire::Request;
 use crate::wire::kafka::{
-    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiVersionsRequest, SaslAuthenticateRequest,
-    SaslHandshakeRequest,
+    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, ApiVersionsRequest, EndTxnRequest,
+    InitProducerIdRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
 };
 
 /// After the start. By default, librdkafka waits up to 10 seconds before it connects again.
 pub const WINDOW: Duration = Duration::from_secs(30);
 pub(super) const SILENCE: Duration = Duration::from_secs(2);
 
-/// Any other request shows that the producer is new or makes progress, or that the connection has another use.
+/// Any other request shows that the connection has another use.
 pub(super) fn may_precede(key: i16) -> bool {
     [
         ApiVersionsRequest::KEY,
         SaslHandshakeRequest::KEY,
         SaslAuthenticateRequest::KEY,
+        InitProducerIdRequest::KEY,
         AddOffsetsToTxnRequest::KEY,
         AddPartitionsToTxnRequest::KEY,
+        EndTxnRequest::KEY,
     ]
     .contains(&key)
 }
