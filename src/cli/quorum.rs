@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use highwater::controller::recovery::in_doubt;
-use highwater::metadata::{Batch, FORMAT};
+use highwater::metadata::Batch;
 use highwater::node::Renewal;
 use highwater::platform::os;
 use highwater::quorum::renewal::{Remains, backup_file};
@@ -133,9 +133,6 @@ impl Recover {
             lines.extend(
                 (!ids.is_empty()).then(|| format!("{what}, so records may be LOST: {}", image.names_of(ids))),
             );
-        }
-        if image.cluster.format < FORMAT {
-            lines.push(format!("The cluster moves to format {FORMAT}, so every node must run this release."));
         }
         let names = |ids: &[_]| Vec::from_iter(ids.iter().map(|&id| image.name_of(id)));
         let json = json!({

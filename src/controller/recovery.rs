@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::{Controller, Draft};
 use crate::config::Settings;
 use crate::metadata::{
-    Broker, BrokerState, Cluster, Event, FORMAT, Image, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
+    Broker, BrokerState, Cluster, Event, Image, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
     TRANSACTIONS_TOPIC, Topic, check_topic_name,
 };
 use crate::wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
@@ -28,7 +28,8 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
     let mut image = old.clone();
     image.version = (old.version + (1 << 32)).max(elapsed_ms.cast_unsigned() << 10);
     let generation = (old.cluster.generation + 1).max(elapsed_ms.cast_unsigned());
-    image.apply(Record::Cluster(Cluster { generation, format: FORMAT, ..old.cluster }));
+    // A recovery's records need format 1.
+    image.apply(Record::Cluster(Cluster { generation, format: old.cluster.format.max(1), ..old.cluster }));
     let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
     image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
     for broker in old.brokers.values() {

@@ -6,14 +6,14 @@ use std::process::Command;
 
 use crate::harness::{Cluster, Writer, highwater, run, wait_until};
 
-/// The last commit whose clusters use format 0.
-const EARLIER_COMMIT: &str = "a296d39";
+/// Release 0.1.0, whose clusters use format 1.
+const EARLIER_COMMIT: &str = "c680ee0";
 
 /// `HIGHWATER_EARLIER` names its binary, which is otherwise built.
 fn earlier_release() -> PathBuf {
     std::env::var_os("HIGHWATER_EARLIER").map(PathBuf::from).unwrap_or_else(|| {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(EARLIER_COMMIT);
-        let build = r#"mkdir -p "$1" && git archive "$2" | tar -xC "$1" && cd "$1" && cargo build --locked --target-dir target"#;
+        let build = r#"mkdir -p "$1" && git archive "$2" | tar -xC "$1" && cd "$1" && HIGHWATER_COMMIT=$2 cargo build --locked --target-dir target"#;
         assert!(Command::new("sh").args(["-c", build, "sh"]).arg(&dir).arg(EARLIER_COMMIT).status().unwrap().success());
         dir.join("target/debug/highwater")
     })
@@ -39,27 +39,28 @@ fn a_loaded_cluster_is_upgraded_rolled_back_and_upgraded_for_good() {
     all.into_iter().for_each(|id| cluster.node(id).binary = Some(earlier.clone()));
     let mut cluster = cluster.started();
     let writer = Writer::start(&cluster);
-    let versions = |cluster: &Cluster| {
+    let upgraded = |cluster: &Cluster| {
         let brokers = cluster.run("status --json").json()["brokers"].take();
-        Vec::from_iter(brokers.as_array().unwrap().iter().map(|it| it["version"].is_string()))
+        Vec::from_iter(
+            brokers.as_array().unwrap().iter().map(|it| it["version"] == highwater::metadata::RELEASE),
+        )
     };
 
     roll(&mut cluster, &writer, &[1, 2, 3], None);
-    cluster.run("nodes drain 1").fails(1, &["highwater nodes finalize"]);
     roll(&mut cluster, &writer, &[3], Some(&earlier));
     let finalized = run(
         highwater("nodes finalize --yes --timeout 5s --bootstrap-server").arg(cluster.node(1).address()),
         "",
     );
-    assert!(finalized.code != Some(0) && cluster.run("status --json").json()["format"] == 0, "{finalized:?}");
+    assert!(finalized.code != Some(0) && cluster.run("status --json").json()["format"] == 1, "{finalized:?}");
     roll(&mut cluster, &writer, &[2, 1], Some(&earlier));
-    assert_eq!(versions(&cluster), [false; 3]);
+    assert_eq!(upgraded(&cluster), [false; 3]);
 
     roll(&mut cluster, &writer, &[2, 3, 1], None);
-    wait_until("every version to show", || versions(&cluster) == [true; 3]);
-    cluster.await_finding("not-finalized", "format 0");
+    wait_until("every version to show", || upgraded(&cluster) == [true; 3]);
+    cluster.await_finding("not-finalized", "format 1");
     cluster.run("nodes finalize --yes").succeeds();
-    wait_until("the drain to be granted", || cluster.run("nodes drain 1").code == Some(0));
+    cluster.run("nodes drain 1").succeeds();
     cluster.node(1).stop();
     cluster.node(1).binary = Some(earlier);
     assert!(cluster.node(1).refuses_to_run().contains("newer release"));

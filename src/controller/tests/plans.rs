@@ -159,3 +159,10 @@ proptest! {
         prop_assert_eq!(Planner::new(image, &NO_SIZES).rebalance(), []);
     }
 }
+
+#[test]
+fn a_recovery_leaves_the_way_back_to_the_release_before() {
+    let mut cluster = Cluster::with_partition();
+    cluster.image.cluster.format = 1;
+    assert_eq!(recovery::renew(&cluster.image, &[], Vec::new(), 0).cluster.format, 1);
+}
