@@ -3,19 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use super::{CallError, Connection};
-use crate::platform::{self, Address, Network};
+use crate::platform::{self, Address, Network, Task};
 
 /// For a look-up, TLS and a login, over any link.
 const LONGEST_OPENING: Duration = Duration::from_secs(30);
 
 /// A caller's limit is sized to notice a dead peer, and may be shorter than a handshake. So an attempt
-/// outlives the call that began it, and the next call carries it on.
+/// outlives the call that began it, and the next call takes its result.
 pub struct Dialer {
     network: Arc<dyn Network>,
     address: Address,
@@ -24,7 +22,8 @@ pub struct Dialer {
 
 struct Attempt {
     began_at: Instant,
-    opening: BoxFuture<'static, Result<Connection, CallError>>,
+    /// A task, because a login can hold a lock that other logins wait for.
+    opening: Task<Result<Connection, CallError>>,
 }
 
 /// Hands its attempt back when the call ends or is cancelled.
@@ -55,7 +54,8 @@ impl Dialer {
     /// An earlier attempt may be slow or lost, so a new one runs beside it.
     async fn race(&self) -> Result<Connection, CallError> {
         let (network, address, now) = (self.network.clone(), self.address.clone(), platform::now());
-        let opening = async move { Connection::open(&*network, &address, LONGEST_OPENING).await }.boxed();
+        let opening =
+            Task::spawn(async move { Connection::open(&*network, &address, LONGEST_OPENING).await });
         let mut new = Attempt { began_at: now, opening };
         let earlier = self.unfinished.lock().take().filter(|it| now < it.began_at + LONGEST_OPENING);
         let mut held = Held(self, earlier);
@@ -63,15 +63,15 @@ impl Dialer {
             let opened = tokio::select! {
                 biased;
                 // Its failure is old news.
-                opened = &mut earlier.opening => opened.ok().map(Ok),
-                opened = &mut new.opening => Some(opened),
+                opened = earlier.opening.join() => opened.ok().map(Ok),
+                opened = new.opening.join() => Some(opened),
             };
             held.1 = None;
             if let Some(opened) = opened {
                 return opened;
             }
         }
-        let opened = held.1.insert(new).opening.as_mut().await;
+        let opened = held.1.insert(new).opening.join().await;
         held.1 = None;
         opened
     }

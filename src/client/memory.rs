@@ -62,6 +62,7 @@ impl Pool {
     }
 
     /// The only one of its kind always succeeds, so that a low limit slows a node and does not stop it.
+    /// Work must also wait for the unsent replies of its size class, or unread answers would pile up one at a time.
     pub fn try_borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Option<Loan> {
         let mut lent = self.lent.lock();
         let (all, work) = (lent.as_flattened().iter().sum::<usize>(), lent[Purpose::Work as usize]);
@@ -73,7 +74,6 @@ impl Pool {
             true => bytes <= free / 8,
             false => bytes <= free && all + bytes <= self.limit / 4 * 3,
         };
-        // Work becomes a reply, which would leave the next work the only one again.
         let of_earlier_work = lent[Purpose::Reply as usize][size_class(bytes)];
         let of_its_kind = &mut lent[purpose as usize][size_class(bytes)];
         if !fits && (*of_its_kind > 0 || purpose == Purpose::Work && of_earlier_work > 0) {

@@ -219,7 +219,8 @@ impl<'a> Transition<'a> {
     fn install(&mut self, winner: NodeId, election: Election) {
         if matches!(election, Election::MostComplete | Election::Unclean) {
             // An earlier winner may have crashed before it stored this.
-            let earlier = Some(self.old.least_start).filter(|_| election == Election::MostComplete);
+            let won = self.log_of(winner).filter(|_| election == Election::MostComplete);
+            let earlier = won.map(|log| self.old.least_start.min(log.end));
             self.next.least_start = self.start_known_to_others(winner).max(earlier).unwrap_or_default();
         }
         if election == Election::Unclean {

@@ -104,10 +104,10 @@ impl Inspected {
         }
 
         let log_dirs = self.paths[..self.log_dir_count].iter();
-        let handles = Handles::new(host.open_file_limit());
         let new_dir = |path: &PathBuf| {
+            let handles = Handles::new(host.open_file_limit(), self.log_dir_count);
             let redo = Redo::new(Uuid::random(host).0 as u64);
-            LogDir::new(self.disk.clone(), path.clone(), handles.clone(), redo)
+            LogDir::new(self.disk.clone(), path.clone(), handles, redo)
         };
         let dirs: Vec<_> = log_dirs.map(new_dir).collect();
         let mut placement = Placement::default();

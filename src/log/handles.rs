@@ -76,7 +76,8 @@ struct Handle {
     was_used: bool,
 }
 
-/// The open segments of all logs, in the order in which they are considered for closing.
+/// The open segments of one directory, in the order in which they are considered for closing. Each directory has its
+/// own, so that a disk that hangs holds up no other.
 pub struct Handles {
     limit: usize,
     queue: Mutex<VecDeque<Weak<Mutex<Handle>>>>,
@@ -84,19 +85,20 @@ pub struct Handles {
 
 impl Handles {
     /// Connections may take seven eighths of the process's files, and some are opened only for a moment.
-    pub fn new(open_file_limit: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { limit: (open_file_limit.unwrap_or(usize::MAX) / 10).max(1), queue: Mutex::default() })
+    pub fn new(open_file_limit: Option<usize>, directories: usize) -> Arc<Self> {
+        let limit = (open_file_limit.unwrap_or(usize::MAX) / 10 / directories).max(1);
+        Arc::new(Self { limit, queue: Mutex::default() })
     }
 
-    async fn make_room(&self, asker: &Folder) {
-        while let Some((folder, file)) = self.close_some(asker) {
-            // A failure takes the file's own directory offline, which frees it to be closed.
+    async fn make_room(&self) {
+        while let Some((folder, file)) = self.close_some() {
+            // A failure takes the directory offline, which frees the file to be closed.
             _ = folder.sync(&*file).await;
         }
     }
 
-    /// If too few are synced, returns one to sync. It is on the asker's own disk, since another may hang.
-    fn close_some(&self, asker: &Folder) -> Option<(Arc<Folder>, Arc<Tracked>)> {
+    /// If too few are synced, returns one to sync.
+    fn close_some(&self) -> Option<(Arc<Folder>, Arc<Tracked>)> {
         let (mut queue, mut unsynced) = (self.queue.lock(), None);
         if queue.len() == queue.capacity() {
             queue.retain(|it| it.strong_count() > 0);
@@ -116,9 +118,7 @@ impl Handles {
             match handle.folder.upgrade().filter(|it| !file.is_synced() && it.check_writable().is_ok()) {
                 Some(folder) => {
                     queue.push_back(place);
-                    if unsynced.is_none() && Arc::ptr_eq(&folder.dir, &asker.dir) {
-                        unsynced = Some((folder, file.clone()));
-                    }
+                    unsynced.get_or_insert_with(|| (folder, file.clone()));
                 }
                 None => handle.file = None,
             }
@@ -143,7 +143,7 @@ impl OpenSegments {
     }
 
     pub async fn create(&mut self, folder: &Arc<Folder>, name: Name) -> io::Result<()> {
-        folder.dir.handles.make_room(folder).await;
+        folder.dir.handles.make_room().await;
         self.insert(folder, name, folder.disk().create(&folder.file(name, Kind::Batches)).await?);
         Ok(())
     }
@@ -158,7 +158,7 @@ impl OpenSegments {
             }
         }
         folder.check_open()?;
-        folder.dir.handles.make_room(folder).await;
+        folder.dir.handles.make_room().await;
         Ok(self.insert(folder, name, folder.disk().open(&folder.file(name, Kind::Batches)).await?))
     }
 

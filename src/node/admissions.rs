@@ -21,6 +21,7 @@ struct Open {
     by_address: BTreeMap<IpAddr, usize>,
     /// Those that have yet to finish TLS and log in, the oldest first.
     strangers: BTreeMap<Source, BTreeMap<u64, Arc<Notify>>>,
+    reserved_strangers: usize,
     tickets: u64,
 }
 
@@ -60,8 +61,9 @@ impl Admissions {
     ) -> Result<Ticket, String> {
         let ConnectionLimits { connections, per_address, per_address_overrides, .. } = &self.limits;
         let (open, source) = (&mut *self.open.lock(), Source { address, is_reserved });
-        // A client never takes the place of what may be a broker.
-        let gives_way = |other: &Source| is_reserved || !other.is_reserved;
+        // A client never takes the place of what may be a broker, unless those have outgrown their reserve.
+        let spares_brokers = !is_reserved && open.reserved_strangers <= self.reserve;
+        let gives_way = |other: &Source| !(spares_brokers && other.is_reserved);
         let most = per_address_overrides.get(&address).unwrap_or(per_address);
         if open.by_address.get(&address).unwrap_or(&0) >= most {
             open.evict(|other| other.address == address && gives_way(other))
@@ -76,6 +78,7 @@ impl Admissions {
         let ticket =
             Ticket { admissions: self.clone(), source, number: open.tickets, eviction: Arc::default() };
         if is_stranger {
+            open.reserved_strangers += usize::from(is_reserved);
             open.strangers.entry(source).or_default().insert(ticket.number, ticket.eviction.clone());
         }
         Ok(ticket)
@@ -93,6 +96,7 @@ impl Open {
     fn forget_stranger(&mut self, source: Source, number: u64) -> Option<Arc<Notify>> {
         let all = self.strangers.get_mut(&source)?;
         let eviction = all.remove(&number);
+        self.reserved_strangers -= usize::from(source.is_reserved && eviction.is_some());
         if all.is_empty() {
             self.strangers.remove(&source);
         }
@@ -134,7 +138,7 @@ mod tests {
     fn a_client_takes_the_place_of_a_stranger_but_not_of_a_broker_that_is_logging_in() {
         let limits = ConnectionLimits {
             connections: 2,
-            per_address: 10,
+            per_address: 100,
             per_address_overrides: BTreeMap::new(),
             request_bytes: 0,
             request_bytes_before_login: 0,
@@ -154,5 +158,9 @@ mod tests {
         second.confirm();
         assert!(admit(false).is_err());
         assert!(broker.evicted().now_or_never().is_none());
+
+        drop((client, second));
+        let _crowd = [(); 11].map(|()| admit(true).unwrap());
+        assert!(admit(false).is_ok() && broker.evicted().now_or_never().is_some());
     }
 }

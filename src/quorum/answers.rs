@@ -27,7 +27,7 @@ impl Drop for Attention<'_> {
 impl Quorum {
     pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
         let is_here = request.target == self.me && !self.journal.is_stalled();
-        // Its sender has been replaced, and will not finish it.
+        // Drops a half-received snapshot whose sender has been replaced.
         self.staged.lock().take_if(|(sender, ..)| *sender < request.vote && request.vote.committed);
         let answer = if is_here { self.obey(request.vote, request.call).await } else { None };
         RaftResponse { answer: answer.unwrap_or(Answer::Absent), generation: self.fence.generation() }

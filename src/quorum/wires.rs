@@ -15,7 +15,7 @@ use crate::platform::{Address, Network};
 
 /// How long a call may take, on any disk and link that a quorum can work with.
 pub const LONGEST_CALL: Duration = Duration::from_secs(30);
-/// In intervals. A longer wait would be slow to find a peer that has come back.
+/// The longest wait for a renewed attempt, as a multiple of `interval`. More would be slow to find a peer that is back.
 const LONGEST_RENEWAL: u32 = 4;
 /// For heartbeats, entries, a vote and a spare.
 const MAX_IDLE: usize = 4;

@@ -89,7 +89,8 @@ pub fn for_signing(key: Vec<u8>, certificate: &CertificateDer<'_>) -> Result<Pri
     };
     match public.parsed() {
         _ if !SIGNING.contains(&kind.as_str()) => Err(unsupported(name(&kind))),
-        Ok(PublicKey::RSA(rsa)) if !(2047..=4096).contains(&rsa.key_size()) => {
+        // The library rounds down to whole bytes, and a key of 2048 bits can have one fewer.
+        Ok(PublicKey::RSA(rsa)) if !(2040..=4096).contains(&rsa.key_size()) => {
             Err(unsupported(&format!("RSA with {} bits", rsa.key_size())))
         }
         Ok(PublicKey::EC(point)) => with_public_key(&key, point.data()).ok_or(MISMATCH.into()),

@@ -115,13 +115,15 @@ fn check_within(
     let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
     let codec = rules.codec.unwrap_or(sent.codec);
     let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
-    if sent.codec == Codec::Lz4 {
-        framing::check_lz4(&payload).map_err(unreadable)?;
-    }
-    let inspected = sent.codec.inspect(&payload, limit, |plain, form| {
+    let framed = match sent.codec {
+        Codec::Lz4 => framing::check_lz4(&payload).map_err(unreadable)?,
+        _ => &payload,
+    };
+    let inspected = sent.codec.inspect(framed, limit, |plain, form| {
+        let is_usual = form == Form::Usual && framed.len() == payload.len();
         let renumbered = record::renumbered(&header, plain);
         // What is stored must be plain to every consumer.
-        let is_kept = codec == sent.codec && form == Form::Usual && renumbered.is_none();
+        let is_kept = codec == sent.codec && is_usual && renumbered.is_none();
         let plain = renumbered.as_deref().unwrap_or(plain);
         let newest = check_records(&header, plain, rules, now_ms)?;
         Ok::<_, BatchError>((newest, (!is_kept).then(|| codec.compress(plain, rules.levels))))

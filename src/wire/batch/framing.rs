@@ -9,8 +9,8 @@ const CONTENT_SIZE: u8 = 1 << 3;
 const CONTENT_CHECKSUM: u8 = 1 << 2;
 const UNCOMPRESSED_BLOCK: u32 = 1 << 31;
 
-/// A batch that fails this would stop every Java consumer for good.
-pub(super) fn check_lz4(payload: &[u8]) -> Result<(), Malformed> {
+/// Returns the frame, without any zeros that pad it. A batch that fails this would stop every Java consumer for good.
+pub(super) fn check_lz4(payload: &[u8]) -> Result<&[u8], Malformed> {
     let fault = |why: &str| Err(Malformed::Compression(why.into()));
     let Some([flags, _block_size, rest @ ..]) = payload.strip_prefix(&MAGIC) else {
         return fault("it is no LZ4 frame");
@@ -30,7 +30,7 @@ pub(super) fn check_lz4(payload: &[u8]) -> Result<(), Malformed> {
         }
     };
     match after_frame() {
-        Some([]) => Ok(()),
+        Some(padding) if padding.iter().all(|&it| it == 0) => Ok(&payload[..payload.len() - padding.len()]),
         Some(_) => fault("bytes follow its LZ4 frame; send one frame"),
         None => fault("its LZ4 frame has no end mark"),
     }

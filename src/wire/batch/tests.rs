@@ -283,6 +283,10 @@ fn odd_forms_that_kafka_takes_are_stored_in_the_usual_one() {
     for (codec, batch) in [
         (Codec::Snappy, packed(Codec::Snappy, |it| [xerial(&it[..9]), xerial(&it[9..])].concat())),
         (
+            Codec::Lz4,
+            packed(Codec::Lz4, |it| [Codec::Lz4.compress(it, Levels::DEFAULT), vec![0; 50]].concat()),
+        ),
+        (
             Codec::Gzip,
             packed(Codec::Gzip, |it| [Codec::Gzip.compress(it, Levels::DEFAULT), vec![0; 50]].concat()),
         ),
