@@ -13,6 +13,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 /// Loans up to this size take at most an eighth of what is free. Larger ones leave a quarter of the whole.
 const SMALL: usize = 5 << 20;
+/// Each is for loans up to four times as large as the one before.
+const QUEUES: usize = 3;
 /// How long a client may keep its connection waiting while memory is short.
 const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
@@ -30,8 +32,8 @@ pub struct Pool {
     limit: usize,
     /// By purpose, the small loans and the large.
     lent: Mutex<[[usize; 2]; 3]>,
-    /// By purpose, for large loans.
-    turns: [tokio::sync::Mutex<()>; 3],
+    /// By purpose and size, for large loans, so that a crowd that asks for the most holds up no smaller need.
+    turns: [[tokio::sync::Mutex<()>; QUEUES]; 3],
     shortage: Notify,
 }
 
@@ -86,7 +88,8 @@ impl Pool {
 
     /// Waits until those who hold the memory have finished or given way. Safe to cancel.
     pub async fn borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
-        let _turn = if bytes > SMALL { Some(self.turns[purpose as usize].lock().await) } else { None };
+        let queue = || &self.turns[purpose as usize][((bytes / SMALL).ilog(4) as usize).min(QUEUES - 1)];
+        let _turn = if bytes > SMALL { Some(queue().lock().await) } else { None };
         let mut pause = Duration::from_millis(1);
         loop {
             if let Some(loan) = self.try_borrow(purpose, bytes) {
@@ -147,6 +150,17 @@ mod tests {
             let answer = || pool.try_borrow(Work, bytes).map(|_| pool.force(bytes));
             let unread = Vec::from_iter(std::iter::from_fn(answer).take(1000));
             assert!((1..pool.limit / bytes + 1).contains(&unread.len()));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_need_that_fits_does_not_queue_behind_far_larger_ones() {
+        let pool = Pool::new(256 << 20);
+        let _held = pool.borrow(Request, 100 << 20).await;
+        tokio::select! {
+            biased;
+            _ = pool.borrow(Request, 100 << 20) => panic!("there is no room for it"),
+            smaller = timeout(GRACE, pool.borrow(Request, 11 << 20)) => assert!(smaller.is_ok()),
         }
     }
 
