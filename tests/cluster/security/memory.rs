@@ -41,9 +41,11 @@ fn waiting_fetches_take_turns_and_end_with_their_connections() {
     let (request, before) = (frame::encode_request(&request, 12, 0, ""), sockets());
     let mut waiting = Vec::from_iter((0..400).map(|_| Raw::connect(&address)));
     waiting.iter_mut().for_each(|raw| raw.0.write_all(&request).unwrap());
-    // It gives way to the others long before its own time is up.
-    waiting[0].0.set_read_timeout(Some(std::time::Duration::from_secs(50))).unwrap();
-    assert!(waiting[0].exchange(&[]).is_some());
+    // Any of them may have been the first to get memory. It gives way long before its own time is up.
+    let began = std::time::Instant::now();
+    waiting.iter().for_each(|raw| raw.0.set_nonblocking(true).unwrap());
+    wait_until("a fetch to give way", || waiting.iter().any(|raw| matches!(raw.0.peek(&mut [0]), Ok(1))));
+    assert!(began.elapsed().as_secs() < 50, "it only timed out");
     assert!(peak_mib(process) < 200, "{} MiB", peak_mib(process));
     drop(waiting);
     wait_until("the fetches to end", || sockets() <= before + 10);
