@@ -1,7 +1,9 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Caller, Handler, Reply, features};
 use crate::metadata::Image;
+use crate::platform::Address;
 use crate::wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
 use crate::wire::{Chunk, ErrorCode, NodeId, Request, frame};
 
@@ -17,6 +19,11 @@ pub trait Identified: Send + Sync {
     /// False while the image is only what the node remembers from before its start.
     fn is_current(&self) -> bool {
         true
+    }
+
+    /// The addresses of the voters, if this node is a controller.
+    fn voters(&self) -> BTreeSet<Address> {
+        BTreeSet::new()
     }
 }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::api_versions::Identified;
@@ -12,6 +11,7 @@ use super::groups::Subscriptions;
 use super::new_producers::NewProducers;
 use super::produce::HastyWriters;
 use super::{Caller, audit, millis, shipments};
+use crate::client::Pool;
 use crate::config::NodeConfig;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
@@ -42,8 +42,7 @@ pub struct Broker {
     pub(super) hasty_writers: HastyWriters,
     pub(super) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
-    /// The turn to look into a batch that may decompress to much.
-    pub(super) large_batch: Semaphore,
+    pub pool: Arc<Pool>,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
     pub(super) courier: Arc<Courier>,
@@ -90,7 +89,7 @@ impl Broker {
             hasty_writers: HastyWriters::default(),
             subscriptions: Subscriptions::default(),
             quotas: Quotas::new(config.limits.quota_burst),
-            large_batch: Semaphore::new(1),
+            pool: Pool::new(config.limits.buffered_bytes),
             permit_calls: Calls::new(replicas.clone()),
             platform,
             config,
@@ -198,7 +197,7 @@ impl Broker {
         timeout_ms: i32,
     ) -> Vec<Outcome> {
         let (image, changes) = (self.replicas.image(), checked.clone());
-        let outcomes = self.pass_on(checked, validate_only, timeout_ms).await;
+        let outcomes = self.pass_on(caller, checked, validate_only, timeout_ms).await;
         for (change, outcome) in changes.iter().zip(&outcomes).filter(|_| !validate_only) {
             let verb = match outcome.error_code {
                 ErrorCode::NONE => "did",
@@ -216,6 +215,7 @@ impl Broker {
     /// each once this broker's metadata shows them.
     pub(super) async fn pass_on(
         &self,
+        caller: &Caller,
         checked: Vec<Result<Change, ApiError>>,
         validate_only: bool,
         timeout_ms: i32,
@@ -235,7 +235,7 @@ impl Broker {
             }
             _ = self.replicas.images().wait_for(|image| image.version >= version).await;
         };
-        _ = timeout(limit, work).await;
+        _ = caller.unless_gone(timeout(limit, work)).await;
         let mut outcomes = outcomes.into_iter();
         let silence = || {
             ErrorCode::REQUEST_TIMED_OUT

@@ -5,16 +5,18 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tokio::sync::SetOnce;
 
 use super::login::Session;
 use super::produce;
-use crate::client::{Loan, Pool, Purpose};
+use crate::client::{Loan, Pool, Purpose, Secured};
 use crate::controller::Presence;
 use crate::metadata::Image;
 use crate::replication::Feed;
 use crate::security::sasl::{Authenticator, Grant};
 use crate::security::{Guard, Policy, Principal};
+use crate::wire::{DecodeError, Request, frame};
 
 /// What one listener demands of its callers.
 pub struct Gate {
@@ -23,6 +25,8 @@ pub struct Gate {
     pub may_be_peer: bool,
     pub policy: Arc<Policy>,
     pub sasl: Option<Authenticator>,
+    /// On a controller's listener: how to call the other voters.
+    pub to_voters: Option<Arc<Secured>>,
     pub failed_login_delay: Duration,
 }
 
@@ -119,6 +123,27 @@ impl Caller {
         bytes <= FREE_WORK_BYTES || self.loan.is_some()
     }
 
+    /// Decodes a request, and borrows the memory that the decoded form takes. `None` if the connection closes first.
+    pub(super) async fn decode<R: Request>(
+        &self,
+        body: Bytes,
+        version: i16,
+    ) -> Result<Option<(R, Option<Loan>)>, DecodeError> {
+        let (request, bytes) = frame::decode_measured_request(body.clone(), version)?;
+        if bytes <= FREE_WORK_BYTES {
+            return Ok(Some((request, None)));
+        }
+        if let Some(loan) = self.pool.try_borrow(Purpose::Decoded, bytes) {
+            return Ok(Some((request, Some(loan))));
+        }
+        // To wait with the decoded request would be to keep the memory.
+        drop(request);
+        let Some(loan) = self.unless_gone(self.pool.borrow(Purpose::Decoded, bytes)).await else {
+            return Ok(None);
+        };
+        Ok(Some((frame::decode_request(body, version)?, Some(loan))))
+    }
+
     pub fn take_pause(&mut self) -> Option<Duration> {
         self.pause.take()
     }
@@ -136,5 +161,38 @@ impl Caller {
     /// Logs an administrative change.
     pub(super) fn audit(&self, what: impl Display) {
         tracing::info!("audit: {} at {} {what}", self.principal, self.host);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::wire::kafka::DeleteGroupsRequest;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_decodes_to_much_waits_for_memory_until_its_connection_closes() {
+        let gate = Gate {
+            listener: "CLIENT".into(),
+            may_be_peer: false,
+            policy: Arc::default(),
+            sasl: None,
+            to_voters: None,
+            failed_login_delay: Duration::ZERO,
+        };
+        let host = [127, 0, 0, 1].into();
+        let caller = Caller::new(Arc::new(gate), Principal::anonymous(), host, Pool::new(1 << 20));
+        let request = DeleteGroupsRequest { groups_names: vec![String::new(); 10_000] };
+        let encoded = frame::encode_request(&request, 2, 0, "");
+        let (_, body) = frame::RequestHeader::split(encoded.slice(4..)).unwrap();
+        let decode = || caller.decode::<DeleteGroupsRequest>(body.clone(), 2);
+
+        let first = decode().await.unwrap().unwrap();
+        assert!(decode().now_or_never().is_none());
+        drop(first);
+        let _second = decode().await.unwrap().unwrap();
+        caller.signs.is_gone.set(()).unwrap();
+        assert!(decode().await.unwrap().is_none());
     }
 }

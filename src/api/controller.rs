@@ -1,11 +1,13 @@
 //! The requests that nodes send to a controller.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::api_versions::Identified;
 use super::{Caller, Handler, Reply};
 use crate::controller::Driver;
 use crate::metadata::Image;
+use crate::platform::Address;
 use crate::quorum::{JoinRequest, RaftRequest};
 use crate::wire::NodeId;
 use crate::wire::peer::*;
@@ -21,6 +23,11 @@ impl Identified for Driver {
 
     fn is_current(&self) -> bool {
         self.quorum.remembered().is_none()
+    }
+
+    fn voters(&self) -> BTreeSet<Address> {
+        let known = self.quorum.voters().into_iter().map(|(_, address)| address);
+        known.chain(self.config.quorum_seeds()).collect()
     }
 }
 

@@ -157,7 +157,10 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     if !R::VERSIONS.contains(&version) {
         return Err(Refusal::Unsupported { key, version });
     }
-    let (mut request, mut amendment) = (frame::decode_request::<R>(body, version)?, None);
+    let Some((mut request, _loan)) = caller.decode::<R>(body, version).await? else {
+        return Ok(Reply::Close);
+    };
+    let mut amendment = None;
     tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
     let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
     if caller.is_bound || R::IS_PRIVILEGED && !caller.gate.policy.nodes_are_anonymous {

@@ -21,8 +21,8 @@ impl Handler<Broker> for FindCoordinatorRequest {
         version: i16,
     ) -> Reply<FindCoordinatorResponse> {
         let topic = match self.key_type {
-            GROUP => create_if_missing(broker, OFFSETS_TOPIC).await,
-            TRANSACTION => create_if_missing(broker, TRANSACTIONS_TOPIC).await,
+            GROUP => create_if_missing(broker, caller, OFFSETS_TOPIC).await,
+            TRANSACTION => create_if_missing(broker, caller, TRANSACTIONS_TOPIC).await,
             _ => {
                 Err(ErrorCode::INVALID_REQUEST.because("Highwater coordinates only groups and transactions"))
             }
@@ -51,13 +51,14 @@ impl Handler<Broker> for FindCoordinatorRequest {
 
 pub(super) async fn create_if_missing(
     broker: &Broker,
+    caller: &Caller,
     topic: &'static str,
 ) -> Result<&'static str, ApiError> {
     if broker.replicas.image().topics_by_name.contains_key(topic) {
         return Ok(topic);
     }
     let creation = Ok(Change::CreateTopic(broker.new_topic(topic.into())));
-    let outcome = broker.pass_on(vec![creation], false, CREATION_TIMEOUT_MS).await.remove(0);
+    let outcome = broker.pass_on(caller, vec![creation], false, CREATION_TIMEOUT_MS).await.remove(0);
     match outcome.error_code {
         ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS => Ok(topic),
         _ => Err(ErrorCode::COORDINATOR_NOT_AVAILABLE

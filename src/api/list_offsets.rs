@@ -25,14 +25,9 @@ impl Handler<Broker> for ListOffsetsRequest {
                     partition_index: asked.partition_index,
                     ..Default::default()
                 };
-                // A search by time may decompress a large batch, and only one such is in memory at a time.
-                let _turn = match asked.timestamp {
-                    0.. | -3 => match caller.unless_gone(broker.large_batch.acquire()).await {
-                        None => return Reply::Close,
-                        turn => turn,
-                    },
-                    _ => None,
-                };
+                if caller.signs.is_gone.initialized() {
+                    return Reply::Close;
+                }
                 let found =
                     find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await;
                 answer.error_code = match found {
@@ -65,14 +60,14 @@ async fn find(
         // These ask about tiered storage, which holds nothing.
         (-5, 9..) | (-6, 11..) => {
             return replica
-                .find_offset(Bound::Earliest, isolation, asked.current_leader_epoch)
+                .find_offset(Bound::Earliest, isolation, asked.current_leader_epoch, broker)
                 .await
                 .map(drop);
         }
         _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
     };
     if let Some((offset, timestamp, epoch)) =
-        replica.find_offset(bound, isolation, asked.current_leader_epoch).await?
+        replica.find_offset(bound, isolation, asked.current_leader_epoch, broker).await?
     {
         (answer.offset, answer.timestamp, answer.leader_epoch) =
             (Some(offset), timestamp.unwrap_or(-1), epoch);

@@ -4,13 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::time::sleep;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
 
 use super::api_versions::Identified;
 use super::{Caller, Handler, Refusal, Reply};
-use crate::config::Mechanism;
+use crate::client::{PASSWORD_CHECK, Secured};
+use crate::config::{Login, Mechanism};
 use crate::platform;
-use crate::security::sasl::{Authenticator, Failure, Step};
+use crate::security::sasl::{Failure, Step};
 use crate::security::scram::Challenge;
 use crate::wire::kafka::{
     ApiVersionsRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
@@ -21,7 +24,7 @@ use crate::wire::{ApiError, Chunk, ErrorCode, Request};
 /// A login takes five at most, with a second ApiVersions for an older broker.
 const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
 /// How long a login waits for a controller that has just started to catch up.
-const CATCH_UP: Duration = Duration::from_secs(2);
+const CATCH_UP: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Session {
@@ -140,10 +143,20 @@ async fn step(
         return out_of_turn("send SaslHandshake first");
     };
     let step = async {
-        if let Some(challenge) = &challenge {
-            await_passwords(service, sasl, mechanism, &challenge.user).await?;
+        let Some(challenge) = challenge else {
+            return sasl.step(mechanism, None, message, &service.image()).await;
+        };
+        if !service.is_current() && !sasl.is_pinned(&challenge.user) {
+            // Only a caller that knows the password may make this node call others.
+            sasl.step(mechanism, Some(challenge.clone()), message, &service.image()).await?;
+            let voters = gate.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
+            let login = sasl.login_of(mechanism, &challenge.user);
+            if timeout(CATCH_UP, confirm_password(service, voters.zip(login))).await.is_err() {
+                let why = "this controller has not caught up with the metadata yet; try again".into();
+                return Err(Failure { user: Some(challenge.user), why });
+            }
         }
-        sasl.step(mechanism, challenge, message, &service.image()).await
+        sasl.step(mechanism, Some(challenge), message, &service.image()).await
     };
     let Failure { user, why } = match step.await {
         Ok(Step::Challenge(challenge)) => {
@@ -175,22 +188,21 @@ async fn step(
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {why}")))
 }
 
-/// A password may have been deleted while this node was down. Without a quorum to say so, only the users in its
-/// settings get in, because the other voters are among them.
-async fn await_passwords(
-    service: &impl Identified,
-    sasl: &Authenticator,
-    mechanism: Mechanism,
-    user: &str,
-) -> Result<(), Failure> {
-    let give_up_at = platform::now() + CATCH_UP;
-    while !service.is_current() && !sasl.is_pinned(user) {
-        if platform::now() >= give_up_at {
-            let why = "this controller has not caught up with the metadata yet; try again".into();
-            let refusal = Failure { user: Some(user.into()), why };
-            return if sasl.is_in_settings(mechanism, user) { Ok(()) } else { Err(refusal) };
-        }
-        sleep(CATCH_UP / 100).await;
+/// A password may have been deleted while this controller was down, so a login waits until the controller has caught up.
+///
+/// Voters that each have their own user must log in before anyone can catch up. So a password from the settings also
+/// counts if another voter accepts it. That voter has either caught up, or logs in with this password itself.
+async fn confirm_password(service: &impl Identified, check: Option<(&Secured, Login)>) {
+    let mut checks = FuturesUnordered::new();
+    if let Some((network, login)) = &check {
+        let ask = |voter| async move { network.check_password(&voter, login).await };
+        checks.extend(service.voters().into_iter().map(ask));
     }
-    Ok(())
+    while !service.is_current() {
+        tokio::select! {
+            biased;
+            Some(Ok(())) = checks.next() => return,
+            () = sleep(Duration::from_millis(20)) => {}
+        }
+    }
 }

@@ -12,6 +12,7 @@ mod caller;
 mod controller;
 mod create_partitions;
 mod create_topics;
+mod decompression;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;

@@ -70,11 +70,12 @@ async fn pass_on(
     let limit = admin_timeout(timeout_ms);
     // The controller gives up first, because it can say why.
     let request = ChangeVotersRequest { change, node, store, wait_ms: (limit / 2).as_millis() as u32 };
-    let silence = |_| {
+    let silence = || {
         caller.audit(format_args!("may have done Alter on Cluster: {:?} voter {node}", request.change));
         ErrorCode::REQUEST_TIMED_OUT.because("no controller answered in time; the change may still be made")
     };
-    let response = timeout(limit, broker.controllers.line().ask(&request, limit)).await.map_err(silence)?;
+    let answered = caller.unless_gone(timeout(limit, broker.controllers.line().ask(&request, limit))).await;
+    let response = answered.and_then(Result::ok).ok_or_else(silence)?;
     match response.error_code {
         ErrorCode::NONE => {
             caller.audit(format_args!("did Alter on Cluster: {:?} voter {node}", request.change));

@@ -1,5 +1,5 @@
-//! The memory that all of a node's connections share: for requests on their way in, for the work on them, and
-//! for replies on their way out.
+//! The memory that all of a node's connections share: for requests on their way in, for the work on them, for
+//! replies on their way out, and for what groups keep of their members.
 //!
 //! Nobody may take more than a part of what is free, so the smaller a need is, the surer it is met. Large needs
 //! take turns. While any need is not met, a connection that waits long for its client must give way.
@@ -23,17 +23,24 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Request,
+    /// The arrays and strings that a request is decoded into.
+    Decoded,
     /// It gets half of the memory at most, since a fetch can keep its share for as long as it likes.
     Work,
+    Decompression,
     Reply,
+    /// What groups keep of their members' subscriptions and assignments. Nobody waits for this.
+    Subscriptions,
 }
+
+const PURPOSES: usize = Purpose::Subscriptions as usize + 1;
 
 pub struct Pool {
     limit: usize,
     /// By purpose, the small loans and the large.
-    lent: Mutex<[[usize; 2]; 3]>,
+    lent: Mutex<[[usize; 2]; PURPOSES]>,
     /// By purpose and size, for large loans, so that a crowd that asks for the most holds up no smaller need.
-    turns: [[tokio::sync::Mutex<()>; QUEUES]; 3],
+    turns: [[tokio::sync::Mutex<()>; QUEUES]; PURPOSES],
     shortage: Notify,
 }
 
@@ -53,14 +60,14 @@ impl Pool {
         Arc::new(Self { limit, lent: Mutex::default(), turns: Default::default(), shortage: Notify::new() })
     }
 
-    /// Counts a reply that is in memory already, whether there is room or not.
-    pub fn force(self: &Arc<Self>, bytes: usize) -> Loan {
+    /// Counts what is in memory already, whether there is room or not.
+    pub fn force(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
         let mut lent = self.lent.lock();
         if lent.as_flattened().iter().sum::<usize>() > self.limit {
             self.shortage.notify_waiters();
         }
-        lent[Purpose::Reply as usize][size_class(bytes)] += bytes;
-        Loan { pool: self.clone(), purpose: Purpose::Reply, bytes }
+        lent[purpose as usize][size_class(bytes)] += bytes;
+        Loan { pool: self.clone(), purpose, bytes }
     }
 
     /// The only one of its kind always succeeds, so that a low limit slows a node and does not stop it.
@@ -147,7 +154,7 @@ mod tests {
     fn answers_that_nobody_reads_do_not_pile_up() {
         for bytes in [90 << 20, 4 << 20] {
             let pool = Pool::new(256 << 20);
-            let answer = || pool.try_borrow(Work, bytes).map(|_| pool.force(bytes));
+            let answer = || pool.try_borrow(Work, bytes).map(|_| pool.force(Reply, bytes));
             let unread = Vec::from_iter(std::iter::from_fn(answer).take(1000));
             assert!((1..pool.limit / bytes + 1).contains(&unread.len()));
         }
@@ -168,7 +175,7 @@ mod tests {
     async fn a_holder_is_recalled_only_after_its_grace_and_only_for_a_need() {
         let (pool, start) = (Pool::new(100), Instant::now());
         assert!(timeout(GRACE * 10, pool.recalls(start)).await.is_err());
-        let (held, start) = (pool.force(100), Instant::now());
+        let (held, start) = (pool.force(Reply, 100), Instant::now());
         let give_way = async {
             pool.recalls(start).await;
             drop(held);

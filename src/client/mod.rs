@@ -20,4 +20,4 @@ pub use frames::{FrameError, Frames};
 pub use group::Group;
 pub use link::Link;
 pub use memory::{Loan, Pool, Purpose};
-pub use secured::Secured;
+pub use secured::{PASSWORD_CHECK, Secured};

@@ -16,6 +16,8 @@ use crate::wire::kafka::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use crate::wire::{ErrorCode, Request, frame};
 
 const MAX_ANSWER_BYTES: u32 = 1 << 20;
+/// A login with this client id only tests a password, for a controller that has just started.
+pub const PASSWORD_CHECK: &str = "highwater-password-check";
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
 /// `connect` fails with `PermissionDenied` if either side refuses the other's credentials.
@@ -45,7 +47,18 @@ impl Secured {
         Self { warn_at: Some(platform::now().into()), ..self }
     }
 
-    async fn secure(&self, mut connection: Connection, address: &Address) -> io::Result<Connection> {
+    /// Succeeds if the node at `address` accepts `login`.
+    pub async fn check_password(&self, address: &Address, login: &Login) -> io::Result<()> {
+        self.open(address, Some(login), PASSWORD_CHECK).await.map(drop)
+    }
+
+    async fn open(
+        &self,
+        address: &Address,
+        login: Option<&Login>,
+        client_id: &str,
+    ) -> io::Result<Connection> {
+        let mut connection = self.raw.connect(address).await?;
         if let Some(tls) = &self.tls {
             connection =
                 tls.connect(connection, &address.host).await.map_err(|error| match error.kind() {
@@ -55,13 +68,13 @@ impl Secured {
                     }
                 })?;
         }
-        if let Some(login) = &self.login {
-            self.log_in(&mut connection, login).await?;
+        if let Some(login) = login {
+            self.log_in(&mut Exchange { connection: &mut connection, client_id }, login).await?;
         }
         Ok(connection)
     }
 
-    async fn log_in(&self, connection: &mut Connection, login: &Login) -> io::Result<()> {
+    async fn log_in(&self, exchange: &mut Exchange<'_>, login: &Login) -> io::Result<()> {
         let mechanism = login.mechanism();
         let first = match (login, &self.bearer) {
             (Login::Password { mechanism: Mechanism::Plain, user, password }, _) => {
@@ -73,7 +86,7 @@ impl Secured {
                 format!("n,,\x01auth=Bearer {}\x01\x01", token.await.map_err(denied)?)
             }
         };
-        let answer = call(connection, &SaslHandshakeRequest { mechanism: mechanism.name().into() }).await?;
+        let answer = exchange.call(&SaslHandshakeRequest { mechanism: mechanism.name().into() }).await?;
         match answer.error_code {
             ErrorCode::NONE => {}
             ErrorCode::UNSUPPORTED_SASL_MECHANISM => {
@@ -84,11 +97,11 @@ impl Secured {
             }
             _ => return Err(denied("the listener takes no login; check security.protocol")),
         }
-        let challenge = authenticate(connection, first.clone()).await?;
+        let challenge = exchange.authenticate(first.clone()).await?;
         if let (Login::Password { password, .. }, Some(kind)) = (login, sasl::scram_of(mechanism)) {
             let (last, signature) = scram::client_final(kind, &password.0, &first, &challenge)
                 .ok_or_else(|| denied("the server's SCRAM challenge is not sound"))?;
-            if authenticate(connection, last).await? != signature {
+            if exchange.authenticate(last).await? != signature {
                 return Err(denied("the server could not prove that it knows the user"));
             }
         }
@@ -103,7 +116,7 @@ impl Network for Secured {
     }
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
-        self.secure(self.raw.connect(address).await?, address).await.inspect_err(|error| {
+        self.open(address, self.login.as_ref(), "highwater").await.inspect_err(|error| {
             if let Some(mut warn_at) = self.warn_at.as_ref().map(Mutex::lock)
                 && error.kind() == io::ErrorKind::PermissionDenied
                 && platform::now() >= *warn_at
@@ -119,23 +132,32 @@ fn denied(why: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, why.into())
 }
 
-async fn authenticate(connection: &mut Connection, message: String) -> io::Result<String> {
-    let answer = call(connection, &SaslAuthenticateRequest { auth_bytes: message.into() }).await?;
-    match answer.error_code {
-        ErrorCode::NONE => Ok(String::from_utf8_lossy(&answer.auth_bytes).into()),
-        code => Err(denied(answer.error_message.unwrap_or_else(|| code.to_string()))),
-    }
+/// The requests of one login.
+struct Exchange<'a> {
+    connection: &'a mut Connection,
+    client_id: &'a str,
 }
 
-/// Reads nothing beyond the answer, since the connection is handed on.
-async fn call<R: Request>(connection: &mut Connection, request: &R) -> io::Result<R::Response> {
-    let version = *R::VERSIONS.end();
-    connection.sink.write_all(&frame::encode_request(request, version, 0, "highwater")).await?;
-    let size = connection.source.read_u32().await?;
-    if size > MAX_ANSWER_BYTES {
-        return Err(denied("the answer is not in Kafka's protocol; check whether the listener uses TLS"));
+impl Exchange<'_> {
+    async fn authenticate(&mut self, message: String) -> io::Result<String> {
+        let answer = self.call(&SaslAuthenticateRequest { auth_bytes: message.into() }).await?;
+        match answer.error_code {
+            ErrorCode::NONE => Ok(String::from_utf8_lossy(&answer.auth_bytes).into()),
+            code => Err(denied(answer.error_message.unwrap_or_else(|| code.to_string()))),
+        }
     }
-    let mut answer = vec![0; size as usize];
-    connection.source.read_exact(&mut answer).await?;
-    Ok(frame::decode_response::<R>(answer.into(), version).map_err(io::Error::other)?.1)
+
+    /// Reads nothing beyond the answer, since the connection is handed on.
+    async fn call<R: Request>(&mut self, request: &R) -> io::Result<R::Response> {
+        let Self { connection, client_id } = self;
+        let version = *R::VERSIONS.end();
+        connection.sink.write_all(&frame::encode_request(request, version, 0, client_id)).await?;
+        let size = connection.source.read_u32().await?;
+        if size > MAX_ANSWER_BYTES {
+            return Err(denied("the answer is not in Kafka's protocol; check whether the listener uses TLS"));
+        }
+        let mut answer = vec![0; size as usize];
+        connection.source.read_exact(&mut answer).await?;
+        Ok(frame::decode_response::<R>(answer.into(), version).map_err(io::Error::other)?.1)
+    }
 }

@@ -128,6 +128,15 @@ impl NodeConfig {
         }
     }
 
+    /// Where to look for the metadata quorum.
+    pub fn quorum_seeds(&self) -> Vec<Address> {
+        if self.voters.is_empty() {
+            self.quorum_bootstrap.clone()
+        } else {
+            self.voters.values().cloned().collect()
+        }
+    }
+
     pub fn cluster_uuid(&self) -> Option<Uuid> {
         self.cluster_id.as_ref().map(|it| it.uuid)
     }

@@ -26,7 +26,7 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 /// Its methods return `None` unless this node is the active controller.
 pub struct Driver {
     platform: Platform,
-    config: NodeConfig,
+    pub config: NodeConfig,
     pub quorum: Quorum,
     /// Held from a decision until its batch is committed.
     turn: tokio::sync::Mutex<()>,

@@ -205,6 +205,30 @@ fn after_all_have_crashed_the_most_complete_log_wins_once_all_have_answered() {
 }
 
 #[test]
+fn a_log_start_that_an_election_found_outlasts_the_next_but_never_passes_the_winners_end() {
+    let mut cluster = Cluster::with_partition();
+    let mut elect = |start_of_second, end| {
+        cluster.silence(&[1, 2, 3]);
+        (1..=3).for_each(|id| cluster.crash_and_restart(id));
+        let log = LogReport {
+            leader_epoch: cluster.partition().leader_epoch,
+            last_epoch: Some(LeaderEpoch(0)),
+            end: Offset(end),
+            start: Offset(0),
+        };
+        let second = LogReport { start: Offset(start_of_second), end: Offset(end - 1), ..log };
+        for (id, log) in [(1, log.clone()), (2, second), (3, log)] {
+            cluster.report(id, |it| it.logs = vec![(FIRST, log)]);
+        }
+        assert_eq!(cluster.partition().election, Election::MostComplete);
+        cluster.partition().least_start
+    };
+    assert_eq!(elect(50, 100), Offset(50));
+    assert_eq!(elect(0, 100), Offset(50));
+    assert_eq!(elect(0, 30), Offset(30));
+}
+
+#[test]
 fn an_unclean_election_needs_the_setting_and_takes_the_most_complete_living_log() {
     let mut cluster = Cluster::with_partition();
     cluster.configure("min.insync.replicas", "1");

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::segment::{Mark, NO_TIMESTAMP};
 use super::walk::{LONG_READS, SHORT_READS, Walk};
 use super::{Log, ReadError};
-use crate::wire::batch::{Batch, BatchHeader, Record};
+use crate::wire::batch::{Batch, BatchHeader, Decompressor, Malformed, Record};
 use crate::wire::{LeaderEpoch, Offset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,7 @@ impl Log {
         &mut self,
         timestamp: i64,
         below: Offset,
+        decompressor: &impl Decompressor,
     ) -> Result<Option<Timestamped>, ReadError> {
         for segment in self.segments_below(below) {
             if self.segments[segment].max_timestamp < timestamp {
@@ -33,10 +34,8 @@ impl Log {
             let mut walk = self.walk(segment, from, SHORT_READS).await?;
             while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
                 if header.max_timestamp >= timestamp {
-                    let mut found = None;
-                    let look =
-                        |it: Timestamped| found = found.or(Some(it).filter(|it| it.timestamp >= timestamp));
-                    self.visit_live(segment, walk.at, &header, look).await?;
+                    let found =
+                        self.scan(segment, walk.at, &header, timestamp, decompressor).await?.first_match;
                     if found.is_some() {
                         return Ok(found);
                     }
@@ -48,12 +47,16 @@ impl Log {
     }
 
     /// The first record with the greatest timestamp among the batches below `below`.
-    pub async fn offset_of_max_timestamp(&mut self, below: Offset) -> Result<Option<Timestamped>, ReadError> {
+    pub async fn offset_of_max_timestamp(
+        &mut self,
+        below: Offset,
+        decompressor: &impl Decompressor,
+    ) -> Result<Option<Timestamped>, ReadError> {
         let mut greatest = NO_TIMESTAMP;
         for segment in self.segments_below(below) {
             self.mend_index(segment).await;
             if self.segments[segment].base < self.start {
-                greatest = self.greatest_after_start(segment, below).await?;
+                greatest = self.greatest_after_start(segment, below, decompressor).await?;
                 continue;
             }
             let known = &self.segments[segment];
@@ -73,7 +76,7 @@ impl Log {
             return Ok(None);
         }
         // No such record means that the timestamp came from a damaged part.
-        self.offset_for_time(greatest, below).await?.ok_or(ReadError::Damaged).map(Some)
+        self.offset_for_time(greatest, below, decompressor).await?.ok_or(ReadError::Damaged).map(Some)
     }
 
     /// The places of the segments that have records from the start up to `below`.
@@ -92,7 +95,12 @@ impl Log {
     }
 
     /// The greatest timestamp in the segment that holds the start. A deleted record may have a greater.
-    async fn greatest_after_start(&mut self, segment: usize, below: Offset) -> Result<i64, ReadError> {
+    async fn greatest_after_start(
+        &mut self,
+        segment: usize,
+        below: Offset,
+        decompressor: &impl Decompressor,
+    ) -> Result<i64, ReadError> {
         let (start, mut greatest) = (self.start, NO_TIMESTAMP);
         let mut from = self.first_live_batch(segment).await?;
         // If the greatest so far rises between two entries after the start, a live record has raised it.
@@ -104,8 +112,8 @@ impl Log {
         let mut walk = self.walk(segment, from, LONG_READS).await?;
         while let Some(header) = self.header_below(segment, from, &mut walk, below).await? {
             if header.base_offset < start {
-                self.visit_live(segment, walk.at, &header, |it| greatest = greatest.max(it.timestamp))
-                    .await?;
+                greatest =
+                    greatest.max(self.scan(segment, walk.at, &header, 0, decompressor).await?.greatest);
             } else {
                 greatest = greatest.max(header.max_timestamp);
             }
@@ -136,22 +144,47 @@ impl Log {
         Err(ReadError::Damaged)
     }
 
-    /// Shows the records of a batch that are not below the start. It may hold tens of millions.
-    async fn visit_live(
+    /// Looks through the records of a batch that are not below the start. It may hold tens of millions.
+    async fn scan(
         &mut self,
         segment: usize,
         at: Mark,
         header: &BatchHeader,
-        mut look: impl FnMut(Timestamped),
-    ) -> Result<(), ReadError> {
+        wanted: i64,
+        decompressor: &impl Decompressor,
+    ) -> Result<Scan, ReadError> {
         let file = self.open.get(&self.folder, self.segments[segment].name()).await?;
         let bytes = file.read_at(at.position, header.size).await?;
-        let batch = Batch::first(&bytes).ok().flatten().ok_or(ReadError::Damaged)?;
-        let visit = |Record { offset, timestamp, .. }: Record| {
-            if offset >= self.start {
-                look(Timestamped { offset, timestamp, leader_epoch: header.leader_epoch });
-            }
+        let start = self.start;
+        let attempt = move |limit| match Scan::of(&bytes, start, wanted, limit) {
+            Err(Malformed::TooLarge) => None,
+            scan => Some(scan),
         };
-        batch.visit_records(visit).map_err(|_| ReadError::Damaged)
+        decompressor.run(attempt).await.and_then(Result::ok).ok_or(ReadError::Damaged)
+    }
+}
+
+/// What the records of one batch say about time.
+struct Scan {
+    /// The first record that is not older than the wanted time.
+    first_match: Option<Timestamped>,
+    greatest: i64,
+}
+
+impl Scan {
+    fn of(bytes: &[u8], start: Offset, wanted: i64, limit: usize) -> Result<Self, Malformed> {
+        let batch = Batch::first(bytes)?.ok_or(Malformed::Invalid("length"))?;
+        let leader_epoch = batch.header.leader_epoch;
+        let mut scan = Self { first_match: None, greatest: NO_TIMESTAMP };
+        batch.visit_records(limit, |Record { offset, timestamp, .. }| {
+            if offset < start {
+                return;
+            }
+            scan.greatest = scan.greatest.max(timestamp);
+            if timestamp >= wanted {
+                scan.first_match.get_or_insert(Timestamped { offset, timestamp, leader_epoch });
+            }
+        })?;
+        Ok(scan)
     }
 }

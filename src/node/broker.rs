@@ -48,7 +48,7 @@ pub async fn run(
     let Setup { platform, config, .. } = setup;
     let controllers = Arc::new(Controllers::new(
         setup.security.to_controllers.clone(),
-        setup.seeds(),
+        setup.config.quorum_seeds(),
         config.session_timeout,
     ));
     let (known, (publisher, images)) = (origin::read(setup).await?, watch::channel(Image::default()));
@@ -254,8 +254,9 @@ impl Member<'_> {
             biased;
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
+            never = broker.recount_subscriptions() => never,
             never = broker.name_readers_of_lost_records() => never,
-            never = listeners::serve(listeners, &broker, self.setup, &self.dismissal) => never,
+            never = listeners::serve(listeners, &broker, self.setup, broker.pool.clone(), &self.dismissal) => never,
         }
     }
 

@@ -202,7 +202,9 @@ async fn enqueue<'a>(
     if memory + (REPLY_BUDGET - budget.available_permits()) > FREE_REPLY_BYTES {
         let bytes = memory + REPLY_OVERHEAD;
         // The work's loan has kept a place for the reply.
-        loan = of_work.map(|_| pool.force(bytes)).or_else(|| pool.try_borrow(Purpose::Reply, bytes));
+        loan = of_work
+            .map(|_| pool.force(Purpose::Reply, bytes))
+            .or_else(|| pool.try_borrow(Purpose::Reply, bytes));
         if loan.is_none() && memory <= PATIENT_REPLY_BYTES {
             loan = timeout(REPLY_PATIENCE, pool.borrow(Purpose::Reply, bytes)).await.ok();
         }

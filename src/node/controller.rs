@@ -6,6 +6,7 @@ use tokio::sync::watch;
 
 use super::listeners::{self, Bound};
 use super::{NodeError, Parts, Setup, observer};
+use crate::client::Pool;
 use crate::controller::Driver;
 use crate::platform::{Platform, Task};
 use crate::quorum::Quorum;
@@ -50,13 +51,15 @@ impl Controller {
 
 async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeError {
     let never_hangs = watch::Sender::new(false);
+    // Apart from the broker's, so that clients cannot crowd out the quorum.
+    let pool = Pool::new(setup.config.limits.buffered_bytes);
     tokio::select! {
         biased;
-        why = driver.quorum.run(setup.seeds(), setup.dirs.cluster_id().or(setup.config.cluster_uuid())) => NodeError::Quorum(why),
+        why = driver.quorum.run(setup.config.quorum_seeds(), setup.dirs.cluster_id().or(setup.config.cluster_uuid())) => NodeError::Quorum(why),
         Err(error) = join_cluster(&setup, &driver) => error,
         never = driver.run() => never,
         never = observer::keep_card(&setup, &driver.quorum) => never,
-        never = listeners::serve(listeners, &driver, &setup, &never_hangs) => never,
+        never = listeners::serve(listeners, &driver, &setup, pool, &never_hangs) => never,
     }
 }
 

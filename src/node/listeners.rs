@@ -50,6 +50,7 @@ pub(super) async fn serve(
     listeners: Vec<Bound>,
     service: &Arc<impl Service>,
     setup: &Setup,
+    pool: Arc<Pool>,
     dismissal: &watch::Sender<bool>,
 ) -> ! {
     let limits = &setup.config.limits;
@@ -59,7 +60,7 @@ pub(super) async fn serve(
             setup.platform.host.open_file_limit(),
             listeners[0].config.is_controller,
         ),
-        pool: Pool::new(limits.buffered_bytes),
+        pool,
         has_several: listeners.len() > 1,
         passwords: watch::Sender::default(),
     };

@@ -160,14 +160,4 @@ impl Setup {
         self.platform.disk.create_dir_all(&self.metadata_folder()).await?;
         self.platform.disk.sync_dir(&self.config.metadata_dir).await
     }
-
-    /// Where to look for the controllers first.
-    fn seeds(&self) -> Vec<Address> {
-        let config = &self.config;
-        if config.voters.is_empty() {
-            config.quorum_bootstrap.clone()
-        } else {
-            config.voters.values().cloned().collect()
-        }
-    }
 }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 
 use super::connection::{Queued, Terms};
 use crate::api::Reply;
+use crate::client::Purpose;
 use crate::platform::{COPY_STEP, Sink};
 use crate::wire::Chunk;
 
@@ -89,7 +90,7 @@ async fn patiently(
     write: impl Future<Output = io::Result<()>>,
 ) -> io::Result<()> {
     let give_up = async {
-        let _loan = terms.pool.force(held);
+        let _loan = terms.pool.force(Purpose::Reply, held);
         if timeout(terms.limits.idle, terms.pool.recalls(Instant::now())).await.is_ok() {
             tracing::warn!(
                 "closing the connection from {peer}: memory is short (queued.max.request.bytes), and it does \

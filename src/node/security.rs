@@ -40,6 +40,12 @@ impl Security {
             }
         }
         let own_principals = own_principals(config, &acceptors);
+        let outgoing = |listener: &str, security: &ClientSecurity| -> Result<Arc<Secured>, String> {
+            let secured = Secured::new(network.clone(), host.clone(), security.clone());
+            Ok(Arc::new(secured.map_err(|why| blame(listener, why))?.logging_refusals()))
+        };
+        let to_brokers = outgoing(&config.inter_broker_listener, &security.to_brokers)?;
+        let to_controllers = outgoing(&config.controller_listener, &security.to_controllers)?;
         let (mut doors, mut warnings) = (BTreeMap::new(), Vec::new());
         for ListenerConfig { name, bind, is_controller, .. } in &config.listeners {
             let listener = &security.listeners[name];
@@ -78,23 +84,17 @@ impl Security {
                 may_be_peer,
                 policy: Arc::new(policy),
                 sasl: sasl.transpose().map_err(|why| blame(name, why))?,
+                to_voters: is_controller.then(|| to_controllers.clone()),
                 failed_login_delay: config.limits.failed_login_delay,
             };
             doors.insert(name.clone(), Arc::new(Door { gate: Arc::new(gate), tls: acceptors.remove(name) }));
         }
-        let outgoing = |listener: &str, security: &ClientSecurity| -> Result<Arc<dyn Network>, String> {
-            if *security == ClientSecurity::default() {
-                return Ok(network.clone());
-            }
-            let secured = Secured::new(network.clone(), host.clone(), security.clone());
-            Ok(Arc::new(secured.map_err(|why| blame(listener, why))?.logging_refusals()))
-        };
         let http =
             config.http.as_ref().and_then(|it| it.tls.clone()).map(|it| Acceptor::new(host.clone(), it));
         Ok(Self {
             http: http.transpose().map_err(|why| format!("http.listener: {why}"))?,
-            to_brokers: outgoing(&config.inter_broker_listener, &security.to_brokers)?,
-            to_controllers: outgoing(&config.controller_listener, &security.to_controllers)?,
+            to_brokers,
+            to_controllers,
             doors,
             warnings,
         })

@@ -7,6 +7,7 @@ use super::follower::{Fork, find_fork};
 use super::replica::{Replica, Role, State};
 use crate::log::{Excerpt, ReadError};
 use crate::platform;
+use crate::wire::batch::Decompressor;
 use crate::wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,6 +154,7 @@ impl Replica {
         bound: Bound,
         isolation: Isolation,
         epoch: Option<LeaderEpoch>,
+        decompressor: &impl Decompressor,
     ) -> Result<Option<Found>, ErrorCode> {
         let state = &mut *self.state.lock().await;
         let is_certain = state.leader(epoch)?.knows_high_watermark();
@@ -164,8 +166,8 @@ impl Replica {
                 return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
             }
             Bound::Latest => return Ok(Some((end, None, current))),
-            Bound::LatestTimestamp => state.log.offset_of_max_timestamp(end).await,
-            Bound::AtOrAfter(timestamp) => state.log.offset_for_time(timestamp, end).await,
+            Bound::LatestTimestamp => state.log.offset_of_max_timestamp(end, decompressor).await,
+            Bound::AtOrAfter(timestamp) => state.log.offset_for_time(timestamp, end, decompressor).await,
         };
         match stamped.map_err(|error| self.read_failed(state, &error))? {
             None if !is_certain => Err(ErrorCode::OFFSET_NOT_AVAILABLE),

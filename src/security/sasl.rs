@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::Principal;
 use super::scram::{self, Challenge};
 use super::tokens::Validator;
-use crate::config::{Mechanism, SaslSettings};
+use crate::config::{Login, Mechanism, SaslSettings};
 use crate::metadata::{Access, Image};
 use crate::platform::{Host, Network};
 use crate::wire::Uuid;
@@ -87,8 +87,10 @@ impl Authenticator {
         self.pinned.as_deref() == Some(user)
     }
 
-    pub fn is_in_settings(&self, mechanism: Mechanism, user: &str) -> bool {
-        self.mechanisms.get(&mechanism).is_some_and(|it| it.users.contains_key(user))
+    /// The login of a user that the settings name.
+    pub fn login_of(&self, mechanism: Mechanism, user: &str) -> Option<Login> {
+        let password = self.mechanisms.get(&mechanism)?.users.get(user)?.clone();
+        Some(Login::Password { mechanism, user: user.into(), password })
     }
 
     pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {

@@ -92,6 +92,7 @@ fn fields<'a, const N: usize>(message: &'a str, names: [&str; N]) -> Option<[&'a
 }
 
 /// The server's side, between the client's two messages.
+#[derive(Clone)]
 pub struct Challenge {
     pub user: String,
     pub text: String,

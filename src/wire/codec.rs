@@ -62,6 +62,11 @@ impl Reader {
         Self { budget: usize::MAX, ..Self::new(bytes, version, true) }
     }
 
+    /// How many more bytes decoding may allocate.
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
     pub fn remaining(&self) -> usize {
         self.bytes.len()
     }

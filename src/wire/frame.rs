@@ -30,12 +30,18 @@ impl RequestHeader {
 }
 
 pub fn decode_request<R: Request>(rest: Bytes, version: i16) -> Result<R, DecodeError> {
+    decode_measured_request(rest, version).map(|(request, _)| request)
+}
+
+/// Also returns how many bytes the decoding has allocated.
+pub fn decode_measured_request<R: Request>(rest: Bytes, version: i16) -> Result<(R, usize), DecodeError> {
     let reader = &mut Reader::new(rest, version, version >= R::FIRST_FLEXIBLE);
+    let budget = reader.budget();
     if R::KEY < FIRST_OWN_KEY {
         reader.items = super::codec::MAX_CLIENT_ITEMS;
     }
     reader.tagged_fields(|_, _| Ok(()))?;
-    R::read(reader)
+    Ok((R::read(reader)?, budget - reader.budget()))
 }
 
 /// A whole frame, with its size.

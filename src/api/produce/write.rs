@@ -61,15 +61,7 @@ pub async fn check(
         levels: config.levels,
     };
     let began_at = platform::now();
-    let records = records.into_bytes();
-    let checked = match batch::check_if_modest(&records, &rules, now_ms) {
-        Some(checked) => checked,
-        // One at a time, so that they take bounded memory.
-        None => {
-            let _turn = broker.large_batch.acquire().await;
-            broker.platform.compute(move || batch::check(records, &rules, now_ms)).await
-        }
-    };
+    let checked = batch::check_on(broker, records.into_bytes(), rules, now_ms).await;
     // A few bytes can decompress to many, and other connections share this thread.
     if platform::now() > began_at + LONG_CHECK {
         tokio::task::yield_now().await;

@@ -17,8 +17,8 @@ use crate::wire::peer::{Identity, NamedPartition, PermitRequest};
 use crate::wire::{ApiError, ErrorCode};
 
 /// Where a group's offsets are.
-async fn home_of(broker: &Broker, group: &str) -> Result<NamedPartition, ApiError> {
-    create_if_missing(broker, OFFSETS_TOPIC).await?;
+async fn home_of(broker: &Broker, caller: &Caller, group: &str) -> Result<NamedPartition, ApiError> {
+    create_if_missing(broker, caller, OFFSETS_TOPIC).await?;
     let count = broker.replicas.image().topics_by_name.get(OFFSETS_TOPIC).map(|it| it.partitions);
     let unborn = || ErrorCode::COORDINATOR_NOT_AVAILABLE.because(format!("{OFFSETS_TOPIC} is being created"));
     Ok((OFFSETS_TOPIC.into(), partition_of(group, count.ok_or_else(unborn)?)))
@@ -28,12 +28,13 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
     async fn handle(
         self,
         broker: &Arc<Broker>,
-        _: &mut Caller,
+        caller: &mut Caller,
         version: i16,
     ) -> Reply<AddOffsetsToTxnResponse> {
         let Self { transactional_id, producer_id: id, producer_epoch: epoch, group_id } = self;
         let added = async {
-            let (producer, partitions) = (Identity { id, epoch }, vec![home_of(broker, &group_id).await?]);
+            let (producer, partitions) =
+                (Identity { id, epoch }, vec![home_of(broker, caller, &group_id).await?]);
             permit_here(broker, PermitRequest { transactional_id, producer, partitions, may_add: true }).await
         };
         let error_code = fenced_as_known(ApiError::fields(&added.await).0, version >= 2);
@@ -45,14 +46,15 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
     async fn handle(
         mut self,
         broker: &Arc<Broker>,
-        _: &mut Caller,
+        caller: &mut Caller,
         version: i16,
     ) -> Reply<TxnOffsetCommitResponse> {
         let transactional_id = std::mem::take(&mut self.transactional_id);
         let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
         let request = Arc::new(plain_commit(self));
         let committed = async {
-            let (partitions, own) = (vec![home_of(broker, &request.group_id).await?], request.clone());
+            let (partitions, own) =
+                (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
             let asked = PermitRequest { transactional_id, producer, partitions, may_add: version >= 5 };
             let permit =
                 (producer.id, obtain_permit(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?);

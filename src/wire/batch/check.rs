@@ -2,12 +2,15 @@
 
 use bytes::Bytes;
 
-use super::compression::{Form, MAX_DECOMPRESSED, MODEST_DECOMPRESSED};
+use super::compression::Form;
+use super::decompressor::{Decompressor, Inline};
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
 use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, place, record};
 use crate::wire::{ApiError, ErrorCode, LeaderEpoch, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
+/// Covers the largest batch that clients send by default, and takes about a millisecond.
+const QUICK_BYTES: usize = 1280 << 10;
 
 /// The topic's settings, and what the request's version allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,32 +91,54 @@ impl CheckedBatch {
 
 /// Checks one partition's part of a produce request.
 pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch, BatchError> {
-    let too_large = || unreadable(Malformed::TooLarge).into();
-    check_if_modest(&records, rules, now_ms)
-        .unwrap_or_else(|| check_within(&records, rules, now_ms, MAX_DECOMPRESSED)?.ok_or_else(too_large))
+    let attempt = |limit| check_with(&records, rules, now_ms, Effort::Within(limit)).transpose();
+    Inline::run_now(attempt).unwrap_or_else(|| Err(unreadable(Malformed::TooLarge).into()))
 }
 
-/// `None` if it decompresses to more than any number of threads may hold at once.
-pub fn check_if_modest(
+/// As `check`, for a thread that serves others: all but a quick check is left to `decompressor`.
+pub async fn check_on(
+    decompressor: &impl Decompressor,
+    records: Bytes,
+    rules: Rules,
+    now_ms: i64,
+) -> Result<CheckedBatch, BatchError> {
+    if let Some(checked) = check_with(&records, &rules, now_ms, Effort::Quick)? {
+        return Ok(checked);
+    }
+    let attempt = move |limit| check_with(&records, &rules, now_ms, Effort::Within(limit)).transpose();
+    decompressor.run(attempt).await.unwrap_or_else(|| Err(unreadable(Malformed::TooLarge).into()))
+}
+
+/// How much work a check may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    /// Nothing is compressed, since a high level is slow even for a small batch.
+    Quick,
+    /// The most bytes that the records may decompress to.
+    Within(usize),
+}
+
+/// `None` if the batch takes more effort.
+fn check_with(
     records: &Bytes,
     rules: &Rules,
     now_ms: i64,
-) -> Option<Result<CheckedBatch, BatchError>> {
-    check_within(records, rules, now_ms, MODEST_DECOMPRESSED).transpose()
-}
-
-fn check_within(
-    records: &Bytes,
-    rules: &Rules,
-    now_ms: i64,
-    limit: usize,
+    effort: Effort,
 ) -> Result<Option<CheckedBatch>, BatchError> {
+    let limit = match effort {
+        Effort::Quick if records.len() > QUICK_BYTES => return Ok(None),
+        Effort::Quick => QUICK_BYTES,
+        Effort::Within(limit) => limit,
+    };
     let batch = only_batch(records)?;
     check_envelope(&batch, rules)?;
     check_header(&batch.header, rules)?;
 
     let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
     let codec = rules.codec.unwrap_or(sent.codec);
+    if codec != sent.codec && effort == Effort::Quick {
+        return Ok(None);
+    }
     let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
     let framed = match sent.codec {
         Codec::Lz4 => framing::check_lz4(&payload).map_err(unreadable)?,
@@ -124,14 +149,17 @@ fn check_within(
         let renumbered = record::renumbered(&header, plain);
         // What is stored must be plain to every consumer.
         let is_kept = codec == sent.codec && is_usual && renumbered.is_none();
+        if !is_kept && effort == Effort::Quick {
+            return Ok(None);
+        }
         let plain = renumbered.as_deref().unwrap_or(plain);
         let newest = check_records(&header, plain, rules, now_ms)?;
-        Ok::<_, BatchError>((newest, (!is_kept).then(|| codec.compress(plain, rules.levels))))
+        Ok::<_, BatchError>(Some((newest, (!is_kept).then(|| codec.compress(plain, rules.levels)))))
     });
     if matches!(inspected, Err(Malformed::TooLarge)) {
         return Ok(None);
     }
-    let (newest, recompressed) = inspected.map_err(unreadable)??;
+    let Some((newest, recompressed)) = inspected.map_err(unreadable)?? else { return Ok(None) };
     let is_as_sent = recompressed.is_none();
     let payload = recompressed.map_or(payload, Bytes::from);
     if HEADER_SIZE + payload.len() > rules.max_bytes {

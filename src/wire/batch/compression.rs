@@ -11,8 +11,6 @@ use super::Malformed;
 
 /// Bounds what a small, hostile batch can cost.
 pub(super) const MAX_DECOMPRESSED: usize = 256 << 20;
-/// What every thread may hold at once.
-pub(super) const MODEST_DECOMPRESSED: usize = 16 << 20;
 /// How much of its scratch buffer a thread keeps between batches.
 const SCRATCH_KEPT: usize = 4 << 20;
 
@@ -130,7 +128,7 @@ impl Codec {
         }
         SCRATCH.with_borrow_mut(|plain| {
             // Only the pages that are written count, and growing step by step would copy them all.
-            if limit > MODEST_DECOMPRESSED {
+            if limit > SCRATCH_KEPT {
                 plain.reserve_exact(limit + 1024);
             }
             let seen = self.decompress(payload, plain, limit).map(|form| look(plain, form));

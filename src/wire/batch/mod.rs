@@ -3,6 +3,7 @@
 mod builder;
 mod check;
 mod compression;
+mod decompressor;
 mod framing;
 mod header;
 mod marker;
@@ -12,8 +13,9 @@ mod reshape;
 mod tests;
 
 pub use builder::BatchBuilder;
-pub use check::{BatchError, CheckedBatch, Rules, check, check_if_modest};
+pub use check::{BatchError, CheckedBatch, Rules, check, check_on};
 pub use compression::{Codec, Levels};
+pub use decompressor::{DECOMPRESSION_LIMITS, Decompressor, Inline};
 pub use header::{BatchHeader, HEADER_SIZE, place};
 pub use marker::Marker;
 pub use record::{Headers, Record, RecordBlock};
@@ -61,15 +63,10 @@ impl<'a> Batch<'a> {
         RecordBlock::new(self.header, &self.bytes[HEADER_SIZE..])
     }
 
-    /// As `records`, in a buffer that is never copied to grow.
-    pub fn visit_records(&self, mut look: impl FnMut(Record<'_>)) -> Result<(), Malformed> {
-        let mut visit =
-            |plain: &[u8], _| record::walk(&self.header, plain).try_for_each(|it| it.map(&mut look));
-        let mut within = |limit| self.header.codec.inspect(&self.bytes[HEADER_SIZE..], limit, &mut visit);
-        match within(compression::MODEST_DECOMPRESSED) {
-            Err(Malformed::TooLarge) => within(compression::MAX_DECOMPRESSED)?,
-            visited => visited?,
-        }
+    /// Shows each record to `look`. Shows none if the records decompress to more than `limit` bytes.
+    pub fn visit_records(&self, limit: usize, mut look: impl FnMut(Record<'_>)) -> Result<(), Malformed> {
+        let visit = |plain: &[u8], _| record::walk(&self.header, plain).try_for_each(|it| it.map(&mut look));
+        self.header.codec.inspect(&self.bytes[HEADER_SIZE..], limit, visit)?
     }
 }
 

@@ -6,8 +6,8 @@ use highwater::wire::access::Scram;
 use highwater::wire::kafka::*;
 
 use super::raw::Raw;
-use super::{Secured, login};
-use crate::harness::wait_until;
+use super::{Files, Secured, login};
+use crate::harness::{Cluster, wait_until};
 
 const SETTINGS: &str = "\
 listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
@@ -68,13 +68,39 @@ fn a_restarted_controller_takes_no_password_that_was_deleted_while_it_was_down()
     wait_until("the controller to know the user", || log_in(&address, "shop", "pencil").is_some());
     cluster.node(3).stop();
     cluster.run_as(&as_node(), "users delete shop --yes", "").succeeds();
+    // The controller knows this user from its file alone.
+    cluster.run_as(&as_node(), "users set admin", "second").succeeds();
+    cluster.run_as(&as_node(), "users delete admin --yes", "").succeeds();
     [1, 2].into_iter().for_each(|id| cluster.node(id).kill());
     cluster.node(3).start();
     wait_until("the controller to listen", || std::net::TcpStream::connect(&address).is_ok());
     assert!(log_in(&address, "node", "hush").is_some());
     assert!(log_in(&address, "shop", "pencil").is_none());
+    assert!(log_in(&address, "admin", "first").is_none());
     cluster.node(1).start();
     cluster.node(2).start();
+}
+
+#[test]
+fn voters_that_each_have_their_own_user_find_each_other_after_all_have_restarted() {
+    let ids = [1, 2, 3];
+    let nodes = "super.users=User:node1;User:node2;User:node3";
+    let cluster = Cluster::prepare(&ids, &ids, &[SETTINGS, nodes]);
+    let mut cluster = Secured { cluster, files: Files::new() };
+    for id in ids {
+        let users = "user_node1=hush user_node2=hush user_node3=hush";
+        cluster.node(id).set(&format!(
+            "sasl.jaas.config=ScramLoginModule required username=node{id} password=hush {users};"
+        ));
+    }
+    for topic in ["before", "after"] {
+        ids.iter().for_each(|&id| cluster.node(id).start());
+        let create = format!("topics create {topic} --if-not-exists");
+        wait_until("a topic to be created", || {
+            cluster.run_as(&login("SCRAM-SHA-512", "node1", "hush"), &create, "").code == Some(0)
+        });
+        ids.iter().for_each(|&id| cluster.node(id).kill());
+    }
 }
 
 #[test]

@@ -134,6 +134,19 @@ fn subscriptions_are_bounded_in_all_and_ordinary_ones_still_find_room() {
         admitted += usize::from(code == ErrorCode::NONE);
         (code == ErrorCode::GROUP_MAX_SIZE_REACHED).then_some(())
     });
-    assert!(admitted < 32, "{admitted} were admitted");
+    assert!(admitted < 16, "{admitted} were admitted");
     assert_eq!(join(10), ErrorCode::NONE);
+}
+
+#[test]
+fn a_request_that_waits_for_the_controller_ends_with_its_connection() {
+    let mut cluster = Cluster::start_combined(2, &[]);
+    cluster.node(2).kill();
+    let topics = vec![CreatableTopic { name: "orders".into(), ..Default::default() }];
+    let request = CreateTopicsRequest { topics, timeout_ms: 120_000, ..Default::default() };
+    let mut raw = Raw::connect(&cluster.node(1).address());
+    raw.0.write_all(&frame::encode_request(&request, 5, 0, "")).unwrap();
+    drop(raw);
+    // The audit line is written as the request ends, which its timeout alone would put beyond this wait.
+    wait_until("the request to end", || cluster.node(1).process().stderr().contains("may have done Create"));
 }

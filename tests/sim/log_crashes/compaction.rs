@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use highwater::log::{Budget, Log, LogConfig, Policy, RewriteError, Sequence};
+use highwater::wire::batch::Inline;
 use highwater::wire::batch::{BatchBuilder, CheckedBatch, Codec, Levels, batches};
 use highwater::wire::{LeaderEpoch, Offset, ProducerId, Records};
 use rand::rngs::StdRng;
@@ -286,13 +287,13 @@ async fn a_tombstone_stays_for_its_time_and_until_every_replica_is_past_it() {
         assert!(!log.needs_compaction(&policy, log.end(), now_ms));
         pass(&mut log, policy, AMPLE, now_ms).await.unwrap();
         assert_eq!(offsets(&mut log).await, [2]);
-        assert_eq!(log.offset_for_time(0, log.end()).await.unwrap().unwrap().timestamp, NOW - 5000);
+        assert_eq!(log.offset_for_time(0, log.end(), &Inline).await.unwrap().unwrap().timestamp, NOW - 5000);
 
         log.raise_purged(Offset(3));
         assert!(log.needs_compaction(&policy, log.end(), NOW + 100));
         pass(&mut log, policy, AMPLE, NOW + 100).await.unwrap();
         assert_eq!(offsets(&mut log).await, [0; 0]);
-        assert_eq!(log.offset_of_max_timestamp(log.end()).await.unwrap(), None);
+        assert_eq!(log.offset_of_max_timestamp(log.end(), &Inline).await.unwrap(), None);
         assert!(!log.needs_compaction(&policy, log.end(), NOW + 100));
     }
 }

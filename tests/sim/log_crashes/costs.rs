@@ -95,3 +95,19 @@ async fn many_logs_share_a_tenth_of_the_open_files_and_lose_nothing_by_it() {
         assert_eq!(read_all(&mut log).await.len(), 3 * plain(100).header().size);
     }
 }
+
+#[tokio::test]
+async fn a_busy_directory_closes_and_syncs_no_file_of_another() {
+    let (disk, mut logs) = (SimDisk::new(0), Vec::new());
+    let dirs = claim(&disk, &["/a", "/b"]).await.unwrap();
+    for index in 0..50 {
+        logs.push(dirs.open_log(PartitionId { index, ..PARTITION }, "orders", CONFIG).await.unwrap());
+    }
+    let quiet = logs.iter().position(|log| log.dir().path().ends_with("b")).unwrap();
+    logs[quiet].append(&plain(100), EPOCH, NOW).await.unwrap();
+    for log in logs.iter_mut().filter(|log| log.dir().path().ends_with("a")) {
+        log.append(&plain(100), EPOCH, NOW).await.unwrap();
+    }
+    // Each directory's share is five.
+    assert_eq!(disk.open_files(), 5 + 1);
+}

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use highwater::log::{Log, Sequence, SequenceError, Timestamped};
+use highwater::wire::batch::Inline;
 use highwater::wire::batch::{Batch, BatchBuilder, BatchHeader, CheckedBatch, Codec};
 use highwater::wire::{LeaderEpoch, Offset, ProducerId};
 use rand::Rng;
@@ -141,9 +142,9 @@ impl Model {
 
         let timestamp = from.0 * 5 + random.random_range(0..120);
         let first = self.records_below(below).find(|record| record.timestamp >= timestamp);
-        assert_eq!(log.offset_for_time(timestamp, below).await.unwrap(), first);
+        assert_eq!(log.offset_for_time(timestamp, below, &Inline).await.unwrap(), first);
         let newest = self.records_below(below).min_by_key(|record| Reverse(record.timestamp));
-        assert_eq!(log.offset_of_max_timestamp(below).await.unwrap(), newest);
+        assert_eq!(log.offset_of_max_timestamp(below, &Inline).await.unwrap(), newest);
     }
 
     async fn check_read(

@@ -3,6 +3,7 @@
 use std::io;
 
 use highwater::log::{Log, LogConfig, Retention, Sequence};
+use highwater::wire::batch::Inline;
 use highwater::wire::batch::{BatchBuilder, Codec};
 use highwater::wire::{Offset, ProducerId};
 use rand::rngs::StdRng;
@@ -145,9 +146,9 @@ async fn no_search_by_time_finds_a_deleted_record() {
             let below = 3 * random.random_range((start + 2) / 3..=30);
             let first_at = |time| (start..below).find(|&offset| times[offset as usize] >= time).map(Offset);
             let time = random.random_range(0..300);
-            let found = log.offset_for_time(time, Offset(below)).await.unwrap();
+            let found = log.offset_for_time(time, Offset(below), &Inline).await.unwrap();
             assert_eq!(found.map(|it| it.offset), first_at(time));
-            let newest = log.offset_of_max_timestamp(Offset(below)).await.unwrap();
+            let newest = log.offset_of_max_timestamp(Offset(below), &Inline).await.unwrap();
             let greatest = times[start as usize..below as usize].iter().max();
             assert_eq!(newest.map(|it| it.offset), greatest.and_then(|&time| first_at(time)));
         }
