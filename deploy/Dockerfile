@@ -4,6 +4,7 @@ FROM rust:1.95-slim-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY src src
+COPY crates crates
 ARG HIGHWATER_COMMIT
 RUN cargo build --release --locked && strip target/release/highwater
 

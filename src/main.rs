@@ -3,6 +3,8 @@
 mod allocator;
 mod cli;
 
+const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use highwater::client::Cluster;
-use highwater::wire::access::{CLUSTER, Operation, Pattern, Permission, Resource, WILDCARD};
-use highwater::wire::kafka::{Acl, AclFilter, CreateAclsRequest, DeleteAclsRequest};
+use cluster::client::Cluster;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use wire::access::{CLUSTER, Operation, Pattern, Permission, Resource, WILDCARD};
+use wire::kafka::{Acl, AclFilter, CreateAclsRequest, DeleteAclsRequest};
 
 use super::confirm::confirm;
 use super::options::{Client, change, verdict};

@@ -1,8 +1,8 @@
 //! `highwater check`: the audit.
 
-use highwater::platform::os;
-use highwater::survey;
 use serde_json::json;
+use server::survey;
+use wire::platform::os;
 
 use super::output::{self, counted, joined};
 use super::{Failure, Outcome, operate, options};

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use highwater::metadata::Event;
-use highwater::survey;
-use highwater::wire::NodeId;
+use cluster::metadata::Event;
+use server::survey;
+use wire::NodeId;
 
 use super::{Outcome, options, output, status};
 

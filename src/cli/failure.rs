@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use highwater::client::ClusterError;
-use highwater::wire::ApiError;
+use cluster::client::ClusterError;
+use wire::ApiError;
 
 use super::output;
 

@@ -43,7 +43,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use failure::{Context, Failure, Outcome};
 
 #[derive(Parser)]
-#[command(name = "highwater", version = highwater::metadata::RELEASE, about, after_help = EXAMPLES)]
+#[command(name = "highwater", version = crate::RELEASE, about, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,

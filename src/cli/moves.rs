@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater::client::Cluster;
-use highwater::survey::{Survey, bytes};
-use highwater::wire::peer::{Order, PlannedMove};
-use highwater::wire::{NodeId, PartitionId};
+use cluster::client::Cluster;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
+use server::survey::{Survey, bytes};
+use wire::peer::{Order, PlannedMove};
+use wire::{NodeId, PartitionId};
 
 use super::confirm::confirm_move;
 use super::options::Client;

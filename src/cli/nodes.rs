@@ -1,14 +1,14 @@
 //! `highwater nodes`: safe stops, decommissioning, and the end of an upgrade.
 
-use highwater::client::Cluster;
-use highwater::controller::plan::Planner;
-use highwater::metadata::{FORMAT, Standing};
-use highwater::platform::now;
-use highwater::survey::Survey;
-use highwater::wire::peer::Order;
-use highwater::wire::{ErrorCode, NodeId};
+use cluster::client::Cluster;
+use cluster::metadata::{FORMAT, Standing};
+use control::controller::plan::Planner;
 use serde::Serialize;
 use serde_json::json;
+use server::survey::Survey;
+use wire::peer::Order;
+use wire::platform::now;
+use wire::{ErrorCode, NodeId};
 
 use super::confirm::confirm;
 use super::moves::{Flags, Plan};

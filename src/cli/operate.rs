@@ -1,11 +1,11 @@
 //! What the commands that audit and operate a cluster share.
 
-use highwater::client::Cluster;
-use highwater::metadata::Image;
-use highwater::survey::Survey;
-use highwater::wire::inspect::OperateRequest;
-use highwater::wire::peer::Order;
-use highwater::wire::{ApiError, ErrorCode, PartitionId};
+use cluster::client::Cluster;
+use cluster::metadata::Image;
+use server::survey::Survey;
+use wire::inspect::OperateRequest;
+use wire::peer::Order;
+use wire::{ApiError, ErrorCode, PartitionId};
 
 use super::{Failure, Outcome, options, output};
 

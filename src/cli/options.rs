@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater::client::{Cluster, ClusterError, Secured, Topic};
-use highwater::config::{ClientFile, Surroundings};
-use highwater::platform::{Address, Network, Platform, os};
-use highwater::wire::inspect::{GlanceRequest, GlanceResponse};
-use highwater::wire::{ErrorCode, Request};
+use cluster::client::{Cluster, ClusterError, Secured, Topic};
+use cluster::config::{ClientFile, Surroundings};
+use wire::inspect::{GlanceRequest, GlanceResponse};
+use wire::platform::{Address, Network, Platform, os};
+use wire::{ErrorCode, Request};
 
 use super::{Context, Failure, Outcome, dev, output};
 

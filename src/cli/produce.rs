@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
-use highwater::client::{Cluster, ClusterError, Topic};
-use highwater::platform::{Host, os};
-use highwater::wire::batch::{BatchBuilder, Codec};
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, ClusterError, Topic};
+use serde_json::json;
+use wire::batch::{BatchBuilder, Codec};
+use wire::kafka::{
     InitProducerIdRequest, PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
 };
-use highwater::wire::{ApiError, ErrorCode, ProducerId, Records};
-use serde_json::json;
+use wire::platform::{Host, os};
+use wire::{ApiError, ErrorCode, ProducerId, Records};
 
 use super::lines::Lines;
 use super::output::{self, counted};

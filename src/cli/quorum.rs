@@ -3,14 +3,14 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use highwater::controller::recovery::in_doubt;
-use highwater::metadata::Batch;
-use highwater::node::Renewal;
-use highwater::platform::os;
-use highwater::quorum::renewal::{Remains, backup_file};
-use highwater::wire::inspect::BackupRequest;
-use highwater::wire::{NodeId, PartitionId};
+use cluster::metadata::Batch;
+use control::controller::recovery::in_doubt;
+use control::quorum::renewal::{Remains, backup_file};
 use serde_json::json;
+use server::node::Renewal;
+use wire::inspect::BackupRequest;
+use wire::platform::os;
+use wire::{NodeId, PartitionId};
 
 use super::confirm::confirm;
 use super::options::{self, Client};

@@ -2,9 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use highwater::wire::batch::Record;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use wire::batch::Record;
 
 pub fn write(topic: &str, index: i32, record: Record) -> Value {
     let headers =

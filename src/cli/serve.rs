@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater::config::{NodeConfig, Sources};
-use highwater::node;
-use highwater::platform::{Task, os};
+use cluster::config::{NodeConfig, Sources};
+use server::node;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
+use wire::platform::{Task, os};
 
 use super::lab::Inside;
 use super::signals::{self, Signals};
@@ -75,6 +75,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let parts = Arc::<node::Parts>::default();
     let _reloader = Task::spawn_on(runtimes.data.handle(), reload_certificates(hangups, parts.clone()));
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, lab, stop));
+    let config = NodeConfig { release: crate::RELEASE, ..config };
     let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }, &parts));
     runtimes.abandon();
     outcome.map_err(|error| match arguments.log_format {

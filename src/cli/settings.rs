@@ -1,13 +1,13 @@
 //! `highwater settings`: those of the whole cluster, or of one broker.
 
-use highwater::client::{Cluster, ClusterError};
-use highwater::config::{self, Scope, Source};
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, ClusterError};
+use cluster::config::{self, Scope, Source};
+use serde_json::{Map, Value, json};
+use wire::kafka::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
-use highwater::wire::{ErrorCode, NodeId};
-use serde_json::{Map, Value, json};
+use wire::{ErrorCode, NodeId};
 
 use super::options::{self, Client};
 use super::{Failure, Outcome, output, status};

@@ -1,8 +1,8 @@
 //! `highwater status`: the health of a cluster, as one broker sees it.
 
-use highwater::client::Cluster;
-use highwater::wire::inspect::{ControllerStatus, DescribeStatusRequest, DescribeStatusResponse};
+use cluster::client::Cluster;
 use serde_json::{Value, json};
+use wire::inspect::{ControllerStatus, DescribeStatusRequest, DescribeStatusResponse};
 
 use super::output::{self, counted, joined, or_dash};
 use super::{Failure, Outcome, options};

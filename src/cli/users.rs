@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 
-use highwater::client::Cluster;
-use highwater::platform::os;
-use highwater::security::scram;
-use highwater::wire::access::Scram;
-use highwater::wire::kafka::*;
+use cluster::client::Cluster;
+use cluster::security::scram;
 use serde::Serialize;
 use serde_json::json;
+use wire::access::Scram;
+use wire::kafka::*;
+use wire::platform::os;
 
 use super::confirm::confirm;
 use super::options::{Client, change, verdict};

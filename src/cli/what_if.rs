@@ -1,6 +1,6 @@
 //! `highwater what-if`: what the loss of some nodes would do.
 
-use highwater::survey::{Outlook, Target};
+use server::survey::{Outlook, Target};
 
 use super::output::{self, counted, joined};
 use super::{Failure, Outcome, operate, options};

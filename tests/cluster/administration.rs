@@ -1,10 +1,10 @@
 //! The administrative requests that only describe, and `highwater settings`.
 
-use highwater::client::Connection;
-use highwater::platform::os::OsNetwork;
-use highwater::wire::kafka::*;
-use highwater::wire::{ErrorCode, Request};
+use cluster::client::Connection;
 use serde_json::json;
+use wire::kafka::*;
+use wire::platform::os::OsNetwork;
+use wire::{ErrorCode, Request};
 
 use crate::harness::{Cluster, PATIENCE};
 

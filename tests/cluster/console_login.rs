@@ -3,13 +3,13 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
-use highwater::client::{self, Secured};
-use highwater::config::ClientSecurity;
-use highwater::platform::os;
-use highwater::wire::kafka::{Acl, CreateAclsRequest};
+use cluster::client::{self, Secured};
+use cluster::config::ClientSecurity;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use wire::kafka::{Acl, CreateAclsRequest};
+use wire::platform::os;
 
 use crate::harness::http::{Answer, get, send_on};
 use crate::harness::{Cluster, PATIENCE, highwater, run, wait_until};
@@ -103,7 +103,7 @@ impl Node {
             operation: 8,
             permission_type: 3,
         };
-        let properties = highwater::config::properties::parse(self.roots_properties().as_bytes()).unwrap();
+        let properties = cluster::config::properties::parse(self.roots_properties().as_bytes()).unwrap();
         let security = ClientSecurity::read(&properties.into_iter().collect()).unwrap();
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let network = Secured::new(os::platform().network, os::platform().host, security).unwrap();

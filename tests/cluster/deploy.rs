@@ -14,7 +14,7 @@ fn the_unit_offers_no_temporary_directory_for_logs_and_can_reload() {
 #[test]
 fn the_image_overrides_no_setting_and_leads_the_default_directory_to_its_volume() {
     let image = include_str!("../../deploy/Dockerfile");
-    let default = highwater::config::NodeConfig::load(&Default::default()).unwrap().0.metadata_dir;
+    let default = cluster::config::NodeConfig::load(&Default::default()).unwrap().0.metadata_dir;
     assert!(!image.contains("KAFKA_") && has_line(image, "WORKDIR /"));
     assert!(
         image

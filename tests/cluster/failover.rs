@@ -1,8 +1,8 @@
 //! Nodes die, freeze, restart and lose their disks, and no acknowledged record is lost.
 
-use highwater::wire::kafka::MetadataRequest;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer;
+use wire::kafka::MetadataRequest;
 
 use crate::harness::kafka::{self, Sender};
 use crate::harness::{Cluster, PATIENCE, Writer, wait_for};

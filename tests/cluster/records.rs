@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use highwater::wire::batch::{self, Codec};
 use rdkafka::Message;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::{Header, Headers, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
+use wire::batch::{self, Codec};
 
 use crate::harness::kafka::{self, Reader, Sender, text};
 use crate::harness::{Cluster, wait_until};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use highwater::client::{CallError, Connection};
-use highwater::platform::os::OsNetwork;
-use highwater::wire::batch::{self, BatchBuilder, Codec};
-use highwater::wire::kafka::*;
-use highwater::wire::{ErrorCode, LeaderEpoch, NodeId, Offset, Records, Request, TopicId, Uuid};
+use cluster::client::{CallError, Connection};
+use wire::batch::{self, BatchBuilder, Codec};
+use wire::kafka::*;
+use wire::platform::os::OsNetwork;
+use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, Records, Request, TopicId, Uuid};
 
 use crate::harness::{Cluster, PATIENCE};
 

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use crate::harness::{Cluster, Writer, highwater, run, wait_until};
 
+const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
 /// Release 0.1.0, whose clusters use format 1.
 const EARLIER_COMMIT: &str = "c680ee0";
 
@@ -41,9 +42,7 @@ fn a_loaded_cluster_is_upgraded_rolled_back_and_upgraded_for_good() {
     let writer = Writer::start(&cluster);
     let upgraded = |cluster: &Cluster| {
         let brokers = cluster.run("status --json").json()["brokers"].take();
-        Vec::from_iter(
-            brokers.as_array().unwrap().iter().map(|it| it["version"] == highwater::metadata::RELEASE),
-        )
+        Vec::from_iter(brokers.as_array().unwrap().iter().map(|it| it["version"] == RELEASE))
     };
 
     roll(&mut cluster, &writer, &[1, 2, 3], None);
@@ -87,7 +86,7 @@ fn metadata_of_a_newer_format_is_refused_and_nothing_is_changed() {
     let (data, mut position) = (cluster.node(1).data.clone(), 0);
     let mut journal = fs::read(data.join("metadata/journal")).unwrap();
     // The frame that holds the first batch, found by its format and its version.
-    let batch = [&highwater::metadata::FORMAT.to_be_bytes()[..], &1u64.to_be_bytes()].concat();
+    let batch = [&cluster::metadata::FORMAT.to_be_bytes()[..], &1u64.to_be_bytes()].concat();
     loop {
         let length = u32::from_be_bytes(journal[position..position + 4].try_into().unwrap()) as usize;
         let body = &mut journal[position + 12..position + 12 + length];
@@ -123,7 +122,7 @@ fn blank_disks_found_no_cluster_where_that_is_forbidden() {
 #[test]
 fn the_version_the_completions_and_the_manual_come_from_the_commands() {
     let version = run(&mut highwater("--version"), "").succeeds();
-    assert_eq!(version.trim(), format!("highwater {}", highwater::metadata::RELEASE));
+    assert_eq!(version.trim(), format!("highwater {}", RELEASE));
     assert!(run(&mut highwater("completions bash"), "").succeeds().contains("--power-cut"));
     let dir = tempfile::tempdir().unwrap();
     run(highwater("man").arg(dir.path()), "").succeeds();

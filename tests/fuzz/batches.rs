@@ -1,8 +1,7 @@
 //! A producer's batch in each codec, with its length and checksum mended so that the records are reached.
 
-use highwater::wire::ProducerId;
-use highwater::wire::batch::{self, Batch, BatchBuilder, Codec, HEADER_SIZE, Rules};
-use highwater::wire::{LeaderEpoch, Offset};
+use wire::batch::{self, Batch, BatchBuilder, Codec, HEADER_SIZE, Rules};
+use wire::{LeaderEpoch, Offset, ProducerId};
 
 use crate::engine::{Target, Verdict};
 

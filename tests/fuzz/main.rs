@@ -14,11 +14,6 @@ mod requests;
 mod sasl;
 mod segments;
 mod settings;
-#[expect(dead_code, reason = "the simulator uses the rest")]
-#[path = "../sim"]
-mod sim {
-    pub mod disk;
-}
 
 macro_rules! families {
     ($($family:ident: $cases:literal,)*) => {

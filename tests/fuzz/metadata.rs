@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use highwater::metadata::{
+use cluster::metadata::{
     AccessRecord, Batch, Broker, Cluster, Event, FORMAT, Loss, Partition, Record, Standing, Topic,
 };
-use highwater::platform::Address;
-use highwater::wire::kafka::Acl;
-use highwater::wire::{NodeId, PartitionId, ProducerId, TopicId};
+use wire::kafka::Acl;
+use wire::platform::Address;
+use wire::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::engine::{Target, Verdict};
 

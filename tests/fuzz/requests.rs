@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use highwater::api::{Audience, Visitor, each_request};
-use highwater::wire::frame::{self, RequestHeader};
-use highwater::wire::{DecodeError, Request};
+use server::api::{Audience, Visitor, each_request};
+use wire::frame::{self, RequestHeader};
+use wire::{DecodeError, Request};
 
 use crate::engine::{Target, Verdict};
 

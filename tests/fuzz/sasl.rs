@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater::config::{Mechanism, SaslSettings, Secret, TokenRules};
-use highwater::metadata::Image;
-use highwater::platform::Host;
-use highwater::platform::os::OsNetwork;
-use highwater::security::sasl::{Authenticator, Step};
-use highwater::security::scram;
-use highwater::wire::access::Scram;
+use cluster::config::{Mechanism, SaslSettings, Secret, TokenRules};
+use cluster::metadata::Image;
+use cluster::security::sasl::{Authenticator, Step};
+use cluster::security::scram;
 use serde_json::json;
+use wire::access::Scram;
+use wire::platform::Host;
+use wire::platform::os::OsNetwork;
 
 use crate::batches::NOW;
 use crate::engine::{Target, Verdict};

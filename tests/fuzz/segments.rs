@@ -3,14 +3,14 @@
 use std::io::IoSlice;
 use std::path::PathBuf;
 
-use highwater::log::{DataDirs, Log, LogConfig};
-use highwater::platform::Host;
-use highwater::wire::batch::{self, Rules};
-use highwater::wire::{LeaderEpoch, NodeId, PartitionId, TopicId, Uuid};
+use log::sim::{Crash, SimDisk};
+use log::{DataDirs, Log, LogConfig};
+use wire::batch::{self, Rules};
+use wire::platform::Host;
+use wire::{LeaderEpoch, NodeId, PartitionId, TopicId, Uuid};
 
 use crate::batches::{NOW, mend_checksum, samples};
 use crate::engine::{Target, Verdict};
-use crate::sim::disk::{Crash, SimDisk};
 
 const CONFIG: LogConfig = LogConfig {
     segment_bytes: 900,

@@ -1,6 +1,6 @@
 //! A node's properties file, and the same lines as changes at run time.
 
-use highwater::config::{self, Layers, NodeConfig, Scope, Settings, Sources, TopicConfig, properties};
+use cluster::config::{self, Layers, NodeConfig, Scope, Settings, Sources, TopicConfig, properties};
 
 use crate::engine::{Target, Verdict};
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use highwater::client::{Cluster, ClusterError, Group, Topic};
-use highwater::platform::os;
-use highwater::wire::kafka::{ConsumerGroupHeartbeatRequest, TopicIdPartitions};
-use highwater::wire::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
+use cluster::client::{Cluster, ClusterError, Group, Topic};
+use wire::kafka::{ConsumerGroupHeartbeatRequest, TopicIdPartitions};
+use wire::platform::os;
+use wire::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
 
 use crate::cli::{Failure, Outcome, groups, output};
 

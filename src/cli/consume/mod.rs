@@ -7,16 +7,15 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use cluster::client::{Cluster, ClusterError, Topic};
 use futures_util::future::try_join_all;
-use highwater::client::{Cluster, ClusterError, Sieve, Topic};
-use highwater::platform::now;
-use highwater::wire::batch::{self, Malformed};
-use highwater::wire::kafka::{
+use member::Member;
+use wire::batch::{self, Malformed, Sieve};
+use wire::kafka::{
     FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
-use highwater::wire::{ApiError, ErrorCode, NodeId, Offset};
-
-use member::Member;
+use wire::platform::now;
+use wire::{ApiError, ErrorCode, NodeId, Offset};
 
 use super::signals::{self, Signals};
 use super::{Failure, Outcome, options, output};

@@ -1,6 +1,6 @@
 //! How a record is printed.
 
-use highwater::wire::batch::Record;
+use wire::batch::Record;
 
 use super::Arguments;
 use crate::cli::record_json;

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::time::Duration;
 
-use highwater::platform::Address;
+use wire::platform::Address;
 
 pub const DEFAULT_PORT: u16 = 9092;
 /// A port that nobody holds refuses at once. This is for one that some other program holds.

@@ -9,14 +9,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cluster::client::Cluster;
 pub use command::{run_command, send};
 pub use directory::default_brokers;
-use highwater::client::Cluster;
-use highwater::platform::os;
-use highwater::wire::inspect::DescribeStatusRequest;
 pub use plan::{LOOPBACK, Node, Plan, find_console};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
+use wire::inspect::DescribeStatusRequest;
+use wire::platform::os;
 
 use super::lab::{self, Death, Lab};
 use super::options::{self, BOOTSTRAP_VARIABLE};

@@ -3,9 +3,9 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use highwater::config::{NodeConfig, Sources};
-use highwater::platform::Address;
-use highwater::wire::NodeId;
+use cluster::config::{NodeConfig, Sources};
+use wire::NodeId;
+use wire::platform::Address;
 
 use super::ports::Port;
 use super::{Arguments, directory};

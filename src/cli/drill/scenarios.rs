@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use highwater::wire::NodeId;
 use serde::Serialize;
 use tokio::time::sleep;
+use wire::NodeId;
 
 use super::stage::Stage;
 use crate::cli::Outcome;

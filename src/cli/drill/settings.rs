@@ -1,6 +1,6 @@
 //! A drill's `--config`, sorted into what is for its writer and what is for its nodes.
 
-use highwater::config;
+use cluster::config;
 
 use super::scenarios::Scenario;
 use crate::cli::{Failure, Outcome};

@@ -4,14 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
-use highwater::config::TopicConfig;
-use highwater::console::{Picture, Watcher};
-use highwater::metadata::{Health, Partition, is_internal};
-use highwater::platform::os;
-use highwater::wire::inspect::{DescribeReplicasRequest, ReplicaDescription};
-use highwater::wire::{NodeId, PartitionId};
+use cluster::config::TopicConfig;
+use cluster::metadata::{Health, Partition, is_internal};
 use serde::Serialize;
+use server::console::{Picture, Watcher};
 use tokio::time::{sleep, timeout};
+use wire::inspect::{DescribeReplicasRequest, ReplicaDescription};
+use wire::platform::os;
+use wire::{NodeId, PartitionId};
 
 use super::settings::Settings;
 use super::writer::Writer;

@@ -4,15 +4,15 @@ use std::cell::{Cell, Ref, RefCell};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use highwater::client::{Cluster, ClusterError, Topic};
-use highwater::platform::{Address, os};
-use highwater::wire::batch::{self, BatchBuilder, Codec};
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, ClusterError, Topic};
+use tokio::time::{sleep, timeout};
+use wire::batch::{self, BatchBuilder, Codec};
+use wire::kafka::{
     CreatableTopic, CreateTopicsRequest, FetchPartition, FetchRequest, FetchTopic, InitProducerIdRequest,
     PartitionProduceData, ProduceRequest, TopicProduceData,
 };
-use highwater::wire::{ErrorCode, Offset, ProducerId, Records};
-use tokio::time::{sleep, timeout};
+use wire::platform::{Address, os};
+use wire::{ErrorCode, Offset, ProducerId, Records};
 
 use super::settings::Settings;
 use crate::cli::{Failure, Outcome};

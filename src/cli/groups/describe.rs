@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cluster::client::{Cluster, Group, Topic};
 use futures_util::{StreamExt, stream};
-use highwater::client::{Cluster, Group, Topic};
-use highwater::platform::os;
-use highwater::wire::consumer_protocol::{self, Assignment, CONSUMER};
-use highwater::wire::kafka::{
+use serde::Serialize;
+use wire::consumer_protocol::{self, Assignment, CONSUMER};
+use wire::kafka::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, DescribedAssignment, DescribedConsumerGroup,
     DescribedGroup,
 };
-use highwater::wire::{ErrorCode, NodeId, Offset};
-use serde::Serialize;
+use wire::platform::os;
+use wire::{ErrorCode, NodeId, Offset};
 
 use super::position::Partition;
 use super::{missing, shown};

@@ -7,11 +7,11 @@ mod reset;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use cluster::client::{Cluster, Group};
 pub use describe::look_up;
-use highwater::client::{Cluster, Group};
-use highwater::wire::kafka::{DeleteGroupsRequest, ListGroupsRequest};
-use highwater::wire::{ApiError, ErrorCode};
 use serde_json::{Value, json};
+use wire::kafka::{DeleteGroupsRequest, ListGroupsRequest};
+use wire::{ApiError, ErrorCode};
 
 use super::confirm::confirm;
 use super::options::Client;

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use highwater::client::{Cluster, ClusterError, Topic};
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, ClusterError, Topic};
+use wire::kafka::{
     FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
 };
-use highwater::wire::{ErrorCode, Offset, batch};
+use wire::{ErrorCode, Offset, batch};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use highwater::client::{Cluster, ClusterError, Group};
-use highwater::platform::os;
-use highwater::wire::{Offset, PartitionId};
+use cluster::client::{Cluster, ClusterError, Group};
 use serde_json::{Value, json};
+use wire::platform::os;
+use wire::{Offset, PartitionId};
 
 use super::position::Partition;
 use super::{check_empty, look_up};

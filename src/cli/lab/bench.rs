@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use highwater::console::http::{self, StatusCode};
-use highwater::platform::Address;
-use highwater::platform::os::OsNetwork;
-use highwater::survey;
-use highwater::wire::NodeId;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use server::console::http::{self, StatusCode};
+use server::survey;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
+use wire::NodeId;
+use wire::platform::Address;
+use wire::platform::os::OsNetwork;
 
 use super::process::Process;
 use super::unsynced;

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use highwater::platform::Platform;
 use tokio::sync::watch;
+use wire::platform::Platform;
 
 use super::unsynced::NotingDisk;
 use super::wiring::{LabNetwork, Wiring};

@@ -14,15 +14,15 @@ use bench::NodeState;
 pub use bench::{Action, Death, Lab, is_ready};
 use clap::Subcommand;
 use futures_util::future::join_all;
-use highwater::console::http::{self, StatusCode};
-use highwater::platform::Address;
-use highwater::platform::os::OsNetwork;
 pub use inside::Inside;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use server::console::http::{self, StatusCode};
 use site::{Done, Order, State};
 use tokio::time::{sleep, timeout};
 pub use unsynced::absent_is_fine;
+use wire::platform::Address;
+use wire::platform::os::OsNetwork;
 
 use super::dev::{DEFAULT_DATA_DIR, LOOPBACK, find_console};
 use super::output::{self, joined, or_dash};

@@ -3,11 +3,11 @@
 use std::fs::File;
 use std::process::{ExitStatus, Stdio};
 
-use highwater::platform::Task;
 use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, watch};
+use wire::platform::Task;
 
 use super::wiring::Wiring;
 use crate::cli::dev::{Node, send};

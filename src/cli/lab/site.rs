@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use highwater::console::http::{self, Request, Response, Site, StatusCode};
-use highwater::console::{Console, Watcher, guard};
-use highwater::platform::{Task, os};
-use highwater::wire::Uuid;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use server::console::http::{self, Request, Response, Site, StatusCode};
+use server::console::{Console, Watcher, guard};
+use wire::Uuid;
+use wire::platform::{Task, os};
 
 use super::bench::{Action, Lab, NodeState};
 use crate::cli::options::topic_or_partition;

@@ -14,9 +14,9 @@ use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use highwater::platform::{DirEntry, DirLock, Disk, File, Space};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use wire::platform::{DirEntry, DirLock, Disk, File, Space};
 
 #[derive(Serialize, Deserialize)]
 enum Undo {
@@ -245,7 +245,7 @@ impl File for NotingFile {
 
 #[cfg(test)]
 mod tests {
-    use highwater::platform::os::OsDisk;
+    use wire::platform::os::OsDisk;
 
     use super::*;
 

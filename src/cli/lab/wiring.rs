@@ -13,11 +13,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
-use highwater::platform::{Address, Connection, FileRange, Listener, Network, Sink};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 use tokio::time::{Sleep, sleep};
+use wire::platform::{Address, Connection, FileRange, Listener, Network, Sink};
 
 /// A slow link carries this much for each delay.
 const SLOW_CHUNK: usize = 256 << 10;

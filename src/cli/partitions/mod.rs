@@ -5,12 +5,12 @@ mod recover;
 mod salvage;
 mod verify;
 
-use highwater::client::Cluster;
-use highwater::controller::plan::Planner;
-use highwater::metadata::Image;
-use highwater::wire::kafka::{ElectLeadersRequest, TopicPartitions};
-use highwater::wire::{ErrorCode, PartitionId};
+use cluster::client::Cluster;
+use cluster::metadata::Image;
+use control::controller::plan::Planner;
 use serde_json::json;
+use wire::kafka::{ElectLeadersRequest, TopicPartitions};
+use wire::{ErrorCode, PartitionId};
 
 use super::moves::{Flags, Plan};
 use super::operate::{self, Selection};

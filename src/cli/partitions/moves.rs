@@ -1,13 +1,12 @@
 //! `highwater partitions moves`.
 
-use highwater::client::Cluster;
-use highwater::metadata::Image;
-use highwater::survey::bytes;
-use highwater::wire::ErrorCode;
-use highwater::wire::PartitionId;
-use highwater::wire::kafka::{AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic};
-use highwater::wire::peer::{Order, PlannedMove};
+use cluster::client::Cluster;
+use cluster::metadata::Image;
 use serde_json::json;
+use server::survey::bytes;
+use wire::kafka::{AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic};
+use wire::peer::{Order, PlannedMove};
+use wire::{ErrorCode, PartitionId};
 
 use crate::cli::confirm::confirm_move;
 use crate::cli::moves::{Step, follow, rate};

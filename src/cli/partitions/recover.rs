@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater::client::{Cluster, Group};
-use highwater::wire::{LeaderEpoch, NodeId, Offset};
+use cluster::client::{Cluster, Group};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::timeout;
+use wire::{LeaderEpoch, NodeId, Offset};
 
 use crate::cli::confirm::confirm;
 use crate::cli::operate::{self, Selection};
@@ -130,7 +130,7 @@ async fn readers(
         }
         let offsets = cluster.metadata(None, false).await.ok()?.topics;
         let offsets =
-            offsets.iter().filter(|it| it.name.as_deref() == Some(highwater::metadata::OFFSETS_TOPIC));
+            offsets.iter().filter(|it| it.name.as_deref() == Some(cluster::metadata::OFFSETS_TOPIC));
         offsets.flat_map(|it| &it.partitions).all(|it| it.leader_id.is_some()).then_some(())
     };
     let is_whole = matches!(timeout(GROUPS_PATIENCE, search).await, Ok(Some(())));

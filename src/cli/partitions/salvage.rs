@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use highwater::client::{Cluster, ClusterError};
-use highwater::wire::batch::{Batch, batches};
-use highwater::wire::inspect::ReadSetAsideRequest;
-use highwater::wire::peer::Order;
-use highwater::wire::{NodeId, PartitionId};
+use cluster::client::{Cluster, ClusterError};
 use serde_json::json;
+use wire::batch::{Batch, batches};
+use wire::inspect::ReadSetAsideRequest;
+use wire::peer::Order;
+use wire::{NodeId, PartitionId};
 
 use crate::cli::confirm::confirm;
 use crate::cli::operate::{self, Selection};

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use cluster::client::Cluster;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
-use highwater::client::Cluster;
-use highwater::survey::Survey;
-use highwater::wire::inspect::FingerprintRequest;
-use highwater::wire::{ErrorCode, NodeId, Offset, PartitionId};
 use serde::Serialize;
+use server::survey::Survey;
+use wire::inspect::FingerprintRequest;
+use wire::{ErrorCode, NodeId, Offset, PartitionId};
 
 use crate::cli::operate::{self, Selection};
 use crate::cli::options::Client;

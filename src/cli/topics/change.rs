@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use highwater::client::{Cluster, Topic};
-use highwater::controller::plan::Planner;
-use highwater::survey::{self, Survey};
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, Topic};
+use control::controller::plan::Planner;
+use serde_json::json;
+use server::survey::{self, Survey};
+use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
     CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
-use highwater::wire::{ErrorCode, Request};
-use serde_json::json;
+use wire::{ErrorCode, Request};
 
 use super::TOPIC_RESOURCE;
 use crate::cli::confirm::confirm;

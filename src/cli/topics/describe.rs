@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use cluster::client::{Cluster, Topic};
+use cluster::config::{Settings, Source};
+use cluster::metadata::Partition;
 use futures_util::future::join_all;
-use highwater::client::{Cluster, Topic};
-use highwater::config::{Settings, Source};
-use highwater::metadata::Partition;
-use highwater::survey::Survey;
-use highwater::wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
-use highwater::wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
-use highwater::wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 use serde::Serialize;
+use server::survey::Survey;
+use wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
+use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
+use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::TOPIC_RESOURCE;
 use crate::cli::options::Client;

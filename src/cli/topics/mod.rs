@@ -4,8 +4,8 @@ mod change;
 mod describe;
 
 pub use change::submit;
-use highwater::client::{Cluster, Topic};
-use highwater::metadata::is_internal;
+use cluster::client::{Cluster, Topic};
+use cluster::metadata::is_internal;
 use serde_json::{Value, json};
 
 use super::{Outcome, options, output, status};

@@ -2,12 +2,10 @@
 
 use std::time::Duration;
 
-use highwater::client::{Cluster, Coordinator};
-use highwater::wire::kafka::{
-    InitProducerIdRequest, WritableTxnMarker, WritableTxnMarkerTopic, WriteTxnMarkersRequest,
-};
-use highwater::wire::{ApiError, ErrorCode, LeaderEpoch};
+use cluster::client::{Cluster, Coordinator};
 use serde_json::json;
+use wire::kafka::{InitProducerIdRequest, WritableTxnMarker, WritableTxnMarkerTopic, WriteTxnMarkersRequest};
+use wire::{ApiError, ErrorCode, LeaderEpoch};
 
 use super::survey::{self, Hold};
 use super::{check_targets, look_up};

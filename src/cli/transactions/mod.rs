@@ -3,12 +3,12 @@
 mod abort;
 mod survey;
 
-use highwater::client::Cluster;
-use highwater::platform::os;
-use highwater::wire::NodeId;
-use highwater::wire::kafka::DescribedTransaction;
+use cluster::client::Cluster;
 use serde_json::json;
 use survey::{Hold, Survey};
+use wire::NodeId;
+use wire::kafka::DescribedTransaction;
+use wire::platform::os;
 
 use super::options::{self, Client};
 use super::output::{self, joined, or_dash, shown};

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use highwater::client::{Cluster, ClusterError, Coordinator, Topic};
-use highwater::metadata::TRANSACTIONS_TOPIC;
-use highwater::wire::kafka::{
+use cluster::client::{Cluster, ClusterError, Coordinator, Topic};
+use cluster::metadata::TRANSACTIONS_TOPIC;
+use serde::Serialize;
+use wire::kafka::{
     DescribeProducersRequest, DescribeProducersTopic, DescribeTransactionsRequest, DescribedTransaction,
     ListTransactionsRequest, ListedTransaction,
 };
-use highwater::wire::{ErrorCode, NodeId, Offset, ProducerId};
-use serde::Serialize;
+use wire::{ErrorCode, NodeId, Offset, ProducerId};
 
 /// A transaction's open part on one partition.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -1,9 +1,9 @@
 //! ACLs and quotas beyond single requests, and the commands that manage them.
 
-use highwater::wire::batch::Codec;
-use highwater::wire::kafka::*;
-use highwater::wire::{ErrorCode, NodeId, Offset, TopicId, frame};
 use serde_json::json;
+use wire::batch::Codec;
+use wire::kafka::*;
+use wire::{ErrorCode, NodeId, Offset, TopicId, frame};
 
 use super::{Secured, batch, fetch, plain, produce};
 use crate::harness::wait_until;

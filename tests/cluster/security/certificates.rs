@@ -5,7 +5,6 @@ use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa,
     KeyPair,
 };
-
 use rustix::process::Signal;
 
 use super::{AUTHORIZER, Files, Secured};

@@ -1,9 +1,9 @@
 //! What ends with a SCRAM user, and what its challenges give away.
 
-use highwater::security::scram;
-use highwater::wire::ErrorCode;
-use highwater::wire::access::Scram;
-use highwater::wire::kafka::*;
+use cluster::security::scram;
+use wire::ErrorCode;
+use wire::access::Scram;
+use wire::kafka::*;
 
 use super::raw::Raw;
 use super::{Files, Secured, login};

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use highwater::api::{Audience, Visitor, each_request};
-use highwater::wire::access::{CLUSTER, Operation, Resource};
-use highwater::wire::inspect::{BackupRequest, DescribeReplicasRequest};
-use highwater::wire::kafka::*;
-use highwater::wire::peer::{ProbeRequest, ReadCopyRequest};
-use highwater::wire::{ErrorCode, Request, frame};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use server::api::{Audience, Visitor, each_request};
+use wire::access::{CLUSTER, Operation, Resource};
+use wire::inspect::{BackupRequest, DescribeReplicasRequest};
+use wire::kafka::*;
+use wire::peer::{ProbeRequest, ReadCopyRequest};
+use wire::{ErrorCode, Request, frame};
 
 use super::raw::{Raw, errors};
 use super::rows::{self, Need, Refusal, Row};

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use highwater::wire::batch::Codec;
-use highwater::wire::kafka::*;
-use highwater::wire::{ErrorCode, TopicId, frame};
+use wire::batch::Codec;
+use wire::kafka::*;
+use wire::{ErrorCode, TopicId, frame};
 
 use super::raw::Raw;
 use super::{PLAIN, Secured, batch, fetch, plain, produce};
@@ -70,7 +70,7 @@ fn push(raw: &mut Raw, bytes: &[u8]) {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_node_under_siege_serves_a_normal_client_within_a_gibibyte() {
-    highwater::platform::os::raise_open_file_limit();
+    wire::platform::os::raise_open_file_limit();
     let mut cluster = Cluster::start_combined(1, &[]);
     cluster.run("topics create orders").succeeds();
     cluster.run("topics create junk").succeeds();

@@ -7,11 +7,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use highwater::wire::ErrorCode;
-use highwater::wire::inspect::BackupRequest;
-use highwater::wire::kafka::*;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use wire::ErrorCode;
+use wire::inspect::BackupRequest;
+use wire::kafka::*;
 
 use super::raw::Raw;
 use super::{AUTHORIZER, Files, PLAIN, Secured, login, plain};

@@ -4,9 +4,9 @@
 
 use std::io::Write;
 
-use highwater::wire::batch::{BatchBuilder, Codec};
-use highwater::wire::kafka::*;
-use highwater::wire::{ErrorCode, Offset, TopicId, frame};
+use wire::batch::{BatchBuilder, Codec};
+use wire::kafka::*;
+use wire::{ErrorCode, Offset, TopicId, frame};
 
 use super::raw::Raw;
 use super::{batch, fetch, produce};

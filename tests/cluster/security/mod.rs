@@ -16,12 +16,12 @@ mod stores;
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 
-use highwater::wire::access::{Operation, Pattern, Permission, Resource};
-use highwater::wire::batch::{BatchBuilder, Codec};
-use highwater::wire::kafka::*;
-use highwater::wire::{Records, TopicId};
 pub use raw::Raw;
 use tempfile::TempDir;
+use wire::access::{Operation, Pattern, Permission, Resource};
+use wire::batch::{BatchBuilder, Codec};
+use wire::kafka::*;
+use wire::{Records, TopicId};
 
 use crate::harness::{Cluster, Finished, highwater, run, wait_until};
 

@@ -4,8 +4,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use bytes::Bytes;
-use highwater::wire::kafka::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest};
-use highwater::wire::{ErrorCode, Request, frame};
+use wire::kafka::{SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest};
+use wire::{ErrorCode, Request, frame};
 
 use crate::harness::PATIENCE;
 

@@ -4,13 +4,13 @@ use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use highwater::wire::access::Operation::{self, *};
-use highwater::wire::access::{CLUSTER, Resource};
-use highwater::wire::batch::Codec;
-use highwater::wire::inspect::*;
-use highwater::wire::kafka::*;
-use highwater::wire::peer::Order;
-use highwater::wire::{NodeId, Offset, PartitionId, Request, frame};
+use wire::access::Operation::{self, *};
+use wire::access::{CLUSTER, Resource};
+use wire::batch::Codec;
+use wire::inspect::*;
+use wire::kafka::*;
+use wire::peer::Order;
+use wire::{NodeId, Offset, PartitionId, Request, frame};
 
 use super::raw::{Raw, errors};
 use super::{Secured, allow, batch, fetch, plain, produce};

@@ -1,0 +1,79 @@
+//! What administrators are told of groups.
+
+use cluster::metadata::Loss;
+use wire::consumer_protocol::CONSUMER;
+use wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
+use wire::peer::NamedPartition;
+use wire::{ApiError, ErrorCode, Offset};
+
+use super::refusals::not_found;
+use super::{Group, Groups, Members};
+use crate::coordinator::Turn;
+
+/// What a group's metrics are made of.
+pub struct Standing {
+    pub id: String,
+    pub members: usize,
+    pub offsets: Vec<(NamedPartition, Offset)>,
+}
+
+impl Groups {
+    pub fn standings(&self) -> Vec<Standing> {
+        let standing = |(id, group): (&String, &Group)| Standing {
+            id: id.clone(),
+            members: match &group.members {
+                Members::Classic(group) => group.size(),
+                Members::Consumers(group) => group.size(),
+            },
+            offsets: group.offsets.iter().map(|(partition, it)| (partition.clone(), it.offset)).collect(),
+        };
+        self.groups.iter().map(standing).collect()
+    }
+
+    pub fn list(&self) -> Vec<ListedGroup> {
+        let listed = self.groups.iter().map(|(id, group)| {
+            let (group_type, protocol_type, state) = match &group.members {
+                Members::Classic(group) => ("classic", &*group.protocol_type, group.state()),
+                Members::Consumers(group) => ("consumer", CONSUMER, group.state()),
+            };
+            ListedGroup {
+                group_id: id.clone(),
+                protocol_type: protocol_type.into(),
+                group_state: state.into(),
+                group_type: group_type.into(),
+            }
+        });
+        listed.collect()
+    }
+
+    /// The groups whose offset in that partition is of the records that were lost.
+    pub fn readers_of(&self, partition: &NamedPartition, loss: &Loss) -> Vec<(String, Offset)> {
+        let read_past = |(id, group): (&String, &Group)| {
+            let committed = group.offsets.get(partition)?;
+            let is_earlier = committed
+                .leader_epoch
+                .map_or(committed.committed_ms <= loss.time_ms, |it| it < loss.leader_epoch);
+            (is_earlier && committed.offset > loss.from).then(|| (id.clone(), committed.offset))
+        };
+        self.groups.iter().filter_map(read_past).take(Loss::MAX_GROUPS).collect()
+    }
+
+    pub fn describe_classic(&self, id: &str) -> Result<DescribedGroup, ApiError> {
+        match &self.groups.get(id).ok_or_else(|| not_found(id))?.members {
+            Members::Classic(group) => Ok(group.describe()),
+            Members::Consumers(_) => Err(is_not_a("classic", id)),
+        }
+    }
+
+    pub fn describe_consumers(&self, turn: &Turn, id: &str) -> Result<DescribedConsumerGroup, ApiError> {
+        match &self.groups.get(id).ok_or_else(|| not_found(id))?.members {
+            Members::Classic(_) => Err(is_not_a("consumer", id)),
+            Members::Consumers(group) => Ok(group.describe(&turn.image)),
+        }
+    }
+}
+
+/// This error sends a client to the other request.
+fn is_not_a(kind: &str, id: &str) -> ApiError {
+    ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} is not a {kind} group."))
+}

@@ -1,0 +1,128 @@
+//! Members' requests: each goes to the kind of group that has its id, which a join can change.
+
+use wire::kafka::{
+    ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest, JoinGroupRequest,
+    JoinGroupResponse, MemberIdentity, MemberResponse, SyncGroupRequest, SyncGroupResponse,
+};
+use wire::{ApiError, ErrorCode};
+
+use super::refusals::{check_id, inconsistent_protocol, not_found, unknown_member};
+use super::{Classic, Consumers, Groups, Members, Sender, consumer, millis};
+use crate::coordinator::{Promise, Turn};
+
+impl Groups {
+    pub fn join(
+        &mut self,
+        turn: &mut Turn,
+        sender: &Sender,
+        mut request: JoinGroupRequest,
+        promise: Promise<JoinGroupResponse>,
+    ) {
+        if let Err(error) = self.check_join(&request) {
+            return turn.answer(promise, Err(error));
+        }
+        if request.rebalance_timeout_ms < 0 {
+            request.rebalance_timeout_ms = request.session_timeout_ms;
+        }
+        self.with(&request.group_id.clone(), turn, |group, scope| {
+            // A group that is empty takes the protocol of whoever comes.
+            if let Members::Consumers(former) = &group.members
+                && former.is_empty()
+            {
+                let mut classic = Classic::default();
+                classic.changed_ms = former.stored.changed_ms;
+                group.members.delete(scope);
+                group.members = Members::Classic(classic);
+            }
+            match &mut group.members {
+                Members::Classic(group) => group.join(scope, sender, request, promise),
+                Members::Consumers(group) => {
+                    let outcome = group.join_classic(scope, sender, request);
+                    scope.turn.answer(promise, outcome);
+                }
+            }
+        });
+    }
+
+    fn check_join(&self, request: &JoinGroupRequest) -> Result<(), ApiError> {
+        check_id(&request.group_id)?;
+        if request.session_timeout_ms < 0
+            || !self.config.session_timeouts.contains(&millis(request.session_timeout_ms))
+        {
+            return Err(ErrorCode::INVALID_SESSION_TIMEOUT
+                .because(format!("session.timeout.ms must be within {:?}", self.config.session_timeouts)));
+        }
+        if request.protocol_type.is_empty() || request.protocols.is_empty() {
+            return Err(inconsistent_protocol());
+        }
+        self.check_room(&request.group_id)
+    }
+
+    pub fn sync(&mut self, turn: &mut Turn, request: SyncGroupRequest, promise: Promise<SyncGroupResponse>) {
+        if let Err(error) = check_id(&request.group_id) {
+            return turn.answer(promise, Err(error));
+        }
+        self.with(&request.group_id.clone(), turn, |group, scope| match &mut group.members {
+            Members::Classic(group) => group.sync(scope, request, promise),
+            Members::Consumers(group) => {
+                let outcome = group.sync_classic(scope, &request);
+                scope.turn.answer(promise, outcome);
+            }
+        });
+    }
+
+    pub fn heartbeat(&mut self, turn: &mut Turn, request: &GroupHeartbeatRequest) -> Result<(), ApiError> {
+        check_id(&request.group_id)?;
+        self.with(&request.group_id, turn, |group, scope| match &mut group.members {
+            Members::Classic(group) => group.heartbeat(scope, request),
+            Members::Consumers(group) => group.heartbeat_classic(scope, request),
+        })
+    }
+
+    /// An administrator names static members by their instance alone.
+    pub fn leave(
+        &mut self,
+        turn: &mut Turn,
+        id: &str,
+        leaving: Vec<MemberIdentity>,
+    ) -> Result<Vec<MemberResponse>, ApiError> {
+        check_id(id)?;
+        self.with(id, turn, |group, scope| {
+            group.check_exists(id).map_err(|_| unknown_member())?;
+            let leave = |MemberIdentity { member_id, group_instance_id, .. }| {
+                let outcome = match &mut group.members {
+                    Members::Classic(group) => group.leave(scope, &member_id, &group_instance_id),
+                    Members::Consumers(group) => group.leave_classic(scope, &member_id, &group_instance_id),
+                };
+                MemberResponse { member_id, group_instance_id, error_code: ApiError::fields(&outcome).0 }
+            };
+            let responses = leaving.into_iter().map(leave).collect();
+            if let Members::Classic(group) = &mut group.members {
+                group.advance(scope);
+            }
+            Ok(responses)
+        })
+    }
+
+    pub fn consumer_heartbeat(
+        &mut self,
+        turn: &mut Turn,
+        sender: &Sender,
+        request: ConsumerGroupHeartbeatRequest,
+    ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
+        consumer::check_heartbeat(&request, sender.version)?;
+        self.check_room(&request.group_id)?;
+        self.with(&request.group_id.clone(), turn, |group, scope| {
+            if let Members::Classic(classic) = &mut group.members {
+                match request.member_epoch {
+                    0 => group.members = Members::Consumers(Consumers::succeed(classic, scope)?),
+                    // It has outlived its group, and this answer makes it join anew.
+                    1.. => return Err(unknown_member()),
+                    _ => return Err(not_found(scope.id)),
+                }
+            }
+            let Members::Consumers(group) = &mut group.members else { unreachable!("it has become one") };
+            group.heartbeat(scope, sender, request)
+        })
+    }
+}

@@ -1,0 +1,315 @@
+//! The groups of one partition of `__consumer_offsets`: their members and their offsets.
+//!
+//! In a `classic` group a member assigns the partitions, and all rebalance together. In a `consumer`
+//! group (KIP-848) the coordinator assigns them, and each member moves at its own pace.
+
+mod classic;
+mod consumer;
+mod inspect;
+mod members;
+mod offsets;
+mod pending;
+mod records;
+mod refusals;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use classic::Classic;
+use cluster::config::{GroupConfig, NodeConfig};
+use cluster::metadata::OFFSETS_TOPIC;
+use consumer::Consumers;
+pub(super) use consumer::compile as compile_regex;
+pub use records::Viewer;
+use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
+use wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
+
+use super::{Machine, Turn};
+
+/// For each partition of the topic.
+const MAX_GROUPS: usize = 50_000;
+/// Every record of a group repeats its id.
+const MAX_ID_BYTES: usize = 1024;
+/// For all subscriptions of a classic group together, and for all its assignments.
+const MAX_GROUP_BYTES: usize = 16 << 20;
+
+/// What a member, and each name in its subscription, take besides their text.
+pub const MEMBER_BYTES: usize = 512;
+pub const NAME_BYTES: usize = 64;
+
+pub struct Groups {
+    config: GroupConfig,
+    groups: BTreeMap<String, Group>,
+    /// Each group's `alarm`.
+    alarms: BTreeSet<(Instant, String)>,
+    next_sweep: Option<Instant>,
+    /// The groups in which a producer may have pending offsets.
+    committers: BTreeMap<ProducerId, BTreeSet<String>>,
+    fences: BTreeMap<ProducerId, Fence>,
+}
+
+/// One that is blank does not exist, and is not kept.
+#[derive(Default)]
+struct Group {
+    members: Members,
+    offsets: BTreeMap<NamedPartition, Committed>,
+    pending: BTreeMap<NamedPartition, BTreeMap<ProducerId, Pending>>,
+    /// No timeout ends before it. A heartbeat moves its own deadline and leaves this one.
+    alarm: Option<Instant>,
+}
+
+enum Members {
+    Classic(Classic),
+    Consumers(Consumers),
+}
+
+/// Who sent a request that can add a member.
+#[derive(Clone, Debug)]
+pub struct Sender {
+    pub client_id: String,
+    pub client_host: String,
+    pub version: i16,
+    /// Random, if the request has no member id.
+    pub nonce: Uuid,
+    pub viewer: Viewer,
+}
+
+/// A turn, as one group sees it.
+struct Scope<'a> {
+    id: &'a str,
+    turn: &'a mut Turn,
+    config: &'a GroupConfig,
+    alarm: Option<Instant>,
+}
+
+impl Scope<'_> {
+    /// Starts a timeout, and returns its deadline.
+    fn after(&mut self, delay: Duration) -> Instant {
+        let deadline = self.turn.now + delay;
+        self.wake_by(deadline);
+        deadline
+    }
+
+    /// If it has not, the group is woken when it has.
+    fn has_passed(&mut self, deadline: Instant) -> bool {
+        if deadline > self.turn.now {
+            self.wake_by(deadline);
+        }
+        deadline <= self.turn.now
+    }
+
+    fn wake_by(&mut self, deadline: Instant) {
+        self.alarm = Some(self.alarm.map_or(deadline, |alarm| alarm.min(deadline)));
+    }
+}
+
+impl Default for Members {
+    fn default() -> Self {
+        Self::Classic(Classic::default())
+    }
+}
+
+impl Members {
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Classic(group) => group.is_empty(),
+            Self::Consumers(group) => group.is_empty(),
+        }
+    }
+
+    /// Forgets a group that is empty.
+    fn delete(&mut self, scope: &mut Scope) {
+        match std::mem::take(self) {
+            Self::Classic(group) => group.delete(scope),
+            Self::Consumers(_) => ConsumerGroup::write_under(&scope.id.into(), None, scope.turn),
+        }
+    }
+
+    fn replay_into_consumers(&mut self) -> &mut Consumers {
+        if let Self::Classic(_) = self {
+            *self = Self::Consumers(Consumers::default());
+        }
+        let Self::Consumers(group) = self else { unreachable!("it has just become one") };
+        group
+    }
+}
+
+impl Group {
+    fn is_blank(&self) -> bool {
+        self.offsets.is_empty()
+            && self.pending.is_empty()
+            && matches!(&self.members, Members::Classic(group) if group.is_blank())
+    }
+
+    fn check_exists(&self, id: &str) -> Result<(), ApiError> {
+        if self.is_blank() { Err(refusals::not_found(id)) } else { Ok(()) }
+    }
+}
+
+impl Groups {
+    /// About how much memory the members take.
+    pub fn member_bytes(&self) -> usize {
+        let of_group = |group: &Group| match &group.members {
+            Members::Classic(group) => group.member_bytes(),
+            Members::Consumers(group) => group.member_bytes(),
+        };
+        self.groups.values().map(of_group).sum()
+    }
+
+    /// For requests that can make a group.
+    fn check_room(&self, id: &str) -> Result<(), ApiError> {
+        if id.len() > MAX_ID_BYTES {
+            return Err(
+                ErrorCode::INVALID_GROUP_ID.because(format!("a group.id has at most {MAX_ID_BYTES} bytes"))
+            );
+        }
+        if self.groups.len() < MAX_GROUPS || self.groups.contains_key(id) {
+            return Ok(());
+        }
+        Err(ErrorCode::GROUP_MAX_SIZE_REACHED.because(format!(
+            "a partition of {OFFSETS_TOPIC} holds at most {MAX_GROUPS} groups; delete those that are not needed"
+        )))
+    }
+
+    fn with<T>(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Group, &mut Scope) -> T) -> T {
+        let group = match self.groups.get_mut(id) {
+            Some(group) => group,
+            None => self.groups.entry(id.into()).or_default(),
+        };
+        let before = group.alarm;
+        let mut scope = Scope { id, turn, config: &self.config, alarm: before };
+        let outcome = act(group, &mut scope);
+        group.alarm = scope.alarm.filter(|_| !group.is_blank());
+        if group.alarm != before {
+            before.into_iter().for_each(|at| _ = self.alarms.remove(&(at, id.into())));
+            self.alarms.extend(group.alarm.map(|at| (at, id.into())));
+        }
+        if group.is_blank() {
+            self.groups.remove(id);
+        }
+        outcome
+    }
+
+    fn with_each(&mut self, turn: &mut Turn, mut act: impl FnMut(&mut Group, &mut Scope)) {
+        for id in Vec::from_iter(self.groups.keys().cloned()) {
+            self.with(&id, turn, &mut act);
+            turn.part();
+        }
+    }
+
+    fn replay_into(&mut self, id: String, change: impl FnOnce(&mut Group)) {
+        let group = self.groups.entry(id.clone()).or_default();
+        change(group);
+        if group.is_blank() {
+            self.groups.remove(&id);
+        }
+    }
+}
+
+impl Machine for Groups {
+    const TOPIC: &str = OFFSETS_TOPIC;
+    type Errand = Infallible;
+
+    fn new(config: &NodeConfig) -> Self {
+        Self {
+            config: config.groups.clone(),
+            groups: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            next_sweep: None,
+            committers: BTreeMap::new(),
+            fences: BTreeMap::new(),
+        }
+    }
+
+    fn replay(&mut self, key: Bytes, value: Option<Bytes>) -> Result<(), DecodeError> {
+        let key = &mut Reader::new(key, 0, false);
+        match i16::read(key)? {
+            Committed::KIND => {
+                let ((id, partition), committed) = Committed::decode(key, value)?;
+                self.replay_into(id, |group| group.apply_offset(partition, committed));
+            }
+            ClassicGroup::KIND => {
+                let (id, stored) = ClassicGroup::decode(key, value)?;
+                self.replay_into(id, |group| group.members = Members::Classic(Classic::restored(stored)));
+            }
+            ConsumerGroup::KIND => {
+                let (id, stored) = ConsumerGroup::decode(key, value)?;
+                self.replay_into(id, |group| match stored {
+                    Some(stored) => group.members.replay_into_consumers().stored = stored,
+                    None => group.members = Members::default(),
+                });
+            }
+            Consumer::KIND => {
+                let ((id, member), stored) = Consumer::decode(key, value)?;
+                self.replay_into(id, |group| match (&group.members, stored) {
+                    (Members::Classic(_), None) => {}
+                    (_, stored) => group.members.replay_into_consumers().apply(&member, stored),
+                });
+            }
+            Pending::KIND => {
+                let ((id, (partition, producer)), pending) = Pending::decode(key, value)?;
+                if pending.is_some() {
+                    self.committers.entry(producer).or_default().insert(id.clone());
+                }
+                self.replay_into(id, |group| group.apply_pending(partition, producer, pending));
+            }
+            Fence::KIND => {
+                let (producer, fence) = Fence::decode(key, value)?;
+                self.apply_fence(producer, fence);
+            }
+            _ => return Err(DecodeError::Invalid("kind of record")),
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, turn: &mut Turn) {
+        self.next_sweep = Some(turn.now + self.config.retention_check_interval);
+        self.with_each(turn, |group, scope| match &mut group.members {
+            Members::Classic(group) => group.begin(scope),
+            Members::Consumers(group) => group.begin(scope),
+        });
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.next_sweep).min()
+    }
+
+    fn write_blank(turn: &mut Turn) {
+        Fence::write_under(&ProducerId(-1), None, turn);
+    }
+
+    fn wake(&mut self, turn: &mut Turn) {
+        while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() {
+            self.with(&id, turn, |group, scope| {
+                scope.alarm = None;
+                match &mut group.members {
+                    Members::Classic(group) => group.wake(scope),
+                    Members::Consumers(group) => group.wake(scope),
+                }
+            });
+            turn.part();
+        }
+        if self.next_sweep.is_some_and(|at| at <= turn.now) {
+            self.next_sweep = Some(turn.now + self.config.retention_check_interval);
+            if turn.can_commit {
+                self.with_each(turn, Group::expire);
+                self.expire_fences(turn);
+            }
+        }
+    }
+}
+
+fn millis(wire: i32) -> Duration {
+    Duration::from_millis(wire.max(0).cast_unsigned().into())
+}
+
+impl Sender {
+    fn new_member_id(&self, instance: &Option<String>) -> String {
+        let name = instance.as_ref().unwrap_or(&self.client_id);
+        format!("{}-{}", &name[..name.floor_char_boundary(1000)], self.nonce)
+    }
+}

@@ -1,0 +1,323 @@
+//! Committed offsets, from their commit to their expiry.
+
+use std::collections::BTreeSet;
+
+use cluster::metadata::{Image, Topic};
+use wire::kafka::{
+    OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitResponseTopic, OffsetDeleteRequest,
+    OffsetDeleteResponseTopic, OffsetFetchRequestGroup, OffsetFetchRequestTopic,
+    OffsetFetchResponsePartition, OffsetFetchResponseTopic, PartitionError,
+};
+use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
+
+use super::records::{Committed, NamedPartition, Stored};
+use super::refusals::{check_id, illegal_generation, not_found};
+use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
+use crate::coordinator::Turn;
+
+impl Groups {
+    pub fn commit(
+        &mut self,
+        turn: &mut Turn,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
+        self.commit_as(None, turn, request, version)
+    }
+
+    /// With a producer, the offsets wait for its transaction.
+    pub(super) fn commit_as(
+        &mut self,
+        producer: Option<ProducerId>,
+        turn: &mut Turn,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
+        self.check_room(&request.group_id)?;
+        turn.check_can_commit()?;
+        let image = turn.image.clone();
+        self.with(&request.group_id, turn, |group, scope| {
+            match producer {
+                None => group.admit_commit(scope, request, version)?,
+                Some(_) => group.admit_pending(scope, request, version)?,
+            }
+            let topics = request.topics.iter().map(|asked| {
+                let topic = image.find_topic(&asked.name, asked.topic_id);
+                let partitions = asked.partitions.iter().map(|it| {
+                    let outcome = topic.and_then(|topic| {
+                        group.commit(scope, producer, topic, it, request.retention_time_ms)
+                    });
+                    PartitionError {
+                        partition_index: it.partition_index,
+                        error_code: outcome.err().unwrap_or_default(),
+                    }
+                });
+                let (name, topic_id) = (asked.name.clone(), asked.topic_id);
+                OffsetCommitResponseTopic { name, topic_id, partitions: partitions.collect() }
+            });
+            Ok(topics.collect())
+        })
+    }
+
+    /// At most how much `fetch` would answer, found without copying it.
+    pub fn fetch_bytes(&self, turn: &Turn, request: &OffsetFetchRequestGroup) -> usize {
+        let group = self.groups.get(&request.group_id);
+        let size = |it: Option<&Committed>| {
+            size_of::<OffsetFetchResponsePartition>() + it.map_or(0, |it| it.metadata.len())
+        };
+        let of_topic = |asked: &OffsetFetchRequestTopic| {
+            let topic = turn.image.find_topic(&asked.name, asked.topic_id).ok();
+            let indexes = BTreeSet::from_iter(&asked.partition_indexes);
+            indexes
+                .into_iter()
+                .map(|&index| size(group.zip(topic).and_then(|(it, topic)| it.offset(topic, index))))
+                .sum::<usize>()
+        };
+        match &request.topics {
+            Some(topics) => topics.iter().map(of_topic).sum(),
+            None => group.iter().flat_map(|it| it.offsets.values()).map(Some).map(size).sum(),
+        }
+    }
+
+    pub fn fetch(
+        &self,
+        turn: &Turn,
+        request: OffsetFetchRequestGroup,
+    ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
+        let (image, blank) = (&turn.image, Group::default());
+        let group = self.groups.get(&request.group_id).unwrap_or(&blank);
+        if let Members::Consumers(consumers) = &group.members
+            && (request.member_id.as_ref().is_some_and(|it| !it.is_empty()) || request.member_epoch >= 0)
+        {
+            consumers.admit_fetch(&request.member_id.unwrap_or_default(), request.member_epoch)?;
+        }
+        // Each answer can be far longer than its question, so none is given twice.
+        let mut seen = BTreeSet::new();
+        let answer = |mut asked: OffsetFetchRequestTopic| {
+            let topic = image.find_topic(&asked.name, asked.topic_id);
+            asked
+                .partition_indexes
+                .retain(|&index| topic.is_err() || seen.insert((topic.map(|it| it.id).ok(), index)));
+            let partitions = asked.partition_indexes.iter().map(|&partition_index| {
+                let none = OffsetFetchResponsePartition { partition_index, ..Default::default() };
+                match topic.map(|topic| group.offset(topic, partition_index)) {
+                    Ok(Some(it)) => OffsetFetchResponsePartition {
+                        committed_offset: it.offset,
+                        committed_leader_epoch: it.leader_epoch,
+                        metadata: Some(it.metadata.clone()),
+                        ..none
+                    },
+                    Err(error_code @ ErrorCode::UNKNOWN_TOPIC_ID) => {
+                        OffsetFetchResponsePartition { error_code, ..none }
+                    }
+                    Ok(None) | Err(_) => none,
+                }
+            });
+            OffsetFetchResponseTopic {
+                partitions: partitions.collect(),
+                name: asked.name,
+                topic_id: asked.topic_id,
+            }
+        };
+        Ok(request.topics.unwrap_or_else(|| group.all_partitions(image)).into_iter().map(answer).collect())
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        turn: &mut Turn,
+        request: OffsetDeleteRequest,
+    ) -> Result<Vec<OffsetDeleteResponseTopic>, ApiError> {
+        check_id(&request.group_id)?;
+        turn.check_can_commit()?;
+        let image = turn.image.clone();
+        self.with(&request.group_id, turn, |group, scope| {
+            group.check_exists(scope.id)?;
+            let subscribed = group.subscribed_topics(&image).ok_or_else(not_empty)?;
+            let topics = request.topics.into_iter().map(|topic| {
+                let partitions = topic.partitions.iter().map(|it| {
+                    let error_code = if image.partition_named(&topic.name, it.partition_index).is_err() {
+                        ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                    } else if subscribed.contains(&topic.name) {
+                        ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
+                    } else {
+                        group.overrule(scope, (topic.name.clone(), it.partition_index), None);
+                        ErrorCode::NONE
+                    };
+                    PartitionError { partition_index: it.partition_index, error_code }
+                });
+                OffsetDeleteResponseTopic { partitions: partitions.collect(), name: topic.name }
+            });
+            Ok(topics.collect())
+        })
+    }
+
+    pub fn delete(&mut self, turn: &mut Turn, id: &str) -> Result<(), ApiError> {
+        turn.check_can_commit()?;
+        self.with(id, turn, |group, scope| {
+            group.check_exists(id)?;
+            if !group.members.is_empty() {
+                return Err(not_empty());
+            }
+            for partition in Vec::from_iter(group.offsets.keys().chain(group.pending.keys()).cloned()) {
+                group.overrule(scope, partition, None);
+            }
+            group.members.delete(scope);
+            Ok(())
+        })
+    }
+}
+
+impl Group {
+    pub(super) fn apply_offset(&mut self, partition: NamedPartition, committed: Option<Committed>) {
+        match committed {
+            Some(committed) => self.offsets.insert(partition, committed),
+            None => self.offsets.remove(&partition),
+        };
+    }
+
+    pub(super) fn put_offset(
+        &mut self,
+        scope: &mut Scope,
+        partition: NamedPartition,
+        committed: Option<Committed>,
+    ) {
+        if committed.is_some() || self.offsets.contains_key(&partition) {
+            let key = (scope.id.into(), partition);
+            Committed::write_under(&key, committed.as_ref(), scope.turn);
+            if committed.is_none() {
+                // Deletions need not go together, and all of a group's could outgrow a batch.
+                scope.turn.part();
+            }
+            self.apply_offset(key.1, committed);
+        }
+    }
+
+    fn offset(&self, topic: &Topic, index: i32) -> Option<&Committed> {
+        self.offsets.get(&(topic.name.clone(), index)).filter(|it| it.topic_id == topic.id)
+    }
+
+    fn all_partitions(&self, image: &Image) -> Vec<OffsetFetchRequestTopic> {
+        let mut topics = Vec::<OffsetFetchRequestTopic>::new();
+        for ((name, index), it) in
+            self.offsets.iter().filter(|(_, it)| image.topics.contains_key(&it.topic_id))
+        {
+            if topics.last().is_none_or(|last| last.name != *name) {
+                topics.push(OffsetFetchRequestTopic {
+                    name: name.clone(),
+                    topic_id: it.topic_id,
+                    ..Default::default()
+                });
+            }
+            topics.last_mut().expect("one was pushed").partition_indexes.push(*index);
+        }
+        topics
+    }
+
+    pub(super) fn admit_commit(
+        &mut self,
+        scope: &mut Scope,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<(), ApiError> {
+        let epoch = request.generation_id_or_member_epoch;
+        if epoch < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        if self.is_blank() {
+            return Err(if version >= 9 { not_found(scope.id) } else { illegal_generation() });
+        }
+        match &mut self.members {
+            Members::Classic(group) => {
+                group.admit_commit(scope, (&request.member_id, &request.group_instance_id), epoch)
+            }
+            Members::Consumers(group) => {
+                let partitions = request.topics.iter().flat_map(|asked| {
+                    let topic = scope
+                        .turn
+                        .image
+                        .find_topic(&asked.name, asked.topic_id)
+                        .map_or(TopicId::ZERO, |it| it.id);
+                    asked.partitions.iter().map(move |it| PartitionId { topic, index: it.partition_index })
+                });
+                group.admit_commit(&request.member_id, epoch, partitions)
+            }
+        }
+    }
+
+    fn commit(
+        &mut self,
+        scope: &mut Scope,
+        producer: Option<ProducerId>,
+        topic: &Topic,
+        asked: &OffsetCommitRequestPartition,
+        retention_ms: i64,
+    ) -> Result<(), ErrorCode> {
+        let metadata = asked.committed_metadata.clone().unwrap_or_default();
+        if !(0..topic.partitions).contains(&asked.partition_index) {
+            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
+        }
+        if metadata.len() > scope.config.max_metadata_bytes {
+            return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
+        }
+        // Every record repeats both names, so a short request could otherwise write gigabytes.
+        if scope.turn.last_batch_bytes() > MAX_GROUP_BYTES {
+            return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
+        }
+        let committed = Committed {
+            offset: asked.committed_offset,
+            leader_epoch: asked.committed_leader_epoch,
+            metadata,
+            committed_ms: scope.turn.now_ms,
+            topic_id: topic.id,
+            retention_ms,
+        };
+        let partition = (topic.name.clone(), asked.partition_index);
+        match producer {
+            None => self.overrule(scope, partition, Some(committed)),
+            Some(producer) => self.add_pending(scope, partition, producer, committed),
+        }
+        Ok(())
+    }
+
+    /// `None` if the group has members that are not consumers.
+    fn subscribed_topics(&self, image: &Image) -> Option<BTreeSet<String>> {
+        match &self.members {
+            Members::Classic(group) => group.subscribed_topics(),
+            Members::Consumers(group) => Some(group.subscribed_topics(image)),
+        }
+    }
+
+    /// Removes offsets that nobody has used for too long, and then the group if nothing is left of it.
+    pub(super) fn expire(&mut self, scope: &mut Scope) {
+        let (image, now_ms) = (scope.turn.image.clone(), scope.turn.now_ms);
+        // In the middle of a rebalance, not all of its members have said what they read.
+        let is_rebalancing = matches!(&self.members, Members::Classic(group) if group.is_rebalancing());
+        let subscribed = self.subscribed_topics(&image).filter(|_| !is_rebalancing);
+        let changed_ms = match &self.members {
+            Members::Classic(group) => group.changed_ms,
+            Members::Consumers(group) => group.stored.changed_ms,
+        };
+        let emptied_ms = if self.members.is_empty() { changed_ms } else { 0 };
+        let retention_ms = scope.config.retention.as_millis() as i64;
+        let is_stale = |topic: &String, it: &Committed| {
+            let ends_ms = match it.retention_ms {
+                0.. => it.committed_ms.saturating_add(it.retention_ms),
+                _ => it.committed_ms.max(emptied_ms).saturating_add(retention_ms),
+            };
+            !image.topics.contains_key(&it.topic_id)
+                || now_ms >= ends_ms && subscribed.as_ref().is_some_and(|all| !all.contains(topic))
+        };
+        let doomed =
+            self.offsets.iter().filter(|(key, it)| is_stale(&key.0, it) && !self.pending.contains_key(key));
+        for partition in Vec::from_iter(doomed.map(|(partition, _)| partition.clone())) {
+            self.put_offset(scope, partition, None);
+        }
+        if self.offsets.is_empty() && self.pending.is_empty() && self.members.is_empty() {
+            self.members.delete(scope);
+        }
+    }
+}
+
+fn not_empty() -> ApiError {
+    ErrorCode::NON_EMPTY_GROUP.because("the group has members; stop them first")
+}

@@ -1,0 +1,210 @@
+//! Offsets that are committed in a transaction, and wait for its end.
+//!
+//! They are records like any other. The end of the transaction replaces each with a committed offset, or
+//! with nothing, so a reader of the topic needs no knowledge of markers.
+
+use cluster::metadata::TRANSACTIONS_TOPIC;
+use wire::kafka::{
+    OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
+    OffsetFetchResponseTopic,
+};
+use wire::peer::Stamp;
+use wire::{ApiError, ErrorCode, ProducerId};
+
+use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
+use super::refusals::illegal_generation;
+use super::{Group, Groups, Scope};
+use crate::coordinator::Turn;
+
+/// Far longer than any message is under way.
+const FENCE_LIFETIME_MS: i64 = 3_600_000;
+/// The first version of TxnOffsetCommit that knows the errors of the newer group protocol.
+const KNOWS_MEMBER_EPOCHS: i16 = 6;
+
+impl Groups {
+    /// `permit` is when the transaction's coordinator saw it open. `version` is that of TxnOffsetCommit.
+    pub fn commit_in_transaction(
+        &mut self,
+        turn: &mut Turn,
+        (producer, permit): (ProducerId, Stamp),
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
+        if self.fences.get(&producer).is_some_and(|it| it.stamp >= permit) {
+            return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
+        }
+        // Any refusal makes the producer abort.
+        turn.prove_tenure()?;
+        let topics = self.commit_as(Some(producer), turn, request, version)?;
+        if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
+            self.committers.entry(producer).or_default().insert(request.group_id.clone());
+        }
+        Ok(topics)
+    }
+
+    /// An operator's order has no stamp.
+    pub fn end_transaction(
+        &mut self,
+        turn: &mut Turn,
+        producer: ProducerId,
+        is_commit: bool,
+        stamp: Option<Stamp>,
+    ) -> Result<(), ApiError> {
+        let known = self.fences.get(&producer).map(|it| it.stamp);
+        if stamp.is_some() && stamp <= known {
+            return Ok(());
+        }
+        turn.check_can_commit()?;
+        for id in self.committers.remove(&producer).unwrap_or_default() {
+            self.with(&id, turn, |group, scope| group.end_transaction(scope, producer, is_commit));
+        }
+        // Last, so that a new coordinator that has only some of these records is told again.
+        let fence = Fence { stamp: stamp.or(known).unwrap_or_default(), written_ms: turn.now_ms };
+        Fence::write_under(&producer, Some(&fence), turn);
+        self.apply_fence(producer, Some(fence));
+        Ok(())
+    }
+
+    /// As `fetch`, for a reader that must not be told an offset that a transaction has replaced, or may.
+    pub fn fetch_stable(
+        &mut self,
+        turn: &mut Turn,
+        request: OffsetFetchRequestGroup,
+    ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
+        if turn.can_commit || turn.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
+            turn.prove_tenure()?;
+        }
+        let pending = self.groups.get(&request.group_id).map(|it| &it.pending).filter(|it| !it.is_empty());
+        let mut topics = self.fetch(turn, request)?;
+        let Some(pending) = pending else { return Ok(topics) };
+        for answer in &mut topics {
+            let Ok(topic) = turn.image.find_topic(&answer.name, answer.topic_id) else { continue };
+            for partition in &mut answer.partitions {
+                let (partition_index, error_code) =
+                    (partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
+                if pending.contains_key(&(topic.name.clone(), partition_index)) {
+                    *partition =
+                        OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };
+                }
+            }
+        }
+        Ok(topics)
+    }
+
+    pub(super) fn apply_fence(&mut self, producer: ProducerId, fence: Option<Fence>) {
+        if let Some(fence) = fence {
+            self.committers.remove(&producer);
+            self.fences.insert(producer, fence);
+        } else {
+            self.fences.remove(&producer);
+        }
+    }
+
+    pub(super) fn expire_fences(&mut self, turn: &mut Turn) {
+        let oldest_ms = turn.now_ms - FENCE_LIFETIME_MS;
+        for (producer, _) in self.fences.extract_if(.., |_, fence| fence.written_ms < oldest_ms) {
+            Fence::write_under(&producer, None, turn);
+            turn.part();
+        }
+    }
+}
+
+impl Group {
+    /// A producer that names no member is fenced by its transactional id alone.
+    pub(super) fn admit_pending(
+        &mut self,
+        scope: &mut Scope,
+        request: &OffsetCommitRequest,
+        version: i16,
+    ) -> Result<(), ApiError> {
+        let names_nobody = request.member_id.is_empty() && request.group_instance_id.is_none();
+        if names_nobody && request.generation_id_or_member_epoch < 0 {
+            return Ok(());
+        }
+        self.admit_commit(scope, request, i16::MAX).or_else(|error| match error.code {
+            ErrorCode::REBALANCE_IN_PROGRESS => Ok(()),
+            ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::STALE_MEMBER_EPOCH
+                if version < KNOWS_MEMBER_EPOCHS =>
+            {
+                Err(illegal_generation())
+            }
+            _ => Err(error),
+        })
+    }
+
+    pub(super) fn add_pending(
+        &mut self,
+        scope: &mut Scope,
+        partition: NamedPartition,
+        producer: ProducerId,
+        offset: Committed,
+    ) {
+        let rivals = self.pending.get(&partition).into_iter().flat_map(|it| it.values());
+        let rank = rivals.map(|it| it.rank + 1).max().unwrap_or(0);
+        self.put_pending(scope, &partition, producer, Some(Pending { offset, rank }));
+    }
+
+    /// Commits or deletes an offset. That is the latest word on it, however open transactions end.
+    pub(super) fn overrule(
+        &mut self,
+        scope: &mut Scope,
+        partition: NamedPartition,
+        offset: Option<Committed>,
+    ) {
+        self.drop_pending(scope, &partition, |_, _| true);
+        self.put_offset(scope, partition, offset);
+    }
+
+    fn end_transaction(&mut self, scope: &mut Scope, producer: ProducerId, is_commit: bool) {
+        let own =
+            self.pending.iter().filter_map(|(key, all)| Some((key.clone(), all.get(&producer)?.clone())));
+        for (partition, Pending { offset, rank }) in Vec::from_iter(own) {
+            self.drop_pending(scope, &partition, |id, other| {
+                id == producer || is_commit && other.rank < rank
+            });
+            if is_commit {
+                self.put_offset(scope, partition, Some(offset));
+            }
+            scope.turn.part();
+        }
+    }
+
+    fn drop_pending(
+        &mut self,
+        scope: &mut Scope,
+        partition: &NamedPartition,
+        test: impl Fn(ProducerId, &Pending) -> bool,
+    ) {
+        let doomed = self.pending.get(partition).into_iter().flatten().filter(|&(&id, it)| test(id, it));
+        for producer in Vec::from_iter(doomed.map(|(&id, _)| id)) {
+            self.put_pending(scope, partition, producer, None);
+        }
+    }
+
+    fn put_pending(
+        &mut self,
+        scope: &mut Scope,
+        partition: &NamedPartition,
+        producer: ProducerId,
+        pending: Option<Pending>,
+    ) {
+        Pending::write_under(&(scope.id.into(), (partition.clone(), producer)), pending.as_ref(), scope.turn);
+        self.apply_pending(partition.clone(), producer, pending);
+    }
+
+    pub(super) fn apply_pending(
+        &mut self,
+        partition: NamedPartition,
+        producer: ProducerId,
+        new: Option<Pending>,
+    ) {
+        let all = self.pending.entry(partition.clone()).or_default();
+        match new {
+            Some(new) => all.insert(producer, new),
+            None => all.remove(&producer),
+        };
+        if all.is_empty() {
+            self.pending.remove(&partition);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The transactional ids of one partition of `__transaction_state`. docs/transactions.md explains them.
+//!
+//! This file moves each id along as time passes and markers are written. `requests` has what producers
+//! can do to one, and `courier` carries the markers.
+
+mod courier;
+mod inspect;
+mod record;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cluster::config::{NodeConfig, TransactionConfig};
+use cluster::metadata::TRANSACTIONS_TOPIC;
+pub use courier::Courier;
+pub use inspect::Filter;
+use record::{State, Transaction};
+pub use requests::{Grant, Protocol};
+use wire::peer::{Identity, MarkRequest, NamedPartition, Stamp, Verdict};
+use wire::{DecodeError, Reader, Wire};
+
+use super::stored::Stored;
+use super::{Machine, Turn};
+
+/// Between attempts to write a marker, or a record that cannot be committed.
+const RETRY: Duration = Duration::from_millis(100);
+
+pub struct Transactions {
+    config: TransactionConfig,
+    by_id: BTreeMap<Arc<str>, Entry>,
+    /// The `alarm` of each id that has a transaction, and of each that has none.
+    busy: BTreeSet<(Instant, Arc<str>)>,
+    idle: BTreeSet<(Instant, Arc<str>)>,
+    errands: Vec<(Arc<str>, MarkRequest)>,
+}
+
+#[derive(Default)]
+struct Entry {
+    stored: Transaction,
+    /// When it times out, sends its markers or expires. `None` while markers are under way.
+    alarm: Option<Instant>,
+    /// While it ends: when that was decided, and where markers are still owed.
+    stamp: Stamp,
+    unmarked: Vec<NamedPartition>,
+}
+
+impl Transactions {
+    /// Writes an id's record, and starts what its state calls for.
+    fn store(&mut self, id: &str, mut stored: Transaction, turn: &mut Turn) {
+        stored.updated_ms = turn.now_ms;
+        Transaction::write_under(&id.into(), Some(&stored), turn);
+        match self.by_id.get_mut(id) {
+            Some(entry) if (entry.stored.state, stored.state) == (State::Ongoing, State::Ongoing) => {
+                entry.stored = stored;
+            }
+            _ => self.enter(id, stored, turn),
+        }
+    }
+
+    fn enter(&mut self, id: &str, stored: Transaction, turn: &Turn) {
+        // The wall clock may have jumped, so it can shorten a wait but never lengthen one.
+        let rest = |since_ms: i64, limit: Duration| {
+            limit.saturating_sub(Duration::from_millis(turn.now_ms.saturating_sub(since_ms).max(0) as u64))
+        };
+        let (wait, unmarked) = match stored.state {
+            State::Ongoing => {
+                (rest(stored.started_ms, Duration::from_millis(stored.timeout_ms as u64)), Vec::new())
+            }
+            state if state.is_ending() => (Duration::ZERO, stored.all_partitions()),
+            _ => (rest(stored.updated_ms, self.config.id_expiration), Vec::new()),
+        };
+        self.set_alarm(id, None);
+        self.by_id.insert(id.into(), Entry { stored, alarm: None, stamp: turn.stamp, unmarked });
+        self.set_alarm(id, Some(turn.now + wait));
+    }
+
+    fn set_alarm(&mut self, id: &str, alarm: Option<Instant>) {
+        let Some((id, entry)) = self.by_id.get_key_value(id) else { return };
+        let (id, alarms) =
+            (id.clone(), if entry.stored.state.is_idle() { &mut self.idle } else { &mut self.busy });
+        entry.alarm.into_iter().for_each(|at| _ = alarms.remove(&(at, id.clone())));
+        alarms.extend(alarm.map(|at| (at, id.clone())));
+        self.by_id.get_mut(&id).expect("it was just found").alarm = alarm;
+    }
+
+    fn forget(&mut self, id: &str, turn: &mut Turn) {
+        Transaction::write_under(&id.into(), None, turn);
+        self.set_alarm(id, None);
+        self.by_id.remove(id);
+    }
+
+    /// Aborts an open transaction behind its producer's back. `heir` may still learn the new epoch.
+    fn fence(&mut self, id: &str, heir: Option<Identity>, turn: &mut Turn) {
+        let mut stored = self.by_id[id].stored.clone();
+        (stored.state, stored.epoch) = (State::PrepareAbort, stored.epoch.saturating_add(1));
+        stored.set_previous(heir);
+        self.store(id, stored, turn);
+    }
+
+    /// Takes the outcome of an errand.
+    fn hear_of_markers(&mut self, turn: &Turn, id: &str, stamp: Stamp, unmarked: Vec<NamedPartition>) {
+        if let Some(entry) = self.by_id.get_mut(id).filter(|it| it.stamp == stamp && it.alarm.is_none()) {
+            let wait = if unmarked.is_empty() { Duration::ZERO } else { RETRY };
+            entry.unmarked = unmarked;
+            self.set_alarm(id, Some(turn.now + wait));
+        }
+    }
+
+    fn ring(&mut self, id: Arc<str>, turn: &mut Turn) {
+        let Entry { stored, stamp, unmarked, .. } = &self.by_id[&id];
+        let is_commit = stored.state == State::PrepareCommit;
+        if !unmarked.is_empty() {
+            let producer = Identity { id: stored.producer_id, epoch: stored.epoch };
+            let verdict = Verdict { producer, is_commit, stamp: *stamp };
+            self.errands.push((id.clone(), MarkRequest { verdict, partitions: unmarked.clone() }));
+            self.set_alarm(&id, None);
+        } else if !turn.can_commit {
+            self.set_alarm(&id, Some(turn.now + RETRY * 10));
+        } else if stored.state.is_idle() {
+            self.forget(&id, turn);
+        } else if stored.state == State::Ongoing {
+            let (limit_ms, owner) = (stored.timeout_ms, stored.owner());
+            tracing::info!("aborting the transaction of {id:?}, which has been open for over {limit_ms} ms");
+            self.fence(&id, Some(owner), turn);
+        } else {
+            let Identity { id: producer_id, epoch } = stored.owner();
+            let state = if is_commit { State::CompleteCommit } else { State::CompleteAbort };
+            let (partitions, next_producer_id) = (BTreeMap::new(), None);
+            self.store(
+                &id,
+                Transaction { producer_id, epoch, state, partitions, next_producer_id, ..*stored },
+                turn,
+            );
+        }
+    }
+
+    fn first_alarm(&self) -> Option<&(Instant, Arc<str>)> {
+        self.busy.first().into_iter().chain(self.idle.first()).min()
+    }
+}
+
+impl Machine for Transactions {
+    const TOPIC: &str = TRANSACTIONS_TOPIC;
+    type Errand = (Arc<str>, MarkRequest);
+
+    fn new(config: &NodeConfig) -> Self {
+        let (busy, idle) = Default::default();
+        Self { config: config.transactions.clone(), by_id: BTreeMap::new(), busy, idle, errands: Vec::new() }
+    }
+
+    fn replay(&mut self, key: Bytes, value: Option<Bytes>) -> Result<(), DecodeError> {
+        let key = &mut Reader::new(key, 0, false);
+        if i16::read(key)? != Transaction::KIND {
+            return Err(DecodeError::Invalid("kind of record"));
+        }
+        match Transaction::decode(key, value)? {
+            (id, Some(stored)) => self.by_id.insert(id.into(), Entry { stored, ..Entry::default() }),
+            (id, None) => self.by_id.remove(&*id),
+        };
+        Ok(())
+    }
+
+    /// A transaction's time runs on through a failover, or repeated ones could hold readers back for ever.
+    fn begin(&mut self, turn: &mut Turn) {
+        for (id, entry) in std::mem::take(&mut self.by_id) {
+            self.enter(&id, entry.stored, turn);
+        }
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        self.first_alarm().map(|&(at, _)| at)
+    }
+
+    fn wake(&mut self, turn: &mut Turn) {
+        while let Some((_, id)) = self.first_alarm().filter(|(at, _)| *at <= turn.now).cloned() {
+            self.ring(id, turn);
+            turn.part();
+        }
+    }
+
+    /// No producer can have this id.
+    fn write_blank(turn: &mut Turn) {
+        Transaction::write_under(&String::new(), None, turn);
+    }
+
+    fn take_errands(&mut self) -> Vec<Self::Errand> {
+        std::mem::take(&mut self.errands)
+    }
+}

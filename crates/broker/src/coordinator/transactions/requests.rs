@@ -1,0 +1,201 @@
+//! What a producer can do with its transactional id: claim it, add partitions, commit and abort.
+
+use cluster::metadata::TRANSACTIONS_TOPIC;
+use wire::peer::{Identity, PermitRequest, Stamp};
+use wire::{ApiError, ErrorCode, ProducerId};
+
+use super::Transactions;
+use super::record::{State, Transaction};
+use crate::coordinator::Turn;
+
+/// For each partition of the topic. Beyond it, the id that has been idle longest expires early.
+pub(super) const MAX_IDS: usize = 20_000;
+const MAX_ID_BYTES: usize = 1024;
+/// The epoch above it is kept for the markers that fence this one.
+pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// The epoch stays from one transaction to the next.
+    Classic,
+    /// KIP-890: each transaction has an epoch of its own.
+    EpochEach,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    To(Identity),
+    /// Nothing has changed. Ask again, with an unused producer id.
+    NeedsId,
+}
+
+impl Transactions {
+    /// Gives the id to a producer, and fences all others. `held` is what a producer that goes on had so far.
+    pub fn claim(
+        &mut self,
+        turn: &mut Turn,
+        id: &str,
+        timeout_ms: i32,
+        held: Option<Identity>,
+        spare: Option<ProducerId>,
+    ) -> Result<Grant, ApiError> {
+        self.check_claim(id, timeout_ms)?;
+        let known = self.by_id.get(id).map(|it| &it.stored);
+        if let Some(known) = known {
+            let is_retry = held.is_some() && held == known.previous() && known.state != State::Ongoing;
+            if held.is_some_and(|held| held != known.owner()) && !is_retry {
+                return Err(fenced());
+            }
+            if known.state == State::Ongoing {
+                turn.check_can_commit()?;
+                self.fence(id, held, turn);
+                return Err(ending());
+            }
+            if known.state.is_ending() {
+                return Err(ending());
+            }
+            if is_retry && known.state == State::Empty {
+                return Ok(Grant::To(known.owner()));
+            }
+        }
+        turn.check_can_commit()?;
+        let raised = known.filter(|it| it.epoch < LAST_EPOCH).map(|it| (it.producer_id, it.epoch + 1));
+        let Some((producer_id, epoch)) = raised.or(spare.map(|id| (id, 0))) else {
+            return Ok(Grant::NeedsId);
+        };
+        if known.is_none() {
+            self.make_room(turn)?;
+        }
+        let mut stored = Transaction { producer_id, epoch, timeout_ms, ..Transaction::default() };
+        stored.set_previous(held);
+        self.store(id, stored, turn);
+        Ok(Grant::To(Identity { id: producer_id, epoch }))
+    }
+
+    fn check_claim(&self, id: &str, timeout_ms: i32) -> Result<(), ApiError> {
+        let most = self.config.max_timeout_ms;
+        if !(1..=MAX_ID_BYTES).contains(&id.len()) {
+            Err(ErrorCode::INVALID_REQUEST
+                .because(format!("a transactional.id has 1 to {MAX_ID_BYTES} bytes")))
+        } else if !(1..=most).contains(&timeout_ms) {
+            Err(ErrorCode::INVALID_TRANSACTION_TIMEOUT.because(format!(
+                "transaction.timeout.ms may be 1 to {most}; see transaction.max.timeout.ms"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn make_room(&mut self, turn: &mut Turn) -> Result<(), ApiError> {
+        if self.by_id.len() >= MAX_IDS {
+            let why =
+                format!("a partition of {TRANSACTIONS_TOPIC} has {MAX_IDS} open transactions; end some");
+            let (_, idlest) =
+                self.idle.first().cloned().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why))?;
+            self.forget(&idlest, turn);
+        }
+        Ok(())
+    }
+
+    /// Adds partitions to the open transaction, or only checks that it has them. Says when it did.
+    pub fn permit(&mut self, turn: &mut Turn, request: &PermitRequest) -> Result<Stamp, ApiError> {
+        let PermitRequest { transactional_id: id, producer, partitions, may_add } = request;
+        let known = self.known_as(id, *producer)?;
+        if *producer != known.owner() {
+            return Err(fenced());
+        }
+        if known.state.is_ending() {
+            return Err(ending());
+        }
+        if partitions.iter().all(|it| known.has(it)) {
+            // A newer coordinator may have ended this transaction. The stamp guards a mere check against that.
+            if *may_add {
+                turn.prove_tenure()?;
+            }
+            return Ok(turn.stamp);
+        }
+        if !may_add {
+            return Err(ErrorCode::TRANSACTION_ABORTABLE
+                .because("the producer has not added the partition to an open transaction"));
+        }
+        if let Some((topic, index)) =
+            partitions.iter().find(|it| turn.image.partition_named(&it.0, it.1).is_err())
+        {
+            return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no {topic}:{index}")));
+        }
+        turn.check_can_commit()?;
+        let mut stored = known.clone();
+        if stored.state != State::Ongoing {
+            (stored.state, stored.started_ms) = (State::Ongoing, turn.now_ms);
+            stored.set_previous(None);
+        }
+        partitions.iter().for_each(|it| stored.add(it));
+        self.store(id, stored, turn);
+        Ok(turn.stamp)
+    }
+
+    /// Decides the open transaction. The markers follow, whatever fails.
+    pub fn end(
+        &mut self,
+        turn: &mut Turn,
+        (id, producer): (&str, Identity),
+        is_commit: bool,
+        protocol: Protocol,
+        spare: Option<ProducerId>,
+    ) -> Result<Grant, ApiError> {
+        let (known, raises) = (self.known_as(id, producer)?, protocol == Protocol::EpochEach);
+        let (owner, is_same) = (known.owner(), known.state.outcome() == Some(is_commit));
+        if producer != owner {
+            // Its first attempt has raised the epoch, or else a timeout has.
+            let has_new_id = !is_commit && known.state == State::Empty;
+            let is_retry = raises && (is_same || has_new_id) && known.previous() == Some(producer);
+            return match (is_retry, owner.epoch > LAST_EPOCH) {
+                (false, _) => Err(fenced()),
+                (true, false) => Ok(Grant::To(owner)),
+                (true, true) => self.claim(turn, id, known.timeout_ms, Some(producer), spare),
+            };
+        }
+        match known.state {
+            State::Ongoing => {}
+            // It is a retry, unless the producer has begun another transaction with a newer coordinator.
+            _ if !raises && is_same => return turn.prove_tenure().map(|()| Grant::To(owner)),
+            state if raises && state.is_ending() => return Err(ending()),
+            // The producer cannot know whether any write has arrived, and needs a new epoch in any case.
+            _ if raises && !is_commit => {}
+            _ => return Err(ErrorCode::INVALID_TXN_STATE.because("the producer has no open transaction")),
+        }
+        turn.check_can_commit()?;
+        let mut stored = known.clone();
+        stored.state = if is_commit { State::PrepareCommit } else { State::PrepareAbort };
+        if raises {
+            stored.epoch = stored.epoch.saturating_add(1);
+            stored.set_previous(Some(producer));
+            if stored.epoch > LAST_EPOCH {
+                let Some(spare) = spare else { return Ok(Grant::NeedsId) };
+                stored.next_producer_id = Some(spare);
+            }
+        }
+        let next = stored.owner();
+        self.store(id, stored, turn);
+        Ok(Grant::To(next))
+    }
+
+    fn known_as(&self, id: &str, producer: Identity) -> Result<&Transaction, ApiError> {
+        let has_had = |it: &&Transaction| {
+            [Some(it.producer_id), it.next_producer_id, it.previous_id].contains(&Some(producer.id))
+        };
+        self.by_id.get(id).map(|it| &it.stored).filter(has_had).ok_or_else(|| {
+            ErrorCode::INVALID_PRODUCER_ID_MAPPING
+                .because("the transactional.id has expired, or is another producer's; start a new producer")
+        })
+    }
+}
+
+fn fenced() -> ApiError {
+    ErrorCode::PRODUCER_FENCED
+        .because("the transaction has timed out, or a newer producer has this transactional.id")
+}
+
+fn ending() -> ApiError {
+    ErrorCode::CONCURRENT_TRANSACTIONS.because("the last transaction's markers are still being written")
+}

@@ -1,0 +1,49 @@
+//! How a task learns which partitions need its attention, without looking at those that do not.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use wire::PartitionId;
+
+/// A set of partitions, with one reader.
+#[derive(Default)]
+pub struct Inbox {
+    partitions: Mutex<BTreeSet<PartitionId>>,
+    arrived: Notify,
+}
+
+impl Inbox {
+    pub fn post(&self, partition: PartitionId) {
+        if self.partitions.lock().insert(partition) {
+            self.arrived.notify_one();
+        }
+    }
+
+    pub fn take(&self) -> BTreeSet<PartitionId> {
+        std::mem::take(&mut self.partitions.lock())
+    }
+
+    /// Returns once there is something to take. Safe to cancel.
+    pub async fn filled(&self) {
+        while self.partitions.lock().is_empty() {
+            self.arrived.notified().await;
+        }
+    }
+}
+
+/// The inboxes to tell of a partition's next change. Each is told once, and must then ask again.
+#[derive(Default)]
+pub struct Watchers(Vec<Weak<Inbox>>);
+
+impl Watchers {
+    pub fn add(&mut self, inbox: &Arc<Inbox>) {
+        self.0.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(inbox));
+        self.0.push(Arc::downgrade(inbox));
+    }
+
+    pub fn wake(&mut self, partition: PartitionId) {
+        self.0.drain(..).filter_map(|it| it.upgrade()).for_each(|inbox| inbox.post(partition));
+    }
+}

@@ -1,0 +1,158 @@
+//! Limits the bytes that replicas copy while they catch up.
+//!
+//! The leader does all the holding back, because only it knows whom the high watermark waits for. A
+//! follower says which of its replicas are throttled and how much it will take for them, and goes on
+//! acknowledging meanwhile.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use cluster::config::{NodeConfig, Settings, Side};
+use cluster::metadata::{Image, Partition};
+use parking_lot::Mutex;
+use wire::PartitionId;
+
+/// Bytes are let through in portions of this much time, and at most two portions are saved up.
+const PORTION: Duration = Duration::from_millis(100);
+
+/// One side's rate, which all its throttled replicas on a broker share.
+#[derive(Default)]
+pub struct Throttle {
+    partitions: BTreeSet<PartitionId>,
+    /// Bytes a second.
+    rate: Option<f64>,
+    /// A batch is never split, so it can fall below zero.
+    balance: f64,
+    counted_at: Option<Instant>,
+}
+
+impl Throttle {
+    pub fn set_rate(&mut self, rate: Option<u64>, now: Instant) {
+        self.count(now);
+        self.rate = rate.map(|it| it as f64);
+        if rate.is_none() {
+            self.balance = 0.0;
+        }
+    }
+
+    pub fn enlist(&mut self, partition: PartitionId, is_listed: bool) {
+        match is_listed {
+            true => self.partitions.insert(partition),
+            false => self.partitions.remove(&partition),
+        };
+    }
+
+    pub fn covers(&self, partition: PartitionId) -> bool {
+        self.rate.is_some() && self.partitions.contains(&partition)
+    }
+
+    /// How many bytes may pass now.
+    pub fn allowance(&mut self, now: Instant) -> usize {
+        let is_due = self.delay(now).is_zero();
+        match self.rate {
+            None => usize::MAX,
+            Some(_) if is_due => self.balance.ceil() as usize,
+            Some(_) => 0,
+        }
+    }
+
+    /// How long until there is an allowance, if the rate stays.
+    pub fn delay(&mut self, now: Instant) -> Duration {
+        self.count(now);
+        let Some(rate) = self.rate else { return Duration::ZERO };
+        let seconds = (PORTION.as_secs_f64() - self.balance / rate).max(0.0);
+        let delay = Duration::try_from_secs_f64(seconds).ok().filter(|_| rate > 0.0);
+        delay.unwrap_or(Duration::MAX)
+    }
+
+    pub fn spend(&mut self, bytes: usize, now: Instant) {
+        self.count(now);
+        if self.rate.is_some() {
+            self.balance -= bytes as f64;
+        }
+    }
+
+    fn count(&mut self, now: Instant) {
+        let elapsed = now.saturating_duration_since(self.counted_at.unwrap_or(now));
+        self.counted_at = self.counted_at.max(Some(now));
+        if let Some(rate) = self.rate {
+            self.balance =
+                (self.balance + rate * elapsed.as_secs_f64()).min(rate * PORTION.as_secs_f64() * 2.0);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Throttles([Mutex<Throttle>; 2]);
+
+impl Throttles {
+    /// A replica is throttled if its topic's settings list it, or if a plan moves it. The lowest rate holds.
+    pub fn follow(&self, image: &Image, changed: &BTreeSet<PartitionId>, node: &NodeConfig, now: Instant) {
+        let me = node.node_id;
+        let layers = |topic| image.layers(topic, Some(me), &node.explicit);
+        let no_topic = Settings::new();
+        for side in [Side::Leader, Side::Follower] {
+            let planned_rate = |it: &Partition| {
+                let takes_part =
+                    if side == Side::Leader { it.leader == Some(me) } else { it.is_newcomer(me) };
+                Some(it.reassignment.rate).filter(|&rate| rate > 0 && takes_part)
+            };
+            let planned = image.moving.iter().filter_map(|id| planned_rate(&image.partitions[id]));
+            let mut throttle = self[side].lock();
+            throttle.set_rate(planned.chain(side.rate(&layers(&no_topic))).min(), now);
+            for &id in changed {
+                let hosted = image.partitions.get(&id).filter(|it| it.replicas.contains(&me));
+                let is_listed = || side.throttles(&layers(&image.topics[&id.topic].settings), id.index, me);
+                throttle.enlist(id, hosted.is_some_and(|it| planned_rate(it).is_some() || is_listed()));
+            }
+        }
+    }
+}
+
+impl std::ops::Index<Side> for Throttles {
+    type Output = Mutex<Throttle>;
+
+    fn index(&self, side: Side) -> &Mutex<Throttle> {
+        &self.0[side as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes that pass in ten seconds, if there is always a batch waiting.
+    fn passed(throttle: &mut Throttle, now: &mut Instant, batch: usize) -> usize {
+        let mut passed = 0;
+        for _ in 0..10_000 {
+            *now += Duration::from_millis(1);
+            let allowance = throttle.allowance(*now);
+            let bytes = if allowance == 0 { 0 } else { (allowance / batch).max(1) * batch };
+            throttle.spend(bytes, *now);
+            passed += bytes;
+        }
+        passed
+    }
+
+    #[test]
+    fn the_rate_holds_whatever_the_size_of_a_batch_and_however_long_it_was_unused() {
+        for batch in [1, 70, 2000] {
+            let (mut throttle, mut now) = (Throttle::default(), wire::platform::now());
+            throttle.set_rate(Some(1000), now);
+            now += Duration::from_secs(3600);
+            let passed = passed(&mut throttle, &mut now, batch);
+            assert!((9900..=10_200 + batch).contains(&passed), "{passed} bytes in batches of {batch}");
+        }
+    }
+
+    #[test]
+    fn zero_stops_all_and_a_higher_rate_pays_off_a_debt_at_its_own_pace() {
+        let (mut throttle, mut now) = (Throttle::default(), wire::platform::now());
+        throttle.set_rate(Some(0), now);
+        assert_eq!((passed(&mut throttle, &mut now, 1), throttle.delay(now)), (0, Duration::MAX));
+        throttle.set_rate(Some(1), now);
+        assert_eq!(passed(&mut throttle, &mut now, 1_000_000), 1_000_000);
+        throttle.set_rate(Some(10_000_000), now);
+        assert!(throttle.delay(now) < PORTION * 3);
+    }
+}

@@ -1,0 +1,286 @@
+//! A client's view of a whole cluster: its brokers, its leaders, and patience while they change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wire::kafka::{
+    MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponsePartition, MetadataResponseTopic,
+};
+use wire::platform::{Address, Network, now};
+use wire::{ApiError, ErrorCode, NodeId, Request, TopicId};
+
+use super::{CallError, Connection};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("no broker answered{}", .0.iter().map(|(at, why)| format!("\n  {at}: {why}")).collect::<String>())]
+    Unreachable(Vec<(Address, CallError)>),
+    #[error(transparent)]
+    Refused(#[from] ApiError),
+}
+
+impl ClusterError {
+    /// Whether every broker that was reached turned the client's credentials down, or the client theirs.
+    pub fn is_denial(&self) -> bool {
+        let Self::Unreachable(failures) = self else { return false };
+        let mut reached = failures.iter().filter(|(_, it)| !matches!(it, CallError::Refused)).peekable();
+        reached.peek().is_some() && reached.all(|(_, it)| matches!(it, CallError::Denied(_)))
+    }
+
+    /// Whether the same request may succeed once leadership has settled.
+    pub fn is_transient(&self) -> bool {
+        let Self::Refused(ApiError { code, .. }) = self else { return !self.is_denial() };
+        matches!(
+            *code,
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+                | ErrorCode::UNKNOWN_TOPIC_ID
+                | ErrorCode::LEADER_NOT_AVAILABLE
+                | ErrorCode::NOT_LEADER_OR_FOLLOWER
+                | ErrorCode::REPLICA_NOT_AVAILABLE
+                | ErrorCode::BROKER_NOT_AVAILABLE
+                | ErrorCode::FENCED_LEADER_EPOCH
+                | ErrorCode::UNKNOWN_LEADER_EPOCH
+                | ErrorCode::OFFSET_NOT_AVAILABLE
+                | ErrorCode::REQUEST_TIMED_OUT
+                | ErrorCode::NOT_ENOUGH_REPLICAS
+                | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND
+                | ErrorCode::KAFKA_STORAGE_ERROR
+                | ErrorCode::NOT_CONTROLLER
+                | ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
+                | ErrorCode::COORDINATOR_NOT_AVAILABLE
+                | ErrorCode::NOT_COORDINATOR
+                | ErrorCode::CONCURRENT_TRANSACTIONS
+        )
+    }
+}
+
+/// A topic as one broker last described it.
+#[derive(Clone, Debug)]
+pub struct Topic {
+    pub name: String,
+    pub id: TopicId,
+    /// Never empty, and in the order of their indexes.
+    pub partitions: Vec<MetadataResponsePartition>,
+}
+
+impl TryFrom<MetadataResponseTopic> for Topic {
+    type Error = ApiError;
+
+    fn try_from(topic: MetadataResponseTopic) -> Result<Self, ApiError> {
+        let MetadataResponseTopic { error_code, name, topic_id: id, mut partitions, .. } = topic;
+        let name = name.unwrap_or_default();
+        partitions.sort_by_key(|partition| partition.partition_index);
+        Err(match error_code {
+            ErrorCode::NONE if !partitions.is_empty() => return Ok(Self { name, id, partitions }),
+            ErrorCode::NONE | ErrorCode::LEADER_NOT_AVAILABLE => {
+                ErrorCode::LEADER_NOT_AVAILABLE.because(format!("topic {name} is still being created"))
+            }
+            ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => error_code.because(format!(
+                "there is no topic {name}; see `highwater topics list`, or run `highwater topics create {name}`"
+            )),
+            ErrorCode::INVALID_TOPIC_EXCEPTION => error_code.because(format!(
+                "'{name}' cannot name a topic; use up to 249 letters, digits, dots, underscores and hyphens"
+            )),
+            ErrorCode::TOPIC_AUTHORIZATION_FAILED => {
+                error_code.because(format!("no ACL allows this on topic {name}; see `highwater acls list`"))
+            }
+            _ => error_code.because(format!("topic {name} is not available")),
+        })
+    }
+}
+
+impl Topic {
+    pub fn leader(&self, index: i32) -> Result<NodeId, ApiError> {
+        self.partitions.get(index as usize).and_then(|partition| partition.leader_id).ok_or_else(|| {
+            ErrorCode::LEADER_NOT_AVAILABLE
+                .because(format!("{}:{index} has no leader; `highwater status` says why", self.name))
+        })
+    }
+}
+
+pub struct Cluster {
+    network: Arc<dyn Network>,
+    bootstrap: Vec<Address>,
+    patience: Duration,
+    known: Mutex<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    brokers: BTreeMap<NodeId, Address>,
+    /// Asked first, so that one command sees one broker's view, which never goes back in time.
+    last_to_answer: Option<Address>,
+    idle: BTreeMap<Address, Connection>,
+}
+
+impl Cluster {
+    /// How long one broker has to answer, before it is taken for frozen and another is tried.
+    pub const ATTEMPT: Duration = Duration::from_secs(5);
+    pub const PAUSE: Duration = Duration::from_millis(100);
+    /// How long retries go on in silence.
+    pub const QUIET: Duration = Duration::from_secs(3);
+
+    /// `patience` is how long one operation is retried.
+    pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>, patience: Duration) -> Self {
+        Self { network, bootstrap, patience, known: Mutex::default() }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    /// Repeats `attempt` through transient errors, until patience runs out.
+    pub async fn retry<T>(
+        &self,
+        mut attempt: impl AsyncFnMut() -> Result<T, ClusterError>,
+    ) -> Result<T, ClusterError> {
+        let (start, mut has_warned) = (now(), false);
+        loop {
+            let error = match attempt().await {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            let waited = now() - start;
+            if waited >= self.patience || !error.is_transient() || self.is_wrong_address(&error) {
+                return Err(error);
+            }
+            if waited >= Self::QUIET && !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("still trying: {error}");
+            }
+            tokio::time::sleep(Self::PAUSE).await;
+        }
+    }
+
+    /// Nobody wants to wait for a cluster that was never there.
+    fn is_wrong_address(&self, error: &ClusterError) -> bool {
+        let ClusterError::Unreachable(failures) = error else { return false };
+        self.known.lock().last_to_answer.is_none()
+            && !failures.iter().any(|(_, failure)| matches!(failure, CallError::TimedOut))
+    }
+
+    async fn call_at<R: Request>(
+        &self,
+        address: &Address,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response, CallError> {
+        let idle = self.known.lock().idle.remove(address);
+        let mut connection = match idle {
+            Some(connection) => connection,
+            None => Connection::open(&*self.network, address, Self::ATTEMPT).await?,
+        };
+        let response = connection.call(request, limit).await?;
+        self.known.lock().idle.insert(address.clone(), connection);
+        Ok(response)
+    }
+
+    /// Asks one broker, once. `wait` is how long the request itself lets the broker hold it.
+    pub async fn call<R: Request>(
+        &self,
+        broker: NodeId,
+        request: &R,
+        wait: Duration,
+    ) -> Result<R::Response, ClusterError> {
+        let address = self.known.lock().brokers.get(&broker).cloned().ok_or_else(|| {
+            ErrorCode::BROKER_NOT_AVAILABLE
+                .because(format!("broker {broker} is down; see `highwater status`"))
+        })?;
+        let answer = self.call_at(&address, request, wait + Self::ATTEMPT).await;
+        answer.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
+    }
+
+    /// Asks each broker in turn until one answers, so the request must be safe to repeat.
+    pub async fn call_any<R: Request>(&self, request: &R) -> Result<R::Response, ClusterError> {
+        let candidates: Vec<Address> = {
+            let known = self.known.lock();
+            known
+                .last_to_answer
+                .iter()
+                .chain(&self.bootstrap)
+                .chain(known.brokers.values())
+                .cloned()
+                .collect()
+        };
+        let mut failures = Vec::new();
+        for address in candidates {
+            if failures.iter().all(|(tried, _)| *tried != address) {
+                match self.call_at(&address, request, Self::ATTEMPT).await {
+                    Ok(response) => {
+                        self.known.lock().last_to_answer = Some(address);
+                        return Ok(response);
+                    }
+                    Err(error) => failures.push((address, error)),
+                }
+            }
+        }
+        Err(ClusterError::Unreachable(failures))
+    }
+
+    /// Finds a live broker, and sends it a request that must not be repeated blindly.
+    /// The outer error means that nothing was sent; the inner one, that the outcome is unknown.
+    pub async fn call_once<R: Request>(
+        &self,
+        request: &R,
+    ) -> Result<Result<R::Response, CallError>, ClusterError> {
+        self.metadata(Some(&[]), false).await?;
+        let address = self.known.lock().last_to_answer.clone().expect("a broker has just answered");
+        Ok(self.call_at(&address, request, self.patience + Self::ATTEMPT).await)
+    }
+
+    /// Describes the named topics, or all of them, and learns where the brokers are.
+    pub async fn metadata(
+        &self,
+        topics: Option<&[String]>,
+        create: bool,
+    ) -> Result<MetadataResponse, ClusterError> {
+        let named = |name: &String| MetadataRequestTopic { name: Some(name.clone()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: topics.map(|names| names.iter().map(named).collect()),
+            allow_auto_topic_creation: create,
+            ..Default::default()
+        };
+        let response = self.call_any(&request).await?;
+        let brokers = response.brokers.iter();
+        self.known.lock().brokers =
+            brokers.map(|broker| (broker.node_id, Address::new(&broker.host, broker.port as u16))).collect();
+        Ok(response)
+    }
+
+    /// With `create`, a cluster that creates topics on first use is asked to.
+    pub async fn topic(&self, name: &str, create: bool) -> Result<Topic, ClusterError> {
+        let described = self.metadata(Some(&[name.into()]), create).await?.topics.pop();
+        let absent = || MetadataResponseTopic { name: Some(name.into()), ..Default::default() };
+        Ok(described.unwrap_or_else(absent).try_into()?)
+    }
+
+    /// Describes a topic anew, and fails for good if it is no longer the same one.
+    pub async fn refresh(&self, topic: &Topic) -> Result<Topic, ClusterError> {
+        let fresh = self.topic(&topic.name, false).await?;
+        if fresh.id != topic.id {
+            let reason = format!("topic {} was deleted and created again; run the command again", topic.name);
+            return Err(ErrorCode::INCONSISTENT_TOPIC_ID.because(reason).into());
+        }
+        Ok(fresh)
+    }
+
+    /// Sends a request to a partition's leader, and follows the leadership until `judge` accepts an answer.
+    pub async fn call_leader<R: Request, T>(
+        &self,
+        topic: &mut Topic,
+        index: i32,
+        request: &R,
+        wait: Duration,
+        judge: impl Fn(R::Response) -> Result<T, ApiError>,
+    ) -> Result<T, ClusterError> {
+        let mut is_stale = false;
+        self.retry(async || {
+            if std::mem::replace(&mut is_stale, true) {
+                *topic = self.refresh(topic).await?;
+            }
+            Ok(judge(self.call(topic.leader(index)?, request, wait).await?)?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,100 @@
+//! One connection to a node, with one request in flight.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+use wire::platform::{Address, Network, Sink};
+use wire::{DecodeError, Request, frame};
+
+use super::{FrameError, Frames};
+
+const MAX_RESPONSE_BYTES: usize = 1 << 30;
+const CLIENT_ID: &str = "highwater";
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// Nothing listens there, so no process that did is still running.
+    #[error("the connection was refused")]
+    Refused,
+    #[error("there was no answer in time")]
+    TimedOut,
+    /// One side does not accept the other's certificate or login.
+    #[error("{0}")]
+    Denied(String),
+    #[error(transparent)]
+    Broken(#[from] FrameError),
+    #[error("the answer made no sense: {0}")]
+    Malformed(#[from] DecodeError),
+}
+
+impl From<io::Error> for CallError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ConnectionRefused => Self::Refused,
+            io::ErrorKind::PermissionDenied => Self::Denied(error.to_string()),
+            _ => Self::Broken(error.into()),
+        }
+    }
+}
+
+/// After an error, or a call that was cancelled, the connection must be dropped.
+pub struct Connection {
+    frames: Frames,
+    sink: Box<dyn Sink>,
+    correlation_id: i32,
+}
+
+impl Connection {
+    pub async fn open(network: &dyn Network, address: &Address, limit: Duration) -> Result<Self, CallError> {
+        let opened = timeout(limit, network.connect(address)).await.map_err(|_| CallError::TimedOut)??;
+        Ok(Self {
+            frames: Frames::new(opened.source, MAX_RESPONSE_BYTES),
+            sink: opened.sink,
+            correlation_id: 0,
+        })
+    }
+
+    /// Sends a request at its newest version and awaits the response.
+    pub async fn call<R: Request>(&mut self, request: &R, limit: Duration) -> Result<R::Response, CallError> {
+        self.call_at(*R::VERSIONS.end(), request, limit).await
+    }
+
+    pub async fn call_at<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response, CallError> {
+        let exchange = async {
+            self.send(version, request).await?;
+            self.receive::<R>(version).await
+        };
+        timeout(limit, exchange).await.map_err(|_| CallError::TimedOut)?
+    }
+
+    /// Awaits the response to the request that was last sent. Safe to cancel.
+    pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response, CallError> {
+        match frame::decode_response::<R>(self.frames.next().await?, version)? {
+            (id, response) if id == self.correlation_id => Ok(response),
+            _ => Err(DecodeError::Invalid("correlation id").into()),
+        }
+    }
+
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        self.interject(version, request).await
+    }
+
+    /// Sends a request that gets no response, while the response to another may be due.
+    pub async fn interject<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
+        let frame = frame::encode_request(request, version, self.correlation_id, CLIENT_ID);
+        Ok(self.sink.write_all(&frame).await?)
+    }
+
+    /// Returns when the other side closes an idle connection. Safe to cancel.
+    pub async fn closed(&mut self) {
+        _ = self.frames.next().await;
+    }
+}

@@ -1,0 +1,21 @@
+//! Talks to nodes, for the command line and for other nodes.
+
+mod cluster;
+mod connection;
+mod coordinator;
+mod dialer;
+mod frames;
+mod group;
+mod link;
+mod memory;
+mod secured;
+
+pub use cluster::{Cluster, ClusterError, Topic};
+pub use connection::{CallError, Connection};
+pub use coordinator::Coordinator;
+pub use dialer::Dialer;
+pub use frames::{FrameError, Frames};
+pub use group::Group;
+pub use link::Link;
+pub use memory::{Loan, Pool, Purpose};
+pub use secured::{PASSWORD_CHECK, Secured};

@@ -1,0 +1,289 @@
+//! What a node reads at its start.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Debug};
+use std::path::{Component, Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use wire::platform::Address;
+use wire::{NodeId, Uuid};
+
+use super::catalog::{self, RACK_AWARE_SELECTOR};
+use super::kind::{Kind, items};
+use super::listeners::{self, ListenerConfig, Topology};
+use super::sources::{Read, Report};
+use super::transactions::TransactionConfig;
+use super::{ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
+
+/// docs/configuration.md says what each setting means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeConfig {
+    /// The version of this program. The binary adds its commit, so that no library depends on that.
+    pub release: &'static str,
+    pub node_id: NodeId,
+    pub is_broker: bool,
+    pub is_controller: bool,
+    pub cluster_id: Option<ClusterId>,
+    pub may_found_cluster: bool,
+    pub rack: Option<String>,
+    /// Of a controller's listeners, the one that other nodes use comes first.
+    pub listeners: Vec<ListenerConfig>,
+    pub inter_broker_listener: String,
+    pub http: Option<HttpConfig>,
+    pub controller_listener: String,
+    /// Empty only if `quorum_bootstrap` is not.
+    pub voters: BTreeMap<NodeId, Address>,
+    pub quorum_bootstrap: Vec<Address>,
+    /// Never empty.
+    pub log_dirs: Vec<PathBuf>,
+    pub metadata_dir: PathBuf,
+    /// `None` unless set explicitly.
+    pub worker_threads: Option<usize>,
+    pub retention_check_interval: Duration,
+    /// 0 if nothing is compacted.
+    pub cleaner_threads: usize,
+    pub cleaner_backoff: Duration,
+    /// These two are shared among the threads.
+    pub cleaner_map_bytes: usize,
+    pub cleaner_bytes_per_second: f64,
+    pub set_aside_bytes: u64,
+    pub heartbeat_interval: Duration,
+    pub session_timeout: Duration,
+    pub election_timeout: Duration,
+    /// Metadata batches between snapshots.
+    pub snapshot_interval_records: u64,
+    pub replica_lag_time_max: Duration,
+    pub replica_fetch_wait_max: Duration,
+    /// The cap of a growing back-off.
+    pub replica_fetch_backoff: Duration,
+    /// For each partition.
+    pub replica_fetch_max_bytes: usize,
+    pub replica_fetch_response_max_bytes: usize,
+    pub replica_fetch_min_bytes: usize,
+    pub replica_socket_timeout: Duration,
+    pub high_watermark_checkpoint_interval: Duration,
+    pub follower_reads: bool,
+    pub auto_leader_rebalance: bool,
+    pub leader_imbalance_check_interval: Duration,
+    pub controlled_shutdown: bool,
+    pub auto_create_topics: bool,
+    pub delete_topic_enable: bool,
+    /// `None` unless set explicitly.
+    pub num_partitions: Option<i32>,
+    /// `None` unless set explicitly.
+    pub default_replication_factor: Option<i16>,
+    /// `None` unless set explicitly.
+    pub offsets_replication_factor: Option<i16>,
+    pub groups: GroupConfig,
+    pub transactions: TransactionConfig,
+    pub security: SecurityConfig,
+    pub limits: ConnectionLimits,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub producer_id_expiration: Duration,
+    pub max_partitions_per_describe: usize,
+    /// Everything set explicitly that Highwater knows, but for secrets and the listeners' own values.
+    /// Text from a config provider stands here as its reference.
+    pub explicit: Settings,
+}
+
+/// Everything that is wrong with a node's settings.
+#[derive(Debug, thiserror::Error)]
+pub struct ConfigError {
+    pub problems: Vec<String>,
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.problems[..] {
+            [only] => f.write_str(only),
+            all => write!(f, "the settings have {} problems:\n  {}", all.len(), all.join("\n  ")),
+        }
+    }
+}
+
+impl NodeConfig {
+    /// Also returns notes for the log, one line each.
+    pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
+        let mut report = Report::default();
+        let Read { settings, references, providers } =
+            sources.read(&mut report).map_err(|error| ConfigError { problems: vec![error] })?;
+        let values = Values(&settings);
+
+        // Checks against a default that stands in for a refused value would only mislead.
+        let mut conflicts = Vec::new();
+        let topology = listeners::topology(values, &mut conflicts);
+        if !report.refused.iter().any(|name| ["process.roles", "node.id", "broker.id"].contains(name)) {
+            report.errors.append(&mut conflicts);
+        }
+        check_timeouts(values, &mut report);
+
+        let mut config = Self::assemble(values, topology, &mut report);
+        for (name, shown) in references {
+            config.explicit.entry(name).and_modify(|value| *value = shown);
+        }
+        report.notes.iter_mut().chain(&mut report.errors).for_each(|it| providers.conceal(it));
+        if report.errors.is_empty() {
+            Ok((config, report.notes))
+        } else {
+            Err(ConfigError { problems: report.errors })
+        }
+    }
+
+    /// Where to look for the metadata quorum.
+    pub fn quorum_seeds(&self) -> Vec<Address> {
+        if self.voters.is_empty() {
+            self.quorum_bootstrap.clone()
+        } else {
+            self.voters.values().cloned().collect()
+        }
+    }
+
+    pub fn cluster_uuid(&self) -> Option<Uuid> {
+        self.cluster_id.as_ref().map(|it| it.uuid)
+    }
+
+    fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
+        let log_dirs = log_dirs(values, &mut report.errors);
+        let metadata_dir = values.explicit("metadata.log.dir").or_else(|| log_dirs.first().cloned());
+        // What is missing here may be just a value that was refused.
+        let mut unasked = Vec::new();
+        let errors = if report.errors.is_empty() { &mut report.errors } else { &mut unasked };
+        let security = SecurityConfig::read(values, &topology, errors);
+        let is_public =
+            |name: &String| catalog::node_setting(name).is_some_and(|it| it.kind != Kind::Password);
+        Self {
+            release: env!("CARGO_PKG_VERSION"),
+            node_id: topology.node_id,
+            is_broker: topology.is_broker,
+            is_controller: topology.is_controller,
+            cluster_id: values
+                .explicit("cluster.id")
+                .and_then(|it| ClusterId::new(it).map_err(|why| report.errors.push(why)).ok()),
+            may_found_cluster: values.get("auto.create.cluster.enable"),
+            rack: values.explicit("broker.rack"),
+            listeners: topology.listeners,
+            inter_broker_listener: topology.inter_broker_listener,
+            http: HttpConfig::read(values, &mut report.errors),
+            controller_listener: topology.controller_listener,
+            voters: topology.voters,
+            quorum_bootstrap: topology.quorum_bootstrap,
+            log_dirs,
+            metadata_dir: metadata_dir.unwrap_or_default(),
+            worker_threads: values.explicit("num.worker.threads"),
+            retention_check_interval: values.duration("log.retention.check.interval.ms"),
+            cleaner_threads: if values.get("log.cleaner.enable") {
+                values.get("log.cleaner.threads")
+            } else {
+                0
+            },
+            cleaner_backoff: values.duration("log.cleaner.backoff.ms"),
+            cleaner_map_bytes: values.get("log.cleaner.dedupe.buffer.size"),
+            cleaner_bytes_per_second: values
+                .explicit("log.cleaner.io.max.bytes.per.second")
+                .unwrap_or(f64::INFINITY),
+            set_aside_bytes: values.get("log.set.aside.max.bytes"),
+            heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
+            session_timeout: values.duration("broker.session.timeout.ms"),
+            election_timeout: values.duration("controller.quorum.election.timeout.ms"),
+            snapshot_interval_records: values.get("metadata.log.max.batches.between.snapshots"),
+            replica_lag_time_max: values.duration("replica.lag.time.max.ms"),
+            replica_fetch_wait_max: values.duration("replica.fetch.wait.max.ms"),
+            replica_fetch_backoff: values.duration("replica.fetch.backoff.ms"),
+            replica_fetch_max_bytes: values.get("replica.fetch.max.bytes"),
+            replica_fetch_response_max_bytes: values.get("replica.fetch.response.max.bytes"),
+            replica_fetch_min_bytes: values.get("replica.fetch.min.bytes"),
+            replica_socket_timeout: values.duration("replica.socket.timeout.ms"),
+            high_watermark_checkpoint_interval: values
+                .duration("replica.high.watermark.checkpoint.interval.ms"),
+            follower_reads: values.text("replica.selector.class") == RACK_AWARE_SELECTOR,
+            auto_leader_rebalance: values.get("auto.leader.rebalance.enable"),
+            leader_imbalance_check_interval: values.duration("leader.imbalance.check.interval.seconds"),
+            controlled_shutdown: values.get("controlled.shutdown.enable"),
+            auto_create_topics: values.get("auto.create.topics.enable"),
+            delete_topic_enable: values.get("delete.topic.enable"),
+            num_partitions: values.explicit("num.partitions"),
+            default_replication_factor: values.explicit("default.replication.factor"),
+            offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
+            groups: GroupConfig::read(values),
+            transactions: TransactionConfig::read(values),
+            security,
+            limits: ConnectionLimits::read(values, &mut report.errors),
+            fetch_max_bytes: values.get("fetch.max.bytes"),
+            fetch_session_slots: values.get("max.incremental.fetch.session.cache.slots"),
+            producer_id_expiration: values.duration("producer.id.expiration.ms"),
+            max_partitions_per_describe: values.get("max.request.partition.size.limit"),
+            explicit: values.0.clone().into_iter().filter(|(name, _)| is_public(name)).collect(),
+        }
+    }
+}
+
+/// Checked settings, with the catalog's defaults behind them.
+#[derive(Clone, Copy)]
+pub(super) struct Values<'a>(pub &'a Settings);
+
+impl<'a> Values<'a> {
+    /// Empty if the setting has neither a value nor a default.
+    pub fn text(self, name: &str) -> &'a str {
+        let setting = catalog::node_setting(name).expect("the catalog defines the setting");
+        self.0.get(name).map(String::as_str).or(setting.default).unwrap_or_default()
+    }
+
+    pub fn is_set(self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub fn get<T: FromStr<Err: Debug>>(self, name: &str) -> T {
+        self.text(name).parse().expect("the catalog's range fits the field")
+    }
+
+    pub fn explicit<T: FromStr<Err: Debug>>(self, name: &str) -> Option<T> {
+        self.is_set(name).then(|| self.get(name))
+    }
+
+    /// "For ever" becomes a century, which can still be added to an instant.
+    pub fn duration(self, name: &str) -> Duration {
+        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+        let in_unit = if name.ends_with(".seconds") { Duration::from_secs } else { Duration::from_millis };
+        u64::try_from(self.get::<i64>(name)).map_or(CENTURY, in_unit).min(CENTURY)
+    }
+}
+
+fn check_timeouts(values: Values, report: &mut Report) {
+    for (shorter, longer, consequence) in [
+        ("broker.heartbeat.interval.ms", "broker.session.timeout.ms", "healthy brokers would be fenced"),
+        ("replica.fetch.wait.max.ms", "replica.lag.time.max.ms", "idle followers would leave the ISR"),
+        ("replica.fetch.wait.max.ms", "replica.socket.timeout.ms", "idle followers would time out"),
+        (
+            "group.consumer.heartbeat.interval.ms",
+            "group.consumer.session.timeout.ms",
+            "consumers would time out",
+        ),
+        ("group.min.session.timeout.ms", "group.max.session.timeout.ms", "hardly any consumer could join"),
+    ] {
+        let is_refused = report.refused.contains(&shorter) || report.refused.contains(&longer);
+        let (short, long) = (values.get::<i64>(shorter), values.get::<i64>(longer));
+        if short >= long && !is_refused {
+            report.errors.push(format!(
+                "{shorter} ({short}) is not below {longer} ({long}), so {consequence}; lower the first or \
+                 raise the second"
+            ));
+        }
+    }
+}
+
+fn log_dirs(values: Values, errors: &mut Vec<String>) -> Vec<PathBuf> {
+    let name = if values.is_set("log.dirs") { "log.dirs" } else { "log.dir" };
+    let dirs: Vec<PathBuf> = items(values.text(name)).map(PathBuf::from).collect();
+    if dirs.is_empty() {
+        errors.push(format!("{name} names no directory; give at least one"));
+    }
+    let plain = |dir: &Path| dir.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>();
+    for (index, dir) in dirs.iter().enumerate() {
+        if dirs[..index].iter().any(|earlier| plain(earlier) == plain(dir)) {
+            errors.push(format!("{name} names {} twice; remove one", dir.display()));
+        }
+    }
+    dirs
+}

@@ -1,0 +1,9 @@
+//! What every node shares: settings, metadata, security, calls to other nodes, and metrics.
+
+pub mod client;
+pub mod config;
+pub mod membership;
+pub mod metadata;
+pub mod metrics;
+pub mod regex;
+pub mod security;

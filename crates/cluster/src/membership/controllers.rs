@@ -1,0 +1,239 @@
+//! Finds the active controller, and carries requests to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::future::select_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use wire::NodeId;
+use wire::peer::{ControllerRequest, DENIED, ProbeRequest};
+use wire::platform::{Address, Network};
+
+use crate::client::{CallError, Link};
+
+const RETRY: Duration = Duration::from_millis(20);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// A controller logs each refusal, and only an operator can end it.
+const AFTER_REFUSAL: Duration = Duration::from_secs(2);
+
+type Target = (NodeId, Address);
+
+pub struct Controllers {
+    network: Arc<dyn Network>,
+    seeds: Vec<Address>,
+    /// How long a controller may take over an answer that needs no work.
+    patience: Duration,
+    voters: Mutex<Vec<Target>>,
+    /// Voters that controllers other than the active one have named since.
+    hearsay: Mutex<BTreeSet<Address>>,
+    /// What went wrong with the last probe of each.
+    obstacles: Mutex<BTreeMap<Address, String>>,
+    active: watch::Sender<Option<Target>>,
+    /// Controllers of an older quorum are passed over.
+    generation: AtomicU64,
+    session: Duration,
+    /// When the last answered heartbeat was sent, and the controller's version at the first after a lapse.
+    heard: Mutex<Option<(Instant, u64)>>,
+}
+
+impl Controllers {
+    pub fn new(network: Arc<dyn Network>, seeds: Vec<Address>, session_timeout: Duration) -> Self {
+        let patience = (session_timeout / 2).min(Duration::from_secs(1));
+        let (voters, hearsay) = (Mutex::default(), Mutex::default());
+        Self {
+            network,
+            seeds,
+            patience,
+            voters,
+            hearsay,
+            obstacles: Mutex::default(),
+            active: watch::Sender::default(),
+            generation: 0.into(),
+            session: session_timeout,
+            heard: Mutex::default(),
+        }
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience
+    }
+
+    pub fn active(&self) -> Option<NodeId> {
+        self.active.borrow().as_ref().map(|(node, _)| *node)
+    }
+
+    pub(super) fn note_heartbeat(&self, sent_at: Instant, version: u64) {
+        let least = self.least_trusted_version().unwrap_or(version);
+        *self.heard.lock() = Some((sent_at, least));
+    }
+
+    /// Older metadata may not show that this broker was given up on. `None` while that could be happening.
+    pub fn least_trusted_version(&self) -> Option<u64> {
+        self.heard
+            .lock()
+            .filter(|(at, _)| wire::platform::now() < *at + self.session)
+            .map(|(_, version)| version)
+    }
+
+    /// Returns once no controller has been active for that long.
+    pub async fn absent_for(&self, span: Duration) {
+        let mut active = self.active.subscribe();
+        loop {
+            _ = active.wait_for(Option::is_none).await;
+            if timeout(span, active.wait_for(Option::is_some)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    pub fn voters(&self) -> Vec<Target> {
+        self.voters.lock().clone()
+    }
+
+    pub(super) fn demand_generation(&self, generation: u64) {
+        self.generation.store(generation, Ordering::Relaxed);
+    }
+
+    pub(super) fn learn(&self, voters: Vec<Target>) {
+        if !voters.is_empty() {
+            *self.voters.lock() = voters;
+            self.hearsay.lock().clear();
+        }
+    }
+
+    /// Looks for the active controller whenever a request has lost it.
+    pub async fn locate(&self) -> ! {
+        let mut active = self.active.subscribe();
+        loop {
+            _ = active.wait_for(Option::is_none).await;
+            let known = self.known_addresses();
+            let probes =
+                select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
+            match timeout(COMPLAINT_INTERVAL, probes).await {
+                Ok((found, ..)) => {
+                    self.obstacles.lock().clear();
+                    self.active.send_replace(found);
+                }
+                Err(_) => tracing::warn!("{}", self.why_absent()),
+            }
+        }
+    }
+
+    fn why_absent(&self) -> String {
+        let obstacles = self.obstacles.lock();
+        if let Some((address, _)) = obstacles.iter().find(|(_, why)| *why == DENIED) {
+            return format!("at the controller {address} {DENIED}");
+        }
+        let tried = Vec::from_iter(self.known_addresses().iter().map(Address::to_string)).join(", ");
+        let failures =
+            String::from_iter(obstacles.iter().map(|(address, why)| format!("; at {address} {why}")));
+        format!("no controller is active at {tried}; most of them must be running{failures}")
+    }
+
+    fn known_addresses(&self) -> BTreeSet<Address> {
+        let voters = self.voters().into_iter().map(|(_, address)| address);
+        voters.chain(self.seeds.iter().cloned()).chain(self.hearsay.lock().clone()).collect()
+    }
+
+    /// `None` if it has told of other controllers, which must be asked too.
+    async fn await_activity(&self, address: &Address, known: &BTreeSet<Address>) -> Option<Target> {
+        let mut link = Link::new(self.network.clone(), address.clone());
+        // The first answer comes at once, to name the other voters.
+        let mut request = ProbeRequest::waiting(Duration::ZERO);
+        loop {
+            let answer = link.call(&request, self.patience * 2).await;
+            let earlier = match &answer {
+                Ok(answer) if answer.is_denied => {
+                    self.obstacles.lock().insert(address.clone(), DENIED.into())
+                }
+                Ok(_) => self.obstacles.lock().remove(address),
+                Err(error) => self.obstacles.lock().insert(address.clone(), error.to_string()),
+            };
+            match answer {
+                Ok(answer) if answer.is_denied => {
+                    if earlier.is_none_or(|it| it != DENIED) {
+                        tracing::error!("at the controller {address} {DENIED}");
+                    }
+                    sleep(AFTER_REFUSAL).await;
+                }
+                Err(CallError::Denied(_)) => sleep(AFTER_REFUSAL).await,
+                Ok(answer) if answer.generation < self.generation.load(Ordering::Relaxed) => {
+                    sleep(RETRY).await
+                }
+                Ok(answer) if answer.is_active => return Some((answer.node, address.clone())),
+                Ok(answer) if answer.voters.iter().any(|(_, it)| !known.contains(it)) => {
+                    match self.voters().is_empty() {
+                        true => self.learn(answer.voters),
+                        false => self.hearsay.lock().extend(answer.voters.into_iter().map(|(_, it)| it)),
+                    }
+                    return None;
+                }
+                Ok(_) => request = ProbeRequest::waiting(self.patience),
+                Err(_) => sleep(RETRY).await,
+            }
+        }
+    }
+
+    pub fn line(self: &Arc<Self>) -> Line {
+        Line { controllers: self.clone(), link: None, is_vital: false }
+    }
+
+    /// For what a broker cannot be without. Its silence begins a search for another controller.
+    pub fn vital_line(self: &Arc<Self>) -> Line {
+        Line { is_vital: true, ..self.line() }
+    }
+}
+
+/// One connection to whichever controller is active.
+pub struct Line {
+    pub(super) controllers: Arc<Controllers>,
+    link: Option<Link>,
+    is_vital: bool,
+}
+
+impl Line {
+    /// Repeats the request until an active controller answers, so it may take effect twice.
+    pub async fn ask<R: ControllerRequest>(&mut self, request: &R, limit: Duration) -> R::Response {
+        loop {
+            if let Some(response) = self.try_ask::<R, _>(|| request, limit).await {
+                return response;
+            }
+        }
+    }
+
+    /// Waits for an active controller, and asks it once, with a request that is made only then.
+    pub(super) async fn try_ask<R: ControllerRequest, B: std::borrow::Borrow<R> + Send>(
+        &mut self,
+        request: impl FnOnce() -> B,
+        limit: Duration,
+    ) -> Option<R::Response> {
+        let controllers = &self.controllers;
+        let mut active = controllers.active.subscribe();
+        let target = active.wait_for(Option::is_some).await.ok()?.clone()?;
+        let kept = self.link.take().filter(|link| *link.address() == target.1);
+        let link = self
+            .link
+            .insert(kept.unwrap_or_else(|| Link::new(controllers.network.clone(), target.1.clone())));
+        let request = request();
+        let answer = tokio::select! {
+            biased;
+            answer = link.call(request.borrow(), limit) => answer,
+            _ = active.wait_for(|it| it.as_ref().is_some_and(|other| *other != target)) => return None,
+        };
+        // Another line's trouble may be its own, and must not stop the heartbeats.
+        let is_lost = match answer {
+            Ok(answer) if !R::is_not_controller(&answer) => return Some(answer),
+            Ok(_) | Err(CallError::Refused) => true,
+            Err(_) => self.is_vital,
+        };
+        if is_lost {
+            controllers.active.send_if_modified(|it| it.take_if(|current| *current == target).is_some());
+        }
+        sleep(if is_lost { RETRY / 4 } else { RETRY }).await;
+        None
+    }
+}

@@ -1,0 +1,68 @@
+//! A broker's registration, and the heartbeats that keep it alive.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use wire::peer::{HeartbeatRequest, RegisterRequest, Wish};
+use wire::{BrokerEpoch, ErrorCode, NodeId, platform};
+
+use super::Line;
+use crate::config::NodeConfig;
+use crate::metadata::Image;
+
+/// What the next heartbeat says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pulse {
+    pub version: u64,
+    pub wish: Wish,
+}
+
+/// Fails with the controller's reason if waiting cannot help.
+pub async fn register(
+    line: &mut Line,
+    config: &NodeConfig,
+    mut request: RegisterRequest,
+    images: &watch::Receiver<Image>,
+) -> Result<BrokerEpoch, String> {
+    let mut give_up_at = None;
+    loop {
+        request.replaces = images.borrow().epoch_of(request.node);
+        let response = line.ask(&request, config.session_timeout * 2).await;
+        match response.error_code {
+            ErrorCode::NONE => return Ok(response.epoch),
+            ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY | ErrorCode::REQUEST_TIMED_OUT => {}
+            // After a change of disk the rival is this node's dead self, which was heard a moment ago.
+            ErrorCode::DUPLICATE_BROKER_REGISTRATION
+                if platform::now()
+                    < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
+            _ => return Err(response.error_message),
+        }
+        sleep(config.heartbeat_interval / 4).await;
+    }
+}
+
+/// Touches no disk and no partition. A changed pulse is sent at once.
+pub async fn send_heartbeats(
+    mut line: Line,
+    (node, epoch): (NodeId, BrokerEpoch),
+    release: &str,
+    interval: Duration,
+    mut pulse: watch::Receiver<Pulse>,
+) {
+    let limit = line.controllers.patience();
+    loop {
+        let sent_at = platform::now();
+        let heartbeat = || {
+            let Pulse { version, wish } = *pulse.borrow_and_update();
+            HeartbeatRequest { node, epoch, version, wish, release: release.into() }
+        };
+        // A refusal needs no handling: the registration that replaced this one arrives as metadata.
+        let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };
+        line.controllers.note_heartbeat(sent_at, response.version);
+        let interval = interval.min(Duration::from_millis(response.interval_ms.into()));
+        if let Ok(Err(_)) = timeout(interval, pulse.changed()).await {
+            sleep(interval).await;
+        }
+    }
+}

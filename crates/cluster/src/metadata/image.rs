@@ -1,0 +1,412 @@
+//! The cluster at one version. A copy costs nothing, and a change costs what it touches.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, OrdSet};
+use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
+
+use super::{
+    Access, Batch, Broker, BrokerState, Cluster, History, Loss, OFFSETS_TOPIC, Partition, Record, Recovery,
+    Standing, TRANSACTIONS_TOPIC, Topic, is_internal,
+};
+use crate::config::{Layers, Settings, TopicConfig};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Image {
+    /// How many batches built it.
+    pub version: u64,
+    pub cluster: Cluster,
+    cluster_name: Option<String>,
+    pub brokers: OrdMap<NodeId, Arc<Broker>>,
+    pub topics: OrdMap<TopicId, Arc<Topic>>,
+    pub topics_by_name: OrdMap<String, Arc<Topic>>,
+    pub partitions: OrdMap<PartitionId, Arc<Partition>>,
+    /// The partitions that are being reassigned.
+    pub moving: OrdSet<PartitionId>,
+    /// Under `None` are the defaults of all brokers.
+    settings: OrdMap<Option<NodeId>, Settings>,
+    /// Only the groups that have any.
+    pub groups: OrdMap<String, Settings>,
+    pub next_producer_id: ProducerId,
+    /// The topics that set `flush.messages=1` themselves, but for the internal ones.
+    flushed: OrdSet<TopicId>,
+    pub history: History,
+    pub losses: OrdMap<(PartitionId, LeaderEpoch), Arc<Loss>>,
+    /// Only the nodes that are not in service.
+    pub standings: OrdMap<NodeId, Standing>,
+    pub recovery: Recovery,
+    pub access: Access,
+    /// Of the topics, the settings and the groups.
+    text_bytes: usize,
+}
+
+static NO_SETTINGS: Settings = Settings::new();
+
+impl Image {
+    /// Applies a batch, unless it was decided on another version.
+    #[must_use]
+    pub fn replay(&mut self, batch: Batch) -> bool {
+        let follows = batch.version == self.version + 1;
+        if follows {
+            self.version = batch.version;
+            batch.records.into_iter().for_each(|record| self.apply(record));
+        }
+        follows
+    }
+
+    /// About how much the names, settings, ACLs and users take, which operators can make as long as they like.
+    pub fn text_bytes(&self) -> usize {
+        self.text_bytes + self.access.text_bytes()
+    }
+
+    /// Of the item that a record replaces or removes.
+    fn text_bytes_of(&self, record: &Record) -> usize {
+        let of = |name: &str, settings: &Settings| {
+            name.len() + settings.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+        };
+        let of_topic = |id| self.topics.get(id).map_or(0, |it: &Arc<Topic>| of(&it.name, &it.settings));
+        match record {
+            Record::Topic(topic) => of_topic(&topic.id),
+            Record::RemoveTopic(id) => of_topic(id),
+            Record::Settings((broker, _)) => of("", self.settings(*broker)),
+            Record::RemoveBroker(id) => of("", self.settings(Some(*id))),
+            Record::GroupSettings((id, _)) => self.groups.get(id).map_or(0, |it| of(id, it)),
+            _ => 0,
+        }
+    }
+
+    pub fn apply(&mut self, record: Record) {
+        self.text_bytes -= self.text_bytes_of(&record);
+        self.replace(record.clone());
+        self.text_bytes += self.text_bytes_of(&record);
+    }
+
+    fn replace(&mut self, record: Record) {
+        match record {
+            Record::Cluster(cluster) => self.cluster = cluster,
+            Record::ClusterName(name) => self.cluster_name = Some(name),
+            Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
+            Record::Topic(topic) => {
+                let flush_messages =
+                    topic.settings.get("flush.messages").and_then(|it| it.trim().parse().ok());
+                if flush_messages == Some(1) && !is_internal(&topic.name) {
+                    self.flushed.insert(topic.id);
+                } else {
+                    self.flushed.remove(&topic.id);
+                }
+                self.topics_by_name.insert(topic.name.clone(), topic.clone());
+                self.topics.insert(topic.id, topic);
+            }
+            Record::RemoveTopic(id) => {
+                let topic = self.topics.remove(&id).expect("only a topic that exists is removed");
+                self.topics_by_name.remove(&topic.name);
+                self.flushed.remove(&id);
+                let losses = self.losses.clone();
+                losses.keys().filter(|it| it.0.topic == id).for_each(|key| _ = self.losses.remove(key));
+                for index in 0..topic.partitions {
+                    self.partitions.remove(&PartitionId { topic: id, index });
+                    self.moving.remove(&PartitionId { topic: id, index });
+                }
+            }
+            Record::Partition((id, partition)) => {
+                if partition.is_moving() {
+                    self.moving.insert(id);
+                } else if self.moving.contains(&id) {
+                    self.moving.remove(&id);
+                }
+                self.partitions.insert(id, partition);
+            }
+            Record::Settings((broker, settings)) => _ = self.settings.insert(broker, settings),
+            Record::GroupSettings((id, settings)) if settings.is_empty() => _ = self.groups.remove(&id),
+            Record::GroupSettings((id, settings)) => _ = self.groups.insert(id, settings),
+            Record::NextProducerId(next) => self.next_producer_id = next,
+            Record::RemoveBroker(id) => {
+                self.brokers.remove(&id);
+                self.settings.remove(&Some(id));
+                self.standings.remove(&id);
+            }
+            Record::Event(event) => self.history.push(event),
+            Record::Loss(loss) => _ = self.losses.insert((loss.partition, loss.leader_epoch), loss),
+            Record::RemoveLoss(key) => _ = self.losses.remove(&key),
+            Record::Standing((id, Standing::InService)) => _ = self.standings.remove(&id),
+            Record::Standing((id, standing)) => _ = self.standings.insert(id, standing),
+            Record::Recovery(recovery) => self.recovery = recovery,
+            Record::Access(record) => self.access.apply(record),
+        }
+    }
+
+    pub fn snapshot(&self) -> Batch {
+        let records = [Record::Cluster(self.cluster), Record::NextProducerId(self.next_producer_id)]
+            .into_iter()
+            .chain(self.cluster_name.clone().map(Record::ClusterName))
+            .chain(self.brokers.values().cloned().map(Record::Broker))
+            .chain(self.topics.values().cloned().map(Record::Topic))
+            .chain(self.partitions.clone().into_iter().map(Record::Partition))
+            .chain(self.settings.clone().into_iter().map(Record::Settings))
+            .chain(self.groups.clone().into_iter().map(Record::GroupSettings))
+            .chain(self.access.records().map(Record::Access))
+            .chain(self.history.after(0).into_iter().cloned().map(Record::Event))
+            .chain(self.losses.values().cloned().map(Record::Loss))
+            .chain(self.standings.clone().into_iter().map(Record::Standing))
+            .chain((self.cluster.generation > 0).then(|| Record::Recovery(self.recovery.clone())));
+        Batch { version: self.version, records: records.collect() }
+    }
+
+    pub fn from_snapshot(snapshot: Batch) -> Self {
+        let mut image = Self { version: snapshot.version, ..Self::default() };
+        snapshot.records.into_iter().for_each(|record| image.apply(record));
+        image
+    }
+
+    /// As clients and operators know it.
+    pub fn cluster_id(&self) -> String {
+        self.cluster_name.clone().unwrap_or_else(|| self.cluster.id.to_string())
+    }
+
+    pub fn topic_named(&self, name: &str) -> Result<&Arc<Topic>, ApiError> {
+        let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic {name}"));
+        self.topics_by_name.get(name).ok_or_else(unknown)
+    }
+
+    /// Newer versions of a request name a topic by its id, and leave the name empty.
+    pub fn find_topic(&self, name: &str, id: TopicId) -> Result<&Arc<Topic>, ErrorCode> {
+        if name.is_empty() && id != TopicId::ZERO {
+            self.topics.get(&id).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+        } else {
+            self.topics_by_name.get(name).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)
+        }
+    }
+
+    pub fn partition_named(
+        &self,
+        topic: &str,
+        index: i32,
+    ) -> Result<(PartitionId, &Arc<Partition>), ApiError> {
+        let id = PartitionId { topic: self.topic_named(topic)?.id, index };
+        let unknown =
+            || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("{topic} has no partition {index}"));
+        Ok((id, self.partitions.get(&id).ok_or_else(unknown)?))
+    }
+
+    pub fn partitions_of(&self, topic: TopicId) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        let all = PartitionId { topic, index: 0 }..=PartitionId { topic, index: i32::MAX };
+        self.partitions.range(all).map(|(id, partition)| (*id, partition))
+    }
+
+    /// Those of which that broker has a replica. It visits every partition.
+    pub fn partitions_on(&self, broker: NodeId) -> Vec<PartitionId> {
+        self.partitions.iter().filter(|(_, it)| it.replicas.contains(&broker)).map(|(id, _)| *id).collect()
+    }
+
+    /// As the command line writes it: `orders:0`.
+    pub fn name_of(&self, id: PartitionId) -> String {
+        match self.topics.get(&id.topic) {
+            Some(topic) => format!("{}:{}", topic.name, id.index),
+            None => format!("{}:{}", id.topic, id.index),
+        }
+    }
+
+    /// The first few by name, for a message.
+    pub fn names_of(&self, ids: &[PartitionId]) -> String {
+        const SHOWN: usize = 8;
+        let mut sorted = Vec::from_iter(ids);
+        let name = |id: &PartitionId| self.topics.get(&id.topic).map(|it| &*it.name).unwrap_or_default();
+        sorted.sort_by_key(|id| (is_internal(name(id)), name(id), id.index));
+        let names = Vec::from_iter(sorted.into_iter().take(SHOWN).map(|&id| self.name_of(id))).join(", ");
+        if ids.len() > SHOWN { format!("{names} and {} more", ids.len() - SHOWN) } else { names }
+    }
+
+    pub fn state_of(&self, broker: NodeId) -> BrokerState {
+        self.brokers.get(&broker).map_or(BrokerState::Fenced, |broker| broker.state)
+    }
+
+    pub fn is_active(&self, broker: NodeId) -> bool {
+        self.state_of(broker) == BrokerState::Active
+    }
+
+    /// Whether it may have been a coordinator that has no successor yet.
+    pub fn is_awaited(&self, broker: NodeId) -> bool {
+        let internal =
+            [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|it| self.topics_by_name.get(it));
+        internal
+            .flat_map(|it| self.partitions_of(it.id))
+            .any(|(_, it)| it.leader.is_none() && it.replicas.contains(&broker))
+    }
+
+    pub fn standing_of(&self, node: NodeId) -> Standing {
+        self.standings.get(&node).copied().unwrap_or(Standing::InService)
+    }
+
+    pub fn rack_of(&self, broker: NodeId) -> Option<&str> {
+        self.brokers.get(&broker)?.rack.as_deref()
+    }
+
+    /// Brokers without a rack count as one.
+    pub fn racks_among(&self, brokers: &[NodeId]) -> usize {
+        BTreeSet::from_iter(brokers.iter().map(|&id| self.rack_of(id))).len()
+    }
+
+    /// The oldest first.
+    pub fn losses_of(&self, id: PartitionId) -> impl DoubleEndedIterator<Item = &Arc<Loss>> {
+        self.losses.range((id, LeaderEpoch(0))..=(id, LeaderEpoch(i32::MAX))).map(|(_, loss)| loss)
+    }
+
+    /// Refuses what nodes of an older release would not understand.
+    pub fn require_format(&self, format: i16) -> Result<(), ApiError> {
+        if self.cluster.format >= format {
+            return Ok(());
+        }
+        Err(ErrorCode::UNSUPPORTED_VERSION.because(format!(
+            "this needs format {format}, and the cluster still uses {}; upgrade every node, then run \
+             `highwater nodes finalize`",
+            self.cluster.format
+        )))
+    }
+
+    pub fn epoch_of(&self, broker: NodeId) -> Option<BrokerEpoch> {
+        self.brokers.get(&broker).map(|broker| broker.epoch)
+    }
+
+    /// Whether that very process may join an ISR.
+    pub fn is_active_in(&self, broker: NodeId, epoch: BrokerEpoch) -> bool {
+        self.brokers.get(&broker).is_some_and(|it| it.state == BrokerState::Active && it.epoch == epoch)
+    }
+
+    pub fn settings(&self, broker: Option<NodeId>) -> &Settings {
+        self.settings.get(&broker).unwrap_or(&NO_SETTINGS)
+    }
+
+    pub fn group_settings(&self, id: &str) -> &Settings {
+        self.groups.get(id).unwrap_or(&NO_SETTINGS)
+    }
+
+    /// Everything that decides a topic's settings, on one broker or on none in particular.
+    pub fn layers<'a>(
+        &'a self,
+        topic: &'a Settings,
+        broker: Option<NodeId>,
+        node: &'a Settings,
+    ) -> Layers<'a> {
+        let broker = if broker.is_some() { self.settings(broker) } else { &NO_SETTINGS };
+        Layers { topic, broker, cluster: self.settings(None), node }
+    }
+
+    /// A topic's settings on a broker whose file holds `node`.
+    pub fn topic_config(&self, topic: &Topic, broker: NodeId, node: &Settings) -> TopicConfig {
+        let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
+        // Records that survive a power cut need their transactions' outcomes and their readers' offsets too.
+        if is_internal(&topic.name) && !self.flushed.is_empty() {
+            config.flush_messages = Some(1);
+        }
+        config
+    }
+
+    /// The partitions that were added or removed, or whose state or settings differ from `old`'s.
+    pub fn changed_since(&self, old: &Self) -> BTreeSet<PartitionId> {
+        let mut changed: BTreeSet<_> = changed_keys(&old.partitions, &self.partitions).collect();
+        if self.settings != old.settings {
+            changed.extend(self.partitions.keys());
+        }
+        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter();
+        let internal = internal.filter_map(|name| Some(self.topics_by_name.get(name)?.id));
+        let follow_others = internal.filter(|_| self.flushed.is_empty() != old.flushed.is_empty());
+        for topic in changed_keys(&old.topics, &self.topics).chain(follow_others) {
+            changed.extend(self.partitions_of(topic).map(|(id, _)| id));
+        }
+        changed
+    }
+}
+
+fn changed_keys<'a, K: Ord + Copy, V: PartialEq>(
+    old: &'a OrdMap<K, V>,
+    new: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = K> + 'a {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, _) | DiffItem::Remove(key, _) | DiffItem::Update { new: (key, _), .. } => *key,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use wire::{PartitionEpoch, Uuid};
+
+    use super::*;
+    use crate::metadata::{Event, FORMAT, Reassignment};
+
+    fn id(topic: u128, index: i32) -> PartitionId {
+        PartitionId { topic: TopicId(Uuid(topic)), index }
+    }
+
+    fn partition(id: PartitionId, epoch: i32) -> Record {
+        Record::Partition((id, Arc::new(Partition { epoch: PartitionEpoch(epoch), ..Partition::default() })))
+    }
+
+    fn with_topic(mut image: Image, topic: u128, partitions: i32) -> Image {
+        let (name, settings) = (format!("topic-{topic}"), Settings::new());
+        image.apply(Record::Topic(Arc::new(Topic { id: id(topic, 0).topic, name, partitions, settings })));
+        (0..partitions).for_each(|index| image.apply(partition(id(topic, index), 0)));
+        image
+    }
+
+    #[test]
+    fn a_batch_decided_on_another_version_changes_nothing() {
+        let mut image = Image::default();
+        let batch =
+            |version, next| Batch { version, records: vec![Record::NextProducerId(ProducerId(next))] };
+        assert!(image.replay(batch(1, 10)));
+        assert!(!image.replay(batch(1, 20)));
+        assert!(!image.replay(batch(3, 30)));
+        assert_eq!((image.version, image.next_producer_id), (1, ProducerId(10)));
+    }
+
+    #[test]
+    fn a_snapshot_rebuilds_the_image() {
+        let mut image = with_topic(Image { version: 7, ..Image::default() }, 1, 3);
+        image.apply(Record::Broker(Arc::new(Broker { id: NodeId(2), ..Broker::default() })));
+        image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
+        image.apply(Record::NextProducerId(ProducerId(1000)));
+        image.apply(Record::GroupSettings(("billing".into(), [("c".into(), "d".into())].into())));
+        let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5 };
+        image.apply(Record::Event(Arc::new(Event { version: 3, ..Event::default() })));
+        image.apply(Record::Loss(Arc::new(Loss { partition: id(1, 0), ..Loss::default() })));
+        image.apply(Record::Standing((NodeId(2), Standing::Drained)));
+        image.apply(Record::Partition((
+            id(1, 2),
+            Arc::new(Partition { reassignment, ..Partition::default() }),
+        )));
+        assert!(image.moving.iter().eq([&id(1, 2)]));
+        assert_eq!(Image::from_snapshot(Batch::decode(image.snapshot().encode()).unwrap()), image);
+    }
+
+    #[test]
+    fn a_batch_of_a_newer_format_is_refused() {
+        let mut bytes = Batch::default().encode().to_vec();
+        bytes[1] = FORMAT as u8 + 1;
+        assert!(Batch::decode(bytes.into()).unwrap_err().to_string().contains("upgrade"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(64))]
+
+        #[test]
+        fn every_changed_partition_is_found_and_no_other(
+            touched in prop::collection::btree_set((1..4u128, 0..700i32), 0..20),
+            removed in prop::option::of(1..4u128),
+            added in 0..300i32,
+        ) {
+            let old = (1..4).fold(Image::default(), |image, topic| with_topic(image, topic * 2, 700));
+            let mut new = with_topic(old.clone(), 3, added);
+            let mut expected: BTreeSet<_> = touched.iter().map(|&(topic, index)| id(topic * 2, index)).collect();
+            expected.iter().for_each(|&id| new.apply(partition(id, 1)));
+            expected.extend((0..added).map(|index| id(3, index)));
+            if let Some(topic) = removed {
+                new.apply(Record::RemoveTopic(id(topic * 2, 0).topic));
+                expected.extend((0..700).map(|index| id(topic * 2, index)));
+            }
+            prop_assert_eq!(new.changed_since(&old), expected);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The cluster's state: the records that change it, and the immutable image that they build.
+
+mod access;
+mod history;
+mod image;
+mod names;
+mod partition;
+mod records;
+
+pub use access::{Access, AccessRecord, Asker};
+pub use history::{Event, History, Loss};
+pub use image::Image;
+pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
+pub use partition::{Election, Health, Partition, Reassignment, Spread};
+pub use records::{
+    Batch, Broker, BrokerState, Cluster, FORMAT, PIECE_BYTES, Record, Recovery, Standing, Topic,
+};

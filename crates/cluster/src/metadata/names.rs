@@ -1,0 +1,27 @@
+//! What a topic may be called.
+
+use wire::{ApiError, ErrorCode};
+
+const MAX_LENGTH: usize = 249;
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+/// Whether a coordinator keeps its state there, so that no client may write to it.
+pub fn is_internal(name: &str) -> bool {
+    name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
+}
+
+pub fn check_topic_name(name: &str) -> Result<(), ApiError> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    let why = if !(1..=MAX_LENGTH).contains(&name.len()) {
+        format!("a topic's name has 1 to {MAX_LENGTH} characters, not {}", name.len())
+    } else if !name.chars().all(is_legal) {
+        format!("'{name}' cannot name a topic; use only ASCII letters, digits, '.', '_' and '-'")
+    } else if matches!(name, "." | ".." | "__cluster_metadata") {
+        format!("'{name}' is reserved; choose another name")
+    } else {
+        return Ok(());
+    };
+    Err(ErrorCode::INVALID_TOPIC_EXCEPTION.because(why))
+}

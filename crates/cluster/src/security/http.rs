@@ -1,0 +1,143 @@
+//! Reads what a `file:`, `https:` or `http:` URL holds.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION};
+use hyper::{Method, Request, Response, Uri};
+use hyper_util::rt::TokioIo;
+use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
+use tokio::time::timeout;
+use wire::platform::{Address, Host, Network, Task};
+
+use super::tls::Connector;
+use crate::config::{Settings, TlsSettings};
+
+const PATIENCE: Duration = Duration::from_secs(4);
+const MAX_BYTES: usize = 1 << 20;
+const MAX_REDIRECTS: usize = 5;
+
+type Fault = Box<dyn Error + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Form {
+    pub authorization: String,
+    pub body: String,
+}
+
+/// `None` unless the URL is of a file.
+pub fn read_file(host: &dyn Host, url: &str) -> Option<Result<Vec<u8>, String>> {
+    let path = url.strip_prefix("file:")?;
+    Some(host.read_file(Path::new(path.strip_prefix("//").unwrap_or(path))).map_err(|it| it.to_string()))
+}
+
+/// Posts the form, if there is one. A server's certificate is checked against the system's authorities.
+pub async fn fetch(
+    host: &Arc<dyn Host>,
+    network: &dyn Network,
+    url: &str,
+    form: Option<Form>,
+) -> Result<Vec<u8>, String> {
+    if let Some(read) = read_file(&**host, url) {
+        return read;
+    }
+    let answer = timeout(PATIENCE, follow(host, network, url, form)).await;
+    answer.map_err(|_| "there was no answer in time")?.map_err(|it| it.to_string())
+}
+
+/// For a log or an error: the user's part and the query can hold a password.
+pub fn without_secrets(url: &str) -> String {
+    let url = url.split_once('?').map_or(url, |(before, _)| before);
+    match (url.split_once("://"), url.rsplit_once('@')) {
+        (Some((scheme, _)), Some((_, place))) if scheme != "file" => format!("{scheme}://{place}"),
+        _ => url.into(),
+    }
+}
+
+/// A form holds a secret, so it goes to the named server alone.
+async fn follow(
+    host: &Arc<dyn Host>,
+    network: &dyn Network,
+    url: &str,
+    form: Option<Form>,
+) -> Result<Vec<u8>, Fault> {
+    let mut url = url.to_owned();
+    for _ in 0..=MAX_REDIRECTS {
+        let response = exchange(host, network, &url, form.clone()).await?;
+        let status = response.status();
+        match response.headers().get(LOCATION) {
+            _ if status.is_success() => return Ok(response.into_body().into()),
+            Some(location) if status.is_redirection() && form.is_none() => {
+                url = redirected(&url, location.to_str()?)?;
+            }
+            _ => return Err(format!("it answered {status}").into()),
+        }
+    }
+    Err(format!("it redirects more than {MAX_REDIRECTS} times").into())
+}
+
+fn redirected(from: &str, location: &str) -> Result<String, Fault> {
+    let to = UriReferenceStr::new(location)?.resolve_against(UriAbsoluteStr::new(from)?).to_string();
+    if to.starts_with("https://") || (to.starts_with("http://") && from.starts_with("http://")) {
+        Ok(to)
+    } else {
+        Err(format!("it redirects to {}, which is less safe", without_secrets(&to)).into())
+    }
+}
+
+async fn exchange(
+    host: &Arc<dyn Host>,
+    network: &dyn Network,
+    url: &str,
+    form: Option<Form>,
+) -> Result<Response<Bytes>, Fault> {
+    let url: Uri = url.parse()?;
+    let (authority, is_tls) = (url.authority().ok_or("it names no host")?, url.scheme_str() == Some("https"));
+    let port = authority.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
+    let address = Address::new(authority.host().trim_matches(['[', ']']), port);
+    let mut connection = network.connect(&address).await?;
+    if is_tls {
+        let connector = Connector::new(host.clone(), TlsSettings::from_properties(&Settings::new())?)?;
+        connection = connector.connect(connection, &address.host).await?;
+    }
+    let stream = TokioIo::new(tokio::io::join(connection.source, connection.sink));
+    let (mut sender, driver) = hyper::client::conn::http1::handshake(stream).await?;
+    let _driver = Task::spawn(driver);
+    let request = Request::builder().uri(url.path_and_query().map_or("/", |it| it.as_str()));
+    let request = request.header(HOST, authority.as_str()).header(ACCEPT, "application/json");
+    let request = match form {
+        None => request.body(Full::<Bytes>::default()),
+        Some(Form { authorization, body }) => {
+            (request.method(Method::POST).header(AUTHORIZATION, authorization))
+                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .body(body.into())
+        }
+    };
+    let (head, body) = sender.send_request(request?).await?.into_parts();
+    Ok(Response::from_parts(head, Limited::new(body, MAX_BYTES).collect().await?.to_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_is_resolved_against_its_source_and_never_leaves_tls() {
+        let to = |from, location| redirected(from, location).map_err(|it| it.to_string());
+        assert_eq!(to("https://id.test/realm/keys", "../v2/keys").unwrap(), "https://id.test/v2/keys");
+        assert_eq!(to("http://id.test/keys", "https://new.test/keys").unwrap(), "https://new.test/keys");
+        for location in ["http://id.test/keys", "file:///etc/keys"] {
+            assert!(to("https://id.test/keys", location).unwrap_err().contains("less safe"));
+        }
+    }
+
+    #[test]
+    fn a_url_is_shown_without_its_password_and_query() {
+        assert_eq!(without_secrets("https://me:pw@id.test/keys?token=t"), "https://id.test/keys");
+        assert_eq!(without_secrets("file:///keys@2.json"), "file:///keys@2.json");
+    }
+}

@@ -1,0 +1,220 @@
+//! The server's side of a login.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use wire::Uuid;
+use wire::access::{Credential, Scram};
+use wire::platform::{Host, Network};
+
+use super::Principal;
+use super::scram::{self, Challenge};
+use super::tokens::Validator;
+use crate::config::{Login, Mechanism, SaslSettings};
+use crate::metadata::{Access, Image};
+
+/// Of one listener.
+pub struct Authenticator {
+    mechanisms: BTreeMap<Mechanism, SaslSettings>,
+    /// Those of the users in the settings, with the origin of the cluster for which they were salted.
+    credentials: Mutex<(Option<Uuid>, Credentials)>,
+    validator: Option<Validator>,
+    pinned: Option<String>,
+    host: Arc<dyn Host>,
+}
+
+type Credentials = BTreeMap<(String, Scram), Credential>;
+
+/// A login by SCRAM, which lasts until its password is deleted. A change of the password does not end it.
+pub struct Grant {
+    key: (String, Scram),
+    /// Of the metadata that allowed it.
+    version: u64,
+    was_stored: bool,
+}
+
+impl Grant {
+    pub fn user(&self) -> &str {
+        &self.key.0
+    }
+
+    /// Before format 2, a deletion leaves no trace but the absence.
+    pub fn is_revoked(&self, access: &Access) -> bool {
+        access.deletions.get(&self.key).is_some_and(|&at| at > self.version)
+            || self.was_stored && !access.credentials.contains_key(&self.key)
+    }
+}
+
+pub enum Step {
+    Challenge(Box<Challenge>),
+    Done { principal: Principal, reply: String, lifetime: Option<Duration>, grant: Option<Grant> },
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    /// For the log alone.
+    pub user: Option<String>,
+    pub why: String,
+}
+
+pub fn scram_of(mechanism: Mechanism) -> Option<Scram> {
+    match mechanism {
+        Mechanism::ScramSha256 => Some(Scram::Sha256),
+        Mechanism::ScramSha512 => Some(Scram::Sha512),
+        Mechanism::Plain | Mechanism::OAuthBearer => None,
+    }
+}
+
+impl Authenticator {
+    pub fn new(
+        mechanisms: BTreeMap<Mechanism, SaslSettings>,
+        host: Arc<dyn Host>,
+        network: Arc<dyn Network>,
+    ) -> Result<Self, String> {
+        let rules = mechanisms.values().find_map(|it| it.tokens.clone());
+        let validator = rules.map(|rules| Validator::new(rules, host.clone(), network)).transpose()?;
+        Ok(Self { mechanisms, credentials: Mutex::default(), validator, pinned: None, host })
+    }
+
+    /// This user's password is always the one in the settings. Voters need theirs before they have the metadata.
+    pub fn pinning(self, pinned: Option<String>) -> Self {
+        Self { pinned, ..self }
+    }
+
+    pub fn is_pinned(&self, user: &str) -> bool {
+        self.pinned.as_deref() == Some(user)
+    }
+
+    /// The login of a user that the settings name.
+    pub fn login_of(&self, mechanism: Mechanism, user: &str) -> Option<Login> {
+        let password = self.mechanisms.get(&mechanism)?.users.get(user)?.clone();
+        Some(Login::Password { mechanism, user: user.into(), password })
+    }
+
+    pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
+        self.mechanisms.keys().copied()
+    }
+
+    /// Takes the client's next message. `challenge` is what its previous one led to.
+    pub async fn step(
+        &self,
+        mechanism: Mechanism,
+        challenge: Option<Box<Challenge>>,
+        message: &[u8],
+        image: &Image,
+    ) -> Result<Step, Failure> {
+        let malformed = || Failure { user: None, why: format!("the {mechanism} message is malformed") };
+        let wrong = |user: &str| Failure {
+            user: Some(user.into()),
+            why: "the user name or password is wrong".into(),
+        };
+        let (message, settings) =
+            (str::from_utf8(message).map_err(|_| malformed())?, &self.mechanisms[&mechanism]);
+        let done = |user: &str, reply, lifetime: Option<Duration>, grant| Step::Done {
+            principal: Principal::user(user),
+            reply,
+            lifetime: lifetime.into_iter().chain(settings.session_limit).min(),
+            grant,
+        };
+        match (scram_of(mechanism), challenge, &self.validator) {
+            (_, Some(challenge), _) => {
+                let Challenge { user, scram: kind, credential, .. } = &*challenge;
+                // The password may have been changed or deleted since the challenge.
+                let is_still_valid = self.known(image, user, *kind).as_ref() == Some(credential);
+                let reply =
+                    challenge.verify(message).filter(|_| is_still_valid).ok_or_else(|| wrong(user))?;
+                let key = (user.clone(), *kind);
+                let grant = Grant {
+                    was_stored: image.access.credentials.contains_key(&key),
+                    key,
+                    version: image.version,
+                };
+                Ok(done(user, reply, None, Some(grant).filter(|_| !self.is_pinned(user))))
+            }
+            (Some(kind), None, _) => {
+                let nonce = scram::random_text(&*self.host);
+                let challenge = Challenge::new(kind, message, &nonce, |user| {
+                    self.known(image, user, kind).unwrap_or_else(|| self.decoy(image, user, kind))
+                });
+                Ok(Step::Challenge(Box::new(challenge.ok_or_else(malformed)?)))
+            }
+            (None, None, Some(validator)) if mechanism == Mechanism::OAuthBearer => {
+                let (acts_as, token) = bearer_token(message).ok_or_else(malformed)?;
+                let refused = |why| Failure { user: None, why: format!("the token {why}") };
+                let (user, lifetime) = validator.check(token).await.map_err(refused)?;
+                match acts_as {
+                    Some(other) if other != user => {
+                        Err(refused("is for another user than the one named".into()))
+                    }
+                    _ => Ok(done(&user, String::new(), Some(lifetime), None)),
+                }
+            }
+            (None, None, _) => {
+                let (user, password) = plain(message).ok_or_else(malformed)?;
+                let known = settings.users.get(user);
+                let matches = scram::are_equal(known.map_or("", |it| &it.0).as_bytes(), password.as_bytes());
+                if matches && known.is_some() {
+                    Ok(done(user, String::new(), None, None))
+                } else {
+                    Err(wrong(user))
+                }
+            }
+        }
+    }
+
+    fn known(&self, image: &Image, user: &str, kind: Scram) -> Option<Credential> {
+        let (key, access) = ((user.to_owned(), kind), &image.access);
+        // For every user alike, so that the time does not tell who is in the settings.
+        let in_settings = self.in_settings(image.cluster.origin, &key);
+        match access.credentials.get(&key) {
+            _ if self.is_pinned(user) => in_settings,
+            Some(stored) => Some(Credential::clone(stored)),
+            None => in_settings.filter(|_| !access.deletions.contains_key(&key)),
+        }
+    }
+
+    fn in_settings(&self, origin: Uuid, key: &(String, Scram)) -> Option<Credential> {
+        let ((salted_for, credentials), iterations) =
+            (&mut *self.credentials.lock(), *scram::ITERATIONS.start());
+        if salted_for.replace(origin) != Some(origin) {
+            for (kind, settings) in
+                self.mechanisms.iter().filter_map(|(&it, settings)| Some((scram_of(it)?, settings)))
+            {
+                for (user, password) in &settings.users {
+                    let salt = salt(origin, user, kind);
+                    let salted = scram::salted(kind, &password.0, &salt, iterations);
+                    credentials
+                        .insert((user.clone(), kind), scram::credential(kind, &salted, &salt, iterations));
+                }
+            }
+        }
+        credentials.get(key).cloned()
+    }
+
+    /// No password matches it.
+    fn decoy(&self, image: &Image, user: &str, kind: Scram) -> Credential {
+        let (salted, salt) = (scram::random_text(&*self.host), salt(image.cluster.origin, user, kind));
+        scram::credential(kind, salted.as_bytes(), &salt, *scram::ITERATIONS.start())
+    }
+}
+
+/// The same on every node and after every start, as a stored salt is, so that challenges do not tell who exists.
+fn salt(origin: Uuid, user: &str, kind: Scram) -> Vec<u8> {
+    scram::text_of(&scram::sign(kind, &origin.0.to_be_bytes(), user.as_bytes())).into_bytes()
+}
+
+/// RFC 4616: whom to act as, the user and the password.
+fn plain(message: &str) -> Option<(&str, &str)> {
+    let [acts_as, user, password] = Vec::from_iter(message.splitn(4, '\0')).try_into().ok()?;
+    (!user.is_empty() && !password.is_empty() && ["", user].contains(&acts_as)).then_some((user, password))
+}
+
+/// RFC 7628: a header, then pairs between control characters.
+fn bearer_token(message: &str) -> Option<(Option<String>, &str)> {
+    let (acts_as, pairs) = scram::split_header(message)?;
+    let mut pairs = pairs.strip_prefix('\x01')?.strip_suffix("\x01\x01")?.split('\x01');
+    let (scheme, token) = pairs.find_map(|it| it.strip_prefix("auth="))?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some((acts_as, token.trim()))
+}

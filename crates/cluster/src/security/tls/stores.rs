@@ -1,0 +1,195 @@
+//! Keys and certificates out of PEM text, PKCS#12 and JKS files.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use p12_keystore::error::Error as Pkcs12Error;
+use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use sha1::{Digest, Sha1};
+use wire::platform::Host;
+
+use super::keys;
+use crate::config::{Secret, Store, TlsSettings};
+
+type Chain = Vec<CertificateDer<'static>>;
+type Identity = (Chain, PrivateKeyDer<'static>);
+
+/// The contents of both stores.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Files([Vec<u8>; 2]);
+
+impl Files {
+    pub fn read(host: &dyn Host, settings: &TlsSettings) -> Result<Self, String> {
+        let read = |store: &Option<Store>| match store {
+            None => Ok(Vec::new()),
+            Some(Store::Pem(text)) => Ok(text.0.clone().into_bytes()),
+            Some(Store::File { path, .. }) => {
+                host.read_file(path).map_err(|error| format!("{} cannot be read: {error}", path.display()))
+            }
+        };
+        Ok(Self([read(&settings.keystore)?, read(&settings.truststore)?]))
+    }
+}
+
+pub struct Material {
+    /// Its chain is not empty.
+    pub identity: Option<Identity>,
+    pub trusted: Option<Chain>,
+}
+
+impl Material {
+    pub fn parse(settings: &TlsSettings, Files([keys, trusted]): &Files) -> Result<Self, String> {
+        let blame = |kind: &str, store: &Store, why: String| match store {
+            Store::File { path, .. } => format!("the {kind} {} {why}", path.display()),
+            Store::Pem(_) => format!("the {kind} in the settings {why}"),
+        };
+        let identity = settings.keystore.as_ref().map(|store| {
+            identity(store, keys, &settings.key_password).map_err(|why| blame("keystore", store, why))
+        });
+        let trusted = (settings.truststore.as_ref())
+            .map(|store| trusted_entries(store, trusted).map_err(|why| blame("truststore", store, why)));
+        Ok(Self { identity: identity.transpose()?, trusted: trusted.transpose()? })
+    }
+}
+
+enum Format<'a> {
+    Pem,
+    Pkcs12 { password: &'a str },
+    Jks { password: &'a str },
+}
+
+/// By the contents, because Java too opens either of its formats whatever `ssl.keystore.type` says.
+fn format<'a>(store: &'a Store, bytes: &[u8]) -> Result<Format<'a>, String> {
+    let Store::File { path, password: Secret(password) } = store else { return Ok(Format::Pem) };
+    match bytes {
+        [0xfe, 0xed, 0xfe, 0xed, ..] => Ok(Format::Jks { password }),
+        [0xce, 0xce, 0xce, 0xce, ..] => Err(format!(
+            "is in the JCEKS format, which is not supported; convert it with `keytool -importkeystore \
+             -srckeystore {} -srcstoretype JCEKS -destkeystore {} -deststoretype PKCS12`",
+            path.display(),
+            path.with_added_extension("p12").display()
+        )),
+        // A DER sequence with a long length, which no text begins like.
+        [0x30, 0x80..=0x84, ..] if x509_parser::parse_x509_certificate(bytes).is_ok() => {
+            Err("is one certificate as DER; convert it with `openssl x509 -inform DER`".into())
+        }
+        [0x30, 0x80..=0x84, ..] => Ok(Format::Pkcs12 { password }),
+        _ => Ok(Format::Pem),
+    }
+}
+
+fn identity(store: &Store, bytes: &[u8], Secret(key_password): &Secret) -> Result<Identity, String> {
+    let no_key = "holds no private key as PEM, PKCS#12 or JKS";
+    let (chain, key): (Chain, _) = match format(store, bytes)? {
+        Format::Pem => {
+            let blocks = pem_blocks(bytes)?;
+            let (label, key) =
+                blocks.iter().find(|(label, _)| label.ends_with("PRIVATE KEY")).ok_or(no_key)?;
+            let is_encrypted = label.starts_with("ENCRYPTED");
+            (
+                certificates(&blocks),
+                if is_encrypted { keys::decrypt(key, key_password)? } else { key.clone() },
+            )
+        }
+        Format::Pkcs12 { password } => {
+            let store = KeyStore::from_pkcs12(bytes, password, Pkcs12ImportPolicy::Strict);
+            let store = store.map_err(pkcs12_fault)?;
+            let (_, entry) = store.private_key_chain().ok_or(no_key)?;
+            let chain = entry.certs().iter().map(|it| it.as_der().to_vec().into());
+            (chain.collect(), entry.key().as_der().to_vec())
+        }
+        Format::Jks { password } => {
+            let entry = jks_entries(bytes, password)?.into_iter().find_map(|entry| match entry {
+                jks::Entry::PrivateKey(it) => Some(it),
+                jks::Entry::TrustedCertificate(_) => None,
+            });
+            let entry = entry.ok_or(no_key)?;
+            let password = if key_password.is_empty() { password } else { key_password };
+            let key = jks::keyprotector::decrypt(&entry.private_key, &utf16(password), <[u8]>::to_vec);
+            let chain = entry.certificate_chain.into_iter().map(|it| it.content.into());
+            (chain.collect(), key.map_err(|_| keys::WRONG_PASSWORD)?)
+        }
+    };
+    let own = chain.first().ok_or("has a key but no certificate; put the chain after the key")?;
+    let key = keys::for_signing(key, own)?;
+    Ok((chain, key))
+}
+
+/// The chain of a key in the same file is not among them.
+fn trusted_entries(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
+    let found: Chain = match format(store, bytes)? {
+        Format::Pem => certificates(&pem_blocks(bytes)?),
+        Format::Pkcs12 { password } => {
+            let archive = Pkcs12Archive::from_pkcs12(bytes, password).map_err(pkcs12_fault)?;
+            // OpenSSL marks no certificate as trusted, and without a key they can be there for nothing else.
+            let trusted = archive.certs.iter().filter(|it| it.trusted || archive.keys.is_empty());
+            trusted.map(|it| it.cert.as_der().to_vec().into()).collect()
+        }
+        Format::Jks { password } => {
+            let certificate = |entry| match entry {
+                jks::Entry::TrustedCertificate(it) => Some(it.certificate.content.into()),
+                jks::Entry::PrivateKey(_) => None,
+            };
+            jks_entries(bytes, password)?.into_iter().filter_map(certificate).collect()
+        }
+    };
+    Some(found).filter(|it| !it.is_empty()).ok_or(
+        "holds no certificate to trust; give it the authority's as PEM, or add it with `keytool -importcert`"
+            .into(),
+    )
+}
+
+/// Each block's label and bytes. A properties file joins a block's lines, which stricter readers refuse.
+fn pem_blocks(bytes: &[u8]) -> Result<Vec<(String, Vec<u8>)>, String> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains("Proc-Type: 4,ENCRYPTED") {
+        return Err(
+            "has a key in OpenSSL's traditional encryption, which is not supported; convert it with \
+                    `openssl pkcs8 -topk8`"
+                .into(),
+        );
+    }
+    let block = |text: &str| {
+        let (label, rest) = text.split_once("-----")?;
+        let body = String::from_iter(rest.split_once("-----END")?.0.split_whitespace());
+        Some((label.to_owned(), STANDARD.decode(body).ok()?))
+    };
+    let blocks: Option<_> = text.split("-----BEGIN ").skip(1).map(block).collect();
+    blocks.ok_or("has a PEM block that is damaged; copy it again".into())
+}
+
+fn certificates(blocks: &[(String, Vec<u8>)]) -> Chain {
+    blocks.iter().filter(|(label, _)| label == "CERTIFICATE").map(|(_, der)| der.clone().into()).collect()
+}
+
+fn pkcs12_fault(error: Pkcs12Error) -> String {
+    match error {
+        Pkcs12Error::MacError(_) | Pkcs12Error::UnpadError => {
+            "cannot be opened as PKCS#12; check its password".into()
+        }
+        error => format!(
+            "is damaged, or is a form of PKCS#12 that is not supported ({error}); export it again with \
+             `openssl pkcs12 -export` or `keytool -importkeystore`"
+        ),
+    }
+}
+
+fn utf16(password: &str) -> Vec<u8> {
+    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
+}
+
+/// As in Java, a store that is given no password is read unchecked, which is usual for a truststore.
+fn jks_entries(bytes: &[u8], password: &str) -> Result<Vec<jks::Entry>, String> {
+    let damaged = "is a damaged JKS file; copy it again";
+    let (mut body, digest) = bytes.split_last_chunk::<20>().ok_or(damaged)?;
+    let expected = Sha1::new_with_prefix(utf16(password)).chain_update(jks::common::WHITENER_MESSAGE);
+    if !password.is_empty() && expected.chain_update(body).finalize()[..] != digest[..] {
+        return Err("cannot be opened as JKS; check its password, and that the file is whole".into());
+    }
+    let mut decoder = jks::decoder::Decoder::new(&mut body);
+    let mut read = || {
+        let (_magic, version, count) = (decoder.read_u32()?, decoder.read_u32()?, decoder.read_u32()?);
+        (0..count).map(|_| decoder.read_entry(version).map(|(_alias, entry)| entry)).collect::<Result<_, _>>()
+    };
+    read().map_err(|_| damaged.into())
+}

@@ -1,0 +1,101 @@
+//! Changes to ACLs, SCRAM users and quotas.
+
+use std::sync::Arc;
+
+use cluster::metadata::{AccessRecord, Event, Record};
+use wire::access::{AccessChange, Quota, QuotaEdit, Scram, UserEdit};
+use wire::kafka::{Acl, AclFilter};
+use wire::peer::Outcome;
+use wire::{ApiError, ErrorCode};
+
+use super::Draft;
+
+/// Of each kind. Every node keeps them in memory.
+const MAX_ENTRIES: usize = 100_000;
+
+pub fn change(draft: &mut Draft, change: &AccessChange) -> Result<Outcome, ApiError> {
+    match change {
+        AccessChange::AddAcl(acl) => add_acl(draft, acl)?,
+        AccessChange::RemoveAcls(filter) => return Ok(remove_acls(draft, filter)),
+        AccessChange::EditUser(edit) => edit_user(draft, edit)?,
+        AccessChange::EditQuota(edit) => edit_quota(draft, edit)?,
+    }
+    Ok(Outcome::default())
+}
+
+fn check_room(count: usize, what: &str) -> Result<(), ApiError> {
+    let why = || format!("a cluster has at most {MAX_ENTRIES} {what}; remove those that are not needed");
+    if count < MAX_ENTRIES { Ok(()) } else { Err(ErrorCode::POLICY_VIOLATION.because(why())) }
+}
+
+fn write(draft: &mut Draft, record: AccessRecord, text: String) {
+    draft.write(Record::Access(record));
+    draft.explain(Event::new(Event::SECURITY, text));
+}
+
+fn add_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ApiError> {
+    let acls = &draft.image().access.acls;
+    if !acls.contains(acl) {
+        check_room(acls.len(), "ACLs")?;
+        write(draft, AccessRecord::Acl(Arc::new(acl.clone())), format!("an ACL was added: {acl}"));
+    }
+    Ok(())
+}
+
+fn remove_acls(draft: &mut Draft, filter: &AclFilter) -> Outcome {
+    let mut outcome = Outcome::default();
+    for acl in draft.image().access.acls.clone().iter().filter(|it| filter.matches(it)) {
+        write(draft, AccessRecord::RemoveAcl(acl.clone()), format!("an ACL was removed: {acl}"));
+        outcome.removed_acls.push(Acl::clone(acl));
+    }
+    outcome
+}
+
+fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> Result<(), ApiError> {
+    let credentials = &draft.image().access.credentials;
+    if let Some(scram) = removed.iter().find(|&&it| !credentials.contains_key(&(user.clone(), it))) {
+        return Err(ErrorCode::RESOURCE_NOT_FOUND.because(format!("user {user:?} has no {scram} password")));
+    }
+    if set.iter().any(|(it, _)| !credentials.contains_key(&(user.clone(), *it))) {
+        check_room(credentials.len(), "SCRAM passwords")?;
+    }
+    // A user's last password takes with it those that only the nodes' files hold.
+    let is_kept = |it: &Scram| !removed.contains(it) && credentials.contains_key(&(user.clone(), *it));
+    let all = [Scram::Sha256, Scram::Sha512];
+    let is_gone = !removed.is_empty() && set.is_empty() && !all.iter().any(is_kept);
+    for &scram in if is_gone { &all[..] } else { removed } {
+        draft.remember(Record::Access(AccessRecord::Deletion(((user.clone(), scram), draft.version()))));
+    }
+    for &scram in removed {
+        let text = format!("the {scram} password of user {user:?} was removed");
+        write(draft, AccessRecord::RemoveCredential((user.clone(), scram)), text);
+    }
+    for (scram, credential) in set {
+        let record = AccessRecord::Credential(((user.clone(), *scram), Arc::new(credential.clone())));
+        write(draft, record, format!("the {scram} password of user {user:?} was set"));
+    }
+    Ok(())
+}
+
+fn edit_quota(draft: &mut Draft, QuotaEdit { subject, produce, fetch }: &QuotaEdit) -> Result<(), ApiError> {
+    let quotas = &draft.image().access.quotas;
+    let old = quotas.get(subject).copied().unwrap_or_default();
+    let new = Quota {
+        produce: u64::try_from(*produce).unwrap_or(old.produce),
+        fetch: u64::try_from(*fetch).unwrap_or(old.fetch),
+    };
+    if new == old {
+        return Ok(());
+    }
+    if old == Quota::default() {
+        check_room(quotas.len(), "quotas")?;
+    }
+    let rate = |rate| if rate == 0 { "unset".into() } else { format!("{rate} bytes a second") };
+    let text = format!(
+        "the quota of {subject} is now {} to produce, and {} to fetch",
+        rate(new.produce),
+        rate(new.fetch)
+    );
+    write(draft, AccessRecord::Quota((subject.clone(), new)), text);
+    Ok(())
+}

@@ -1,0 +1,76 @@
+//! Decisions that are not committed yet.
+
+use std::sync::Arc;
+
+use cluster::metadata::{Batch, Event, History, Image, Record};
+use wire::{NodeId, PartitionId};
+
+/// Each decision sees those before it. None is real until the quorum commits the batch.
+#[derive(Clone)]
+pub struct Draft {
+    image: Image,
+    /// By the wall clock. It dates events, and decides nothing.
+    pub time_ms: i64,
+    records: Vec<Record>,
+    explanations: Vec<String>,
+}
+
+impl Draft {
+    pub fn new(image: Image, time_ms: i64) -> Self {
+        Self { image, time_ms, records: Vec::new(), explanations: Vec::new() }
+    }
+
+    pub fn image(&self) -> &Image {
+        &self.image
+    }
+
+    /// The version that the batch will have.
+    pub fn version(&self) -> u64 {
+        self.image.version + 1
+    }
+
+    pub fn write(&mut self, record: Record) {
+        let is_readable =
+            record.format() <= self.image.cluster.format || matches!(record, Record::Cluster(_));
+        assert!(is_readable, "older nodes could not read {record:?}");
+        self.image.apply(record.clone());
+        self.records.push(record);
+    }
+
+    /// Leaves out a record of history for which the cluster's format has no place yet.
+    pub fn remember(&mut self, record: Record) {
+        if record.format() <= self.image.cluster.format {
+            self.write(record);
+        }
+    }
+
+    /// Says what was decided and why. It joins the history, and is logged once it is committed.
+    pub fn explain(&mut self, mut event: Event) {
+        if event.text.len() > Event::MAX_TEXT_BYTES {
+            event.text =
+                format!("{}...", &event.text[..event.text.floor_char_boundary(Event::MAX_TEXT_BYTES)]);
+        }
+        self.explanations.push(event.text.clone());
+        if event.partition().is_some() && self.explanations.len() > History::MAX_PARTITION_EVENTS {
+            return;
+        }
+        let time_ms = if event.time_ms == 0 { self.time_ms } else { event.time_ms };
+        self.remember(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
+    }
+
+    /// An event of a partition that exists.
+    pub fn event_of(&self, id: PartitionId, kind: &str, nodes: Vec<NodeId>, text: &str) -> Event {
+        let topic = &self.image.topics[&id.topic].name;
+        Event {
+            index: id.index,
+            nodes,
+            ..Event::of_topic(kind, topic, format!("{topic}:{}: {text}", id.index))
+        }
+    }
+
+    /// The batch and its explanations, if anything was decided.
+    pub fn finish(self) -> Option<(Batch, Vec<String>)> {
+        let version = self.version();
+        (!self.records.is_empty()).then_some((Batch { version, records: self.records }, self.explanations))
+    }
+}

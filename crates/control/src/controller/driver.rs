@@ -1,0 +1,208 @@
+//! Runs the controller's rules while this node leads the quorum: one committed batch at a time.
+
+mod answers;
+mod snapshots;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cluster::client::{CallError, Connection};
+use cluster::config::NodeConfig;
+use cluster::metadata::{Broker, BrokerState, Cluster, Event, FORMAT, Record};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::sleep;
+use wire::platform::{self, Platform};
+use wire::{NodeId, Uuid};
+
+use super::{Controller, Draft};
+use crate::quorum::Quorum;
+
+/// How often a broker without a connection is probed.
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Its methods return `None` unless this node is the active controller.
+pub struct Driver {
+    platform: Platform,
+    pub config: NodeConfig,
+    pub quorum: Quorum,
+    /// Held from a decision until its batch is committed.
+    turn: tokio::sync::Mutex<()>,
+    /// With the term for which it was made.
+    controller: Mutex<Option<(u64, Controller)>>,
+    is_active: watch::Sender<bool>,
+    /// How many open connections each broker has sent heartbeats on.
+    present: Mutex<BTreeMap<NodeId, usize>>,
+    offer: tokio::sync::Mutex<Option<snapshots::Offer>>,
+    must_tick: Notify,
+    must_probe: Notify,
+}
+
+/// Lives as long as the connection on which a broker sends heartbeats.
+pub struct Presence {
+    driver: Arc<Driver>,
+    broker: NodeId,
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        let mut present = self.driver.present.lock();
+        *present.entry(self.broker).or_default() -= 1;
+        present.retain(|_, connections| *connections > 0);
+        self.driver.must_probe.notify_one();
+    }
+}
+
+impl Driver {
+    pub fn new(platform: Platform, config: NodeConfig, quorum: Quorum) -> Self {
+        Self {
+            platform,
+            config,
+            quorum,
+            turn: tokio::sync::Mutex::default(),
+            controller: Mutex::default(),
+            is_active: watch::Sender::default(),
+            present: Mutex::default(),
+            offer: tokio::sync::Mutex::default(),
+            must_tick: Notify::new(),
+            must_probe: Notify::new(),
+        }
+    }
+
+    pub async fn run(&self) -> ! {
+        tokio::join!(biased; self.keep_time(), self.probe_absent_brokers()).0
+    }
+
+    async fn keep_time(&self) -> ! {
+        let mut applied = self.quorum.applied();
+        loop {
+            self.drop_idle_snapshot();
+            let is_new = self.follow_term();
+            let tick = |controller: &mut Controller, draft: &mut Draft, now| {
+                if is_new {
+                    let node = self.config.node_id;
+                    draft.explain(Event::of_node(
+                        Event::CONTROLLER,
+                        node,
+                        format!("controller {node} is active"),
+                    ));
+                }
+                controller.tick(draft, now);
+            };
+            let is_active = self.decide(tick).await.is_some();
+            self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
+            // A node that is elected applies an entry, and so wakes up here.
+            let has_duties = self.quorum.is_leader() || self.controller.lock().is_some();
+            let pause = self.config.session_timeout / if has_duties { 20 } else { 1 };
+            tokio::select! {
+                biased;
+                () = self.must_tick.notified() => {}
+                Ok(()) = applied.changed() => {}
+                () = sleep(pause) => {}
+            }
+        }
+    }
+
+    /// Makes a new controller for each term, because what an old one has heard is out of date.
+    fn follow_term(&self) -> bool {
+        let term = self.quorum.active_term();
+        let is_new = term != self.controller.lock().as_ref().map(|(term, _)| *term);
+        if is_new {
+            let make = |term| {
+                let mut controller =
+                    Controller::new(self.config.clone(), &self.quorum.image(), platform::now());
+                let former = self.quorum.applied().borrow().former_leader;
+                former
+                    .filter(|&it| it != self.config.node_id)
+                    .into_iter()
+                    .for_each(|it| controller.succeed(it));
+                (term, controller)
+            };
+            *self.controller.lock() = term.map(make);
+            match term {
+                Some(term) => tracing::info!("this node is the active controller, in term {term}"),
+                None => tracing::info!("this node is no longer the active controller"),
+            }
+            self.must_probe.notify_one();
+        }
+        is_new
+    }
+
+    fn found_cluster(&self, draft: &mut Draft) {
+        if draft.image().version == 0 {
+            let random = || Uuid::random(&*self.platform.host);
+            let id = self.config.cluster_uuid().unwrap_or_else(random);
+            draft.write(Record::Cluster(Cluster { id, origin: random(), format: FORMAT, generation: 0 }));
+            if let Some(given) = self.config.cluster_id.as_ref().filter(|it| it.text != id.to_string()) {
+                draft.write(Record::ClusterName(given.text.clone()));
+            }
+            draft.explain(Event::new(
+                Event::CONTROLLER,
+                format!("founded cluster {}", draft.image().cluster_id()),
+            ));
+        }
+    }
+
+    /// Asks the rules, and returns their answer once what they wrote is committed.
+    async fn decide<T>(&self, rules: impl FnOnce(&mut Controller, &mut Draft, Instant) -> T) -> Option<T> {
+        let _turn = self.turn.lock().await;
+        let term = self.quorum.active_term()?;
+        let mut draft = Draft::new(self.quorum.image(), self.platform.host.wall_clock_ms());
+        self.found_cluster(&mut draft);
+        let answer = match &mut *self.controller.lock() {
+            Some((made_for, controller)) if *made_for == term => {
+                rules(controller, &mut draft, platform::now())
+            }
+            _ => return None,
+        };
+        if let Some((batch, events)) = draft.finish() {
+            self.quorum.commit(&batch).await.then_some(())?;
+            events.iter().for_each(|event| tracing::info!("{event}"));
+        }
+        Some(answer)
+    }
+
+    fn consult<T>(&self, question: impl FnOnce(&mut Controller) -> T) -> Option<T> {
+        self.controller.lock().as_mut().map(|(_, controller)| question(controller))
+    }
+
+    /// A port that refuses shows at once what silence would show only after a session.
+    async fn probe_absent_brokers(&self) -> ! {
+        let mut applied = self.quorum.applied();
+        loop {
+            let image = self.quorum.image();
+            let is_absent = |it: &&Arc<Broker>| {
+                it.state != BrokerState::Fenced && !self.present.lock().contains_key(&it.id)
+            };
+            let absent: Vec<_> = image.brokers.values().filter(is_absent).collect();
+            if absent.is_empty() || self.consult(|_| ()).is_none() {
+                tokio::select! {
+                    biased;
+                    () = self.must_probe.notified() => {}
+                    Ok(()) = applied.changed() => {}
+                }
+                continue;
+            }
+            join_all(absent.into_iter().map(|broker| self.probe(broker))).await;
+            sleep(PROBE_INTERVAL).await;
+        }
+    }
+
+    async fn probe(&self, broker: &Broker) {
+        let (at, limit) = (platform::now(), self.config.heartbeat_interval);
+        if let Err(CallError::Refused) =
+            Connection::open(&*self.platform.network, &broker.peer_address, limit).await
+        {
+            let image = self.quorum.image();
+            self.consult(|controller| controller.refused(&image, broker, at));
+            self.must_tick.notify_one();
+        }
+    }
+
+    pub fn presence(self: &Arc<Self>, broker: NodeId) -> Presence {
+        *self.present.lock().entry(broker).or_default() += 1;
+        Presence { driver: self.clone(), broker }
+    }
+}

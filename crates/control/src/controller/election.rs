@@ -1,0 +1,295 @@
+//! The rules that change one partition: who is in sync, who is eligible, and who leads.
+//!
+//! They keep one promise: every member of the ISR and of the ELR holds every committed record.
+
+mod moves;
+
+use cluster::metadata::{BrokerState, Election, Partition, Spread};
+use wire::peer::{LogReport, Proposed};
+use wire::{BrokerEpoch, NodeId, Offset};
+
+/// What the rules need to know of a partition's brokers.
+pub trait Surroundings {
+    fn state(&self, broker: NodeId) -> BrokerState;
+
+    fn epoch(&self, broker: NodeId) -> Option<BrokerEpoch>;
+
+    /// Whether it has shown very lately that it is running.
+    fn is_fresh(&self, broker: NodeId) -> bool;
+
+    /// What its current process last said of its log.
+    fn log(&self, broker: NodeId) -> Option<LogReport>;
+
+    /// Whether its current process has said that its log cannot be used.
+    fn has_failed(&self, broker: NodeId) -> bool;
+
+    fn allows_unclean_election(&self) -> bool;
+
+    /// The minimum ISR that the partition would have on these replicas.
+    fn min_isr_on(&self, replicas: &[NodeId]) -> u16;
+
+    fn rack(&self, _broker: NodeId) -> Option<String> {
+        None
+    }
+
+    /// Whether an operator is about to stop it.
+    fn is_drained(&self, _broker: NodeId) -> bool {
+        false
+    }
+
+    fn is_active(&self, broker: NodeId) -> bool {
+        self.state(broker) == BrokerState::Active
+    }
+}
+
+/// The next state of a partition, while it is being worked out.
+pub struct Transition<'a> {
+    old: &'a Partition,
+    next: Partition,
+    around: &'a dyn Surroundings,
+    /// The leader has just given up on a handover, and must take writes for a while before the next.
+    is_called_off: bool,
+}
+
+impl<'a> Transition<'a> {
+    pub fn new(old: &'a Partition, around: &'a dyn Surroundings) -> Self {
+        Self { old, next: old.clone(), around, is_called_off: false }
+    }
+
+    /// A replica may have lost records, so it is no longer trusted to hold the committed ones.
+    pub fn distrust(&mut self, broker: NodeId) {
+        self.remove_from_isr(|id| id == broker);
+        self.demote_from_elr(|id| id == broker);
+    }
+
+    pub fn set_min_isr(&mut self, min_isr: u16) {
+        if min_isr != self.next.min_isr {
+            self.next.min_isr = min_isr;
+            self.apply_new_minimum();
+        }
+    }
+
+    pub fn set_min_racks(&mut self, min_racks: u16) {
+        if min_racks.max(1) != self.next.spread.min_racks.max(1) {
+            self.next.spread = Spread::of(min_racks, &self.next.replicas, |id| self.around.rack(id));
+            self.apply_new_minimum();
+        }
+    }
+
+    fn apply_new_minimum(&mut self) {
+        self.set_isr(self.next.isr.clone());
+        // As in Kafka the ELR is emptied, unless it is all that the partition has left.
+        if !self.next.isr.is_empty() {
+            self.demote_from_elr(|_| true);
+        }
+    }
+
+    /// A broker changes its rack only by a restart, which takes it out of the ISR first.
+    fn update_racks(&mut self) {
+        let Partition { spread, replicas, .. } = &mut self.next;
+        *spread = Spread::of(spread.min_racks, replicas, |id| self.around.rack(id));
+    }
+
+    /// Asks the leader to hand over to the first replica, and says whether that one can lead.
+    pub fn prefer_first_replica(&mut self) -> bool {
+        let first = self.next.replicas[0];
+        let can_lead =
+            self.next.isr.contains(&first) && self.around.is_active(first) && !self.around.is_drained(first);
+        if can_lead && self.next.leader != Some(first) {
+            self.next.successor = Some(first);
+        }
+        can_lead
+    }
+
+    /// Takes a leader's proposal, which was made on the old state, or says why not.
+    pub fn consider(&mut self, change: &Proposed) -> Result<(), String> {
+        // A refusal raises the epoch too. Only that tells the leader that no copy of the proposal
+        // can be accepted later, so that it may stop counting on it.
+        self.next.epoch = self.old.epoch.next();
+        let leader = self.old.leader.expect("a proposal comes from the leader");
+        // The leader has stored it by now.
+        self.next.least_start = Offset(0);
+        match change {
+            Proposed::Expand(members) => {
+                let is_eligible = |&(id, epoch): &(NodeId, BrokerEpoch)| {
+                    self.around.is_active(id) && self.around.epoch(id) == Some(epoch)
+                };
+                if let Some((id, _)) = members.iter().find(|member| !is_eligible(member)) {
+                    return Err(format!("broker {id} has stopped or restarted since"));
+                }
+                let joins = |id: &NodeId| members.iter().any(|(member, _)| member == id);
+                self.set_isr(self.old.replicas_where(|id| self.old.isr.contains(id) || joins(id)));
+            }
+            Proposed::Shrink(members) => self.remove_from_isr(|id| id != leader && members.contains(&id)),
+            &Proposed::HandOver(successor) => {
+                self.next.successor = None;
+                self.is_called_off = successor == leader;
+                if successor != leader {
+                    if !self.old.isr.contains(&successor) || !self.around.is_active(successor) {
+                        return Err(format!("broker {successor} cannot lead"));
+                    }
+                    self.install(successor, Election::Handover);
+                }
+            }
+            Proposed::Abdicate => {
+                // A follower that has fallen silent here too explains the leader's silence, and is about to leave.
+                if let Some(id) = self.old.isr.iter().find(|&&id| id != leader && !self.around.is_fresh(id)) {
+                    return Err(format!("broker {id} has stopped sending heartbeats"));
+                }
+                let can_lead =
+                    |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
+                let (heirs, election) = match self.old.isr.len() {
+                    1 => (&self.old.elr, Election::Eligible),
+                    _ => (&self.old.isr, Election::InSync),
+                };
+                let successor =
+                    heirs.iter().copied().find(can_lead).ok_or("no other complete replica is running")?;
+                self.remove_from_isr(|id| id == leader);
+                self.install(successor, election);
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the partition in line with its brokers, and returns the new state if it differs.
+    pub fn settle(mut self) -> Option<Partition> {
+        let (around, leader) = (self.around, self.next.leader);
+        self.remove_from_isr(|id| match around.state(id) {
+            BrokerState::Active => false,
+            BrokerState::Stopping => Some(id) != leader,
+            BrokerState::Fenced => true,
+        });
+        if self.next.leader.is_none()
+            && let Some((winner, election)) = self.choose()
+        {
+            self.install(winner, election);
+        }
+        self.next.successor = self.next.successor.filter(|id| self.next.isr.contains(id));
+        self.advance_move();
+        self.update_racks();
+        if let Some(leader) = self.next.leader.filter(|_| self.next.successor.is_none()) {
+            let heir = self.fittest(self.next.isr.iter().copied().filter(|&id| id != leader));
+            if around.state(leader) == BrokerState::Stopping {
+                self.next.successor = heir;
+            } else if around.is_drained(leader) && !self.is_called_off {
+                self.next.successor = heir.filter(|&id| !around.is_drained(id));
+            }
+        }
+        if self.next == *self.old {
+            return None;
+        }
+        self.next.epoch = self.old.epoch.next();
+        Some(self.next)
+    }
+
+    /// Members leave for the ELR only while nothing can commit without them.
+    fn set_isr(&mut self, isr: Vec<NodeId>) {
+        let next = &mut self.next;
+        let former = std::mem::replace(&mut next.isr, isr);
+        if next.is_under_min_isr() {
+            let was_complete = |id: &NodeId| former.contains(id) || next.elr.contains(id);
+            next.elr = next.replicas_where(|id| was_complete(id) && !next.isr.contains(id));
+            next.last_known.retain(|id| !next.isr.contains(id));
+        } else {
+            next.elr.clear();
+            next.last_known.clear();
+        }
+        if next.leader.is_some_and(|leader| !next.isr.contains(&leader)) {
+            self.set_leader(None);
+        }
+    }
+
+    fn remove_from_isr(&mut self, leaves: impl Fn(NodeId) -> bool) {
+        self.set_isr(self.next.isr.iter().copied().filter(|&id| !leaves(id)).collect());
+    }
+
+    fn demote_from_elr(&mut self, leaves: impl Fn(NodeId) -> bool) {
+        let next = &mut self.next;
+        next.last_known =
+            next.replicas_where(|id| next.last_known.contains(id) || next.elr.contains(id) && leaves(*id));
+        next.elr.retain(|&id| !leaves(id));
+    }
+
+    fn set_leader(&mut self, leader: Option<NodeId>) {
+        self.next.leader = leader;
+        self.next.leader_epoch = self.old.leader_epoch.next();
+        self.next.successor = None;
+    }
+
+    fn install(&mut self, winner: NodeId, election: Election) {
+        if matches!(election, Election::MostComplete | Election::Unclean) {
+            // An earlier winner may have crashed before it stored this.
+            let won = self.log_of(winner).filter(|_| election == Election::MostComplete);
+            let earlier = won.map(|log| self.old.least_start.min(log.end));
+            self.next.least_start = self.start_known_to_others(winner).max(earlier).unwrap_or_default();
+        }
+        if election == Election::Unclean {
+            // What the others hold beyond the winner's log is about to be overwritten.
+            self.next.elr.clear();
+            self.next.last_known.clear();
+        }
+        if self.next.isr.is_empty() {
+            self.set_isr(vec![winner]);
+        }
+        self.set_leader(Some(winner));
+        self.next.election = election;
+    }
+
+    /// Counts only the logs that are known not to be a fork of the winner's, whose offsets mean other records.
+    fn start_known_to_others(&self, winner: NodeId) -> Option<Offset> {
+        let won = self.log_of(winner)?;
+        let start = |&id: &NodeId| {
+            let is_akin =
+                |log: &LogReport| log.last_epoch == won.last_epoch || self.next.last_known.contains(&id);
+            self.log_of(id).filter(is_akin).map(|log| log.start.min(won.end))
+        };
+        self.next.replicas.iter().filter_map(start).max().filter(|&start| start > won.start)
+    }
+
+    /// The first that is up, and if possible the first that will stay so.
+    fn fittest(&self, brokers: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+        brokers.filter(|&id| self.around.is_active(id)).min_by_key(|&id| self.around.is_drained(id))
+    }
+
+    /// The safest way to a leader that is open now.
+    fn choose(&self) -> Option<(NodeId, Election)> {
+        let first_active = |set: &[NodeId]| self.fittest(set.iter().copied());
+        let by = |election| move |winner| (winner, election);
+        (first_active(&self.next.isr).map(by(Election::InSync)))
+            .or_else(|| first_active(&self.next.elr).map(by(Election::Eligible)))
+            .or_else(|| self.most_complete_of_last_known().map(by(Election::MostComplete)))
+            .or_else(|| self.most_complete_of_the_living().map(by(Election::Unclean)))
+    }
+
+    /// Any of them may be the only one that kept a commit, so all must have answered.
+    fn most_complete_of_last_known(&self) -> Option<NodeId> {
+        if !self.next.elr.is_empty() {
+            return None;
+        }
+        let (_, best) = self.most_complete(&self.next.last_known)?;
+        // Another replica's later epoch may be a fork, so it wins only by extending the best log.
+        let extends = |log: LogReport| {
+            best.last_epoch.is_none() || log.last_epoch == best.last_epoch && log.end >= best.end
+        };
+        let candidates =
+            self.next.replicas_where(|&id| self.around.is_active(id) && self.log_of(id).is_some_and(extends));
+        self.most_complete(&candidates).map(|(winner, _)| winner)
+    }
+
+    fn most_complete_of_the_living(&self) -> Option<NodeId> {
+        let living = self.next.replicas_where(|&id| self.around.is_active(id) && !self.around.has_failed(id));
+        self.most_complete(&living)
+            .filter(|_| self.around.allows_unclean_election())
+            .map(|(winner, _)| winner)
+    }
+
+    /// The first of the most complete logs, once every candidate has answered.
+    fn most_complete(&self, candidates: &[NodeId]) -> Option<(NodeId, LogReport)> {
+        let logs: Option<Vec<_>> = candidates.iter().map(|&id| Some((id, self.log_of(id)?))).collect();
+        logs?.into_iter().rev().max_by_key(|(_, log)| (log.last_epoch, log.end))
+    }
+
+    fn log_of(&self, broker: NodeId) -> Option<LogReport> {
+        self.around.log(broker).filter(|log| log.leader_epoch == self.next.leader_epoch)
+    }
+}

@@ -1,0 +1,70 @@
+//! Receipts for lost records, and what brokers add to them and to the history.
+
+use std::sync::Arc;
+
+use cluster::metadata::{Event, Loss, Record};
+use wire::peer::Note;
+use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
+
+use super::{Controller, Draft};
+
+/// For each partition.
+const MAX_RECEIPTS: usize = 4;
+
+impl Controller {
+    pub(super) fn open_receipt(
+        draft: &mut Draft,
+        partition: PartitionId,
+        leader_epoch: LeaderEpoch,
+        from: Offset,
+    ) {
+        let oldest = draft.image().losses_of(partition).nth_back(MAX_RECEIPTS - 1).map(|it| it.leader_epoch);
+        oldest.into_iter().for_each(|epoch| draft.remember(Record::RemoveLoss((partition, epoch))));
+        let loss = Loss { partition, leader_epoch, time_ms: draft.time_ms, from, ..Loss::default() };
+        draft.remember(Record::Loss(Arc::new(loss)));
+    }
+
+    pub(super) fn take_note(draft: &mut Draft, sender: NodeId, note: &Note) {
+        if !draft.image().partitions.contains_key(&note.partition) {
+            return;
+        }
+        if !note.text.is_empty() {
+            let event = draft.event_of(note.partition, &note.kind, vec![sender], &note.text);
+            // A request can arrive twice, and is repeated at once.
+            let is_same = |it: &Arc<Event>| it.time_ms == note.time_ms && it.text == event.text;
+            if !draft.image().history.of_partitions().take(2 * Note::MAX_IN_REQUEST).any(is_same) {
+                draft.explain(Event { time_ms: note.time_ms, ..event });
+            }
+        }
+        let Some(key) = note.lost_in.map(|epoch| (note.partition, epoch)) else { return };
+        if let Some(from) = note.cut_from.filter(|_| !draft.image().losses.contains_key(&key)) {
+            Self::open_receipt(draft, key.0, key.1, from);
+        }
+        let Some(old) = draft.image().losses.get(&key).cloned() else { return };
+        let mut loss = Loss::clone(&old);
+        (loss.from, loss.to) = (loss.from.min(note.cut_from.unwrap_or(loss.from)), loss.to.max(note.cut_to));
+        if note.is_set_aside && !loss.set_aside_on.contains(&sender) {
+            loss.set_aside_on.push(sender);
+        }
+        for (group, &offset) in &note.groups {
+            if loss.groups.len() < Loss::MAX_GROUPS {
+                loss.groups.entry(group.clone()).or_insert(offset);
+            }
+        }
+        if loss != *old {
+            draft.write(Record::Loss(Arc::new(loss)));
+        }
+    }
+
+    pub(super) fn forget_losses(draft: &mut Draft, id: PartitionId) -> Result<(), ApiError> {
+        let epochs = Vec::from_iter(draft.image().losses_of(id).map(|it| it.leader_epoch));
+        if epochs.is_empty() {
+            let why = format!("{} has no loss on record", draft.image().name_of(id));
+            return Err(ErrorCode::INVALID_REQUEST.because(why));
+        }
+        epochs.into_iter().for_each(|epoch| draft.write(Record::RemoveLoss((id, epoch))));
+        let text = "an operator has dismissed its losses, and what was set aside is deleted";
+        draft.explain(draft.event_of(id, Event::LOSS, Vec::new(), text));
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! Plans of moves. Each copies as few replicas as it can, and never narrows a partition's racks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use cluster::metadata::{Image, Standing};
+use wire::peer::PlannedMove;
+use wire::{NodeId, PartitionId, TopicId};
+
+/// Brokers that are down, drained or retired are given nothing.
+pub struct Planner<'a> {
+    image: &'a Image,
+    /// In bytes. Of moves that are as good, the smallest is chosen.
+    sizes: &'a BTreeMap<PartitionId, u64>,
+    open: BTreeSet<NodeId>,
+    targets: BTreeMap<PartitionId, Vec<NodeId>>,
+    held: BTreeMap<NodeId, Holdings>,
+}
+
+#[derive(Default)]
+struct Holdings {
+    count: usize,
+    /// The smallest first.
+    by_topic: BTreeMap<TopicId, BTreeSet<(u64, PartitionId)>>,
+}
+
+impl<'a> Planner<'a> {
+    /// Starts from where the moves that are under way will end.
+    pub fn new(image: &'a Image, sizes: &'a BTreeMap<PartitionId, u64>) -> Self {
+        let is_open = |&id: &NodeId| image.is_active(id) && image.standing_of(id) == Standing::InService;
+        let open = image.brokers.keys().copied().filter(is_open).collect();
+        let held = image.brokers.keys().map(|&id| (id, Holdings::default())).collect();
+        let mut planner = Self { image, sizes, open, targets: BTreeMap::new(), held };
+        image.partitions.iter().for_each(|(&id, it)| planner.assign(id, it.target().to_vec()));
+        planner
+    }
+
+    /// Spreads each partition over racks, then evens out the brokers' replicas and preferred leaderships.
+    pub fn rebalance(mut self) -> Vec<PlannedMove> {
+        for id in Vec::from_iter(self.targets.keys().copied()) {
+            while let Some((from, to)) = self.wider_spread(id) {
+                self.replace(id, from, to);
+            }
+        }
+        while self.level_replicas() {}
+        self.level_leaders();
+        self.finish()
+    }
+
+    pub fn vacate(mut self, broker: NodeId) -> Result<Vec<PlannedMove>, String> {
+        self.open.remove(&broker);
+        for id in Vec::from_iter(self.held[&broker].by_topic.values().flatten().map(|(_, id)| *id)) {
+            let others = Vec::from_iter(self.targets[&id].iter().copied().filter(|&it| it != broker));
+            let heir = self.best_addition(id, &others).ok_or_else(|| {
+                format!(
+                    "{} has {} replicas, and no other broker is up to take one; add a broker, or lower the topic's \
+                     --replication-factor",
+                    self.image.name_of(id),
+                    others.len() + 1
+                )
+            })?;
+            self.replace(id, broker, heir);
+            self.check_racks(id)?;
+        }
+        Ok(self.finish())
+    }
+
+    pub fn resize(mut self, topic: TopicId, copies: usize) -> Result<Vec<PlannedMove>, String> {
+        for (id, partition) in self.image.partitions_of(topic) {
+            let mut replicas = self.targets[&id].clone();
+            while replicas.len() < copies {
+                let too_few =
+                    || format!("{copies} replicas need {copies} brokers that are up; ask for fewer");
+                replicas.push(self.best_addition(id, &replicas).ok_or_else(too_few)?);
+            }
+            while replicas.len() > copies {
+                let spare = replicas.iter().copied().max_by_key(|&it| {
+                    let is_out = !partition.isr.contains(&it) || !self.open.contains(&it);
+                    (self.in_rack_of(it, &replicas), is_out, it != replicas[0], self.load(it, topic))
+                });
+                replicas.retain(|&it| Some(it) != spare);
+            }
+            self.assign(id, replicas);
+            self.check_racks(id)?;
+        }
+        Ok(self.finish())
+    }
+
+    fn finish(self) -> Vec<PlannedMove> {
+        let step = |(partition, to): (PartitionId, Vec<NodeId>)| {
+            let from = self.image.partitions[&partition].target().to_vec();
+            (from != to).then_some(PlannedMove { partition, from, to, rate: 0 })
+        };
+        self.targets.into_iter().filter_map(step).collect()
+    }
+
+    fn assign(&mut self, id: PartitionId, replicas: Vec<NodeId>) {
+        let entry = (self.sizes.get(&id).copied().unwrap_or(0), id);
+        for broker in self.targets.insert(id, replicas.clone()).unwrap_or_default() {
+            let held = self.held.entry(broker).or_default();
+            held.count -= usize::from(held.by_topic.entry(id.topic).or_default().remove(&entry));
+        }
+        for broker in replicas {
+            let held = self.held.entry(broker).or_default();
+            held.count += usize::from(held.by_topic.entry(id.topic).or_default().insert(entry));
+        }
+    }
+
+    fn replace(&mut self, id: PartitionId, from: NodeId, to: NodeId) {
+        self.assign(id, self.targets[&id].iter().map(|&it| if it == from { to } else { it }).collect());
+    }
+
+    /// Its replicas in all, and of that topic.
+    fn load(&self, broker: NodeId, topic: TopicId) -> (usize, usize) {
+        let held = &self.held[&broker];
+        (held.count, held.by_topic.get(&topic).map_or(0, BTreeSet::len))
+    }
+
+    fn in_rack_of(&self, broker: NodeId, replicas: &[NodeId]) -> usize {
+        replicas.iter().filter(|&&it| self.image.rack_of(it) == self.image.rack_of(broker)).count()
+    }
+
+    /// How many of the other replicas share a rack with `from`, and would share one with `to`.
+    fn crowding(&self, id: PartitionId, from: NodeId, to: NodeId) -> (usize, usize) {
+        let others = Vec::from_iter(self.targets[&id].iter().copied().filter(|&it| it != from));
+        (self.in_rack_of(from, &others), self.in_rack_of(to, &others))
+    }
+
+    fn best_addition(&self, id: PartitionId, replicas: &[NodeId]) -> Option<NodeId> {
+        let free = self.open.iter().copied().filter(|it| !replicas.contains(it));
+        free.min_by_key(|&it| (self.in_rack_of(it, replicas), self.load(it, id.topic)))
+    }
+
+    fn wider_spread(&self, id: PartitionId) -> Option<(NodeId, NodeId)> {
+        let replicas = &self.targets[&id];
+        let from =
+            *replicas.iter().max_by_key(|&&it| (self.in_rack_of(it, replicas), self.load(it, id.topic)))?;
+        let to = self.best_addition(id, replicas)?;
+        let (before, after) = self.crowding(id, from, to);
+        (after < before).then_some((from, to))
+    }
+
+    /// Moves from the fullest broker to the emptiest that can take its replicas, and says whether any moved.
+    fn level_replicas(&mut self) -> bool {
+        let (mut exhausted, mut has_moved) = (BTreeSet::new(), false);
+        loop {
+            let mut brokers = Vec::from_iter(self.open.iter().map(|id| (self.held[id].count, *id)));
+            brokers.sort();
+            let pair = brokers.iter().rev().find_map(|&(most, from)| {
+                let mut emptier = brokers.iter().take_while(|(count, _)| count + 1 < most);
+                emptier
+                    .find(|(_, to)| !exhausted.contains(&(from, *to)))
+                    .map(|&(least, to)| (from, to, most - least))
+            });
+            let Some((from, to, gap)) = pair else { return has_moved };
+            // Few enough that neither passes the level at which it will end.
+            let ids = self.movable(from, to, (gap / brokers.len() / 2).max(1));
+            has_moved |= !ids.is_empty();
+            exhausted.extend(ids.is_empty().then_some((from, to)));
+            ids.into_iter().for_each(|id| self.replace(id, from, to));
+        }
+    }
+
+    /// One each of the topics that are most unevenly shared between the two.
+    fn movable(&self, from: NodeId, to: NodeId, count: usize) -> Vec<PartitionId> {
+        let mut topics = Vec::from_iter(&self.held[&from].by_topic);
+        topics.sort_by_cached_key(|(topic, all)| {
+            (Reverse(all.len().saturating_sub(self.load(to, **topic).1)), all.first().copied())
+        });
+        let can_move = |&id: &PartitionId| {
+            !self.targets[&id].contains(&to) && {
+                let (before, after) = self.crowding(id, from, to);
+                after <= before
+            }
+        };
+        topics
+            .into_iter()
+            .filter_map(|(_, all)| all.iter().map(|(_, id)| *id).find(can_move))
+            .take(count)
+            .collect()
+    }
+
+    /// A new order copies nothing.
+    fn level_leaders(&mut self) {
+        let mut led = BTreeMap::from_iter(self.open.iter().map(|&id| (id, 0usize)));
+        self.targets.values().for_each(|it| led.get_mut(&it[0]).into_iter().for_each(|count| *count += 1));
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for replicas in self.targets.values_mut() {
+                let Some(&first) = led.get(&replicas[0]) else { continue };
+                let idlest =
+                    replicas.iter().enumerate().filter_map(|(place, id)| Some((*led.get(id)?, place))).min();
+                if let Some((least, place)) = idlest.filter(|(least, _)| least + 1 < first) {
+                    led.extend([(replicas[0], first - 1), (replicas[place], least + 1)]);
+                    replicas[..=place].rotate_right(1);
+                    has_changed = true;
+                }
+            }
+        }
+    }
+
+    fn check_racks(&self, id: PartitionId) -> Result<(), String> {
+        let needed = self.image.partitions[&id].spread.min_racks;
+        match self.image.racks_among(&self.targets[&id]) {
+            racks if racks < needed.into() => Err(format!(
+                "{} would be left in fewer racks than its min.insync.racks={needed}; add a broker in another rack, \
+                 or lower the setting",
+                self.image.name_of(id)
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Metadata for a new quorum, made from a copy that may be out of date.
+//!
+//! Nothing that the copy says of leaders or of who is in sync can be trusted, and it may lack whole
+//! topics. So brokers say which logs they hold, and then each partition elects its most complete one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cluster::config::Settings;
+use cluster::metadata::{
+    Broker, BrokerState, Cluster, Event, Image, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
+    TRANSACTIONS_TOPIC, Topic, check_topic_name,
+};
+use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
+
+use super::{Controller, Draft};
+
+/// Counters jump by the clock, so that two recoveries from one backup do not repeat each other.
+const FIRST_DAY_MS: i64 = 1_767_225_600_000;
+const EPOCH_MARGIN: i32 = 100_000;
+const MAX_ADOPTED_INDEX: i32 = 100_000;
+
+/// `lost` are the nodes whose logs nobody should wait for. `vacant_seats` are to vote again.
+pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i64) -> Image {
+    let elapsed_ms = (now_ms - FIRST_DAY_MS).max(0);
+    let highest = old.partitions.values().map(|it| it.leader_epoch.0.max(it.epoch.0)).max().unwrap_or(0);
+    let epoch = highest.saturating_add(EPOCH_MARGIN).max((elapsed_ms / 1000) as i32);
+    let mut image = old.clone();
+    image.version = (old.version + (1 << 32)).max(elapsed_ms.cast_unsigned() << 10);
+    let generation = (old.cluster.generation + 1).max(elapsed_ms.cast_unsigned());
+    // A recovery's records need format 1.
+    image.apply(Record::Cluster(Cluster { generation, format: old.cluster.format.max(1), ..old.cluster }));
+    let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
+    image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
+    for broker in old.brokers.values() {
+        // No heartbeat of a process that still runs may count, since that has not said which logs it holds.
+        let (state, epoch) = (BrokerState::Fenced, BrokerEpoch(0));
+        image.apply(Record::Broker(Arc::new(Broker { state, epoch, ..Broker::clone(broker) })));
+    }
+    old.standings.keys().for_each(|&id| image.apply(Record::Standing((id, Standing::InService))));
+    for (&id, partition) in &old.partitions {
+        let surviving = partition.replicas_where(|id| !lost.contains(id));
+        let leaderless = Partition {
+            leader: None,
+            leader_epoch: LeaderEpoch(epoch),
+            epoch: PartitionEpoch(epoch),
+            isr: Vec::new(),
+            elr: Vec::new(),
+            last_known: if surviving.is_empty() { partition.replicas.clone() } else { surviving },
+            successor: None,
+            ..Partition::clone(partition)
+        };
+        image.apply(Record::Partition((id, Arc::new(leaderless))));
+    }
+    let awaited = old.brokers.keys().copied().filter(|id| !lost.contains(id)).collect();
+    let (first_epoch, in_doubt) = (LeaderEpoch(epoch), in_doubt(old, lost));
+    image.apply(Record::Recovery(Recovery { awaited, vacant_seats, first_epoch, in_doubt }));
+    let text = format!("an operator made a new quorum, from version {} of the metadata", old.version);
+    let event = Event { version: image.version, time_ms: now_ms, ..Event::new(Event::CONTROLLER, text) };
+    image.apply(Record::Event(Arc::new(event)));
+    image
+}
+
+/// The partitions of which no surviving replica was known to hold every commit, in order.
+pub fn in_doubt(image: &Image, lost: &[NodeId]) -> Vec<PartitionId> {
+    let is_doubtful = |id: &PartitionId, it: &Partition| match it.leader_epoch == image.recovery.first_epoch {
+        // An earlier recovery has forgotten who was in sync.
+        true if image.cluster.generation > 0 => image.recovery.in_doubt.binary_search(id).is_ok(),
+        _ => it.replicas.iter().all(|&id| lost.contains(&id) || !it.trusts(id)),
+    };
+    image.partitions.iter().filter(|(id, it)| is_doubtful(id, it)).map(|(id, _)| *id).collect()
+}
+
+impl Controller {
+    /// A broker deletes the logs that the metadata does not name, so each of these gets a place in it.
+    pub(super) fn adopt(&self, draft: &mut Draft, broker: NodeId, found: &[(PartitionId, String)]) {
+        let mut counts = BTreeMap::new();
+        let found = Vec::from_iter(found.iter().filter(|(id, _)| (0..MAX_ADOPTED_INDEX).contains(&id.index)));
+        for (id, name) in &found {
+            let count = &mut counts.entry(id.topic).or_insert((name, 0)).1;
+            *count = (id.index + 1).max(*count);
+        }
+        for (id, (name, count)) in counts {
+            let known = draft.image().topics.get(&id).map(|it| Topic::clone(it));
+            let mut topic = known.unwrap_or_else(|| Topic { id, ..unknown_topic(draft.image(), name) });
+            let count = match &*topic.name {
+                OFFSETS_TOPIC if topic.partitions == 0 => count.max(self.config.groups.topic_partitions),
+                TRANSACTIONS_TOPIC if topic.partitions == 0 => {
+                    count.max(self.config.transactions.topic_partitions)
+                }
+                _ => count,
+            };
+            if count <= topic.partitions {
+                continue;
+            }
+            let epoch = draft.image().recovery.first_epoch;
+            for index in topic.partitions..count {
+                let (replicas, last_known) = (vec![broker], vec![broker]);
+                let partition =
+                    Partition { replicas, last_known, leader_epoch: epoch, min_isr: 1, ..Default::default() };
+                draft.write(Record::Partition((PartitionId { topic: id, index }, Arc::new(partition))));
+            }
+            topic.partitions = count;
+            let text = format!(
+                "topic {} has {count} partitions, since broker {broker} holds logs that the metadata lacked; \
+                 check its settings",
+                topic.name
+            );
+            draft.explain(Event::of_topic(Event::TOPIC, &topic.name, text));
+            draft.write(Record::Topic(Arc::new(topic)));
+        }
+        let ids = Vec::from_iter(found.iter().map(|(id, _)| *id));
+        for &id in &ids {
+            self.change(draft, id, &format!("broker {broker} holds a log of it"), |next| next.adopt(broker));
+        }
+        self.apply_settings(draft, ids);
+    }
+
+    /// Lets the elections begin.
+    pub(super) fn end_recovery(&self, draft: &mut Draft, now: Instant) {
+        let image = draft.image();
+        // Brokers that the metadata does not know of get a moment too.
+        if image.recovery.awaited.is_empty() || now < self.began_at + self.config.session_timeout {
+            return;
+        }
+        if image.recovery.awaited.iter().all(|&id| image.is_active(id)) {
+            draft.write(Record::Recovery(Recovery { awaited: Vec::new(), ..image.recovery.clone() }));
+            for id in Vec::from_iter(draft.image().partitions.keys().copied()) {
+                self.change(draft, id, "the quorum was made anew", |_| ());
+            }
+        }
+    }
+
+    pub fn seated(draft: &mut Draft, node: NodeId) {
+        let mut recovery = draft.image().recovery.clone();
+        if recovery.vacant_seats.contains(&node) {
+            recovery.vacant_seats.retain(|&id| id != node);
+            draft.write(Record::Recovery(recovery));
+        }
+    }
+}
+
+/// Its settings are lost, so it keeps everything.
+fn unknown_topic(image: &Image, name: &str) -> Topic {
+    let name = if check_topic_name(name).is_ok() { name } else { "recovered" };
+    let names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}-recovered-{number}")));
+    let name =
+        names.into_iter().find(|it| !image.topics_by_name.contains_key(it)).expect("some name is free");
+    let setting = match cluster::metadata::is_internal(&name) {
+        true => vec![("cleanup.policy", "compact")],
+        false => vec![("retention.ms", "-1"), ("retention.bytes", "-1")],
+    };
+    let settings = Settings::from_iter(setting.into_iter().map(|(name, value)| (name.into(), value.into())));
+    Topic { name, settings, ..Topic::default() }
+}

@@ -1,0 +1,95 @@
+//! What the controller has heard from each broker, and when.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use cluster::metadata::Broker;
+use wire::peer::{HeartbeatRequest, Wish};
+use wire::{BrokerEpoch, NodeId};
+
+pub struct Sessions {
+    timeout: Duration,
+    /// Silence counts from here at the earliest: before, this controller was not listening.
+    listening_since: Instant,
+    now: Instant,
+    /// The former controller's node, and how long it had been silent when this one took over.
+    pub predecessor: Option<(NodeId, Duration)>,
+    sessions: BTreeMap<NodeId, Session>,
+}
+
+#[derive(Default)]
+pub struct Session {
+    epoch: BrokerEpoch,
+    pub heard_at: Option<Instant>,
+    /// Its port has refused a connection since it was last heard.
+    refused: bool,
+    pub wish: Option<Wish>,
+    pub release: String,
+    has_asked_to_stop: bool,
+    /// The metadata version on which it acts.
+    pub version: u64,
+    /// The version at which a stopping broker had nothing left to hand over.
+    pub drained_at: Option<u64>,
+}
+
+impl Sessions {
+    pub fn new(timeout: Duration, now: Instant) -> Self {
+        Self { timeout, listening_since: now, now, predecessor: None, sessions: BTreeMap::new() }
+    }
+
+    /// Ticks come many times a session, so a long gap means that this process was paused.
+    pub fn tick(&mut self, now: Instant) {
+        if now - self.now > self.timeout / 2 {
+            (self.listening_since, self.predecessor) = (now, None);
+        }
+        self.now = now;
+    }
+
+    pub fn forget_unless(&mut self, is_registered: impl Fn(NodeId) -> bool) {
+        self.sessions.retain(|&id, _| is_registered(id));
+    }
+
+    pub fn of(&mut self, broker: &Broker) -> &mut Session {
+        let session = self.sessions.entry(broker.id).or_default();
+        if session.epoch != broker.epoch {
+            *session = Session { epoch: broker.epoch, ..Session::default() };
+        }
+        session
+    }
+
+    pub fn heard(&mut self, broker: &Broker, heartbeat: &HeartbeatRequest, now: Instant) {
+        let session = self.of(broker);
+        session.heard_at = Some(now);
+        session.refused = false;
+        session.release.clone_from(&heartbeat.release);
+        session.version = session.version.max(heartbeat.version);
+        // A heartbeat can be overtaken, and a broker that stops never changes its mind.
+        session.has_asked_to_stop |= heartbeat.wish == Wish::Stop;
+        let is_stale = session.has_asked_to_stop && heartbeat.wish == Wish::Serve;
+        session.wish = Some(if is_stale { Wish::Stop } else { heartbeat.wish });
+    }
+
+    /// A connection that was attempted at `at` was refused.
+    pub fn refused(&mut self, broker: &Broker, at: Instant) {
+        let session = self.of(broker);
+        session.refused |= session.heard_at.is_none_or(|heard_at| heard_at < at);
+    }
+
+    /// Why the broker must be taken for dead, if it must.
+    pub fn death(&mut self, broker: &Broker, now: Instant) -> Option<String> {
+        let (timeout, listening_since) = (self.timeout, self.listening_since);
+        let before = self.predecessor.filter(|(id, _)| *id == broker.id).map_or(Duration::ZERO, |it| it.1);
+        let session = self.of(broker);
+        if session.refused {
+            return Some(format!("its port {} refuses connections", broker.peer_address));
+        }
+        let silence =
+            session.heard_at.map_or(now - listening_since + before, |at| now - at.max(listening_since));
+        (silence > timeout).then(|| format!("it sent no heartbeat for {} ms", silence.as_millis()))
+    }
+
+    pub fn was_heard_within(&self, broker: NodeId, span: Duration) -> bool {
+        let heard_at = self.sessions.get(&broker).filter(|it| !it.refused).and_then(|it| it.heard_at);
+        heard_at.is_some_and(|at| self.now.saturating_duration_since(at) <= span)
+    }
+}

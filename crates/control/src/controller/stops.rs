@@ -1,0 +1,151 @@
+//! Safe stops: who may be stopped, and who is leaving for good.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use cluster::metadata::{Event, Image, Record, Standing};
+use wire::{ApiError, ErrorCode, NodeId, PartitionId};
+
+use super::brokers::registered;
+use super::{Controller, Draft};
+
+/// The controllers, as the quorum's leader sees them.
+#[derive(Default)]
+pub struct Voters {
+    /// Observers too.
+    pub members: BTreeSet<NodeId>,
+    /// Each voter, and whether it keeps up.
+    pub seats: BTreeMap<NodeId, bool>,
+    /// Known only for a change that needs it.
+    pub formats: BTreeMap<NodeId, i16>,
+}
+
+impl Controller {
+    /// It can be repeated, and judges anew each time, since another node may have failed meanwhile.
+    pub(super) fn drain(&self, draft: &mut Draft, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
+        let image = draft.image();
+        check_known(image, node, voters)?;
+        let hosted = image.partitions_on(node);
+        check_harmless(image, node, &hosted, voters)?;
+        // A retired broker stays so. With nothing on it, it has nothing to be drained of.
+        match image.standing_of(node) {
+            Standing::Retired if hosted.is_empty() && !voters.seats.contains_key(&node) => return Ok(()),
+            Standing::Retired => {
+                return Err(ErrorCode::INVALID_REQUEST.because(format!(
+                    "node {node} is being decommissioned; wait for that, or call it off with `highwater nodes \
+                     undrain {node}`"
+                )));
+            }
+            Standing::Drained => {}
+            Standing::InService => {
+                set_standing(draft, node, Standing::Drained, "is drained, and may be stopped");
+                self.hand_over_from(draft, node);
+            }
+        }
+        let image = draft.image();
+        match Vec::from_iter(hosted.into_iter().filter(|id| image.partitions[id].leader == Some(node)))[..] {
+            [] => Ok(()),
+            ref led => Err(ErrorCode::REQUEST_TIMED_OUT
+                .because(format!("broker {node} is still handing over {}", image.names_of(led)))),
+        }
+    }
+
+    pub(super) fn retire(draft: &mut Draft, node: NodeId) -> Result<(), ApiError> {
+        registered(draft.image(), node)?;
+        match draft.image().standing_of(node) {
+            Standing::Drained => Err(ErrorCode::INVALID_REQUEST
+                .because(format!("broker {node} is drained; run `highwater nodes undrain {node}` first"))),
+            _ => {
+                set_standing(draft, node, Standing::Retired, "is being decommissioned");
+                Ok(())
+            }
+        }
+    }
+
+    pub(super) fn restore(draft: &mut Draft, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
+        if draft.image().standing_of(node) == Standing::InService {
+            return check_known(draft.image(), node, voters);
+        }
+        set_standing(draft, node, Standing::InService, "is back in service, because an operator asked");
+        Ok(())
+    }
+
+    /// The stop that a drain was for is over.
+    pub fn restarted(draft: &mut Draft, node: NodeId) {
+        if draft.image().standing_of(node) == Standing::Drained {
+            set_standing(draft, node, Standing::InService, "is no longer drained, because it has restarted");
+        }
+    }
+
+    /// Repeats handovers that were called off, and forgets retired brokers that have gone.
+    pub(super) fn revisit_stops(&mut self, draft: &mut Draft, now: Instant) {
+        for (node, standing) in draft.image().standings.clone() {
+            let Some(broker) = draft.image().brokers.get(&node).cloned() else { continue };
+            if standing == Standing::Drained {
+                self.hand_over_from(draft, node);
+            } else if self.sessions.death(&broker, now).is_some() {
+                // It is refused for as long as the broker has a replica.
+                _ = Self::unregister(draft, node);
+            }
+        }
+    }
+
+    fn hand_over_from(&self, draft: &mut Draft, node: NodeId) {
+        for id in draft.image().partitions_on(node) {
+            if draft.image().partitions[&id].leader == Some(node) {
+                self.change(draft, id, &format!("broker {node} is drained"), |_| ());
+            }
+        }
+    }
+}
+
+fn set_standing(draft: &mut Draft, node: NodeId, standing: Standing, what: &str) {
+    if draft.image().standing_of(node) != standing {
+        draft.write(Record::Standing((node, standing)));
+        draft.explain(Event::of_node(Event::BROKER, node, format!("node {node} {what}")));
+    }
+}
+
+fn check_known(image: &Image, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
+    if image.brokers.contains_key(&node) || voters.members.contains(&node) {
+        return Ok(());
+    }
+    Err(ErrorCode::BROKER_ID_NOT_REGISTERED
+        .because(format!("there is no node {node}; see `highwater nodes list`")))
+}
+
+/// Every other node that has been granted a stop may go at any moment, so it counts as gone.
+fn check_harmless(
+    image: &Image,
+    node: NodeId,
+    hosted: &[PartitionId],
+    voters: &Voters,
+) -> Result<(), ApiError> {
+    let stays = |&id: &NodeId| id != node && image.standing_of(id) != Standing::Drained;
+    let is_harmed = |&id: &&PartitionId| {
+        let partition = &image.partitions[id];
+        !partition
+            .can_commit_with(partition.isr.iter().copied().filter(|id| stays(id) && image.is_active(*id)))
+    };
+    let harmed = Vec::from_iter(hosted.iter().filter(is_harmed).copied());
+    // A death is known of a broker sooner than of the voter in its process.
+    let is_down = |id| image.brokers.contains_key(id) && !image.is_active(*id);
+    let left = voters.seats.iter().filter(|&(id, &is_live)| is_live && !is_down(id) && stays(id)).count();
+    let mut harms = Vec::new();
+    if !harmed.is_empty() {
+        harms.push(format!("leave {} with too few replicas in sync to take writes", image.names_of(&harmed)));
+    }
+    if voters.seats.contains_key(&node) && left * 2 <= voters.seats.len() {
+        harms.push(format!("leave {left} of {} voters, which is no quorum", voters.seats.len()));
+    }
+    if harms.is_empty() {
+        return Ok(());
+    }
+    let drained = image.standings.iter().filter(|&(&id, &it)| it == Standing::Drained && id != node);
+    let remedy = match Vec::from_iter(drained.map(|(id, _)| *id))[..] {
+        [] => "bring the missing nodes back first, or add replicas; `highwater check` says how".into(),
+        ref others => format!("nodes {others:?} are drained already, so restart or undrain them first"),
+    };
+    Err(ErrorCode::POLICY_VIOLATION
+        .because(format!("stopping node {node} would {}; {remedy}", harms.join(", and "))))
+}

@@ -1,0 +1,302 @@
+//! The controllers' consensus on the metadata log: openraft, with our storage and our network.
+
+mod answers;
+mod clock;
+mod encoding;
+mod frames;
+mod journal;
+mod messages;
+mod network;
+pub mod renewal;
+mod scribe;
+mod seats;
+mod state;
+mod succession;
+mod types;
+mod voters;
+mod wires;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use clock::Clock;
+use cluster::config::NodeConfig;
+use cluster::metadata::{Batch, Image};
+use journal::Journal;
+pub use messages::{JoinRequest, RaftRequest};
+use network::{Fence, Peers};
+use openraft::async_runtime::WatchReceiver;
+use openraft::type_config::alias::WatchReceiverOf;
+use openraft::{Instant as _, Raft, RaftMetrics, ServerState, SnapshotPolicy};
+use parking_lot::Mutex;
+pub use state::Applied;
+use state::State;
+use tokio::sync::{Notify, watch};
+use types::{LogId, Payload, Runtime, Types, Voter};
+use wire::peer::ProbeResponse;
+use wire::platform::{self, Address, Host, Network, Platform};
+use wire::{NodeId, Uuid};
+use wires::{LONGEST_CALL, Wires};
+
+const REPLACED: &str = "its copy of the metadata belongs to a quorum that `highwater quorum recover` has replaced; \
+    delete `journal` and `snapshot` from its metadata folder and start it again, and it will join the new one";
+
+const HEARTBEATS_PER_TIMEOUT: u32 = 5;
+/// With more in its entries, the journal is replaced by a snapshot, however few they are.
+const MAX_JOURNAL_BYTES: usize = 16 << 20;
+
+pub struct Quorum {
+    me: Voter,
+    address: Address,
+    configured: BTreeMap<NodeId, Address>,
+    raft: Raft<Types, State>,
+    metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
+    applied: watch::Receiver<Applied>,
+    host: Arc<dyn Host>,
+    wires: Arc<Wires>,
+    journal: Arc<scribe::Queue>,
+    entries: journal::Reader,
+    election_timeout: Duration,
+    clock: Mutex<Clock>,
+    seed: u64,
+    may_found: bool,
+    fence: Arc<Fence>,
+    staged: Mutex<Option<answers::Staged>>,
+    /// What this node's disk held at its start, committed or not. It is dropped once the node has caught up.
+    remembered: Mutex<Option<Image>>,
+    /// What a leader first said was committed.
+    first_goal: OnceLock<LogId>,
+    /// Held while the members are being changed.
+    changing: tokio::sync::Mutex<()>,
+}
+
+impl Quorum {
+    /// Opens the log in `dir`. Openraft's tasks run on the caller's runtime.
+    pub async fn open(
+        platform: &Platform,
+        config: &NodeConfig,
+        dir: &Path,
+        address: Address,
+    ) -> io::Result<Self> {
+        let state = State::open(platform, dir).await?;
+        let applied = state.applied.subscribe();
+        let has_snapshot = applied.borrow().meta.last_log_id.is_some();
+        let journal = Journal::open(platform, dir, has_snapshot).await?;
+        let me = Voter { node: config.node_id, store: journal.store() };
+        let (configured, election_timeout) = (config.voters.clone(), config.election_timeout);
+        let wires = Arc::new(Wires::new(platform.network.clone(), election_timeout * 2));
+        let (queue, entries, mut clock) =
+            (journal.queue.clone(), journal.reader(), Clock::new(election_timeout));
+        let remembered = applied.borrow().with_entries(entries.entries())?.image;
+        let fence = Arc::new(Fence { applied: applied.clone(), is_hit: Notify::new() });
+        let peers = Peers { wires: wires.clone(), configured: configured.clone(), fence: fence.clone() };
+        let seed = Uuid::random(&*platform.host).0 as u64;
+        let raft = Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, journal, state));
+        let raft = raft.await.map_err(io::Error::other)?;
+        clock.resume(raft.with_raft_state(|it| *it.vote_ref()).await.map_err(io::Error::other)?);
+        let (metrics, changing) = (raft.metrics(), tokio::sync::Mutex::default());
+        let may_found = config.may_found_cluster;
+        Ok(Self {
+            me,
+            address,
+            configured,
+            metrics,
+            raft,
+            applied,
+            host: platform.host.clone(),
+            wires,
+            journal: queue,
+            entries,
+            election_timeout,
+            clock: clock.into(),
+            seed,
+            may_found,
+            fence,
+            staged: Mutex::default(),
+            remembered: Some(remembered).into(),
+            first_goal: OnceLock::new(),
+            changing,
+        })
+    }
+
+    /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.
+    pub async fn run(&self, seeds: Vec<Address>, cluster: Option<Uuid>) -> String {
+        let duties = async {
+            tokio::select! {
+                biased;
+                Err(why) = self.take_seat(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
+                () = self.fence.is_hit.notified() => REPLACED.into(),
+                never = self.watch_leaders() => never,
+                never = self.tidy_voters() => never,
+                never = self.keep_time() => never,
+                never = self.bound_journal() => never,
+            }
+        };
+        let failure = async {
+            let mut metrics = self.metrics.clone();
+            while metrics.borrow_watched().running_state.is_ok() && metrics.changed().await.is_ok() {}
+            let state = metrics.borrow_watched().running_state.clone();
+            state.map_or_else(|error| error.to_string(), |()| "it stopped unexpectedly".into())
+        };
+        tokio::select! {
+            biased;
+            why = failure => why,
+            why = Runtime::scope(!self.seed, duties) => why,
+        }
+    }
+
+    async fn bound_journal(&self) -> ! {
+        let mut applied = self.applied();
+        loop {
+            _ = applied.changed().await;
+            self.remembered();
+            while self.entries.bytes() > MAX_JOURNAL_BYTES {
+                let saved = self.metrics.borrow_watched().snapshot;
+                if saved < applied.borrow().meta.last_log_id {
+                    _ = self.raft.trigger().snapshot().await;
+                }
+                if let Some(saved) = saved {
+                    _ = self.raft.trigger().purge_log(saved.index).await;
+                }
+                tokio::time::sleep(self.election_timeout).await;
+            }
+            tokio::time::sleep(self.election_timeout).await;
+        }
+    }
+
+    pub async fn stop(&self) {
+        _ = self.raft.shutdown().await;
+    }
+
+    pub fn store(&self) -> Uuid {
+        self.me.store
+    }
+
+    /// Reaches the other controllers.
+    pub fn network(&self) -> Arc<dyn Network> {
+        self.wires.network.clone()
+    }
+
+    pub fn image(&self) -> Image {
+        self.applied.borrow().image.clone()
+    }
+
+    /// The best that a node knows from its start until it has caught up. Its `image` is older then.
+    pub fn remembered(&self) -> Option<Image> {
+        let mut remembered = self.remembered.lock();
+        let has_caught_up = || {
+            let applied = self.applied.borrow().meta.last_log_id;
+            self.active_term().is_some() || self.first_goal.get().is_some_and(|&goal| applied >= Some(goal))
+        };
+        remembered.take_if(|_| has_caught_up());
+        remembered.clone()
+    }
+
+    /// How long another voter may be silent and still count as following.
+    fn patience(&self) -> Duration {
+        self.election_timeout * 2 + self.lag()
+    }
+
+    /// How long an answer may take that needs a commit or two.
+    fn patience_for_commit(&self) -> Duration {
+        self.patience() + self.journal.sync_time() * 3
+    }
+
+    /// Heartbeats go one at a time and count from when they were sent, so the last can be two round trips old.
+    fn lag(&self) -> Duration {
+        self.election_timeout.min(*self.wires.round_trip.lock()) * 2
+    }
+
+    /// When a majority last followed this node, as far as it can tell.
+    fn followed_at(&self) -> Option<Instant> {
+        let (metrics, now) = (self.metrics.borrow_watched(), platform::now());
+        if metrics.membership_config.voter_ids().eq([self.me]) {
+            return Some(now);
+        }
+        now.checked_sub(metrics.last_quorum_acked?.into_inner().elapsed().saturating_sub(self.lag()))
+    }
+
+    pub fn applied(&self) -> watch::Receiver<Applied> {
+        self.applied.clone()
+    }
+
+    /// The term in which this node leads, if it has applied all that earlier leaders committed and
+    /// has heard from a majority lately.
+    pub fn active_term(&self) -> Option<u64> {
+        let applied = self.applied.borrow().meta.last_log_id?;
+        let is_followed = platform::now() < self.followed_at()? + self.election_timeout * 2;
+        let metrics = self.metrics.borrow_watched();
+        let leads = metrics.state == ServerState::Leader && applied.leader_id == metrics.vote.leader_id;
+        (leads && is_followed).then_some(applied.leader_id.term)
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.metrics.borrow_watched().state == ServerState::Leader
+    }
+
+    /// Says whether the batch took effect. If it returns `false`, the batch still may.
+    pub async fn commit(&self, batch: &Batch) -> bool {
+        let deposed = async {
+            while self.active_term().is_some() {
+                tokio::time::sleep(self.election_timeout / 4).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            written = self.raft.client_write(Payload(batch.encode())) => written.is_ok_and(|it| it.data),
+            () = deposed => false,
+        }
+    }
+
+    pub fn voters(&self) -> Vec<(NodeId, Address)> {
+        let members = self.metrics.borrow_watched().membership_config.clone();
+        let address =
+            |voter: Voter| self.configured.get(&voter.node).or(members.membership().get_node(&voter));
+        let voters: BTreeMap<_, _> =
+            members.voter_ids().filter_map(|voter| Some((voter.node, address(voter)?.clone()))).collect();
+        voters.into_iter().collect()
+    }
+
+    /// Whether that node's seat is still held by a copy of the log that it has lost.
+    pub fn is_unseated(&self, node: NodeId, store: Uuid) -> bool {
+        let applied = self.applied.borrow();
+        applied.meta.last_membership.voter_ids().any(|voter| voter.node == node && voter.store != store)
+    }
+
+    /// What this node says to a probe, but for whether it is the active controller.
+    pub fn describe(&self) -> ProbeResponse {
+        let Voter { node, store } = self.me;
+        let (is_blank, voters, generation) = (self.is_blank(), self.voters(), self.fence.generation());
+        ProbeResponse { node, store, is_blank, voters, generation, ..ProbeResponse::default() }
+    }
+
+    fn is_blank(&self) -> bool {
+        let metrics = self.metrics.borrow_watched();
+        metrics.last_log_index.is_none() && metrics.vote.leader_id.term == 0
+    }
+}
+
+fn raft_config(config: &NodeConfig) -> openraft::Config {
+    // Without ticks, these only limit calls. `clock` says why.
+    let longest = LONGEST_CALL.as_millis() as u64;
+    let raft = openraft::Config {
+        enable_tick: false,
+        heartbeat_interval: longest,
+        election_timeout_min: longest + 1,
+        election_timeout_max: longest + 2,
+        install_snapshot_timeout: longest,
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_interval_records),
+        max_in_snapshot_log_to_keep: config.snapshot_interval_records / 10,
+        backoff: "50ms".into(),
+        enable_pre_vote: Some(true),
+        // A restarted leader does not know what it had committed, so it must be elected anew.
+        enable_leader_restore: Some(false),
+        // After a power cut a damaged last frame can pass for a torn one, and must be sent again.
+        allow_log_reversion: Some(true),
+        ..openraft::Config::default()
+    };
+    raft.validate().expect("the timeouts are in order")
+}

@@ -1,0 +1,127 @@
+//! Writes the journal's file in a task of its own, so that openraft goes on answering during a sync.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use wire::platform::{self, Disk, File};
+
+use super::frames;
+use super::journal::Change;
+
+/// A write that has taken this long is taken to hang.
+const STALLED: Duration = Duration::from_secs(10);
+
+pub enum Job {
+    Record(Change),
+    /// The whole file.
+    Replace(Vec<u8>),
+}
+
+type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+/// Its jobs hold only what the journal has in memory anyway.
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    has_work: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<(Job, Vec<Done>)>,
+    busy_since: Option<Instant>,
+    last_took: Duration,
+}
+
+impl Queue {
+    /// Jobs are synced in order. Entries that wait together share a sync.
+    pub fn push(&self, job: Job, done: Done) {
+        let jobs = &mut self.state.lock().jobs;
+        match (jobs.back_mut(), job) {
+            (Some((Job::Record(Change::Append(waiting)), all)), Job::Record(Change::Append(entries))) => {
+                waiting.extend(entries);
+                all.push(done);
+            }
+            (_, job) => jobs.push_back((job, vec![done])),
+        }
+        self.has_work.notify_one();
+    }
+
+    /// That of the last write, or of the present one if it is longer.
+    pub fn sync_time(&self) -> Duration {
+        let state = self.state.lock();
+        state.last_took.max(state.busy_since.map_or(Duration::ZERO, |since| platform::now() - since))
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.state.lock().busy_since.is_some_and(|since| platform::now() > since + STALLED)
+    }
+
+    async fn next(&self) -> (Job, Vec<Done>) {
+        loop {
+            if let Some(job) = self.state.lock().jobs.pop_front() {
+                return job;
+            }
+            self.has_work.notified().await;
+        }
+    }
+}
+
+pub struct Scribe {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    file: Arc<dyn File>,
+    size: usize,
+}
+
+impl Scribe {
+    pub async fn create(disk: Arc<dyn Disk>, path: PathBuf, contents: &[u8]) -> io::Result<Self> {
+        disk.write_atomically(&path, contents).await?;
+        let scribe = Self { file: disk.open(&path).await?, size: contents.len(), disk, path };
+        scribe.write(&Change::Seal).await?;
+        Ok(scribe)
+    }
+
+    /// After one failure every job fails, since the file may have a hole.
+    pub async fn run(mut self, queue: Arc<Queue>) {
+        let mut outcome = Ok(());
+        loop {
+            let (job, waiting) = queue.next().await;
+            if outcome.is_ok() {
+                let began = platform::now();
+                queue.state.lock().busy_since = Some(began);
+                outcome = self.perform(job).await;
+                let mut state = queue.state.lock();
+                (state.busy_since, state.last_took) = (None, platform::now() - began);
+            }
+            let copy =
+                |error: &io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display()));
+            waiting.into_iter().for_each(|done| done(outcome.as_ref().copied().map_err(copy)));
+        }
+    }
+
+    async fn perform(&mut self, job: Job) -> io::Result<()> {
+        match job {
+            Job::Record(change) => {
+                let size = self.write(&change).await?;
+                self.file.sync().await?;
+                self.size += size;
+                self.write(&Change::Seal).await?;
+            }
+            Job::Replace(contents) => {
+                *self = Self::create(self.disk.clone(), self.path.clone(), &contents).await?
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&self, change: &Change) -> io::Result<usize> {
+        let frame = frames::encode(change, self.size);
+        self.file.write_at(self.size as u64, &[IoSlice::new(&frame)]).await.map(|()| frame.len())
+    }
+}

@@ -1,0 +1,164 @@
+//! A leader's heartbeats, and the others' candidacies once it is silent or known to be dead.
+
+use std::time::Duration;
+
+use cluster::client::{CallError, Connection};
+use openraft::ServerState;
+use openraft::async_runtime::WatchReceiver;
+use openraft::raft::TransferLeaderRequest;
+use tokio::time::sleep;
+use wire::{Uuid, platform};
+
+use super::types::Vote;
+use super::{HEARTBEATS_PER_TIMEOUT, Quorum};
+
+/// Voters stand one after the other, so that they do not split the vote.
+const TURN: Duration = Duration::from_millis(40);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+impl Quorum {
+    pub(super) async fn keep_time(&self) -> ! {
+        let mut metrics = self.raft.server_metrics();
+        let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
+        loop {
+            let (state, vote) = {
+                let metrics = metrics.borrow_watched();
+                (metrics.state, metrics.vote)
+            };
+            self.clock.lock().observe(vote, platform::now());
+            let duty = async {
+                match state {
+                    ServerState::Leader => self.beat(vote).await,
+                    ServerState::Shutdown => sleep(COMPLAINT_INTERVAL).await,
+                    // A learner too: until its removal is committed, it may be the only voter that can win.
+                    // Openraft lets no other learner stand.
+                    _ => self.stand_after_silence().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                Ok(()) = metrics.changed() => {}
+                () = duty => {}
+            }
+            let now = platform::now();
+            if state == ServerState::Learner || self.is_led() {
+                complain_at = now + COMPLAINT_INTERVAL;
+            } else if now >= complain_at {
+                tracing::warn!("the metadata quorum has no leader: {}", self.obstacles());
+                complain_at = now + COMPLAINT_INTERVAL;
+            }
+        }
+    }
+
+    async fn beat(&self, vote: Vote) {
+        // A leader whose disk hangs is better replaced.
+        if !self.journal.is_stalled() {
+            _ = self.raft.trigger().heartbeat().await;
+        }
+        if let Some(at) = self.followed_at() {
+            self.clock.lock().hear(vote, at);
+        }
+        sleep(self.election_timeout / HEARTBEATS_PER_TIMEOUT).await;
+    }
+
+    fn is_led(&self) -> bool {
+        let clock = self.clock.lock();
+        clock.vote().committed && !clock.lease(platform::now()).is_zero()
+    }
+
+    /// What this node knows of why nobody is elected.
+    fn obstacles(&self) -> String {
+        let mut found = self.wires.failures();
+        if self.journal.sync_time() > self.election_timeout {
+            found.push(format!(
+                "a sync of this node's disk takes {} ms",
+                self.journal.sync_time().as_millis()
+            ));
+        }
+        if found.is_empty() {
+            "the other voters answer, but no majority agrees; see their logs".into()
+        } else {
+            found.join("; ")
+        }
+    }
+
+    async fn stand_after_silence(&self) {
+        let lease = || self.clock.lock().lease(platform::now());
+        if self.metrics.borrow_watched().membership_config.voter_ids().eq([self.me]) {
+            let vote = self.clock.lock().vote();
+            self.stand(vote).await;
+            return sleep(self.election_timeout).await;
+        }
+        if !lease().is_zero() {
+            return sleep(lease()).await;
+        }
+        let (vote, longest) = {
+            let clock = self.clock.lock();
+            (clock.vote(), clock.timeout())
+        };
+        let share = 0.5 + f64::from(Uuid::random(&*self.host).0 as u16) / f64::from(u16::MAX) / 2.0;
+        sleep(longest.mul_f64(share)).await;
+        if lease().is_zero() {
+            self.stand(vote).await;
+        }
+    }
+
+    /// Asks whether this node would win, unless it has come to hold a later vote.
+    async fn stand(&self, vote: Vote) {
+        // Openraft answers only once the vote that it may be saving is synced.
+        let Ok(held) = self.raft.with_raft_state(|state| *state.vote_ref()).await else { return };
+        self.clock.lock().observe(held, platform::now());
+        if held > vote {
+            return;
+        }
+        if held.committed && held.leader_id.node_id != self.me {
+            // Told that the leader hands over to itself, openraft drops the lease and elects nobody.
+            let request = TransferLeaderRequest::new(held, held.leader_id.node_id, None);
+            _ = self.raft.handle_transfer_leader(request).await;
+        }
+        _ = self.raft.trigger().elect(true).await;
+    }
+
+    /// Replaces a leader whose process has died, without waiting for its lease to run out.
+    pub(super) async fn watch_leaders(&self) -> ! {
+        let mut metrics = self.raft.server_metrics();
+        loop {
+            let vote = metrics.borrow_watched().vote;
+            let changed = async {
+                while metrics.borrow_watched().vote == vote {
+                    if metrics.changed().await.is_err() {
+                        std::future::pending::<()>().await;
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                () = changed => {}
+                () = self.outlive(vote), if vote.committed && vote.leader_id.node_id != self.me => {}
+            }
+        }
+    }
+
+    async fn outlive(&self, vote: Vote) {
+        let leader = vote.leader_id.node_id;
+        let voters = self.voters();
+        let address = voters.iter().find(|(id, _)| *id == leader.node).map(|(_, address)| address);
+        let rank = voters.iter().filter(|(id, _)| *id != leader.node).position(|(id, _)| *id == self.me.node);
+        let (Some(address), Some(rank)) = (address, rank) else { return sleep(self.patience()).await };
+        match Connection::open(&*self.network(), address, COMPLAINT_INTERVAL).await {
+            Ok(mut connection) => {
+                connection.closed().await;
+                // A dying process may close its connections a moment before its port.
+                sleep(TURN / 8).await;
+            }
+            Err(CallError::Refused) => {
+                self.clock.lock().release(vote);
+                sleep(TURN / 2 + TURN * rank as u32).await;
+                self.stand(vote).await;
+                sleep(TURN * voters.len() as u32).await;
+            }
+            Err(CallError::Denied(_)) => sleep(self.patience()).await,
+            Err(_) => sleep(TURN).await,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What a partition knows of transactions: which are open, and how each producer's last one ended.
+
+use std::collections::BTreeMap;
+
+use wire::batch::{BatchHeader, Marker};
+use wire::peer::{Stamp, Verdict};
+use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
+
+use super::producers::MAX_PRODUCERS;
+
+/// Well below the limit on producers, so that there are always others to forget.
+const MAX_OPEN: usize = MAX_PRODUCERS / 2;
+
+/// The coordinator's word that a transaction was open, and had this partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Permit {
+    pub stamp: Stamp,
+    /// The producer has an epoch for each transaction, so its sequence numbers start from 0.
+    pub is_new_epoch: bool,
+}
+
+message! {
+    pub struct Transactions {
+        open: BTreeMap<ProducerId, Open>,
+        fences: BTreeMap<ProducerId, Fence>,
+        /// The markers from `settled` on, in order. A truncation can undo them.
+        recent: Vec<Ending>,
+        settled: Offset,
+    }
+
+    #[derive(Copy)]
+    pub struct Open {
+        first: Offset,
+        epoch: i16,
+    }
+
+    /// A producer's last marker.
+    #[derive(Copy)]
+    pub struct Fence {
+        offset: Offset,
+        epoch: i16,
+        stamp: Stamp,
+        written_ms: i64,
+    }
+
+    /// A marker, and what it has replaced.
+    pub struct Ending {
+        offset: Offset,
+        producer: ProducerId,
+        /// Each of these has one item, or none.
+        closed: Vec<Open>,
+        replaced: Vec<Fence>,
+    }
+}
+
+impl Transactions {
+    pub fn check_epoch(&self, header: &BatchHeader) -> Result<(), ApiError> {
+        match header.producer_id.and_then(|id| self.fences.get(&id)) {
+            Some(fence) if header.producer_epoch < fence.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH
+                .because("the transaction has timed out, or a newer producer has this transactional.id")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a batch that would begin a transaction which nobody ends. With no permit, it gives
+    /// INVALID_TXN_STATE for one that a permit would let in.
+    pub fn admit(&self, header: &BatchHeader, permit: Option<Permit>) -> Result<(), ApiError> {
+        let Some(id) = header.producer_id else { return Ok(()) };
+        match (self.open.get(&id), permit) {
+            (None, _) if !header.is_transactional => Ok(()),
+            (Some(_), _) if !header.is_transactional => Err(ErrorCode::INVALID_TXN_STATE
+                .because("the batch is not part of the producer's open transaction")),
+            (Some(open), _) if open.epoch == header.producer_epoch => Ok(()),
+            (_, None) => {
+                Err(ErrorCode::INVALID_TXN_STATE.because("the producer has no open transaction here"))
+            }
+            (_, Some(permit)) if self.last_stamp(id) >= Some(permit.stamp) => {
+                Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"))
+            }
+            _ if self.open.len() >= MAX_OPEN => Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "the partition has {MAX_OPEN} open transactions; this one must wait for some to end"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn last_stamp(&self, producer: ProducerId) -> Option<Stamp> {
+        self.fences.get(&producer).map(|it| it.stamp)
+    }
+
+    /// For a log that ends at `end`.
+    pub fn marker(&self, verdict: Verdict, end: Offset) -> Marker {
+        let id = verdict.producer.id;
+        let others = self.open.iter().filter(|&(&other, _)| other != id);
+        let oldest_open = others.map(|(_, it)| it.first).fold(end.next(), Offset::min);
+        Marker { verdict, first: self.open.get(&id).map(|it| it.first), oldest_open }
+    }
+
+    pub fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
+        let Some(producer) = header.producer_id.filter(|_| header.is_transactional) else { return };
+        let (offset, epoch) = (header.base_offset, header.producer_epoch);
+        if !header.is_control {
+            self.open.entry(producer).or_insert(Open { first: offset, epoch }).epoch = epoch;
+            return;
+        }
+        let stamp = marker.map(|it| it.verdict.stamp).unwrap_or_default();
+        let replaced = self.fences.insert(producer, Fence { offset, epoch, stamp, written_ms: now_ms });
+        let closed = Vec::from_iter(self.open.remove(&producer));
+        self.recent.push(Ending { offset, producer, closed, replaced: Vec::from_iter(replaced) });
+        if self.fences.len() > MAX_PRODUCERS {
+            let idle = self.fences.iter().filter(|(id, _)| !self.open.contains_key(id));
+            let mut offsets: Vec<_> = idle.map(|(_, it)| it.offset).collect();
+            offsets.sort_unstable();
+            let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().unwrap_or_default();
+            self.fences.retain(|id, it| it.offset >= oldest_kept || self.open.contains_key(id));
+        }
+    }
+
+    /// The first offset of any transaction whose marker is not below `committed`, or else that mark.
+    pub fn last_stable(&self, committed: Offset) -> Offset {
+        let uncommitted = &self.recent[self.recent.partition_point(|it| it.offset < committed)..];
+        let unended = uncommitted.iter().flat_map(|it| &it.closed).chain(self.open.values());
+        unended.map(|it| it.first).fold(committed, Offset::min)
+    }
+
+    /// The high watermark will not be below `committed` again, even after a restart.
+    pub fn settle(&mut self, committed: Offset) {
+        let count = self.recent.partition_point(|it| it.offset < committed);
+        if let Some(last) = self.recent.drain(..count).next_back() {
+            self.settled = last.offset.next();
+        }
+    }
+
+    pub fn sweep(&mut self, now_ms: i64, expiry_ms: i64) {
+        self.fences.retain(|id, fence| {
+            fence.written_ms = fence.written_ms.min(now_ms);
+            fence.written_ms > now_ms.saturating_sub(expiry_ms) || self.open.contains_key(id)
+        });
+    }
+
+    /// Goes back to when the log ended at `end`. Markers below `settled` take a `reopen` as well.
+    pub fn rewind(&mut self, end: Offset) {
+        while let Some(Ending { producer, closed, replaced, .. }) = self.recent.pop_if(|it| it.offset >= end)
+        {
+            self.open.remove(&producer);
+            self.open.extend(closed.into_iter().map(|it| (producer, it)));
+            self.fences.extend(replaced.into_iter().map(|it| (producer, it)));
+        }
+        self.open.retain(|_, it| it.first < end);
+        self.fences.retain(|_, it| it.offset < end);
+        self.settled = self.settled.min(end);
+    }
+
+    /// For a transaction whose marker has been cut off. Its epoch is unknown, so its next write needs a permit.
+    pub fn reopen(&mut self, producer: ProducerId, first: Offset) {
+        self.open.entry(producer).or_insert(Open { first, epoch: -1 });
+    }
+}

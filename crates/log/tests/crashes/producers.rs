@@ -1,0 +1,66 @@
+//! The rules for idempotent producers that random work does not reach.
+
+use highwater_log::sim::{Crash, SimDisk};
+use highwater_log::{Log, Sequence};
+use wire::{ErrorCode, Offset, ProducerId};
+
+use super::model::sequenced;
+use super::rig::{CONFIG, EPOCH, NOW, checkpoint, open, plain};
+
+const ID: ProducerId = ProducerId(1);
+const GAP: Result<Sequence, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+
+fn check(log: &Log, id: ProducerId, epoch: i16, sequence: i32, now_ms: i64) -> Result<Sequence, ErrorCode> {
+    log.admit(&sequenced(id, epoch, sequence, 1), None, now_ms).map_err(|error| error.code)
+}
+
+#[tokio::test]
+async fn sequences_wrap_and_restart_with_a_new_epoch() {
+    let mut log = open(&SimDisk::new(0), CONFIG).await;
+    log.append(&sequenced(ID, 3, i32::MAX - 1, 3), EPOCH, NOW).await.unwrap();
+    assert_eq!(check(&log, ID, 3, 1, NOW), Ok(Sequence::New));
+    assert_eq!(check(&log, ID, 3, 2, NOW), GAP);
+    assert_eq!(check(&log, ID, 4, 1, NOW), GAP);
+    assert_eq!(check(&log, ID, 4, 0, NOW), Ok(Sequence::New));
+    assert_eq!(check(&log, ID, 2, 1, NOW), Err(ErrorCode::INVALID_PRODUCER_EPOCH));
+}
+
+#[tokio::test]
+async fn an_idle_producer_expires_even_after_recovery() {
+    let (disk, day) = (SimDisk::new(0), CONFIG.producer_expiry_ms);
+    let mut log = open(&disk, CONFIG).await;
+    log.append(&sequenced(ID, 0, 0, 1), EPOCH, NOW).await.unwrap();
+    assert_eq!(check(&log, ID, 0, 9, NOW + day - 1), GAP);
+    assert_eq!(check(&log, ID, 0, 9, NOW + day), Ok(Sequence::New));
+
+    disk.crash(Crash::Kill);
+    let mut log = open(&disk, CONFIG).await;
+    log.append(&plain(1), EPOCH, NOW + day).await.unwrap();
+    assert_eq!(check(&log, ID, 0, 9, NOW + 2 * day - 1), GAP);
+    assert_eq!(check(&log, ID, 0, 9, NOW + 2 * day), Ok(Sequence::New));
+}
+
+#[tokio::test]
+async fn only_the_most_recent_producers_are_kept() {
+    let mut log = open(&SimDisk::new(0), CONFIG).await;
+    for id in 0..25_000 {
+        log.append(&sequenced(ProducerId(id), 0, 0, 1), EPOCH, NOW).await.unwrap();
+    }
+    let is_known = |id: &i64| check(&log, ProducerId(*id), 0, 9, NOW) == GAP;
+    assert!((16_000..25_000).all(|id| is_known(&id)));
+    assert!((0..25_000).filter(is_known).count() <= 10_000);
+}
+
+#[tokio::test]
+async fn a_truncation_finds_a_producers_state_far_back() {
+    let mut log = open(&SimDisk::new(0), CONFIG).await;
+    log.append(&sequenced(ID, 0, 0, 1), EPOCH, NOW).await.unwrap();
+    for _ in 0..100 {
+        log.append(&plain(10_000), EPOCH, NOW).await.unwrap();
+    }
+    log.append(&sequenced(ID, 1, 0, 1), EPOCH, NOW).await.unwrap();
+    checkpoint(&mut log).await;
+    log.truncate(Offset(101)).await.unwrap();
+    let repeat = Sequence::Repeat { base_offset: Offset(0), last_offset: Offset(0), timestamp: NOW };
+    assert_eq!(check(&log, ID, 0, 0, NOW), Ok(repeat));
+}

@@ -1,0 +1,151 @@
+//! Highwater's own requests for its command line and its console.
+
+use std::sync::Arc;
+
+use cluster::metadata::{Event, Record};
+use cluster::security::Operation::*;
+use cluster::security::{Guard, Resource};
+use wire::inspect::*;
+use wire::peer::Outcome;
+use wire::{ErrorCode, PartitionId};
+
+use super::{Screen, Screened, amend, unless, whole, why};
+
+whole! { |request, guard|
+    DescribeReplicasRequest => request.topics.iter().try_for_each(|&id| match guard.check_topic(Describe, "", id) {
+        // A tool asks each broker, and one may not know a new topic yet.
+        Err(ErrorCode::UNKNOWN_TOPIC_ID) => Ok(()),
+        verdict => verdict,
+    });
+    FingerprintRequest => guard.check_topic(Read, "", request.partition.topic);
+    ReadSetAsideRequest => guard.check_topic(Read, "", request.partition.topic);
+}
+
+whole! { |_request, guard|
+    // Its handler passes each record through `shown`.
+    DescribeImageRequest => guard.check_cluster(Describe);
+}
+
+/// Those of a topic, or else those of the cluster and its nodes.
+pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
+    match topic {
+        Some(name) => guard.allows(DescribeConfigs, Resource::Topic, name),
+        None => guard.allows_on_cluster(DescribeConfigs),
+    }
+}
+
+/// Cuts from the event what the caller may not know. Returns whether anything is left to show.
+fn screen_event(guard: &Guard, event: &mut Event) -> bool {
+    // Some texts can name any topic, group or quota, which no ACL can be checked against.
+    // Whoever may change ACLs can give itself any right.
+    let sees_all = || guard.allows_on_cluster(Alter);
+    match (event.topic.as_deref(), event.kind.as_str()) {
+        (Some(topic), Event::SETTINGS) => sees_settings(guard, Some(topic)) && guard.sees(topic),
+        (Some(topic), _) => guard.sees(topic),
+        // A watcher learns from it that what it may see can have changed.
+        (None, Event::SECURITY) => {
+            if !sees_all() {
+                event.text = "users, ACLs or quotas have changed".into();
+            }
+            true
+        }
+        (None, Event::SETTINGS) if event.text.starts_with(Event::OF_GROUP) => sees_all(),
+        (None, Event::SETTINGS) => sees_settings(guard, None),
+        (None, _) => true,
+    }
+}
+
+/// A record of the metadata without what the caller could not ask for by Kafka's requests.
+pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
+    let is_shown = match &mut record {
+        Record::Topic(topic) => {
+            if !sees_settings(guard, Some(&topic.name)) {
+                Arc::make_mut(topic).settings.clear();
+            }
+            guard.sees(&topic.name)
+        }
+        Record::Broker(broker) => {
+            if !sees_settings(guard, None) {
+                Arc::make_mut(broker).defaults.clear();
+            }
+            true
+        }
+        Record::Settings(_) => sees_settings(guard, None),
+        Record::Partition((id, _)) => guard.sees_id(id.topic),
+        Record::Event(event) => screen_event(guard, Arc::make_mut(event)),
+        Record::Loss(loss) => {
+            Arc::make_mut(loss).groups.retain(|id, _| guard.allows(Describe, Resource::Group, id));
+            guard.sees_id(loss.partition.topic)
+        }
+        Record::Access(_) | Record::GroupSettings(_) => false,
+        _ => true,
+    };
+    is_shown.then_some(record)
+}
+
+/// Each needs Describe on the cluster, and has a list of which a caller sees only its own topics.
+macro_rules! overviews {
+    (|$guard:ident, $item:ident| $($kind:ty: $list:ident if $is_seen:expr;)*) => {$(
+        impl Screened for $kind {
+            fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+                match guard.check_cluster(Describe) {
+                    Ok(()) => amend(|response: &mut Self::Response, $guard| response.$list.retain(|$item| $is_seen)),
+                    Err(code) => {
+                        let mut response = Self::Response::default();
+                        response.error_code = code;
+                        Screen::Refuse(response)
+                    }
+                }
+            }
+        }
+    )*};
+}
+
+overviews! { |guard, it|
+    DescribeStatusRequest: troubled if guard.sees(&it.topic);
+    DescribeBrokerRequest: hasty_writers if guard.sees_id(it.topic);
+    GlanceRequest: traffic if guard.sees_id(it.topic);
+}
+
+impl Screened for DescribeLogsRequest {
+    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
+        amend(|response: &mut DescribeLogsResponse, guard| {
+            response.logs.retain(|it| guard.sees_id(it.replica.partition.topic))
+        })
+    }
+}
+
+impl Screened for MeasureLagRequest {
+    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        let mut refused = Vec::new();
+        for (place, (id, _)) in self.positions.iter_mut().enumerate() {
+            if let Err(error_code) = guard.check_topic(Describe, "", id.topic) {
+                refused.push((place, Lag { error_code, ..Lag::default() }));
+                *id = PartitionId::default();
+            }
+        }
+        amend(|response: &mut MeasureLagResponse, _| {
+            refused.into_iter().for_each(|(place, lag)| response.lags[place] = lag)
+        })
+    }
+}
+
+impl Screened for OperateRequest {
+    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        unless(guard.check_cluster(Alter), |code| OperateResponse {
+            outcomes: vec![Outcome::from(code.because(why().unwrap_or_default())); self.orders.len()],
+        })
+    }
+}
+
+impl Screened for BackupRequest {
+    /// It holds all that a node holds.
+    const IS_PRIVILEGED: bool = true;
+
+    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        unless(guard.check_privilege(ClusterAction), |error_code| BackupResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+}

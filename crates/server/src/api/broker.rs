@@ -1,0 +1,292 @@
+//! What a broker's handlers work with, and the look-ups that they share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker::coordinator::Coordinator;
+use broker::coordinator::groups::Groups;
+use broker::coordinator::transactions::{Courier, Transactions};
+use broker::replication::{Calls, Replica, Replicas};
+use cluster::client::Pool;
+use cluster::config::NodeConfig;
+use cluster::membership::{Controllers, ProducerIds};
+use cluster::metadata::{BrokerState, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::security::Quotas;
+use tokio::time::timeout;
+use wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
+use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
+use wire::platform::Platform;
+use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
+
+use super::api_versions::Identified;
+use super::fetch::Sessions;
+use super::groups::Subscriptions;
+use super::new_producers::NewProducers;
+use super::produce::HastyWriters;
+use super::{Caller, audit, millis, shipments};
+
+/// For requests that name no timeout.
+pub const ADMIN_TIMEOUT_MS: i32 = 20_000;
+/// How many more partitions than exist a request may name, where each costs memory that lasts.
+pub const SPARE_PARTITIONS: usize = 1000;
+const LONGEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Broker {
+    pub(super) platform: Platform,
+    pub(super) config: NodeConfig,
+    pub(super) replicas: Arc<Replicas>,
+    pub(super) controllers: Arc<Controllers>,
+    pub(super) producer_ids: ProducerIds,
+    pub(super) fetch_sessions: Sessions,
+    pub(super) new_producers: NewProducers,
+    pub(super) hasty_writers: HastyWriters,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) quotas: Quotas,
+    pub pool: Arc<Pool>,
+    pub groups: Arc<Coordinator<Groups>>,
+    pub transactions: Coordinator<Transactions>,
+    pub(super) courier: Arc<Courier>,
+    /// Apart from the courier's, since a permit can wait for markers.
+    pub(super) permit_calls: Calls,
+}
+
+impl Identified for Broker {
+    fn node(&self) -> NodeId {
+        self.config.node_id
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.replicas.image()
+    }
+}
+
+impl Broker {
+    pub fn new(
+        platform: Platform,
+        config: NodeConfig,
+        replicas: Arc<Replicas>,
+        controllers: Arc<Controllers>,
+    ) -> Self {
+        let (producer_ids, fetch_sessions) =
+            (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
+        let (host, no_errands) = (&platform.host, Arc::new(|never| match never {}));
+        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_errands));
+        let courier = Arc::new(Courier {
+            node: config.node_id,
+            replicas: replicas.clone(),
+            groups: groups.clone(),
+            calls: Calls::new(replicas.clone()),
+            patience: config.session_timeout,
+        });
+        Self {
+            transactions: Coordinator::new(
+                config.clone(),
+                host.clone(),
+                replicas.clone(),
+                courier.clone().runner(),
+            ),
+            new_producers: NewProducers::new(config.transactions.new_producers_per_second),
+            hasty_writers: HastyWriters::default(),
+            subscriptions: Subscriptions::default(),
+            quotas: Quotas::new(config.limits.quota_burst),
+            pool: Pool::new(config.limits.buffered_bytes),
+            permit_calls: Calls::new(replicas.clone()),
+            platform,
+            config,
+            replicas,
+            controllers,
+            producer_ids,
+            fetch_sessions,
+            groups,
+            courier,
+        }
+    }
+
+    /// A former replica says that it does not lead, which sends clients to look for who does.
+    pub(super) fn replica(&self, image: &Image, id: PartitionId) -> Result<Arc<Replica>, ErrorCode> {
+        self.replicas.get(id).ok_or_else(|| match image.partitions.get(&id) {
+            Some(_) if !self.replicas.newest_image().partitions.contains_key(&id) => {
+                ErrorCode::UNKNOWN_TOPIC_OR_PARTITION
+            }
+            None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+            Some(it) if it.replicas.contains(&self.config.node_id) => ErrorCode::KAFKA_STORAGE_ERROR,
+            Some(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
+        })
+    }
+
+    pub(super) fn replica_named(
+        &self,
+        image: &Image,
+        topic: &str,
+        index: i32,
+    ) -> Result<Arc<Replica>, ErrorCode> {
+        self.replica(image, PartitionId { topic: find_topic(image, topic, TopicId::ZERO)?, index })
+    }
+
+    /// Whether a leadership in `image` may have ended unbeknown to this broker. Its log may then lack what a client
+    /// has seen, and to say so would make a producer give up, or a consumer reset its position.
+    pub(super) fn may_be_deposed(&self, image: &Image) -> bool {
+        self.controllers.least_trusted_version().is_none_or(|least| image.version < least)
+    }
+
+    /// Names the leader beside an error that calls for it, and adds its address to `endpoints`.
+    pub(super) fn leader_hint(
+        &self,
+        (id, error): (PartitionId, ErrorCode),
+        listener: &str,
+        endpoints: &mut Vec<NodeEndpoint>,
+    ) -> Option<LeaderIdAndEpoch> {
+        if !matches!(error, ErrorCode::NOT_LEADER_OR_FOLLOWER | ErrorCode::FENCED_LEADER_EPOCH) {
+            return None;
+        }
+        let image = self.replicas.newest_image();
+        let partition = image.partitions.get(&id).filter(|it| it.successor.is_none())?;
+        let leader = endpoint(&image, partition.leader?, listener)?;
+        if !endpoints.contains(&leader) {
+            endpoints.push(leader);
+        }
+        Some(LeaderIdAndEpoch { leader_id: partition.leader, leader_epoch: Some(partition.leader_epoch) })
+    }
+
+    /// Clients send administrative requests to "the controller", and any broker passes them on.
+    pub(super) fn controller_for_clients(&self, image: &Image) -> Option<NodeId> {
+        [self.config.node_id].into_iter().chain(image.brokers.keys().copied()).find(|&id| image.is_active(id))
+    }
+
+    /// A topic with this broker's defaults, where it has its own.
+    pub(super) fn new_topic(&self, name: String) -> NewTopic {
+        let mut new = NewTopic {
+            id: TopicId(Uuid::random(&*self.platform.host)),
+            name,
+            partitions: self.config.num_partitions.unwrap_or(-1),
+            replication_factor: self.config.default_replication_factor.unwrap_or(-1),
+            ..NewTopic::default()
+        };
+        let NodeConfig { groups, transactions, offsets_replication_factor, .. } = &self.config;
+        let (partitions, copies, segment_bytes, min_isr) = match &*new.name {
+            OFFSETS_TOPIC => {
+                (groups.topic_partitions, *offsets_replication_factor, groups.topic_segment_bytes, None)
+            }
+            TRANSACTIONS_TOPIC => (
+                transactions.topic_partitions,
+                transactions.topic_replication_factor,
+                transactions.topic_segment_bytes,
+                transactions.topic_min_isr,
+            ),
+            _ => return new,
+        };
+        (new.partitions, new.replication_factor) = (partitions, copies.unwrap_or(-1));
+        let settings = [
+            ("cleanup.policy", Some("compact".into())),
+            ("compression.type", Some("producer".into())),
+            ("segment.bytes", Some(segment_bytes.to_string())),
+            ("min.insync.replicas", min_isr.map(|it| it.to_string())),
+            // The outcome of a transaction must never be forgotten.
+            ("unclean.leader.election.enable", (new.name == TRANSACTIONS_TOPIC).then(|| "false".into())),
+        ];
+        new.settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
+        new
+    }
+
+    /// As `pass_on`, and logs who made each change.
+    pub(super) async fn administer(
+        &self,
+        caller: &Caller,
+        checked: Vec<Result<Change, ApiError>>,
+        validate_only: bool,
+        timeout_ms: i32,
+    ) -> Vec<Outcome> {
+        let (image, changes) = (self.replicas.image(), checked.clone());
+        let outcomes = self.pass_on(caller, checked, validate_only, timeout_ms).await;
+        for (change, outcome) in changes.iter().zip(&outcomes).filter(|_| !validate_only) {
+            let verb = match outcome.error_code {
+                ErrorCode::NONE => "did",
+                ErrorCode::REQUEST_TIMED_OUT => "may have done",
+                _ => continue,
+            };
+            change
+                .iter()
+                .for_each(|it| caller.audit(format_args!("{verb} {}", audit::describe(&image, it, outcome))));
+        }
+        outcomes
+    }
+
+    /// Has the controller make the changes that passed this broker's checks, and returns an outcome for
+    /// each once this broker's metadata shows them.
+    pub(super) async fn pass_on(
+        &self,
+        caller: &Caller,
+        checked: Vec<Result<Change, ApiError>>,
+        validate_only: bool,
+        timeout_ms: i32,
+    ) -> Vec<Outcome> {
+        let (limit, image) = (admin_timeout(timeout_ms), self.replicas.image());
+        // A controller of an older release could not even read the request.
+        let is_understood = |change: Change| image.require_format(change.format()).map(|()| change);
+        let checked = checked.into_iter().map(|it| it.and_then(is_understood));
+        let (checked, shipments) = shipments::pack(checked);
+        let mut outcomes = Vec::new();
+        let work = async {
+            let (mut line, mut version) = (self.controllers.line(), 0);
+            for changes in shipments {
+                let response = line.ask(&AdministerRequest { changes, validate_only }, limit).await;
+                outcomes.extend(response.outcomes);
+                version = response.version;
+            }
+            _ = self.replicas.images().wait_for(|image| image.version >= version).await;
+        };
+        _ = caller.unless_gone(timeout(limit, work)).await;
+        let mut outcomes = outcomes.into_iter();
+        let silence = || {
+            ErrorCode::REQUEST_TIMED_OUT
+                .because("no controller answered in time; the change may still be made")
+        };
+        let outcome = |change: Result<_, ApiError>| change.and_then(|_| outcomes.next().ok_or_else(silence));
+        checked.into_iter().map(outcome).map(|it| it.unwrap_or_else(Outcome::from)).collect()
+    }
+}
+
+pub fn admin_timeout(timeout_ms: i32) -> Duration {
+    millis(if timeout_ms > 0 { timeout_ms } else { ADMIN_TIMEOUT_MS }).min(LONGEST_ADMIN_TIMEOUT)
+}
+
+pub fn find_topic(image: &Image, name: &str, id: TopicId) -> Result<TopicId, ErrorCode> {
+    image.find_topic(name, id).map(|topic| topic.id)
+}
+
+/// Where clients of that listener find a broker, unless it is down.
+pub fn endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
+    last_endpoint(image, id, listener).filter(|_| image.state_of(id) != BrokerState::Fenced)
+}
+
+/// The same, even if it is down.
+pub fn last_endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
+    let broker = image.brokers.get(&id)?;
+    let address = broker.listeners.get(listener)?;
+    Some(NodeEndpoint {
+        node_id: id,
+        host: address.host.clone(),
+        port: address.port.into(),
+        rack: broker.rack.clone(),
+    })
+}
+
+/// Older clients do not know KAFKA_STORAGE_ERROR, and would not retry it.
+pub fn storage_error_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
+    if code == ErrorCode::KAFKA_STORAGE_ERROR && !knows_it { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }
+}
+
+/// No client sends such a name, and handlers copy or compare it once for each partition.
+pub fn is_absurd(topic: &str) -> bool {
+    topic.len() > 1024
+}
+
+/// Refuses every item whose key another shares, since their order would decide the outcome.
+pub fn refuse_repeats<K: Ord>(keys: impl Iterator<Item = K> + Clone) -> impl Fn(&K) -> Result<(), ApiError> {
+    let mut seen = std::collections::BTreeMap::new();
+    keys.for_each(|key| *seen.entry(key).or_insert(0) += 1);
+    move |key| match seen.get(key) {
+        Some(2..) => Err(ErrorCode::INVALID_REQUEST.because("the request names it more than once")),
+        _ => Ok(()),
+    }
+}

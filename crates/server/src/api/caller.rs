@@ -1,0 +1,198 @@
+//! What lasts as long as a connection.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use broker::replication::Feed;
+use bytes::Bytes;
+use cluster::client::{Loan, Pool, Purpose, Secured};
+use cluster::metadata::Image;
+use cluster::security::sasl::{Authenticator, Grant};
+use cluster::security::{Guard, Policy, Principal};
+use control::controller::Presence;
+use tokio::sync::SetOnce;
+use wire::{DecodeError, Request, frame};
+
+use super::login::Session;
+use super::produce;
+
+/// What one listener demands of its callers.
+pub struct Gate {
+    pub listener: Arc<str>,
+    /// Other nodes use this listener, so it takes their requests too.
+    pub may_be_peer: bool,
+    pub policy: Arc<Policy>,
+    pub sasl: Option<Authenticator>,
+    /// On a controller's listener: how to call the other voters.
+    pub to_voters: Option<Arc<Secured>>,
+    pub failed_login_delay: Duration,
+}
+
+/// What a connection's reading and writing sides tell each other.
+#[derive(Default)]
+pub struct Signs {
+    /// Nobody is left to read a reply.
+    pub is_gone: SetOnce<()>,
+    /// The SCRAM password with which the caller logged in.
+    pub grant: OnceLock<Grant>,
+}
+
+/// Work that needs less is not worth counting.
+const FREE_WORK_BYTES: usize = 16 << 10;
+
+pub struct Caller {
+    pub(super) principal: Principal,
+    pub host: IpAddr,
+    /// As its latest request gave it.
+    pub client_id: String,
+    /// The listener's name. Addresses in responses are those of the same listener.
+    pub listener: Arc<str>,
+    pub(super) gate: Arc<Gate>,
+    /// `None` on a listener without SASL.
+    pub(super) session: Option<Box<Session>>,
+    /// Whether ACLs apply to it.
+    pub(super) is_bound: bool,
+    /// How long a quota keeps its next request waiting.
+    pub(super) pause: Option<Duration>,
+    /// By what its ApiVersions said.
+    pub(super) is_librdkafka: bool,
+    /// It connected soon after the start, and has sent only what a stalled producer does. See `stall`.
+    pub may_be_stalled: bool,
+    pub signs: Arc<Signs>,
+    pub(super) pool: Arc<Pool>,
+    /// For the work on its present request, and for the reply.
+    pub loan: Option<Loan>,
+    pub(super) writer: produce::Writer,
+    pub(super) feed: Option<Arc<Feed>>,
+    pub(super) presence: Option<Presence>,
+}
+
+impl Caller {
+    pub fn new(gate: Arc<Gate>, principal: Principal, host: IpAddr, pool: Arc<Pool>) -> Self {
+        Self {
+            is_bound: gate.policy.binds(&principal),
+            principal,
+            host,
+            client_id: String::new(),
+            listener: gate.listener.clone(),
+            session: gate.sasl.as_ref().map(|_| Box::default()),
+            gate,
+            pause: None,
+            is_librdkafka: false,
+            may_be_stalled: false,
+            signs: Arc::default(),
+            pool,
+            loan: None,
+            writer: Default::default(),
+            feed: None,
+            presence: None,
+        }
+    }
+
+    /// It has logged in, or need not.
+    pub fn is_admitted(&self) -> bool {
+        self.session.as_ref().is_none_or(|it| it.has_logged_in())
+    }
+
+    /// After this much silence, closing the connection may wake its client.
+    pub fn stall_limit(&self) -> Option<Duration> {
+        (self.is_librdkafka && self.may_be_stalled).then_some(super::stall::SILENCE)
+    }
+
+    /// The connection ends once its replies have left.
+    pub fn is_turned_away(&self) -> bool {
+        self.session.as_ref().is_some_and(|it| it.has_failed())
+    }
+
+    /// For what is safe to cancel, and of no use once the connection has closed.
+    pub(super) async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.signs.is_gone.wait() => None,
+            outcome = work => Some(outcome),
+        }
+    }
+
+    /// Waits for the memory that the present request needs. False if the connection closes first.
+    pub(super) async fn borrow(&mut self, bytes: usize) -> bool {
+        if bytes > FREE_WORK_BYTES {
+            self.loan = self.unless_gone(self.pool.borrow(Purpose::Work, bytes)).await;
+        }
+        bytes <= FREE_WORK_BYTES || self.loan.is_some()
+    }
+
+    /// Decodes a request, and borrows the memory that the decoded form takes. `None` if the connection closes first.
+    pub(super) async fn decode<R: Request>(
+        &self,
+        body: Bytes,
+        version: i16,
+    ) -> Result<Option<(R, Option<Loan>)>, DecodeError> {
+        let (request, bytes) = frame::decode_measured_request(body.clone(), version)?;
+        if bytes <= FREE_WORK_BYTES {
+            return Ok(Some((request, None)));
+        }
+        if let Some(loan) = self.pool.try_borrow(Purpose::Decoded, bytes) {
+            return Ok(Some((request, Some(loan))));
+        }
+        // To wait with the decoded request would be to keep the memory.
+        drop(request);
+        let Some(loan) = self.unless_gone(self.pool.borrow(Purpose::Decoded, bytes)).await else {
+            return Ok(None);
+        };
+        Ok(Some((frame::decode_request(body, version)?, Some(loan))))
+    }
+
+    pub fn take_pause(&mut self) -> Option<Duration> {
+        self.pause.take()
+    }
+
+    /// Returns the pause as responses report it.
+    pub(super) fn throttle(&mut self, pause: Duration) -> i32 {
+        self.pause = Some(pause).filter(|it| !it.is_zero());
+        pause.as_millis().try_into().unwrap_or(i32::MAX)
+    }
+
+    pub(super) fn guard(&self, image: &Arc<Image>, request: &'static str) -> Guard {
+        Guard::new(self.gate.policy.clone(), image.clone(), (self.principal.clone(), self.host), request)
+    }
+
+    /// Logs an administrative change.
+    pub(super) fn audit(&self, what: impl Display) {
+        tracing::info!("audit: {} at {} {what}", self.principal, self.host);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use wire::kafka::DeleteGroupsRequest;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_decodes_to_much_waits_for_memory_until_its_connection_closes() {
+        let gate = Gate {
+            listener: "CLIENT".into(),
+            may_be_peer: false,
+            policy: Arc::default(),
+            sasl: None,
+            to_voters: None,
+            failed_login_delay: Duration::ZERO,
+        };
+        let host = [127, 0, 0, 1].into();
+        let caller = Caller::new(Arc::new(gate), Principal::anonymous(), host, Pool::new(1 << 20));
+        let request = DeleteGroupsRequest { groups_names: vec![String::new(); 10_000] };
+        let encoded = frame::encode_request(&request, 2, 0, "");
+        let (_, body) = frame::RequestHeader::split(encoded.slice(4..)).unwrap();
+        let decode = || caller.decode::<DeleteGroupsRequest>(body.clone(), 2);
+
+        let first = decode().await.unwrap().unwrap();
+        assert!(decode().now_or_never().is_none());
+        drop(first);
+        let _second = decode().await.unwrap().unwrap();
+        caller.signs.is_gone.set(()).unwrap();
+        assert!(decode().await.unwrap().is_none());
+    }
+}

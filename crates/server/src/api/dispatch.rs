@@ -1,0 +1,217 @@
+//! From a frame to its handler. The lists here are also what ApiVersions advertises.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use control::controller::Driver;
+use control::quorum::{JoinRequest, RaftRequest};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use wire::frame::{self, RequestHeader};
+use wire::inspect::*;
+use wire::kafka::*;
+use wire::peer::*;
+use wire::{Chunk, DecodeError, Request};
+
+use super::access::Screen;
+use super::api_versions::Identified;
+use super::{Broker, Caller, Handler, Reply, api_versions, login};
+
+/// Nodes try again at once, and each denial is logged.
+const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
+
+/// Why a connection is closed without an answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("its request cannot be read: {0}")]
+    Malformed(#[from] DecodeError),
+    #[error("this listener does not serve version {version} of request {key}")]
+    Unsupported { key: i16, version: i16 },
+    #[error("it sent request {0} without logging in; check its security.protocol")]
+    NotLoggedIn(i16),
+    #[error("its session has ended, and it has not logged in again")]
+    Expired,
+    #[error("it may not act as a node; if it is one, add its principal to super.users")]
+    NoPeer,
+}
+
+type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
+
+/// What stands behind a listener.
+pub trait Service: Identified + 'static {
+    fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> impl Future<Output = Answer> + Send;
+}
+
+/// Who sends a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    Clients,
+    /// Highwater's command line. Its requests are not advertised.
+    Tools,
+    Brokers,
+    Controllers,
+}
+
+pub trait Visitor {
+    fn visit<R: Request>(&mut self, audience: Audience);
+}
+
+/// Lets a test cover every request that is served, without a list of its own that could fall behind.
+pub fn each_request(visitor: &mut impl Visitor) {
+    Broker::each_request(visitor, Audience::Brokers);
+    Driver::each_request(visitor, Audience::Controllers);
+}
+
+trait Served {
+    fn each_request(visitor: &mut impl Visitor, peers: Audience);
+}
+
+macro_rules! serve {
+    ($service:ty { kafka: $($kafka:ty),*; tools: $($tool:ty),*; peers: $($peer:ty),*; }) => {
+        impl api_versions::Advertised for $service {
+            fn versions() -> Vec<ApiVersion> {
+                vec![$(api_versions::of::<$kafka>()),*]
+            }
+        }
+
+        impl Served for $service {
+            fn each_request(visitor: &mut impl Visitor, peers: Audience) {
+                $(visitor.visit::<$kafka>(Audience::Clients);)*
+                $(visitor.visit::<$tool>(Audience::Tools);)*
+                $(visitor.visit::<$peer>(peers);)*
+            }
+        }
+
+        impl Service for $service {
+            async fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> Answer {
+                if caller.session.as_ref().is_some_and(|it| it.awaits_bare_token()) {
+                    return Ok(Box::pin(login::take_bare_token(&**self, caller, frame)).await);
+                }
+                let (header, body) = RequestHeader::split(frame)?;
+                if let Some(session) = &mut caller.session {
+                    session.admit(header.key)?;
+                }
+                caller.may_be_stalled = caller.may_be_stalled && super::stall::may_precede(header.key);
+                if caller.client_id != header.client_id {
+                    caller.client_id = String::from_utf8_lossy(&header.client_id).into();
+                }
+                match header.key {
+                    ApiVersionsRequest::KEY if header.version > *ApiVersionsRequest::VERSIONS.end() => {
+                        Ok(Reply::Now(api_versions::too_new(header.correlation_id)))
+                    }
+                    $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
+                    $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.gate.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    key => Err(Refusal::Unsupported { key, version: header.version }),
+                }
+            }
+        }
+    };
+}
+
+serve!(Broker {
+    kafka: ProduceRequest, FetchRequest, ListOffsetsRequest, MetadataRequest, ApiVersionsRequest,
+        FindCoordinatorRequest, JoinGroupRequest, SyncGroupRequest, GroupHeartbeatRequest, LeaveGroupRequest,
+        ConsumerGroupHeartbeatRequest, OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest,
+        ListGroupsRequest, DescribeGroupsRequest, ConsumerGroupDescribeRequest, DeleteGroupsRequest,
+        AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, TxnOffsetCommitRequest, EndTxnRequest,
+        WriteTxnMarkersRequest, DescribeTransactionsRequest, ListTransactionsRequest, DeleteRecordsRequest,
+        CreateTopicsRequest, DeleteTopicsRequest, InitProducerIdRequest, OffsetForLeaderEpochRequest,
+        DescribeConfigsRequest, AlterConfigsRequest, CreatePartitionsRequest, ElectLeadersRequest,
+        AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, UpdateFeaturesRequest,
+        DescribeProducersRequest, UnregisterBrokerRequest, ListConfigResourcesRequest, AddRaftVoterRequest,
+        RemoveRaftVoterRequest, UnregisterControllerRequest, AlterReplicaLogDirsRequest,
+        IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
+        DescribeTopicPartitionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest,
+        CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
+        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
+    tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
+        DescribeLogsRequest;
+    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
+});
+
+serve!(Driver {
+    kafka: ApiVersionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest;
+    tools: ;
+    peers: ProbeRequest, RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest,
+        AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest, DescribeVotersRequest,
+        ChangeVotersRequest;
+});
+
+/// Inlined, all handlers would make one function, which takes the compiler many minutes.
+#[inline(never)]
+fn call<'a, R: Handler<S> + Send + 'a, S: Identified>(
+    service: &'a Arc<S>,
+    caller: &'a mut Caller,
+    header: RequestHeader,
+    body: Bytes,
+) -> BoxFuture<'a, Answer> {
+    decode_and_handle::<R, S>(service, caller, header, body).boxed()
+}
+
+async fn decode_and_handle<R: Handler<S>, S: Identified>(
+    service: &Arc<S>,
+    caller: &mut Caller,
+    header: RequestHeader,
+    body: Bytes,
+) -> Answer {
+    let RequestHeader { key, version, correlation_id, .. } = header;
+    if !R::VERSIONS.contains(&version) {
+        return Err(Refusal::Unsupported { key, version });
+    }
+    let Some((mut request, _loan)) = caller.decode::<R>(body, version).await? else {
+        return Ok(Reply::Close);
+    };
+    let mut amendment = None;
+    tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
+    let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
+    if caller.is_bound || R::IS_PRIVILEGED && !caller.gate.policy.nodes_are_anonymous {
+        let guard = caller.guard(&service.image(), R::NAME);
+        match request.screen(&guard, version) {
+            Screen::Pass | Screen::LeaveToHandler => {}
+            Screen::Amend(amend) => amendment = Some(Box::new((amend, guard))),
+            Screen::Refuse(response) => return Ok(Reply::Now(encode(response))),
+            Screen::NoPeer => {
+                tokio::time::sleep(BEFORE_NO_PEER).await;
+                return Err(Refusal::NoPeer);
+            }
+        }
+    }
+    let is_amended = amendment.is_some();
+    let finish = move |mut response| {
+        if let Some((amend, guard)) = amendment.map(|it| *it) {
+            amend(&mut response, &guard);
+        }
+        encode(response)
+    };
+    Ok(match request.handle(service, caller, version).await {
+        Reply::Now(response) => Reply::Now(finish(response)),
+        Reply::Later(size, response) => Reply::Later(size, response.map(finish).boxed()),
+        // Closing is the only way to tell of a refusal.
+        Reply::Silent if !is_amended => Reply::Silent,
+        Reply::Silent | Reply::Close => Reply::Close,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::api_versions::Advertised;
+    use super::*;
+
+    #[test]
+    fn the_docs_list_exactly_the_requests_that_are_served() {
+        let lines = include_str!("../../../../docs/compatibility.md").lines();
+        let rows =
+            lines.map(|line| Vec::from_iter(line.split('|').map(str::trim))).filter(|it| it.len() == 7);
+        let rows: Vec<_> =
+            rows.filter_map(|it| Some((it[1].parse::<i16>().ok()?, it[3].to_owned(), it[4]))).collect();
+        let mut served = Broker::versions();
+        served.sort_by_key(|it| it.api_key);
+        let served = served.iter().map(|it| (it.api_key, format!("{}-{}", it.min_version, it.max_version)));
+        let listed = rows.iter().filter(|it| it.2 != "absent").map(|it| (it.0, it.1.clone()));
+        assert_eq!(Vec::from_iter(listed), Vec::from_iter(served));
+        assert!(rows.is_sorted_by(|a, b| a.0 < b.0), "a request is listed twice, or out of order");
+    }
+}

@@ -1,0 +1,277 @@
+//! A consumer's fetch. Followers have a request of their own.
+
+mod sessions;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use broker::replication::{Isolation, Read, ReadOrder};
+use cluster::security::{Flow, Operation};
+pub use sessions::Sessions;
+use sessions::{Key, Session};
+use tokio::time::{Instant, sleep_until};
+use wire::kafka::{
+    AbortedTransaction, FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse,
+    PartitionData,
+};
+use wire::{ErrorCode, PartitionId, Records, Request, platform};
+
+use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
+use super::{Broker, Caller, Handler, Reply, millis};
+
+/// What a fetch holds for each partition while it waits.
+const PARTITION_BYTES: usize = 1 << 10;
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+impl Handler<Broker> for FetchRequest {
+    async fn handle(
+        mut self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<FetchResponse> {
+        let forgotten = self.forgotten_topics_data.iter().map(|it| &it.topic);
+        if self.topics.iter().map(|it| &it.topic).chain(forgotten).any(|name| is_absurd(name)) {
+            return Reply::Close;
+        }
+        let meter = broker.quotas.meter(
+            &broker.replicas.image().access,
+            Flow::Fetch,
+            caller.principal.name(),
+            &caller.client_id,
+        );
+        // As in Kafka, a client that is over its quota gets an empty answer, which opens no session.
+        let throttle_time_ms = meter.as_ref().map_or(0, |it| caller.throttle(it.charge(0, platform::now())));
+        if throttle_time_ms > 0 && self.session_epoch <= 0 {
+            return Reply::Now(FetchResponse { throttle_time_ms, ..FetchResponse::default() });
+        }
+        let deadline = (platform::now() + millis(self.max_wait_ms).min(MAX_WAIT)).into();
+        let named: usize = self.topics.iter().map(|it| it.partitions.len()).sum();
+        let kept = if self.session_epoch > 0 { broker.fetch_sessions.size(self.session_id) } else { 0 };
+        if !caller.borrow(named.max(kept) * PARTITION_BYTES).await {
+            return Reply::Close;
+        }
+        let session = match broker.fetch_sessions.take(&mut self, version, &*broker.platform.host) {
+            Ok(session) => session,
+            Err(error_code) => return Reply::Now(FetchResponse { error_code, ..FetchResponse::default() }),
+        };
+        let max_bytes = (self.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
+        let max_bytes = meter.as_ref().map_or(max_bytes, |it| it.burst_bytes().min(max_bytes));
+        let min_bytes = (self.min_bytes.max(0) as usize).min(max_bytes.max(1));
+        let mut fetch = Fetch {
+            broker,
+            caller,
+            request: &self,
+            version,
+            session,
+            max_bytes,
+            min_bytes,
+            found: BTreeMap::new(),
+        };
+        if throttle_time_ms == 0 {
+            fetch.read_due().await;
+            let began = Instant::now();
+            while !fetch.has_enough() && fetch.await_news(began, deadline).await {
+                fetch.read_due().await;
+            }
+        }
+        fetch.drop_damaged().await;
+        let mut response = fetch.respond(&caller.listener);
+        broker
+            .fetch_sessions
+            .put_back(fetch.session, broker.replicas.image().partitions.len() + SPARE_PARTITIONS);
+        if let Some(meter) = meter {
+            let bytes =
+                response.responses.iter().flat_map(|it| &it.partitions).map(|it| it.records.len()).sum();
+            response.throttle_time_ms = caller.throttle(meter.charge(bytes, platform::now()));
+        }
+        Reply::Now(response)
+    }
+}
+
+struct Fetch<'a> {
+    broker: &'a Broker,
+    caller: &'a Caller,
+    request: &'a FetchRequest,
+    version: i16,
+    session: Session,
+    max_bytes: usize,
+    min_bytes: usize,
+    /// By rank.
+    found: BTreeMap<u64, Found>,
+}
+
+struct Found {
+    key: Key,
+    id: PartitionId,
+    read: Result<Read, ErrorCode>,
+    /// What it counts for towards `min_bytes`.
+    available: usize,
+}
+
+fn size(read: &Result<Read, ErrorCode>) -> usize {
+    read.as_ref().ok().and_then(|it| it.records.as_ref()).map_or(0, |it| it.range.length)
+}
+
+impl Found {
+    /// The consumer must do something other than wait.
+    fn is_urgent(&self) -> bool {
+        !self.read.as_ref().is_ok_and(|it| it.fork.is_none() && it.nearer.is_none())
+    }
+}
+
+impl Fetch<'_> {
+    /// False if the fetch must end with what it has.
+    async fn await_news(&self, began: Instant, deadline: Instant) -> bool {
+        let Caller { signs, pool, loan, .. } = self.caller;
+        tokio::select! {
+            biased;
+            () = self.session.inbox.filled() => true,
+            () = sleep_until(deadline) => false,
+            _ = signs.is_gone.wait() => false,
+            () = pool.recalls(began), if loan.is_some() => false,
+        }
+    }
+
+    async fn read_due(&mut self) {
+        let Session { due, inbox, watched, wanted, .. } = &mut self.session;
+        due.extend(inbox.take().iter().filter_map(|id| watched.get(id).cloned()));
+        let ranked = |key: Key| Some((wanted.get(&key)?.rank, key));
+        let due: BTreeMap<_, _> = std::mem::take(due).into_iter().filter_map(ranked).collect();
+        self.found.retain(|rank, _| !due.contains_key(rank));
+        let mut used = self.found.values().map(|it| size(&it.read)).sum();
+        // Asked at each read, so that an open session does not outlast an ACL.
+        let guard = self
+            .caller
+            .is_bound
+            .then(|| self.caller.guard(&self.broker.replicas.image(), FetchRequest::NAME));
+        for (rank, key) in due {
+            let found = match guard.as_ref().map(|it| it.check_topic(Operation::Read, &key.0, key.1)) {
+                Some(Err(code)) => Found { key, id: PartitionId::default(), read: Err(code), available: 0 },
+                _ => self.read(key, used).await,
+            };
+            used += size(&found.read);
+            self.found.insert(rank, found);
+        }
+    }
+
+    async fn read(&mut self, key: Key, used: usize) -> Found {
+        let image = self.broker.replicas.image();
+        let topic = find_topic(&image, &key.0, key.1);
+        let id = PartitionId { topic: topic.unwrap_or_default(), index: key.2 };
+        let replica = match topic.and_then(|_| self.broker.replica(&image, id)) {
+            Ok(replica) => replica,
+            Err(code) => return Found { key, id, read: Err(code), available: 0 },
+        };
+        self.session.watched.entry(id).or_insert_with(|| key.clone());
+        let asked = &self.session.wanted[&key].asked;
+        let partition_max = asked.partition_max_bytes.max(0) as usize;
+        let order = ReadOrder {
+            offset: asked.fetch_offset,
+            leader_epoch: asked.current_leader_epoch,
+            last_epoch: asked.last_fetched_epoch,
+            isolation: self.request.isolation_level.into(),
+            max_bytes: partition_max.min(self.max_bytes.saturating_sub(used)),
+            at_least_one: used == 0,
+            rack: (self.version >= 11).then_some(&self.request.rack_id),
+            may_be_deposed: self.broker.may_be_deposed(&image),
+            inbox: &self.session.inbox,
+        };
+        let read = replica.read(&order).await;
+        let mut available = size(&read);
+        if self.min_bytes > 1 && available < self.min_bytes {
+            // Whole batches seldom fill a limit, and waiting would not make them.
+            let unlimited = replica.read(&ReadOrder { max_bytes: i32::MAX as usize, ..order }).await;
+            // A read ends with its segment, and no wait would add to one that is complete.
+            let is_behind = unlimited.as_ref().is_ok_and(|it| it.is_partial);
+            available =
+                if is_behind { self.min_bytes } else { available.max(size(&unlimited).min(partition_max)) };
+        }
+        Found { key, id, read, available }
+    }
+
+    fn has_enough(&self) -> bool {
+        self.request.max_wait_ms <= 0
+            || self.session.wanted.is_empty()
+            || self.found.values().any(Found::is_urgent)
+            || self.found.values().map(|it| it.available).sum::<usize>() >= self.min_bytes
+    }
+
+    async fn drop_damaged(&mut self) {
+        for found in self.found.values_mut() {
+            if let Ok(Read { records: Some(excerpt), .. }) = &found.read
+                && let Some(replica) = self.broker.replicas.get(found.id)
+            {
+                match replica.vouch_for(excerpt).await {
+                    Ok(()) => replica.traffic.read(excerpt.range.length),
+                    Err(code) => found.read = Err(code),
+                }
+            }
+        }
+    }
+
+    fn respond(&mut self, listener: &str) -> FetchResponse {
+        let mut response = FetchResponse { session_id: self.session.id, ..FetchResponse::default() };
+        for found in std::mem::take(&mut self.found).into_values() {
+            let (is_urgent, last_rank) = (found.is_urgent(), self.session.next_rank());
+            let Found { key, id, read, .. } = found;
+            let wanted = self.session.wanted.get_mut(&key).expect("only what is wanted is read");
+            let has_more = |it: &Read| it.is_from_follower || wanted.asked.fetch_offset < it.high_watermark;
+            if is_urgent || read.as_ref().is_ok_and(has_more) {
+                self.session.due.insert(key.clone());
+            }
+            let mut data = describe(key.2, read, self.request.isolation_level.into());
+            let marks = Some((data.log_start_offset, data.high_watermark));
+            let has_moved = std::mem::replace(&mut wanted.told, marks) != marks;
+            if !data.records.is_empty() {
+                wanted.rank = last_rank;
+            } else if !is_urgent && !has_moved {
+                continue;
+            }
+            if let Some(hint) =
+                self.broker.leader_hint((id, data.error_code), listener, &mut response.node_endpoints)
+                && self.version >= 16
+            {
+                data.current_leader = hint;
+            }
+            data.error_code = storage_error_as_known(data.error_code, self.version >= 6);
+            match response.responses.last_mut().filter(|it| *it.topic == *key.0 && it.topic_id == key.1) {
+                Some(topic) => topic.partitions.push(data),
+                None => {
+                    let (topic, topic_id) = (key.0.to_string(), key.1);
+                    response.responses.push(FetchableTopicResponse {
+                        topic,
+                        topic_id,
+                        partitions: vec![data],
+                    });
+                }
+            }
+        }
+        response
+    }
+}
+
+fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isolation) -> PartitionData {
+    let empty = PartitionData { partition_index, ..PartitionData::default() };
+    match read {
+        Err(error_code) => PartitionData { error_code, ..empty },
+        Ok(read) => PartitionData {
+            high_watermark: Some(read.high_watermark),
+            last_stable_offset: Some(read.last_stable),
+            log_start_offset: Some(read.log_start),
+            diverging_epoch: FetchEpochEndOffset {
+                epoch: read.fork.and_then(|it| it.epoch),
+                end_offset: read.fork.map(|it| it.end),
+            },
+            aborted_transactions: (isolation == Isolation::Committed).then(|| {
+                let each = read.aborted.into_iter();
+                each.map(|(first_offset, producer_id)| AbortedTransaction { producer_id, first_offset })
+                    .collect()
+            }),
+            preferred_read_replica: read.nearer,
+            records: read.records.map(|it| Records::File(it.range)).unwrap_or_default(),
+            ..empty
+        },
+    }
+}

@@ -1,0 +1,49 @@
+//! The requests that a group's coordinator answers.
+
+mod admin;
+mod members;
+mod offsets;
+mod subscriptions;
+
+use std::collections::BTreeSet;
+
+use broker::coordinator::groups::Groups;
+use broker::coordinator::{Answer, Turn};
+use futures_util::FutureExt;
+pub use offsets::{refuse_commit, refuse_fetch};
+pub use subscriptions::Subscriptions;
+use wire::ApiError;
+
+use super::{Broker, Reply};
+
+/// What a reply is taken to hold while it waits, for each partition or member that it names.
+const ITEM_BYTES: usize = 128;
+
+/// The connection reads on meanwhile, so that a client's commits can share their replication.
+fn later<T: 'static, R>(
+    items: usize,
+    answer: Answer<T>,
+    respond: impl FnOnce(Result<T, ApiError>) -> R + Send + 'static,
+) -> Reply<R> {
+    Reply::Later(items * ITEM_BYTES, answer.map(respond).boxed())
+}
+
+/// Asks each group's machine, but only once, since an answer can be far longer than its question.
+async fn ask_each<Q: Send + 'static, T: Send + 'static>(
+    broker: &Broker,
+    questions: impl IntoIterator<Item = (String, Q), IntoIter: Send>,
+    job: fn(&mut Groups, &mut Turn, &str, Q) -> Result<T, ApiError>,
+) -> Vec<(String, Result<T, ApiError>)> {
+    let (mut seen, mut answers, mut outcomes) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for (id, question) in questions {
+        if seen.insert(id.clone()) {
+            let own = id.clone();
+            let answer = broker.groups.ask(&id, move |groups, turn| job(groups, turn, &own, question)).await;
+            answers.push((id, answer));
+        }
+    }
+    for (id, answer) in answers {
+        outcomes.push((id, answer.await));
+    }
+    outcomes
+}

@@ -1,0 +1,124 @@
+//! Committing, fetching and deleting a group's offsets.
+
+use std::sync::Arc;
+
+use wire::kafka::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetCommitResponseTopic, OffsetDeleteRequest,
+    OffsetDeleteResponse, OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic,
+    OffsetFetchResponse, OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponseTopic,
+    PartitionError,
+};
+use wire::{ApiError, ErrorCode};
+
+use super::{ask_each, later};
+use crate::api::{Broker, Caller, Handler, Reply};
+
+impl Handler<Broker> for OffsetCommitRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<OffsetCommitResponse> {
+        let count = self.topics.iter().map(|it| 1 + it.partitions.len()).sum();
+        let request = Arc::new(self);
+        let own = request.clone();
+        let answer = broker
+            .groups
+            .ask(&request.group_id, move |groups, turn| groups.commit(turn, &own, version))
+            .await;
+        later(count, answer, move |outcome| OffsetCommitResponse {
+            topics: outcome.unwrap_or_else(|error| refuse_commit(&request, error.code)),
+            ..Default::default()
+        })
+    }
+}
+
+pub fn refuse_commit(request: &OffsetCommitRequest, error_code: ErrorCode) -> Vec<OffsetCommitResponseTopic> {
+    let topics = request.topics.iter().map(|topic| OffsetCommitResponseTopic {
+        name: topic.name.clone(),
+        topic_id: topic.topic_id,
+        partitions: Vec::from_iter(
+            topic
+                .partitions
+                .iter()
+                .map(|it| PartitionError { partition_index: it.partition_index, error_code }),
+        ),
+    });
+    topics.collect()
+}
+
+impl Handler<Broker> for OffsetFetchRequest {
+    async fn handle(
+        mut self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<OffsetFetchResponse> {
+        if version < 8 {
+            let (group_id, topics) = (self.group_id, self.topics.clone());
+            self.groups = vec![OffsetFetchRequestGroup { group_id, topics, ..Default::default() }];
+        }
+        let questions = Vec::from_iter(self.groups.into_iter().map(|it| (it.group_id.clone(), it)));
+        let sizes =
+            ask_each(
+                broker,
+                questions.clone(),
+                |groups, turn, _, asked| Ok(groups.fetch_bytes(turn, &asked)),
+            )
+            .await;
+        let bytes: usize = sizes.iter().filter_map(|(_, size)| size.as_ref().ok()).sum();
+        let outcomes = if bytes > broker.config.limits.request_bytes {
+            let why =
+                format!("the offsets take {bytes} bytes, more than socket.request.max.bytes; ask for fewer");
+            tracing::warn!("refusing OffsetFetch from {}: {why}", caller.host);
+            Vec::from_iter(
+                sizes.into_iter().map(|(id, _)| (id, Err(ErrorCode::INVALID_REQUEST.because(&why)))),
+            )
+        } else if sizes.iter().all(|(_, size)| size.is_err()) {
+            Vec::from_iter(sizes.into_iter().map(|(id, size)| (id, size.map(|_| Vec::new()))))
+        // The answer is in memory twice while it is encoded.
+        } else if !caller.borrow(bytes * 2).await {
+            return Reply::Close;
+        } else if self.require_stable {
+            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch_stable(turn, asked)).await
+        } else {
+            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch(turn, asked)).await
+        };
+        let groups = outcomes.into_iter().map(|(group_id, outcome)| OffsetFetchResponseGroup {
+            group_id,
+            error_code: ApiError::fields(&outcome).0,
+            topics: outcome.unwrap_or_default(),
+        });
+        let mut response = OffsetFetchResponse { groups: groups.collect(), ..Default::default() };
+        if let Some(only) = response.groups.pop_if(|_| version < 8) {
+            (response.error_code, response.topics) = (only.error_code, only.topics);
+        }
+        // The first version has no error for the whole group.
+        if version < 2 && response.error_code.is_error() {
+            response.topics =
+                self.topics.into_iter().flatten().map(|it| refuse_fetch(it, response.error_code)).collect();
+        }
+        Reply::Now(response)
+    }
+}
+
+pub fn refuse_fetch(asked: OffsetFetchRequestTopic, error_code: ErrorCode) -> OffsetFetchResponseTopic {
+    let refuse =
+        |partition_index| OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };
+    let partitions = asked.partition_indexes.into_iter().map(refuse).collect();
+    OffsetFetchResponseTopic { name: asked.name, topic_id: asked.topic_id, partitions }
+}
+
+impl Handler<Broker> for OffsetDeleteRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<OffsetDeleteResponse> {
+        let id = self.group_id.clone();
+        let outcome = broker.groups.ask(&id, |groups, turn| groups.delete_offsets(turn, self)).await.await;
+        let error_code = ApiError::fields(&outcome).0;
+        for topic in
+            outcome.iter().flatten().filter(|it| it.partitions.iter().any(|it| !it.error_code.is_error()))
+        {
+            caller.audit(format_args!("did Delete on Group {id:?}: offsets of {:?}", topic.name));
+        }
+        Reply::Now(OffsetDeleteResponse {
+            error_code,
+            topics: outcome.unwrap_or_default(),
+            ..Default::default()
+        })
+    }
+}

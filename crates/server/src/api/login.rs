@@ -1,0 +1,207 @@
+//! SaslHandshake and SaslAuthenticate, and what a connection may send before, between and after them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cluster::client::{PASSWORD_CHECK, Secured};
+use cluster::config::{Login, Mechanism};
+use cluster::security::sasl::{Failure, Step};
+use cluster::security::scram::Challenge;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{sleep, timeout};
+use wire::kafka::{
+    ApiVersionsRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+    SaslHandshakeResponse,
+};
+use wire::{ApiError, Chunk, ErrorCode, Request, platform};
+
+use super::api_versions::Identified;
+use super::{Caller, Handler, Refusal, Reply};
+
+/// A login takes five at most, with a second ApiVersions for an older broker.
+const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
+/// How long a login waits for a controller that has just started to catch up.
+const CATCH_UP: Duration = Duration::from_secs(4);
+
+#[derive(Default)]
+pub struct Session {
+    stage: Stage,
+    /// Of the last login that succeeded.
+    mechanism: Option<Mechanism>,
+    ends_at: Option<Instant>,
+    requests_before_login: u8,
+}
+
+#[derive(Default)]
+enum Stage {
+    #[default]
+    Idle,
+    /// After a handshake of version 0, the messages come without Kafka's header.
+    Exchange {
+        mechanism: Mechanism,
+        challenge: Option<Box<Challenge>>,
+        is_bare: bool,
+    },
+    Failed,
+}
+
+impl Session {
+    pub fn has_logged_in(&self) -> bool {
+        self.mechanism.is_some()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.stage, Stage::Failed)
+    }
+
+    pub fn awaits_bare_token(&self) -> bool {
+        matches!(self.stage, Stage::Exchange { is_bare: true, .. })
+    }
+
+    pub fn admit(&mut self, key: i16) -> Result<(), Refusal> {
+        let is_login = [SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY].contains(&key);
+        if self.has_logged_in() {
+            let has_ended = !is_login && self.ends_at.is_some_and(|at| platform::now() >= at);
+            return if has_ended { Err(Refusal::Expired) } else { Ok(()) };
+        }
+        self.requests_before_login += 1;
+        match (is_login || key == ApiVersionsRequest::KEY)
+            && self.requests_before_login <= MAX_REQUESTS_BEFORE_LOGIN
+        {
+            true => Ok(()),
+            false => Err(Refusal::NotLoggedIn(key)),
+        }
+    }
+}
+
+impl<S: Identified> Handler<S> for SaslHandshakeRequest {
+    async fn handle(self, _: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<SaslHandshakeResponse> {
+        let enabled = Vec::from_iter(caller.gate.sasl.iter().flat_map(|it| it.mechanisms()));
+        let mut error_code = ErrorCode::ILLEGAL_SASL_STATE;
+        if let Some(session) = &mut caller.session {
+            let chosen = Mechanism::named(&self.mechanism).filter(|it| enabled.contains(it));
+            (error_code, session.stage) = match (chosen, &session.stage) {
+                (None, _) => (ErrorCode::UNSUPPORTED_SASL_MECHANISM, Stage::Failed),
+                (Some(mechanism), Stage::Idle) if session.mechanism.is_none_or(|it| it == mechanism) => {
+                    (ErrorCode::NONE, Stage::Exchange { mechanism, challenge: None, is_bare: version == 0 })
+                }
+                _ => (error_code, Stage::Failed),
+            };
+            if error_code.is_error() {
+                let asked = &self.mechanism[..self.mechanism.floor_char_boundary(50)];
+                let (host, listener) = (caller.host, &caller.gate.listener);
+                tracing::info!(
+                    "audit: {host} failed to log in by {asked:?} on listener {listener}: {error_code}"
+                );
+            }
+        }
+        let mechanisms = enabled.iter().map(ToString::to_string).collect();
+        Reply::Now(SaslHandshakeResponse { error_code, mechanisms })
+    }
+}
+
+impl<S: Identified> Handler<S> for SaslAuthenticateRequest {
+    async fn handle(self, service: &Arc<S>, caller: &mut Caller, _: i16) -> Reply<SaslAuthenticateResponse> {
+        let outcome = step(&**service, caller, &self.auth_bytes).await;
+        let (error_code, error_message) = ApiError::fields(&outcome);
+        let (reply, lifetime) = outcome.unwrap_or_default();
+        let session_lifetime_ms = lifetime.map_or(0, |it| it.as_millis().max(1) as i64);
+        Reply::Now(SaslAuthenticateResponse {
+            error_code,
+            error_message,
+            auth_bytes: reply.into(),
+            session_lifetime_ms,
+        })
+    }
+}
+
+pub async fn take_bare_token(
+    service: &impl Identified,
+    caller: &mut Caller,
+    token: Bytes,
+) -> Reply<Vec<Chunk>> {
+    let Ok((reply, _)) = step(service, caller, &token).await else { return Reply::Close };
+    Reply::Now(vec![Chunk::Memory([&(reply.len() as u32).to_be_bytes(), reply.as_bytes()].concat().into())])
+}
+
+/// Returns the server's message, and how long the session lasts if that was the last.
+async fn step(
+    service: &impl Identified,
+    caller: &mut Caller,
+    message: &[u8],
+) -> Result<(String, Option<Duration>), ApiError> {
+    let (gate, out_of_turn) = (&caller.gate, |why| Err(ErrorCode::ILLEGAL_SASL_STATE.because(why)));
+    let (Some(sasl), Some(session)) = (&gate.sasl, &mut caller.session) else {
+        return out_of_turn("this listener takes no login; check security.protocol");
+    };
+    let Stage::Exchange { mechanism, challenge, is_bare } =
+        std::mem::replace(&mut session.stage, Stage::Failed)
+    else {
+        return out_of_turn("send SaslHandshake first");
+    };
+    let step = async {
+        let Some(challenge) = challenge else {
+            return sasl.step(mechanism, None, message, &service.image()).await;
+        };
+        if !service.is_current() && !sasl.is_pinned(&challenge.user) {
+            // Only a caller that knows the password may make this node call others.
+            sasl.step(mechanism, Some(challenge.clone()), message, &service.image()).await?;
+            let voters = gate.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
+            let login = sasl.login_of(mechanism, &challenge.user);
+            if timeout(CATCH_UP, confirm_password(service, voters.zip(login))).await.is_err() {
+                let why = "this controller has not caught up with the metadata yet; try again".into();
+                return Err(Failure { user: Some(challenge.user), why });
+            }
+        }
+        sasl.step(mechanism, Some(challenge), message, &service.image()).await
+    };
+    let Failure { user, why } = match step.await {
+        Ok(Step::Challenge(challenge)) => {
+            let text = challenge.text.clone();
+            session.stage = Stage::Exchange { mechanism, challenge: Some(challenge), is_bare };
+            return Ok((text, None));
+        }
+        Ok(Step::Done { principal, .. }) if session.has_logged_in() && principal != caller.principal => {
+            Failure { user: Some(principal.name().into()), why: "a connection cannot change its user".into() }
+        }
+        Ok(Step::Done { principal, reply, lifetime, grant }) => {
+            grant.into_iter().for_each(|it| _ = caller.signs.grant.set(it));
+            // Nodes keep their connections for good, and a break would pass for a failure.
+            let lifetime = lifetime.filter(|_| !(gate.may_be_peer && gate.policy.is_privileged(&principal)));
+            (session.stage, session.mechanism) = (Stage::Idle, Some(mechanism));
+            session.ends_at = lifetime.map(|it| platform::now() + it);
+            (caller.is_bound, caller.principal) = (gate.policy.binds(&principal), principal);
+            return Ok((reply, lifetime));
+        }
+        Err(failure) => failure,
+    };
+    let user = user.map(|it| format!(" as {:?}", &it[..it.floor_char_boundary(300)])).unwrap_or_default();
+    tracing::info!(
+        "audit: {} failed to log in{user} by {mechanism} on listener {}: {why}",
+        caller.host,
+        gate.listener
+    );
+    sleep(gate.failed_login_delay).await;
+    Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {why}")))
+}
+
+/// A password may have been deleted while this controller was down, so a login waits until the controller has caught up.
+///
+/// Voters that each have their own user must log in before anyone can catch up. So a password from the settings also
+/// counts if another voter accepts it. That voter has either caught up, or logs in with this password itself.
+async fn confirm_password(service: &impl Identified, check: Option<(&Secured, Login)>) {
+    let mut checks = FuturesUnordered::new();
+    if let Some((network, login)) = &check {
+        let ask = |voter| async move { network.check_password(&voter, login).await };
+        checks.extend(service.voters().into_iter().map(ask));
+    }
+    while !service.is_current() {
+        tokio::select! {
+            biased;
+            Some(Ok(())) = checks.next() => return,
+            () = sleep(Duration::from_millis(20)) => {}
+        }
+    }
+}

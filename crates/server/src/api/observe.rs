@@ -1,0 +1,57 @@
+//! What the console and the metrics ask, often and at little cost.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wire::inspect::*;
+use wire::{ErrorCode, platform};
+
+use super::{Broker, Caller, Handler, Reply};
+
+/// Each may take a read from the disk, and the counts of records must not be late for that.
+const TIME_FOR_AGES: Duration = Duration::from_secs(1);
+
+impl Handler<Broker> for GlanceRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
+        let image = broker.replicas.image();
+        let brokers = image.brokers.values();
+        Reply::Now(GlanceResponse {
+            error_code: ErrorCode::NONE,
+            answered_by: broker.config.node_id,
+            version: image.version,
+            active_controller: broker.controllers.active(),
+            brokers: brokers
+                .filter_map(|it| Some((it.id, it.listeners.get(&*caller.listener)?.clone())))
+                .collect(),
+            traffic: broker.replicas.meters().traffic.totals(),
+        })
+    }
+}
+
+impl Handler<Broker> for MeasureLagRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MeasureLagResponse> {
+        let (image, now_ms) = (broker.replicas.image(), broker.platform.host.wall_clock_ms());
+        let (mut lags, ages_until) = (Vec::new(), platform::now() + TIME_FOR_AGES);
+        for (id, offset) in self.positions {
+            let now_ms = (platform::now() < ages_until).then_some(now_ms);
+            let lag = async { broker.replica(&image, id)?.lag_at(offset, now_ms).await };
+            lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
+        }
+        Reply::Now(MeasureLagResponse { lags })
+    }
+}
+
+impl Handler<Broker> for DescribeLogsRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<DescribeLogsResponse> {
+        let mut logs = Vec::new();
+        for id in BTreeSet::from_iter(self.partitions) {
+            let Some(replica) = broker.replicas.get(id) else { continue };
+            logs.push(LogDescription {
+                synced_end: replica.synced_end().await,
+                replica: replica.describe().await,
+            });
+        }
+        Reply::Now(DescribeLogsResponse { logs })
+    }
+}

@@ -1,0 +1,151 @@
+//! What the command line needs to audit and to operate a cluster.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cluster::metadata::{Batch, Image, Record};
+use futures_util::future::join_all;
+use tokio::time::timeout;
+use wire::inspect::*;
+use wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
+use wire::{ErrorCode, Offset, Request};
+
+use super::{Broker, Caller, Handler, Reply, access};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+impl Handler<Broker> for DescribeImageRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
+        let (mut image, mut quorum) = (broker.replicas.image(), DescribeVotersRequest::not_controller());
+        let mut records = Vec::new();
+        if self.events_wait_ms > 0 {
+            let wait = Duration::from_millis(self.events_wait_ms.into()).min(LONGEST_WAIT);
+            let mut images = broker.replicas.images();
+            _ = caller.unless_gone(timeout(wait, images.wait_for(|it| it.version > self.events_after))).await;
+            image = broker.replicas.image();
+        } else {
+            let (request, limit) =
+                (DescribeVotersRequest { wants_profiles: true }, broker.config.session_timeout);
+            quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.unwrap_or(quorum);
+            records = layout(&image);
+        }
+        records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
+        // A tool has no use for it, and an older one would be denied the whole partition for it.
+        for record in &mut records {
+            if let Record::Partition((_, partition)) = record
+                && partition.least_start > Offset(0)
+            {
+                Arc::make_mut(partition).least_start = Offset(0);
+            }
+        }
+        records.retain(|it| it.format() <= self.format);
+        let guard = caller.guard(&image, Self::NAME);
+        let sees_settings = access::sees_settings(&guard, None);
+        if !sees_settings {
+            quorum.defaults.clear();
+        }
+        let is_withheld = |name: &String| guard.sees(name) && !access::sees_settings(&guard, Some(name));
+        let withholds_settings = !sees_settings || image.topics_by_name.keys().any(is_withheld);
+        let records = records.into_iter().filter_map(|it| access::shown(&guard, it)).collect();
+        Reply::Now(DescribeImageResponse {
+            error_code: ErrorCode::NONE,
+            answered_by: broker.config.node_id,
+            snapshot: Batch { version: image.version, records }.encode(),
+            voters: broker.controllers.voters(),
+            quorum,
+            withholds_settings,
+        })
+    }
+}
+
+/// Where everything is, and how it is set.
+fn layout(image: &Image) -> Vec<Record> {
+    let mut records = image.snapshot().records;
+    records.retain(|record| {
+        use Record::*;
+        matches!(
+            record,
+            Cluster(_)
+                | ClusterName(_)
+                | Broker(_)
+                | Topic(_)
+                | Partition(_)
+                | Settings(_)
+                | Loss(_)
+                | Standing(_)
+                | Recovery(_)
+        )
+    });
+    records
+}
+
+impl Handler<Broker> for DescribeBrokerRequest {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        _: i16,
+    ) -> Reply<DescribeBrokerResponse> {
+        let mut disks = Vec::new();
+        for dir in broker.replicas.dirs() {
+            let space = if dir.is_failed() { None } else { dir.space().await.ok() };
+            let (total_bytes, available_bytes) = space.map_or((0, 0), |it| (it.total, it.available));
+            let path = dir.path().display().to_string();
+            disks.push(DiskDescription { path, is_failed: space.is_none(), total_bytes, available_bytes });
+        }
+        let image = broker.replicas.image();
+        let peers = image.brokers.keys().filter(|&&id| image.is_active(id) && id != broker.config.node_id);
+        let failure = async |&id| Some((id, broker.replicas.connect(id).await.err()?.to_string()));
+        Reply::Now(DescribeBrokerResponse {
+            error_code: ErrorCode::NONE,
+            lag_limit_ms: match access::sees_settings(&caller.guard(&image, Self::NAME), None) {
+                true => broker.config.replica_lag_time_max.as_millis() as u64,
+                false => u64::MAX,
+            },
+            disks,
+            hasty_writers: broker.hasty_writers.describe(),
+            unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),
+        })
+    }
+}
+
+impl Handler<Broker> for FingerprintRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FingerprintResponse> {
+        let read =
+            async { broker.replica(&broker.replicas.image(), self.partition)?.fingerprint(self.from).await };
+        Reply::Now(
+            read.await.unwrap_or_else(|error_code| FingerprintResponse { error_code, ..Default::default() }),
+        )
+    }
+}
+
+impl Handler<Broker> for ReadSetAsideRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ReadSetAsideResponse> {
+        let read = async {
+            broker.replica(&broker.replicas.image(), self.partition)?.read_set_aside(self.position).await
+        };
+        let read = read.await;
+        let error_code = read.as_ref().err().copied().unwrap_or_default();
+        Reply::Now(ReadSetAsideResponse { error_code, bytes: read.unwrap_or_default() })
+    }
+}
+
+impl Handler<Broker> for OperateRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<OperateResponse> {
+        let changes = self.orders.into_iter().map(Change::Operate).map(Ok).collect();
+        Reply::Now(OperateResponse {
+            outcomes: broker.administer(caller, changes, self.validate_only, self.timeout_ms).await,
+        })
+    }
+}
+
+impl Handler<Broker> for BackupRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<BackupResponse> {
+        caller.audit("did ClusterAction on Cluster: a backup of the metadata");
+        Reply::Now(BackupResponse {
+            error_code: ErrorCode::NONE,
+            snapshot: broker.replicas.image().snapshot().encode(),
+            voters: broker.controllers.voters().into_iter().map(|(id, _)| id).collect(),
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! A producer's request. `write` takes each of its batches.
+
+mod hasty;
+mod write;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cluster::metadata::Image;
+use cluster::security::Flow;
+pub use hasty::HastyWriters;
+use log::Permit;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+use wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
+use wire::peer::PermitRequest;
+use wire::{ApiError, ErrorCode, PartitionId, platform};
+use write::{Write, check};
+pub use writer::Writer;
+
+use super::broker::{find_topic, storage_error_as_known};
+use super::transactions::{abortable_as_known, obtain_permit};
+use super::{Broker, Caller, Handler, Reply, millis};
+
+/// For one request. The reasons are far longer than the records that they refuse.
+const MAX_RECORD_ERRORS: usize = 1000;
+
+/// A response that is not sent yet, and what its partitions wait for.
+struct Pending {
+    response: ProduceResponse,
+    /// One for each partition of the response, in order.
+    partitions: Vec<(PartitionId, Option<oneshot::Receiver<()>>)>,
+}
+
+/// One that begins a transaction on its partition, and so waits for a permit.
+struct Held {
+    write: Write,
+    /// Among the response's topics, among that topic's partitions, and among all partitions.
+    place: (usize, usize, usize),
+}
+
+impl Handler<Broker> for ProduceRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<ProduceResponse> {
+        let began_at = platform::now();
+        let (image, deadline) = (broker.replicas.image(), began_at + millis(self.timeout_ms));
+        let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
+        if let Some(meter) =
+            broker.quotas.meter(&image.access, Flow::Produce, caller.principal.name(), &caller.client_id)
+        {
+            let bytes =
+                self.topic_data.iter().flat_map(|it| &it.partition_data).map(|it| it.records.len()).sum();
+            pending.response.throttle_time_ms = caller.throttle(meter.charge(bytes, began_at));
+        }
+        let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
+        for topic in self.topic_data {
+            let found = find_topic(&image, &topic.name, topic.topic_id);
+            if let (Ok(id), 0 | 1) = (found, self.acks) {
+                broker.hasty_writers.saw(&image, id, &caller.client_id, self.acks);
+            }
+            let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
+            for data in topic.partition_data {
+                let id = PartitionId { topic: found.unwrap_or_default(), index: data.index };
+                let mut response = PartitionProduceResponse { index: data.index, ..Default::default() };
+                let appended = async {
+                    found.map_err(|code| code.because("there is no such topic"))?;
+                    let mut write =
+                        check(broker, &image, id, data.records, (self.acks, version), &mut response).await?;
+                    let outcome = match write.check_producer(broker, caller).await {
+                        Ok(()) => write.append(None, &mut response).await,
+                        Err(error) => Err(error),
+                    };
+                    caller.writer.note(&write, &outcome);
+                    match outcome {
+                        Err(error)
+                            if error.code == ErrorCode::INVALID_TXN_STATE
+                                && write.batch.header().is_transactional =>
+                        {
+                            let topics = pending.response.responses.len();
+                            held.push(Held {
+                                write,
+                                place: (topics, partition_responses.len(), pending.partitions.len()),
+                            });
+                            Ok(None)
+                        }
+                        outcome => outcome,
+                    }
+                };
+                let durable = appended.await.map_err(|error| refuse(&mut response, error)).ok().flatten();
+                pending.partitions.push((id, durable));
+                response.record_errors.truncate(room_for_errors);
+                response.record_errors.shrink_to_fit();
+                room_for_errors -= response.record_errors.len();
+                partition_responses.push(response);
+            }
+            let (name, topic_id) = (topic.name, topic.topic_id);
+            pending.response.responses.push(TopicProduceResponse { name, topic_id, partition_responses });
+        }
+        if !held.is_empty() {
+            // Boxed, so that other requests do not pay for its size.
+            Box::pin(pending.append_held(
+                broker,
+                &mut caller.writer,
+                &image,
+                held,
+                self.transactional_id,
+                version,
+            ))
+            .await;
+        }
+        if self.acks == 0 {
+            let mut partitions = pending.response.responses.iter().flat_map(|it| &it.partition_responses);
+            return if partitions.any(|it| it.error_code.is_error()) { Reply::Close } else { Reply::Silent };
+        }
+        let size = pending.partitions.len() * 2 * size_of::<PartitionProduceResponse>();
+        Reply::Later(
+            size,
+            Box::pin(pending.finish(
+                broker.clone(),
+                caller.listener.clone(),
+                version,
+                began_at.into()..deadline.into(),
+            )),
+        )
+    }
+}
+
+/// An offset beside an error would be taken for a promise.
+fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
+    (response.error_code, response.error_message) = (error.code, Some(error.message));
+    (response.base_offset, response.log_append_time_ms) = (None, -1);
+}
+
+impl Pending {
+    /// One permit covers them all. From version 12 on, asking for it adds them to the transaction.
+    async fn append_held(
+        &mut self,
+        broker: &Broker,
+        writer: &mut Writer,
+        image: &Image,
+        held: Vec<Held>,
+        transactional_id: Option<String>,
+        version: i16,
+    ) {
+        let (producer, is_new_protocol) = (held[0].write.producer().unwrap_or_default(), version >= 12);
+        let name = |id: PartitionId| (image.topics[&id.topic].name.clone(), id.index);
+        let partitions = held.iter().map(|it| name(it.write.replica.id)).collect();
+        let permit = match transactional_id {
+            None => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+                .because("a request with transactional batches must name its transactional.id")),
+            Some(_) if held.iter().any(|it| it.write.producer() != Some(producer)) => {
+                Err(ErrorCode::INVALID_PRODUCER_ID_MAPPING
+                    .because("a request's batches must be of one producer"))
+            }
+            Some(transactional_id) => {
+                let request =
+                    PermitRequest { transactional_id, producer, partitions, may_add: is_new_protocol };
+                obtain_permit(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
+            }
+        };
+        for Held { write, place: (topic, partition, overall) } in held {
+            let response = &mut self.response.responses[topic].partition_responses[partition];
+            let appended = match permit.clone() {
+                Ok(stamp) => {
+                    write.append(Some(Permit { stamp, is_new_epoch: is_new_protocol }), response).await
+                }
+                Err(error) => Err(error),
+            };
+            writer.note(&write, &appended);
+            match appended {
+                Ok(durable) => self.partitions[overall].1 = durable,
+                Err(error) => {
+                    refuse(response, abortable_as_known(error.code, version >= 11).because(error.message))
+                }
+            }
+        }
+    }
+
+    async fn finish(
+        mut self,
+        broker: Arc<Broker>,
+        listener: Arc<str>,
+        version: i16,
+        allowed: Range<Instant>,
+    ) -> ProduceResponse {
+        let ProduceResponse { responses, node_endpoints, .. } = &mut self.response;
+        let responses: Vec<_> = responses.iter_mut().flat_map(|it| &mut it.partition_responses).collect();
+        for (response, (id, durable)) in responses.into_iter().zip(self.partitions) {
+            if let Some(durable) = durable
+                && let Err(error) = await_durable(durable, allowed.end).await
+            {
+                refuse(response, error);
+            }
+            if let Some(hint) = broker.leader_hint((id, response.error_code), &listener, node_endpoints) {
+                response.current_leader = hint;
+            }
+            response.error_code = storage_error_as_known(response.error_code, version >= 4);
+        }
+        if let Some(timings) = &broker.replicas.meters().timings {
+            timings.produce.record(Instant::now() - allowed.start);
+        }
+        self.response
+    }
+}
+
+async fn await_durable(durable: oneshot::Receiver<()>, deadline: Instant) -> Result<(), ApiError> {
+    match timeout_at(deadline, durable).await {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(_)) => {
+            Err(ErrorCode::NOT_LEADER_OR_FOLLOWER.because("the leader changed; the write may yet commit"))
+        }
+        Err(_) => {
+            Err(ErrorCode::REQUEST_TIMED_OUT
+                .because("the ISR did not get the write in time; it may yet commit"))
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Committing a group's offsets in a transaction.
+
+use std::sync::Arc;
+
+use broker::coordinator::partition_of;
+use cluster::metadata::OFFSETS_TOPIC;
+use wire::kafka::{
+    AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, OffsetCommitRequest, OffsetCommitRequestPartition,
+    OffsetCommitRequestTopic, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic,
+};
+use wire::peer::{Identity, NamedPartition, PermitRequest};
+use wire::{ApiError, ErrorCode};
+
+use super::permits::permit_here;
+use super::{abortable_as_known, fenced_as_known, obtain_permit};
+use crate::api::find_coordinator::create_if_missing;
+use crate::api::groups::refuse_commit;
+use crate::api::{Broker, Caller, Handler, Reply};
+
+/// Where a group's offsets are.
+async fn home_of(broker: &Broker, caller: &Caller, group: &str) -> Result<NamedPartition, ApiError> {
+    create_if_missing(broker, caller, OFFSETS_TOPIC).await?;
+    let count = broker.replicas.image().topics_by_name.get(OFFSETS_TOPIC).map(|it| it.partitions);
+    let unborn = || ErrorCode::COORDINATOR_NOT_AVAILABLE.because(format!("{OFFSETS_TOPIC} is being created"));
+    Ok((OFFSETS_TOPIC.into(), partition_of(group, count.ok_or_else(unborn)?)))
+}
+
+impl Handler<Broker> for AddOffsetsToTxnRequest {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<AddOffsetsToTxnResponse> {
+        let Self { transactional_id, producer_id: id, producer_epoch: epoch, group_id } = self;
+        let added = async {
+            let (producer, partitions) =
+                (Identity { id, epoch }, vec![home_of(broker, caller, &group_id).await?]);
+            permit_here(broker, PermitRequest { transactional_id, producer, partitions, may_add: true }).await
+        };
+        let error_code = fenced_as_known(ApiError::fields(&added.await).0, version >= 2);
+        Reply::Now(AddOffsetsToTxnResponse { throttle_time_ms: 0, error_code })
+    }
+}
+
+impl Handler<Broker> for TxnOffsetCommitRequest {
+    async fn handle(
+        mut self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<TxnOffsetCommitResponse> {
+        let transactional_id = std::mem::take(&mut self.transactional_id);
+        let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
+        let request = Arc::new(plain_commit(self));
+        let committed = async {
+            let (partitions, own) =
+                (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
+            let asked = PermitRequest { transactional_id, producer, partitions, may_add: version >= 5 };
+            let permit =
+                (producer.id, obtain_permit(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?);
+            let answer = broker.groups.ask(&request.group_id, move |groups, turn| {
+                groups.commit_in_transaction(turn, permit, &own, version)
+            });
+            answer.await.await
+        };
+        let refuse = |error: ApiError| refuse_commit(&request, abortable_as_known(error.code, version >= 4));
+        let topics = committed.await.unwrap_or_else(refuse).into_iter().map(|it| {
+            TxnOffsetCommitResponseTopic { name: it.name, topic_id: it.topic_id, partitions: it.partitions }
+        });
+        Reply::Now(TxnOffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() })
+    }
+}
+
+fn plain_commit(request: TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|it| OffsetCommitRequestPartition {
+            partition_index: it.partition_index,
+            committed_offset: it.committed_offset,
+            committed_leader_epoch: it.committed_leader_epoch,
+            committed_metadata: it.committed_metadata,
+        });
+        OffsetCommitRequestTopic {
+            name: topic.name,
+            topic_id: topic.topic_id,
+            partitions: partitions.collect(),
+        }
+    });
+    OffsetCommitRequest {
+        group_id: request.group_id,
+        generation_id_or_member_epoch: request.generation_id,
+        member_id: request.member_id,
+        group_instance_id: request.group_instance_id,
+        topics: topics.collect(),
+        ..Default::default()
+    }
+}

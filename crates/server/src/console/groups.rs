@@ -1,0 +1,145 @@
+//! Consumer groups, and how far behind they are.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use wire::inspect::{Lag, MeasureLagRequest};
+use wire::kafka::{
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest, ListedGroup, OffsetFetchRequest,
+    OffsetFetchRequestGroup,
+};
+use wire::{ErrorCode, NodeId, Offset, PartitionId};
+
+use super::http::Request;
+use super::{Page, Picture, search};
+
+const MAX_MEMBERS_SHOWN: usize = 200;
+const MAX_REFUSALS_KEPT: usize = 1000;
+
+type Position = (PartitionId, Offset);
+
+#[derive(Default)]
+struct Details {
+    members: Vec<Value>,
+    positions: Vec<Position>,
+    is_refused: bool,
+}
+
+/// With `id`, that group alone, with its members and a page of its partitions.
+pub async fn list(picture: &Picture, request: &Request) -> Value {
+    let (id, matches) = (request.query("id"), search(request));
+    let ask = async |broker| (broker, picture.ask(broker, &ListGroupsRequest::default()).await);
+    let mut all = BTreeMap::new();
+    for (broker, answer) in join_all(Vec::from_iter(up(picture).map(ask))).await {
+        let groups = answer.unwrap_or_default().groups.into_iter();
+        let wanted =
+            groups.filter(|it| id.as_ref().map_or_else(|| matches(&it.group_id), |id| *id == it.group_id));
+        all.extend(wanted.map(|it| (it.group_id.clone(), (broker, it))));
+    }
+    let page = Page::of(all.into_values().collect(), request);
+    let describe = |broker| describe(picture, broker, &page.items);
+    let details =
+        BTreeMap::from_iter(join_all(Vec::from_iter(up(picture).map(describe))).await.into_iter().flatten());
+    let lags = measure(picture, details.values().flat_map(|it| it.positions.clone()).collect()).await;
+
+    let (image, nothing) = (&picture.survey.image, Details::default());
+    page.json(|(coordinator, group)| {
+        let Details { members, positions, is_refused } = details.get(&group.group_id).unwrap_or(&nothing);
+        let known = Vec::from_iter(positions.iter().filter_map(|it| lags.get(it)));
+        let mut row = json!({
+            "id": group.group_id,
+            "state": group.group_state,
+            "protocol": group.group_type,
+            "coordinator": coordinator,
+            "is_refused": is_refused,
+            "member_count": (!is_refused).then_some(members.len()),
+            "partition_count": (!is_refused).then_some(positions.len()),
+            "lag": (!known.is_empty()).then(|| known.iter().map(|it| it.records).sum::<i64>()),
+            "lag_seconds": known.iter().filter_map(|it| it.seconds()).reduce(f64::max),
+            "is_partial": known.len() < positions.len(),
+        });
+        if id.is_some() {
+            row["members"] = members.iter().take(MAX_MEMBERS_SHOWN).cloned().collect();
+            row["partitions"] = Page::of(positions.clone(), request).json(|position @ (id, offset)| {
+                let lag = lags.get(position);
+                json!({
+                    "topic": image.topics.get(&id.topic).map(|it| &it.name),
+                    "index": id.index,
+                    "offset": offset,
+                    "high_watermark": lag.map(|it| it.high_watermark),
+                    "lag": lag.map(|it| it.records),
+                    "lag_seconds": lag.and_then(Lag::seconds),
+                })
+            });
+        }
+        row
+    })
+}
+
+fn up(picture: &Picture) -> impl Iterator<Item = NodeId> {
+    Vec::from_iter(picture.brokers.keys().copied().filter(|&it| picture.survey.image.is_active(it)))
+        .into_iter()
+}
+
+/// Those of the groups that this broker coordinates.
+async fn describe(
+    picture: &Picture,
+    broker: NodeId,
+    groups: &[(NodeId, ListedGroup)],
+) -> BTreeMap<String, Details> {
+    let ids = groups.iter().filter(|it| it.0 == broker).map(|it| it.1.group_id.clone());
+    let (refused, ids): (Vec<_>, Vec<_>) = ids.partition(|id| picture.refused_groups.lock().contains(id));
+    let mut all = BTreeMap::from_iter(
+        refused.into_iter().map(|id| (id, Details { is_refused: true, ..Details::default() })),
+    );
+    if ids.is_empty() {
+        return all;
+    }
+    let member = |id: &str, client: &str, host: &str| json!({"id": id, "client_id": client, "host": host.trim_start_matches('/')});
+    let request = DescribeGroupsRequest { groups: ids.clone(), ..Default::default() };
+    for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
+        let members = group.members.iter().map(|it| member(&it.member_id, &it.client_id, &it.client_host));
+        all.entry(group.group_id).or_default().members.extend(members);
+    }
+    let request = ConsumerGroupDescribeRequest { group_ids: ids.clone(), ..Default::default() };
+    for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
+        let members = group.members.iter().map(|it| member(&it.member_id, &it.client_id, &it.client_host));
+        all.entry(group.group_id).or_default().members.extend(members);
+    }
+    let groups =
+        ids.into_iter().map(|group_id| OffsetFetchRequestGroup { group_id, ..Default::default() }).collect();
+    for group in picture
+        .ask(broker, &OffsetFetchRequest { groups, ..Default::default() })
+        .await
+        .unwrap_or_default()
+        .groups
+    {
+        let Details { positions, is_refused, .. } = all.entry(group.group_id.clone()).or_default();
+        *is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
+        let mut refused = picture.refused_groups.lock();
+        if *is_refused && refused.len() < MAX_REFUSALS_KEPT {
+            refused.insert(group.group_id);
+        }
+        for topic in group.topics {
+            let id = |index| PartitionId { topic: topic.topic_id, index };
+            positions.extend(topic.partitions.iter().map(|it| (id(it.partition_index), it.committed_offset)));
+        }
+    }
+    all
+}
+
+async fn measure(picture: &Picture, positions: Vec<Position>) -> BTreeMap<Position, Lag> {
+    let leader = |id| picture.survey.image.partitions.get(id)?.leader;
+    let requests = Vec::from_iter(up(picture).map(|broker| {
+        let positions = positions.iter().filter(|it| leader(&it.0) == Some(broker)).copied().collect();
+        (broker, MeasureLagRequest { positions })
+    }));
+    let answers =
+        join_all(Vec::from_iter(requests.iter().map(|(broker, it)| picture.ask(*broker, it)))).await;
+    let pairs = requests.into_iter().zip(answers);
+    let lags = pairs.flat_map(|((_, request), answer)| {
+        request.positions.into_iter().zip(answer.unwrap_or_default().lags)
+    });
+    lags.filter(|(_, it)| !it.error_code.is_error()).collect()
+}

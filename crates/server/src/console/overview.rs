@@ -1,0 +1,111 @@
+//! The cluster's nodes, and its topics.
+
+use std::collections::BTreeMap;
+
+use cluster::metadata::{Health, Partition, Standing, is_internal};
+use serde::Serialize;
+use serde_json::{Value, json};
+use wire::NodeId;
+
+use super::http::Request;
+use super::{Page, Picture, search};
+
+/// A partition counts under its worst trouble only.
+#[derive(Default, Serialize)]
+struct Counts {
+    total: usize,
+    offline: usize,
+    under_min_isr: usize,
+    under_replicated: usize,
+}
+
+impl<'a> FromIterator<&'a Partition> for Counts {
+    fn from_iter<I: IntoIterator<Item = &'a Partition>>(partitions: I) -> Self {
+        let mut counts = Self::default();
+        for partition in partitions {
+            counts.total += 1;
+            match partition.health() {
+                Health::Offline => counts.offline += 1,
+                Health::UnderMinIsr => counts.under_min_isr += 1,
+                Health::UnderReplicated => counts.under_replicated += 1,
+                Health::Whole => {}
+            }
+        }
+        counts
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize)]
+struct Load {
+    leaders: usize,
+    replicas: usize,
+    in_sync: usize,
+}
+
+pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value {
+    let (survey, image, active) = (&picture.survey, &picture.survey.image, picture.active_controller());
+    let mut loads = BTreeMap::<NodeId, Load>::new();
+    for partition in image.partitions.values() {
+        for id in &partition.replicas {
+            let load = loads.entry(*id).or_default();
+            load.leaders += usize::from(partition.leader == Some(*id));
+            load.replicas += 1;
+            load.in_sync += usize::from(partition.isr.contains(id));
+        }
+    }
+    let seats = survey.seats();
+    let node = |id: NodeId| {
+        let broker = image.brokers.get(&id).map(|broker| {
+            json!({
+                "state": broker.state.to_string(),
+                "answers": picture.brokers.contains_key(&id),
+                "load": loads.get(&id).copied().unwrap_or_default(),
+                "rate": picture.rates.of_brokers.get(&id).copied().unwrap_or_default(),
+            })
+        });
+        let controller = match seats.get(&id) {
+            None if broker.is_some() => None,
+            None => Some("observer"),
+            Some(_) if active == Some(id) => Some("active"),
+            Some(_) if active.is_none() || survey.quorum.is_none() => Some("unknown"),
+            Some(true) => Some("standby"),
+            Some(false) => Some("down"),
+        };
+        let standing = match image.standing_of(id) {
+            Standing::InService => None,
+            Standing::Drained => Some("drained"),
+            Standing::Retired => Some("retired"),
+        };
+        json!({"id": id, "rack": survey.rack_of(id), "standing": standing, "broker": broker, "controller": controller})
+    };
+    json!({
+        "cluster_id": image.cluster_id(),
+        "time_ms": picture.time_ms,
+        "has_lab": has_lab,
+        "user": user,
+        "is_live": !picture.brokers.is_empty(),
+        "active_controller": active,
+        "nodes": Value::from_iter(survey.nodes().into_iter().map(node)),
+        "topics": image.topics.len(),
+        "partitions": Counts::from_iter(image.partitions.values().map(|it| &**it)),
+        "losses": image.losses.len(),
+        "rate": picture.rates.is_known.then_some(picture.rates.of_cluster),
+    })
+}
+
+pub fn topics(picture: &Picture, request: &Request) -> Value {
+    let (image, matches) = (&picture.survey.image, search(request));
+    let mut topics = Vec::from_iter(image.topics_by_name.values().filter(|it| matches(&it.name)));
+    topics.sort_by_key(|it| is_internal(&it.name));
+    Page::of(topics, request).json(|topic| {
+        let first = image.partitions_of(topic.id).next().map(|(_, it)| it);
+        json!({
+            "name": topic.name,
+            "is_internal": is_internal(&topic.name),
+            "partitions": Counts::from_iter(image.partitions_of(topic.id).map(|(_, it)| &**it)),
+            "replicas": first.map(|it| it.assignment().len()),
+            "min_isr": first.map(|it| it.min_isr),
+            "rate": picture.rates.of_topics.get(&topic.id).copied().unwrap_or_default(),
+        })
+    })
+}

@@ -1,0 +1,47 @@
+//! What `highwater events`, `check` and `what-if` say, for the browser.
+
+use cluster::metadata::is_internal;
+use serde_json::{Value, json};
+
+use super::http::Request;
+use super::{Page, Picture, Watcher, search};
+use crate::survey::{self, Outlook, Survey, Target};
+
+/// Of findings, and of a forecast's rows. The worst come first.
+const MAX_ROWS: usize = 200;
+
+/// The newest first.
+pub fn events(picture: &Picture, request: &Request) -> Value {
+    let (topic, kind, matches) = (request.query("topic"), request.query("kind"), search(request));
+    let index = request.query("index").and_then(|it| it.parse::<i32>().ok());
+    let shows_internal = topic.is_some() || request.query("internal").is_some();
+    let mut events = picture.events.history.after(0);
+    events.retain(|it| {
+        (topic.is_none() || topic == it.topic)
+            && index.is_none_or(|index| it.partition().is_none_or(|it| it == index))
+            && kind.as_ref().is_none_or(|kind| *kind == it.kind)
+            && (shows_internal || !it.topic.as_deref().is_some_and(is_internal))
+            && matches(&it.text)
+    });
+    // Within one decision, the cause stays above what followed from it.
+    events.sort_by_key(|it| std::cmp::Reverse(it.version));
+    Page::of(events, request).json(|it| survey::event_json(it))
+}
+
+pub async fn check(watcher: &Watcher, picture: &Picture) -> Result<Value, String> {
+    let best = picture.best().ok_or("no broker answers, so nothing can be checked")?;
+    let survey =
+        Survey::take(&watcher.client(vec![best.address.clone()])).await.map_err(|it| it.to_string())?;
+    let findings = survey::check(&survey, picture.time_ms);
+    Ok(json!({"total": findings.len(), "findings": findings[..findings.len().min(MAX_ROWS)]}))
+}
+
+pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {
+    let names: Vec<String> = serde_json::from_str(&request.query("lose").unwrap_or_default())
+        .map_err(|_| r#"give lose a list, such as ["3","rack:b"]"#)?;
+    let targets = names.iter().map(|it| it.parse()).collect::<Result<Vec<Target>, _>>()?;
+    let mut outlook = Outlook::of(&picture.survey, &targets, request.query("power_cut").is_some())?;
+    let total = outlook.partitions.len();
+    outlook.partitions.truncate(MAX_ROWS);
+    Ok(json!({"total": total, "outlook": outlook}))
+}

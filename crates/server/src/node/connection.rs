@@ -1,0 +1,218 @@
+//! One connection: requests are begun in order, and their replies leave in that order.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cluster::client::{FrameError, Frames, Loan, Pool, Purpose};
+use cluster::config::ConnectionLimits;
+use cluster::metadata::Access;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+use wire::Chunk;
+use wire::platform::Connection;
+
+use super::admissions::Ticket;
+use super::outgoing::Outgoing;
+use super::security::Door;
+use crate::api::{Caller, Reply, Service, Signs};
+
+/// What the unsent replies of one connection may hold. Beyond it, no further request is read.
+const REPLY_BUDGET: usize = 1 << 20;
+const REPLY_OVERHEAD: usize = 1 << 10;
+/// How a TLS record begins, where a frame has its size.
+const TLS_HANDSHAKE: i32 = 0x1603;
+/// What a connection's unsent replies may hold before they count against the node's memory.
+const FREE_REPLY_BYTES: usize = 16 << 10;
+/// A larger reply is dropped at once if memory is short, since to wait would be to keep it.
+const PATIENT_REPLY_BYTES: usize = 64 << 10;
+/// Long enough for those who hold the memory now to have given way.
+const REPLY_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Terms {
+    pub limits: Arc<ConnectionLimits>,
+    pub pool: Arc<Pool>,
+    pub ticket: Ticket,
+    /// Whether it came soon after the start.
+    pub is_early: bool,
+    /// It changes with the SCRAM passwords.
+    pub passwords: watch::Receiver<Access>,
+}
+
+pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
+
+pub(super) async fn serve(
+    raw: Connection,
+    door: &Door,
+    service: Arc<impl Service>,
+    terms: Terms,
+    mut dismissal: watch::Receiver<bool>,
+) {
+    let login_by = Instant::now() + terms.limits.handshake;
+    let opened = tokio::select! {
+        biased;
+        () = terms.ticket.evicted() => return,
+        opened = timeout_at(login_by, door.open(raw)) => opened,
+    };
+    let Ok(Some((connection, principal))) = opened else { return };
+    let Connection { source, sink, peer } = connection;
+    let mut caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    caller.may_be_stalled = terms.is_early;
+    let signs = caller.signs.clone();
+    let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
+    let (replies, mut queue) = mpsc::unbounded_channel();
+    // Never cancelled, because a handler may be halfway through an append.
+    let read = async {
+        let requests = Requests { frames: Frames::new(source, 0), peer, terms: &terms, login_by };
+        if requests.answer(&service, caller, replies, &budget).await.is_err() {
+            has_left.notify_one();
+        }
+    };
+    let write = async {
+        let stands = *dismissal.borrow();
+        let mut outgoing = Outgoing { sink, gathered: Vec::new(), peer, terms: &terms };
+        tokio::select! {
+            biased;
+            true = async { stands || dismissal.changed().await.is_ok() } => {}
+            () = terms.ticket.evicted() => {}
+            user = revoked(&signs, terms.passwords.clone()) => {
+                tracing::info!("audit: closing the connection of {user:?} at {}, whose password is deleted", peer.ip());
+            }
+            _ = outgoing.send_all(&mut queue) => {}
+            () = has_left.notified() => {}
+        }
+        drop(queue);
+        _ = signs.is_gone.set(());
+        budget.close();
+    };
+    tokio::join!(biased; read, write);
+}
+
+async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str {
+    while passwords.changed().await.is_ok() {
+        if let Some(grant) = signs.grant.get().filter(|it| it.is_revoked(&passwords.borrow())) {
+            return grant.user();
+        }
+    }
+    std::future::pending().await
+}
+
+struct Requests<'a> {
+    frames: Frames,
+    peer: SocketAddr,
+    terms: &'a Terms,
+    login_by: Instant,
+}
+
+impl Requests<'_> {
+    /// An error means that nobody is left to read the replies that are still due.
+    async fn answer<'a>(
+        mut self,
+        service: &Arc<impl Service>,
+        mut caller: Caller,
+        replies: mpsc::UnboundedSender<Queued<'a>>,
+        budget: &'a Semaphore,
+    ) -> Result<(), FrameError> {
+        let Terms { limits, pool, ticket, .. } = self.terms;
+        let (signs, mut is_confirmed) = (caller.signs.clone(), false);
+        let (mut active_at, mut timer) =
+            (Instant::now(), pin!(sleep_until(self.login_by.min(Instant::now() + limits.idle))));
+        loop {
+            if !is_confirmed && caller.is_admitted() {
+                ticket.confirm();
+                is_confirmed = true;
+            }
+            let (limit, setting, due) = match caller.is_admitted() {
+                true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),
+                false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
+            };
+            self.frames.limit = limit;
+            let wake_at = caller.stall_limit().filter(|_| caller.is_admitted()).map(|it| active_at + it);
+            wake_at.into_iter().for_each(|at| timer.as_mut().reset(at));
+            let frame = tokio::select! {
+                biased;
+                frame = self.frames.next_within(pool), if !replies.is_closed() => frame,
+                () = replies.closed() => return Ok(()),
+                () = &mut timer => {
+                    if wake_at.is_some() {
+                        return Ok(());
+                    }
+                    if timer.deadline() >= due {
+                        return Err(FrameError::Closed);
+                    }
+                    timer.as_mut().reset(due);
+                    continue;
+                }
+            };
+            let answer = match frame {
+                Ok((frame, _loan)) => {
+                    let mut answer = pin!(service.answer(&mut caller, frame));
+                    let answer = tokio::select! {
+                        biased;
+                        answer = &mut answer => answer,
+                        () = self.frames.closed() => {
+                            _ = signs.is_gone.set(());
+                            answer.await
+                        }
+                    };
+                    answer.map_err(|it| it.to_string())
+                }
+                Err(FrameError::Size { size, .. }) if size >> 16 == TLS_HANDSHAKE => {
+                    Err("it uses TLS, and this listener does not".into())
+                }
+                Err(error @ FrameError::Size { .. }) => Err(format!("{error} ({setting})")),
+                Err(error @ FrameError::Crowded) => Err(error.to_string()),
+                Err(error) => return Err(error),
+            };
+            let queued = match answer {
+                Ok(Reply::Silent) => Ok(true),
+                Ok(Reply::Close) => Ok(false),
+                Ok(reply) => enqueue((reply, caller.loan.take()), &replies, budget, pool).await,
+                Err(why) => Err(why),
+            };
+            let goes_on =
+                queued.inspect_err(|why| tracing::warn!("closing the connection from {}: {why}", self.peer));
+            if goes_on != Ok(true) || caller.is_turned_away() {
+                return Ok(());
+            }
+            // A client that ignores its throttle is held to it here.
+            if let Some(pause) = caller.take_pause() {
+                _ = timeout(pause.min(limits.idle), replies.closed()).await;
+            }
+            active_at = Instant::now();
+        }
+    }
+}
+
+/// False if replies are no longer sent.
+async fn enqueue<'a>(
+    (reply, of_work): (Reply<Vec<Chunk>>, Option<Loan>),
+    replies: &mpsc::UnboundedSender<Queued<'a>>,
+    budget: &'a Semaphore,
+    pool: &Arc<Pool>,
+) -> Result<bool, String> {
+    let in_memory = |chunk: &Chunk| if let Chunk::Memory(bytes) = chunk { bytes.len() } else { 0 };
+    let (size, memory) = match &reply {
+        Reply::Now(chunks) => (chunks.iter().map(Chunk::size).sum(), chunks.iter().map(in_memory).sum()),
+        Reply::Later(size, _) => (*size, *size),
+        Reply::Silent | Reply::Close => unreachable!("they are not queued"),
+    };
+    let mut loan = None;
+    if memory + (REPLY_BUDGET - budget.available_permits()) > FREE_REPLY_BYTES {
+        let bytes = memory + REPLY_OVERHEAD;
+        // The work's loan has kept a place for the reply.
+        loan = of_work
+            .map(|_| pool.force(Purpose::Reply, bytes))
+            .or_else(|| pool.try_borrow(Purpose::Reply, bytes));
+        if loan.is_none() && memory <= PATIENT_REPLY_BYTES {
+            loan = timeout(REPLY_PATIENCE, pool.borrow(Purpose::Reply, bytes)).await.ok();
+        }
+        if loan.is_none() {
+            return Err("memory for its reply is short (queued.max.request.bytes)".into());
+        }
+    }
+    let cost = (size + REPLY_OVERHEAD).min(REPLY_BUDGET) as u32;
+    let Ok(permit) = budget.acquire_many(cost).await else { return Ok(false) };
+    Ok(replies.send((reply, (permit, loan))).is_ok())
+}

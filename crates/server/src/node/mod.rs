@@ -1,0 +1,162 @@
+//! One process: its directories, its listeners, and the start and end of its roles.
+
+mod admissions;
+mod broker;
+mod connection;
+mod controller;
+mod listeners;
+mod monitor;
+mod observer;
+mod origin;
+mod outgoing;
+mod renewal;
+mod security;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
+
+use ::broker::replication::Replicas;
+use cluster::config::NodeConfig;
+use cluster::membership::MetadataError;
+use control::controller::Driver;
+use controller::Controller;
+use futures_util::future::BoxFuture;
+use log::{DataDirs, OpenError};
+use monitor::{Monitor, Roles};
+pub use renewal::Renewal;
+pub use security::Security;
+use wire::NodeId;
+use wire::platform::{Address, Platform, Watchdog};
+
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(transparent)]
+    Directory(#[from] OpenError),
+    #[error("cannot listen on {address}: {error}; stop what uses that port, or change {name} in `listeners`")]
+    Listen { name: String, address: Address, error: io::Error },
+    #[error("cannot listen on {address}: {error}; stop what uses that port, or change http.listener")]
+    ListenHttp { address: Address, error: io::Error },
+    #[error("{0}")]
+    Security(String),
+    #[error("cannot use {}: {error}", dir.display())]
+    Storage { dir: PathBuf, error: io::Error },
+    #[error("this node cannot take part in the metadata quorum: {0}")]
+    Quorum(String),
+    #[error(transparent)]
+    Metadata(#[from] MetadataError),
+    #[error("the controller refused this broker: {0}")]
+    Refused(String),
+    #[error("another process has registered as broker {0}; give each node its own node.id")]
+    Replaced(NodeId),
+    #[error("an operator has unregistered broker {0}; start it again if it should rejoin the cluster")]
+    Unregistered(NodeId),
+    #[error("every log directory has failed; mend or replace the disks, and start again")]
+    NoDisk,
+    #[error("the logs could not all be synced ({0}), so the next start will treat this stop as a crash")]
+    Unsynced(io::Error),
+}
+
+/// A running node's parts, as they come into being, for whoever checks on it from outside.
+#[derive(Default)]
+pub struct Parts {
+    pub driver: OnceLock<Arc<Driver>>,
+    pub replicas: OnceLock<Arc<Replicas>>,
+    pub security: OnceLock<Arc<Security>>,
+}
+
+/// What both roles start from.
+#[derive(Clone)]
+struct Setup {
+    platform: Platform,
+    config: NodeConfig,
+    dirs: Arc<DataDirs>,
+    roles: Arc<Roles>,
+    security: Arc<Security>,
+}
+
+/// Runs a node until `stop`, or until it cannot go on.
+pub async fn run(
+    platform: Platform,
+    config: NodeConfig,
+    stop: impl Future<Output = ()> + Send,
+    parts: &Parts,
+) -> Result<(), NodeError> {
+    boxed(platform, config, Box::pin(stop), parts).await
+}
+
+/// A future is compiled in each crate that polls it, and this one is most of the product.
+#[inline(never)]
+fn boxed<'a>(
+    platform: Platform,
+    config: NodeConfig,
+    stop: BoxFuture<'a, ()>,
+    parts: &'a Parts,
+) -> BoxFuture<'a, Result<(), NodeError>> {
+    Box::pin(live(platform, config, stop, parts))
+}
+
+async fn live(
+    mut platform: Platform,
+    mut config: NodeConfig,
+    stop: BoxFuture<'_, ()>,
+    parts: &Parts,
+) -> Result<(), NodeError> {
+    let watchdog;
+    (watchdog, platform.disk) = Watchdog::over(platform.disk);
+    for listener in config.listeners.iter_mut().filter(|it| it.advertised.host.is_empty()) {
+        listener.advertised.host = platform.host.name();
+    }
+    // Whatever can refuse the start comes before the first change to the disk.
+    let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
+    security.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    parts.security.get_or_init(|| security.clone());
+    let (disk, id) = (platform.disk.clone(), config.node_id);
+    let inspected =
+        DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_uuid()).await?;
+    let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
+    let roles = Arc::<Roles>::default();
+    let _http = Monitor::start(&platform, &config, &security, &roles, &watchdog).await?;
+    let setup =
+        Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles, security };
+    let stop = async {
+        stop.await;
+        setup.roles.is_stopping.store(true, Ordering::Relaxed);
+    };
+    let folder = setup.metadata_folder();
+    setup.create_metadata_folder().await.map_err(|error| NodeError::Storage { dir: folder, error })?;
+
+    let mut controller = match setup.config.is_controller {
+        true => Some(Controller::start(&setup, for_controller, parts).await?),
+        false => None,
+    };
+    let store = controller.as_ref().map(Controller::store).unwrap_or_default();
+    let life = async {
+        if setup.config.is_broker {
+            return broker::run(&setup, for_broker, store, watchdog, stop, parts).await;
+        }
+        stop.await;
+        Ok(())
+    };
+    let outcome = tokio::select! {
+        biased;
+        Some(error) = async { Some(controller.as_mut()?.failure().await) } => Err(error),
+        outcome = life => outcome,
+    };
+    if let Some(controller) = controller {
+        controller.stop().await;
+    }
+    outcome.inspect(|()| tracing::info!("node {id} has stopped"))
+}
+
+impl Setup {
+    fn metadata_folder(&self) -> PathBuf {
+        self.config.metadata_dir.join("metadata")
+    }
+
+    async fn create_metadata_folder(&self) -> io::Result<()> {
+        self.platform.disk.create_dir_all(&self.metadata_folder()).await?;
+        self.platform.disk.sync_dir(&self.config.metadata_dir).await
+    }
+}

@@ -1,0 +1,55 @@
+//! Binds a broker's logs to one history of the metadata.
+//!
+//! A broker deletes the logs that its metadata does not name. Controllers that lost their disks and
+//! were given the old cluster id would name none, so the id alone is not enough.
+
+use std::io;
+use std::str::FromStr;
+
+use cluster::membership::MetadataError;
+use cluster::metadata::{Cluster, Image};
+
+use super::{NodeError, Setup};
+
+const ORIGIN: &str = "origin";
+const GENERATION: &str = "generation";
+
+/// Zeros if the broker has seen no metadata yet.
+pub async fn read(setup: &Setup) -> Result<Cluster, NodeError> {
+    Ok(Cluster {
+        origin: load(setup, ORIGIN).await?,
+        generation: load(setup, GENERATION).await?,
+        ..Cluster::default()
+    })
+}
+
+pub async fn adopt(setup: &Setup, image: &Image) -> Result<(), NodeError> {
+    let stored = setup.dirs.stored();
+    if !stored.is_empty() && !stored.iter().any(|id| image.partitions.contains_key(id)) {
+        return Err(MetadataError::Foreign.into());
+    }
+    store(setup, ORIGIN, image.cluster.origin).await
+}
+
+/// The quorum of that generation knows this broker's logs now, and no older one is obeyed again.
+pub async fn enter_generation(setup: &Setup, generation: u64) -> Result<(), NodeError> {
+    store(setup, GENERATION, generation).await
+}
+
+async fn load<T: FromStr + Default>(setup: &Setup, file: &str) -> Result<T, NodeError> {
+    let dir = setup.metadata_folder();
+    let parse = |bytes: bytes::Bytes| {
+        let damaged = |_| io::Error::other(format!("the file `{file}` is damaged; remove it"));
+        String::from_utf8_lossy(&bytes).trim().parse().map_err(damaged)
+    };
+    let stored = setup.platform.disk.read(&dir.join(file)).await;
+    stored
+        .and_then(|it| it.map_or(Ok(T::default()), parse))
+        .map_err(|error| NodeError::Storage { dir, error })
+}
+
+async fn store(setup: &Setup, file: &str, value: impl ToString) -> Result<(), NodeError> {
+    let (dir, line) = (setup.metadata_folder(), value.to_string() + "\n");
+    let written = setup.platform.disk.write_atomically(&dir.join(file), line.as_bytes()).await;
+    written.map_err(|error| NodeError::Storage { dir, error })
+}

@@ -1,0 +1,46 @@
+//! An operator who uses Highwater's own requests, as the command line does.
+
+use std::time::Duration;
+
+use cluster::client::Cluster;
+use highwater_server::survey::Survey;
+use wire::inspect::{OperateRequest, ReadSetAsideRequest};
+use wire::peer::{Order, Outcome};
+use wire::{ErrorCode, NodeId};
+
+use super::{Client, address};
+use crate::world::Topic;
+
+impl Client {
+    /// Repeats the order until it is carried out or refused.
+    pub fn order(&self, order: Order) -> impl Future<Output = Outcome> + Send + use<> {
+        let request = OperateRequest { orders: vec![order], validate_only: false, timeout_ms: 1000 };
+        self.insist(request, |mut it| {
+            it.outcomes.pop().filter(|it| it.error_code != ErrorCode::REQUEST_TIMED_OUT)
+        })
+    }
+
+    /// Gives the order once, and does not wait for what it starts.
+    pub async fn order_once(&self, order: Order) -> Option<ErrorCode> {
+        let request = OperateRequest { orders: vec![order], validate_only: false, timeout_ms: 1000 };
+        Some(self.call(self.any_broker(), &request, Duration::from_secs(1)).await?.outcomes[0].error_code)
+    }
+
+    pub fn survey(&self, broker: NodeId) -> impl Future<Output = Survey> + Send + use<> {
+        let cluster = Cluster::new(self.network.clone(), vec![address(broker)], Duration::ZERO);
+        async move {
+            loop {
+                // A broker without a quorum closes its connections now and then.
+                if let Ok(survey) = Survey::outline(&cluster).await {
+                    return survey;
+                }
+            }
+        }
+    }
+}
+
+impl Topic {
+    pub fn set_aside_request(self) -> ReadSetAsideRequest {
+        ReadSetAsideRequest { partition: self.id, position: 0 }
+    }
+}

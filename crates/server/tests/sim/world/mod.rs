@@ -1,0 +1,16 @@
+//! Machines, their network and their clock, all on one thread.
+
+mod cleaning;
+mod cluster;
+mod faults;
+mod machine;
+pub mod net;
+mod operator;
+pub mod seeds;
+pub mod trace;
+
+pub use cluster::{Cluster, Layout, Pending};
+pub use operator::Topic;
+
+/// Simulated milliseconds.
+pub type Millis = u64;

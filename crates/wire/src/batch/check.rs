@@ -1,0 +1,300 @@
+//! What a leader demands of a producer's batch before it stores it.
+
+use bytes::Bytes;
+
+use super::compression::Form;
+use super::decompressor::{Decompressor, Inline};
+use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
+use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, place, record};
+use crate::{ApiError, ErrorCode, LeaderEpoch, Offset};
+
+const MAX_RECORD_ERRORS: usize = 100;
+/// Covers the largest batch that clients send by default, and takes about a millisecond.
+const QUICK_BYTES: usize = 1280 << 10;
+
+/// The topic's settings, and what the request's version allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rules {
+    pub max_bytes: usize,
+    pub requires_key: bool,
+    pub log_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    pub allows_zstd: bool,
+    /// The codec to store. `None` keeps the producer's.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
+}
+
+impl Rules {
+    /// Admits every well-formed batch.
+    pub const LENIENT: Self = Self {
+        max_bytes: usize::MAX,
+        requires_key: false,
+        log_append_time: false,
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: i64::MAX,
+        allows_zstd: true,
+        codec: None,
+        levels: Levels::DEFAULT,
+    };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct BatchError {
+    pub code: ErrorCode,
+    pub message: String,
+    /// The first few records at fault, by their index in the batch.
+    pub records: Vec<(i32, String)>,
+}
+
+impl From<ApiError> for BatchError {
+    fn from(ApiError { code, message }: ApiError) -> Self {
+        Self { code, message, records: Vec::new() }
+    }
+}
+
+/// A batch that may be appended.
+#[derive(Clone, Debug)]
+pub struct CheckedBatch {
+    header: BatchHeader,
+    encoded_header: [u8; HEADER_SIZE],
+    payload: Bytes,
+}
+
+impl CheckedBatch {
+    /// One that the broker has built.
+    pub(super) fn own(bytes: Bytes) -> Self {
+        let encoded_header = *bytes.first_chunk().expect("a batch has a header");
+        let header = BatchHeader::parse(&encoded_header).expect("it was built here");
+        Self { header, encoded_header, payload: bytes.slice(HEADER_SIZE..) }
+    }
+
+    /// As it will be stored, but for the base offset, which is 0, and the leader epoch.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The bytes to store in front of the payload.
+    pub fn header_at(&self, base_offset: Offset, leader_epoch: LeaderEpoch) -> [u8; HEADER_SIZE] {
+        let mut bytes = self.encoded_header;
+        place(&mut bytes, base_offset, leader_epoch);
+        bytes
+    }
+
+    /// The records, exactly as they were sent unless the topic has another codec or their form is odd.
+    pub fn payload(&self) -> &[u8] {
+        &self.payload
+    }
+}
+
+/// Checks one partition's part of a produce request.
+pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch, BatchError> {
+    let attempt = |limit| check_with(&records, rules, now_ms, Effort::Within(limit)).transpose();
+    Inline::run_now(attempt).unwrap_or_else(|| Err(unreadable(Malformed::TooLarge).into()))
+}
+
+/// As `check`, for a thread that serves others: all but a quick check is left to `decompressor`.
+pub async fn check_on(
+    decompressor: &impl Decompressor,
+    records: Bytes,
+    rules: Rules,
+    now_ms: i64,
+) -> Result<CheckedBatch, BatchError> {
+    if let Some(checked) = check_with(&records, &rules, now_ms, Effort::Quick)? {
+        return Ok(checked);
+    }
+    let attempt = move |limit| check_with(&records, &rules, now_ms, Effort::Within(limit)).transpose();
+    decompressor.run(attempt).await.unwrap_or_else(|| Err(unreadable(Malformed::TooLarge).into()))
+}
+
+/// How much work a check may do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    /// Nothing is compressed, since a high level is slow even for a small batch.
+    Quick,
+    /// The most bytes that the records may decompress to.
+    Within(usize),
+}
+
+/// `None` if the batch takes more effort.
+fn check_with(
+    records: &Bytes,
+    rules: &Rules,
+    now_ms: i64,
+    effort: Effort,
+) -> Result<Option<CheckedBatch>, BatchError> {
+    let limit = match effort {
+        Effort::Quick if records.len() > QUICK_BYTES => return Ok(None),
+        Effort::Quick => QUICK_BYTES,
+        Effort::Within(limit) => limit,
+    };
+    let batch = only_batch(records)?;
+    check_envelope(&batch, rules)?;
+    check_header(&batch.header, rules)?;
+
+    let (sent, payload) = (batch.header, records.slice(HEADER_SIZE..));
+    let codec = rules.codec.unwrap_or(sent.codec);
+    if codec != sent.codec && effort == Effort::Quick {
+        return Ok(None);
+    }
+    let mut header = BatchHeader { log_append_time: false, has_delete_horizon: false, codec, ..sent };
+    let framed = match sent.codec {
+        Codec::Lz4 => framing::check_lz4(&payload).map_err(unreadable)?,
+        _ => &payload,
+    };
+    let inspected = sent.codec.inspect(framed, limit, |plain, form| {
+        let is_usual = form == Form::Usual && framed.len() == payload.len();
+        let renumbered = record::renumbered(&header, plain);
+        // What is stored must be plain to every consumer.
+        let is_kept = codec == sent.codec && is_usual && renumbered.is_none();
+        if !is_kept && effort == Effort::Quick {
+            return Ok(None);
+        }
+        let plain = renumbered.as_deref().unwrap_or(plain);
+        let newest = check_records(&header, plain, rules, now_ms)?;
+        Ok::<_, BatchError>(Some((newest, (!is_kept).then(|| codec.compress(plain, rules.levels)))))
+    });
+    if matches!(inspected, Err(Malformed::TooLarge)) {
+        return Ok(None);
+    }
+    let Some((newest, recompressed)) = inspected.map_err(unreadable)?? else { return Ok(None) };
+    let is_as_sent = recompressed.is_none();
+    let payload = recompressed.map_or(payload, Bytes::from);
+    if HEADER_SIZE + payload.len() > rules.max_bytes {
+        return Err(ApiError::into(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
+            "as it would be stored, with the topic's compression.type, the batch has {} bytes, and the limit is {}; send less, or \
+             raise max.message.bytes",
+            HEADER_SIZE + payload.len(),
+            rules.max_bytes
+        ))));
+    }
+
+    // Some producers leave the max timestamp unset, and lookups by time depend on it.
+    header.max_timestamp = if rules.log_append_time { now_ms } else { newest };
+    header.log_append_time = rules.log_append_time;
+    let encoded_header = if header == sent && is_as_sent {
+        *records.first_chunk().expect("a batch has a header")
+    } else {
+        header.seal(&payload)
+    };
+    Ok(Some(CheckedBatch { header, encoded_header, payload }))
+}
+
+fn invalid(message: impl Into<String>) -> ApiError {
+    ErrorCode::INVALID_RECORD.because(message)
+}
+
+/// The CRC was right, so a retry would not help.
+fn unreadable(error: Malformed) -> ApiError {
+    match error {
+        Malformed::TooLarge => ErrorCode::MESSAGE_TOO_LARGE.because(format!("{error}; send smaller batches")),
+        _ => invalid(error.to_string()),
+    }
+}
+
+fn only_batch(records: &[u8]) -> Result<Batch<'_>, ApiError> {
+    // An older format's message can be shorter than this one's header.
+    if let Some(magic @ 0..MAGIC) = records.get(MAGIC_AT).map(|&byte| byte as i8) {
+        return Err(invalid(format!("{}; upgrade the client", Malformed::Magic(magic))));
+    }
+    match Batch::first(records) {
+        Ok(Some(batch)) if batch.bytes.len() == records.len() => Ok(batch),
+        Ok(_) => Err(invalid("a produce request must hold exactly one whole batch for each partition")),
+        Err(error) => Err(ErrorCode::CORRUPT_MESSAGE.because(error.to_string())),
+    }
+}
+
+fn check_envelope(batch: &Batch<'_>, rules: &Rules) -> Result<(), ApiError> {
+    let BatchHeader { codec, base_offset, size, .. } = batch.header;
+    if codec == Codec::Zstd && !rules.allows_zstd {
+        return Err(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE.because("zstd needs Produce version 7 or later"));
+    }
+    if base_offset != Offset(0) {
+        return Err(invalid(format!("a producer's batch must have base offset 0, not {base_offset}")));
+    }
+    if size > rules.max_bytes {
+        return Err(ErrorCode::MESSAGE_TOO_LARGE.because(format!(
+            "the batch has {size} bytes and the limit is {}; send less, or raise max.message.bytes",
+            rules.max_bytes
+        )));
+    }
+    if !batch.has_valid_crc() {
+        return Err(ErrorCode::CORRUPT_MESSAGE.because("the batch does not match its CRC"));
+    }
+    Ok(())
+}
+
+fn check_header(header: &BatchHeader, rules: &Rules) -> Result<(), ApiError> {
+    let (count, delta) = (header.record_count, header.last_offset_delta);
+    if count < 1 || delta != count - 1 {
+        return Err(invalid(format!("the batch claims {count} records and a last offset delta of {delta}")));
+    }
+    if header.is_control {
+        return Err(invalid("only brokers may write control batches"));
+    }
+    if header.producer_id.is_some() && (header.base_sequence < 0 || header.producer_epoch < 0) {
+        return Err(invalid("a batch with a producer id needs a producer epoch and a sequence number"));
+    }
+    if header.is_transactional && header.producer_id.is_none() {
+        return Err(invalid("a transactional batch needs a producer id"));
+    }
+    if header.log_append_time && rules.log_append_time {
+        return Err(ErrorCode::INVALID_TIMESTAMP.because("only brokers may mark a batch as LogAppendTime"));
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fault {
+    Offset,
+    NoKey,
+    Timestamp,
+}
+
+impl Fault {
+    fn explain(self, index: i32, record: &Record<'_>, now_ms: i64) -> String {
+        match self {
+            Self::Offset => format!("record {index} has offset delta {}", record.offset),
+            Self::NoKey => format!("record {index} has no key, which a compacted topic requires"),
+            Self::Timestamp => format!(
+                "record {index} has timestamp {}, further from the broker's time ({now_ms}) than \
+                 message.timestamp.before.max.ms or message.timestamp.after.max.ms allows",
+                record.timestamp
+            ),
+        }
+    }
+}
+
+/// Returns the greatest timestamp.
+fn check_records(header: &BatchHeader, plain: &[u8], rules: &Rules, now_ms: i64) -> Result<i64, BatchError> {
+    let window = now_ms.saturating_sub(rules.timestamp_before_max_ms)
+        ..=now_ms.saturating_add(rules.timestamp_after_max_ms);
+    let is_timely = |time| window.contains(&time) || time == NO_TIMESTAMP || rules.log_append_time;
+    let mut newest = NO_TIMESTAMP;
+    let (mut code, mut faults, mut records) = (ErrorCode::INVALID_RECORD, 0, Vec::new());
+    for (index, record) in (0..).zip(record::walk(header, plain)) {
+        let record = record.map_err(unreadable)?;
+        newest = newest.max(record.timestamp);
+        let fault = if record.offset != Offset(index.into()) {
+            Fault::Offset
+        } else if rules.requires_key && record.key.is_none() {
+            Fault::NoKey
+        } else if !is_timely(record.timestamp) {
+            Fault::Timestamp
+        } else {
+            continue;
+        };
+        faults += 1;
+        if fault == Fault::Timestamp {
+            code = ErrorCode::INVALID_TIMESTAMP;
+        }
+        if records.len() < MAX_RECORD_ERRORS {
+            records.push((index, fault.explain(index, &record, now_ms)));
+        }
+    }
+    let Some((_, first)) = records.first() else { return Ok(newest) };
+    let message = format!("{faults} of the batch's {} records are refused: {first}", header.record_count);
+    Err(BatchError { code, message, records })
+}

@@ -1,0 +1,45 @@
+//! The control batch that ends a transaction on one partition.
+//!
+//! Its one record has Kafka's key and value. A header, which clients ignore, adds what the leader knew, so
+//! that a marker can be understood without the log before it.
+
+use bytes::Bytes;
+
+use super::{BatchBuilder, BatchHeader, CheckedBatch, Codec, RecordBlock};
+use crate::peer::Verdict;
+use crate::{Offset, from_bytes, message, to_bytes};
+
+const HEADER: &[u8] = b"highwater";
+
+message! {
+    #[derive(Copy, Eq)]
+    pub struct Marker {
+        verdict: Verdict,
+        /// The transaction's first offset here, if it wrote anything.
+        first: Option<Offset>,
+        /// No transaction that began below it is open after this marker.
+        oldest_open: Offset,
+    }
+}
+
+impl Marker {
+    /// No marker's batch is larger.
+    pub const MAX_SIZE: usize = 160;
+
+    /// `payload` follows the header, and has been checked against its CRC.
+    pub fn of(header: &BatchHeader, payload: &[u8]) -> Option<Self> {
+        let records = header.is_control.then(|| RecordBlock::new(*header, payload))?.ok()?;
+        let (_, value) = records.iter().next()?.ok()?.headers.find(|(name, _)| *name == HEADER)?;
+        from_bytes(Bytes::copy_from_slice(value?), 0).ok()
+    }
+
+    pub fn batch(&self, now_ms: i64) -> CheckedBatch {
+        let Verdict { producer, is_commit, stamp } = self.verdict;
+        let key = [0, 0, 0, is_commit.into()];
+        let value = [&[0, 0][..], &stamp.epoch.0.to_be_bytes()].concat();
+        let mut builder = BatchBuilder::new(Codec::None);
+        builder.producer(producer.id, producer.epoch, -1).transactional().header.is_control = true;
+        builder.push(now_ms, Some(&key), Some(&value), &[(HEADER, Some(&to_bytes(self, 0)))]);
+        CheckedBatch::own(builder.build())
+    }
+}

@@ -1,0 +1,280 @@
+//! Reading and writing the protocol's primitives, in both its classic and its flexible encoding.
+
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+
+use crate::platform::FileRange;
+
+/// A value with an encoding. The reader or writer knows the message's version.
+pub trait Wire: Sized {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError>;
+    fn write(&self, writer: &mut Writer);
+}
+
+/// What a message can hold: any [`Wire`] type, or a library's type that another crate encodes.
+///
+/// That crate may not implement `Wire` for a type that it does not own. It may implement this trait, with a type of its
+/// own as `Encoder`.
+pub trait Field<Encoder>: Sized {
+    fn read_field(reader: &mut Reader) -> Result<Self, DecodeError>;
+
+    fn write_field(&self, writer: &mut Writer);
+}
+
+impl<T: Wire> Field<()> for T {
+    #[inline]
+    fn read_field(reader: &mut Reader) -> Result<Self, DecodeError> {
+        Self::read(reader)
+    }
+
+    #[inline]
+    fn write_field(&self, writer: &mut Writer) {
+        self.write(writer);
+    }
+}
+
+/// A message that opens an exchange.
+pub trait Request: Wire + Send + Sync + 'static {
+    const KEY: i16;
+    const NAME: &'static str;
+    const VERSIONS: RangeInclusive<i16>;
+    /// The first version with compact lengths and tagged fields.
+    const FIRST_FLEXIBLE: i16;
+    type Response: Wire + Send + Sync + 'static;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the message ends too soon")]
+    Truncated,
+    #[error("the message would take far more memory than its size warrants")]
+    TooLarge,
+    #[error("the message lists more than {MAX_CLIENT_ITEMS} items; send fewer at a time")]
+    TooMany,
+    #[error("the message holds an invalid {0}")]
+    Invalid(&'static str),
+}
+
+/// Memory that decoding may allocate beyond [`EXPANSION`] times the message's size.
+const BASE_BUDGET: usize = 64 * 1024;
+/// An honest message of short arrays of small structures grows about tenfold.
+const EXPANSION: usize = 32;
+const MAX_BUDGET: usize = 256 * 1024 * 1024;
+/// In all the arrays of a client's request. The answer to a one-byte item can take hundreds.
+pub const MAX_CLIENT_ITEMS: usize = 250_000;
+
+pub struct Reader {
+    bytes: Bytes,
+    budget: usize,
+    /// How many more the arrays may hold.
+    pub items: usize,
+    pub version: i16,
+    pub flexible: bool,
+}
+
+impl Reader {
+    pub fn new(bytes: Bytes, version: i16, flexible: bool) -> Self {
+        let budget = bytes.len().saturating_mul(EXPANSION).saturating_add(BASE_BUDGET).min(MAX_BUDGET);
+        Self { bytes, budget, items: usize::MAX, version, flexible }
+    }
+
+    /// For what a node has accepted and checksummed. A budget could only keep it from starting.
+    pub fn of_stored(bytes: Bytes, version: i16) -> Self {
+        Self { budget: usize::MAX, ..Self::new(bytes, version, true) }
+    }
+
+    /// How many more bytes decoding may allocate.
+    pub fn budget(&self) -> usize {
+        self.budget
+    }
+
+    pub fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// The next bytes, shared rather than copied.
+    pub fn take(&mut self, length: usize) -> Result<Bytes, DecodeError> {
+        if length > self.bytes.len() {
+            return Err(DecodeError::Truncated);
+        }
+        Ok(self.bytes.split_to(length))
+    }
+
+    pub fn take_array<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
+        let array = *self.bytes.first_chunk().ok_or(DecodeError::Truncated)?;
+        self.bytes.advance(N);
+        Ok(array)
+    }
+
+    pub fn varint(&mut self) -> Result<u32, DecodeError> {
+        let mut value = 0;
+        for shift in (0..32).step_by(7) {
+            let [byte] = self.take_array()?;
+            value |= u32::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(DecodeError::Invalid("varint"))
+    }
+
+    /// The length of a string, or `None` for null.
+    pub fn short_length(&mut self) -> Result<Option<usize>, DecodeError> {
+        let length = if self.flexible { i64::from(self.varint()?) - 1 } else { i16::read(self)?.into() };
+        self.checked(length)
+    }
+
+    /// The length of an array or of bytes, or `None` for null.
+    pub fn length(&mut self) -> Result<Option<usize>, DecodeError> {
+        let length = if self.flexible { i64::from(self.varint()?) - 1 } else { i32::read(self)?.into() };
+        self.checked(length)
+    }
+
+    /// Every element takes at least a byte, so no honest length exceeds what remains.
+    fn checked(&self, length: i64) -> Result<Option<usize>, DecodeError> {
+        match usize::try_from(length) {
+            Ok(length) if length > self.bytes.len() => Err(DecodeError::Truncated),
+            length => Ok(length.ok()),
+        }
+    }
+
+    /// Accounts for an allocation before it is made.
+    pub fn reserve(&mut self, size: usize) -> Result<(), DecodeError> {
+        self.budget = self.budget.checked_sub(size).ok_or(DecodeError::TooLarge)?;
+        Ok(())
+    }
+
+    /// Offers each tagged field to `field`, and skips what it leaves unread.
+    pub fn tagged_fields(
+        &mut self,
+        mut field: impl FnMut(u32, &mut Self) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
+        if !self.flexible {
+            return Ok(());
+        }
+        for _ in 0..self.varint()? {
+            let (tag, size) = (self.varint()?, self.varint()?);
+            let value = self.take(size as usize)?;
+            let rest = std::mem::replace(&mut self.bytes, value);
+            field(tag, self)?;
+            self.bytes = rest;
+        }
+        Ok(())
+    }
+}
+
+/// A piece of an encoded message.
+#[derive(Clone, Debug)]
+pub enum Chunk {
+    Memory(Bytes),
+    File(FileRange),
+}
+
+impl Chunk {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Memory(bytes) => bytes.len(),
+            Self::File(range) => range.length,
+        }
+    }
+}
+
+pub struct Writer {
+    finished: Vec<Chunk>,
+    buffer: BytesMut,
+    pub version: i16,
+    pub flexible: bool,
+}
+
+impl Writer {
+    pub fn new(version: i16, flexible: bool) -> Self {
+        Self { finished: Vec::new(), buffer: BytesMut::with_capacity(256), version, flexible }
+    }
+
+    pub fn put(&mut self, bytes: &[u8]) {
+        self.buffer.put_slice(bytes);
+    }
+
+    /// Adds a piece without copying it.
+    pub fn attach(&mut self, chunk: Chunk) {
+        self.finished.extend([Chunk::Memory(self.buffer.split().freeze()), chunk]);
+    }
+
+    pub fn varint(&mut self, mut value: u32) {
+        while value >= 0x80 {
+            self.buffer.put_u8(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.buffer.put_u8(value as u8);
+    }
+
+    /// The length of a string, or `None` for null.
+    pub fn short_length(&mut self, length: Option<usize>) {
+        if self.flexible {
+            return self.length(length);
+        }
+        let length = length.map_or(Ok(-1), i16::try_from).expect("strings are cut to fit");
+        self.buffer.put_i16(length);
+    }
+
+    /// The length of an array or of bytes, or `None` for null.
+    pub fn length(&mut self, length: Option<usize>) {
+        let length = length.map_or(Ok(-1), i32::try_from).expect("no message reaches 2 GiB");
+        if self.flexible {
+            self.varint(length.wrapping_add(1) as u32);
+        } else {
+            self.buffer.put_i32(length);
+        }
+    }
+
+    /// A tagged field's encoding, or `None` if it has its default and is left out.
+    pub fn tagged<T: Wire + PartialEq>(&self, tag: u32, value: &T, default: &T) -> Option<(u32, Bytes)> {
+        (self.flexible && value != default).then(|| (tag, to_bytes(value, self.version)))
+    }
+
+    /// The fields must be in the order of their tags.
+    pub fn tagged_fields(&mut self, fields: &[Option<(u32, Bytes)>]) {
+        if !self.flexible {
+            return;
+        }
+        self.varint(fields.iter().flatten().count() as u32);
+        for (tag, value) in fields.iter().flatten() {
+            self.varint(*tag);
+            self.varint(value.len() as u32);
+            self.put(value);
+        }
+    }
+
+    pub fn into_chunks(mut self) -> Vec<Chunk> {
+        if !self.buffer.is_empty() {
+            self.finished.push(Chunk::Memory(self.buffer.freeze()));
+        }
+        self.finished
+    }
+
+    /// The message in one piece. It must hold no file range.
+    pub fn into_bytes(self) -> Bytes {
+        if self.finished.is_empty() {
+            return self.buffer.freeze();
+        }
+        let mut whole = BytesMut::new();
+        for chunk in self.into_chunks() {
+            let Chunk::Memory(bytes) = chunk else { panic!("a file range cannot be flattened") };
+            whole.put(bytes);
+        }
+        whole.freeze()
+    }
+}
+
+/// Encodes a value flexibly, as everything that Highwater stores is.
+pub fn to_bytes<T: Wire>(value: &T, version: i16) -> Bytes {
+    let mut writer = Writer::new(version, true);
+    value.write(&mut writer);
+    writer.into_bytes()
+}
+
+/// Decodes what [`to_bytes`] made.
+pub fn from_bytes<T: Wire>(bytes: Bytes, version: i16) -> Result<T, DecodeError> {
+    T::read(&mut Reader::new(bytes, version, true))
+}

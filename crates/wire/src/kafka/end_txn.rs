@@ -1,0 +1,22 @@
+//! Commits or aborts a transaction.
+
+use crate::{ErrorCode, ProducerId, message, request};
+
+request!("EndTxn", key 26, versions 0..=5, flexible from 3, EndTxnRequest => EndTxnResponse);
+
+message! {
+    pub struct EndTxnRequest {
+        transactional_id: String,
+        producer_id: ProducerId,
+        producer_epoch: i16,
+        committed: bool,
+    }
+
+    pub struct EndTxnResponse {
+        throttle_time_ms: i32,
+        error_code: ErrorCode,
+        /// For the next transaction.
+        producer_id: Option<ProducerId> [5..],
+        producer_epoch: i16 [5..] = -1,
+    }
+}

@@ -1,0 +1,48 @@
+//! Finds an offset by time, or at either end of a log.
+
+use crate::{ErrorCode, LeaderEpoch, Offset, message, request};
+
+request!("ListOffsets", key 2, versions 1..=11, flexible from 6,
+    ListOffsetsRequest => ListOffsetsResponse);
+
+message! {
+    pub struct ListOffsetsRequest {
+        /// -1 for a consumer, and -2 for a tool that may also ask a follower.
+        replica_id: i32,
+        isolation_level: i8 [2..],
+        topics: Vec<ListOffsetsTopic>,
+        timeout_ms: i32 [10..],
+    }
+
+    pub struct ListOffsetsTopic {
+        name: String,
+        partitions: Vec<ListOffsetsPartition>,
+    }
+
+    pub struct ListOffsetsPartition {
+        partition_index: i32,
+        current_leader_epoch: Option<LeaderEpoch> [4..],
+        /// A time, or a negative number that names a place in the log.
+        timestamp: i64,
+    }
+}
+
+message! {
+    pub struct ListOffsetsResponse {
+        throttle_time_ms: i32 [2..],
+        topics: Vec<ListOffsetsTopicResponse>,
+    }
+
+    pub struct ListOffsetsTopicResponse {
+        name: String,
+        partitions: Vec<ListOffsetsPartitionResponse>,
+    }
+
+    pub struct ListOffsetsPartitionResponse {
+        partition_index: i32,
+        error_code: ErrorCode,
+        timestamp: i64 = -1,
+        offset: Option<Offset>,
+        leader_epoch: Option<LeaderEpoch> [4..],
+    }
+}
