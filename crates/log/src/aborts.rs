@@ -36,8 +36,8 @@ message! {
 
 impl Aborts {
     pub fn add(&mut self, start: Mark, end: Mark, marker: &Marker) {
-        let Some(first) = marker.first.filter(|_| !marker.verdict.is_commit) else { return };
-        self.spans.push(Span { start, end, first, producer: Some(marker.verdict.producer.id) });
+        let Some(first) = marker.first.filter(|_| !marker.result.is_commit) else { return };
+        self.spans.push(Span { start, end, first, producer: Some(marker.result.producer.id) });
         if self.spans.len() > MAX_SPANS {
             // Most readers are near the end, and should not need the file.
             let length =
@@ -81,8 +81,8 @@ impl Aborted {
 
     /// Takes a marker, and says whether a later one could matter.
     pub(super) fn take(&mut self, offset: Offset, marker: &Marker) -> bool {
-        if let Some(first) = marker.first.filter(|_| !marker.verdict.is_commit) {
-            self.add(first, marker.verdict.producer.id, offset);
+        if let Some(first) = marker.first.filter(|_| !marker.result.is_commit) {
+            self.add(first, marker.result.producer.id, offset);
         }
         marker.oldest_open < self.range.end
     }

@@ -61,10 +61,10 @@ pub use rewrite::{Replacement, RewriteError};
 use segment::{Mark, Segment};
 pub use splice::Splice;
 pub use time::Timestamped;
-pub use transactions::Permit;
+pub use transactions::Verification;
 use wire::batch::{CheckedBatch, Marker};
 use wire::kafka::ProducerState;
-use wire::peer::{Compaction, Stamp, Verdict};
+use wire::peer::{Compaction, CoordinatorPosition, TransactionResult};
 use wire::{ApiError, LeaderEpoch, Offset, ProducerId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,16 +193,16 @@ impl Log {
     pub fn admit(
         &self,
         batch: &CheckedBatch,
-        permit: Option<Permit>,
+        verification: Option<Verification>,
         now_ms: i64,
     ) -> Result<Sequence, ApiError> {
         let (header, transactions) = (batch.header(), &self.producers.transactions);
         let expired_before = now_ms.saturating_sub(self.config.producer_expiry_ms);
-        let must_start_at_zero = self.end() == Offset(0) || permit.is_some_and(|it| it.is_new_epoch);
+        let must_start_at_zero = self.end() == Offset(0) || verification.is_some_and(|it| it.is_new_epoch);
         transactions.check_epoch(header)?;
         let sequence = self.producers.check(header, expired_before, must_start_at_zero);
         if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
-            transactions.admit(header, permit)?;
+            transactions.admit(header, verification)?;
         }
         Ok(sequence?)
     }
@@ -217,8 +217,8 @@ impl Log {
     }
 
     /// That of the producer's last marker.
-    pub fn last_stamp(&self, producer: ProducerId) -> Option<Stamp> {
-        self.producers.transactions.last_stamp(producer)
+    pub fn last_marker_position(&self, producer: ProducerId) -> Option<CoordinatorPosition> {
+        self.producers.transactions.last_marker_position(producer)
     }
 
     /// That of the producer's open transaction.
@@ -227,8 +227,8 @@ impl Log {
     }
 
     /// The marker to append next, for this verdict.
-    pub fn marker(&self, verdict: Verdict) -> Marker {
-        self.producers.transactions.marker(verdict, self.end())
+    pub fn marker(&self, result: TransactionResult) -> Marker {
+        self.producers.transactions.marker(result, self.end())
     }
 
     pub fn active_producers(&self, now_ms: i64) -> Vec<ProducerState> {

@@ -166,7 +166,7 @@ impl Producers {
                 producer_epoch: epoch.into(),
                 last_sequence: last.map_or(-1, |it| it.next_sequence().wrapping_sub(1) & i32::MAX),
                 last_timestamp: last.map_or(-1, |it| it.timestamp),
-                coordinator_epoch: fence.map_or(-1, |it| it.stamp.epoch.0),
+                coordinator_epoch: fence.map_or(-1, |it| it.coordinator_position.epoch.0),
                 current_txn_start_offset: open.map(|it| it.first),
             })
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wire::batch::{BatchHeader, Marker};
-use wire::peer::{Stamp, Verdict};
+use wire::peer::{CoordinatorPosition, TransactionResult};
 use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
 use super::producers::MAX_PRODUCERS;
@@ -13,8 +13,8 @@ const MAX_OPEN: usize = MAX_PRODUCERS / 2;
 
 /// The coordinator's word that a transaction was open, and had this partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Permit {
-    pub stamp: Stamp,
+pub struct Verification {
+    pub coordinator_position: CoordinatorPosition,
     /// The producer has an epoch for each transaction, so its sequence numbers start from 0.
     pub is_new_epoch: bool,
 }
@@ -39,7 +39,7 @@ message! {
     pub struct Fence {
         offset: Offset,
         epoch: i16,
-        stamp: Stamp,
+        coordinator_position: CoordinatorPosition,
         written_ms: i64,
     }
 
@@ -64,9 +64,9 @@ impl Transactions {
 
     /// Refuses a batch that would begin a transaction which nobody ends. With no permit, it gives
     /// INVALID_TXN_STATE for one that a permit would let in.
-    pub fn admit(&self, header: &BatchHeader, permit: Option<Permit>) -> Result<(), ApiError> {
+    pub fn admit(&self, header: &BatchHeader, verification: Option<Verification>) -> Result<(), ApiError> {
         let Some(id) = header.producer_id else { return Ok(()) };
-        match (self.open.get(&id), permit) {
+        match (self.open.get(&id), verification) {
             (None, _) if !header.is_transactional => Ok(()),
             (Some(_), _) if !header.is_transactional => Err(ErrorCode::INVALID_TXN_STATE
                 .because("the batch is not part of the producer's open transaction")),
@@ -74,7 +74,9 @@ impl Transactions {
             (_, None) => {
                 Err(ErrorCode::INVALID_TXN_STATE.because("the producer has no open transaction here"))
             }
-            (_, Some(permit)) if self.last_stamp(id) >= Some(permit.stamp) => {
+            (_, Some(verification))
+                if self.last_marker_position(id) >= Some(verification.coordinator_position) =>
+            {
                 Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"))
             }
             _ if self.open.len() >= MAX_OPEN => Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
@@ -84,16 +86,16 @@ impl Transactions {
         }
     }
 
-    pub fn last_stamp(&self, producer: ProducerId) -> Option<Stamp> {
-        self.fences.get(&producer).map(|it| it.stamp)
+    pub fn last_marker_position(&self, producer: ProducerId) -> Option<CoordinatorPosition> {
+        self.fences.get(&producer).map(|it| it.coordinator_position)
     }
 
     /// For a log that ends at `end`.
-    pub fn marker(&self, verdict: Verdict, end: Offset) -> Marker {
-        let id = verdict.producer.id;
+    pub fn marker(&self, result: TransactionResult, end: Offset) -> Marker {
+        let id = result.producer.id;
         let others = self.open.iter().filter(|&(&other, _)| other != id);
         let oldest_open = others.map(|(_, it)| it.first).fold(end.next(), Offset::min);
-        Marker { verdict, first: self.open.get(&id).map(|it| it.first), oldest_open }
+        Marker { result, first: self.open.get(&id).map(|it| it.first), oldest_open }
     }
 
     pub fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
@@ -103,8 +105,9 @@ impl Transactions {
             self.open.entry(producer).or_insert(Open { first: offset, epoch }).epoch = epoch;
             return;
         }
-        let stamp = marker.map(|it| it.verdict.stamp).unwrap_or_default();
-        let replaced = self.fences.insert(producer, Fence { offset, epoch, stamp, written_ms: now_ms });
+        let coordinator_position = marker.map(|it| it.result.coordinator_position).unwrap_or_default();
+        let replaced =
+            self.fences.insert(producer, Fence { offset, epoch, coordinator_position, written_ms: now_ms });
         let closed = Vec::from_iter(self.open.remove(&producer));
         self.recent.push(Ending { offset, producer, closed, replaced: Vec::from_iter(replaced) });
         if self.fences.len() > MAX_PRODUCERS {

@@ -134,7 +134,7 @@ impl Log {
             let (mut walk, limit) = (self.walk(segment, from, LONG_READS).await?, self.segments[segment].end);
             while let Some((_, marker)) = self.next_marker(segment, &mut walk, limit).await? {
                 cut.extend(
-                    marker.first.filter(|&it| it < end.offset).map(|it| (marker.verdict.producer.id, it)),
+                    marker.first.filter(|&it| it < end.offset).map(|it| (marker.result.producer.id, it)),
                 );
             }
             cut.into_iter().for_each(|(producer, first)| producers.transactions.reopen(producer, first));

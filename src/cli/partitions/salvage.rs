@@ -95,7 +95,7 @@ impl Salvage {
             let header = batch.header;
             if header.is_control {
                 has_committed
-                    .insert(header.producer_id, batch.marker().is_some_and(|it| it.verdict.is_commit));
+                    .insert(header.producer_id, batch.marker().is_some_and(|it| it.result.is_commit));
             } else if self.uncommitted
                 || !header.is_transactional
                 || has_committed.get(&header.producer_id) == Some(&true)

@@ -87,9 +87,14 @@ impl<M: Machine> Shard<M> {
     }
 
     async fn take_turn(&mut self, machine: &mut M, jobs: &mut Vec<Job<M>>) -> Result<(), ErrorCode> {
-        let (can_commit, stamp) = self.journal.outlook().await;
-        let mut turn =
-            Turn::new(platform::now(), self.host.wall_clock_ms(), self.replicas.image(), can_commit, stamp);
+        let (can_commit, coordinator_position) = self.journal.outlook().await;
+        let mut turn = Turn::new(
+            platform::now(),
+            self.host.wall_clock_ms(),
+            self.replicas.image(),
+            can_commit,
+            coordinator_position,
+        );
         for job in jobs.drain(..) {
             job(machine, &mut turn);
             turn.part();

@@ -7,7 +7,7 @@ use cluster::metadata::Image;
 use futures_util::future::Shared;
 use tokio::sync::oneshot;
 use wire::batch::{BatchBuilder, Codec};
-use wire::peer::Stamp;
+use wire::peer::CoordinatorPosition;
 use wire::{ApiError, ErrorCode};
 
 use super::Machine;
@@ -48,7 +48,7 @@ pub struct Turn {
     /// If not, a write that can be refused should be: every later reply would wait behind it.
     pub can_commit: bool,
     /// Where the next record goes.
-    pub stamp: Stamp,
+    pub coordinator_position: CoordinatorPosition,
     pub(super) batches: Vec<BatchBuilder>,
     pub(super) replies: Vec<Box<dyn FnOnce(Commit) + Send>>,
     must_write: bool,
@@ -56,13 +56,19 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub(super) fn new(now: Instant, now_ms: i64, image: Arc<Image>, can_commit: bool, stamp: Stamp) -> Self {
+    pub(super) fn new(
+        now: Instant,
+        now_ms: i64,
+        image: Arc<Image>,
+        can_commit: bool,
+        coordinator_position: CoordinatorPosition,
+    ) -> Self {
         Self {
             now,
             now_ms,
             image,
             can_commit,
-            stamp,
+            coordinator_position,
             batches: Vec::new(),
             replies: Vec::new(),
             must_write: false,
@@ -77,7 +83,7 @@ impl Turn {
             self.batches.push(BatchBuilder::new(Codec::None));
         }
         self.batches.last_mut().expect("the first write began one").push(self.now_ms, Some(key), value, &[]);
-        self.stamp.offset = self.stamp.offset.next();
+        self.coordinator_position.offset = self.coordinator_position.offset.next();
     }
 
     pub fn check_can_commit(&self) -> Result<(), ApiError> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cluster::config::TopicConfig;
-use log::{Permit, Sequence};
+use log::{Sequence, Verification};
 use tokio::sync::oneshot;
 use wire::batch::CheckedBatch;
 use wire::{ApiError, ErrorCode, Offset, platform};
@@ -37,7 +37,7 @@ impl Replica {
         self: &Arc<Self>,
         batch: &CheckedBatch,
         acks: Acks,
-        (permit, doubts): (Option<Permit>, Doubts),
+        (permit, doubts): (Option<Verification>, Doubts),
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let state = &mut *self.state.lock().await;
@@ -51,7 +51,7 @@ impl Replica {
         state: &mut State,
         batch: &CheckedBatch,
         acks: Acks,
-        (permit, doubts): (Option<Permit>, Doubts),
+        (permit, doubts): (Option<Verification>, Doubts),
         now_ms: i64,
     ) -> Result<Appended, ApiError> {
         let leader =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::oneshot;
 use wire::batch::{self, CheckedBatch};
-use wire::peer::Stamp;
+use wire::peer::CoordinatorPosition;
 use wire::{ErrorCode, LeaderEpoch, Offset, platform};
 
 use super::replica::{Replica, Role};
@@ -46,12 +46,12 @@ impl Journal {
     }
 
     /// Whether a producer's write with acks=all would be taken now, and where it would go.
-    pub async fn outlook(&self) -> (bool, Stamp) {
+    pub async fn outlook(&self) -> (bool, CoordinatorPosition) {
         let state = self.replica.state.lock().await;
         let peers = self.replica.shared.peers.read();
         let can_commit = !state.log.dir().is_full()
             && state.leader(Some(self.epoch)).is_ok_and(|it| it.admit(true, &peers, platform::now()).is_ok());
-        (can_commit, Stamp { epoch: self.epoch, offset: state.log.end() })
+        (can_commit, CoordinatorPosition { epoch: self.epoch, offset: state.log.end() })
     }
 
     /// Appends even where a producer would be refused, because the coordinator has already acted on

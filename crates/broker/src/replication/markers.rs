@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
-use wire::peer::Verdict;
+use wire::peer::TransactionResult;
 use wire::{ErrorCode, platform};
 
 use super::replica::{Replica, Role, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    Coordinator(Verdict),
+    Coordinator(TransactionResult),
     /// For a transaction that no coordinator will end. Of its stamp, only the epoch counts.
-    Operator(Verdict),
+    Operator(TransactionResult),
 }
 
 impl Replica {
@@ -30,25 +30,26 @@ impl Replica {
         order: Order,
     ) -> Result<oneshot::Receiver<()>, ErrorCode> {
         state.leader(None)?.admit(true, &self.shared.peers.read(), platform::now()).map_err(|it| it.code)?;
-        let (Order::Coordinator(verdict) | Order::Operator(verdict)) = order;
-        let last = state.log.last_stamp(verdict.producer.id);
+        let (Order::Coordinator(result) | Order::Operator(result)) = order;
+        let last = state.log.last_marker_position(result.producer.id);
         let due = match order {
             // A repeat that has been slow to arrive would otherwise end the producer's next transaction.
-            Order::Coordinator(_) => Some(verdict).filter(|it| last < Some(it.stamp)),
-            Order::Operator(_) if last.is_some_and(|it| it.epoch > verdict.stamp.epoch) => {
+            Order::Coordinator(_) => Some(result).filter(|it| last < Some(it.coordinator_position)),
+            Order::Operator(_) if last.is_some_and(|it| it.epoch > result.coordinator_position.epoch) => {
                 return Err(ErrorCode::TRANSACTION_COORDINATOR_FENCED);
             }
-            Order::Operator(_) => match state.log.open_epoch(verdict.producer.id) {
-                Some(epoch) if epoch != verdict.producer.epoch => {
+            Order::Operator(_) => match state.log.open_epoch(result.producer.id) {
+                Some(epoch) if epoch != result.producer.epoch => {
                     return Err(ErrorCode::INVALID_PRODUCER_EPOCH);
                 }
-                open => open.map(|_| Verdict { stamp: last.unwrap_or_default(), ..verdict }),
+                open => open
+                    .map(|_| TransactionResult { coordinator_position: last.unwrap_or_default(), ..result }),
             },
         };
-        if let Some(verdict) = due {
+        if let Some(result) = due {
             // Even on a disk that is nearly full: it is small, and readers wait for it.
             let now_ms = self.shared.platform.host.wall_clock_ms();
-            let batch = state.log.marker(verdict).batch(now_ms);
+            let batch = state.log.marker(result).batch(now_ms);
             let appended = state.log.append(&batch, state.partition.leader_epoch, now_ms).await;
             appended.map_err(|error| self.disk_failed(state, &error).code)?;
             self.grew(state, batch.header().size);

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use highwater_log::sim::{Crash, SimDisk, compare, push_record, records};
-use highwater_log::{Log, LogConfig, Permit, Sequence};
+use highwater_log::{Log, LogConfig, Sequence, Verification};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use wire::batch::{BatchBuilder, CheckedBatch, Codec, Sieve, batches};
 use wire::kafka::AbortedTransaction;
-use wire::peer::{Identity, Stamp, Verdict};
+use wire::peer::{CoordinatorPosition, Identity, TransactionResult};
 use wire::{ErrorCode, Offset, ProducerId};
 
 use super::compaction::{SMALL, compact_fully, follow};
@@ -38,16 +38,16 @@ fn batch(producer: i64, sequence: i32, values: &[String]) -> CheckedBatch {
 
 impl History {
     async fn add(&mut self, log: &mut Log, id: i64, event: Event) {
-        let stamp = Stamp { epoch: EPOCH, offset: log.end() };
-        let verdict = Verdict {
+        let coordinator_position = CoordinatorPosition { epoch: EPOCH, offset: log.end() };
+        let result = TransactionResult {
             producer: Identity { id: ProducerId(id), epoch: 0 },
             is_commit: event == Event::Commit,
-            stamp,
+            coordinator_position,
         };
         let sequence = self.0.iter().filter(|&&it| it == (id, Event::Write)).count() as i32;
         let batch = match event {
             Event::Write => batch(id, sequence, &[value(self.0.len())]),
-            _ => log.marker(verdict).batch(NOW),
+            _ => log.marker(result).batch(NOW),
         };
         log.append(&batch, EPOCH, NOW).await.unwrap();
         self.0.push((id, event));
@@ -166,7 +166,8 @@ async fn compaction_keeps_each_last_committed_value_and_leaves_no_marker_or_open
 #[tokio::test]
 async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are_limited() {
     let mut log = rig::open(&SimDisk::new(0), CONFIG).await;
-    let permit = Some(Permit { stamp: Stamp::default(), is_new_epoch: false });
+    let verification =
+        Some(Verification { coordinator_position: CoordinatorPosition::default(), is_new_epoch: false });
     let first = batch(0, 0, &[value(0)]);
     log.append(&first, EPOCH, NOW).await.unwrap();
     for id in 1..=12_000 {
@@ -183,7 +184,7 @@ async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are
     for id in 1..5000 {
         log.append(&batch(id, 0, &[value(0)]), EPOCH, a_year_on).await.unwrap();
     }
-    let refusal = log.admit(&batch(5000, 0, &[value(0)]), permit, a_year_on).unwrap_err();
+    let refusal = log.admit(&batch(5000, 0, &[value(0)]), verification, a_year_on).unwrap_err();
     assert_eq!(refusal.code, ErrorCode::NOT_ENOUGH_REPLICAS);
 }
 

@@ -129,7 +129,7 @@ serve!(Broker {
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
         DescribeLogsRequest;
-    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, PermitRequest, MarkRequest;
+    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
 
 serve!(Driver {

@@ -6,7 +6,7 @@
 use bytes::Bytes;
 
 use super::{BatchBuilder, BatchHeader, CheckedBatch, Codec, RecordBlock};
-use crate::peer::Verdict;
+use crate::peer::TransactionResult;
 use crate::{Offset, from_bytes, message, to_bytes};
 
 const HEADER: &[u8] = b"highwater";
@@ -14,7 +14,7 @@ const HEADER: &[u8] = b"highwater";
 message! {
     #[derive(Copy, Eq)]
     pub struct Marker {
-        verdict: Verdict,
+        result: TransactionResult,
         /// The transaction's first offset here, if it wrote anything.
         first: Option<Offset>,
         /// No transaction that began below it is open after this marker.
@@ -34,9 +34,9 @@ impl Marker {
     }
 
     pub fn batch(&self, now_ms: i64) -> CheckedBatch {
-        let Verdict { producer, is_commit, stamp } = self.verdict;
+        let TransactionResult { producer, is_commit, coordinator_position } = self.result;
         let key = [0, 0, 0, is_commit.into()];
-        let value = [&[0, 0][..], &stamp.epoch.0.to_be_bytes()].concat();
+        let value = [&[0, 0][..], &coordinator_position.epoch.0.to_be_bytes()].concat();
         let mut builder = BatchBuilder::new(Codec::None);
         builder.producer(producer.id, producer.epoch, -1).transactional().header.is_control = true;
         builder.push(now_ms, Some(&key), Some(&value), &[(HEADER, Some(&to_bytes(self, 0)))]);

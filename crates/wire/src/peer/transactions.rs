@@ -2,8 +2,8 @@
 
 use crate::{ErrorCode, LeaderEpoch, Offset, ProducerId, message, request};
 
-request!("Permit", key 10030, versions 0..=0, flexible from 0, PermitRequest => PermitResponse);
-request!("Mark", key 10031, versions 0..=0, flexible from 0, MarkRequest => MarkResponse);
+request!("VerifyTransaction", key 10030, versions 0..=0, flexible from 0, VerifyTransactionRequest => VerifyTransactionResponse);
+request!("WriteMarkers", key 10031, versions 0..=0, flexible from 0, WriteMarkersRequest => WriteMarkersResponse);
 
 /// A topic's name and a partition's index.
 pub type NamedPartition = (String, i32);
@@ -18,22 +18,22 @@ message! {
     /// Where a coordinator's log stood when it said something. It orders all that is said of one producer,
     /// however late any of it arrives.
     #[derive(Copy, Eq, PartialOrd, Ord)]
-    pub struct Stamp {
+    pub struct CoordinatorPosition {
         epoch: LeaderEpoch,
         offset: Offset,
     }
 
     /// How a transaction has ended.
     #[derive(Copy, Eq)]
-    pub struct Verdict {
+    pub struct TransactionResult {
         /// Older epochs are fenced from now on.
         producer: Identity,
         is_commit: bool,
-        stamp: Stamp,
+        coordinator_position: CoordinatorPosition,
     }
 
     /// Comes before a transaction's first write to these partitions.
-    pub struct PermitRequest {
+    pub struct VerifyTransactionRequest {
         transactional_id: String,
         producer: Identity,
         partitions: Vec<NamedPartition>,
@@ -41,19 +41,19 @@ message! {
         may_add: bool,
     }
 
-    pub struct PermitResponse {
+    pub struct VerifyTransactionResponse {
         error_code: ErrorCode,
         error_message: String,
         /// The transaction was open then.
-        stamp: Stamp,
+        coordinator_position: CoordinatorPosition,
     }
 
-    pub struct MarkRequest {
-        verdict: Verdict,
+    pub struct WriteMarkersRequest {
+        result: TransactionResult,
         partitions: Vec<NamedPartition>,
     }
 
-    pub struct MarkResponse {
+    pub struct WriteMarkersResponse {
         /// Those that are not known to have committed the marker.
         unmarked: Vec<NamedPartition>,
     }

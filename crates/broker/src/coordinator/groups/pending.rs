@@ -8,7 +8,7 @@ use wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
     OffsetFetchResponseTopic,
 };
-use wire::peer::Stamp;
+use wire::peer::CoordinatorPosition;
 use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
@@ -26,11 +26,11 @@ impl Groups {
     pub fn commit_in_transaction(
         &mut self,
         turn: &mut Turn,
-        (producer, permit): (ProducerId, Stamp),
+        (producer, permit): (ProducerId, CoordinatorPosition),
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
-        if self.fences.get(&producer).is_some_and(|it| it.stamp >= permit) {
+        if self.fences.get(&producer).is_some_and(|it| it.coordinator_position >= permit) {
             return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
         }
         // Any refusal makes the producer abort.
@@ -48,10 +48,10 @@ impl Groups {
         turn: &mut Turn,
         producer: ProducerId,
         is_commit: bool,
-        stamp: Option<Stamp>,
+        coordinator_position: Option<CoordinatorPosition>,
     ) -> Result<(), ApiError> {
-        let known = self.fences.get(&producer).map(|it| it.stamp);
-        if stamp.is_some() && stamp <= known {
+        let known = self.fences.get(&producer).map(|it| it.coordinator_position);
+        if coordinator_position.is_some() && coordinator_position <= known {
             return Ok(());
         }
         turn.check_can_commit()?;
@@ -59,7 +59,10 @@ impl Groups {
             self.with(&id, turn, |group, scope| group.end_transaction(scope, producer, is_commit));
         }
         // Last, so that a new coordinator that has only some of these records is told again.
-        let fence = Fence { stamp: stamp.or(known).unwrap_or_default(), written_ms: turn.now_ms };
+        let fence = Fence {
+            coordinator_position: coordinator_position.or(known).unwrap_or_default(),
+            written_ms: turn.now_ms,
+        };
         Fence::write_under(&producer, Some(&fence), turn);
         self.apply_fence(producer, Some(fence));
         Ok(())

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use wire::peer::CoordinatorPosition;
 pub use wire::peer::NamedPartition;
-use wire::peer::Stamp;
 use wire::{LeaderEpoch, Offset, PartitionId, ProducerId, TopicId, message};
 
 pub use crate::coordinator::stored::Stored;
@@ -61,7 +61,7 @@ message! {
 
     /// The end of a producer's latest transaction.
     pub struct Fence {
-        stamp: Stamp,
+        coordinator_position: CoordinatorPosition,
         written_ms: i64,
     }
 

@@ -8,7 +8,7 @@ use cluster::metadata::{OFFSETS_TOPIC, is_internal};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::timeout;
-use wire::peer::{MarkRequest, NamedPartition};
+use wire::peer::{NamedPartition, WriteMarkersRequest};
 use wire::{ErrorCode, NodeId};
 
 use super::Transactions;
@@ -28,11 +28,11 @@ pub struct Courier {
 impl Courier {
     pub fn runner(self: Arc<Self>) -> Runner<Transactions> {
         Arc::new(move |(id, request)| {
-            let (courier, stamp) = (self.clone(), request.verdict.stamp);
+            let (courier, coordinator_position) = (self.clone(), request.result.coordinator_position);
             async move {
                 let unmarked = courier.deliver(request).await;
                 Box::new(move |machine: &mut Transactions, turn: &mut _| {
-                    machine.hear_of_markers(turn, &id, stamp, unmarked);
+                    machine.hear_of_markers(turn, &id, coordinator_position, unmarked);
                 }) as Job<Transactions>
             }
             .boxed()
@@ -40,7 +40,10 @@ impl Courier {
     }
 
     /// Tries each partition once, and returns those that must be tried again.
-    async fn deliver(&self, MarkRequest { verdict, partitions }: MarkRequest) -> Vec<NamedPartition> {
+    async fn deliver(
+        &self,
+        WriteMarkersRequest { result, partitions }: WriteMarkersRequest,
+    ) -> Vec<NamedPartition> {
         let (image, mut by_leader) = (self.replicas.image(), BTreeMap::<_, Vec<_>>::new());
         for partition in partitions {
             // One that has been deleted needs no marker.
@@ -49,7 +52,7 @@ impl Courier {
             }
         }
         let attempts = by_leader.into_iter().map(|(leader, partitions)| async move {
-            let request = MarkRequest { verdict, partitions };
+            let request = WriteMarkersRequest { result, partitions };
             match leader {
                 None => request.partitions,
                 Some(leader) if leader == self.node => self.receive(request).await.await,
@@ -63,10 +66,10 @@ impl Courier {
     }
 
     /// Marks partitions that this broker leads. The future is safe to cancel, and tells which have failed.
-    pub async fn receive(&self, request: MarkRequest) -> BoxFuture<'static, Vec<NamedPartition>> {
+    pub async fn receive(&self, request: WriteMarkersRequest) -> BoxFuture<'static, Vec<NamedPartition>> {
         let mut commits = Vec::new();
         for partition in request.partitions {
-            let commit = self.mark(&partition, Order::Coordinator(request.verdict)).await;
+            let commit = self.mark(&partition, Order::Coordinator(request.result)).await;
             commits.push(commit.map(|outcome| outcome.err().map(|_| partition)));
         }
         join_all(commits).map(|failed| failed.into_iter().flatten().collect()).boxed()
@@ -91,12 +94,12 @@ impl Courier {
         let (id, _) =
             image.partition_named(topic, *index).map_err(|_| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         if topic == OFFSETS_TOPIC {
-            let (verdict, stamp) = match order {
-                Order::Coordinator(verdict) => (verdict, Some(verdict.stamp)),
-                Order::Operator(verdict) => (verdict, None),
+            let (result, coordinator_position) = match order {
+                Order::Coordinator(result) => (result, Some(result.coordinator_position)),
+                Order::Operator(result) => (result, None),
             };
             let end = move |groups: &mut Groups, turn: &mut _| {
-                groups.end_transaction(turn, verdict.producer.id, verdict.is_commit, stamp)
+                groups.end_transaction(turn, result.producer.id, result.is_commit, coordinator_position)
             };
             return Ok(self.groups.ask_at(id, end).await.map(|it| it.map_err(|error| error.code)).boxed());
         }

@@ -21,7 +21,7 @@ pub use courier::Courier;
 pub use inspect::Filter;
 use record::{State, Transaction};
 pub use requests::{Grant, Protocol};
-use wire::peer::{Identity, MarkRequest, NamedPartition, Stamp, Verdict};
+use wire::peer::{CoordinatorPosition, Identity, NamedPartition, TransactionResult, WriteMarkersRequest};
 use wire::{DecodeError, Reader, Wire};
 
 use super::stored::Stored;
@@ -36,7 +36,7 @@ pub struct Transactions {
     /// The `alarm` of each id that has a transaction, and of each that has none.
     busy: BTreeSet<(Instant, Arc<str>)>,
     idle: BTreeSet<(Instant, Arc<str>)>,
-    errands: Vec<(Arc<str>, MarkRequest)>,
+    errands: Vec<(Arc<str>, WriteMarkersRequest)>,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ struct Entry {
     /// When it times out, sends its markers or expires. `None` while markers are under way.
     alarm: Option<Instant>,
     /// While it ends: when that was decided, and where markers are still owed.
-    stamp: Stamp,
+    coordinator_position: CoordinatorPosition,
     unmarked: Vec<NamedPartition>,
 }
 
@@ -75,7 +75,10 @@ impl Transactions {
             _ => (rest(stored.updated_ms, self.config.id_expiration), Vec::new()),
         };
         self.set_alarm(id, None);
-        self.by_id.insert(id.into(), Entry { stored, alarm: None, stamp: turn.stamp, unmarked });
+        self.by_id.insert(
+            id.into(),
+            Entry { stored, alarm: None, coordinator_position: turn.coordinator_position, unmarked },
+        );
         self.set_alarm(id, Some(turn.now + wait));
     }
 
@@ -103,8 +106,18 @@ impl Transactions {
     }
 
     /// Takes the outcome of an errand.
-    fn hear_of_markers(&mut self, turn: &Turn, id: &str, stamp: Stamp, unmarked: Vec<NamedPartition>) {
-        if let Some(entry) = self.by_id.get_mut(id).filter(|it| it.stamp == stamp && it.alarm.is_none()) {
+    fn hear_of_markers(
+        &mut self,
+        turn: &Turn,
+        id: &str,
+        coordinator_position: CoordinatorPosition,
+        unmarked: Vec<NamedPartition>,
+    ) {
+        if let Some(entry) = self
+            .by_id
+            .get_mut(id)
+            .filter(|it| it.coordinator_position == coordinator_position && it.alarm.is_none())
+        {
             let wait = if unmarked.is_empty() { Duration::ZERO } else { RETRY };
             entry.unmarked = unmarked;
             self.set_alarm(id, Some(turn.now + wait));
@@ -112,12 +125,13 @@ impl Transactions {
     }
 
     fn ring(&mut self, id: Arc<str>, turn: &mut Turn) {
-        let Entry { stored, stamp, unmarked, .. } = &self.by_id[&id];
+        let Entry { stored, coordinator_position, unmarked, .. } = &self.by_id[&id];
         let is_commit = stored.state == State::PrepareCommit;
         if !unmarked.is_empty() {
             let producer = Identity { id: stored.producer_id, epoch: stored.epoch };
-            let verdict = Verdict { producer, is_commit, stamp: *stamp };
-            self.errands.push((id.clone(), MarkRequest { verdict, partitions: unmarked.clone() }));
+            let result =
+                TransactionResult { producer, is_commit, coordinator_position: *coordinator_position };
+            self.errands.push((id.clone(), WriteMarkersRequest { result, partitions: unmarked.clone() }));
             self.set_alarm(&id, None);
         } else if !turn.can_commit {
             self.set_alarm(&id, Some(turn.now + RETRY * 10));
@@ -146,7 +160,7 @@ impl Transactions {
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    type Errand = (Arc<str>, MarkRequest);
+    type Errand = (Arc<str>, WriteMarkersRequest);
 
     fn new(config: &NodeConfig) -> Self {
         let (busy, idle) = Default::default();

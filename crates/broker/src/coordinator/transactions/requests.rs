@@ -1,7 +1,7 @@
 //! What a producer can do with its transactional id: claim it, add partitions, commit and abort.
 
 use cluster::metadata::TRANSACTIONS_TOPIC;
-use wire::peer::{Identity, PermitRequest, Stamp};
+use wire::peer::{CoordinatorPosition, Identity, VerifyTransactionRequest};
 use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::Transactions;
@@ -98,8 +98,12 @@ impl Transactions {
     }
 
     /// Adds partitions to the open transaction, or only checks that it has them. Says when it did.
-    pub fn permit(&mut self, turn: &mut Turn, request: &PermitRequest) -> Result<Stamp, ApiError> {
-        let PermitRequest { transactional_id: id, producer, partitions, may_add } = request;
+    pub fn permit(
+        &mut self,
+        turn: &mut Turn,
+        request: &VerifyTransactionRequest,
+    ) -> Result<CoordinatorPosition, ApiError> {
+        let VerifyTransactionRequest { transactional_id: id, producer, partitions, may_add } = request;
         let known = self.known_as(id, *producer)?;
         if *producer != known.owner() {
             return Err(fenced());
@@ -112,7 +116,7 @@ impl Transactions {
             if *may_add {
                 turn.prove_tenure()?;
             }
-            return Ok(turn.stamp);
+            return Ok(turn.coordinator_position);
         }
         if !may_add {
             return Err(ErrorCode::TRANSACTION_ABORTABLE
@@ -131,7 +135,7 @@ impl Transactions {
         }
         partitions.iter().for_each(|it| stored.add(it));
         self.store(id, stored, turn);
-        Ok(turn.stamp)
+        Ok(turn.coordinator_position)
     }
 
     /// Decides the open transaction. The markers follow, whatever fails.

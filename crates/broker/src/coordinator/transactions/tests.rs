@@ -4,7 +4,7 @@ use cluster::config::Sources;
 use cluster::metadata::{Image, Partition, Record, Topic};
 use wire::batch::batches;
 use wire::kafka::ListTransactionsRequest;
-use wire::peer::PermitRequest;
+use wire::peer::VerifyTransactionRequest;
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId, Uuid};
 
 use super::Protocol::{Classic, EpochEach};
@@ -22,7 +22,7 @@ struct Rig {
     now_ms: i64,
     can_commit: bool,
     log: Vec<(Bytes, Option<Bytes>)>,
-    stamp: Stamp,
+    coordinator_position: CoordinatorPosition,
     spare: i64,
 }
 
@@ -37,7 +37,8 @@ impl Rig {
             ..Topic::default()
         })));
         image.apply(Record::Partition((PartitionId { topic: id, index: 0 }, Arc::<Partition>::default())));
-        let (machine, now, stamp) = (Transactions::new(&config), wire::platform::now(), Stamp::default());
+        let (machine, now, coordinator_position) =
+            (Transactions::new(&config), wire::platform::now(), CoordinatorPosition::default());
         Self {
             config,
             machine,
@@ -46,13 +47,14 @@ impl Rig {
             now_ms: 1,
             can_commit: true,
             log: Vec::new(),
-            stamp,
+            coordinator_position,
             spare: 0,
         }
     }
 
     fn act<T>(&mut self, job: impl FnOnce(&mut Transactions, &mut Turn) -> T) -> T {
-        let mut turn = Turn::new(self.now, self.now_ms, self.image.clone(), self.can_commit, self.stamp);
+        let mut turn =
+            Turn::new(self.now, self.now_ms, self.image.clone(), self.can_commit, self.coordinator_position);
         let outcome = job(&mut self.machine, &mut turn);
         self.machine.wake(&mut turn);
         turn.close::<Transactions>();
@@ -61,7 +63,7 @@ impl Rig {
             let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);
             self.log.extend(records.iter().flatten().map(|it| (copy(it.key).unwrap(), copy(it.value))));
         }
-        self.stamp = turn.stamp;
+        self.coordinator_position = turn.coordinator_position;
         outcome
     }
 
@@ -82,8 +84,8 @@ impl Rig {
         self.grant(|machine, turn, spare| machine.claim(turn, id, TIMEOUT_MS, held, spare))
     }
 
-    fn permit(&mut self, producer: Identity, may_add: bool) -> Result<Stamp, ErrorCode> {
-        let request = PermitRequest {
+    fn permit(&mut self, producer: Identity, may_add: bool) -> Result<CoordinatorPosition, ErrorCode> {
+        let request = VerifyTransactionRequest {
             transactional_id: ID.into(),
             producer,
             partitions: vec![("orders".into(), 0)],
@@ -102,10 +104,10 @@ impl Rig {
     }
 
     /// Has the one errand that is due succeed.
-    fn deliver(&mut self) -> Verdict {
-        let [(id, MarkRequest { verdict, .. })] = self.machine.take_errands().try_into().unwrap();
-        self.act(|machine, turn| machine.hear_of_markers(turn, &id, verdict.stamp, Vec::new()));
-        verdict
+    fn deliver(&mut self) -> TransactionResult {
+        let [(id, WriteMarkersRequest { result, .. })] = self.machine.take_errands().try_into().unwrap();
+        self.act(|machine, turn| machine.hear_of_markers(turn, &id, result.coordinator_position, Vec::new()));
+        result
     }
 
     fn pass(&mut self, ms: i32) {
@@ -138,7 +140,7 @@ fn a_permit_is_older_than_its_own_marker_and_newer_than_the_one_before() {
     rig.end(producer, true, Classic).unwrap();
     assert_eq!(rig.permit(producer, true), Err(ErrorCode::CONCURRENT_TRANSACTIONS));
     rig.fail_over();
-    let marker = rig.deliver().stamp;
+    let marker = rig.deliver().coordinator_position;
     assert_eq!(rig.permit(producer, false), Err(ErrorCode::TRANSACTION_ABORTABLE));
     assert!(own <= marker && marker < rig.permit(producer, true).unwrap());
 }
@@ -222,10 +224,12 @@ fn a_marker_that_fails_is_sent_again() {
     let producer = rig.open();
     rig.end(producer, true, Classic).unwrap();
     let (id, request) = rig.machine.take_errands().remove(0);
-    rig.act(|machine, turn| machine.hear_of_markers(turn, &id, request.verdict.stamp, request.partitions));
+    rig.act(|machine, turn| {
+        machine.hear_of_markers(turn, &id, request.result.coordinator_position, request.partitions)
+    });
     assert_eq!((rig.state(), rig.machine.errands.len()), ("PrepareCommit".into(), 0));
     rig.pass(100);
-    assert_eq!((rig.deliver(), rig.state()), (request.verdict, "CompleteCommit".into()));
+    assert_eq!((rig.deliver(), rig.state()), (request.result, "CompleteCommit".into()));
 }
 
 #[test]

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use cluster::metadata::Image;
 use cluster::security::Flow;
 pub use hasty::HastyWriters;
-use log::Permit;
+use log::Verification;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 use wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
-use wire::peer::PermitRequest;
+use wire::peer::VerifyTransactionRequest;
 use wire::{ApiError, ErrorCode, PartitionId, platform};
 use write::{Write, check};
 pub use writer::Writer;
@@ -153,16 +153,25 @@ impl Pending {
                     .because("a request's batches must be of one producer"))
             }
             Some(transactional_id) => {
-                let request =
-                    PermitRequest { transactional_id, producer, partitions, may_add: is_new_protocol };
+                let request = VerifyTransactionRequest {
+                    transactional_id,
+                    producer,
+                    partitions,
+                    may_add: is_new_protocol,
+                };
                 obtain_permit(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
             }
         };
         for Held { write, place: (topic, partition, overall) } in held {
             let response = &mut self.response.responses[topic].partition_responses[partition];
             let appended = match permit.clone() {
-                Ok(stamp) => {
-                    write.append(Some(Permit { stamp, is_new_epoch: is_new_protocol }), response).await
+                Ok(coordinator_position) => {
+                    write
+                        .append(
+                            Some(Verification { coordinator_position, is_new_epoch: is_new_protocol }),
+                            response,
+                        )
+                        .await
                 }
                 Err(error) => Err(error),
             };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use broker::replication::{Acks, Doubts, Replica};
 use cluster::metadata::{Image, is_internal};
-use log::Permit;
+use log::Verification;
 use tokio::sync::oneshot;
 use wire::batch::{self, CheckedBatch, Rules};
 use wire::kafka::{BatchIndexAndErrorMessage, PartitionProduceResponse};
@@ -106,7 +106,7 @@ impl Write {
 
     pub async fn append(
         &self,
-        permit: Option<Permit>,
+        permit: Option<Verification>,
         response: &mut PartitionProduceResponse,
     ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
         let appended =

@@ -10,7 +10,7 @@ use wire::kafka::{
     ListTransactionsResponse, PartitionError, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
     WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
-use wire::peer::{Identity, Stamp, Verdict};
+use wire::peer::{CoordinatorPosition, Identity, TransactionResult};
 use wire::{ApiError, Offset};
 
 use crate::api::broker::is_absurd;
@@ -63,10 +63,13 @@ impl Handler<Broker> for WriteTxnMarkersRequest {
         }
         let mut response = WriteTxnMarkersResponse::default();
         for marker in self.markers {
-            let order = Order::Operator(Verdict {
+            let order = Order::Operator(TransactionResult {
                 producer: Identity { id: marker.producer_id, epoch: marker.producer_epoch },
                 is_commit: marker.transaction_result,
-                stamp: Stamp { epoch: marker.coordinator_epoch, offset: Offset(0) },
+                coordinator_position: CoordinatorPosition {
+                    epoch: marker.coordinator_epoch,
+                    offset: Offset(0),
+                },
             });
             let mut topics = Vec::new();
             for topic in marker.topics {

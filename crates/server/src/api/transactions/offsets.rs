@@ -8,7 +8,7 @@ use wire::kafka::{
     AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, OffsetCommitRequest, OffsetCommitRequestPartition,
     OffsetCommitRequestTopic, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic,
 };
-use wire::peer::{Identity, NamedPartition, PermitRequest};
+use wire::peer::{Identity, NamedPartition, VerifyTransactionRequest};
 use wire::{ApiError, ErrorCode};
 
 use super::permits::permit_here;
@@ -36,7 +36,11 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
         let added = async {
             let (producer, partitions) =
                 (Identity { id, epoch }, vec![home_of(broker, caller, &group_id).await?]);
-            permit_here(broker, PermitRequest { transactional_id, producer, partitions, may_add: true }).await
+            permit_here(
+                broker,
+                VerifyTransactionRequest { transactional_id, producer, partitions, may_add: true },
+            )
+            .await
         };
         let error_code = fenced_as_known(ApiError::fields(&added.await).0, version >= 2);
         Reply::Now(AddOffsetsToTxnResponse { throttle_time_ms: 0, error_code })
@@ -56,7 +60,8 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
         let committed = async {
             let (partitions, own) =
                 (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
-            let asked = PermitRequest { transactional_id, producer, partitions, may_add: version >= 5 };
+            let asked =
+                VerifyTransactionRequest { transactional_id, producer, partitions, may_add: version >= 5 };
             let permit =
                 (producer.id, obtain_permit(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?);
             let answer = broker.groups.ask(&request.group_id, move |groups, turn| {

@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use broker::coordinator::partition_of;
 use cluster::metadata::TRANSACTIONS_TOPIC;
-use wire::peer::{MarkRequest, MarkResponse, PermitRequest, PermitResponse, Stamp};
+use wire::peer::{
+    CoordinatorPosition, VerifyTransactionRequest, VerifyTransactionResponse, WriteMarkersRequest,
+    WriteMarkersResponse,
+};
 use wire::{ApiError, ErrorCode};
 
 use super::{ask, fenced_as_known};
@@ -14,9 +17,9 @@ use crate::api::{Broker, Caller, Handler, Reply};
 /// Asks the coordinator, wherever it is. `later` is the error that makes this kind of client retry.
 pub async fn obtain_permit(
     broker: &Broker,
-    request: PermitRequest,
+    request: VerifyTransactionRequest,
     later: ErrorCode,
-) -> Result<Stamp, ApiError> {
+) -> Result<CoordinatorPosition, ApiError> {
     let image = broker.replicas.image();
     let index = image
         .topics_by_name
@@ -28,7 +31,9 @@ pub async fn obtain_permit(
         Some(leader) if leader == broker.config.node_id => permit_here(broker, request).await,
         Some(leader) => {
             match broker.permit_calls.call(leader, &request, broker.config.session_timeout * 2).await {
-                Ok(PermitResponse { error_code: ErrorCode::NONE, stamp, .. }) => Ok(stamp),
+                Ok(VerifyTransactionResponse {
+                    error_code: ErrorCode::NONE, coordinator_position, ..
+                }) => Ok(coordinator_position),
                 Ok(refusal) => Err(refusal.error_code.because(refusal.error_message)),
                 Err(error) => Err(later.because(error.to_string())),
             }
@@ -42,7 +47,10 @@ pub async fn obtain_permit(
     })
 }
 
-pub(super) async fn permit_here(broker: &Broker, request: PermitRequest) -> Result<Stamp, ApiError> {
+pub(super) async fn permit_here(
+    broker: &Broker,
+    request: VerifyTransactionRequest,
+) -> Result<CoordinatorPosition, ApiError> {
     let request = Arc::new(request);
     let own = request.clone();
     ask(broker, &request.transactional_id, move |all, turn| all.permit(turn, &own)).await
@@ -52,19 +60,23 @@ pub fn abortable_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
     if code == ErrorCode::TRANSACTION_ABORTABLE && !knows_it { ErrorCode::INVALID_TXN_STATE } else { code }
 }
 
-impl Handler<Broker> for PermitRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<PermitResponse> {
+impl Handler<Broker> for VerifyTransactionRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<VerifyTransactionResponse> {
         Reply::Now(match permit_here(broker, self).await {
-            Ok(stamp) => PermitResponse { stamp, ..Default::default() },
-            Err(error) => {
-                PermitResponse { error_code: error.code, error_message: error.message, ..Default::default() }
+            Ok(coordinator_position) => {
+                VerifyTransactionResponse { coordinator_position, ..Default::default() }
             }
+            Err(error) => VerifyTransactionResponse {
+                error_code: error.code,
+                error_message: error.message,
+                ..Default::default()
+            },
         })
     }
 }
 
-impl Handler<Broker> for MarkRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<MarkResponse> {
-        Reply::Now(MarkResponse { unmarked: broker.courier.receive(self).await.await })
+impl Handler<Broker> for WriteMarkersRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<WriteMarkersResponse> {
+        Reply::Now(WriteMarkersResponse { unmarked: broker.courier.receive(self).await.await })
     }
 }

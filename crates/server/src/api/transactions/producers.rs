@@ -11,7 +11,7 @@ use wire::kafka::{
     AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction, EndTxnRequest,
     EndTxnResponse,
 };
-use wire::peer::{Identity, PermitRequest};
+use wire::peer::{Identity, VerifyTransactionRequest};
 
 use super::permits::permit_here;
 use super::{abortable_as_known, fenced_as_known, grant};
@@ -59,7 +59,7 @@ async fn add(
         ErrorCode::OPERATION_NOT_ATTEMPTED
     } else {
         let distinct = BTreeSet::from_iter(all());
-        let request = PermitRequest {
+        let request = VerifyTransactionRequest {
             transactional_id: asked.transactional_id.clone(),
             producer: Identity { id: asked.producer_id, epoch: asked.producer_epoch },
             partitions: distinct.into_iter().map(|(topic, index)| (topic.clone(), index)).collect(),

@@ -6,7 +6,9 @@ use cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use parking_lot::Mutex;
 use wire::ErrorCode;
 use wire::kafka::EndTxnRequest;
-use wire::peer::{Identity, MarkRequest, PermitRequest, Stamp, Verdict};
+use wire::peer::{
+    CoordinatorPosition, Identity, TransactionResult, VerifyTransactionRequest, WriteMarkersRequest,
+};
 
 use super::*;
 use crate::clients::transactor::Protocol::{self, Classic, EpochEach};
@@ -136,7 +138,8 @@ fn a_write_that_arrives_after_its_transaction_has_ended_is_refused() {
 fn a_write_whose_permit_is_overtaken_by_the_marker_is_refused() {
     in_both_protocols(|play| {
         assert_eq!(play.run(play.producer.clone().add(play.output)), Ok(()));
-        let (output, permits) = (play.output, play.story.hold(Answers(PermitRequest::KEY), &[B], &[A]));
+        let (output, permits) =
+            (play.output, play.story.hold(Answers(VerifyTransactionRequest::KEY), &[B], &[A]));
         let ghost = play.ghost();
         let write = play.story.spawn(ghost.send(output, "late".into()));
         play.story.run_for(100);
@@ -171,7 +174,7 @@ fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
             connection = Some(open);
             answer.unwrap().responses[0].partition_responses[0].error_code
         };
-        let permits = play.story.hold(Answers(PermitRequest::KEY), &[B], &[A]);
+        let permits = play.story.hold(Answers(VerifyTransactionRequest::KEY), &[B], &[A]);
         assert_eq!(send(play, 0, "first"), ErrorCode::NOT_ENOUGH_REPLICAS);
         play.story.mend(&permits);
         assert_eq!(send(play, 1, "second"), ErrorCode::NOT_LEADER_OR_FOLLOWER);
@@ -190,11 +193,15 @@ fn a_marker_that_arrives_again_does_not_end_the_next_transaction() {
         play.end(true);
         play.await_visible(A, &["first"]);
         let stored = play.story.stored(play.output, A);
-        let verdict = batches(&stored).find_map(|it| it.unwrap().marker()).unwrap().verdict;
+        let result = batches(&stored).find_map(|it| it.unwrap().marker()).unwrap().result;
         play.write("second");
-        let older = Verdict { stamp: Stamp { offset: Offset(0), ..verdict.stamp }, ..verdict };
-        for verdict in [verdict, older] {
-            let answer = play.story.ask(A, MarkRequest { verdict, partitions: vec![("entries".into(), 0)] });
+        let older = TransactionResult {
+            coordinator_position: CoordinatorPosition { offset: Offset(0), ..result.coordinator_position },
+            ..result
+        };
+        for result in [result, older] {
+            let answer =
+                play.story.ask(A, WriteMarkersRequest { result, partitions: vec![("entries".into(), 0)] });
             assert_eq!(answer.unmarked, []);
             play.expect_held_back(A, 2);
         }
@@ -207,7 +214,7 @@ fn a_marker_that_arrives_again_does_not_end_the_next_transaction() {
 fn a_new_coordinator_finishes_a_commit_that_was_acknowledged() {
     in_both_protocols(|play| {
         play.write("paid");
-        play.story.hold(Requests(MarkRequest::KEY), &[B], &[A]);
+        play.story.hold(Requests(WriteMarkersRequest::KEY), &[B], &[A]);
         play.end(true);
         play.expect_held_back(A, 0);
         play.story.kill(B);

@@ -1,9 +1,9 @@
-use wire::peer::Stamp;
+use wire::peer::CoordinatorPosition;
 
 use super::*;
 
-fn stamp(offset: i64) -> Stamp {
-    Stamp { offset: Offset(offset), ..Stamp::default() }
+fn coordinator_position(offset: i64) -> CoordinatorPosition {
+    CoordinatorPosition { offset: Offset(offset), ..CoordinatorPosition::default() }
 }
 
 fn propose(
@@ -22,14 +22,16 @@ fn propose(
         ..Default::default()
     };
     rig.ask(|groups, turn| {
-        groups.commit_in_transaction(turn, (ProducerId(producer), stamp(permit)), &request, 3)
+        groups.commit_in_transaction(turn, (ProducerId(producer), coordinator_position(permit)), &request, 3)
     })
     .map(drop)
 }
 
 fn end(rig: &mut Rig, producer: i64, at: i64, is_commit: bool) {
-    rig.ask(|groups, turn| groups.end_transaction(turn, ProducerId(producer), is_commit, Some(stamp(at))))
-        .unwrap();
+    rig.ask(|groups, turn| {
+        groups.end_transaction(turn, ProducerId(producer), is_commit, Some(coordinator_position(at)))
+    })
+    .unwrap();
 }
 
 fn stable(rig: &mut Rig) -> Result<i64, ErrorCode> {
@@ -120,7 +122,9 @@ fn a_stable_offset_comes_only_from_a_coordinator_that_proves_it_can_commit() {
 fn a_commit_of_nothing_leaves_nothing_behind() {
     let (mut rig, request) =
         (Rig::new(&[]), OffsetCommitRequest { group_id: GROUP.into(), ..Default::default() });
-    rig.ask(|groups, turn| groups.commit_in_transaction(turn, (ProducerId(1), stamp(1)), &request, 3))
-        .unwrap();
+    rig.ask(|groups, turn| {
+        groups.commit_in_transaction(turn, (ProducerId(1), coordinator_position(1)), &request, 3)
+    })
+    .unwrap();
     assert!(rig.groups.committers.is_empty() && rig.groups.groups.is_empty());
 }
