@@ -63,7 +63,10 @@ pub fn run(arguments: Arguments) -> Outcome {
     abort_on_panic();
     os::raise_open_file_limit();
 
-    let runtimes = os::Runtimes::start(config.worker_threads).context("cannot start the node's threads")?;
+    // The quorum's syncs must not queue behind those of the logs, even on the same disk.
+    let directories = [config.log_dirs.clone(), vec![config.metadata_folder()]].concat();
+    let runtimes = os::Runtimes::start(config.worker_threads, config.cleaner_threads, &directories)
+        .context("cannot start the node's threads")?;
     let mut platform = runtimes.platform();
     let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));
     let (stop, stopped) = oneshot::channel();

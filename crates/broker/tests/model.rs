@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use cluster::metadata::{BrokerState, Election, Partition};
 use control::controller::election::{Surroundings, Transition};
-use highwater_broker::replication::follower::{Epochs, find_fork, truncation_point};
-use highwater_broker::replication::leader::{Ends, Leader, Limits};
-use highwater_broker::replication::peers::Peers;
+use highwater_broker::replication::rules::follower::{self, Action, Epochs, Standpoint};
+use highwater_broker::replication::rules::leader::{Ends, Leader, Limits};
+use highwater_broker::replication::rules::peers::Peers;
 use stateright::{Checker, Model, Property};
-use wire::peer::{LogReport, Proposal};
+use wire::peer::{Compaction, LogReport, Proposal};
 use wire::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 const BROKERS: [usize; 3] = [0, 1, 2];
@@ -69,13 +69,17 @@ struct World {
     faults: u8,
     has_lost_a_log: bool,
     has_truncated: bool,
+    has_discarded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Event {
     Write(usize),
-    /// The follower acknowledges what it holds, and gets the next record or a fork.
+    /// The follower acknowledges what it holds, and gets the next record or a diverging epoch.
     Fetch(usize),
+    /// As `Fetch`, for a follower that cannot keep its log: damage hides the point to which it must truncate, or the
+    /// leader has removed tombstones that it lacks.
+    FetchWithUnfitLog(usize),
     LagLimitPasses(usize),
     ProposalArrives(usize),
     MetadataArrives(usize),
@@ -158,7 +162,7 @@ impl World {
 
 impl Rules {
     /// Lets a leader commit and propose, as it does after every event.
-    fn settle(&self, world: &mut World, id: usize, now: Instant) {
+    fn reconcile(&self, world: &mut World, id: usize, now: Instant) {
         let broker = &mut world.brokers[id];
         let Some(leader) = &mut broker.leader else { return };
         let mut peers = Peers::default();
@@ -190,27 +194,66 @@ impl Rules {
         if broker.leader.is_none() {
             // Forgetting what a follower never reads makes many states one.
             let Partition { leader, leader_epoch, .. } = *broker.view.partition;
-            broker.view.partition = Arc::new(Partition { leader, leader_epoch, ..Partition::default() });
+            let isr = Vec::from_iter(broker.view.partition.trusts(node(id)).then_some(node(id)));
+            broker.view.partition = Arc::new(Partition { leader, leader_epoch, isr, ..Partition::default() });
             broker.view.epochs = Default::default();
         }
-        self.settle(world, id, self.now);
+        self.reconcile(world, id, self.now);
     }
 
-    fn fetch(&self, world: &mut World, id: usize) -> Option<()> {
+    fn fetch(&self, world: &mut World, id: usize, is_unfit: bool) -> Option<()> {
         let source = world.brokers[id].view.partition.leader?.0 as usize;
         let [follower, leader] = world.brokers.get_disjoint_mut([id, source]).ok()?;
         let is_same_epoch = leader.view.partition.leader_epoch == follower.view.partition.leader_epoch;
         let (rules, ends) = (leader.leader.as_mut().filter(|_| is_same_epoch)?, follower.log.ends());
-        if let Some(fork) = find_fork(&leader.log, follower.log.last_epoch(), ends.end) {
-            follower.log.0.truncate(truncation_point(&follower.log, fork).0 as usize);
-            world.has_truncated = true;
+        let is_electable = follower.view.partition.trusts(node(id));
+        let standpoint = Standpoint { end: ends.end, is_electable, ..Standpoint::default() };
+        let action = match follower::find_divergence(&leader.log, follower.log.last_epoch(), ends.end) {
+            Some(divergence) => {
+                let point = follower::truncation_point(&follower.log, divergence);
+                Some(follower::on_divergence(&standpoint, point, is_unfit))
+            }
+            // A leader counts no position of a follower that lacks tombstones.
+            None if is_unfit && rules.ends_of(node(id)).is_none() => {
+                let compaction = Compaction { tombstone_removal: Offset(1), ..Compaction::default() };
+                Some(follower::on_compaction(&standpoint, compaction, Offset(0))?)
+            }
+            None if is_unfit => return None,
+            None => None,
+        };
+        if let Some(action) = action {
+            self.carry_out(world, id, action, is_unfit);
             return Some(());
         }
         rules.acknowledge(node(id), world.controller.epochs[id], ends, self.now);
         follower.log.0.extend(leader.log.0.get(follower.log.0.len()));
-        follower.high_watermark = leader.high_watermark.clamp(follower.high_watermark, follower.log.0.len());
-        self.settle(world, source, self.now);
+        let [own, leaders] =
+            [follower.high_watermark, leader.high_watermark].map(|offset| Offset(offset as i64));
+        follower.high_watermark = follower::high_watermark(own, leaders, follower.log.ends().end).0 as usize;
+        self.reconcile(world, source, self.now);
         Some(())
+    }
+
+    fn carry_out(&self, world: &mut World, id: usize, action: Action, is_unfit: bool) {
+        let broker = &mut world.brokers[id];
+        match action {
+            Action::Truncate(point) if !is_unfit => {
+                broker.log.0.truncate(point.0 as usize);
+                world.has_truncated = true;
+            }
+            // At worst, the damage reaches back to the first record.
+            Action::Truncate(_) | Action::StartOver | Action::Discard(_) => {
+                broker.log = Log::default();
+                broker.high_watermark = 0;
+                world.has_lost_a_log |= is_unfit;
+                world.has_discarded = true;
+            }
+            Action::LeaveIsr => {
+                world.decide(None, false, |next| next.distrust(node(id)));
+                self.learn(world, id);
+            }
+        }
+        world.faults += u8::from(is_unfit);
     }
 
     fn fail(&self, world: &mut World, id: usize, is_crash: bool) {
@@ -249,6 +292,7 @@ impl Model for Rules {
                 faults: 0,
                 has_lost_a_log: false,
                 has_truncated: false,
+                has_discarded: false,
             };
             BROKERS.into_iter().for_each(|id| self.learn(&mut world, id));
             world
@@ -265,6 +309,7 @@ impl Model for Rules {
             let possible = [
                 (leads && world.written < self.records, Event::Write(id)),
                 (!leads, Event::Fetch(id)),
+                (!leads && may_fail && !world.has_lost_a_log, Event::FetchWithUnfitLog(id)),
                 (leads && may_change, Event::LagLimitPasses(id)),
                 (broker.sent.is_some() && may_change, Event::ProposalArrives(id)),
                 // A follower acts on nothing but the leader epoch.
@@ -290,10 +335,11 @@ impl Model for Rules {
                 world.written += 1;
                 let broker = &mut world.brokers[id];
                 broker.log.0.push((broker.view.partition.leader_epoch, world.written));
-                self.settle(&mut world, id, self.now);
+                self.reconcile(&mut world, id, self.now);
             }
-            Event::Fetch(id) => self.fetch(&mut world, id)?,
-            Event::LagLimitPasses(id) => self.settle(&mut world, id, self.now + LIMITS.lag * 2),
+            Event::Fetch(id) => self.fetch(&mut world, id, false)?,
+            Event::FetchWithUnfitLog(id) => self.fetch(&mut world, id, true)?,
+            Event::LagLimitPasses(id) => self.reconcile(&mut world, id, self.now + LIMITS.lag * 2),
             Event::ProposalArrives(id) => {
                 let proposal = world.brokers[id].sent.clone()?;
                 world.decide(None, false, |next| _ = next.consider(&proposal.change));
@@ -339,7 +385,8 @@ impl Model for Rules {
                 let mut leaders = world.brokers.iter().filter(|it| it.leader.is_some());
                 leaders.all(|it| epochs.insert(it.view.partition.leader_epoch))
             }),
-            Property::sometimes("a fork is cut", |_, world: &World| world.has_truncated),
+            Property::sometimes("a follower truncates", |_, world: &World| world.has_truncated),
+            Property::sometimes("a follower discards its log", |_, world: &World| world.has_discarded),
             Property::sometimes("the ISR elects", |_, world| elected(world, Election::InSync)),
             Property::sometimes("the ELR elects", |_, world| elected(world, Election::Eligible)),
             Property::sometimes("the logs elect", |_, world| elected(world, Election::MostComplete)),

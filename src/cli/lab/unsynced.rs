@@ -253,7 +253,7 @@ mod tests {
     async fn a_power_cut_keeps_exactly_what_was_synced() {
         let (data, notes) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let (draft, path) = (data.path().join("draft"), data.path().join("log"));
-        let boot = || NotingDisk::new(Arc::new(OsDisk), notes.path().into());
+        let boot = || NotingDisk::new(Arc::new(OsDisk::default()), notes.path().into());
         let write = async |file: &Arc<dyn File>, at, text: &str| {
             file.write_at(at, &[IoSlice::new(text.as_bytes())]).await.unwrap();
         };

@@ -16,7 +16,7 @@ use wire::{ApiError, ErrorCode, LeaderEpoch, PartitionId};
 
 use super::shard::{Job, QUEUED_JOBS, Runner, Shard};
 use super::{Machine, Promise, Turn, partition_of};
-use crate::replication::{Journal, Replicas};
+use crate::replication::{CoordinatorLog, Replicas};
 
 /// Most loads are over sooner than a client that was turned away would come back.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
@@ -76,9 +76,9 @@ impl<M: Machine> Coordinator<M> {
                     (mpsc::channel(QUEUED_JOBS), watch::channel(false));
                 let (config, host, replicas) =
                     (self.config.clone(), self.host.clone(), self.replicas.clone());
-                let (journal, runner, errands) =
-                    (Journal { replica, epoch }, self.runner.clone(), JoinSet::new());
-                let shard = Shard { journal, config, host, replicas, jobs, is_loaded, runner, errands };
+                let (log, runner, errands) =
+                    (CoordinatorLog { replica, epoch }, self.runner.clone(), JoinSet::new());
+                let shard = Shard { log, config, host, replicas, jobs, is_loaded, runner, errands };
                 shards.tasks.spawn(shard.run());
                 Handle { epoch, jobs: sender, is_loaded: receiver }
             });

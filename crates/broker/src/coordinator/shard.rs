@@ -15,7 +15,7 @@ use wire::platform::{self, Host};
 use wire::{ErrorCode, Offset};
 
 use super::{Machine, Turn};
-use crate::replication::{Journal, Replicas};
+use crate::replication::{CoordinatorLog, Replicas};
 
 /// As many jobs as are waiting, up to this, share one turn and so one append.
 pub const QUEUED_JOBS: usize = 256;
@@ -27,7 +27,7 @@ pub type Job<M> = Box<dyn FnOnce(&mut M, &mut Turn) + Send>;
 pub type Runner<M> = Arc<dyn Fn(<M as Machine>::Errand) -> BoxFuture<'static, Job<M>> + Send + Sync>;
 
 pub struct Shard<M: Machine> {
-    pub journal: Journal,
+    pub log: CoordinatorLog,
     pub config: Arc<NodeConfig>,
     pub host: Arc<dyn Host>,
     pub replicas: Arc<Replicas>,
@@ -42,7 +42,7 @@ impl<M: Machine> Shard<M> {
     pub async fn run(mut self) {
         // A machine whose records were not all appended is ahead of its log, and is built again.
         while let Err(code) = self.serve().await {
-            tracing::debug!("{}: the coordinator has dropped its state: {code}", self.journal.replica.name);
+            tracing::debug!("{}: the coordinator has dropped its state: {code}", self.log.replica.name);
             self.is_loaded.send_replace(false);
             while self.jobs.try_recv().is_ok() {}
             if self.jobs.is_closed() {
@@ -72,7 +72,7 @@ impl<M: Machine> Shard<M> {
 
     async fn load(&mut self) -> Result<M, ErrorCode> {
         let (mut machine, mut next, mut unreadable) = (M::new(&self.config), Offset(0), 0);
-        while let Some(bytes) = self.journal.read(next).await? {
+        while let Some(bytes) = self.log.read(next).await? {
             for batch in batch::batches(&bytes).flatten() {
                 unreadable += replay(&mut machine, &batch, next).unwrap_or(1);
                 next = batch.header.end_offset();
@@ -80,14 +80,14 @@ impl<M: Machine> Shard<M> {
             tokio::task::yield_now().await;
         }
         if unreadable > 0 {
-            let name = &self.journal.replica.name;
+            let name = &self.log.replica.name;
             tracing::warn!("{name}: {unreadable} records were not written by a coordinator, and are ignored");
         }
         Ok(machine)
     }
 
     async fn take_turn(&mut self, machine: &mut M, jobs: &mut Vec<Job<M>>) -> Result<(), ErrorCode> {
-        let (can_commit, coordinator_position) = self.journal.outlook().await;
+        let (can_commit, coordinator_position) = self.log.writable_position().await;
         let mut turn = Turn::new(
             platform::now(),
             self.host.wall_clock_ms(),
@@ -108,7 +108,7 @@ impl<M: Machine> Shard<M> {
         }
         let check = |bytes| batch::check(bytes, &Rules::LENIENT, turn.now_ms).expect("it was built here");
         let batches: Vec<_> = turn.batches.iter().map(|it| check(it.build())).collect();
-        let commit = self.journal.append(&batches).await?.shared();
+        let commit = self.log.append(&batches).await?.shared();
         turn.replies.into_iter().for_each(|reply| reply(commit.clone()));
         for errand in errands {
             let (commit, runner) = (commit.clone(), self.runner.clone());

@@ -39,11 +39,13 @@ pub struct Watchers(Vec<Weak<Inbox>>);
 
 impl Watchers {
     pub fn add(&mut self, inbox: &Arc<Inbox>) {
-        self.0.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(inbox));
-        self.0.push(Arc::downgrade(inbox));
+        if !self.0.iter().any(|known| known.as_ptr() == Arc::as_ptr(inbox)) {
+            self.0.retain(|known| known.strong_count() > 0);
+            self.0.push(Arc::downgrade(inbox));
+        }
     }
 
     pub fn wake(&mut self, partition: PartitionId) {
-        self.0.drain(..).filter_map(|it| it.upgrade()).for_each(|inbox| inbox.post(partition));
+        self.0.drain(..).filter_map(|inbox| inbox.upgrade()).for_each(|inbox| inbox.post(partition));
     }
 }

@@ -1,43 +1,30 @@
 //! A broker's replicas: who leads, who follows, and what is committed.
 //!
-//! `leader` and `follower` are the rules, with no lock, clock or I/O. `replica` holds one partition's
-//! log and role, and the rest move records in and out of it.
+//! - `rules` decides, with no lock, clock or I/O.
+//! - `partition` holds one replica's log and role, and applies the rules to them.
+//! - `fetcher` and `fetch_session` are the follower's and the leader's end of a replication connection.
+//! - `shard` spreads all that over the cores, and `maintenance` is the background work on logs.
 
-mod append;
 mod calls;
-mod compaction;
-mod copy;
-mod disposal;
-mod feed;
+mod coordinator_log;
+mod fetch_session;
 mod fetcher;
-pub mod follower;
-mod gaps;
 mod inbox;
-mod inspect;
-mod journal;
-pub mod leader;
-mod losses;
-mod markers;
-mod measure;
-pub mod peers;
-mod read;
-mod repair;
-mod replica;
+mod maintenance;
+mod partition;
 mod replicas;
 mod reports;
-mod retention;
+pub mod rules;
+mod shard;
 mod shared;
+mod snapshot;
 mod throttle;
-mod waiters;
-mod writeback;
 
-pub use append::{Acks, Appended};
 pub use calls::Calls;
-pub use feed::Feed;
-pub use gaps::Doubts;
+pub use coordinator_log::CoordinatorLog;
+pub use fetch_session::FetchSession;
 pub use inbox::Inbox;
-pub use journal::Journal;
-pub use markers::Order;
-pub use read::{Bound, Isolation, Read, ReadOrder};
-pub use replica::Replica;
+pub use partition::{Acks, Appended, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica};
 pub use replicas::Replicas;
+pub use rules::gaps::Doubts;
+pub use snapshot::{Bound, FoundOffset, Snapshot};

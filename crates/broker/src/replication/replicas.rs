@@ -5,40 +5,45 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::client::{CallError, Connection, Dialer};
+use arc_swap::ArcSwap;
+use cluster::client::{CallError, Connection};
 use cluster::config::{NodeConfig, TopicConfig};
 use cluster::membership::Line;
 use cluster::metadata::{BrokerState, Image};
 use cluster::metrics::Meters;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::select_all;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use imbl::ordmap::DiffItem;
 use log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, LogDir};
-use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use wire::peer::Note;
 use wire::platform::{self, Platform, Task};
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
-use super::Inbox;
-use super::disposal::Disposal;
-use super::fetcher::Fetcher;
-use super::replica::{Replica, log_config};
+use super::maintenance::disposal::Disposal;
+use super::maintenance::{compaction, repair, retention, scrub, writeback};
+use super::partition::log_config;
 use super::reports::Report;
+use super::rules::peers::Peers;
+use super::shard::Shard;
 use super::shared::Shared;
+use super::{Inbox, Replica};
 
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
+/// A replica that is in the middle of a truncation takes its role late. It holds up no other while fewer than this
+/// many are late.
+const CONCURRENT_ROLE_CHANGES: usize = 64;
 
 pub struct Replicas {
     pub(super) shared: Arc<Shared>,
     dirs: Arc<DataDirs>,
-    open: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
+    shards: Vec<Arc<Shard>>,
     /// The image that every replica has acted on. Clients are told of no newer one.
-    image: watch::Sender<Arc<Image>>,
-    /// The inbox of the task that fetches from each broker.
-    fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
-    dialers: Mutex<BTreeMap<NodeId, Arc<Dialer>>>,
+    image: ArcSwap<Image>,
+    /// The same, for those who wait for a change. Reading it takes a lock.
+    images: watch::Sender<Arc<Image>>,
     /// Logs that could not be opened, which the next image tries again.
     unopened: Inbox,
     disposal: Disposal,
@@ -52,13 +57,13 @@ impl Replicas {
         dirs: Arc<DataDirs>,
         image: &Image,
     ) -> Arc<Self> {
+        let shared = Arc::new(Shared::new(platform, config));
         let replicas = Arc::new(Self {
-            shared: Arc::new(Shared::new(platform, config)),
+            shards: (0..shared.shard_count).map(|_| Shard::new(shared.clone())).collect(),
+            shared,
             dirs,
-            open: RwLock::default(),
-            image: watch::Sender::default(),
-            fetchers: Mutex::default(),
-            dialers: Mutex::default(),
+            image: ArcSwap::default(),
+            images: watch::Sender::default(),
             unopened: Inbox::default(),
             disposal: Disposal::default(),
         });
@@ -75,10 +80,7 @@ impl Replicas {
         let mut changed = Vec::new();
         for (&id, &end) in &stop.log_ends {
             let is_intact = match self.get(id) {
-                Some(replica) => {
-                    let log = &replica.state.lock().await.log;
-                    log.end() == end && !log.lost_synced_data()
-                }
+                Some(replica) => replica.with_log(|log| log.end() == end && !log.lost_synced_data()).await,
                 None => end.0 == 0,
             };
             changed.extend((!is_intact).then_some(id));
@@ -87,11 +89,20 @@ impl Replicas {
     }
 
     pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
-        self.open.read().get(&id).cloned()
+        self.shard_of(id).get(id)
     }
 
     pub fn all(&self) -> Vec<Arc<Replica>> {
-        self.open.read().values().cloned().collect()
+        let mut all = Vec::new();
+        self.shards.iter().for_each(|shard| all.extend(shard.replicas.read().values().cloned()));
+        all.sort_by_key(|replica| replica.id);
+        all
+    }
+
+    /// A topic's partitions go round the shards, from a place that the topic's id picks.
+    fn shard_of(&self, id: PartitionId) -> &Arc<Shard> {
+        let first = id.topic.0.0 as u32 as usize;
+        &self.shards[(first + id.index.unsigned_abs() as usize) % self.shards.len()]
     }
 
     pub fn meters(&self) -> &Meters {
@@ -103,43 +114,32 @@ impl Replicas {
     }
 
     pub fn image(&self) -> Arc<Image> {
-        self.image.borrow().clone()
+        self.image.load_full()
     }
 
     /// The newest image that any replica has acted on. It explains that replica's refusals.
     pub fn newest_image(&self) -> Arc<Image> {
-        self.shared.image.lock().clone()
+        self.shared.image.load_full()
     }
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        self.image.subscribe()
+        self.images.subscribe()
+    }
+
+    /// Adds an event to the cluster's history.
+    pub fn note(&self, note: Note) {
+        self.shared.outbox.note(note);
     }
 
     /// Gives each replica its role. The image must hold this process's registration, `epoch`.
-    pub async fn apply(self: &Arc<Self>, image: Image, epoch: BrokerEpoch) {
-        let (old, me) = (self.image(), self.shared.config.node_id);
+    pub async fn apply(&self, image: Image, epoch: BrokerEpoch) {
+        let old = self.image();
         let image = Arc::new(image);
-        *self.shared.image.lock() = image.clone();
-        for broker in image.brokers.values() {
-            let mut peers = self.shared.peers.write();
-            let peer = peers.enter(broker.id);
-            let is_active = broker.state == BrokerState::Active;
-            if is_active && !peer.is_active {
-                // Its silence counts only from now.
-                peer.fetched_at = Some(platform::now());
-            }
-            // After a restart, this broker cannot know since when another has been down.
-            let was_needed = || {
-                old.version == 0
-                    || old.state_of(broker.id) != BrokerState::Fenced
-                    || old.is_awaited(broker.id)
-            };
-            if broker.state == BrokerState::Fenced && was_needed() {
-                peer.needed_at = Some(platform::now());
-            }
-            (peer.epoch, peer.is_active) = (broker.epoch, is_active);
-            peer.rack.clone_from(&broker.rack);
+        self.shared.image.store(image.clone());
+        if image.cluster.format >= 2 {
+            self.dirs().iter().for_each(|dir| dir.enable_summaries());
         }
+        self.update_peers(&old, &image);
         let mut changed = image.changed_since(&old);
         // Those that may have a log on disk without being open.
         let mut unopened = self.unopened.take();
@@ -148,41 +148,75 @@ impl Replicas {
         }
         changed.extend(&unopened);
         self.shared.throttles.follow(&image, &changed, &self.shared.config, platform::now());
-        for id in changed {
-            if !self.hosts(&image, id) {
-                self.remove(id, unopened.contains(&id)).await;
-                continue;
-            }
-            let partition = image.partitions[&id].clone();
-            let fetcher = partition.leader.filter(|&it| it != me).map(|leader| self.fetcher(leader, epoch));
-            match self.get_or_open(&image, id).await {
-                Some(replica) => replica.assume(partition, self.topic_config(&image, id), fetcher).await,
-                None => {
-                    Report::of_failure(&partition, me)
-                        .into_iter()
-                        .for_each(|report| self.shared.outbox.post(id, report));
-                    self.unopened.post(id);
-                }
-            }
-        }
+        let apply = |id| self.apply_partition(&image, id, epoch, unopened.contains(&id));
+        stream::iter(changed).for_each_concurrent(CONCURRENT_ROLE_CHANGES, apply).await;
         for item in old.losses.diff(&image.losses) {
             if let DiffItem::Remove(&(id, _), _) = item
                 && let Some(replica) = self.get(id).filter(|_| image.losses_of(id).next().is_none())
+                && let Err(error) = replica.snapshot().log.set_aside().delete().await
             {
-                replica.drop_set_aside().await;
+                replica.disk_failed(&error);
             }
         }
         let has_new_peers = image.brokers != old.brokers;
-        self.image.send_replace(image);
+        self.image.store(image.clone());
+        self.images.send_replace(image);
         if has_new_peers {
             // A follower that has caught up may have been waiting only to be declared up.
-            self.tick_restless().await;
+            for shard in &self.shards {
+                shard.tick().await;
+            }
         }
+    }
+
+    async fn apply_partition(&self, image: &Image, id: PartitionId, epoch: BrokerEpoch, may_be_stored: bool) {
+        if !self.hosts(image, id) {
+            return self.remove(id, may_be_stored).await;
+        }
+        let me = self.shared.config.node_id;
+        let partition = image.partitions[&id].clone();
+        let Some(replica) = self.get_or_open(image, id).await else {
+            Report::of_failure(&partition, me)
+                .into_iter()
+                .for_each(|report| self.shared.outbox.post(id, report));
+            return self.unopened.post(id);
+        };
+        let leader = partition.leader.filter(|&leader| leader != me);
+        let fetcher = leader.map(|leader| self.shard_of(id).fetcher(leader, epoch));
+        replica.take_role(partition, self.topic_config(image, id), fetcher).await;
+    }
+
+    fn update_peers(&self, old: &Image, image: &Image) {
+        let now = platform::now();
+        self.shared.peers.rcu(|peers| {
+            let mut peers = Peers::clone(peers);
+            for broker in image.brokers.values() {
+                let peer = peers.enter(broker.id);
+                let is_active = broker.state == BrokerState::Active;
+                if is_active && !peer.is_active {
+                    // Its silence counts only from now.
+                    peer.fetched_at = Some(now);
+                }
+                // After a restart, this broker cannot know since when another has been down.
+                let was_needed = || {
+                    old.version == 0
+                        || old.state_of(broker.id) != BrokerState::Fenced
+                        || old.is_awaited(broker.id)
+                };
+                if broker.state == BrokerState::Fenced && was_needed() {
+                    peer.needed_at = Some(now);
+                }
+                peer.epoch = broker.epoch;
+                peer.is_active = is_active;
+                peer.rack.clone_from(&broker.rack);
+            }
+            peers
+        });
     }
 
     /// Whether a broker that could lead one of this one's partitions has stopped fetching.
     pub fn may_be_replaced(&self) -> bool {
-        let (config, image, peers) = (&self.shared.config, self.image(), self.shared.peers.read());
+        let (config, image, peers) = (&self.shared.config, self.image(), self.shared.peers.load());
         let is_heard = |&id: &NodeId| {
             id == config.node_id
                 || peers.get(id).fetched_at.is_some_and(|at| platform::now() < at + config.session_timeout)
@@ -198,7 +232,7 @@ impl Replicas {
         let is_expected = || {
             let (image, now) = (self.image(), platform::now());
             now < give_up_at
-                && self.shared.peers.read().lost(|at| now < at + patience).any(|id| image.is_active(id))
+                && self.shared.peers.load().lost(|at| now < at + patience).any(|id| image.is_active(id))
         };
         while is_expected() {
             sleep(patience / 100).await;
@@ -207,7 +241,7 @@ impl Replicas {
 
     /// Whether clients may still count on a broker that is down.
     pub fn was_needed_within(&self, broker: NodeId, span: Duration) -> bool {
-        let needed_at = self.shared.peers.read().get(broker).needed_at;
+        let needed_at = self.shared.peers.load().get(broker).needed_at;
         needed_at.is_some_and(|at| platform::now() < at + span) || self.image().is_awaited(broker)
     }
 
@@ -239,13 +273,14 @@ impl Replicas {
             .await;
         let log =
             log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
-        let replica = Arc::new(Replica::new(id, name, log, config, self.shared.clone()));
-        self.open.write().insert(id, replica.clone());
+        let shard = self.shard_of(id);
+        let replica = Arc::new(Replica::new(id, name, log, config, shard));
+        shard.replicas.write().insert(id, replica.clone());
         Some(replica)
     }
 
     async fn remove(&self, id: PartitionId, may_be_stored: bool) {
-        let removed = self.open.write().remove(&id);
+        let removed = self.shard_of(id).replicas.write().remove(&id);
         if let Some(replica) = &removed {
             replica.close().await;
         }
@@ -254,56 +289,33 @@ impl Replicas {
         }
     }
 
-    fn fetcher(self: &Arc<Self>, leader: NodeId, epoch: BrokerEpoch) -> Arc<Inbox> {
-        let start = || {
-            let inbox = Arc::<Inbox>::default();
-            (inbox.clone(), Task::spawn(Fetcher::new(self, leader, epoch, inbox).run()))
-        };
-        self.fetchers.lock().entry(leader).or_insert_with(start).0.clone()
-    }
-
     pub async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
-        let address = self.image.borrow().brokers.get(&broker).map(|it| it.peer_address.clone());
-        let address = address.ok_or(CallError::Refused)?;
-        let dialer = {
-            let mut dialers = self.dialers.lock();
-            if dialers.get(&broker).is_none_or(|it| *it.address() != address) {
-                dialers.insert(broker, Arc::new(Dialer::new(self.shared.platform.network.clone(), address)));
-            }
-            dialers[&broker].clone()
-        };
-        dialer.open(self.shared.config.session_timeout / 2).await
+        self.shared.connect(broker).await
     }
 
     /// Does the background work. It returns only if every log directory has failed.
     pub async fn run(&self, line: Line, epoch: BrokerEpoch) {
+        let run_shard = |shard: Arc<Shard>| async move {
+            tokio::select! {
+                biased;
+                never = shard.keep_time() => never,
+                never = writeback::run(&shard) => never,
+            }
+        };
+        let mut shards: Vec<Task> =
+            self.shards.iter().map(|shard| Task::spawn(run_shard(shard.clone()))).collect();
         tokio::select! {
             biased;
             () = self.watch_dirs() => {}
-            never = self.send_reports(line, epoch) => never,
-            never = self.keep_time() => never,
-            never = self.write_back() => never,
+            _ = select_all(shards.iter_mut().map(|shard| shard.join().boxed())) => unreachable!("a shard never ends"),
+            never = self.shared.send_reports(line, epoch) => never,
+            never = writeback::drain_redo(self) => never,
             never = self.disposal.run(&self.dirs) => never,
-            never = self.repair() => never,
-            never = self.scrub() => never,
-            never = self.apply_retention() => never,
-            never = self.tidy_logs() => never,
-            never = self.compact_logs() => never,
-        }
-    }
-
-    async fn keep_time(&self) -> ! {
-        let config = &self.shared.config;
-        loop {
-            self.shared.restless.filled().await;
-            sleep(config.session_timeout.min(config.replica_lag_time_max) / 8).await;
-            self.tick_restless().await;
-        }
-    }
-
-    async fn tick_restless(&self) {
-        for replica in self.shared.restless.take().into_iter().filter_map(|id| self.get(id)) {
-            replica.tick().await;
+            never = repair::run(self) => never,
+            never = scrub::run(self) => never,
+            never = retention::expire_segments(self) => never,
+            never = retention::delete_segments(self) => never,
+            never = compaction::run(self) => never,
         }
     }
 
@@ -316,19 +328,21 @@ impl Replicas {
             }
             let failures = dirs.iter().filter(|dir| dir.is_failed()).count();
             if std::mem::replace(&mut known_failures, failures) != failures {
-                self.all().iter().for_each(|replica| self.shared.restless.post(replica.id));
+                self.all()
+                    .iter()
+                    .for_each(|replica| self.shard_of(replica.id).signals.needs_tick.post(replica.id));
             }
         }
     }
 
-    /// Ends all service, syncs every log, and leaves the mark of a clean stop.
+    /// Ends all service, syncs every log, and records that the stop was clean.
     pub async fn close(&self, broker_epoch: BrokerEpoch) -> io::Result<()> {
         let mut log_ends = BTreeMap::new();
         for replica in self.all() {
             replica.close().await;
-            log_ends.insert(replica.id, replica.state.lock().await.log.end());
+            log_ends.insert(replica.id, replica.snapshot().log.end());
         }
-        self.fetchers.lock().clear();
+        self.shards.iter().for_each(|shard| shard.stop_fetching());
         let flush = |replica: Arc<Replica>| async move { replica.checkpoint().await };
         stream::iter(self.all()).map(Ok).try_for_each_concurrent(CONCURRENT_SYNCS, flush).await?;
         if self.dirs.dirs().iter().any(|dir| dir.is_failed()) {

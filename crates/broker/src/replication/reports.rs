@@ -9,7 +9,8 @@ use tokio::sync::Notify;
 use wire::peer::{AlterPartitionsRequest, LogReport, Note, Proposal};
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
-use super::{Replica, Replicas};
+use super::Replica;
+use super::shared::Shared;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
@@ -83,22 +84,17 @@ impl Replica {
     }
 }
 
-impl Replicas {
-    pub fn note(&self, note: Note) {
-        self.shared.outbox.note(note);
-    }
-
+impl Shared {
     /// Answers are not read: what came of a report arrives as metadata, in order with all else.
-    pub(super) async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
-        let outbox = &self.shared.outbox;
+    pub async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
+        let outbox = &self.outbox;
         loop {
             outbox.posted.notified().await;
             let reports = std::mem::take(&mut *outbox.reports.lock());
-            let (node, version) = (self.shared.config.node_id, self.newest_image().version);
             let mut request = AlterPartitionsRequest {
-                node,
+                node: self.config.node_id,
                 epoch,
-                version,
+                version: self.image.load().version,
                 notes: outbox.take_notes(),
                 ..AlterPartitionsRequest::default()
             };
@@ -109,7 +105,7 @@ impl Replicas {
                     Report::Forfeit => request.forfeited.push(partition),
                 }
             }
-            line.ask(&request, self.shared.config.session_timeout * 2).await;
+            line.ask(&request, self.config.session_timeout * 2).await;
         }
     }
 }

@@ -1,58 +1,89 @@
-//! What all of a broker's replicas have in common.
+//! What all of a broker's replicas have in common. A produce or a fetch takes no lock here.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
+use arc_swap::ArcSwap;
+use cluster::client::{CallError, Connection, Dialer};
 use cluster::config::NodeConfig;
 use cluster::metadata::Image;
 use cluster::metrics::{Meters, Timings};
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
+use parking_lot::Mutex;
+use wire::NodeId;
 use wire::platform::Platform;
 
 use super::Inbox;
-use super::peers::Peers;
 use super::reports::Outbox;
+use super::rules::peers::{Peer, Peers};
 use super::throttle::Throttles;
+
+const MAX_SHARDS: usize = 32;
 
 pub struct Shared {
     pub platform: Platform,
     pub config: NodeConfig,
-    pub peers: RwLock<Peers>,
-    /// The newest that any replica has acted on.
-    pub image: Mutex<Arc<Image>>,
+    pub shard_count: usize,
+    pub peers: ArcSwap<Peers>,
+    /// The newest image that any replica has acted on.
+    pub image: ArcSwap<Image>,
     pub outbox: Outbox,
     pub throttles: Throttles,
-    /// Replicas for which the passing of time may call for something.
-    pub restless: Inbox,
-    /// Replicas with something to write back.
-    pub dirty: Inbox,
-    /// Replicas with damage to repair.
+    /// Replicas with damage to repair, or an index to rebuild.
     pub damaged: Inbox,
-    /// Replicas with a start to store, or with files to remove.
-    pub untidy: Inbox,
-    /// Bytes appended since the last write-back began.
-    pub backlog: AtomicU64,
-    pub must_write_back: Notify,
+    /// Replicas with a new start to store, or with segments to delete.
+    pub deleting: Inbox,
     pub meters: Meters,
+    dialers: Mutex<BTreeMap<NodeId, Arc<Dialer>>>,
 }
 
 impl Shared {
     pub fn new(platform: Platform, config: NodeConfig) -> Self {
+        let workers =
+            config.worker_threads.unwrap_or(tokio::runtime::Handle::current().metrics().num_workers());
         Self {
             meters: Meters { timings: config.http.as_ref().map(|_| Timings::default()), ..Meters::default() },
+            shard_count: workers.min(MAX_SHARDS),
             platform,
             config,
-            peers: RwLock::default(),
-            image: Mutex::default(),
+            peers: ArcSwap::default(),
+            image: ArcSwap::default(),
             outbox: Outbox::default(),
             throttles: Throttles::default(),
-            restless: Inbox::default(),
-            dirty: Inbox::default(),
             damaged: Inbox::default(),
-            untidy: Inbox::default(),
-            backlog: AtomicU64::new(0),
-            must_write_back: Notify::new(),
+            deleting: Inbox::default(),
+            dialers: Mutex::default(),
         }
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        self.platform.host.wall_clock_ms()
+    }
+
+    /// This copies all peers. `change` runs again if another change has come between.
+    pub fn update_peer(&self, id: NodeId, change: impl Fn(&mut Peer)) {
+        self.peers.rcu(|peers| {
+            let mut peers = Peers::clone(peers);
+            change(peers.enter(id));
+            peers
+        });
+    }
+
+    /// How stale the time at which a peer was last heard may be. It spares most fetches the update.
+    pub fn peer_precision(&self) -> Duration {
+        self.config.session_timeout / 64
+    }
+
+    pub async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
+        let address = self.image.load().brokers.get(&broker).map(|broker| broker.peer_address.clone());
+        let address = address.ok_or(CallError::Refused)?;
+        let dialer = {
+            let mut dialers = self.dialers.lock();
+            if dialers.get(&broker).is_none_or(|dialer| *dialer.address() != address) {
+                dialers.insert(broker, Arc::new(Dialer::new(self.platform.network.clone(), address)));
+            }
+            dialers[&broker].clone()
+        };
+        dialer.open(self.config.session_timeout / 2).await
     }
 }

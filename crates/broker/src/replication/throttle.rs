@@ -5,6 +5,7 @@
 //! acknowledging meanwhile.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use cluster::config::{NodeConfig, Settings, Side};
@@ -83,9 +84,17 @@ impl Throttle {
 }
 
 #[derive(Default)]
-pub struct Throttles([Mutex<Throttle>; 2]);
+pub struct Throttles {
+    sides: [Mutex<Throttle>; 2],
+    /// Whether each side covers any replica. Fetches take that side's lock only if it does.
+    is_limiting: [AtomicBool; 2],
+}
 
 impl Throttles {
+    pub fn is_limiting(&self, side: Side) -> bool {
+        self.is_limiting[side as usize].load(Ordering::Relaxed)
+    }
+
     /// A replica is throttled if its topic's settings list it, or if a plan moves it. The lowest rate holds.
     pub fn follow(&self, image: &Image, changed: &BTreeSet<PartitionId>, node: &NodeConfig, now: Instant) {
         let me = node.node_id;
@@ -105,6 +114,8 @@ impl Throttles {
                 let is_listed = || side.throttles(&layers(&image.topics[&id.topic].settings), id.index, me);
                 throttle.enlist(id, hosted.is_some_and(|it| planned_rate(it).is_some() || is_listed()));
             }
+            let is_limiting = throttle.partitions.first().is_some_and(|&id| throttle.covers(id));
+            self.is_limiting[side as usize].store(is_limiting, Ordering::Relaxed);
         }
     }
 }
@@ -113,7 +124,7 @@ impl std::ops::Index<Side> for Throttles {
     type Output = Mutex<Throttle>;
 
     fn index(&self, side: Side) -> &Mutex<Throttle> {
-        &self.0[side as usize]
+        &self.sides[side as usize]
     }
 }
 

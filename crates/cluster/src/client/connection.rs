@@ -1,4 +1,4 @@
-//! One connection to a node, with one request in flight.
+//! One connection to a node.
 
 use std::io;
 use std::time::Duration;
@@ -76,8 +76,17 @@ impl Connection {
 
     /// Awaits the response to the request that was last sent. Safe to cancel.
     pub async fn receive<R: Request>(&mut self, version: i16) -> Result<R::Response, CallError> {
+        self.receive_oldest::<R>(version, 1).await
+    }
+
+    /// Awaits the first response, of the `open` that are due. Safe to cancel.
+    pub async fn receive_oldest<R: Request>(
+        &mut self,
+        version: i16,
+        open: usize,
+    ) -> Result<R::Response, CallError> {
         match frame::decode_response::<R>(self.frames.next().await?, version)? {
-            (id, response) if id == self.correlation_id => Ok(response),
+            (id, response) if id == self.correlation_id.wrapping_sub(open as i32 - 1) => Ok(response),
             _ => Err(DecodeError::Invalid("correlation id").into()),
         }
     }

@@ -131,6 +131,11 @@ impl NodeConfig {
         }
     }
 
+    /// Holds the quorum's files.
+    pub fn metadata_folder(&self) -> PathBuf {
+        self.metadata_dir.join("metadata")
+    }
+
     /// Where to look for the metadata quorum.
     pub fn quorum_seeds(&self) -> Vec<Address> {
         if self.voters.is_empty() {

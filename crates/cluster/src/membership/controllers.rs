@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwapOption;
 use futures_util::future::select_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -37,7 +38,7 @@ pub struct Controllers {
     generation: AtomicU64,
     session: Duration,
     /// When the last answered heartbeat was sent, and the controller's version at the first after a lapse.
-    heard: Mutex<Option<(Instant, u64)>>,
+    heard: ArcSwapOption<(Instant, u64)>,
 }
 
 impl Controllers {
@@ -54,7 +55,7 @@ impl Controllers {
             active: watch::Sender::default(),
             generation: 0.into(),
             session: session_timeout,
-            heard: Mutex::default(),
+            heard: ArcSwapOption::empty(),
         }
     }
 
@@ -68,15 +69,13 @@ impl Controllers {
 
     pub(super) fn note_heartbeat(&self, sent_at: Instant, version: u64) {
         let least = self.least_trusted_version().unwrap_or(version);
-        *self.heard.lock() = Some((sent_at, least));
+        self.heard.store(Some(Arc::new((sent_at, least))));
     }
 
     /// Older metadata may not show that this broker was given up on. `None` while that could be happening.
     pub fn least_trusted_version(&self) -> Option<u64> {
-        self.heard
-            .lock()
-            .filter(|(at, _)| wire::platform::now() < *at + self.session)
-            .map(|(_, version)| version)
+        let (sent_at, version) = *self.heard.load().as_deref()?;
+        (wire::platform::now() < sent_at + self.session).then_some(version)
     }
 
     /// Returns once no controller has been active for that long.

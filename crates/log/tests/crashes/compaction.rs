@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use highwater_log::sim::{Crash, SimDisk, compare, push_record, records};
-use highwater_log::{Budget, Log, LogConfig, Policy, RewriteError, Sequence};
+use highwater_log::{Budget, CopySlice, Log, LogConfig, Policy, RewriteError, Sequence};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use wire::batch::{BatchBuilder, CheckedBatch, Codec, Inline, Levels, batches};
-use wire::{LeaderEpoch, Offset, ProducerId, Records};
+use wire::peer::Compaction;
+use wire::{LeaderEpoch, Offset, ProducerId};
 
 use super::retention::{store, tidy};
 use super::rig::{self, CONFIG, EPOCH, NOW, checked, files};
@@ -87,7 +88,7 @@ pub async fn held(log: &mut Log) -> BTreeMap<Offset, String> {
 
 async fn pass(log: &mut Log, policy: Policy, budget: Budget, now_ms: i64) -> Result<(), RewriteError> {
     store(log).await?;
-    let Some(mut pass) = log.begin_compaction(policy, budget, now_ms).await? else { return Ok(()) };
+    let Some(mut pass) = log.begin_compaction(policy, budget, now_ms) else { return Ok(()) };
     while let Some(replacement) = pass.advance().await? {
         assert!(log.replace(replacement).is_none());
         tidy(log).await?;
@@ -104,7 +105,7 @@ pub async fn compact_once(log: &mut Log) {
 /// As a lone replica does, until nothing is due. Returns the number of passes.
 pub async fn compact_fully(log: &mut Log, map_bytes: usize) -> Result<usize, RewriteError> {
     for passes in 0..1000 {
-        log.raise_purged(log.stored_cleaned());
+        log.raise_tombstone_removal(log.stored_cleaner_checkpoint());
         if !log.needs_compaction(&EAGER, log.end(), NOW) {
             return Ok(passes);
         }
@@ -114,10 +115,16 @@ pub async fn compact_fully(log: &mut Log, map_bytes: usize) -> Result<usize, Rew
 }
 
 pub async fn fetch(leader: &mut Log, from: Offset, max_bytes: usize) -> bytes::Bytes {
-    match leader.copy_from(from, max_bytes).await.unwrap() {
-        Records::Memory(bytes) => bytes,
-        Records::File(range) => range.read().await.unwrap(),
+    match leader.read_for_replica(from, max_bytes).await.unwrap() {
+        None => bytes::Bytes::new(),
+        Some(CopySlice::Whole(slice)) => slice.range.read().await.unwrap(),
+        Some(CopySlice::Straddling(header, bytes)) => CopySlice::rest_of(header, &bytes, from).unwrap(),
     }
+}
+
+/// Whether the log holds records, and has not compacted all those whose tombstones `peer` may have removed.
+fn may_miss_tombstones(log: &Log, peer: Compaction) -> bool {
+    log.size() > 0 && peer.tombstone_removal > log.inherited_compaction().cleaner_checkpoint
 }
 
 /// One fetch of a follower.
@@ -171,7 +178,7 @@ async fn a_fault_at_any_step_loses_no_value_and_brings_none_back() {
                 _ => disk.crash_after(calls, crash),
             }
             _ = compact_fully(&mut log, map_bytes).await;
-            let claimed = log.stored_cleaned();
+            let claimed = log.stored_cleaner_checkpoint();
             disk.crash(if disk.counts().failed_syncs > 0 { Crash::PowerCut } else { crash });
             disk.heal();
             // What recovery has removed must not be needed after a second crash.
@@ -179,7 +186,7 @@ async fn a_fault_at_any_step_loses_no_value_and_brings_none_back() {
             disk.crash(Crash::PowerCut);
 
             log = rig::open(&disk, SMALL).await;
-            assert!(!log.lost_synced_data() && log.stored_cleaned() >= claimed);
+            assert!(!log.lost_synced_data() && log.stored_cleaner_checkpoint() >= claimed);
             written.check(&mut log).await;
             written.add(&mut log, 3, &mut random).await;
         }
@@ -203,9 +210,13 @@ async fn the_cleaning_that_a_restarted_log_claims_survives_a_power_cut() {
         _ = pass(&mut log, EAGER, AMPLE, NOW).await;
         disk.crash(Crash::Kill);
         disk.heal();
-        let claimed = rig::open(&disk, CONFIG).await.stored_cleaned();
+        let claimed = rig::open(&disk, CONFIG).await.stored_cleaner_checkpoint();
         disk.crash(Crash::PowerCut);
-        assert_eq!(rig::open(&disk, CONFIG).await.stored_cleaned(), claimed, "killed after {calls} calls");
+        assert_eq!(
+            rig::open(&disk, CONFIG).await.stored_cleaner_checkpoint(),
+            claimed,
+            "killed after {calls} calls"
+        );
         claims += claimed.0;
     }
     assert!(claims > 0);
@@ -233,8 +244,10 @@ async fn a_follower_goes_on_from_inside_a_batch_that_was_rewritten() {
             follow(&mut follower, &mut leader, 1).await;
         }
         compact_once(&mut leader).await;
-        rewritten_under_it +=
-            usize::from(matches!(leader.copy_from(follower.end(), 1).await, Ok(Records::Memory(_))));
+        rewritten_under_it += usize::from(matches!(
+            leader.read_for_replica(follower.end(), 1).await,
+            Ok(Some(CopySlice::Straddling(..)))
+        ));
         while follower.end() < leader.end() {
             follow(&mut follower, &mut leader, random.random_range(0..500)).await;
         }
@@ -253,16 +266,16 @@ async fn a_copy_is_as_clean_as_the_least_clean_of_its_sources() {
     compact_fully(&mut clean, 1 << 20).await.unwrap();
     let (disk, peer) = (SimDisk::new(0), clean.compaction());
     let mut copy = rig::open(&disk, SMALL).await;
-    assert!(dirty.may_miss_tombstones_of(peer, Offset(0)) && !copy.may_miss_tombstones_of(peer, Offset(0)));
+    assert!(may_miss_tombstones(&dirty, peer) && !may_miss_tombstones(&copy, peer));
     follow(&mut copy, &mut clean, 1).await;
-    assert!(!copy.may_miss_tombstones_of(peer, Offset(0)));
+    assert!(!may_miss_tombstones(&copy, peer));
 
     while copy.end() < dirty.end() {
         follow(&mut copy, &mut dirty, 500).await;
     }
     disk.crash(Crash::Kill);
     let mut copy = rig::open(&disk, SMALL).await;
-    assert!(copy.may_miss_tombstones_of(peer, Offset(0)));
+    assert!(may_miss_tombstones(&copy, peer));
     copy.roll().await.unwrap();
     compact_fully(&mut copy, 1 << 20).await.unwrap();
     assert_eq!(held(&mut copy).await, written.table());
@@ -279,14 +292,14 @@ async fn a_tombstone_stays_for_its_time_and_until_every_replica_is_past_it() {
         }
         log.roll().await.unwrap();
         pass(&mut log, policy, AMPLE, NOW).await.unwrap();
-        let (now_ms, purged) = if is_time_first { (NOW + 100, 2) } else { (NOW + 99, 3) };
-        log.raise_purged(Offset(purged));
+        let (now_ms, tombstone_removal) = if is_time_first { (NOW + 100, 2) } else { (NOW + 99, 3) };
+        log.raise_tombstone_removal(Offset(tombstone_removal));
         assert!(!log.needs_compaction(&policy, log.end(), now_ms));
         pass(&mut log, policy, AMPLE, now_ms).await.unwrap();
         assert_eq!(offsets(&mut log).await, [2]);
         assert_eq!(log.offset_for_time(0, log.end(), &Inline).await.unwrap().unwrap().timestamp, NOW - 5000);
 
-        log.raise_purged(Offset(3));
+        log.raise_tombstone_removal(Offset(3));
         assert!(log.needs_compaction(&policy, log.end(), NOW + 100));
         pass(&mut log, policy, AMPLE, NOW + 100).await.unwrap();
         assert_eq!(offsets(&mut log).await, [0; 0]);
@@ -331,7 +344,7 @@ async fn a_pass_keeps_to_its_rate() {
 #[tokio::test]
 async fn a_reader_keeps_its_bytes_and_a_new_one_begins_at_a_record() {
     let (_disk, mut log, written, _) = filled(2, 80).await;
-    let range = log.read(Offset(0), log.end(), 1 << 20, true).await.unwrap().unwrap();
+    let range = log.read(Offset(0), log.end(), 1 << 20, true).await.unwrap().unwrap().range;
     let before = range.read().await.unwrap();
     compact_fully(&mut log, 1 << 20).await.unwrap();
     assert_eq!(range.read().await.unwrap(), before);
@@ -339,9 +352,9 @@ async fn a_reader_keeps_its_bytes_and_a_new_one_begins_at_a_record() {
     assert!(batches(&rig::read_all(&mut log).await).any(|it| it.unwrap().header.record_count == 0));
     let table = written.table();
     for &from in written.records.keys() {
-        let excerpt = log.excerpt(from, log.end(), 1, true).await.unwrap().unwrap();
-        assert_eq!(excerpt.find_damage().await.unwrap(), None);
-        let bytes = excerpt.range.read().await.unwrap();
+        let slice = log.read_for_consumer(from, log.end(), 1, true).await.unwrap().unwrap();
+        assert_eq!(slice.validate_headers().await.unwrap(), None);
+        let bytes = slice.range.read().await.unwrap();
         let (batch, next) = (batches(&bytes).next().unwrap().unwrap(), table.range(from..).next());
         assert!(batch.header.end_offset() > from);
         assert!(next.is_none_or(|(&at, _)| batch.header.record_count > 0 && batch.header.base_offset <= at));
@@ -351,7 +364,7 @@ async fn a_reader_keeps_its_bytes_and_a_new_one_begins_at_a_record() {
 #[tokio::test]
 async fn a_truncation_voids_a_pass_and_retention_waits_for_one() {
     let (disk, mut log, mut written, _) = filled(3, 40).await;
-    let mut pass = log.begin_compaction(EAGER, AMPLE, NOW).await.unwrap().unwrap();
+    let mut pass = log.begin_compaction(EAGER, AMPLE, NOW).unwrap();
     let replacement = pass.advance().await.unwrap().unwrap();
     log.truncate(Offset(50)).await.unwrap();
     log.replace(replacement).expect("it is handed back").discard().await.unwrap();
@@ -360,7 +373,7 @@ async fn a_truncation_voids_a_pass_and_retention_waits_for_one() {
     written.records.retain(|&offset, _| offset < log.end());
     assert_eq!(held(&mut log).await, written.records);
 
-    let mut pass = log.begin_compaction(EAGER, AMPLE, NOW).await.unwrap().unwrap();
+    let mut pass = log.begin_compaction(EAGER, AMPLE, NOW).unwrap();
     log.raise_start(Offset(30));
     tidy(&mut log).await.unwrap();
     while let Some(replacement) = pass.advance().await.unwrap() {

@@ -39,7 +39,7 @@ async fn rolling_syncs_nothing_and_the_tail_is_found_in_memory() {
         assert!(disk.open_files() <= 3);
     }
     let before = disk.counts();
-    let range = log.read(log.end() + -50, log.end() + -10, 1 << 20, true).await.unwrap().unwrap();
+    let range = log.read(log.end() + -50, log.end() + -10, 1 << 20, true).await.unwrap().unwrap().range;
     assert_eq!(range.length, 40 * plain(1000).header().size);
     assert_eq!(disk.counts(), before);
 }

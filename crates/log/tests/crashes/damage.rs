@@ -1,9 +1,6 @@
 //! Synced bytes that change or vanish, and bad bytes from peers.
 
-use std::time::Duration;
-
 use bytes::Bytes;
-use futures_util::FutureExt;
 use highwater_log::sim::{Call, Crash, SimDisk};
 use highwater_log::{CopyError, InvalidCopy, Log, LogConfig, ReadError};
 use rand::rngs::StdRng;
@@ -139,16 +136,16 @@ async fn missing_indexes_are_rebuilt() {
     assert_whole(&mut reopen(&disk, SMALL).await, &model, &mut random).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_failed_sync_counts_though_the_read_that_began_it_was_cancelled() {
+#[tokio::test]
+async fn a_read_that_meets_a_missing_index_changes_and_syncs_nothing() {
     let (disk, mut log, ..) = fixture().await;
     disk.remove_file(&files(&disk, "idx")[0].0).await.unwrap();
-    // The first read finds that the index is missing, and the second rebuilds it.
-    log.read(Offset(0), log.end(), 1, true).await.unwrap();
-    disk.slow_down(Duration::from_secs(1));
-    disk.fail_calls(&[Call::Sync], 1.0);
-    assert!(log.read(Offset(0), log.end(), 1, true).now_or_never().is_none());
-    tokio::time::sleep(Duration::from_secs(60)).await;
+    disk.fail_calls(&[Call::Sync, Call::Change], 1.0);
+    log.read(Offset(0), log.end(), 1, true).await.unwrap().unwrap();
+    assert!(log.has_findings() && !log.dir().is_failed());
+
+    log.record_findings();
+    assert!(log.begin_index_rebuild().await.unwrap().unwrap().run().await.is_err());
     assert!(log.dir().is_failed());
 }
 
@@ -173,7 +170,7 @@ async fn without_a_readable_checkpoint_no_byte_is_deleted() {
 #[tokio::test]
 async fn a_newer_checkpoint_is_refused() {
     let (disk, ..) = fixture().await;
-    let mut bytes = b"HWCP\0\x03".to_vec();
+    let mut bytes = b"HWCP\0\x04".to_vec();
     bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
     disk.mount().write_atomically(&file_named(&disk, "checkpoint"), &bytes).await.unwrap();
     let before = disk.files();

@@ -175,7 +175,8 @@ async fn real_files_behave_as_simulated_ones() {
     let (paths, name) = ([root.path().join("logs")], "t".repeat(249));
     let mut ends = Vec::new();
     for _ in 0..3 {
-        let inspected = DataDirs::inspect(Arc::new(OsDisk), &paths, root.path(), NodeId(1), None).await;
+        let inspected =
+            DataDirs::inspect(Arc::new(OsDisk::default()), &paths, root.path(), NodeId(1), None).await;
         let dirs = inspected.unwrap().claim(&CountingHost { open_files: 100 }).await.unwrap();
         let mut log = dirs.open_log(PARTITION, &name, CONFIG).await.unwrap();
         ends.push(log.end().0);
@@ -219,8 +220,9 @@ async fn no_segment_is_closed_with_unsynced_writes_however_few_may_be_open() {
 async fn a_read_that_a_truncation_overtakes_is_known_for_that() {
     let (_dirs, mut log) = try_open(&SimDisk::new(0), CONFIG).await.unwrap();
     log.append(&plain(300), EPOCH, NOW).await.unwrap();
-    let excerpt = log.excerpt(Offset(0), log.end(), usize::MAX, true).await.unwrap().unwrap();
-    assert!(!log.has_overtaken(&excerpt));
+    let slice = log.read_for_consumer(Offset(0), log.end(), usize::MAX, true).await.unwrap().unwrap();
+    let view = highwater_log::View::clone(&log);
+    assert!(!view.is_truncated());
     log.truncate(Offset(0)).await.unwrap();
-    assert!(excerpt.range.read().await.is_err() && log.has_overtaken(&excerpt));
+    assert!(slice.range.read().await.is_err() && view.is_truncated() && !log.is_truncated());
 }

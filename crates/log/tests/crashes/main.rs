@@ -13,7 +13,9 @@ mod redo;
 mod retention;
 mod rig;
 mod splices;
+mod summaries;
 mod transactions;
+mod views;
 
 use std::time::Duration;
 

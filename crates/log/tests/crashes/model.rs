@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use highwater_log::{Log, Sequence, SequenceError, Timestamped};
+use highwater_log::{FileSlice, Log, Sequence, SequenceError, Timestamped};
 use rand::Rng;
 use rand::rngs::StdRng;
 use wire::batch::{Batch, BatchBuilder, BatchHeader, CheckedBatch, Codec, Inline};
@@ -161,7 +161,8 @@ impl Model {
             }
             allowed.extend(&batch.bytes);
         }
-        let Some(range) = log.read(from, below, max_bytes, at_least_one).await.unwrap() else {
+        let Some(FileSlice { range, .. }) = log.read(from, below, max_bytes, at_least_one).await.unwrap()
+        else {
             return assert!(allowed.is_empty(), "nothing was read from {from}");
         };
         let bytes = range.read().await.unwrap();

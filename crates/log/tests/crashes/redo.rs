@@ -179,7 +179,7 @@ async fn work(log: &mut Log, kept: &mut Vec<u8>, mut random: StdRng) {
         if random.random_ratio(1, 8) && log.end() > Offset(0) {
             let last = log.end() + -1;
             let Ok(Some(range)) = log.read(last, log.end(), 0, true).await else { return };
-            kept.truncate(range.position as usize);
+            kept.truncate(range.range.position as usize);
             if log.truncate(last).await.is_err() {
                 return;
             }

@@ -29,7 +29,7 @@ pub async fn tidy(log: &mut Log) -> io::Result<()> {
     store(log).await?;
     let removed = log.begin_removal().run().await?;
     log.finish_removal(removed);
-    assert!(!log.is_untidy());
+    assert!(!log.has_segments_to_delete());
     Ok(())
 }
 

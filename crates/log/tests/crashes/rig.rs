@@ -61,6 +61,7 @@ async fn claim_within(disk: &SimDisk, paths: &[&str], open_files: usize) -> Resu
         .await?
         .claim(&CountingHost { open_files })
         .await
+        .inspect(|dirs| dirs.dirs().iter().for_each(|dir| dir.enable_summaries()))
 }
 
 pub async fn try_open(disk: &SimDisk, config: LogConfig) -> Result<(DataDirs, Log), Box<dyn Error>> {
@@ -104,8 +105,8 @@ pub async fn checkpoint(log: &mut Log) {
 
 pub async fn read_all(log: &mut Log) -> Vec<u8> {
     let (mut all, mut from) = (Vec::new(), log.start());
-    while let Some(range) = log.read(from, log.end(), usize::MAX, true).await.unwrap() {
-        let bytes = range.read().await.unwrap();
+    while let Some(slice) = log.read(from, log.end(), usize::MAX, true).await.unwrap() {
+        let bytes = slice.range.read().await.unwrap();
         from = batch::batches(&bytes).last().unwrap().unwrap().header.end_offset();
         all.extend(bytes);
     }
@@ -116,9 +117,13 @@ pub async fn read_all(log: &mut Log) -> Vec<u8> {
 pub async fn scrub(log: &mut Log, step: usize) -> Option<Range<Offset>> {
     let mut from = log.start();
     while from < log.end() {
-        let next = log.verify(from, step).await.unwrap();
+        let next = log.scrub(from, step).await.unwrap();
+        log.record_findings();
         assert!(next > from);
         from = next;
+    }
+    while let Some(rebuild) = log.begin_index_rebuild().await.unwrap() {
+        log.install_index(rebuild.run().await.unwrap());
     }
     log.damage()
 }

@@ -47,7 +47,7 @@ impl History {
         let sequence = self.0.iter().filter(|&&it| it == (id, Event::Write)).count() as i32;
         let batch = match event {
             Event::Write => batch(id, sequence, &[value(self.0.len())]),
-            _ => log.marker(result).batch(NOW),
+            _ => log.producers().marker(result, log.end()).batch(NOW),
         };
         log.append(&batch, EPOCH, NOW).await.unwrap();
         self.0.push((id, event));
@@ -83,7 +83,7 @@ impl History {
         assert_eq!(log.end().0 as usize, self.0.len());
         for mark in [log.end().0, random.random_range(log.stored_high_watermark().0..=log.end().0)] {
             assert_eq!(
-                log.last_stable(Offset(mark)),
+                last_stable(&log, Offset(mark)),
                 self.last_stable(mark as usize),
                 "with the watermark at {mark}"
             );
@@ -92,13 +92,19 @@ impl History {
     }
 }
 
+fn last_stable(log: &Log, high_watermark: Offset) -> Offset {
+    log.producers().open_transactions(high_watermark).last_stable(high_watermark)
+}
+
 async fn visible(log: &mut Log, max_bytes: usize) -> BTreeMap<Offset, String> {
     let (mut shown, mut from) = (BTreeMap::new(), log.start());
-    while let Some(excerpt) = log.excerpt(from, log.last_stable(log.end()), max_bytes, true).await.unwrap() {
-        let aborted = log.aborted_in(&excerpt).await.unwrap().into_iter();
+    while let Some(slice) =
+        log.read_for_consumer(from, last_stable(&log, log.end()), max_bytes, true).await.unwrap()
+    {
+        let aborted = log.aborted_in(&slice).await.unwrap().into_iter();
         let aborted =
             aborted.map(|(first_offset, producer_id)| AbortedTransaction { producer_id, first_offset });
-        let (mut sieve, bytes) = (Sieve::new(Some(aborted.collect())), excerpt.range.read().await.unwrap());
+        let (mut sieve, bytes) = (Sieve::new(Some(aborted.collect())), slice.range.read().await.unwrap());
         for batch in batches(&bytes).map(Result::unwrap) {
             shown.extend(sieve.passes(&batch.header).then(|| records(&batch)).into_iter().flatten());
             from = batch.header.end_offset();
@@ -158,7 +164,7 @@ async fn compaction_keeps_each_last_committed_value_and_leaves_no_marker_or_open
         }
         let (stored, shown) = (rig::read_all(&mut copy).await, visible(&mut copy, 700).await);
         assert!(!batches(&stored).any(|it| it.unwrap().header.is_transactional));
-        assert_eq!((copy.last_stable(copy.end()), shown.len()), (copy.end(), 7));
+        assert_eq!((last_stable(&copy, copy.end()), shown.len()), (copy.end(), 7));
         compare(&shown, &history.committed(), Offset(0), true).unwrap();
     }
 }
@@ -175,11 +181,14 @@ async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are
             checked(BatchBuilder::new(Codec::None).producer(ProducerId(id), 0, 0).push(NOW, None, None, &[]));
         log.append(&idempotent, EPOCH, NOW).await.unwrap();
     }
-    assert!(log.active_producers(NOW).len() <= 10_000 && !log.knows_producer(ProducerId(1)));
+    assert!(
+        log.producers().describe(log.producers_expire_before(NOW)).len() <= 10_000
+            && !log.producers().knows(ProducerId(1))
+    );
     let a_year_on = NOW + 365 * 86_400_000;
     log.append(&rig::plain(1), EPOCH, a_year_on).await.unwrap();
     assert!(matches!(log.admit(&first, None, a_year_on), Ok(Sequence::Repeat { .. })));
-    assert_eq!(log.last_stable(log.end()), Offset(0));
+    assert_eq!(last_stable(&log, log.end()), Offset(0));
 
     for id in 1..5000 {
         log.append(&batch(id, 0, &[value(0)]), EPOCH, a_year_on).await.unwrap();
@@ -212,7 +221,7 @@ async fn a_transaction_whose_abort_marker_has_vanished_from_the_disk_is_open_aga
     disk.mount().open(&rig::files(&disk, "log")[0].0).await.unwrap().truncate(kept).await.unwrap();
 
     let log = rig::open(&disk, CONFIG).await;
-    assert_eq!((log.end(), log.last_stable(log.end())), (Offset(1), Offset(0)));
+    assert_eq!((log.end(), last_stable(&log, log.end())), (Offset(1), Offset(0)));
     assert_eq!(
         log.admit(&batch(1, 1, &[value(1)]), None, NOW).unwrap_err().code,
         ErrorCode::INVALID_TXN_STATE

@@ -36,7 +36,7 @@ async fn confirm(broker: &Broker, dir: Option<&Arc<LogDir>>, topic: &str, index:
     let Some(dir) = dir else { return ErrorCode::LOG_DIR_NOT_FOUND };
     match broker.replica_named(&broker.replicas.image(), topic, index) {
         _ if dir.is_failed() => ErrorCode::KAFKA_STORAGE_ERROR,
-        Ok(replica) if Arc::ptr_eq(&replica.storage().await.0, dir) => ErrorCode::NONE,
+        Ok(replica) if Arc::ptr_eq(replica.snapshot().log.dir(), dir) => ErrorCode::NONE,
         Ok(_) => ErrorCode::POLICY_VIOLATION,
         Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
         // The tool asks again, until the move has brought the replica here.

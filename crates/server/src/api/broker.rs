@@ -12,6 +12,7 @@ use cluster::config::NodeConfig;
 use cluster::membership::{Controllers, ProducerIds};
 use cluster::metadata::{BrokerState, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use cluster::security::Quotas;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
@@ -43,6 +44,7 @@ pub struct Broker {
     pub(super) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
     pub pool: Arc<Pool>,
+    pub(super) decompression_threads: Arc<Semaphore>,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
     pub(super) courier: Arc<Courier>,
@@ -89,6 +91,8 @@ impl Broker {
             hasty_writers: HastyWriters::default(),
             subscriptions: Subscriptions::default(),
             quotas: Quotas::new(config.limits.quota_burst),
+            // Twice the cores, so that a few slow batches leave threads for the rest.
+            decompression_threads: Arc::new(Semaphore::new(host.cores() * 2)),
             pool: Pool::new(config.limits.buffered_bytes),
             permit_calls: Calls::new(replicas.clone()),
             platform,

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use broker::replication::Feed;
+use broker::replication::FetchSession;
 use bytes::Bytes;
 use cluster::client::{Loan, Pool, Purpose, Secured};
 use cluster::metadata::Image;
@@ -65,7 +65,8 @@ pub struct Caller {
     /// For the work on its present request, and for the reply.
     pub loan: Option<Loan>,
     pub(super) writer: produce::Writer,
-    pub(super) feed: Option<Arc<Feed>>,
+    /// Set if the caller is a follower.
+    pub(super) fetch_session: Option<Arc<FetchSession>>,
     pub(super) presence: Option<Presence>,
 }
 
@@ -86,7 +87,7 @@ impl Caller {
             pool,
             loan: None,
             writer: Default::default(),
-            feed: None,
+            fetch_session: None,
             presence: None,
         }
     }

@@ -18,10 +18,11 @@ impl Decompressor for Broker {
             // A loan of half the pool excludes a second like it, and leaves room for the other clients.
             let bytes = limit.min(self.config.limits.buffered_bytes / 2);
             let loan = self.pool.borrow(Purpose::Decompression, bytes).await;
+            let thread = self.decompression_threads.clone().acquire_owned().await;
             let work = work.clone();
-            // The work cannot be interrupted, so the loan must outlive a caller that gives up.
+            // The work cannot be interrupted, so its memory and its thread must outlive a caller that gives up.
             let attempt = move || {
-                let _loan = loan;
+                let _held = (loan, thread);
                 work(limit)
             };
             if let Some(outcome) = self.platform.compute(attempt).await {

@@ -61,14 +61,14 @@ async fn begin(broker: &Broker, image: &Image, topic: &str, asked: &DeleteRecord
         return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
     }
     let replica = replica?;
-    let done = replica.delete_records((asked.offset != -1).then_some(Offset(asked.offset))).await?;
+    let done = replica.delete_records((asked.offset != -1).then_some(Offset(asked.offset)))?;
     Ok((replica, done))
 }
 
 async fn finish(begun: Begun, deadline: Instant) -> Result<Offset, ErrorCode> {
     let (replica, done) = begun?;
     match timeout_at(deadline, done).await {
-        Ok(Ok(())) => Ok(replica.log_start().await),
+        Ok(Ok(())) => Ok(replica.snapshot().log.start()),
         Ok(Err(_)) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
         Err(_) => Err(ErrorCode::REQUEST_TIMED_OUT),
     }

@@ -26,7 +26,8 @@ impl Handler<Broker> for DescribeLogDirsRequest {
             results.push(describe(dir).await);
         }
         for (id, replica) in replicas {
-            let (dir, size) = replica.storage().await;
+            let log = replica.snapshot().log;
+            let (dir, size) = (log.dir().clone(), log.size());
             let result = dirs.iter().position(|it| Arc::ptr_eq(it, &dir)).map(|index| &mut results[index]);
             let result = result.filter(|it| !it.error_code.is_error());
             let Some((result, topic)) = result.zip(image.topics.get(&id.topic)) else { continue };

@@ -19,7 +19,7 @@ impl Handler<Broker> for DescribeProducersRequest {
                 let producers = match broker.replica_named(&image, &topic.name, partition_index) {
                     // Each repeat would copy thousands of producers.
                     Ok(replica) if !seen.insert(replica.id) => continue,
-                    Ok(replica) => replica.producers(now_ms).await,
+                    Ok(replica) => replica.snapshot().producers(now_ms).await,
                     Err(code) => Err(code),
                 };
                 partitions.push(DescribeProducersPartitionResult {

@@ -129,7 +129,7 @@ serve!(Broker {
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
         DescribeLogsRequest;
-    peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
+    peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
 
 serve!(Driver {

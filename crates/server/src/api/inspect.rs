@@ -21,7 +21,7 @@ impl Handler<Broker> for DescribeReplicasRequest {
         let (topics, mut response) = (BTreeSet::from_iter(self.topics), DescribeReplicasResponse::default());
         for replica in broker.replicas.all() {
             if topics.contains(&replica.id.topic) {
-                response.replicas.push(replica.describe().await);
+                response.replicas.push(replica.snapshot().describe());
             }
         }
         Reply::Now(response)

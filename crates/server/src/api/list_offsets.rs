@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use broker::replication::{Bound, Isolation};
+use broker::replication::{Bound, FoundOffset, Isolation};
 use cluster::metadata::Image;
 use wire::ErrorCode;
 use wire::kafka::{
@@ -8,6 +8,7 @@ use wire::kafka::{
     ListOffsetsTopicResponse,
 };
 
+use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for ListOffsetsRequest {
@@ -17,25 +18,36 @@ impl Handler<Broker> for ListOffsetsRequest {
         caller: &mut Caller,
         version: i16,
     ) -> Reply<ListOffsetsResponse> {
-        let (image, mut response) = (broker.replicas.image(), ListOffsetsResponse::default());
+        let image = broker.replicas.image();
         let isolation = self.isolation_level.into();
+        let mut response = ListOffsetsResponse::default();
+        let named = self.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|asked| (topic.name.as_str(), asked.partition_index))
+        });
+        // As in Kafka. Otherwise one request could repeat a long search many thousand times.
+        let check_unique = refuse_repeats(named);
         for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
-                let mut answer = ListOffsetsPartitionResponse {
-                    partition_index: asked.partition_index,
-                    ..Default::default()
+                let partition_index = asked.partition_index;
+                let search = async {
+                    check_unique(&(&topic.name, partition_index)).map_err(|error| error.code)?;
+                    find(broker, &image, &topic.name, asked, version, isolation).await
                 };
-                if caller.signs.is_gone.initialized() {
-                    return Reply::Close;
+                let Some(found) = caller.unless_gone(search).await else { return Reply::Close };
+                let mut answer = ListOffsetsPartitionResponse { partition_index, ..Default::default() };
+                match found {
+                    Ok(None) => {}
+                    Ok(Some(found)) => {
+                        answer.offset = Some(found.offset);
+                        answer.timestamp = found.timestamp.unwrap_or(-1);
+                        answer.leader_epoch = found.leader_epoch;
+                    }
+                    Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => {
+                        answer.error_code = ErrorCode::LEADER_NOT_AVAILABLE;
+                    }
+                    Err(code) => answer.error_code = code,
                 }
-                let found =
-                    find(broker, &image, (&topic.name, asked), (version, isolation), &mut answer).await;
-                answer.error_code = match found {
-                    Ok(()) => ErrorCode::NONE,
-                    Err(ErrorCode::OFFSET_NOT_AVAILABLE) if version < 5 => ErrorCode::LEADER_NOT_AVAILABLE,
-                    Err(code) => code,
-                };
                 partitions.push(answer);
             }
             response.topics.push(ListOffsetsTopicResponse { name: topic.name.clone(), partitions });
@@ -47,31 +59,21 @@ impl Handler<Broker> for ListOffsetsRequest {
 async fn find(
     broker: &Broker,
     image: &Image,
-    (topic, asked): (&str, &ListOffsetsPartition),
-    (version, isolation): (i16, Isolation),
-    answer: &mut ListOffsetsPartitionResponse,
-) -> Result<(), ErrorCode> {
-    let replica = broker.replica_named(image, topic, asked.partition_index)?;
-    let bound = match (asked.timestamp, version) {
-        (0.., _) => Bound::AtOrAfter(asked.timestamp),
-        (-1, _) => Bound::Latest,
-        // -4 asks for the earliest local offset, and all are local.
-        (-2, _) | (-4, 8..) => Bound::Earliest,
-        (-3, 7..) => Bound::LatestTimestamp,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+    isolation: Isolation,
+) -> Result<Option<FoundOffset>, ErrorCode> {
+    let snapshot = broker.replica_named(image, topic, asked.partition_index)?.snapshot();
+    let find = |bound| snapshot.find_offset(bound, isolation, asked.current_leader_epoch, broker);
+    match (asked.timestamp, version) {
+        (0.., _) => find(Bound::AtOrAfter(asked.timestamp)).await,
+        (-1, _) => find(Bound::Latest).await,
+        // -4 asks for the earliest local offset, and all offsets are local.
+        (-2, _) | (-4, 8..) => find(Bound::Earliest).await,
+        (-3, 7..) => find(Bound::LatestTimestamp).await,
         // These ask about tiered storage, which holds nothing.
-        (-5, 9..) | (-6, 11..) => {
-            return replica
-                .find_offset(Bound::Earliest, isolation, asked.current_leader_epoch, broker)
-                .await
-                .map(drop);
-        }
-        _ => return Err(ErrorCode::UNSUPPORTED_VERSION),
-    };
-    if let Some((offset, timestamp, epoch)) =
-        replica.find_offset(bound, isolation, asked.current_leader_epoch, broker).await?
-    {
-        (answer.offset, answer.timestamp, answer.leader_epoch) =
-            (Some(offset), timestamp.unwrap_or(-1), epoch);
+        (-5, 9..) | (-6, 11..) => find(Bound::Earliest).await.map(|_| None),
+        _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
-    Ok(())
 }

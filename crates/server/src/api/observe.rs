@@ -35,7 +35,7 @@ impl Handler<Broker> for MeasureLagRequest {
         let (mut lags, ages_until) = (Vec::new(), platform::now() + TIME_FOR_AGES);
         for (id, offset) in self.positions {
             let now_ms = (platform::now() < ages_until).then_some(now_ms);
-            let lag = async { broker.replica(&image, id)?.lag_at(offset, now_ms).await };
+            let lag = async { broker.replica(&image, id)?.snapshot().lag_at(offset, now_ms).await };
             lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
         }
         Reply::Now(MeasureLagResponse { lags })
@@ -48,8 +48,8 @@ impl Handler<Broker> for DescribeLogsRequest {
         for id in BTreeSet::from_iter(self.partitions) {
             let Some(replica) = broker.replicas.get(id) else { continue };
             logs.push(LogDescription {
-                synced_end: replica.synced_end().await,
-                replica: replica.describe().await,
+                synced_end: replica.snapshot().log.synced_end(),
+                replica: replica.snapshot().describe(),
             });
         }
         Reply::Now(DescribeLogsResponse { logs })

@@ -19,7 +19,9 @@ impl Handler<Broker> for OffsetForLeaderEpochRequest {
             let mut partitions = Vec::new();
             for asked in topic.partitions {
                 let found = match broker.replica_named(&image, &topic.topic, asked.partition) {
-                    Ok(replica) => replica.end_of_epoch(asked.leader_epoch, asked.current_leader_epoch).await,
+                    Ok(replica) => {
+                        replica.snapshot().end_of_epoch(asked.leader_epoch, asked.current_leader_epoch)
+                    }
                     Err(code) => Err(code),
                 };
                 let found = match found {

@@ -111,8 +111,9 @@ impl Handler<Broker> for DescribeBrokerRequest {
 
 impl Handler<Broker> for FingerprintRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FingerprintResponse> {
-        let read =
-            async { broker.replica(&broker.replicas.image(), self.partition)?.fingerprint(self.from).await };
+        let read = async {
+            broker.replica(&broker.replicas.image(), self.partition)?.snapshot().fingerprint(self.from).await
+        };
         Reply::Now(
             read.await.unwrap_or_else(|error_code| FingerprintResponse { error_code, ..Default::default() }),
         )
@@ -122,7 +123,11 @@ impl Handler<Broker> for FingerprintRequest {
 impl Handler<Broker> for ReadSetAsideRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ReadSetAsideResponse> {
         let read = async {
-            broker.replica(&broker.replicas.image(), self.partition)?.read_set_aside(self.position).await
+            broker
+                .replica(&broker.replicas.image(), self.partition)?
+                .snapshot()
+                .read_set_aside(self.position)
+                .await
         };
         let read = read.await;
         let error_code = read.as_ref().err().copied().unwrap_or_default();

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
-use wire::peer::{NudgeRequest, ReadCopyRequest, ReadCopyResponse, ReplicaFetchRequest};
+use broker::replication::FetchSession;
+use wire::peer::{ReadCopyRequest, ReadCopyResponse, ReplicaAckRequest, ReplicaFetchRequest};
 
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for ReplicaFetchRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
-        let feed = caller.feed.get_or_insert_default().clone();
-        Reply::Later(0, Box::pin(feed.fetch(&broker.replicas, self).await))
+        let session = caller.fetch_session.get_or_insert_with(|| FetchSession::new(&broker.replicas)).clone();
+        Reply::Later(0, Box::pin(session.fetch(&broker.replicas, self).await))
     }
 }
 
-impl Handler<Broker> for NudgeRequest {
+impl Handler<Broker> for ReplicaAckRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
-        if let Some(feed) = &caller.feed {
-            feed.nudge(&broker.replicas, self).await;
+        if let Some(session) = &caller.fetch_session {
+            session.acknowledge(&broker.replicas, self).await;
         }
         Reply::Silent
     }
@@ -25,7 +26,7 @@ impl Handler<Broker> for NudgeRequest {
 impl Handler<Broker> for ReadCopyRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         Reply::Now(match broker.replicas.get(self.partition) {
-            Some(replica) => replica.read_copy(self.from).await,
+            Some(replica) => replica.snapshot().read_copy(self.from).await,
             None => ReadCopyResponse::default(),
         })
     }

@@ -152,7 +152,7 @@ async fn live(
 
 impl Setup {
     fn metadata_folder(&self) -> PathBuf {
-        self.config.metadata_dir.join("metadata")
+        self.config.metadata_folder()
     }
 
     async fn create_metadata_folder(&self) -> io::Result<()> {

@@ -42,7 +42,7 @@ impl Shape {
     }
 
     /// For a batch whose transaction has ended. Readers then need no marker to know what to do with it.
-    pub fn settled(self) -> Self {
+    pub fn outside_transaction(self) -> Self {
         Self(BatchHeader { is_transactional: self.0.is_control, ..self.0 })
     }
 

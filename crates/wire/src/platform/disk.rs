@@ -10,6 +10,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+pub const SENDFILE_FROM: usize = 16 << 10;
+
 /// Nothing is durable until it is synced: a file's bytes and length by [`File::sync`], and the
 /// creation, renaming or removal of an entry by [`Disk::sync_dir`] on its directory.
 #[async_trait]
@@ -92,6 +94,18 @@ pub struct FileRange {
 }
 
 impl FileRange {
+    /// Whether to send the range straight from its file. A small range costs less if it is copied, and one that is
+    /// not in the page cache would make the sender wait for the device.
+    pub fn is_worth_sendfile(&self) -> bool {
+        self.length >= SENDFILE_FROM && self.cached_descriptor().is_some()
+    }
+
+    pub(super) fn cached_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.file
+            .descriptor()
+            .filter(|&file| super::os::seems_cached(file, self.position, self.length as u64))
+    }
+
     /// Fails with `UnexpectedEof` if the file no longer reaches the end of the range.
     pub async fn read(&self) -> io::Result<Bytes> {
         let bytes = self.file.read_at(self.position, self.length).await?;

@@ -29,6 +29,8 @@ pub struct Platform {
     pub control: Handle,
     /// Runs what must go on when a disk has blocked every other thread.
     pub sentry: Handle,
+    /// Runs compaction and other long work on logs, away from the threads that serve sockets.
+    pub background: Handle,
 }
 
 /// What a process asks of its machine, besides network and disk.
@@ -48,6 +50,10 @@ pub trait Host: Send + Sync {
     /// A small file that a setting names, such as a certificate. It may be read-only, on any disk.
     fn read_file(&self, _path: &Path) -> io::Result<Vec<u8>> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn cores(&self) -> usize {
+        1
     }
 
     fn open_file_limit(&self) -> Option<usize> {

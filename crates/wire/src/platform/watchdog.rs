@@ -1,5 +1,6 @@
 //! Notices a disk call that does not return.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::path::Path;
@@ -20,21 +21,51 @@ struct Calls {
     on_sync: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
-struct Running<'a>(&'a AtomicUsize);
+/// One call, and the generation in which it is counted. It is in none while it waits for a thread.
+struct Running {
+    calls: Arc<Calls>,
+    generation: Cell<Option<usize>>,
+}
 
-impl Drop for Running<'_> {
+tokio::task_local! {
+    static RUNNING: Running;
+}
+
+impl Running {
+    fn start(&self) {
+        let young = self.calls.young.load(Ordering::Relaxed);
+        self.calls.running[young].fetch_add(1, Ordering::Relaxed);
+        self.generation.set(Some(young));
+    }
+
+    fn stop(&self) {
+        if let Some(generation) = self.generation.take() {
+            self.calls.running[generation].fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Drop for Running {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+        self.stop();
     }
 }
 
 impl Calls {
-    async fn count<T>(&self, call: impl Future<Output = T>) -> T {
-        let running = &self.running[self.young.load(Ordering::Relaxed)];
-        running.fetch_add(1, Ordering::Relaxed);
-        let _running = Running(running);
-        call.await
+    async fn count<T>(self: &Arc<Self>, call: impl Future<Output = T>) -> T {
+        let running = Running { calls: self.clone(), generation: Cell::new(None) };
+        running.start();
+        RUNNING.scope(running, call).await
     }
+}
+
+/// Stops the clock of the disk call that is being made, until `wait` is over. A long queue shows a busy disk, and not
+/// one that hangs.
+pub(super) async fn unwatched<T>(wait: impl Future<Output = T>) -> T {
+    _ = RUNNING.try_with(Running::stop);
+    let outcome = wait.await;
+    _ = RUNNING.try_with(Running::start);
+    outcome
 }
 
 pub struct Watchdog {
@@ -182,5 +213,16 @@ mod tests {
         assert_eq!([10, 11, 15].map(&mut longest_at), [0, 1, 5]);
         drop(call);
         assert_eq!(longest_at(16), 0);
+
+        let (thread, granted) = tokio::sync::oneshot::channel::<()>();
+        let mut queued = Box::pin(calls.count(async {
+            _ = unwatched(granted).await;
+            std::future::pending::<()>().await;
+        }));
+        assert_eq!((&mut queued).now_or_never(), None);
+        assert_eq!([17, 18, 30].map(&mut longest_at), [0, 0, 0], "the call is still in the queue");
+        drop(thread);
+        assert_eq!((&mut queued).now_or_never(), None);
+        assert_eq!([31, 35].map(&mut longest_at), [0, 4]);
     }
 }

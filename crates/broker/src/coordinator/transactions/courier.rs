@@ -14,7 +14,7 @@ use wire::{ErrorCode, NodeId};
 use super::Transactions;
 use crate::coordinator::groups::Groups;
 use crate::coordinator::{Coordinator, Job, Runner};
-use crate::replication::{Calls, Order, Replicas};
+use crate::replication::{Calls, MarkerOrder, Replicas};
 
 pub struct Courier {
     pub node: NodeId,
@@ -69,7 +69,7 @@ impl Courier {
     pub async fn receive(&self, request: WriteMarkersRequest) -> BoxFuture<'static, Vec<NamedPartition>> {
         let mut commits = Vec::new();
         for partition in request.partitions {
-            let commit = self.mark(&partition, Order::Coordinator(request.result)).await;
+            let commit = self.mark(&partition, MarkerOrder::Coordinator(request.result)).await;
             commits.push(commit.map(|outcome| outcome.err().map(|_| partition)));
         }
         join_all(commits).map(|failed| failed.into_iter().flatten().collect()).boxed()
@@ -79,7 +79,7 @@ impl Courier {
     pub async fn mark(
         &self,
         partition: &NamedPartition,
-        order: Order,
+        order: MarkerOrder,
     ) -> BoxFuture<'static, Result<(), ErrorCode>> {
         let (commit, patience) = (self.write(partition, order).await, self.patience);
         async move { timeout(patience, commit?).await.unwrap_or(Err(ErrorCode::REQUEST_TIMED_OUT)) }.boxed()
@@ -88,15 +88,15 @@ impl Courier {
     async fn write(
         &self,
         (topic, index): &NamedPartition,
-        order: Order,
+        order: MarkerOrder,
     ) -> Result<BoxFuture<'static, Result<(), ErrorCode>>, ErrorCode> {
         let image = self.replicas.image();
         let (id, _) =
             image.partition_named(topic, *index).map_err(|_| ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         if topic == OFFSETS_TOPIC {
             let (result, coordinator_position) = match order {
-                Order::Coordinator(result) => (result, Some(result.coordinator_position)),
-                Order::Operator(result) => (result, None),
+                MarkerOrder::Coordinator(result) => (result, Some(result.coordinator_position)),
+                MarkerOrder::Operator(result) => (result, None),
             };
             let end = move |groups: &mut Groups, turn: &mut _| {
                 groups.end_transaction(turn, result.producer.id, result.is_commit, coordinator_position)
@@ -107,7 +107,7 @@ impl Courier {
             return Err(ErrorCode::INVALID_TOPIC_EXCEPTION);
         }
         let replica = self.replicas.get(id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
-        let commit = replica.mark(order).await?;
+        let commit = replica.write_marker(order).await?;
         Ok(commit.map(|it| it.map_err(|_| ErrorCode::NOT_LEADER_OR_FOLLOWER)).boxed())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, IoSlice};
 use std::os::fd::BorrowedFd;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -74,12 +74,8 @@ impl State {
 
 impl SimDisk {
     fn handle(&self, state: &State, path: &Path, node: Arc<Mutex<FileNode>>) -> Arc<dyn File> {
-        Arc::new(SimFile {
-            disk: self.clone(),
-            node,
-            is_segment: path.extension().is_some_and(|it| it == "log"),
-            _counted: state.handles.clone(),
-        })
+        node.lock().handles += 1;
+        Arc::new(SimFile { path: path.to_owned(), disk: self.clone(), node, _counted: state.handles.clone() })
     }
 }
 
@@ -179,13 +175,18 @@ impl Disk for SimDisk {
 struct SimFile {
     disk: SimDisk,
     node: Arc<Mutex<FileNode>>,
-    is_segment: bool,
+    path: PathBuf,
     _counted: Arc<()>,
 }
 
 impl Drop for SimFile {
     fn drop(&mut self) {
-        if self.is_segment && self.node.lock().has_unsynced_writes() {
+        let is_forgotten = {
+            let mut node = self.node.lock();
+            node.handles -= 1;
+            node.handles == 0 && node.has_unsynced_writes()
+        };
+        if is_forgotten && self.path.extension().is_some_and(|extension| extension == "log") {
             self.disk.state.lock().counts.closed_unsynced += 1;
         }
     }
@@ -198,6 +199,12 @@ impl File for SimFile {
     }
 
     async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
+        let hangs = |part: &Option<String>| {
+            part.as_ref().is_some_and(|part| self.path.to_string_lossy().contains(part))
+        };
+        if hangs(&self.disk.hung_reads.borrow()) {
+            _ = self.disk.hung_reads.subscribe().wait_for(|part| !hangs(part)).await;
+        }
         let read = |state: &mut State| {
             let file = self.node.lock();
             let rest = file.bytes.get(position as usize..).unwrap_or_default();

@@ -53,6 +53,8 @@ pub struct Counts {
 pub struct SimDisk {
     state: Arc<Mutex<State>>,
     is_hung: watch::Sender<bool>,
+    /// Reads hang in the files whose paths contain this.
+    hung_reads: watch::Sender<Option<String>>,
     /// How many crashes came before this handle's process. The machine's own handle has none.
     process: Option<u64>,
 }
@@ -107,7 +109,12 @@ impl SimDisk {
             planned: None,
             dying: None,
         };
-        Self { state: Arc::new(Mutex::new(state)), is_hung: watch::Sender::new(false), process: None }
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            is_hung: watch::Sender::new(false),
+            hung_reads: watch::Sender::new(None),
+            process: None,
+        }
     }
 
     /// The disk as one process sees it. After the next crash, all its calls fail and change nothing.
@@ -149,6 +156,11 @@ impl SimDisk {
         self.is_hung.send_replace(true);
     }
 
+    /// No read of a file whose path contains `part` starts until [`Self::heal`].
+    pub fn hang_reads_of(&self, part: &str) {
+        self.hung_reads.send_replace(Some(part.into()));
+    }
+
     /// Leaves room for only `bytes` more bytes in files, and whatever is freed.
     pub fn leave_room(&self, bytes: u64) {
         let mut state = self.state.lock();
@@ -162,6 +174,7 @@ impl SimDisk {
         state.sync_time = Duration::ZERO;
         state.failing.clear();
         self.is_hung.send_replace(false);
+        self.hung_reads.send_replace(None);
     }
 
     /// Ends the process and puts in an empty disk.

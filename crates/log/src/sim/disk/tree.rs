@@ -18,6 +18,8 @@ pub enum Node {
 pub struct FileNode {
     /// What a read sees.
     pub bytes: Vec<u8>,
+    /// How many times the file is open.
+    pub handles: usize,
     synced: Vec<u8>,
     unsynced: Vec<FileChange>,
 }

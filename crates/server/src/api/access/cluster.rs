@@ -36,7 +36,13 @@ macro_rules! for_nodes {
     )*};
 }
 
-for_nodes!(ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest);
+for_nodes!(
+    ReplicaFetchRequest,
+    ReplicaAckRequest,
+    ReadCopyRequest,
+    VerifyTransactionRequest,
+    WriteMarkersRequest
+);
 for_nodes!(RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest);
 for_nodes!(AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest);
 for_nodes!(DescribeVotersRequest, ChangeVotersRequest);

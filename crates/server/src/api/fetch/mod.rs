@@ -111,13 +111,13 @@ struct Found {
 }
 
 fn size(read: &Result<Read, ErrorCode>) -> usize {
-    read.as_ref().ok().and_then(|it| it.records.as_ref()).map_or(0, |it| it.range.length)
+    read.as_ref().ok().and_then(|it| it.records.as_ref()).map_or(0, |records| records.slice.range.length)
 }
 
 impl Found {
     /// The consumer must do something other than wait.
     fn is_urgent(&self) -> bool {
-        !self.read.as_ref().is_ok_and(|it| it.fork.is_none() && it.nearer.is_none())
+        !self.read.as_ref().is_ok_and(|it| it.divergence.is_none() && it.nearer.is_none())
     }
 }
 
@@ -200,11 +200,11 @@ impl Fetch<'_> {
 
     async fn drop_damaged(&mut self) {
         for found in self.found.values_mut() {
-            if let Ok(Read { records: Some(excerpt), .. }) = &found.read
+            if let Ok(Read { records: Some(records), .. }) = &found.read
                 && let Some(replica) = self.broker.replicas.get(found.id)
             {
-                match replica.vouch_for(excerpt).await {
-                    Ok(()) => replica.traffic.read(excerpt.range.length),
+                match replica.validate_headers(records).await {
+                    Ok(()) => replica.traffic.read(records.slice.range.length),
                     Err(code) => found.read = Err(code),
                 }
             }
@@ -261,8 +261,8 @@ fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isol
             last_stable_offset: Some(read.last_stable),
             log_start_offset: Some(read.log_start),
             diverging_epoch: FetchEpochEndOffset {
-                epoch: read.fork.and_then(|it| it.epoch),
-                end_offset: read.fork.map(|it| it.end),
+                epoch: read.divergence.and_then(|it| it.epoch),
+                end_offset: read.divergence.map(|it| it.end),
             },
             aborted_transactions: (isolation == Isolation::Committed).then(|| {
                 let each = read.aborted.into_iter();
@@ -270,7 +270,7 @@ fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isol
                     .collect()
             }),
             preferred_read_replica: read.nearer,
-            records: read.records.map(|it| Records::File(it.range)).unwrap_or_default(),
+            records: read.records.map(|records| Records::File(records.slice.range)).unwrap_or_default(),
             ..empty
         },
     }

@@ -87,7 +87,7 @@ impl Write {
     pub async fn check_producer(&mut self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
         let Some(id) = self.batch.header().producer_id else { return Ok(()) };
         let (is_another, overtakes) = (caller.writer.last != Some(id), caller.writer.is_overtaken_by(self));
-        if (is_another || overtakes) && !self.replica.knows_producer(id).await {
+        if (is_another || overtakes) && !self.replica.with_log(|log| log.producers().knows(id)).await {
             if overtakes {
                 self.doubts.overtakes_its_first = true;
                 return Ok(());
@@ -109,8 +109,7 @@ impl Write {
         permit: Option<Verification>,
         response: &mut PartitionProduceResponse,
     ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
-        let appended =
-            self.replica.append(&self.batch, self.acks, (permit, self.doubts), self.now_ms).await?;
+        let appended = self.replica.produce(&self.batch, self.acks, permit, self.doubts, self.now_ms).await?;
         (response.base_offset, response.log_start_offset) =
             (Some(appended.base_offset), Some(appended.log_start));
         if self.batch.header().log_append_time {

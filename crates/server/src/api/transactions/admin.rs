@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use broker::coordinator::transactions::Filter;
-use broker::replication::Order;
+use broker::replication::MarkerOrder;
 use wire::kafka::{
     DescribeTransactionsRequest, DescribeTransactionsResponse, DescribedTransaction, ListTransactionsRequest,
     ListTransactionsResponse, PartitionError, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
@@ -63,7 +63,7 @@ impl Handler<Broker> for WriteTxnMarkersRequest {
         }
         let mut response = WriteTxnMarkersResponse::default();
         for marker in self.markers {
-            let order = Order::Operator(TransactionResult {
+            let order = MarkerOrder::Operator(TransactionResult {
                 producer: Identity { id: marker.producer_id, epoch: marker.producer_epoch },
                 is_commit: marker.transaction_result,
                 coordinator_position: CoordinatorPosition {

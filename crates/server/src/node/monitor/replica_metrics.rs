@@ -15,12 +15,12 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId, is_detailed
     let (mut serviceable, mut longest_lag) = (0, 0);
     for replica in replicas.all() {
         let Some(partition) = image.partitions.get(&replica.id) else { continue };
-        serviceable += usize::from(!replica.storage().await.0.is_failed());
-        longest_lag = longest_lag.max(replica.longest_lag().await);
+        serviceable += usize::from(!replica.snapshot().log.dir().is_failed());
+        longest_lag = longest_lag.max(replica.longest_lag());
         if !is_detailed {
             continue;
         }
-        let (topic, log) = (&image.topics[&replica.id.topic].name, replica.describe().await);
+        let (topic, log) = (&image.topics[&replica.id.topic].name, replica.snapshot().describe());
         let labels = &Labels::of([("topic", topic), ("partition", &replica.id.index)]);
         scrape.gauge("kafka_log_log_size", "The replica's size in bytes.", labels, log.size_bytes);
         scrape.gauge("kafka_log_log_logendoffset", "The replica's log end.", labels, log.log_end.0);

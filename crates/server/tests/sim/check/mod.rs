@@ -11,7 +11,7 @@ mod truth;
 use std::collections::BTreeMap;
 
 use broker::replication::Replicas;
-use broker::replication::leader::Leader;
+use broker::replication::rules::leader::Leader;
 use cluster::metadata::{Batch, Image, Partition};
 use control::controller::Driver;
 use highwater_server::node::Parts;

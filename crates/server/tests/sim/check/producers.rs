@@ -22,7 +22,11 @@ pub fn compare_with_replay(name: &str, log: &Log, stored: &[u8]) {
         }
     }
     if end == log.end() {
-        let known = log.active_producers(i64::MIN).into_iter().filter(|it| it.last_sequence >= 0);
+        let known = log
+            .producers()
+            .describe(log.producers_expire_before(i64::MIN))
+            .into_iter()
+            .filter(|it| it.last_sequence >= 0);
         let known =
             BTreeMap::from_iter(known.map(|it| (it.producer_id, (it.last_sequence, it.last_timestamp))));
         assert_eq!(known, replayed, "{name}: the producers in memory, and those of a replay");

@@ -90,6 +90,7 @@ impl Machine {
             disk: self.disk.mount(),
             host: Arc::new(host),
             sentry: control.clone(),
+            background: control.clone(),
             control,
         };
         let ((stop, stopped), (exited, exit)) = (oneshot::channel(), oneshot::channel());

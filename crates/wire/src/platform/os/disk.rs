@@ -4,16 +4,44 @@ use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::blocking;
+use super::lanes::Lanes;
 use crate::platform::{DirEntry, DirLock, Disk, File, Space};
 
-pub struct OsDisk;
+#[derive(Default)]
+pub struct OsDisk {
+    /// Each directory has its own threads, so that a slow device holds up no other.
+    by_directory: Vec<(PathBuf, Arc<Lanes>)>,
+    elsewhere: Arc<Lanes>,
+}
+
+impl OsDisk {
+    pub fn with_lanes_for(directories: &[PathBuf]) -> Self {
+        let by_directory = directories.iter().map(|path| (path.clone(), Arc::default())).collect();
+        Self { by_directory, ..Self::default() }
+    }
+
+    fn lanes(&self, path: &Path) -> &Arc<Lanes> {
+        let around = self.by_directory.iter().filter(|(directory, _)| path.starts_with(directory));
+        around
+            .max_by_key(|(directory, _)| directory.as_os_str().len())
+            .map_or(&self.elsewhere, |(_, lanes)| lanes)
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        path: &Path,
+        call: impl FnOnce(PathBuf) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let owned = path.to_owned();
+        self.lanes(path).other(move || call(owned)).await
+    }
+}
 
 fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<fs::File>> {
     options.read(true).write(true).open(path).map(Arc::new)
@@ -22,60 +50,44 @@ fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Arc<fs::File>> {
 #[async_trait]
 impl Disk for OsDisk {
     async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(OsFile(open(path, &mut OpenOptions::new())?)))
+        Ok(Arc::new(OsFile { file: open(path, &mut OpenOptions::new())?, lanes: self.lanes(path).clone() }))
     }
 
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         // A new entry can wait for the device, behind all that is being written back.
-        let path = path.to_owned();
-        let file = blocking(move || open(&path, OpenOptions::new().create(true).truncate(false))).await?;
+        let file =
+            self.on_thread(path, |path| open(&path, OpenOptions::new().create(true).truncate(false))).await?;
         // Not on that thread, where a call that was cancelled could empty its successor's file.
         if file.metadata()?.len() > 0 {
             file.set_len(0)?;
         }
-        Ok(Arc::new(OsFile(file)))
+        Ok(Arc::new(OsFile { file, lanes: self.lanes(path).clone() }))
     }
 
     async fn create_dir_all(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir_all(path)
+        self.on_thread(path, fs::create_dir_all).await
     }
 
     async fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
-        let mut entries = Vec::new();
-        for entry in fs::read_dir(dir)? {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            let kind = entry.file_type()?;
-            let is_dir = match kind.is_symlink().then(|| fs::metadata(entry.path())) {
-                None => kind.is_dir(),
-                // It may lead to a disk that is not mounted. Whoever needs the folder then fails to open it.
-                Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => true,
-                Some(target) => target?.is_dir(),
-            };
-            entries.push(DirEntry { name, is_dir });
-        }
-        entries.sort();
-        Ok(entries)
+        self.on_thread(dir, list).await
     }
 
     async fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let (from, to) = (from.to_owned(), to.to_owned());
-        blocking(move || fs::rename(from, to)).await
+        let to = to.to_owned();
+        self.on_thread(from, |from| fs::rename(from, to)).await
     }
 
     async fn remove_file(&self, path: &Path) -> io::Result<()> {
-        let path = path.to_owned();
-        blocking(move || fs::remove_file(path)).await
+        self.on_thread(path, fs::remove_file).await
     }
 
     async fn remove_dir_all(&self, path: &Path) -> io::Result<()> {
-        let path = path.to_owned();
-        blocking(move || fs::remove_dir_all(path)).await
+        self.on_thread(path, fs::remove_dir_all).await
     }
 
     async fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let dir = dir.to_owned();
-        blocking(move || fs::File::open(dir)?.sync_all()).await
+        let owned = dir.to_owned();
+        self.lanes(dir).sync(move || fs::File::open(owned)?.sync_all()).await
     }
 
     async fn lock(&self, path: &Path) -> io::Result<DirLock> {
@@ -93,43 +105,65 @@ impl Disk for OsDisk {
     }
 }
 
-struct OsFile(Arc<fs::File>);
+fn list(dir: PathBuf) -> io::Result<Vec<DirEntry>> {
+    let mut entries = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        let kind = entry.file_type()?;
+        let is_dir = match kind.is_symlink().then(|| fs::metadata(entry.path())) {
+            None => kind.is_dir(),
+            // It may lead to a disk that is not mounted. Whoever needs the folder then fails to open it.
+            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => true,
+            Some(target) => target?.is_dir(),
+        };
+        entries.push(DirEntry { name, is_dir });
+    }
+    entries.sort();
+    Ok(entries)
+}
+
+struct OsFile {
+    file: Arc<fs::File>,
+    lanes: Arc<Lanes>,
+}
 
 #[async_trait]
 impl File for OsFile {
     async fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
         // A long walk through cached bytes would otherwise never let another task run.
         tokio::task::consume_budget().await;
         let mut buffer = vec![0; length];
-        let mut filled = read_cached(self.0.as_fd(), &mut buffer, position).unwrap_or(0);
+        let mut filled = read_cached(self.file.as_fd(), &mut buffer, position).unwrap_or(0);
         if filled == length {
             return Ok(buffer.into());
         }
-        let file = self.0.clone();
-        blocking(move || {
-            while filled < length {
-                match file.read_at(&mut buffer[filled..], position + filled as u64) {
-                    Ok(0) => break,
-                    Ok(read) => filled += read,
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(error) => return Err(error),
+        let file = self.file.clone();
+        self.lanes
+            .other(move || {
+                while filled < length {
+                    match file.read_at(&mut buffer[filled..], position + filled as u64) {
+                        Ok(0) => break,
+                        Ok(read) => filled += read,
+                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                        Err(error) => return Err(error),
+                    }
                 }
-            }
-            buffer.truncate(filled);
-            Ok(buffer.into())
-        })
-        .await
+                buffer.truncate(filled);
+                Ok(buffer.into())
+            })
+            .await
     }
 
     async fn write_at(&self, mut position: u64, parts: &[IoSlice<'_>]) -> io::Result<()> {
-        let mut written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&*self.0, parts, position))?;
+        let mut written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&*self.file, parts, position))?;
         for part in parts {
             let done = written.min(part.len());
-            self.0.write_all_at(&part[done..], position + done as u64)?;
+            self.file.write_all_at(&part[done..], position + done as u64)?;
             written -= done;
             position += part.len() as u64;
         }
@@ -137,29 +171,35 @@ impl File for OsFile {
     }
 
     async fn truncate(&self, size: u64) -> io::Result<()> {
-        let file = self.0.clone();
-        blocking(move || file.set_len(size)).await
+        let file = self.file.clone();
+        self.lanes.other(move || file.set_len(size)).await
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let file = self.0.clone();
-        blocking(move || file.sync_data()).await
+        let file = self.file.clone();
+        self.lanes.sync(move || file.sync_data()).await
     }
 
     fn distrust_cache(&self, position: u64) -> io::Result<()> {
         // Only whole pages are dropped, and they can be this large.
         const HUGE_PAGE: u64 = 2 << 20;
-        drop_clean_pages(self.0.as_fd(), position - position % HUGE_PAGE)
+        drop_clean_pages(self.file.as_fd(), position - position % HUGE_PAGE)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.0.as_fd())
+        Some(self.file.as_fd())
     }
+}
+
+/// Samples two bytes. The pages at both ends would prove nothing, since the headers there have just been read.
+pub fn seems_cached(file: BorrowedFd<'_>, position: u64, length: u64) -> bool {
+    let has = |at| read_cached(file, &mut [0], position + at).is_ok_and(|read| read == 1);
+    has(length * 13 / 14) && has(length * 3 / 7)
 }
 
 /// Reads as much as the page cache holds, without waiting for the device.
 #[cfg(target_os = "linux")]
-pub(super) fn read_cached(file: BorrowedFd<'_>, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+fn read_cached(file: BorrowedFd<'_>, buffer: &mut [u8], position: u64) -> io::Result<usize> {
     use rustix::io::{Errno, ReadWriteFlags, pread, preadv2};
     match preadv2(file, &mut [io::IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
         // tmpfs, for one, cannot tell.
@@ -194,10 +234,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         symlink("unmounted", dir.path().join("orders")).unwrap();
         assert_eq!(
-            OsDisk.list(dir.path()).await.unwrap(),
+            OsDisk::default().list(dir.path()).await.unwrap(),
             [DirEntry { name: "orders".into(), is_dir: true }]
         );
         symlink("loop", dir.path().join("loop")).unwrap();
-        assert!(OsDisk.list(dir.path()).await.is_err());
+        assert!(OsDisk::default().list(dir.path()).await.is_err());
     }
 }

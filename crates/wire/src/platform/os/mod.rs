@@ -4,38 +4,45 @@
 
 mod cgroup;
 mod disk;
+mod lanes;
 mod net;
 mod resolver;
 
 use std::fs::read_to_string;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use cgroup::memory_limit;
 pub use disk::OsDisk;
+pub(super) use disk::seems_cached;
 pub use net::OsNetwork;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
 
 use super::{Host, Platform, Usage};
 
-/// The threads of a node: those that serve clients, one for the control plane, and one to watch the disk.
+/// The threads of a node: those that serve clients, one for the control plane, one to watch the disk, and those for
+/// long work on logs.
 pub struct Runtimes {
     pub data: Runtime,
     control: Runtime,
     sentry: Runtime,
+    background: Runtime,
+    disk: Arc<OsDisk>,
 }
 
 impl Runtimes {
-    pub fn start(workers: Option<usize>) -> io::Result<Self> {
+    /// Each of `directories` gets its own threads for calls that wait for its device.
+    pub fn start(workers: Option<usize>, cleaners: usize, directories: &[PathBuf]) -> io::Result<Self> {
         // Syncs and background work need a core too, and workers that share few cores waste a quarter of their
         // time waking each other.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let workers = workers.unwrap_or((cores - 1).max(1));
+        let workers = workers.unwrap_or((cores() - 1).max(1));
+        // The lanes are the real limits. A thread is started only when no other is idle.
+        let blocking_threads = lanes::threads() * (directories.len() + 1) + OTHER_BLOCKING_THREADS;
         let runtime = |name: &str, builder: &mut Builder| {
-            builder.thread_name(name).max_blocking_threads(MAX_BLOCKING_THREADS).enable_all().build()
+            builder.thread_name(name).max_blocking_threads(blocking_threads).enable_all().build()
         };
         // A lone worker has nobody to share tasks with, so the caller of `block_on` does its work more cheaply.
         let data = match workers {
@@ -46,12 +53,20 @@ impl Runtimes {
             data,
             control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
             sentry: runtime("sentry", Builder::new_multi_thread().worker_threads(1))?,
+            // One more, so that a repair does not wait for a compaction.
+            background: runtime("background", Builder::new_multi_thread().worker_threads(cleaners + 1))?,
+            disk: Arc::new(OsDisk::with_lanes_for(directories)),
         })
     }
 
     pub fn platform(&self) -> Platform {
-        let (control, sentry) = (self.control.handle().clone(), self.sentry.handle().clone());
-        Platform { control, sentry, ..self.data.block_on(async { platform() }) }
+        Platform {
+            disk: self.disk.clone(),
+            control: self.control.handle().clone(),
+            sentry: self.sentry.handle().clone(),
+            background: self.background.handle().clone(),
+            ..self.data.block_on(async { platform() })
+        }
     }
 
     /// Does not wait for threads that are stuck in a system call.
@@ -59,19 +74,26 @@ impl Runtimes {
         self.data.shutdown_background();
         self.control.shutdown_background();
         self.sentry.shutdown_background();
+        self.background.shutdown_background();
     }
 }
 
-const MAX_BLOCKING_THREADS: usize = 32;
+/// For name look-ups and long computations, which their callers limit.
+const OTHER_BLOCKING_THREADS: usize = 512;
+
+fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 /// A platform whose control plane shares the current runtime, as suits tools and tests.
 pub fn platform() -> Platform {
     Platform {
         network: Arc::new(OsNetwork),
-        disk: Arc::new(OsDisk),
+        disk: Arc::new(OsDisk::default()),
         host: Arc::new(OsHost),
         control: tokio::runtime::Handle::current(),
         sentry: tokio::runtime::Handle::current(),
+        background: tokio::runtime::Handle::current(),
     }
 }
 
@@ -129,6 +151,10 @@ impl Host for OsHost {
         read_small_file(path)
     }
 
+    fn cores(&self) -> usize {
+        cores()
+    }
+
     fn open_file_limit(&self) -> Option<usize> {
         getrlimit(Resource::Nofile).current?.try_into().ok()
     }
@@ -136,9 +162,4 @@ impl Host for OsHost {
     fn offload(&self, work: Box<dyn FnOnce() + Send>) {
         tokio::task::spawn_blocking(work);
     }
-}
-
-/// Runs a call that may wait for the disk on a thread that serves no connection.
-async fn blocking<T: Send + 'static>(call: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(call).await.map_err(io::Error::other)?
 }

@@ -133,14 +133,6 @@ impl AsyncWrite for OsSink {
     }
 }
 
-/// The pages at both ends prove nothing, since the headers there have just been read.
-#[cfg(target_os = "linux")]
-fn seems_cached(file: std::os::fd::BorrowedFd<'_>, range: std::ops::Range<u64>) -> bool {
-    let length = range.end - range.start;
-    let has = |at| super::disk::read_cached(file, &mut [0], range.start + at).is_ok_and(|read| read == 1);
-    has(length * 13 / 14) && has(length * 3 / 7)
-}
-
 /// Some file systems and sandboxes do. It is logged once.
 #[cfg(target_os = "linux")]
 fn lacks_sendfile(error: &io::Error) -> bool {
@@ -165,7 +157,7 @@ impl Sink for OsSink {
         use crate::platform::FileRange;
         let (mut position, end) = (range.position, range.position + range.length as u64);
         // `sendfile` would wait for the device on this thread, so cold data is copied instead.
-        let Some(file) = range.file.descriptor().filter(|&file| seems_cached(file, position..end)) else {
+        let Some(file) = range.cached_descriptor() else {
             return crate::platform::net::copy_file(self, range).await;
         };
         let socket = self.socket();
@@ -225,7 +217,7 @@ mod tests {
     /// What the peer receives of a range of `contents`, by `sendfile` or by the portable path.
     async fn sent(contents: &[u8], position: u64, length: usize, portable: bool) -> io::Result<Vec<u8>> {
         let dir = tempfile::tempdir()?;
-        let file = OsDisk.create(&dir.path().join("file")).await?;
+        let file = OsDisk::default().create(&dir.path().join("file")).await?;
         file.write_at(0, &[io::IoSlice::new(contents)]).await?;
         let (_, mut near, mut far) = pair().await?;
         let range = FileRange { file, position, length };
@@ -252,7 +244,7 @@ mod tests {
     #[tokio::test]
     async fn a_range_is_copied_where_sendfile_is_refused() {
         let dir = tempfile::tempdir().unwrap();
-        let file = OsDisk.create(&dir.path().join("file")).await.unwrap();
+        let file = OsDisk::default().create(&dir.path().join("file")).await.unwrap();
         file.write_at(0, &[io::IoSlice::new(b"some records")]).await.unwrap();
         let (near, mut far) = {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();

@@ -1,0 +1,217 @@
+//! The partitions that one fetcher follows: which positions it must state, and where each response goes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use cluster::config::Side;
+use futures_util::FutureExt;
+use tokio::task::{JoinSet, consume_budget};
+use wire::peer::{PartitionResponse, Position, ReplicaFetchResponse};
+use wire::{LeaderEpoch, NodeId, Offset, PartitionId, platform};
+
+use super::{FIRST_DELAY, back_off, until};
+use crate::replication::partition::Next;
+use crate::replication::shard::Shard;
+use crate::replication::shared::Shared;
+use crate::replication::{Inbox, Replica};
+
+pub struct Streams {
+    shard: Weak<Shard>,
+    shared: Arc<Shared>,
+    leader: NodeId,
+    /// Partitions that have begun to follow, or whose position has changed by itself, as after a sync.
+    inbox: Arc<Inbox>,
+    followed: BTreeMap<PartitionId, Stream>,
+    /// Partitions whose position the leader must hear.
+    due: BTreeSet<PartitionId>,
+    /// When to try again the partitions that had a setback.
+    retries: BTreeSet<(Instant, PartitionId)>,
+    /// Responses that have to wait for the device, such as those that truncate. They hold up no other partition.
+    slow: JoinSet<(PartitionId, Next)>,
+    last_number: u32,
+}
+
+struct Stream {
+    replica: Arc<Replica>,
+    number: u32,
+    /// The leader epoch, and the offset from which the next response continues. `None` if no response is wanted.
+    expected: Option<(LeaderEpoch, Offset)>,
+    /// Set while a slow response is being taken: the responses that have arrived since.
+    backlog: Option<VecDeque<PartitionResponse>>,
+    /// How long the last setback made it wait, and until when if it is still waiting.
+    delay: Option<Duration>,
+    retry_at: Option<Instant>,
+    got_damage: bool,
+}
+
+impl Streams {
+    pub fn new(shard: &Arc<Shard>, leader: NodeId, inbox: Arc<Inbox>) -> Self {
+        Self {
+            shard: Arc::downgrade(shard),
+            shared: shard.shared.clone(),
+            leader,
+            inbox,
+            followed: BTreeMap::new(),
+            due: BTreeSet::new(),
+            retries: BTreeSet::new(),
+            slow: JoinSet::new(),
+            last_number: 0,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.followed.is_empty() && self.due.is_empty()
+    }
+
+    /// Returns once there may be a new position to state. Safe to cancel.
+    pub async fn changed(&mut self) {
+        tokio::select! {
+            biased;
+            Some(done) = self.slow.join_next() => {
+                let (id, next) = done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                self.finish(id, next);
+            }
+            () = self.inbox.filled() => self.due.append(&mut self.inbox.take()),
+            () = until(self.retries.first().map(|&(at, _)| at)) => {}
+        }
+    }
+
+    /// Drops the partitions that are due and no longer follow this leader.
+    pub fn forget_departed(&mut self) {
+        for id in std::mem::take(&mut self.due) {
+            if self.look_up(id).is_some() {
+                self.due.insert(id);
+            }
+        }
+    }
+
+    /// For a new connection, which knows no position.
+    pub fn restate_all(&mut self) {
+        self.due.extend(self.followed.keys());
+        self.forget_departed();
+    }
+
+    /// The partition's stream and its position, unless it no longer follows this leader.
+    fn look_up(&mut self, id: PartitionId) -> Option<(&mut Stream, Position)> {
+        let replica = self.shard.upgrade().and_then(|shard| shard.get(id));
+        let position = replica.as_ref().and_then(|replica| replica.position(self.leader));
+        let is_busy = self.followed.get(&id).is_some_and(|stream| stream.backlog.is_some());
+        let Some((replica, position)) = replica.zip(position).filter(|_| !is_busy) else {
+            // A busy stream is due again when it has finished.
+            if !is_busy && let Some(Stream { retry_at: Some(at), .. }) = self.followed.remove(&id) {
+                self.retries.remove(&(at, id));
+            }
+            return None;
+        };
+        let stream = self.followed.entry(id).or_insert_with(|| Stream::new(replica.clone()));
+        if !Arc::ptr_eq(&stream.replica, &replica) {
+            stream.replica = replica;
+            stream.expected = None;
+        }
+        Some((stream, position))
+    }
+
+    pub async fn positions(&mut self, is_pipelined: bool) -> Vec<(PartitionId, Position)> {
+        self.due.append(&mut self.inbox.take());
+        while let Some(done) = self.slow.try_join_next() {
+            let (id, next) = done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            self.finish(id, next);
+        }
+        while self.retries.first().is_some_and(|&(at, _)| at <= platform::now()) {
+            self.due.extend(self.retries.pop_first().map(|(_, id)| id));
+        }
+        let mut positions = Vec::with_capacity(self.due.len());
+        while let Some(id) = self.due.pop_first() {
+            positions.extend(self.state(id, is_pipelined).map(|position| (id, position)));
+            consume_budget().await;
+        }
+        positions
+    }
+
+    fn state(&mut self, id: PartitionId, is_pipelined: bool) -> Option<Position> {
+        let throttles = &self.shared.throttles;
+        let is_throttled =
+            throttles.is_limiting(Side::Follower) && throttles[Side::Follower].lock().covers(id);
+        let new_number = self.last_number.wrapping_add(1).max(1);
+        let (stream, position) = self.look_up(id)?;
+        let stands_at = Some((position.leader_epoch, position.end));
+        if is_pipelined && (stream.expected != stands_at || stream.number == 0) {
+            stream.number = new_number;
+        }
+        stream.expected = stands_at;
+        let got_damage = std::mem::take(&mut stream.got_damage);
+        let position = Position { stream: stream.number, got_damage, is_throttled, ..position };
+        if let Some(at) = stream.retry_at.take() {
+            self.retries.remove(&(at, id));
+        }
+        if position.stream == new_number {
+            self.last_number = new_number;
+        }
+        Some(position)
+    }
+
+    pub async fn deliver(&mut self, response: ReplicaFetchResponse) {
+        for (id, answer) in response.partitions {
+            if answer.is_throttled {
+                self.shared.throttles[Side::Follower].lock().spend(answer.records.len(), platform::now());
+            }
+            self.take(id, answer);
+            consume_budget().await;
+        }
+    }
+
+    fn take(&mut self, id: PartitionId, answer: PartitionResponse) {
+        let Some(stream) = self.followed.get_mut(&id).filter(|stream| stream.number == answer.stream) else {
+            return;
+        };
+        if let Some(backlog) = &mut stream.backlog {
+            return backlog.push_back(answer);
+        }
+        let Some((epoch, end)) = stream.expected else { return };
+        let replica = stream.replica.clone();
+        let mut taking = Box::pin(async move { (id, replica.follow(epoch, end, answer).await) });
+        match (&mut taking).now_or_never() {
+            Some((_, next)) => self.finish(id, next),
+            None => {
+                stream.backlog = Some(VecDeque::new());
+                self.slow.spawn(taking);
+            }
+        }
+    }
+
+    fn finish(&mut self, id: PartitionId, next: Next) {
+        let stream = self.followed.get_mut(&id).expect("a stream stays while it takes a response");
+        let backlog = stream.backlog.take();
+        stream.expected = match next {
+            Next::Continue(end) => stream.expected.map(|(epoch, _)| (epoch, end)),
+            _ => None,
+        };
+        if let Next::Continue(_) | Next::Restart = next {
+            stream.delay = None;
+            self.due.insert(id);
+        } else {
+            let delay = stream.delay.map_or(FIRST_DELAY, |delay| back_off(delay, &self.shared));
+            let retry_at = platform::now() + delay;
+            stream.delay = Some(delay);
+            stream.retry_at = Some(retry_at);
+            stream.got_damage = next == Next::RestartAfterDamage;
+            self.retries.insert((retry_at, id));
+        }
+        backlog.into_iter().flatten().for_each(|answer| self.take(id, answer));
+    }
+}
+
+impl Stream {
+    fn new(replica: Arc<Replica>) -> Self {
+        Self {
+            replica,
+            number: 0,
+            expected: None,
+            backlog: None,
+            delay: None,
+            retry_at: None,
+            got_damage: false,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Decides which segments have expired, and frees the space below each log's start.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use log::{CONCURRENT_SYNCS, Log, Removal, Retention};
+use tokio::time::sleep;
+
+use crate::replication::{Replica, Replicas};
+
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Only a leader decides. Its followers take the new start from their fetches.
+pub async fn expire_segments(replicas: &Replicas) -> ! {
+    loop {
+        sleep(replicas.shared.config.retention_check_interval).await;
+        for replica in replicas.all() {
+            let config = replica.config();
+            let now_ms = replicas.shared.now_ms();
+            let mut log = replica.writer().await;
+            if log.date_segments(now_ms) {
+                replica.checkpoint_soon();
+            }
+            if config.deletes {
+                let retention = Retention { ms: config.retention_ms, bytes: config.retention_bytes };
+                replica.expire(log.retention_point(retention, replica.snapshot().high_watermark, now_ms));
+            }
+        }
+    }
+}
+
+pub async fn delete_segments(replicas: &Replicas) -> ! {
+    let deleting = &replicas.shared.deleting;
+    loop {
+        deleting.filled().await;
+        let due: Vec<_> = deleting.take().into_iter().filter_map(|id| replicas.get(id)).collect();
+        let delete = |replica: Arc<Replica>| async move {
+            let outcome = delete_from(&replica).await;
+            if outcome.is_err() {
+                // This puts the replica back in the set, unless its directory has failed.
+                replica.tick();
+            }
+            outcome
+        };
+        let outcomes: Vec<_> =
+            stream::iter(due).map(delete).buffer_unordered(CONCURRENT_SYNCS).collect().await;
+        if outcomes.iter().any(Result::is_err) {
+            sleep(RETRY).await;
+        }
+    }
+}
+
+/// Stores a replica's new start, and removes the files that its log no longer needs.
+pub(super) async fn delete_from(replica: &Arc<Replica>) -> io::Result<()> {
+    {
+        let log = replica.writer().await;
+        if !log.is_open() || !log.has_segments_to_delete() {
+            return Ok(());
+        }
+    }
+    checkpoint_making_room(replica).await?;
+    {
+        let mut log = replica.writer().await;
+        if !log.is_open() {
+            return Ok(());
+        }
+        log.drop_deleted().await.inspect_err(|error| _ = replica.disk_failed(error))?;
+    }
+    checkpoint_making_room(replica).await?;
+    remove_files(replica, Log::begin_removal).await
+}
+
+/// On a full disk, deleting the indexes of expired segments makes room for the checkpoint.
+async fn checkpoint_making_room(replica: &Arc<Replica>) -> io::Result<()> {
+    let outcome = replica.checkpoint().await;
+    let dir = replica.snapshot().log.dir().clone();
+    if outcome.is_ok() || dir.is_failed() || !dir.is_full() {
+        return outcome;
+    }
+    remove_files(replica, Log::begin_index_removal).await?;
+    replica.checkpoint().await
+}
+
+async fn remove_files(replica: &Arc<Replica>, plan: fn(&Log) -> Removal) -> io::Result<()> {
+    let removed = replica.with_log(plan).await.run().await?;
+    replica.writer().await.finish_removal(removed);
+    Ok(())
+}

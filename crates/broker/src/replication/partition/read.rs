@@ -1,0 +1,161 @@
+//! A consumer's read: only records below the high watermark, or below the last stable offset.
+
+use std::sync::Arc;
+
+use log::{FileSlice, ReadError, View};
+use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, platform};
+
+use super::{Replica, Role, State, check_epoch};
+use crate::replication::Inbox;
+use crate::replication::rules::follower::{Divergence, find_divergence};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    Uncommitted,
+    /// Nothing from the first open transaction on.
+    Committed,
+}
+
+impl From<i8> for Isolation {
+    fn from(level: i8) -> Self {
+        if level == 1 { Self::Committed } else { Self::Uncommitted }
+    }
+}
+
+pub struct ReadOrder<'a> {
+    pub offset: Offset,
+    pub leader_epoch: Option<LeaderEpoch>,
+    /// The epoch of the last batch that the consumer has read.
+    pub last_epoch: Option<LeaderEpoch>,
+    pub isolation: Isolation,
+    pub max_bytes: usize,
+    /// The first batch is sent even if it is larger, so that the consumer is never stuck (KIP-74).
+    pub at_least_one: bool,
+    /// `None` if the consumer is too old to read from followers; empty if it names no rack.
+    pub rack: Option<&'a str>,
+    /// Another leader may have given the consumer records that this broker lacks.
+    pub may_be_deposed: bool,
+    /// Is told of the replica's next change.
+    pub inbox: &'a Arc<Inbox>,
+}
+
+#[derive(Default)]
+pub struct Read {
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub last_stable: Offset,
+    pub records: Option<Records>,
+    /// More records are visible, beyond the limit or in the next segment.
+    pub is_partial: bool,
+    /// For a reader of committed records: where each transaction that it must skip begins.
+    pub aborted: Vec<(Offset, ProducerId)>,
+    pub divergence: Option<Divergence>,
+    /// The consumer should read from this replica instead (KIP-392).
+    pub nearer: Option<NodeId>,
+    /// A follower served the read. It loses that right if it stops hearing from its leader, which wakes no inbox.
+    pub is_from_follower: bool,
+}
+
+/// Batches that a read has found.
+pub struct Records {
+    pub slice: FileSlice,
+    log: Arc<View>,
+}
+
+impl Replica {
+    pub async fn read(self: &Arc<Self>, order: &ReadOrder<'_>) -> Result<Read, ErrorCode> {
+        let mut may_retry = true;
+        loop {
+            let (mut read, log) = {
+                let state = &mut *self.state.lock();
+                (self.admit_read(state, order)?, state.log.clone())
+            };
+            let end = match order.isolation {
+                Isolation::Uncommitted => read.high_watermark,
+                Isolation::Committed => read.last_stable,
+            };
+            if read.divergence.is_some() || read.nearer.is_some() || order.offset >= end {
+                return Ok(read);
+            }
+            let found = async {
+                let Some(slice) =
+                    log.read_for_consumer(order.offset, end, order.max_bytes, order.at_least_one).await?
+                else {
+                    return Ok(());
+                };
+                if order.isolation == Isolation::Committed {
+                    read.aborted = log.aborted_in(&slice).await?;
+                }
+                read.is_partial = slice.end() < end;
+                read.records = Some(Records { slice, log: log.clone() });
+                Ok(())
+            };
+            match self.finish_read(&log, found.await) {
+                // Compaction or retention has deleted a segment meanwhile.
+                Err(ErrorCode::NOT_LEADER_OR_FOLLOWER) if may_retry => may_retry = false,
+                outcome => return outcome.map(|()| read),
+            }
+        }
+    }
+
+    fn admit_read(&self, state: &mut State, order: &ReadOrder<'_>) -> Result<Read, ErrorCode> {
+        check_epoch(&state.log, &state.partition, order.leader_epoch)?;
+        state.consumers.add(order.inbox);
+        let end = state.log.end();
+        let mut read = Read {
+            log_start: state.log.start(),
+            high_watermark: state.high_watermark,
+            last_stable: state.last_stable(),
+            ..Read::default()
+        };
+        match &state.role {
+            Role::Leader(leadership) => {
+                read.divergence = find_divergence(&*state.log, order.last_epoch, order.offset);
+                if order.may_be_deposed && (read.divergence.is_some() || order.offset > end) {
+                    return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
+                }
+                if let Some(rack) =
+                    order.rack.filter(|rack| self.shared.config.follower_reads && !rack.is_empty())
+                {
+                    let peers = self.shared.peers.load();
+                    read.nearer =
+                        leadership.rules.nearby_replica(rack, order.offset, &peers, platform::now());
+                }
+            }
+            // Only the leader can tell an offset that is too high from one that has not arrived here yet.
+            Role::Follower(following)
+                if order.rack.is_some()
+                    && self.is_in_touch(state, following.leader)
+                    && order.offset <= end =>
+            {
+                read.is_from_follower = true;
+                state.has_served_as_follower = true;
+            }
+            _ => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
+        }
+        if order.offset < read.log_start || order.offset > end && read.divergence.is_none() {
+            return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
+        }
+        Ok(read)
+    }
+
+    fn is_in_touch(&self, state: &State, leader: NodeId) -> bool {
+        let config = &self.shared.config;
+        let answered_at = self.shared.peers.load().get(leader).answered_at;
+        state.partition.isr.contains(&config.node_id)
+            && answered_at.is_some_and(|at| platform::now() <= at + config.session_timeout)
+    }
+
+    /// Checks what a read has found, just before it is sent.
+    pub async fn validate_headers(self: &Arc<Self>, records: &Records) -> Result<(), ErrorCode> {
+        let outcome = match records.slice.validate_headers().await {
+            Ok(None) => Ok(()),
+            Ok(Some(suspect)) => {
+                self.suspect(suspect);
+                Err(ReadError::Damaged)
+            }
+            Err(error) => Err(error.into()),
+        };
+        self.finish_read(&records.log, outcome)
+    }
+}

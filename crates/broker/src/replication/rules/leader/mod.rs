@@ -1,0 +1,233 @@
+//! The rules of one leadership: which writes it takes, what is committed, and who is in sync.
+//!
+//! A leader never changes the ISR. It proposes, and acts on what the controller has committed.
+
+mod cleaning;
+mod progress;
+mod proposals;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cleaning::Start;
+use cluster::metadata::Partition;
+use progress::Progress;
+use wire::peer::{Proposal, Proposed};
+use wire::{ApiError, BrokerEpoch, ErrorCode, NodeId, Offset};
+
+use super::peers::Peers;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Limits {
+    /// How long a member of the ISR may go without catching up.
+    pub lag: Duration,
+    /// How long a broker may be silent and still be counted on.
+    pub session: Duration,
+}
+
+/// How far a log reaches, and how much of it would survive a power cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ends {
+    pub end: Offset,
+    pub synced: Offset,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Leader {
+    me: NodeId,
+    limits: Limits,
+    partition: Arc<Partition>,
+    elected_at: Instant,
+    /// The log's end at the election. Earlier leaders may have committed anything below it.
+    epoch_start: Offset,
+    log: Ends,
+    high_watermark: Offset,
+    start: Start,
+    followers: BTreeMap<NodeId, Progress>,
+    /// The proposal stays until the partition's epoch moves, because until then it may still take effect.
+    pending: Option<Proposal>,
+    draining_since: Option<Instant>,
+    abdicated_at: Option<Instant>,
+    /// A record counts as held only once it is synced.
+    pub needs_sync: bool,
+    /// The leader's log has damage that stops the followers, and none of them has a copy to repair it with.
+    pub is_unfit: bool,
+}
+
+impl Leader {
+    pub fn new(
+        partition: Arc<Partition>,
+        log: Ends,
+        high_watermark: Offset,
+        limits: Limits,
+        now: Instant,
+    ) -> Self {
+        let me = partition.leader.expect("a leader's partition has one");
+        let mut leader = Self {
+            me,
+            limits,
+            partition: Arc::default(),
+            elected_at: now,
+            epoch_start: log.end,
+            log,
+            high_watermark,
+            start: Start::default(),
+            followers: BTreeMap::new(),
+            pending: None,
+            draining_since: None,
+            abdicated_at: None,
+            needs_sync: false,
+            is_unfit: false,
+        };
+        leader.update(partition, now);
+        leader
+    }
+
+    /// Takes a newer state of the same leader epoch.
+    pub fn update(&mut self, partition: Arc<Partition>, now: Instant) {
+        let answered = self.pending.take_if(|it| it.epoch != partition.epoch).map(|it| it.change);
+        for &id in partition.replicas.iter().filter(|&&id| id != self.me) {
+            let follower = self.followers.entry(id).or_default();
+            match (self.partition.isr.contains(&id), partition.isr.contains(&id)) {
+                (false, true) => follower.caught_up_at = Some(now),
+                (true, false) => {
+                    follower.forget_position();
+                    if matches!(&answered, Some(Proposed::Shrink(evicted)) if evicted.contains(&id)) {
+                        follower.evicted_for_lag(self.limits.lag, now);
+                    }
+                }
+                _ => {}
+            }
+        }
+        self.draining_since = partition.successor.map(|_| self.draining_since.unwrap_or(now));
+        self.partition = partition;
+    }
+
+    /// Whether a write may be appended. Refusing is always safe.
+    pub fn admit(&self, awaits_commit: bool, peers: &Peers, now: Instant) -> Result<(), ApiError> {
+        if self.partition.successor.is_some() {
+            return Err(
+                ErrorCode::NOT_LEADER_OR_FOLLOWER.because("this broker is handing the partition over")
+            );
+        }
+        if awaits_commit && !self.partition.can_commit_with(self.reachable_isr(peers, now)) {
+            let (isr, reachable) = (&self.partition.isr, Vec::from_iter(self.reachable_isr(peers, now)));
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "the partition has {}, but of its ISR {isr:?} only {reachable:?} can be reached",
+                self.partition.minimum()
+            )));
+        }
+        Ok(())
+    }
+
+    /// The leader's own log has grown, or more of it is synced.
+    pub fn log_changed(&mut self, log: Ends, now: Instant) {
+        if log.end > self.log.end {
+            // An idle follower does not fetch again, yet it was caught up until this moment.
+            let idle = self.followers.values_mut().filter(|it| it.end() == Some(self.log.end));
+            idle.for_each(|follower| follower.caught_up_at = Some(now));
+        }
+        self.log = log;
+    }
+
+    /// A follower's log is a prefix of the leader's, and reaches this far.
+    pub fn acknowledge(&mut self, follower: NodeId, broker_epoch: BrokerEpoch, ends: Ends, now: Instant) {
+        assert!(ends.end <= self.log.end, "a follower is ahead of its leader");
+        if let Some(progress) = self.followers.get_mut(&follower) {
+            progress.fetched(broker_epoch, ends, self.log.end, now);
+            let committed = self.high_watermark.max(self.epoch_start);
+            if self.partition.is_newcomer(follower) && progress.end() >= Some(committed) {
+                progress.arrived_at.get_or_insert(committed);
+            }
+        }
+    }
+
+    /// Commits what every replica that could be elected holds, and returns the high watermark.
+    pub fn advance(&mut self, peers: &Peers, now: Instant) -> Offset {
+        // The members of the ELR (KIP-966) hold every commit only because nothing commits below the minimum ISR.
+        if !self.partition.is_under_min_isr() {
+            let counts = |id, follower: &Progress| self.counts_on(id, follower, peers, now);
+            let awaited = self.followers.iter().filter(|&(&id, follower)| counts(id, follower));
+            let held = awaited.map(|(_, it)| it.ends.map_or(self.high_watermark, |ends| self.held(ends)));
+            self.high_watermark = self.high_watermark.max(held.fold(self.held(self.log), Offset::min));
+        }
+        self.high_watermark
+    }
+
+    /// Whether commits wait for that follower, so that nothing may slow it.
+    pub fn awaits(&self, id: NodeId, peers: &Peers, now: Instant) -> bool {
+        self.followers.get(&id).is_some_and(|follower| self.counts_on(id, follower, peers, now))
+    }
+
+    /// A replica that is about to join is waited for too, or it might never reach the high watermark.
+    fn counts_on(&self, id: NodeId, follower: &Progress, peers: &Peers, now: Instant) -> bool {
+        self.maximal_isr_holds(id)
+            || self.may_join(id, follower, peers, now) && !follower.lags(self.log.end, self.limits.lag, now)
+    }
+
+    /// False while clients may have seen a higher watermark from the previous leader than this leader has (KIP-207).
+    pub fn knows_high_watermark(&self) -> bool {
+        self.high_watermark >= self.epoch_start
+    }
+
+    /// What it has acknowledged since it last left the ISR.
+    pub fn ends_of(&self, follower: NodeId) -> Option<Ends> {
+        self.followers.get(&follower)?.ends
+    }
+
+    /// A follower in that rack from which a consumer can read at `offset` (KIP-392).
+    pub fn nearby_replica(&self, rack: &str, offset: Offset, peers: &Peers, now: Instant) -> Option<NodeId> {
+        let is_near = |id| peers.get(id).rack.as_deref() == Some(rack);
+        let holds = |id| self.ends_of(id).is_some_and(|ends| ends.end >= offset);
+        let serves =
+            |&id: &NodeId| is_near(id) && holds(id) && self.is_heard(id, self.limits.session, peers, now);
+        self.partition.isr.iter().copied().find(serves).filter(|_| !is_near(self.me))
+    }
+
+    /// Whether the passing of time alone can call for nothing.
+    pub fn is_at_rest(&self, peers: &Peers, now: Instant) -> bool {
+        let is_level = |(id, it): (&NodeId, &Progress)| {
+            self.partition.isr.contains(id) && it.end() == Some(self.log.end)
+        };
+        self.pending.is_none()
+            && self.partition.successor.is_none()
+            && self.followers.iter().all(is_level)
+            && self.reachable_isr(peers, now).count() == self.partition.isr.len()
+    }
+
+    fn held(&self, ends: Ends) -> Offset {
+        if self.needs_sync { ends.synced } else { ends.end }
+    }
+
+    /// The controller may already have accepted a proposed member, so it counts (KIP-497).
+    pub fn maximal_isr_holds(&self, id: NodeId) -> bool {
+        self.partition.isr.contains(&id)
+            || matches!(&self.pending, Some(Proposal { change: Proposed::Expand(members), .. })
+                if members.iter().any(|(member, _)| *member == id))
+    }
+
+    fn may_join(&self, id: NodeId, follower: &Progress, peers: &Peers, now: Instant) -> bool {
+        let peer = peers.get(id);
+        peer.is_active
+            && peer.epoch == follower.broker_epoch
+            && follower.start >= self.start.taken
+            && self.is_heard(id, self.limits.session, peers, now)
+            && (self.partition.is_under_min_isr() || !follower.is_banned(now))
+    }
+
+    fn is_heard(&self, id: NodeId, within: Duration, peers: &Peers, now: Instant) -> bool {
+        let heard_at = peers.get(id).fetched_at.map_or(self.elected_at, |at| at.max(self.elected_at));
+        id == self.me || now <= heard_at + within
+    }
+
+    fn reachable_isr(&self, peers: &Peers, now: Instant) -> impl Iterator<Item = NodeId> + Clone {
+        self.partition
+            .isr
+            .iter()
+            .copied()
+            .filter(move |&id| self.is_heard(id, self.limits.session, peers, now))
+    }
+}

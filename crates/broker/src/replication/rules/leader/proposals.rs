@@ -1,0 +1,120 @@
+//! What a leader asks of the controller, one change at a time.
+
+use std::time::{Duration, Instant};
+
+use cluster::metadata::Partition;
+use wire::NodeId;
+use wire::peer::{Proposal, Proposed};
+
+use super::{Leader, Progress};
+use crate::replication::rules::peers::Peers;
+
+/// A change and its reason.
+type Wanted = Option<(Proposed, String)>;
+
+impl Leader {
+    /// The proposal that is awaiting its outcome, which may be one made just now.
+    pub fn propose(&mut self, peers: &Peers, now: Instant) -> Option<&Proposal> {
+        if self.pending.is_none() {
+            let (change, reason) = (self.hand_over(peers, now))
+                .or_else(|| self.abdicate(peers, now))
+                .or_else(|| self.expand(peers, now))
+                .or_else(|| self.shrink(now))?;
+            if change == Proposed::Abdicate {
+                self.abdicated_at = Some(now);
+            }
+            self.pending = Some(Proposal { epoch: self.partition.epoch, change, reason });
+        }
+        self.pending.as_ref()
+    }
+
+    fn expand(&self, peers: &Peers, now: Instant) -> Wanted {
+        // The watermark may trail what an earlier leader committed; the start of the epoch cannot.
+        let committed = self.high_watermark.max(self.epoch_start);
+        // A frozen watermark is easy to reach, and says nothing of keeping up.
+        let keeps_up = |it: &Progress| {
+            !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now)
+        };
+        // The replicas that it replaces have had those records on disk for long, and are about to go.
+        let has_synced = |id, it: &Progress| {
+            !self.partition.is_newcomer(id)
+                || it.ends.zip(it.arrived_at).is_some_and(|(ends, at)| ends.synced >= at)
+        };
+        let joins = |&(id, it): &(&NodeId, &Progress)| {
+            !self.partition.isr.contains(id)
+                && it.ends.is_some_and(|ends| self.held(ends) >= committed)
+                && self.may_join(*id, it, peers, now)
+                && keeps_up(it)
+                && has_synced(*id, it)
+        };
+        let members: Vec<_> =
+            self.followers.iter().filter(joins).map(|(id, it)| (*id, it.broker_epoch)).collect();
+        let ids: Vec<_> = members.iter().map(|(id, _)| *id).collect();
+        (!ids.is_empty()).then(|| (Proposed::Expand(members), format!("brokers {ids:?} have caught up")))
+    }
+
+    fn shrink(&self, now: Instant) -> Wanted {
+        let lags = |id: &&NodeId| {
+            self.followers.get(id).is_some_and(|it| it.lags(self.log.end, self.limits.lag, now))
+        };
+        let ids: Vec<_> = self.partition.isr.iter().filter(lags).copied().collect();
+        let evidence = |id: &NodeId| {
+            let follower = &self.followers[id];
+            let seconds = follower.caught_up_at.map_or(self.limits.lag, |at| now - at).as_secs_f64();
+            let records = follower.end().map(|end| format!(", {} records", self.log.end - end));
+            format!(
+                "broker {id} is {seconds:.1} s behind{}",
+                records.as_deref().unwrap_or(", and has not fetched")
+            )
+        };
+        let reason = || Vec::from_iter(ids.iter().map(evidence)).join(" and ");
+        (!ids.is_empty()).then(|| (Proposed::Shrink(ids.clone()), reason()))
+    }
+
+    /// The successor first gets the whole log, so that even acks=1 writes survive.
+    fn hand_over(&self, peers: &Peers, now: Instant) -> Wanted {
+        let (successor, since) = self.partition.successor.zip(self.draining_since)?;
+        let is_level = |id| self.ends_of(id).is_some_and(|ends| ends.end == self.log.end);
+        let all_answered = self.high_watermark == self.log.end || self.partition.is_under_min_isr();
+        let is_late = now > since + self.limits.session;
+        let (winner, reason) = if is_level(successor) && (all_answered || is_late) {
+            (successor, "the successor holds the whole log")
+        } else if !is_late {
+            return None;
+        } else if peers.get(self.me).is_active {
+            (self.me, "the successor did not catch up, so the handover is off")
+        } else {
+            let others = self.partition.isr.iter().copied().filter(|&id| id != self.me);
+            (
+                others.max_by_key(|&id| self.ends_of(id).map(|it| it.end))?,
+                "the leader can wait no longer to stop",
+            )
+        };
+        Some((Proposed::HandOver(winner), reason.into()))
+    }
+
+    /// When most followers fall silent at once, the fault is more likely the leader's than theirs.
+    fn abdicate(&self, peers: &Peers, now: Instant) -> Wanted {
+        let patience: Duration = self.limits.lag.min(self.limits.session * 2);
+        let Partition { replicas, isr, elr, .. } = &*self.partition;
+        let is_active = |id: &&NodeId| **id != self.me && peers.get(**id).is_active;
+        let has_heir = isr.len() > 1 || elr.iter().any(|id| is_active(&id));
+        if !has_heir || self.abdicated_at.is_some_and(|at| now < at + patience) {
+            return None;
+        }
+        if self.is_unfit {
+            return Some((Proposed::Abdicate, "the leader's log is damaged above the high watermark".into()));
+        }
+        let is_heard = |id: &&NodeId| self.is_heard(**id, patience, peers, now);
+        let heard = replicas.iter().filter(is_heard).count();
+        let is_cut_off = if isr.len() == 1 {
+            // Worth it only if the others are enough to commit without this one.
+            heard == 1 && self.partition.can_commit_with(replicas.iter().filter(is_active).copied())
+        } else {
+            let silent = isr.iter().filter(|id| !is_heard(id)).count();
+            silent > 0 && !self.partition.can_commit_with(replicas.iter().filter(is_heard).copied())
+                || silent > heard
+        };
+        is_cut_off.then(|| (Proposed::Abdicate, "the leader does not hear from its followers".into()))
+    }
+}

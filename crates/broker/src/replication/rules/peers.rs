@@ -1,0 +1,54 @@
+//! What a broker knows of the other brokers, for all its partitions at once.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use wire::{BrokerEpoch, NodeId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub epoch: BrokerEpoch,
+    /// Neither down nor stopping.
+    pub is_active: bool,
+    pub rack: Option<String>,
+    /// When it last fetched from this broker.
+    pub fetched_at: Option<Instant>,
+    /// When it last answered this broker's fetch.
+    pub answered_at: Option<Instant>,
+    /// When the connection for those fetches broke, if no new one could be made.
+    pub lost_at: Option<Instant>,
+    /// If the broker is down: the last time at which clients could still have been counting on it.
+    pub needed_at: Option<Instant>,
+}
+
+/// This broker is among them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Peers(BTreeMap<NodeId, Peer>);
+
+static UNKNOWN: Peer = Peer {
+    epoch: BrokerEpoch(0),
+    is_active: false,
+    rack: None,
+    fetched_at: None,
+    answered_at: None,
+    lost_at: None,
+    needed_at: None,
+};
+
+impl Peers {
+    pub fn get(&self, id: NodeId) -> &Peer {
+        self.0.get(&id).unwrap_or(&UNKNOWN)
+    }
+
+    pub fn lost(&self, is_recent: impl Fn(Instant) -> bool) -> impl Iterator<Item = NodeId> {
+        self.0.iter().filter(move |(_, it)| it.lost_at.is_some_and(&is_recent)).map(|(&id, _)| id)
+    }
+
+    pub fn knows(&self, id: NodeId) -> bool {
+        self.0.contains_key(&id)
+    }
+
+    pub fn enter(&mut self, id: NodeId) -> &mut Peer {
+        self.0.entry(id).or_default()
+    }
+}

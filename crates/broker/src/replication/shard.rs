@@ -1,0 +1,80 @@
+//! A share of a broker's replicas, with its own connections, timers and dirty set. There is one for each worker, so
+//! that no task or lock has all of the broker's replication pass through it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+use wire::platform::Task;
+use wire::{BrokerEpoch, NodeId, PartitionId};
+
+use super::fetcher::Fetcher;
+use super::shared::Shared;
+use super::{Inbox, Replica};
+
+pub struct Shard {
+    pub shared: Arc<Shared>,
+    pub replicas: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
+    pub signals: Arc<Signals>,
+    /// For each leader, the task that fetches from it, and that task's inbox.
+    fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
+}
+
+/// How replicas call on their shard's tasks.
+#[derive(Default)]
+pub struct Signals {
+    /// Replicas for which the passing of time may call for something, such as a shrink of the ISR.
+    pub needs_tick: Inbox,
+    /// Replicas with something to write back.
+    pub dirty: Inbox,
+    /// Bytes appended since the last write-back began.
+    pub backlog: AtomicU64,
+    pub must_write_back: Notify,
+}
+
+impl Shard {
+    pub fn new(shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self {
+            shared,
+            replicas: RwLock::default(),
+            signals: Arc::default(),
+            fetchers: Mutex::default(),
+        })
+    }
+
+    pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
+        self.replicas.read().get(&id).cloned()
+    }
+
+    /// The inbox of the task that fetches this shard's partitions from `leader`. The first call starts that task.
+    pub fn fetcher(self: &Arc<Self>, leader: NodeId, epoch: BrokerEpoch) -> Arc<Inbox> {
+        let start = || {
+            let inbox = Arc::<Inbox>::default();
+            (inbox.clone(), Task::spawn(Fetcher::new(self, leader, epoch, inbox).run()))
+        };
+        self.fetchers.lock().entry(leader).or_insert_with(start).0.clone()
+    }
+
+    pub fn stop_fetching(&self) {
+        self.fetchers.lock().clear();
+    }
+
+    pub async fn keep_time(&self) -> ! {
+        let config = &self.shared.config;
+        loop {
+            self.signals.needs_tick.filled().await;
+            sleep(config.session_timeout.min(config.replica_lag_time_max) / 8).await;
+            self.tick().await;
+        }
+    }
+
+    pub async fn tick(&self) {
+        for replica in self.signals.needs_tick.take().into_iter().filter_map(|id| self.get(id)) {
+            replica.tick();
+            tokio::task::consume_budget().await;
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! One log's folder and the names in it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use tokio::sync::Mutex;
+use wire::platform::{DirEntry, Disk, File};
+use wire::{Offset, PartitionId, TopicId};
+
+use super::log_dir::{Closed, LogDir};
+
+/// Leaves room for the rest of a folder's name within 255 bytes.
+const MAX_NAME_IN_FOLDER: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Batches,
+    Index,
+    /// Batches that are still being written, to replace a segment.
+    Draft,
+    Summary,
+    /// An index that is being rebuilt.
+    IndexDraft,
+    /// What an interrupted write of a summary leaves.
+    SummaryDraft,
+}
+
+impl Kind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Batches => "log",
+            Self::Index => "idx",
+            Self::Draft => "draft",
+            Self::Summary => "sum",
+            Self::IndexDraft => "idx.tmp",
+            Self::SummaryDraft => "sum.tmp",
+        }
+    }
+}
+
+/// Which files hold a segment. A rewritten segment gets new files, since readers may hold the old.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    pub base: Offset,
+    /// 0 for a segment as it was appended.
+    pub generation: u64,
+}
+
+impl Name {
+    fn parse(file: &str, kind: Kind) -> Option<Self> {
+        let stem = file.strip_suffix(kind.extension())?.strip_suffix('.')?;
+        let (digits, generation) = stem.split_once('.').unwrap_or((stem, "0"));
+        let name = Self { base: Offset(digits.parse().ok()?), generation: generation.parse().ok()? };
+        (name.with(kind) == file).then_some(name)
+    }
+
+    /// Kafka's tools read the base offset up to the first dot.
+    fn with(self, kind: Kind) -> String {
+        match self.generation {
+            0 => format!("{:020}.{}", self.base.0, kind.extension()),
+            generation => format!("{:020}.{generation}.{}", self.base.0, kind.extension()),
+        }
+    }
+}
+
+/// The files in a folder.
+pub struct Listing(Vec<DirEntry>);
+
+impl Listing {
+    /// Sorted.
+    pub fn of(&self, kind: Kind) -> Vec<Name> {
+        let mut names: Vec<_> = self.0.iter().filter_map(|entry| Name::parse(&entry.name, kind)).collect();
+        names.sort();
+        names
+    }
+}
+
+/// Shared by a log, its flushes and [`crate::DataDirs`].
+pub struct Folder {
+    pub dir: Arc<LogDir>,
+    pub partition: PartitionId,
+    pub path: PathBuf,
+    exists: AtomicBool,
+    is_closed: AtomicBool,
+    /// Counts truncations. Each one voids the flushes that began before it.
+    truncations: AtomicU64,
+    /// Counts the segments that retention or a rewrite has taken out of the log.
+    retirements: AtomicU64,
+    /// Counts the files that were removed because no checkpoint needs them any more.
+    removals: AtomicU64,
+    /// The number of the newest flush that began to write a checkpoint. Held during the write.
+    pub checkpoint_turn: Mutex<u64>,
+    /// The kernel reports a failed sync only once, so no other sync may overlap it.
+    sync_turn: Mutex<()>,
+}
+
+impl Folder {
+    pub fn new(dir: Arc<LogDir>, partition: PartitionId, path: PathBuf, exists: bool) -> Arc<Self> {
+        Arc::new(Self {
+            dir,
+            partition,
+            path,
+            exists: exists.into(),
+            is_closed: false.into(),
+            truncations: 0.into(),
+            retirements: 0.into(),
+            removals: 0.into(),
+            checkpoint_turn: Mutex::new(0),
+            sync_turn: Mutex::new(()),
+        })
+    }
+
+    /// The topic's name is there for people. Only the index and the id identify the folder.
+    pub fn name(partition: PartitionId, topic_name: &str) -> String {
+        let is_safe = |c: &char| c.is_ascii_alphanumeric() || "._-".contains(*c);
+        let name: String = topic_name.chars().filter(is_safe).take(MAX_NAME_IN_FOLDER).collect();
+        format!("{name}-{}.{}", partition.index, partition.topic)
+    }
+
+    pub fn parse_name(name: &str) -> Option<PartitionId> {
+        let (rest, topic) = name.rsplit_once('.')?;
+        let (_, index) = rest.rsplit_once('-')?;
+        Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? })
+    }
+
+    pub fn disk(&self) -> &(dyn Disk + 'static) {
+        self.dir.disk()
+    }
+
+    pub fn file(&self, name: Name, kind: Kind) -> PathBuf {
+        self.path.join(name.with(kind))
+    }
+
+    pub async fn list(&self) -> io::Result<Listing> {
+        self.disk().list(&self.path).await.map(Listing)
+    }
+
+    pub async fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        match self.disk().open(path).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => self.disk().create(path).await,
+            opened => opened,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.exists.load(Ordering::SeqCst)
+    }
+
+    pub async fn create(&self) -> io::Result<()> {
+        if !self.exists() {
+            let _turn = self.checkpoint_turn.lock().await;
+            self.check_writable()?;
+            self.disk().create_dir_all(&self.path).await?;
+            // A log that the start has overlooked must not be taken for a new one, and emptied.
+            if !self.disk().list(&self.path).await?.is_empty() {
+                let why =
+                    format!("{} holds files that were not there when the node started", self.path.display());
+                return Err(io::Error::new(io::ErrorKind::AlreadyExists, why));
+            }
+            self.exists.store(true, Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    pub async fn sync(&self, file: &dyn File) -> io::Result<()> {
+        let _turn = self.sync_turn.lock().await;
+        self.dir.sync(file).await
+    }
+
+    /// Ends all writing through this handle, before the folder is removed or opened again.
+    pub async fn close(&self) {
+        let _turn = self.checkpoint_turn.lock().await;
+        self.is_closed.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::SeqCst)
+    }
+
+    pub fn check_open(&self) -> io::Result<()> {
+        if self.is_closed() { Err(io::Error::other(Closed(self.path.clone()))) } else { Ok(()) }
+    }
+
+    pub fn check_writable(&self) -> io::Result<()> {
+        self.check_open()?;
+        self.dir.check_healthy()
+    }
+
+    pub fn truncations(&self) -> u64 {
+        self.truncations.load(Ordering::SeqCst)
+    }
+
+    pub fn removals(&self) -> u64 {
+        self.removals.load(Ordering::SeqCst)
+    }
+
+    /// Removes a file, if it is there.
+    pub async fn remove(&self, name: Name, kind: Kind) -> io::Result<()> {
+        self.removals.fetch_add(1, Ordering::SeqCst);
+        match self.disk().remove_file(&self.file(name, kind)).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Removes a draft, and the index that was begun for it.
+    pub async fn discard(&self, name: Name) -> io::Result<()> {
+        self.remove(name, Kind::Index).await?;
+        self.remove(name, Kind::Draft).await
+    }
+
+    /// Returns the new count.
+    pub fn count_truncation(&self) -> u64 {
+        self.truncations.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    pub fn retirements(&self) -> u64 {
+        self.retirements.load(Ordering::SeqCst)
+    }
+
+    /// Returns the new count.
+    pub fn count_retirement(&self) -> u64 {
+        self.retirements.fetch_add(1, Ordering::SeqCst) + 1
+    }
+}

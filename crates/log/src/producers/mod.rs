@@ -1,0 +1,326 @@
+//! What a partition remembers of idempotent producers, to refuse gaps and recognise retries (KIP-98).
+//!
+//! This state is pure: batch headers and the time go in, and nothing here touches a file or a clock.
+
+mod transactions;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(crate) use transactions::Transactions;
+pub use transactions::{OpenTransactions, Verification};
+use wire::batch::{BatchHeader, Marker};
+use wire::kafka::ProducerState;
+use wire::peer::{CoordinatorPosition, TransactionResult};
+use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
+
+/// As many as a producer may have in flight.
+const REMEMBERED_BATCHES: usize = 5;
+pub const MAX_PRODUCERS: usize = 10_000;
+const SWEEP_INTERVAL_MS: u64 = 60_000;
+/// Recovery has no clock. The first sweep after it starts these producers' time.
+pub const UNKNOWN_TIME: i64 = i64::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sequence {
+    New,
+    /// The log has the batch already. `timestamp` is the stored batch's greatest.
+    Repeat {
+        base_offset: Offset,
+        last_offset: Offset,
+        timestamp: i64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SequenceError {
+    #[error("producer {producer} sent sequence number {sent}, but {expected} comes next")]
+    OutOfOrder { producer: ProducerId, sent: i32, expected: i32 },
+    #[error("producer {producer} sent epoch {sent}, but has already written with epoch {current}")]
+    OldEpoch { producer: ProducerId, sent: i16, current: i16 },
+}
+
+impl From<SequenceError> for ApiError {
+    fn from(error: SequenceError) -> Self {
+        let code = match error {
+            SequenceError::OutOfOrder { .. } => ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
+            SequenceError::OldEpoch { .. } => ErrorCode::INVALID_PRODUCER_EPOCH,
+        };
+        code.because(error.to_string())
+    }
+}
+
+message! {
+    pub struct Producers {
+        by_id: BTreeMap<ProducerId, Producer>,
+        swept_ms: i64,
+        /// A producer with an open transaction is never forgotten.
+        transactions: Transactions [0..] tag 0,
+    }
+
+    pub struct Producer {
+        epoch: i16,
+        /// Where its first batch is, and so how far back a search for its batches must go.
+        first_offset: Offset,
+        /// By the broker's clock, since records may carry any time.
+        written_ms: i64,
+        /// Oldest first, with contiguous sequences. Empty only during a [`Rewind`].
+        batches: Vec<Written>,
+    }
+
+    #[derive(Copy)]
+    pub struct Written {
+        base_offset: Offset,
+        base_sequence: i32,
+        last_offset_delta: i32,
+        timestamp: i64,
+    }
+}
+
+impl Written {
+    fn of(header: &BatchHeader) -> Self {
+        let BatchHeader { base_offset, base_sequence, last_offset_delta, max_timestamp, .. } = *header;
+        Self { base_offset, base_sequence, last_offset_delta, timestamp: max_timestamp }
+    }
+
+    /// Sequences wrap from `i32::MAX` to 0.
+    fn next_sequence(&self) -> i32 {
+        self.base_sequence.wrapping_add(self.last_offset_delta).wrapping_add(1) & i32::MAX
+    }
+}
+
+impl Producer {
+    fn next_sequence(&self, epoch: i16) -> i32 {
+        self.batches.last().filter(|_| epoch == self.epoch).map_or(0, Written::next_sequence)
+    }
+
+    pub fn latest_offset(&self) -> Option<Offset> {
+        self.batches.last().map(|batch| batch.base_offset)
+    }
+}
+
+impl Producers {
+    /// Whether a leader should append the batch, answer it as a retry, or refuse it.
+    pub fn admit(
+        &self,
+        header: &BatchHeader,
+        verification: Option<Verification>,
+        expired_before_ms: i64,
+        is_log_new: bool,
+    ) -> Result<Sequence, ApiError> {
+        self.transactions.check_epoch(header)?;
+        let must_start_at_zero = is_log_new || verification.is_some_and(|verified| verified.is_new_epoch);
+        let sequence = self.check(header, expired_before_ms, must_start_at_zero);
+        if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
+            self.transactions.admit(header, verification)?;
+        }
+        Ok(sequence?)
+    }
+
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    /// Where the coordinator's log stood when it decided the producer's last marker.
+    pub fn last_marker_position(&self, producer: ProducerId) -> Option<CoordinatorPosition> {
+        self.transactions.last_marker_position(producer)
+    }
+
+    /// The producer epoch of the producer's open transaction.
+    pub fn open_epoch(&self, producer: ProducerId) -> Option<i16> {
+        self.transactions.open.get(&producer).map(|open| open.epoch)
+    }
+
+    /// The marker that records `result` in a log that ends at `end`.
+    pub fn marker(&self, result: TransactionResult, end: Offset) -> Marker {
+        self.transactions.marker(result, end)
+    }
+
+    /// The transactions that are not known to have ended below `committed`.
+    pub fn open_transactions(&self, committed: Offset) -> OpenTransactions {
+        self.transactions.open_at(committed)
+    }
+
+    fn live(&self, id: ProducerId, expired_before_ms: i64) -> Option<&Producer> {
+        self.by_id
+            .get(&id)
+            .filter(|it| it.written_ms > expired_before_ms || self.transactions.open.contains_key(&id))
+    }
+
+    fn check(
+        &self,
+        header: &BatchHeader,
+        expired_before_ms: i64,
+        must_start_at_zero: bool,
+    ) -> Result<Sequence, SequenceError> {
+        let Some(producer) = header.producer_id else { return Ok(Sequence::New) };
+        let (epoch, sent) = (header.producer_epoch, header.base_sequence);
+        let expected = match self.live(producer, expired_before_ms) {
+            // Its first batch may have been overtaken, and could never be written after this one.
+            None if must_start_at_zero => 0,
+            None => sent,
+            Some(known) if epoch < known.epoch => {
+                return Err(SequenceError::OldEpoch { producer, sent: epoch, current: known.epoch });
+            }
+            Some(known) => {
+                let is_same = |batch: &&Written| {
+                    (known.epoch, batch.base_sequence, batch.last_offset_delta)
+                        == (epoch, sent, header.last_offset_delta)
+                };
+                if let Some(batch) = known.batches.iter().find(is_same) {
+                    let Written { base_offset, last_offset_delta, timestamp, .. } = *batch;
+                    let last_offset = base_offset + last_offset_delta.into();
+                    return Ok(Sequence::Repeat { base_offset, last_offset, timestamp });
+                }
+                known.next_sequence(epoch)
+            }
+        };
+        if sent == expected {
+            Ok(Sequence::New)
+        } else {
+            Err(SequenceError::OutOfOrder { producer, sent, expected })
+        }
+    }
+
+    /// Notes a batch that is in the log. It refuses nothing, since the leader has decided.
+    pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
+        self.transactions.record(header, marker, now_ms);
+        let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return };
+        let first = || Producer { first_offset: header.base_offset, ..Producer::default() };
+        let producer = self.by_id.entry(id).or_insert_with(first);
+        let epoch = header.producer_epoch;
+        if epoch != producer.epoch || header.base_sequence != producer.next_sequence(epoch) {
+            producer.batches.clear();
+        } else if producer.batches.len() == REMEMBERED_BATCHES {
+            producer.batches.remove(0);
+        }
+        producer.batches.push(Written::of(header));
+        (producer.epoch, producer.written_ms) = (epoch, now_ms);
+        if self.by_id.len() > MAX_PRODUCERS {
+            self.forget_idlest();
+        }
+    }
+
+    pub fn describe(&self, expired_before_ms: i64) -> Vec<ProducerState> {
+        let Transactions { open, fences, .. } = &self.transactions;
+        let describe = |&producer_id: &ProducerId| {
+            let (producer, open) = (self.live(producer_id, expired_before_ms), open.get(&producer_id));
+            let (last, fence) = (producer.and_then(|it| it.batches.last()), fences.get(&producer_id));
+            let epoch =
+                open.map(|it| it.epoch).or(producer.map(|it| it.epoch.max(fence.map_or(0, |it| it.epoch))))?;
+            Some(ProducerState {
+                producer_id,
+                producer_epoch: epoch.into(),
+                last_sequence: last.map_or(-1, |it| it.next_sequence().wrapping_sub(1) & i32::MAX),
+                last_timestamp: last.map_or(-1, |it| it.timestamp),
+                coordinator_epoch: fence.map_or(-1, |it| it.coordinator_position.epoch.0),
+                current_txn_start_offset: open.map(|it| it.first),
+            })
+        };
+        BTreeSet::from_iter(self.by_id.keys().chain(open.keys())).into_iter().filter_map(describe).collect()
+    }
+
+    /// Forgets the tenth of the producers that wrote longest ago. Going by offsets makes all replicas forget the same.
+    fn forget_idlest(&mut self) {
+        let open = &self.transactions.open;
+        let idle = self.by_id.iter().filter(|(id, _)| !open.contains_key(id));
+        let mut offsets: Vec<_> = idle.map(|(_, it)| it.latest_offset()).collect();
+        offsets.sort_unstable();
+        let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().flatten();
+        self.by_id.retain(|id, producer| producer.latest_offset() >= oldest_kept || open.contains_key(id));
+    }
+
+    /// Frees expired producers, at most once a minute.
+    pub(crate) fn sweep(&mut self, now_ms: i64, expiry_ms: i64) {
+        if now_ms.abs_diff(self.swept_ms) < SWEEP_INTERVAL_MS {
+            return;
+        }
+        self.swept_ms = now_ms;
+        self.transactions.sweep(now_ms, expiry_ms);
+        self.by_id.retain(|id, producer| {
+            producer.written_ms = producer.written_ms.min(now_ms);
+            producer.written_ms > now_ms.saturating_sub(expiry_ms) || self.transactions.open.contains_key(id)
+        });
+    }
+
+    /// For each producer, the oldest batch that compaction must leave recognisable, so that a replica that copies
+    /// the log can recognise the same retries. `None` if none of the remembered batches is committed yet.
+    pub(crate) fn pins(
+        &self,
+        committed: Offset,
+        expired_before_ms: i64,
+    ) -> BTreeMap<ProducerId, Option<Offset>> {
+        let oldest =
+            |it: &Producer| it.batches.first().map(|batch| batch.base_offset).filter(|&at| at < committed);
+        let live = self.by_id.iter().filter(|(_, it)| it.written_ms > expired_before_ms);
+        live.map(|(&id, it)| (id, oldest(it))).collect()
+    }
+
+    /// A copy for a checkpoint whose high watermark is `committed`.
+    pub(crate) fn pruned(&self, committed: Offset) -> Self {
+        let mut copy = self.clone();
+        copy.transactions.prune(committed);
+        copy
+    }
+
+    /// Starts to work out the state as it was when the log ended at `end`.
+    pub(crate) fn rewind(&self, end: Offset) -> Rewind {
+        let (mut producers, mut wanted) = (self.clone(), BTreeSet::new());
+        producers.transactions.rewind(end);
+        producers.by_id.retain(|_, producer| producer.first_offset < end);
+        for (&id, producer) in &mut producers.by_id {
+            if producer.latest_offset() >= Some(end) {
+                producer.batches.retain(|batch| batch.base_offset < end);
+                wanted.insert(id);
+            }
+        }
+        Rewind { producers, wanted }
+    }
+}
+
+/// Refills the memory of producers that lose batches to a truncation, from earlier batches.
+pub struct Rewind {
+    producers: Producers,
+    wanted: BTreeSet<ProducerId>,
+}
+
+impl Rewind {
+    pub fn wants(&self, header: &BatchHeader) -> bool {
+        !header.is_control && header.producer_id.is_some_and(|id| self.wanted.contains(&id))
+    }
+
+    /// Takes the log's batches, newest first.
+    pub fn offer(&mut self, header: &BatchHeader) {
+        let Some(id) = header.producer_id.filter(|id| self.wanted.contains(id)) else { return };
+        let producer = self.producers.by_id.get_mut(&id).expect("only known producers are wanted");
+        let batch = Written::of(header);
+        let fits = match producer.batches.first() {
+            Some(oldest) if oldest.base_offset <= batch.base_offset => return,
+            Some(oldest) => {
+                (producer.epoch, oldest.base_sequence) == (header.producer_epoch, batch.next_sequence())
+            }
+            None => true,
+        };
+        if fits {
+            producer.epoch = header.producer_epoch;
+            producer.batches.insert(0, batch);
+        }
+        if !fits || producer.batches.len() == REMEMBERED_BATCHES {
+            self.wanted.remove(&id);
+        }
+    }
+
+    /// Whether batches below `offset` are worth reading. Far back, they are only for a producer that has no batch
+    /// left. Any other producer had its older batches acknowledged before it sent the truncated ones.
+    pub fn needs_batches_below(&mut self, offset: Offset, is_far_back: bool) -> bool {
+        self.wanted.retain(|id| {
+            let producer = &self.producers.by_id[id];
+            producer.first_offset < offset && (producer.batches.is_empty() || !is_far_back)
+        });
+        !self.wanted.is_empty()
+    }
+
+    pub fn finish(mut self) -> Producers {
+        self.producers.by_id.retain(|_, producer| !producer.batches.is_empty());
+        self.producers
+    }
+}

@@ -1,0 +1,121 @@
+//! The one writer of a log.
+//!
+//! A [`Log`] changes its memory only in steps that cannot fail, and remembers what it has yet to do to its files.
+//! So an error or a dropped future leaves the log usable: the next write finishes that work first.
+
+mod append;
+mod checkpoint;
+mod cleaning;
+mod data_dirs;
+mod flush;
+mod origin;
+mod recover;
+mod retention;
+mod summaries;
+mod truncate;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub(crate) use append::copied_batch;
+pub use append::{CopyError, InvalidCopy};
+pub use data_dirs::{CleanShutdown, DataDirs, Inspected};
+use flush::Durability;
+pub use flush::{Flush, Flushed};
+pub use origin::Origin;
+pub use retention::{Removal, Removed, Retention};
+use wire::batch::CheckedBatch;
+use wire::{ApiError, Offset};
+
+use crate::directory::Folder;
+use crate::directory::handles::OpenSegments;
+use crate::{Producers, Sequence, Verification, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogConfig {
+    pub segment_bytes: u64,
+    pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
+    pub index_interval_bytes: u64,
+    pub producer_expiry_ms: i64,
+}
+
+/// What the files may hold beyond the end of the log, and must lose before the next write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PendingTruncation {
+    None,
+    /// Part of an append that did not finish.
+    PartialWrite,
+    /// The batches and segments that a truncation has removed from memory.
+    Requested,
+}
+
+/// It dereferences to a [`View`] of its present state. Clone that view to read while the log goes on changing.
+pub struct Log {
+    pub(crate) view: View,
+    pub(crate) config: LogConfig,
+    pub(crate) open: OpenSegments,
+    pub(crate) producers: Producers,
+    pub(crate) durable: Durability,
+    pub(crate) pending_truncation: PendingTruncation,
+    /// The one rewrite or index rebuild that may be under way holds a clone.
+    pub(crate) rewriting: Arc<()>,
+    lost_synced_data: bool,
+}
+
+impl Deref for Log {
+    type Target = View;
+
+    fn deref(&self) -> &View {
+        &self.view
+    }
+}
+
+impl Log {
+    fn empty(folder: Arc<Folder>, config: LogConfig) -> Self {
+        Self {
+            view: View::empty(folder),
+            config,
+            open: OpenSegments::default(),
+            producers: Producers::default(),
+            durable: Durability::default(),
+            pending_truncation: PendingTruncation::None,
+            rewriting: Arc::default(),
+            lost_synced_data: false,
+        }
+    }
+
+    pub fn configure(&mut self, config: LogConfig) {
+        self.config = config;
+    }
+
+    pub fn producers(&self) -> &Producers {
+        &self.producers
+    }
+
+    /// A producer that last wrote before this time is forgotten.
+    pub fn producers_expire_before(&self, now_ms: i64) -> i64 {
+        now_ms.saturating_sub(self.config.producer_expiry_ms)
+    }
+
+    /// Whether a leader should append the batch, answer it as a retry, or refuse it.
+    pub fn admit(
+        &self,
+        batch: &CheckedBatch,
+        verification: Option<Verification>,
+        now_ms: i64,
+    ) -> Result<Sequence, ApiError> {
+        let is_log_new = self.end() == Offset(0);
+        self.producers.admit(batch.header(), verification, self.producers_expire_before(now_ms), is_log_new)
+    }
+
+    /// The high watermark in the last checkpoint. It lies within the log.
+    pub fn stored_high_watermark(&self) -> Offset {
+        self.durable.high_watermark
+    }
+
+    /// Whether recovery found less than the checkpoint had synced, or could not read the checkpoint.
+    pub fn lost_synced_data(&self) -> bool {
+        self.lost_synced_data
+    }
+}

@@ -1,0 +1,94 @@
+//! Shares out the threads for calls that wait for one device.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::platform::watchdog;
+
+/// A device merges the syncs that are in progress together, so many are worth having at once.
+const SYNC_THREADS: usize = 32;
+
+/// Syncs have threads of their own, so that a commit never queues behind cold reads or deletions.
+pub struct Lanes {
+    syncs: Arc<Semaphore>,
+    others: Arc<Semaphore>,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            syncs: Arc::new(Semaphore::new(SYNC_THREADS)),
+            others: Arc::new(Semaphore::new(other_threads())),
+        }
+    }
+}
+
+fn other_threads() -> usize {
+    (super::cores() * 4).max(16)
+}
+
+/// The most threads that one directory's calls can occupy.
+pub fn threads() -> usize {
+    SYNC_THREADS + other_threads()
+}
+
+impl Lanes {
+    pub async fn sync(&self, call: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+        run(&self.syncs, call).await
+    }
+
+    pub async fn other<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        run(&self.others, call).await
+    }
+}
+
+async fn run<T: Send + 'static>(
+    lane: &Arc<Semaphore>,
+    call: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    let thread = match lane.clone().try_acquire_owned() {
+        Ok(thread) => thread,
+        Err(_) => watchdog::unwatched(lane.clone().acquire_owned()).await.expect("a lane is never closed"),
+    };
+    // The call goes on if its caller gives up, so it keeps its place itself.
+    let call = move || {
+        let _thread = thread;
+        call()
+    };
+    tokio::task::spawn_blocking(call).await.map_err(io::Error::other)?
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_sync_passes_other_calls_that_occupy_all_their_threads() {
+        let lanes = Lanes::default();
+        let gate = Arc::new(parking_lot::RwLock::new(()));
+        let closed = gate.write();
+        for _ in 0..other_threads() {
+            let gate = gate.clone();
+            let stuck = move || {
+                drop(gate.read());
+                Ok(())
+            };
+            assert!(lanes.other(stuck).now_or_never().is_none());
+        }
+        assert_eq!(lanes.others.available_permits(), 0);
+        let synced = lanes.sync(|| Ok(()));
+        let synced = std::thread::scope(|scope| {
+            let runtime = tokio::runtime::Handle::current();
+            scope.spawn(move || runtime.block_on(synced)).join().unwrap()
+        });
+        assert!(synced.is_ok());
+        drop(closed);
+    }
+}
