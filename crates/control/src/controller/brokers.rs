@@ -24,6 +24,10 @@ impl Controller {
         }
         let is_heard = self.sessions.was_heard_within(id, self.freshness());
         check_registration(draft.image(), former.as_deref(), is_heard, request)?;
+        // The epoch is the batch's version, and the process that was removed may have got that epoch too.
+        if draft.records().contains(&Record::RemoveBroker(id)) {
+            return Err(ErrorCode::STALE_BROKER_EPOCH.because("the broker is just being removed"));
+        }
         let epoch = BrokerEpoch(draft.version().cast_signed());
         draft.write(Record::Broker(Arc::new(Broker {
             id,

@@ -24,6 +24,10 @@ impl Draft {
         &self.image
     }
 
+    pub fn records(&self) -> &[Record] {
+        &self.records
+    }
+
     /// The version that the batch will have.
     pub fn version(&self) -> u64 {
         self.image.version + 1

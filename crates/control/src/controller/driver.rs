@@ -1,11 +1,14 @@
 //! Runs the controller's rules while this node leads the quorum: one committed batch at a time.
 
 mod answers;
+mod commits;
 mod snapshots;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cluster::client::{CallError, Connection};
 use cluster::config::NodeConfig;
@@ -28,8 +31,9 @@ pub struct Driver {
     platform: Platform,
     pub config: NodeConfig,
     pub quorum: Quorum,
-    /// Held from a decision until its batch is committed.
-    turn: tokio::sync::Mutex<()>,
+    requests: commits::Queue,
+    /// Apart from the requests, so that a crowd of them cannot delay a failover.
+    ticks: commits::Queue,
     /// With the term for which it was made.
     controller: Mutex<Option<(u64, Controller)>>,
     is_active: watch::Sender<bool>,
@@ -61,7 +65,8 @@ impl Driver {
             platform,
             config,
             quorum,
-            turn: tokio::sync::Mutex::default(),
+            requests: commits::Queue::new(),
+            ticks: commits::Queue::new(),
             controller: Mutex::default(),
             is_active: watch::Sender::default(),
             present: Mutex::default(),
@@ -72,7 +77,7 @@ impl Driver {
     }
 
     pub async fn run(&self) -> ! {
-        tokio::join!(biased; self.keep_time(), self.probe_absent_brokers()).0
+        tokio::join!(biased; self.keep_time(), self.commit_batches(), self.probe_absent_brokers()).0
     }
 
     async fn keep_time(&self) -> ! {
@@ -80,9 +85,9 @@ impl Driver {
         loop {
             self.drop_idle_snapshot();
             let is_new = self.follow_term();
-            let tick = |controller: &mut Controller, draft: &mut Draft, now| {
+            let node = self.config.node_id;
+            let tick = move |controller: &mut Controller, draft: &mut Draft, now| {
                 if is_new {
-                    let node = self.config.node_id;
                     draft.explain(Event::of_node(
                         Event::CONTROLLER,
                         node,
@@ -91,7 +96,7 @@ impl Driver {
                 }
                 controller.tick(draft, now);
             };
-            let is_active = self.decide(tick).await.is_some();
+            let is_active = self.ticks.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
             // A node that is elected applies an entry, and so wakes up here.
             let has_duties = self.quorum.is_leader() || self.controller.lock().is_some();
@@ -143,25 +148,6 @@ impl Driver {
                 format!("founded cluster {}", draft.image().cluster_id()),
             ));
         }
-    }
-
-    /// Asks the rules, and returns their answer once what they wrote is committed.
-    async fn decide<T>(&self, rules: impl FnOnce(&mut Controller, &mut Draft, Instant) -> T) -> Option<T> {
-        let _turn = self.turn.lock().await;
-        let term = self.quorum.active_term()?;
-        let mut draft = Draft::new(self.quorum.image(), self.platform.host.wall_clock_ms());
-        self.found_cluster(&mut draft);
-        let answer = match &mut *self.controller.lock() {
-            Some((made_for, controller)) if *made_for == term => {
-                rules(controller, &mut draft, platform::now())
-            }
-            _ => return None,
-        };
-        if let Some((batch, events)) = draft.finish() {
-            self.quorum.commit(&batch).await.then_some(())?;
-            events.iter().for_each(|event| tracing::info!("{event}"));
-        }
-        Some(answer)
     }
 
     fn consult<T>(&self, question: impl FnOnce(&mut Controller) -> T) -> Option<T> {

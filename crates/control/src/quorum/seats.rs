@@ -110,6 +110,12 @@ impl Quorum {
         Ok(None)
     }
 
+    /// Founds a quorum of this node alone, without the network.
+    #[cfg(test)]
+    pub async fn found_alone(&self) {
+        self.raft.initialize(BTreeMap::from([(self.me, self.address.clone())])).await.unwrap();
+    }
+
     /// Takes one step towards seating a controller. No error means that none is left.
     pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
         let (cluster, is_vacant) = {

@@ -46,7 +46,7 @@ impl Driver {
         if code.is_error() {
             return code;
         }
-        let noted = self.decide(|_, draft, _| {
+        let noted = self.requests.decide(move |_, draft, _| {
             Controller::seated(draft, node);
             // A broker's drain ends when it registers.
             if !draft.image().brokers.contains_key(&node) {
@@ -57,9 +57,10 @@ impl Driver {
     }
 
     pub async fn register(&self, request: RegisterRequest) -> Option<RegisterResponse> {
-        let registered = self.decide(|controller, draft, now| {
+        let is_unseated = self.quorum.is_unseated(request.node, request.store);
+        let registered = self.requests.decide(move |controller, draft, now| {
             // Then a full ISR tells the operator that the quorum is whole too.
-            if self.quorum.is_unseated(request.node, request.store) {
+            if is_unseated {
                 return Err(ErrorCode::INVALID_VOTER_KEY.because("it does not vote in the quorum again yet"));
             }
             controller.register(draft, &request, now)
@@ -152,8 +153,10 @@ impl Driver {
     }
 
     pub async fn alter_partitions(&self, request: AlterPartitionsRequest) -> Option<Acknowledgement> {
-        let error_code =
-            self.decide(|controller, draft, _| controller.alter_partitions(draft, &request)).await?;
+        let error_code = self
+            .requests
+            .decide(move |controller, draft, _| controller.alter_partitions(draft, &request))
+            .await?;
         Some(Acknowledgement { error_code })
     }
 
@@ -161,8 +164,10 @@ impl Driver {
         &self,
         request: AllocateProducerIdsRequest,
     ) -> Option<AllocateProducerIdsResponse> {
-        let first =
-            self.decide(|_, draft, _| Controller::allocate_producer_ids(draft, request.count)).await?;
+        let first = self
+            .requests
+            .decide(move |_, draft, _| Controller::allocate_producer_ids(draft, request.count))
+            .await?;
         Some(AllocateProducerIdsResponse { error_code: ErrorCode::NONE, first })
     }
 
@@ -183,8 +188,10 @@ impl Driver {
             voters.formats =
                 self.profiles(&quorum).await.into_iter().map(|(id, it)| (id, it.format)).collect();
         }
-        let outcomes =
-            self.decide(|controller, draft, _| controller.administer(draft, &request, &voters)).await?;
+        let outcomes = self
+            .requests
+            .decide(move |controller, draft, _| controller.administer(draft, &request, &voters))
+            .await?;
         Some(AdministerResponse {
             error_code: ErrorCode::NONE,
             version: self.quorum.image().version,

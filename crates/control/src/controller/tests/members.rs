@@ -76,3 +76,21 @@ fn a_brokers_bad_setting_gets_the_code_that_kafka_gives_and_changes_nothing() {
     assert_eq!(cluster.image, before);
     assert_eq!(configure_broker(&mut cluster, 1, "num.io.threads", "4"), ErrorCode::NONE);
 }
+
+#[test]
+fn two_processes_of_a_broker_never_get_the_same_epoch_from_one_batch() {
+    let process = |incarnation| RegisterRequest {
+        node: NodeId(1),
+        incarnation: Uuid(incarnation),
+        format: cluster::metadata::FORMAT,
+        ..Default::default()
+    };
+    Cluster::new("").decide(|controller, draft, now| {
+        controller.register(draft, &process(1), now).unwrap();
+        let beside_the_first = controller.register(draft, &process(2), now);
+        assert_eq!(beside_the_first.unwrap_err().code, ErrorCode::STALE_BROKER_EPOCH);
+        Controller::unregister(draft, NodeId(1)).unwrap();
+        let after_the_removal = controller.register(draft, &process(2), now);
+        assert_eq!(after_the_removal.unwrap_err().code, ErrorCode::STALE_BROKER_EPOCH);
+    });
+}
