@@ -6,7 +6,7 @@ use cluster::metadata::Event;
 use server::survey;
 use wire::NodeId;
 
-use super::{Outcome, options, output, status};
+use super::{Outcome, options, output};
 
 /// Shorter than the time after which a silent broker is passed over.
 const WAIT: Duration = Duration::from_secs(2);
@@ -27,9 +27,6 @@ pub struct Arguments {
 
 pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     let cluster = client.cluster()?;
-    if status::ask(&cluster).await?.format == 0 {
-        output::note("No history is kept until the upgrade is finished with `highwater nodes finalize`.");
-    }
     let concerns = |event: &Event| {
         subject.as_ref().is_none_or(|(name, index)| {
             event.topic.as_ref() == Some(name)

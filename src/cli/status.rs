@@ -36,7 +36,7 @@ pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
     Ok(status)
 }
 
-/// The first release did not say, and a controller that is down cannot.
+/// The release of a controller that is down is unknown, and so empty.
 fn version(release: &str) -> Option<&str> {
     Some(release).filter(|it| !it.is_empty())
 }

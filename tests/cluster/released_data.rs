@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cluster::metadata::FORMAT;
+use cluster::metadata::{FORMAT, OLDEST_FORMAT};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
@@ -52,7 +52,7 @@ fn make_the_fixture_of_a_new_format() {
     let mut cluster = Cluster::prepare(&[1], &[1], &[SETTINGS]);
     cluster.node(1).binary = std::env::var_os("HIGHWATER_EARLIER").map(PathBuf::from);
     let mut cluster = cluster.started();
-    let format = cluster.run("status --json").json()["format"].as_i64().unwrap_or(0);
+    let format = cluster.run("status --json").json()["format"].as_i64().unwrap();
     assert!(!fixture(format).exists(), "a fixture is never made again");
 
     cluster.run("topics create orders --config segment.bytes=1048576").succeeds();
@@ -83,22 +83,20 @@ fn make_the_fixture_of_a_new_format() {
     producer.commit_transaction(PATIENCE).unwrap();
     begin(&producer, "open");
 
-    if format >= 1 {
-        cluster.node(1).stop();
-        cluster.node(1).set(ACLS);
-        cluster.node(1).start();
-        cluster.await_healthy();
-        cluster.run_with("users set shop", "pencil\n").succeeds();
-        cluster.run("users quota shop --producer-byte-rate 5000").succeeds();
-        cluster.run("acls add --allow-principal User:shop --operation Read --topic orders").succeeds();
-    }
+    cluster.node(1).stop();
+    cluster.node(1).set(ACLS);
+    cluster.node(1).start();
+    cluster.await_healthy();
+    cluster.run_with("users set shop", "pencil\n").succeeds();
+    cluster.run("users quota shop --producer-byte-rate 5000").succeeds();
+    cluster.run("acls add --allow-principal User:shop --operation Read --topic orders").succeeds();
     cluster.node(1).stop();
     tar("-czf", &fixture(format), &cluster.node(1).data, &["."]);
 }
 
 #[test]
 fn the_data_of_every_format_opens_whole() {
-    for format in 0..=FORMAT.into() {
+    for format in (OLDEST_FORMAT..=FORMAT).map(i64::from) {
         let mut cluster = Cluster::prepare(&[1], &[1], &[SETTINGS, ACLS]);
         std::fs::create_dir(&cluster.node(1).data).unwrap();
         tar("-xzf", &fixture(format), &cluster.node(1).data, &[]);
@@ -112,9 +110,7 @@ fn the_data_of_every_format_opens_whole() {
         producer.commit_transaction(PATIENCE).unwrap();
         wait_until("the commit to show", || read(&cluster, "payments") == "paid\nlater\n");
 
-        if format >= 1 {
-            check_users_and_acls(&mut cluster);
-        }
+        check_users_and_acls(&mut cluster);
     }
 }
 

@@ -46,7 +46,6 @@ pub async fn register(
 pub async fn send_heartbeats(
     mut line: Line,
     (node, epoch): (NodeId, BrokerEpoch),
-    release: &str,
     interval: Duration,
     mut pulse: watch::Receiver<Pulse>,
 ) {
@@ -55,7 +54,7 @@ pub async fn send_heartbeats(
         let sent_at = platform::now();
         let heartbeat = || {
             let Pulse { version, wish } = *pulse.borrow_and_update();
-            HeartbeatRequest { node, epoch, version, wish, release: release.into() }
+            HeartbeatRequest { node, epoch, version, wish }
         };
         // A refusal needs no handling: the registration that replaced this one arrives as metadata.
         let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };

@@ -388,6 +388,22 @@ mod tests {
         assert!(Batch::decode(bytes.into()).unwrap_err().to_string().contains("upgrade"));
     }
 
+    #[test]
+    fn a_batch_of_format_1_says_so_and_is_read_with_a_header_of_0_too() {
+        let batch = Batch { version: 1, records: vec![partition(id(1, 0), 3)] };
+        let mut bytes = batch.encode().to_vec();
+        assert_eq!(bytes[..2], [0, 1]);
+        bytes[1] = 0;
+        assert_eq!(Batch::decode(bytes.into()).unwrap(), batch);
+    }
+
+    #[test]
+    fn a_cluster_of_a_format_before_the_first_release_is_refused() {
+        let records = vec![Record::Cluster(Cluster { format: 0, ..Cluster::default() })];
+        let error = Batch::decode(Batch { version: 1, records }.encode()).unwrap_err();
+        assert!(error.to_string().contains("before the first release"));
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig::with_cases(64))]
 

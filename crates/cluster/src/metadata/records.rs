@@ -16,6 +16,8 @@ use crate::config::Settings;
 
 /// The newest format of records, and of messages between nodes, that this release reads.
 pub const FORMAT: i16 = 2;
+/// The format of the first release.
+pub const OLDEST_FORMAT: i16 = 1;
 
 /// Metadata travels between nodes in pieces of about this size, so that none holds up a heartbeat.
 pub const PIECE_BYTES: usize = 1 << 20;
@@ -52,6 +54,7 @@ impl Record {
         match self {
             Self::Cluster(cluster) => cluster.format,
             Self::Partition((_, partition)) if partition.least_start.0 > 0 => 2,
+            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)
@@ -59,10 +62,13 @@ impl Record {
             | Self::Settings(_)
             | Self::NextProducerId(_)
             | Self::RemoveBroker(_)
-            | Self::GroupSettings(_) => 0,
-            Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
-            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
-            Self::Access(_) => 1,
+            | Self::GroupSettings(_)
+            | Self::Event(_)
+            | Self::Loss(_)
+            | Self::RemoveLoss(_)
+            | Self::Standing(_)
+            | Self::Recovery(_)
+            | Self::Access(_) => OLDEST_FORMAT,
         }
     }
 }
@@ -86,7 +92,7 @@ message! {
         /// Names this history of the metadata. An operator can reuse an id; this is always random.
         origin: Uuid,
         /// The format that every node is known to read.
-        format: i16,
+        format: i16 = OLDEST_FORMAT,
         /// Rises each time that the quorum is made anew from a survivor. The older quorum is then void.
         generation: u64 [0..] tag 0,
     }
@@ -157,19 +163,24 @@ impl fmt::Display for BrokerState {
 impl Batch {
     /// In the oldest format that holds its records, so that older nodes read it during an upgrade.
     pub fn encode(&self) -> Bytes {
-        let format = self.records.iter().map(Record::format).max().unwrap_or(0);
+        let format = self.records.iter().map(Record::format).max().unwrap_or(OLDEST_FORMAT);
         let mut writer = Writer::new(format, true);
         format.write(&mut writer);
         self.write(&mut writer);
         writer.into_bytes()
     }
 
+    /// The header has no lower limit: the first release writes 0 there for some batches of format 1.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
         let reader = &mut Reader::of_stored(bytes, 0);
         reader.version = i16::read(reader)?;
         if reader.version > FORMAT {
             return Err(DecodeError::Invalid("format, from a newer release; upgrade this node"));
         }
-        Self::read(reader)
+        let batch = Self::read(reader)?;
+        if batch.records.iter().any(|record| record.format() < OLDEST_FORMAT) {
+            return Err(DecodeError::Invalid("format, from before the first release"));
+        }
+        Ok(batch)
     }
 }

@@ -63,8 +63,11 @@ fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> R
     let is_kept = |it: &Scram| !removed.contains(it) && credentials.contains_key(&(user.clone(), *it));
     let all = [Scram::Sha256, Scram::Sha512];
     let is_gone = !removed.is_empty() && set.is_empty() && !all.iter().any(is_kept);
-    for &scram in if is_gone { &all[..] } else { removed } {
-        draft.remember(Record::Access(AccessRecord::Deletion(((user.clone(), scram), draft.version()))));
+    // Format 1 has no record of a deletion.
+    if draft.image().cluster.format >= 2 {
+        for &scram in if is_gone { &all[..] } else { removed } {
+            draft.write(Record::Access(AccessRecord::Deletion(((user.clone(), scram), draft.version()))));
+        }
     }
     for &scram in removed {
         let text = format!("the {scram} password of user {user:?} was removed");

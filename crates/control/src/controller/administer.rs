@@ -29,9 +29,6 @@ impl Controller {
         let draft = rehearsal.as_mut().unwrap_or(draft);
         let mut added = Additions::default();
         let make = |draft: &mut Draft, change: &Change, added: &mut Additions| match change {
-            _ if change.format() > draft.image().cluster.format => {
-                draft.image().require_format(change.format()).map(|()| Outcome::default())
-            }
             Change::CreateTopic(new) => self.create_topic(draft, new, added),
             Change::DeleteTopic(id) => self.delete_topic(draft, *id),
             Change::DeleteTopicNamed(name) => {

@@ -133,9 +133,6 @@ impl Controller {
                 let text = format!("broker {} is {state}: {why}", broker.id);
                 draft.explain(Event::of_node(Event::BROKER, broker.id, text));
                 changed.push((broker.id, state));
-            } else if broker.release.is_empty() && !self.sessions.of(broker).release.is_empty() {
-                let release = self.sessions.of(broker).release.clone();
-                draft.write(Record::Broker(Arc::new(Broker { release, ..Broker::clone(broker) })));
             }
         }
         // All states change first, so that nothing is handed to a broker that died at the same time.

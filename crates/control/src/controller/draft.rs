@@ -13,11 +13,17 @@ pub struct Draft {
     pub time_ms: i64,
     records: Vec<Record>,
     explanations: Vec<String>,
+    keeps_events: bool,
 }
 
 impl Draft {
     pub fn new(image: Image, time_ms: i64) -> Self {
-        Self { image, time_ms, records: Vec::new(), explanations: Vec::new() }
+        Self { image, time_ms, records: Vec::new(), explanations: Vec::new(), keeps_events: true }
+    }
+
+    /// A draft that will never be committed, and so spends no time or memory on events.
+    pub fn without_events(image: Image) -> Self {
+        Self { keeps_events: false, ..Self::new(image, 0) }
     }
 
     pub fn image(&self) -> &Image {
@@ -41,15 +47,11 @@ impl Draft {
         self.records.push(record);
     }
 
-    /// Leaves out a record of history for which the cluster's format has no place yet.
-    pub fn remember(&mut self, record: Record) {
-        if record.format() <= self.image.cluster.format {
-            self.write(record);
-        }
-    }
-
     /// Says what was decided and why. It joins the history, and is logged once it is committed.
     pub fn explain(&mut self, mut event: Event) {
+        if !self.keeps_events {
+            return;
+        }
         if event.text.len() > Event::MAX_TEXT_BYTES {
             event.text =
                 format!("{}...", &event.text[..event.text.floor_char_boundary(Event::MAX_TEXT_BYTES)]);
@@ -59,7 +61,7 @@ impl Draft {
             return;
         }
         let time_ms = if event.time_ms == 0 { self.time_ms } else { event.time_ms };
-        self.remember(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
+        self.write(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
     }
 
     /// An event of a partition that exists.

@@ -19,9 +19,9 @@ impl Controller {
         from: Offset,
     ) {
         let oldest = draft.image().losses_of(partition).nth_back(MAX_RECEIPTS - 1).map(|it| it.leader_epoch);
-        oldest.into_iter().for_each(|epoch| draft.remember(Record::RemoveLoss((partition, epoch))));
+        oldest.into_iter().for_each(|epoch| draft.write(Record::RemoveLoss((partition, epoch))));
         let loss = Loss { partition, leader_epoch, time_ms: draft.time_ms, from, ..Loss::default() };
-        draft.remember(Record::Loss(Arc::new(loss)));
+        draft.write(Record::Loss(Arc::new(loss)));
     }
 
     pub(super) fn take_note(draft: &mut Draft, sender: NodeId, note: &Note) {

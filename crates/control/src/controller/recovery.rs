@@ -29,8 +29,7 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
     let mut image = old.clone();
     image.version = (old.version + (1 << 32)).max(elapsed_ms.cast_unsigned() << 10);
     let generation = (old.cluster.generation + 1).max(elapsed_ms.cast_unsigned());
-    // A recovery's records need format 1.
-    image.apply(Record::Cluster(Cluster { generation, format: old.cluster.format.max(1), ..old.cluster }));
+    image.apply(Record::Cluster(Cluster { generation, ..old.cluster }));
     let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
     image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
     for broker in old.brokers.values() {

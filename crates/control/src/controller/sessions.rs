@@ -24,7 +24,6 @@ pub struct Session {
     /// Its port has refused a connection since it was last heard.
     refused: bool,
     pub wish: Option<Wish>,
-    pub release: String,
     has_asked_to_stop: bool,
     /// The metadata version on which it acts.
     pub version: u64,
@@ -61,7 +60,6 @@ impl Sessions {
         let session = self.of(broker);
         session.heard_at = Some(now);
         session.refused = false;
-        session.release.clone_from(&heartbeat.release);
         session.version = session.version.max(heartbeat.version);
         // A heartbeat can be overtaken, and a broker that stops never changes its mind.
         session.has_asked_to_stop |= heartbeat.wish == Wish::Stop;

@@ -76,13 +76,8 @@ impl Cluster {
             self.now += Duration::from_millis(100);
             for (&id, &wish) in &self.running {
                 let (node, version) = (NodeId(id), self.image.version);
-                let request = HeartbeatRequest {
-                    node,
-                    epoch: self.image.epoch_of(node).unwrap(),
-                    version,
-                    wish,
-                    ..Default::default()
-                };
+                let request =
+                    HeartbeatRequest { node, epoch: self.image.epoch_of(node).unwrap(), version, wish };
                 self.controller.heartbeat(&self.image, &request, self.now).unwrap();
             }
             self.decide(|controller, draft, now| controller.tick(draft, now));

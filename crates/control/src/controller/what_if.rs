@@ -54,12 +54,10 @@ pub fn forecast(image: &Image, question: &Question) -> Forecast {
     let mut config = NodeConfig::load(&Sources::default()).expect("the defaults are valid").0;
     config.explicit = question.defaults.clone();
     let mut controller = Controller::new(config, image, platform::now());
-    let mut draft = Draft::new(image.clone(), 0);
+    let mut draft = Draft::without_events(image.clone());
     for broker in image.brokers.values().filter(|it| !is_left(&it.id)) {
         draft.write(Record::Broker(Arc::new(Broker { state: BrokerState::Fenced, ..Broker::clone(broker) })));
     }
-    // It is thrown away, so it need keep no history.
-    draft.write(Record::Cluster(cluster::metadata::Cluster { format: 0, ..image.cluster }));
 
     let fate = |(&id, before): (&PartitionId, &Arc<Partition>)| {
         let (service, leader, reason, is_unclean) = if has_quorum {

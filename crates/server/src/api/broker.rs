@@ -220,11 +220,8 @@ impl Broker {
         validate_only: bool,
         timeout_ms: i32,
     ) -> Vec<Outcome> {
-        let (limit, image) = (admin_timeout(timeout_ms), self.replicas.image());
-        // A controller of an older release could not even read the request.
-        let is_understood = |change: Change| image.require_format(change.format()).map(|()| change);
-        let checked = checked.into_iter().map(|it| it.and_then(is_understood));
-        let (checked, shipments) = shipments::pack(checked);
+        let limit = admin_timeout(timeout_ms);
+        let (checked, shipments) = shipments::pack(checked.into_iter());
         let mut outcomes = Vec::new();
         let work = async {
             let (mut line, mut version) = (self.controllers.line(), 0);

@@ -177,7 +177,6 @@ impl Member<'_> {
         let heartbeats = membership::send_heartbeats(
             self.controllers.vital_line(),
             (config.node_id, self.epoch),
-            config.release,
             interval,
             pulse.subscribe(),
         );

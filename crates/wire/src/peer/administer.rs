@@ -115,20 +115,6 @@ wire_enum! {
     }
 }
 
-impl Change {
-    /// The format that the cluster must use.
-    pub fn format(&self) -> i16 {
-        let names_racks = |name: &String| name == "min.insync.racks";
-        match self {
-            Self::Operate(Order::Finalize(_)) => 0,
-            Self::Operate(_) | Self::Access(_) => 1,
-            Self::CreateTopic(topic) => topic.settings.keys().any(names_racks).into(),
-            Self::Configure(change) => change.edits.iter().any(|(name, _)| names_racks(name)).into(),
-            _ => 0,
-        }
-    }
-}
-
 wire_enum! {
     pub enum Subject {
         0 => Cluster,

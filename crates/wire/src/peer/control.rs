@@ -47,7 +47,7 @@ message! {
         is_denied: bool [0..] tag 2,
     }
 
-    /// What a controller says of itself. A release that says nothing reads format 0.
+    /// What a controller says of itself.
     pub struct Profile {
         rack: Option<String>,
         release: String,
@@ -85,14 +85,13 @@ message! {
         epoch: BrokerEpoch,
     }
 
+    /// Tag 0 is taken: release 0.1.0 sends its name there.
     pub struct HeartbeatRequest {
         node: NodeId,
         epoch: BrokerEpoch,
         /// The metadata version on which its replicas act.
         version: u64,
         wish: Wish = Wish::Serve,
-        /// A controller of the first release drops it from the registration.
-        release: String [0..] tag 0,
     }
 
     pub struct HeartbeatResponse {

@@ -2,6 +2,7 @@
 
 use cluster::metadata::{FORMAT, Record};
 use proptest::prelude::*;
+use wire::access::{AccessChange, Scram, UserEdit};
 
 use super::*;
 use crate::controller::plan::Planner;
@@ -122,11 +123,21 @@ fn a_new_quorum_compares_the_log_of_a_lost_broker_that_returns_and_leaves_a_rece
 #[test]
 fn until_the_upgrade_is_finalized_every_batch_is_of_the_old_format() {
     let mut cluster = Cluster::new("");
-    cluster.image.cluster.format = 0;
+    cluster.image.cluster.format = 1;
     (1..=2).for_each(|id| cluster.register(id, |_| ()).unwrap());
     assert_eq!(cluster.administer(Change::CreateTopic(new_topic(1, 2))), ErrorCode::NONE);
-    assert_eq!(cluster.configure("min.insync.racks", "1"), ErrorCode::UNSUPPORTED_VERSION);
-    assert_eq!(cluster.administer(Change::Operate(Order::Drain(NodeId(1)))), ErrorCode::UNSUPPORTED_VERSION);
+    let newest_format = |cluster: &Cluster| cluster.image.snapshot().records.iter().map(Record::format).max();
+    // Only format 2 has a record of the deletion.
+    let set_and_delete_a_password = |cluster: &mut Cluster| {
+        let user = UserEdit { user: "shop".into(), ..Default::default() };
+        let set = UserEdit { set: vec![(Scram::Sha256, Default::default())], ..user.clone() };
+        let delete = UserEdit { removed: vec![Scram::Sha256], ..user };
+        for edit in [set, delete] {
+            assert_eq!(cluster.administer(Change::Access(AccessChange::EditUser(edit))), ErrorCode::NONE);
+        }
+    };
+    set_and_delete_a_password(&mut cluster);
+    assert_eq!(cluster.image.require_format(2).unwrap_err().code, ErrorCode::UNSUPPORTED_VERSION);
     for id in 1..=2 {
         assert_eq!(
             cluster.administer(Change::Operate(Order::Finalize(FORMAT))),
@@ -134,9 +145,11 @@ fn until_the_upgrade_is_finalized_every_batch_is_of_the_old_format() {
         );
         cluster.register(id, |it| it.format = FORMAT).unwrap();
     }
-    assert_eq!(cluster.image.snapshot().records.iter().map(Record::format).max(), Some(0));
+    assert_eq!(newest_format(&cluster), Some(1));
     assert_eq!(cluster.administer(Change::Operate(Order::Finalize(FORMAT))), ErrorCode::NONE);
-    assert_eq!(cluster.register(1, |it| it.format = 0), Err(ErrorCode::UNSUPPORTED_VERSION));
+    assert_eq!(cluster.register(1, |it| it.format = 1), Err(ErrorCode::UNSUPPORTED_VERSION));
+    set_and_delete_a_password(&mut cluster);
+    assert!(cluster.image.access.deletions.contains_key(&("shop".into(), Scram::Sha256)));
 }
 
 proptest! {
