@@ -2,6 +2,7 @@
 
 mod allocator;
 mod cli;
+mod dev;
 
 const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
 

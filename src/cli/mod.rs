@@ -10,27 +10,24 @@ mod acls;
 mod check;
 mod confirm;
 mod consume;
-mod dev;
-mod drill;
 mod events;
 mod failure;
 mod groups;
-mod lab;
 mod lines;
 mod logs;
 mod manual;
 mod moves;
 mod nodes;
 mod operate;
-mod options;
-mod output;
+pub mod options;
+pub mod output;
 mod partitions;
 mod produce;
 mod quorum;
 mod record_json;
 mod serve;
 mod settings;
-mod signals;
+pub mod signals;
 mod status;
 mod topics;
 mod transactions;
@@ -40,7 +37,9 @@ mod what_if;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use failure::{Context, Failure, Outcome};
+pub use failure::{Context, Failure, Outcome};
+
+use crate::dev::{self, drill, lab};
 
 #[derive(Parser)]
 #[command(name = "highwater", version = crate::RELEASE, about, after_help = EXAMPLES)]

@@ -10,7 +10,8 @@ use wire::inspect::{GlanceRequest, GlanceResponse};
 use wire::platform::{Address, Network, Platform, os};
 use wire::{ErrorCode, Request};
 
-use super::{Context, Failure, Outcome, dev, output};
+use super::{Context, Failure, Outcome, output};
+use crate::dev;
 
 pub const BOOTSTRAP_VARIABLE: &str = "HIGHWATER_BOOTSTRAP_SERVER";
 

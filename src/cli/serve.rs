@@ -12,9 +12,9 @@ use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 use wire::platform::{Task, os};
 
-use super::lab::Inside;
 use super::signals::{self, Signals};
 use super::{Context, Failure, Outcome, logs, options, output};
+use crate::dev::lab::Inside;
 
 /// How long an orphan tries to stop cleanly. Its controller is stopping too, so it may never manage.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);

@@ -2,5 +2,6 @@
 
 pub mod api;
 pub mod console;
+pub mod http;
 pub mod node;
 pub mod survey;

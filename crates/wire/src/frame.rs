@@ -1,6 +1,6 @@
 //! The size and the header that precede every request and response.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
 
@@ -90,4 +90,35 @@ pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<(i32, R
 
 fn frame_size(length: usize) -> Option<[u8; 4]> {
     i32::try_from(length).ok().map(i32::to_be_bytes)
+}
+
+/// What one read asks for at least, so that pipelined small frames cost one system call.
+pub const READ_AHEAD: usize = 16 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[error("a frame claims {size} bytes, and the limit is {limit}")]
+pub struct SizeError {
+    pub size: i32,
+    pub limit: usize,
+}
+
+/// How many more bytes the frame at the start of `buffer` is known to need.
+pub fn missing_bytes(buffer: &[u8], limit: usize) -> Result<usize, SizeError> {
+    let Some(&prefix) = buffer.first_chunk() else { return Ok(4 - buffer.len()) };
+    let size = i32::from_be_bytes(prefix);
+    match usize::try_from(size) {
+        Ok(length) if length <= limit => Ok((4 + length).saturating_sub(buffer.len())),
+        _ => Err(SizeError { size, limit }),
+    }
+}
+
+/// Removes the first frame from `buffer`, and returns it without its size. No byte of it may be missing.
+pub fn take_first(buffer: &mut BytesMut) -> Bytes {
+    let size = buffer.get_u32() as usize;
+    let frame = buffer.split_to(size).freeze();
+    if size > READ_AHEAD && buffer.is_empty() {
+        // An idle connection must not pin the memory of its largest frame.
+        *buffer = BytesMut::new();
+    }
+    frame
 }

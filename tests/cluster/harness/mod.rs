@@ -5,7 +5,7 @@ mod command;
 pub mod http;
 pub mod issuer;
 pub mod kafka;
-#[path = "../../../src/cli/dev/ports.rs"]
+#[path = "../../../src/dev/ports.rs"]
 mod ports;
 mod process;
 mod writer;

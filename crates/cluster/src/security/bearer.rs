@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 use wire::platform::{self, Host, Network};
 
-use super::http::{self, Form};
+use super::urls::{self, Form};
 use crate::config::TokenSource;
 
 pub struct Bearer {
@@ -24,8 +24,8 @@ impl Bearer {
     /// From the file, or by the client credentials grant. One from an endpoint serves for half its life.
     pub async fn token(&self, host: &Arc<dyn Host>, network: &dyn Network) -> Result<String, String> {
         let TokenSource { url, client_id, client_secret, scope } = &self.source;
-        let failed = |why| format!("cannot get a token from {}: {why}", http::without_secrets(url));
-        if let Some(read) = http::read_file(&**host, url) {
+        let failed = |why| format!("cannot get a token from {}: {why}", urls::without_secrets(url));
+        if let Some(read) = urls::read_file(&**host, url) {
             return Ok(encoding_rs::UTF_8.decode(&read.map_err(failed)?).0.trim().into());
         }
         let mut kept = self.kept.lock().await;
@@ -37,7 +37,7 @@ impl Bearer {
             authorization: format!("Basic {}", STANDARD.encode(format!("{client_id}:{}", client_secret.0))),
             body: format!("grant_type=client_credentials{scope}"),
         };
-        let answer = http::fetch(host, network, url, Some(form)).await.map_err(failed)?;
+        let answer = urls::fetch(host, network, url, Some(form)).await.map_err(failed)?;
         let answer: Value = serde_json::from_slice(&answer).unwrap_or_default();
         let token =
             answer["access_token"].as_str().ok_or_else(|| failed("its answer has no access_token".into()))?;

@@ -2,13 +2,13 @@
 
 mod bearer;
 mod guard;
-mod http;
 mod jwk;
 mod quotas;
 pub mod sasl;
 pub mod scram;
 pub mod tls;
 mod tokens;
+mod urls;
 
 use std::fmt;
 use std::sync::Arc;

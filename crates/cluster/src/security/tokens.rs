@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use wire::platform::{self, Host, Network};
 
-use super::http;
 use super::jwk::{Key, Signed, parse_keys};
+use super::urls;
 use crate::config::TokenRules;
 
 /// Anyone can name an unknown key, and must not be able to flood the issuer by it.
@@ -27,7 +27,7 @@ pub struct Validator {
 impl Validator {
     /// A file must be sound now. An issuer that is down must not keep a node from starting.
     pub fn new(rules: TokenRules, host: Arc<dyn Host>, network: Arc<dyn Network>) -> Result<Self, String> {
-        let read = http::read_file(&*host, &rules.keys_url).map(|read| read.and_then(|it| parse_keys(&it)));
+        let read = urls::read_file(&*host, &rules.keys_url).map(|read| read.and_then(|it| parse_keys(&it)));
         let keys = read.transpose().map_err(|why| unusable(&rules.keys_url, &why))?;
         Ok(Self {
             rules,
@@ -83,7 +83,7 @@ impl Validator {
             return;
         }
         let url = &self.rules.keys_url;
-        match http::fetch(&self.host, &*self.network, url, None).await.and_then(|it| parse_keys(&it)) {
+        match urls::fetch(&self.host, &*self.network, url, None).await.and_then(|it| parse_keys(&it)) {
             Ok(keys) => *self.keys.lock() = Arc::new(keys),
             Err(why) => tracing::warn!("{}; the earlier ones stay in use", unusable(url, &why)),
         }
@@ -92,5 +92,5 @@ impl Validator {
 }
 
 fn unusable(url: &str, why: &str) -> String {
-    format!("cannot use the keys at {}: {why}", http::without_secrets(url))
+    format!("cannot use the keys at {}: {why}", urls::without_secrets(url))
 }

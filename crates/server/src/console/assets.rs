@@ -1,6 +1,6 @@
 //! The console's files, as they are written.
 
-use super::http::{Response, StatusCode};
+use crate::http::{Response, StatusCode};
 
 macro_rules! files {
     ($($name:literal),*) => { &[$((concat!("/", $name), include_str!(concat!("web/", $name)))),*] };

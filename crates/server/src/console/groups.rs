@@ -11,8 +11,8 @@ use wire::kafka::{
 };
 use wire::{ErrorCode, NodeId, Offset, PartitionId};
 
-use super::http::Request;
 use super::{Page, Picture, search};
+use crate::http::Request;
 
 const MAX_MEMBERS_SHOWN: usize = 200;
 const MAX_REFUSALS_KEPT: usize = 1000;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::http::Request;
+use crate::http::Request;
 
 /// `names` are the host names that mean this server, besides `localhost`.
 pub fn check(request: &Request, names: &[String]) -> Result<(), &'static str> {

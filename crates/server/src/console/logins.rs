@@ -14,7 +14,7 @@ use wire::Uuid;
 use wire::platform::{self, Address, Network, Platform};
 
 use super::Watcher;
-use super::http::{Request, Response, StatusCode};
+use crate::http::{Request, Response, StatusCode};
 
 const MAX_SESSIONS: usize = 32;
 /// Each costs a password hash, and a wrong one the listener's delay, which together slow guessing down.

@@ -3,7 +3,6 @@
 mod assets;
 mod groups;
 pub mod guard;
-pub mod http;
 mod logins;
 mod overview;
 mod partitions;
@@ -13,11 +12,12 @@ mod watcher;
 
 use std::sync::Arc;
 
-use http::{Request, Response, StatusCode};
 pub use logins::{Logins, Way};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 pub use watcher::{Picture, Watcher};
+
+use crate::http::{Request, Response, StatusCode};
 
 /// Each may visit every partition, so a crowd of viewers must not take a node's threads.
 const CONCURRENT_QUESTIONS: usize = 4;

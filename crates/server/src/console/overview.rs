@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use wire::NodeId;
 
-use super::http::Request;
 use super::{Page, Picture, search};
+use crate::http::Request;
 
 /// A partition counts under its worst trouble only.
 #[derive(Default, Serialize)]

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use wire::inspect::{DescribeLogsRequest, LogDescription};
 use wire::{NodeId, PartitionId};
 
-use super::http::Request;
 use super::{Page, Picture, search};
+use crate::http::Request;
 
 pub async fn list(picture: &Picture, request: &Request) -> Value {
     let (image, matches) = (&picture.survey.image, search(request));

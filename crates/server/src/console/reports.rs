@@ -3,8 +3,8 @@
 use cluster::metadata::is_internal;
 use serde_json::{Value, json};
 
-use super::http::Request;
 use super::{Page, Picture, Watcher, search};
+use crate::http::Request;
 use crate::survey::{self, Outlook, Survey, Target};
 
 /// Of findings, and of a forecast's rows. The worst come first.

@@ -5,16 +5,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::client::{FrameError, Frames, Loan, Pool, Purpose};
+use cluster::client::{Loan, Pool, Purpose};
 use cluster::config::ConnectionLimits;
 use cluster::metadata::Access;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use wire::Chunk;
+use wire::frame::SizeError;
 use wire::platform::Connection;
 
 use super::admissions::Ticket;
 use super::outgoing::Outgoing;
+use super::request_reader::{ReadError, RequestReader};
 use super::security::Door;
 use crate::api::{Caller, Reply, Service, Signs};
 
@@ -64,7 +66,7 @@ pub(super) async fn serve(
     let (replies, mut queue) = mpsc::unbounded_channel();
     // Never cancelled, because a handler may be halfway through an append.
     let read = async {
-        let requests = Requests { frames: Frames::new(source, 0), peer, terms: &terms, login_by };
+        let requests = Requests { reader: RequestReader::new(source), peer, terms: &terms, login_by };
         if requests.answer(&service, caller, replies, &budget).await.is_err() {
             has_left.notify_one();
         }
@@ -99,7 +101,7 @@ async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str 
 }
 
 struct Requests<'a> {
-    frames: Frames,
+    reader: RequestReader,
     peer: SocketAddr,
     terms: &'a Terms,
     login_by: Instant,
@@ -113,7 +115,7 @@ impl Requests<'_> {
         mut caller: Caller,
         replies: mpsc::UnboundedSender<Queued<'a>>,
         budget: &'a Semaphore,
-    ) -> Result<(), FrameError> {
+    ) -> Result<(), ReadError> {
         let Terms { limits, pool, ticket, .. } = self.terms;
         let (signs, mut is_confirmed) = (caller.signs.clone(), false);
         let (mut active_at, mut timer) =
@@ -127,19 +129,18 @@ impl Requests<'_> {
                 true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),
                 false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
             };
-            self.frames.limit = limit;
             let wake_at = caller.stall_limit().filter(|_| caller.is_admitted()).map(|it| active_at + it);
             wake_at.into_iter().for_each(|at| timer.as_mut().reset(at));
             let frame = tokio::select! {
                 biased;
-                frame = self.frames.next_within(pool), if !replies.is_closed() => frame,
+                frame = self.reader.next(limit, pool), if !replies.is_closed() => frame,
                 () = replies.closed() => return Ok(()),
                 () = &mut timer => {
                     if wake_at.is_some() {
                         return Ok(());
                     }
                     if timer.deadline() >= due {
-                        return Err(FrameError::Closed);
+                        return Err(ReadError::Closed);
                     }
                     timer.as_mut().reset(due);
                     continue;
@@ -151,18 +152,18 @@ impl Requests<'_> {
                     let answer = tokio::select! {
                         biased;
                         answer = &mut answer => answer,
-                        () = self.frames.closed() => {
+                        () = self.reader.closed() => {
                             _ = signs.is_gone.set(());
                             answer.await
                         }
                     };
                     answer.map_err(|it| it.to_string())
                 }
-                Err(FrameError::Size { size, .. }) if size >> 16 == TLS_HANDSHAKE => {
+                Err(ReadError::Size(SizeError { size, .. })) if size >> 16 == TLS_HANDSHAKE => {
                     Err("it uses TLS, and this listener does not".into())
                 }
-                Err(error @ FrameError::Size { .. }) => Err(format!("{error} ({setting})")),
-                Err(error @ FrameError::Crowded) => Err(error.to_string()),
+                Err(error @ ReadError::Size(_)) => Err(format!("{error} ({setting})")),
+                Err(error @ ReadError::Crowded) => Err(error.to_string()),
                 Err(error) => return Err(error),
             };
             let queued = match answer {

@@ -10,6 +10,7 @@ mod observer;
 mod origin;
 mod outgoing;
 mod renewal;
+mod request_reader;
 mod security;
 
 use std::io;

@@ -23,8 +23,8 @@ use wire::platform::{self, Connection, Platform, Task, Watchdog};
 
 use super::{NodeError, Security};
 use crate::api::Broker;
-use crate::console::http::{self, Request, Response, Site, StatusCode};
 use crate::console::{Console, guard};
+use crate::http::{self, Request, Response, Site, StatusCode};
 
 const LARGE_SCRAPE: usize = 256 << 10;
 const LONGEST_SHARING: Duration = Duration::from_secs(10);

@@ -8,8 +8,7 @@ use std::process::ExitStatus;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
-use super::Plan;
-use crate::cli::lab::LAB_VARIABLE;
+use super::plan::{LAB_VARIABLE, Plan};
 use crate::cli::options::BOOTSTRAP_VARIABLE;
 use crate::cli::signals::{self, Signals};
 use crate::cli::{Context, Failure, Outcome, output};

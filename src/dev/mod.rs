@@ -1,82 +1,43 @@
 //! `highwater dev`: a cluster of real processes on this machine.
+//!
+//! `lab` runs those processes and gives them faults. `drill` scripts one failure on a throwaway cluster.
 
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the simulator never runs real processes"
+)]
+
+mod arguments;
 mod command;
 mod directory;
+pub mod drill;
+pub mod lab;
 mod plan;
 mod ports;
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
+pub use arguments::Arguments;
 use cluster::client::Cluster;
-pub use command::{run_command, send};
+use command::run_command;
 pub use directory::default_brokers;
-pub use plan::{LOOPBACK, Node, Plan, find_console};
+use plan::{DEFAULT_DATA_DIR, LAB_VARIABLE, Node, Plan};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, timeout};
 use wire::inspect::DescribeStatusRequest;
 use wire::platform::os;
 
-use super::lab::{self, Death, Lab};
-use super::options::{self, BOOTSTRAP_VARIABLE};
-use super::output::{self, joined, or_dash};
-use super::signals::{self, Signals};
-use super::{Context, Failure, Outcome};
+use self::lab::{Death, Lab};
+use crate::cli::options::BOOTSTRAP_VARIABLE;
+use crate::cli::output::{self, joined, or_dash};
+use crate::cli::signals::{self, Signals};
+use crate::cli::{Context, Failure, Outcome};
 
-pub const DEFAULT_DATA_DIR: &str = "highwater-data/dev";
 const START_LIMIT: Duration = Duration::from_secs(120);
 
-#[derive(clap::Args, Default)]
-pub struct Arguments {
-    /// How many brokers, spread over racks a, b and c [default: 3, or as in the last run]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=100))]
-    brokers: Option<u16>,
-
-    /// How many controllers, apart from the brokers [default: 1, or as in the last run]
-    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..=9))]
-    controllers: Option<u16>,
-
-    /// The first broker's port; the others follow [default: 9092, or free ports with a COMMAND]
-    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
-    port: Option<u16>,
-
-    /// The console's port, on 127.0.0.1 [default: 9080, or a free one with --port or a COMMAND]
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
-    console_port: Option<u16>,
-
-    /// Where data and logs are kept [default: highwater-data/dev, or a temporary one with a COMMAND]
-    #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
-
-    /// Accept clients on every interface, and tell them to use this host
-    #[arg(long, value_name = "HOST")]
-    advertise: Option<String>,
-
-    /// A setting for every node
-    #[arg(long, value_name = "NAME=VALUE", value_parser = options::setting)]
-    config: Vec<(String, String)>,
-
-    /// Run this with the address in HIGHWATER_BOOTSTRAP_SERVER, then stop and return its exit code
-    #[arg(last = true)]
-    command: Vec<OsString>,
-
-    #[arg(skip)]
-    is_drill: bool,
-}
-
-impl Arguments {
-    pub fn for_drill(brokers: u16, config: Vec<(String, String)>) -> Self {
-        Self { brokers: Some(brokers), config, is_drill: true, ..Self::default() }
-    }
-
-    /// Nobody is told the ports beforehand, so any will do.
-    fn is_unattended(&self) -> bool {
-        self.is_drill || !self.command.is_empty()
-    }
-}
-
-pub fn temporary_dir() -> Outcome<tempfile::TempDir> {
+fn temporary_dir() -> Outcome<tempfile::TempDir> {
     tempfile::TempDir::with_prefix("highwater-dev-").context("cannot make a temporary directory; set TMPDIR")
 }
 
@@ -118,11 +79,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
     outcome
 }
 
-pub async fn await_start(
-    plan: &Plan,
-    deaths: &mut UnboundedReceiver<Death>,
-    signals: &mut Signals,
-) -> Outcome {
+async fn await_start(plan: &Plan, deaths: &mut UnboundedReceiver<Death>, signals: &mut Signals) -> Outcome {
     tokio::select! {
         signal = signals.next() => Err(Failure::silent(signals::exit_code(signal.as_raw()))),
         Some((index, status)) = deaths.recv() => {
@@ -186,7 +143,7 @@ fn welcome(lab: &Lab, dir: &Path) -> String {
         .map(|it| [format!("{} {}", it.role, it.id), or_dash(it.rack), it.address, it.http, or_dash(it.pid)]);
     let (bootstrap, console, highwater) = (lab.plan.bootstrap(), lab.plan.console_url(), own_name());
     let mut steps = vec![
-        format!("export {BOOTSTRAP_VARIABLE}={bootstrap} {}={console}", lab::LAB_VARIABLE),
+        format!("export {BOOTSTRAP_VARIABLE}={bootstrap} {LAB_VARIABLE}={console}"),
         format!("{highwater} topics create orders --partitions 3"),
         format!("echo paid | {highwater} produce orders"),
     ];

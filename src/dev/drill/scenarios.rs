@@ -8,7 +8,7 @@ use wire::NodeId;
 
 use super::stage::Stage;
 use crate::cli::Outcome;
-use crate::cli::lab::Action;
+use crate::dev::lab::Action;
 
 #[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]

@@ -10,8 +10,9 @@ use tokio::sync::{mpsc, watch};
 use wire::platform::Task;
 
 use super::wiring::Wiring;
-use crate::cli::dev::{Node, send};
 use crate::cli::{Context, Outcome};
+use crate::dev::command::send;
+use crate::dev::plan::Node;
 
 /// Dropping it kills the node.
 pub struct Process {

@@ -6,19 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, LOCATION};
-use hyper::{Method, Request, Response, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::header::LOCATION;
+use hyper::{Response, Uri};
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
 use tokio::time::timeout;
-use wire::platform::{Address, Host, Network, Task};
+use wire::platform::{Address, Host, Network};
 
 use super::tls::Connector;
 use crate::config::{Settings, TlsSettings};
+use crate::http;
 
 const PATIENCE: Duration = Duration::from_secs(4);
-const MAX_BYTES: usize = 1 << 20;
 const MAX_REDIRECTS: usize = 5;
 
 type Fault = Box<dyn Error + Send + Sync>;
@@ -67,7 +65,7 @@ async fn follow(
 ) -> Result<Vec<u8>, Fault> {
     let mut url = url.to_owned();
     for _ in 0..=MAX_REDIRECTS {
-        let response = exchange(host, network, &url, form.clone()).await?;
+        let response = request(host, network, &url, form.clone()).await?;
         let status = response.status();
         match response.headers().get(LOCATION) {
             _ if status.is_success() => return Ok(response.into_body().into()),
@@ -89,7 +87,7 @@ fn redirected(from: &str, location: &str) -> Result<String, Fault> {
     }
 }
 
-async fn exchange(
+async fn request(
     host: &Arc<dyn Host>,
     network: &dyn Network,
     url: &str,
@@ -104,21 +102,14 @@ async fn exchange(
         let connector = Connector::new(host.clone(), TlsSettings::from_properties(&Settings::new())?)?;
         connection = connector.connect(connection, &address.host).await?;
     }
-    let stream = TokioIo::new(tokio::io::join(connection.source, connection.sink));
-    let (mut sender, driver) = hyper::client::conn::http1::handshake(stream).await?;
-    let _driver = Task::spawn(driver);
-    let request = Request::builder().uri(url.path_and_query().map_or("/", |it| it.as_str()));
-    let request = request.header(HOST, authority.as_str()).header(ACCEPT, "application/json");
-    let request = match form {
-        None => request.body(Full::<Bytes>::default()),
-        Some(Form { authorization, body }) => {
-            (request.method(Method::POST).header(AUTHORIZATION, authorization))
-                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-                .body(body.into())
-        }
-    };
-    let (head, body) = sender.send_request(request?).await?.into_parts();
-    Ok(Response::from_parts(head, Limited::new(body, MAX_BYTES).collect().await?.to_bytes()))
+    let path = url.path_and_query().map_or("/", |path| path.as_str());
+    let mut headers = vec![("accept", "application/json")];
+    if let Some(form) = &form {
+        headers.push(("authorization", &form.authorization));
+        headers.push(("content-type", "application/x-www-form-urlencoded"));
+    }
+    let body = form.as_ref().map(|form| form.body.clone().into_bytes());
+    Ok(http::exchange(connection, authority.as_str(), path, &headers, body).await?)
 }
 
 #[cfg(test)]

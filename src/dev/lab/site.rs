@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use server::console::http::{self, Request, Response, Site, StatusCode};
 use server::console::{Console, Watcher, guard};
+use server::http::{self, Request, Response, Site, StatusCode};
 use wire::Uuid;
 use wire::platform::{Task, os};
 

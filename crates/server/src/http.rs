@@ -1,4 +1,6 @@
-//! HTTP/1.1 on the platform's connections, with a bound on everything that a stranger can make it hold.
+//! The HTTP/1.1 server behind the metrics, the probes, the console and the lab.
+//!
+//! Callers are not trusted, so their connections, bytes and time are all bounded.
 
 use std::convert::Infallible;
 use std::io;
@@ -19,14 +21,14 @@ use serde::Serialize;
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use wire::platform::{Address, Connection, Listener, Network, Task};
+use wire::platform::{Connection, Listener};
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_BODY_BYTES: usize = 16 << 10;
-/// For a request to arrive, and so also for a connection to stay idle.
+/// How long a request may take to arrive, and so also how long a connection may stay idle.
 const READ_LIMIT: Duration = Duration::from_secs(30);
-/// From one request to the next, so that an answer that nobody reads is let go.
+/// The longest time from one request to the next. It closes a connection whose answer nobody reads.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(60);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -107,7 +109,7 @@ pub trait Site: Send + Sync + 'static {
     }
 }
 
-/// With too many connections the oldest is closed, so that idle ones cannot lock a probe out.
+/// Closes the oldest connection when there are too many, so that idle connections cannot lock a probe out.
 pub async fn serve(listener: Box<dyn Listener>, site: Arc<dyn Site>) {
     let (mut tasks, mut open) = (JoinSet::new(), Vec::<AbortHandle>::new());
     loop {
@@ -150,29 +152,6 @@ async fn converse(connection: Connection, site: Arc<dyn Site>) {
         _ = http.serve_connection(TokioIo::new(tokio::io::join(source, sink)), answer) => {}
         () = async { while timeout(EXCHANGE_LIMIT, asked.notified()).await.is_ok() {} } => {}
     }
-}
-
-/// One request to a listener of ours, with no TLS. With a body it is a POST.
-pub async fn call(
-    network: &dyn Network,
-    address: &Address,
-    path: &str,
-    headers: &[(&str, &str)],
-    body: Option<Vec<u8>>,
-) -> io::Result<(StatusCode, Bytes)> {
-    const MAX_ANSWER_BYTES: usize = 1 << 20;
-    let Connection { source, sink, .. } = network.connect(address).await?;
-    let stream = TokioIo::new(tokio::io::join(source, sink));
-    let (mut sender, driver) =
-        hyper::client::conn::http1::handshake(stream).await.map_err(io::Error::other)?;
-    let _driver = Task::spawn(driver);
-    let request = hyper::Request::builder().method(if body.is_some() { "POST" } else { "GET" }).uri(path);
-    let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
-    let request = request.header(header::HOST, address.to_string());
-    let request = request.body(Full::new(Bytes::from(body.unwrap_or_default()))).map_err(io::Error::other)?;
-    let (head, body) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
-    let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(io::Error::other)?;
-    Ok((head.status, body.to_bytes()))
 }
 
 #[cfg(test)]

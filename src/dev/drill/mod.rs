@@ -17,10 +17,11 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use verdict::Verdict;
 use writer::Writer;
 
-use super::dev::{self, Plan};
 use super::lab::{self, Action, Death, Lab};
-use super::signals::{self, Signals};
-use super::{Failure, Outcome, options, output};
+use super::plan::Plan;
+use crate::cli::signals::{self, Signals};
+use crate::cli::{Failure, Outcome, options, output};
+use crate::dev;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

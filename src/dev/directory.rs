@@ -40,7 +40,7 @@ fn ask(port: u16, patience: Duration) -> io::Result<Vec<u16>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::dev::ports::Port;
+    use crate::dev::ports::Port;
 
     #[test]
     fn the_first_brokers_port_names_them_all_while_no_broker_listens() {

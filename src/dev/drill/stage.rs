@@ -15,8 +15,8 @@ use wire::{NodeId, PartitionId};
 
 use super::settings::Settings;
 use super::writer::Writer;
-use crate::cli::lab::{self, Action, Lab};
 use crate::cli::{Failure, Outcome};
+use crate::dev::lab::{self, Action, Lab};
 
 const TICK: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(90);

@@ -13,22 +13,21 @@ use std::time::Duration;
 use bench::NodeState;
 pub use bench::{Action, Death, Lab, is_ready};
 use clap::Subcommand;
+use cluster::http::{self, StatusCode};
 use futures_util::future::join_all;
 pub use inside::Inside;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use server::console::http::{self, StatusCode};
 use site::{Done, Order, State};
 use tokio::time::{sleep, timeout};
 pub use unsynced::absent_is_fine;
 use wire::platform::Address;
 use wire::platform::os::OsNetwork;
 
-use super::dev::{DEFAULT_DATA_DIR, LOOPBACK, find_console};
-use super::output::{self, joined, or_dash};
-use super::{Failure, Outcome};
+use super::plan::{DEFAULT_DATA_DIR, LAB_VARIABLE, LOOPBACK, find_console};
+use crate::cli::output::{self, joined, or_dash};
+use crate::cli::{Failure, Outcome};
 
-pub const LAB_VARIABLE: &str = "HIGHWATER_LAB";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(clap::Args)]

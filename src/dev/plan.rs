@@ -9,10 +9,13 @@ use wire::platform::Address;
 
 use super::ports::Port;
 use super::{Arguments, directory};
-use crate::cli::lab::absent_is_fine;
 use crate::cli::output::{self, counted, joined};
 use crate::cli::{Context, Failure, Outcome};
+use crate::dev::lab::absent_is_fine;
 
+pub const DEFAULT_DATA_DIR: &str = "highwater-data/dev";
+/// Tells `highwater lab` the console of the `dev` to act on.
+pub const LAB_VARIABLE: &str = "HIGHWATER_LAB";
 pub const LOOPBACK: &str = "127.0.0.1";
 const LOCK_FILE: &str = "dev.lock";
 const CONSOLE_FILE: &str = "console.url";

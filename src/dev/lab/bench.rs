@@ -5,11 +5,11 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::http::{self, StatusCode};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use server::console::http::{self, StatusCode};
 use server::survey;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -20,9 +20,9 @@ use wire::platform::os::OsNetwork;
 use super::process::Process;
 use super::unsynced;
 use super::wiring::{Link, Wiring};
-use crate::cli::dev::{Node, Plan};
 use crate::cli::output::joined;
 use crate::cli::{Context, Failure, Outcome};
+use crate::dev::plan::{Node, Plan};
 
 const STOP_LIMIT: Duration = Duration::from_secs(20);
 /// Someone may have frozen a node by hand.
