@@ -8,3 +8,4 @@ pub mod metadata;
 pub mod metrics;
 pub mod regex;
 pub mod security;
+pub mod token_bucket;

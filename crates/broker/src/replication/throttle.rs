@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use cluster::config::{NodeConfig, Settings, Side};
 use cluster::metadata::{Image, Partition};
+use cluster::token_bucket::TokenBucket;
 use parking_lot::Mutex;
 use wire::PartitionId;
 
@@ -19,19 +20,16 @@ const PORTION: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Throttle {
     partitions: BTreeSet<PartitionId>,
-    /// Bytes a second.
-    rate: Option<f64>,
-    /// A batch is never split, so it can fall below zero.
-    balance: f64,
-    counted_at: Option<Instant>,
+    /// Counts bytes, and is `None` while no rate is set. A batch is never split, so it can leave a debt.
+    bucket: Option<TokenBucket>,
 }
 
 impl Throttle {
     pub fn set_rate(&mut self, rate: Option<u64>, now: Instant) {
-        self.count(now);
-        self.rate = rate.map(|it| it as f64);
-        if rate.is_none() {
-            self.balance = 0.0;
+        match (rate, &mut self.bucket) {
+            (Some(rate), Some(bucket)) => bucket.set_rate(rate as f64, now),
+            (Some(rate), None) => self.bucket = Some(TokenBucket::new(rate as f64, PORTION * 2, now)),
+            (None, _) => self.bucket = None,
         }
     }
 
@@ -43,41 +41,27 @@ impl Throttle {
     }
 
     pub fn covers(&self, partition: PartitionId) -> bool {
-        self.rate.is_some() && self.partitions.contains(&partition)
+        self.bucket.is_some() && self.partitions.contains(&partition)
     }
 
     /// How many bytes may pass now.
     pub fn allowance(&mut self, now: Instant) -> usize {
         let is_due = self.delay(now).is_zero();
-        match self.rate {
+        match &self.bucket {
             None => usize::MAX,
-            Some(_) if is_due => self.balance.ceil() as usize,
+            Some(bucket) if is_due => bucket.balance(now).ceil() as usize,
             Some(_) => 0,
         }
     }
 
     /// How long until there is an allowance, if the rate stays.
     pub fn delay(&mut self, now: Instant) -> Duration {
-        self.count(now);
-        let Some(rate) = self.rate else { return Duration::ZERO };
-        let seconds = (PORTION.as_secs_f64() - self.balance / rate).max(0.0);
-        let delay = Duration::try_from_secs_f64(seconds).ok().filter(|_| rate > 0.0);
-        delay.unwrap_or(Duration::MAX)
+        self.bucket.map_or(Duration::ZERO, |bucket| bucket.time_until_saved(PORTION, now))
     }
 
     pub fn spend(&mut self, bytes: usize, now: Instant) {
-        self.count(now);
-        if self.rate.is_some() {
-            self.balance -= bytes as f64;
-        }
-    }
-
-    fn count(&mut self, now: Instant) {
-        let elapsed = now.saturating_duration_since(self.counted_at.unwrap_or(now));
-        self.counted_at = self.counted_at.max(Some(now));
-        if let Some(rate) = self.rate {
-            self.balance =
-                (self.balance + rate * elapsed.as_secs_f64()).min(rate * PORTION.as_secs_f64() * 2.0);
+        if let Some(bucket) = &mut self.bucket {
+            bucket.take(bytes as f64, now);
         }
     }
 }

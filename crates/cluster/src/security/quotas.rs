@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use wire::access::{MAX_NAME_BYTES, QuotaSubject, Whom};
 
 use crate::metadata::Access;
+use crate::token_bucket::TokenBucket;
 
 /// Beyond this many that are in use, further clients share one.
 const MAX_ACCOUNTS: usize = 10_000;
@@ -21,21 +22,9 @@ pub enum Flow {
 type Key = (Flow, QuotaSubject);
 
 pub struct Quotas {
+    /// A client pauses only for the part of its debt that takes longer than this to pay off.
     burst: Duration,
-    accounts: Mutex<BTreeMap<Key, Account>>,
-}
-
-/// The bytes that the rate had not yet paid for at some time.
-struct Account {
-    unpaid: f64,
-    rate: f64,
-    at: Instant,
-}
-
-impl Account {
-    fn unpaid(&self, now: Instant) -> f64 {
-        (self.unpaid - self.rate * now.saturating_duration_since(self.at).as_secs_f64()).max(0.0)
-    }
+    accounts: Mutex<BTreeMap<Key, TokenBucket>>,
 }
 
 pub struct Meter<'a> {
@@ -82,15 +71,15 @@ impl Meter<'_> {
     pub fn charge(&self, bytes: usize, now: Instant) -> Duration {
         let (mut accounts, mut key) = (self.quotas.accounts.lock(), self.key.clone());
         if accounts.len() >= MAX_ACCOUNTS && !accounts.contains_key(&key) {
-            accounts.retain(|_, it| it.unpaid(now) > 0.0);
+            accounts.retain(|_, bucket| bucket.is_in_debt(now));
             if accounts.len() >= MAX_ACCOUNTS {
                 key.1 = QuotaSubject::default();
             }
         }
-        let unpaid = accounts.get(&key).map_or(0.0, |it| it.unpaid(now)) + bytes as f64;
-        accounts.insert(key, Account { unpaid, rate: self.rate, at: now });
-        let debt = Duration::try_from_secs_f64(unpaid / self.rate).unwrap_or(Duration::MAX);
-        debt.saturating_sub(self.quotas.burst).min(LONGEST_DEBT)
+        let bucket = accounts.entry(key).or_insert(TokenBucket::new(self.rate, Duration::ZERO, now));
+        bucket.set_rate(self.rate, now);
+        bucket.take(bytes as f64, now);
+        bucket.time_in_debt(now).saturating_sub(self.quotas.burst).min(LONGEST_DEBT)
     }
 }
 

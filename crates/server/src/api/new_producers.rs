@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
+use cluster::token_bucket::TokenBucket;
 use parking_lot::Mutex;
 use wire::platform;
 
@@ -22,8 +23,8 @@ pub struct NewProducers {
 }
 
 struct Account {
-    /// When the rate will have paid for all its producers so far.
-    paid_at: Instant,
+    /// Each new producer takes one token.
+    bucket: TokenBucket,
     warned_at: Option<Instant>,
 }
 
@@ -48,13 +49,16 @@ impl NewProducers {
     fn charge(&self, host: IpAddr, client_id: &str, now: Instant) -> Result<Duration, Flood> {
         let hosts = &mut *self.hosts.lock();
         if hosts.len() >= MAX_HOSTS && !hosts.contains_key(&host) {
-            hosts.retain(|_, it| it.paid_at > now);
+            hosts.retain(|_, it| it.bucket.is_in_debt(now));
         }
         let has_own = hosts.len() < MAX_HOSTS || hosts.contains_key(&host);
         let key = if has_own { host } else { Ipv6Addr::UNSPECIFIED.into() };
-        let account = hosts.entry(key).or_insert(Account { paid_at: now, warned_at: None });
-        let paid_at = account.paid_at.max(now) + Duration::from_secs(1) / self.per_second;
-        let wait = paid_at.saturating_duration_since(now + BURST);
+        let bucket = TokenBucket::new(self.per_second.into(), Duration::ZERO, now);
+        let account = hosts.entry(key).or_insert(Account { bucket, warned_at: None });
+        // A producer that is refused costs nothing, so a copy is charged first.
+        let mut charged = account.bucket;
+        charged.take(1.0, now);
+        let wait = charged.time_in_debt(now).saturating_sub(BURST);
         if !wait.is_zero() && account.warned_at.is_none_or(|at| now >= at + WARNING_INTERVAL) {
             account.warned_at = Some(now);
             tracing::warn!(
@@ -66,7 +70,7 @@ impl NewProducers {
         if wait > LONGEST_WAIT {
             return Err(Flood);
         }
-        account.paid_at = paid_at;
+        account.bucket = charged;
         Ok(wait)
     }
 }
