@@ -1,7 +1,7 @@
 //! `highwater check`: the audit.
 
 use serde_json::json;
-use server::survey;
+use server::diagnostics;
 use wire::platform::os;
 
 use super::output::{self, counted, joined};
@@ -14,16 +14,18 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { client }: Arguments) -> Outcome {
-    let survey = operate::survey(&client.cluster()?).await?;
-    if survey.lacks_settings {
+    let snapshot = operate::take_snapshot(&client.cluster()?).await?;
+    if snapshot.lacks_settings {
         output::note(
             "Settings are not checked, because this user lacks DescribeConfigs on the cluster or on a topic.",
         );
     }
-    let findings = survey::check(&survey, os::platform().host.wall_clock_ms());
+    let findings = diagnostics::check(&snapshot, os::platform().host.wall_clock_ms());
     let each = findings.iter().map(|it| format!("[{}] {}\n  fix: {}\n\n", it.code, it.problem, it.fix));
-    let (brokers, partitions) =
-        (counted(survey.image.brokers.len(), "broker"), counted(survey.image.partitions.len(), "partition"));
+    let (brokers, partitions) = (
+        counted(snapshot.image.brokers.len(), "broker"),
+        counted(snapshot.image.partitions.len(), "partition"),
+    );
     let text = format!(
         "{}Checked {brokers} and {partitions}: {}.",
         joined(each, ""),

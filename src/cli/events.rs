@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use cluster::metadata::Event;
-use server::survey;
+use server::diagnostics;
 use wire::NodeId;
 
 use super::{Outcome, options, output};
@@ -36,13 +36,13 @@ pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     };
     let mut seen = 0;
     loop {
-        let image = cluster.retry(async || survey::events(&cluster, seen, WAIT).await).await?;
+        let image = cluster.retry(async || diagnostics::events(&cluster, seen, WAIT).await).await?;
         for event in image.history.after(seen).into_iter().filter(|it| concerns(it)) {
             let time = humantime::format_rfc3339_millis(
                 UNIX_EPOCH + Duration::from_millis(event.time_ms.max(0) as u64),
             );
             match client.json {
-                true => output::line(survey::event_json(event))?,
+                true => output::line(diagnostics::event_json(event))?,
                 false => output::line(format!("{time}  {:<10}  {}", event.kind, event.text))?,
             }
         }

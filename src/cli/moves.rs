@@ -7,7 +7,7 @@ use cluster::client::Cluster;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
-use server::survey::{Survey, bytes};
+use server::diagnostics::{ClusterSnapshot, bytes};
 use wire::peer::{Order, PlannedMove};
 use wire::{NodeId, PartitionId};
 
@@ -62,18 +62,24 @@ pub struct Step {
 }
 
 impl Step {
-    /// `sizes` are those of the survey.
-    pub fn of(survey: &Survey, sizes: &BTreeMap<PartitionId, u64>, id: PartitionId, to: &[NodeId]) -> Self {
-        let (from, size) = (survey.image.partitions[&id].assignment(), sizes.get(&id).copied().unwrap_or(0));
+    /// `sizes` are those of the snapshot.
+    pub fn of(
+        snapshot: &ClusterSnapshot,
+        sizes: &BTreeMap<PartitionId, u64>,
+        id: PartitionId,
+        to: &[NodeId],
+    ) -> Self {
+        let (from, size) =
+            (snapshot.image.partitions[&id].assignment(), sizes.get(&id).copied().unwrap_or(0));
         let added = || to.iter().filter(|it| !from.contains(it));
         Self {
-            topic: survey.image.topics[&id.topic].name.clone(),
+            topic: snapshot.image.topics[&id.topic].name.clone(),
             partition: id.index,
             from: from.into(),
             to: to.into(),
             bytes: size * added().count() as u64,
             copied_bytes: added()
-                .filter_map(|&node| survey.replicas.get(&(id, node)))
+                .filter_map(|&node| snapshot.replicas.get(&(id, node)))
                 .map(|it| it.size_bytes)
                 .sum(),
         }
@@ -97,13 +103,13 @@ impl<'a> Plan<'a> {
         flags: &'a Flags,
         client: &Client,
         cluster: &Cluster,
-        survey: &Survey,
+        snapshot: &ClusterSnapshot,
         mut moves: Vec<PlannedMove>,
     ) -> Outcome<Self> {
         moves.iter_mut().for_each(|it| it.rate = flags.throttle);
-        moves.sort_by_key(|it| (&survey.image.topics[&it.partition.topic].name, it.partition.index));
-        let sizes = survey.sizes();
-        let steps = Vec::from_iter(moves.iter().map(|it| Step::of(survey, &sizes, it.partition, &it.to)));
+        moves.sort_by_key(|it| (&snapshot.image.topics[&it.partition.topic].name, it.partition.index));
+        let sizes = snapshot.sizes();
+        let steps = Vec::from_iter(moves.iter().map(|it| Step::of(snapshot, &sizes, it.partition, &it.to)));
         let plan = Self { flags, moves, steps };
         operate::order(cluster, &plan.orders(), true).await?;
         if !client.json && !plan.moves.is_empty() {
@@ -175,15 +181,15 @@ pub async fn follow(cluster: &Cluster, targets: &[(PartitionId, Vec<NodeId>)], t
     let mut stalled_on = Vec::new();
     loop {
         let look = async || {
-            let mut survey = Survey::outline(cluster).await?;
-            let moving = survey.image.moving.iter().map(|id| id.topic).collect();
-            survey.ask_replicas(cluster, moving).await.map(|()| survey)
+            let mut snapshot = ClusterSnapshot::outline(cluster).await?;
+            let moving = snapshot.image.moving.iter().map(|id| id.topic).collect();
+            snapshot.ask_replicas(cluster, moving).await.map(|()| snapshot)
         };
-        let survey = cluster
+        let snapshot = cluster
             .retry(look)
             .await
             .map_err(|error| Failure::from(error).and("The moves go on by themselves."))?;
-        let (image, sizes) = (&survey.image, survey.sizes());
+        let (image, sizes) = (&snapshot.image, snapshot.sizes());
         let moving = Vec::from_iter(targets.iter().filter(|(id, _)| image.moving.contains(id)));
         if moving.is_empty() {
             bar.finish_and_clear();
@@ -200,7 +206,7 @@ pub async fn follow(cluster: &Cluster, targets: &[(PartitionId, Vec<NodeId>)], t
         }
         let left = moving
             .iter()
-            .map(|(id, to)| Step::of(&survey, &sizes, *id, to))
+            .map(|(id, to)| Step::of(&snapshot, &sizes, *id, to))
             .map(|it| it.bytes.saturating_sub(it.copied_bytes));
         bar.set_position(total.saturating_sub(left.sum()));
         bar.set_message(format!("{} left", counted(moving.len(), "move")));

@@ -1,11 +1,11 @@
 //! `highwater nodes`: safe stops, decommissioning, and the end of an upgrade.
 
 use cluster::client::Cluster;
-use cluster::metadata::{FORMAT, Standing};
+use cluster::metadata::{FORMAT, MaintenanceState};
 use control::controller::plan::Planner;
 use serde::Serialize;
 use serde_json::json;
-use server::survey::Survey;
+use server::diagnostics::ClusterSnapshot;
 use wire::peer::Order;
 use wire::platform::now;
 use wire::{ErrorCode, NodeId};
@@ -92,12 +92,12 @@ struct Node<'a> {
     version: Option<&'a str>,
 }
 
-fn describe(survey: &Survey, id: NodeId) -> Node<'_> {
-    let (image, quorum) = (&survey.image, survey.quorum.as_ref());
+fn describe(snapshot: &ClusterSnapshot, id: NodeId) -> Node<'_> {
+    let (image, quorum) = (&snapshot.image, snapshot.quorum.as_ref());
     let (broker, profile) = (image.brokers.get(&id), quorum.and_then(|it| it.profiles.get(&id)));
     let member =
         quorum.and_then(|it| it.followers.iter().find(|it| it.node == id && !it.addresses.is_empty()));
-    let seat = match survey.seats().contains_key(&id) {
+    let quorum_role = match snapshot.voter_liveness().contains_key(&id) {
         true if quorum.is_some_and(|it| it.leader == id) => Some("active-controller"),
         true => Some("voter"),
         false => member.map(|_| "observer"),
@@ -105,15 +105,15 @@ fn describe(survey: &Survey, id: NodeId) -> Node<'_> {
     let hosted = Vec::from_iter(image.partitions.values().filter(|it| it.replicas.contains(&id)));
     Node {
         id,
-        roles: broker.map(|_| "broker").into_iter().chain(seat).collect(),
-        rack: survey.rack_of(id),
+        roles: broker.map(|_| "broker").into_iter().chain(quorum_role).collect(),
+        rack: snapshot.rack_of(id),
         state: broker
             .map(|it| it.state.to_string())
             .or(member.map(|it| if it.is_live { "up" } else { "down" }.into())),
-        standing: match image.standing_of(id) {
-            Standing::InService => "in-service",
-            Standing::Drained => "drained",
-            Standing::Retired => "decommissioning",
+        standing: match image.maintenance_state_of(id) {
+            MaintenanceState::InService => "in-service",
+            MaintenanceState::Drained => "drained",
+            MaintenanceState::Retired => "decommissioning",
         },
         leaders: hosted.iter().filter(|it| it.leader == Some(id)).count(),
         replicas: hosted.len(),
@@ -122,8 +122,8 @@ fn describe(survey: &Survey, id: NodeId) -> Node<'_> {
     }
 }
 
-fn list(client: &Client, survey: &Survey) -> Outcome {
-    let nodes = Vec::from_iter(survey.nodes().into_iter().map(|id| describe(survey, id)));
+fn list(client: &Client, snapshot: &ClusterSnapshot) -> Outcome {
+    let nodes = Vec::from_iter(snapshot.nodes().into_iter().map(|id| describe(snapshot, id)));
     let rows = nodes.iter().map(|it| {
         let standing = if it.standing == "in-service" { String::new() } else { format!(", {}", it.standing) };
         let (state, in_sync) =
@@ -166,8 +166,8 @@ async fn drain(cluster: &Cluster, node: NodeId) -> Outcome {
 async fn wait(cluster: &Cluster, node: NodeId) -> Outcome {
     let deadline = now() + cluster.patience();
     loop {
-        let obstacle = match Survey::outline(cluster).await {
-            Ok(survey) => match obstacle(&survey, node) {
+        let obstacle = match ClusterSnapshot::outline(cluster).await {
+            Ok(snapshot) => match obstacle(&snapshot, node) {
                 Some(why) => Failure::refused(format!(
                     "node {node} is not back yet: {why}; wait longer, with --timeout"
                 )),
@@ -184,20 +184,20 @@ async fn wait(cluster: &Cluster, node: NodeId) -> Outcome {
     }
 }
 
-fn obstacle(survey: &Survey, node: NodeId) -> Option<String> {
-    let image = &survey.image;
+fn obstacle(snapshot: &ClusterSnapshot, node: NodeId) -> Option<String> {
+    let image = &snapshot.image;
     let is_behind = |id: &_| {
         image.partitions[id].assignment().contains(&node) && !image.partitions[id].isr.contains(&node)
     };
     let behind = Vec::from_iter(image.partitions.keys().copied().filter(is_behind));
-    Some(if survey.quorum.is_none() {
+    Some(if snapshot.quorum.is_none() {
         "no controller is active".into()
-    } else if !survey.nodes().contains(&node) {
+    } else if !snapshot.nodes().contains(&node) {
         "it has not joined the cluster".into()
-    } else if image.standing_of(node) == Standing::Drained {
+    } else if image.maintenance_state_of(node) == MaintenanceState::Drained {
         "it is drained, and has not restarted".into()
-    } else if describe(survey, node).state.as_deref() != Some("up")
-        || survey.seats().get(&node) == Some(&false)
+    } else if describe(snapshot, node).state.as_deref() != Some("up")
+        || snapshot.voter_liveness().get(&node) == Some(&false)
     {
         "it is not up".into()
     } else if !behind.is_empty() {
@@ -209,12 +209,13 @@ fn obstacle(survey: &Survey, node: NodeId) -> Option<String> {
 
 async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &Flags) -> Outcome {
     operate::order(cluster, &[Order::Retire(node)], true).await?;
-    let plan_for = async |survey: &Survey| {
-        let moves = Planner::new(&survey.image, &survey.sizes()).vacate(node).map_err(Failure::refused)?;
-        Plan::propose(flags, client, cluster, survey, moves).await
+    let plan_for = async |snapshot: &ClusterSnapshot| {
+        let moves =
+            Planner::new(&snapshot.image, &snapshot.sizes()).vacate(node).map_err(Failure::refused)?;
+        Plan::propose(flags, client, cluster, snapshot, moves).await
     };
-    let survey = operate::survey(cluster).await?;
-    let plan = plan_for(&survey).await?;
+    let snapshot = operate::take_snapshot(cluster).await?;
+    let plan = plan_for(&snapshot).await?;
     if !flags.dry_run {
         operate::order(cluster, &[Order::Retire(node)], false).await?;
     }
@@ -230,7 +231,7 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
         }
         text += &format!("\nBroker {node} holds nothing. Stop it, and the cluster forgets it.");
     }
-    if survey.seats().contains_key(&node) {
+    if snapshot.voter_liveness().contains_key(&node) {
         output::note(format!(
             "Node {node} is a voter too: before you stop it, run kafka-metadata-quorum.sh remove-controller."
         ));

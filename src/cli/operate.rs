@@ -2,7 +2,7 @@
 
 use cluster::client::Cluster;
 use cluster::metadata::Image;
-use server::survey::Survey;
+use server::diagnostics::ClusterSnapshot;
 use wire::inspect::OperateRequest;
 use wire::peer::Order;
 use wire::{ApiError, ErrorCode, PartitionId};
@@ -15,20 +15,20 @@ const AT_ONCE: usize = 2000;
 pub type Selection = (String, Option<i32>);
 
 /// The metadata and the quorum. It warns if they may be out of date.
-pub async fn outline(cluster: &Cluster) -> Outcome<Survey> {
-    Ok(warn_if_stale(cluster.retry(async || Survey::outline(cluster).await).await?))
+pub async fn outline(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
+    Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::outline(cluster).await).await?))
 }
 
 /// The same, with the events and with what each broker says of itself.
-pub async fn survey(cluster: &Cluster) -> Outcome<Survey> {
-    Ok(warn_if_stale(cluster.retry(async || Survey::take(cluster).await).await?))
+pub async fn take_snapshot(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
+    Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::take(cluster).await).await?))
 }
 
-fn warn_if_stale(survey: Survey) -> Survey {
-    if survey.quorum.is_none() {
-        output::warn_stale(survey.answered_by);
+fn warn_if_stale(snapshot: ClusterSnapshot) -> ClusterSnapshot {
+    if snapshot.quorum.is_none() {
+        output::warn_stale(snapshot.answered_by);
     }
-    survey
+    snapshot
 }
 
 /// One outcome for each. Every order is safe to repeat.

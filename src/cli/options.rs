@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, ClusterError, Secured, Topic};
 use cluster::config::{ClientFile, Surroundings};
-use wire::inspect::{GlanceRequest, GlanceResponse};
+use wire::inspect::{SummaryRequest, SummaryResponse};
 use wire::platform::{Address, Network, Platform, os};
 use wire::{ErrorCode, Request};
 
@@ -133,10 +133,10 @@ pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Re
 
 /// So that a script's next command finds a new user or ACL wherever it connects.
 async fn await_every_broker(cluster: &Cluster) -> Result<(), ClusterError> {
-    let first = cluster.call_any(&GlanceRequest {}).await?;
+    let first = cluster.call_any(&SummaryRequest {}).await?;
     for (broker, _) in first.brokers {
-        let is_behind = |it: GlanceResponse| !it.error_code.is_error() && it.version < first.version;
-        while cluster.call(broker, &GlanceRequest {}, Duration::ZERO).await.is_ok_and(is_behind) {
+        let is_behind = |it: SummaryResponse| !it.error_code.is_error() && it.version < first.version;
+        while cluster.call(broker, &SummaryRequest {}, Duration::ZERO).await.is_ok_and(is_behind) {
             tokio::time::sleep(Cluster::PAUSE / 10).await;
         }
     }

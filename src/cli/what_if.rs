@@ -1,6 +1,6 @@
 //! `highwater what-if`: what the loss of some nodes would do.
 
-use server::survey::{Outlook, Target};
+use server::diagnostics::{FailurePrediction, Target};
 
 use super::output::{self, counted, joined};
 use super::{Failure, Outcome, operate, options};
@@ -20,20 +20,20 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { lost, power_cut, client }: Arguments) -> Outcome {
-    let survey = operate::outline(&client.cluster()?).await?;
-    if survey.lacks_settings {
+    let snapshot = operate::outline(&client.cluster()?).await?;
+    if snapshot.lacks_settings {
         output::note(
             "Default settings are assumed, because this user lacks DescribeConfigs on the cluster or on a topic.",
         );
     }
-    let outlook = Outlook::of(&survey, &lost, power_cut).map_err(Failure::refused)?;
-    client.print(&outlook, as_text(&outlook))?;
-    if outlook.survives { Ok(()) } else { Err(Failure::silent(1)) }
+    let prediction = FailurePrediction::of(&snapshot, &lost, power_cut).map_err(Failure::refused)?;
+    client.print(&prediction, as_text(&prediction))?;
+    if prediction.survives { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
-fn as_text(outlook: &Outlook) -> String {
-    let Outlook { nodes, quorum, writable, read_only, offline, may_lose_data, .. } = outlook;
-    let what = if outlook.power_cut { "a power cut of" } else { "the loss, with the disks, of" };
+fn as_text(prediction: &FailurePrediction) -> String {
+    let FailurePrediction { nodes, quorum, writable, read_only, offline, may_lose_data, .. } = prediction;
+    let what = if prediction.power_cut { "a power cut of" } else { "the loss, with the disks, of" };
     let noun = if nodes.len() == 1 { "node" } else { "nodes" };
     let verdict = if quorum.survives { "goes on" } else { "is LOST, so no leader can be elected" };
     let mut lines = vec![
@@ -45,17 +45,17 @@ fn as_text(outlook: &Outlook) -> String {
         },
         format!("  Quorum: {verdict} ({} of {} left)", quorum.left, counted(quorum.voters, "voter")),
     ];
-    lines.extend(outlook.coordinators.iter().map(|it| {
+    lines.extend(prediction.coordinators.iter().map(|it| {
         format!(
             "  Coordinators of {}: of {}, {} move to another broker and {} stop",
             it.of, it.shares, it.moved, it.stopped
         )
     }));
-    let rows = outlook.partitions.iter().map(|it| {
+    let rows = prediction.partitions.iter().map(|it| {
         let data = if it.may_lose_data { "at risk" } else { "safe" };
         [it.topic.clone(), output::ranges(&it.partitions), it.service.into(), data.into(), it.reason.into()]
     });
-    if !outlook.partitions.is_empty() {
+    if !prediction.partitions.is_empty() {
         lines.push(format!("\n{}", output::table(["TOPIC", "PARTITIONS", "SERVICE", "DATA", "WHY"], rows)));
     }
     lines.join("\n")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cluster::metadata::{
-    AccessRecord, Batch, Broker, Cluster, Event, FORMAT, Loss, Partition, Record, Standing, Topic,
+    AccessRecord, Batch, Broker, Cluster, Event, FORMAT, Loss, MaintenanceState, Partition, Record, Topic,
 };
 use wire::kafka::Acl;
 use wire::platform::Address;
@@ -44,7 +44,7 @@ pub fn target() -> Target {
         Record::Event(Arc::new(Event::of_node(Event::BROKER, NodeId(1), "down".into()))),
         Record::Loss(Arc::new(Loss { set_aside_on: nodes, ..Default::default() })),
         Record::RemoveLoss(Default::default()),
-        Record::Standing((NodeId(1), Standing::Drained)),
+        Record::MaintenanceState((NodeId(1), MaintenanceState::Drained)),
         Record::Recovery(Default::default()),
         Record::Access(AccessRecord::Acl(Arc::new(Acl { principal: "User:a".into(), ..Default::default() }))),
         Record::Access(AccessRecord::Credential(Default::default())),

@@ -146,7 +146,7 @@ impl World {
         let around = Around { world: self, fenced, has_logs };
         let mut transition = Transition::new(&self.controller.partition, &around);
         change(&mut transition);
-        if let Some(next) = transition.settle() {
+        if let Some(next) = transition.reconcile() {
             self.controller.partition = Arc::new(next);
         }
     }

@@ -2,6 +2,6 @@
 
 pub mod api;
 pub mod console;
+pub mod diagnostics;
 pub mod http;
 pub mod node;
-pub mod survey;

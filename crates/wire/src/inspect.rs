@@ -133,7 +133,7 @@ message! {
         /// The highest if the caller may not see settings.
         lag_limit_ms: u64,
         disks: Vec<DiskDescription>,
-        hasty_writers: Vec<HastyWriter>,
+        weak_acks_producers: Vec<WeakAcksProducer>,
         /// Brokers that are up, and to whose address this one cannot connect.
         unreachable: Vec<(NodeId, String)>,
     }
@@ -145,8 +145,8 @@ message! {
         available_bytes: u64,
     }
 
-    /// The last client that wrote to a topic without waiting for its replicas.
-    pub struct HastyWriter {
+    /// The last client that wrote to a topic with acks=0 or acks=1.
+    pub struct WeakAcksProducer {
         topic: TopicId,
         client_id: String,
         acks: i16,
@@ -217,19 +217,20 @@ message! {
     }
 }
 
-request!("Glance", key 10120, versions 0..=0, flexible from 0, GlanceRequest => GlanceResponse);
+// Logs show this request as "Glance".
+request!("Glance", key 10120, versions 0..=0, flexible from 0, SummaryRequest => SummaryResponse);
 
 message! {
-    /// Cheap enough to ask of every broker each second.
-    pub struct GlanceRequest {}
+    /// Asks for a summary of a broker's view. The answer is cheap enough to ask of every broker each second.
+    pub struct SummaryRequest {}
 
-    pub struct GlanceResponse {
+    pub struct SummaryResponse {
         error_code: ErrorCode,
         answered_by: NodeId,
-        /// Of its metadata.
+        /// The version of the broker's metadata.
         version: u64,
         active_controller: Option<NodeId>,
-        /// Those that are down too, at their addresses for the caller's listener.
+        /// All brokers, even those that are down, at their addresses for the caller's listener.
         brokers: Vec<(NodeId, Address)>,
         traffic: Vec<TopicTraffic>,
     }

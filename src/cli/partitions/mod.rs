@@ -111,13 +111,13 @@ async fn elect(
 }
 
 async fn rebalance(client: &Client, cluster: &Cluster, flags: &Flags) -> Outcome {
-    let survey = operate::survey(cluster).await?;
-    let moves = Planner::new(&survey.image, &survey.sizes()).rebalance();
-    let plan = Plan::propose(flags, client, cluster, &survey, moves).await?;
+    let snapshot = operate::take_snapshot(cluster).await?;
+    let moves = Planner::new(&snapshot.image, &snapshot.sizes()).rebalance();
+    let plan = Plan::propose(flags, client, cluster, &snapshot, moves).await?;
     let is_done = plan.carry_out(cluster).await?;
     if is_done {
         // One that is refused keeps its leader until the next automatic election.
-        elect(cluster, &survey.image, &operate::select(&survey.image, &[])?, false).await?;
+        elect(cluster, &snapshot.image, &operate::select(&snapshot.image, &[])?, false).await?;
     }
     client.print(&plan.json(is_done), plan.verdict(is_done))
 }

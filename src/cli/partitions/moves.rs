@@ -3,7 +3,7 @@
 use cluster::client::Cluster;
 use cluster::metadata::Image;
 use serde_json::json;
-use server::survey::bytes;
+use server::diagnostics::bytes;
 use wire::kafka::{AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic};
 use wire::peer::{Order, PlannedMove};
 use wire::{ErrorCode, PartitionId};
@@ -44,12 +44,12 @@ pub struct Moves {
 
 impl Moves {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
-        let survey = operate::survey(cluster).await?;
-        let (image, sizes) = (&survey.image, survey.sizes());
+        let snapshot = operate::take_snapshot(cluster).await?;
+        let (image, sizes) = (&snapshot.image, snapshot.sizes());
         let mut ids = operate::select(image, &self.partitions)?;
         ids.retain(|id| image.moving.contains(id));
         let steps = Vec::from_iter(
-            ids.iter().map(|&id| Step::of(&survey, &sizes, id, image.partitions[&id].target())),
+            ids.iter().map(|&id| Step::of(&snapshot, &sizes, id, image.partitions[&id].target())),
         );
         let rate_of = |id| self.throttle.unwrap_or(image.partitions[id].reassignment.rate);
         let rows = ids.iter().zip(&steps).map(|(id, it)| {

@@ -45,15 +45,15 @@ struct Candidate {
 
 impl Recover {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
-        let mut survey = operate::outline(cluster).await?;
-        let id = operate::select(&survey.image, std::slice::from_ref(&self.partition))?[0];
-        survey.ask_replicas(cluster, vec![id.topic]).await?;
-        let (name, partition) = (survey.image.name_of(id), &survey.image.partitions[&id]);
+        let mut snapshot = operate::outline(cluster).await?;
+        let id = operate::select(&snapshot.image, std::slice::from_ref(&self.partition))?[0];
+        snapshot.ask_replicas(cluster, vec![id.topic]).await?;
+        let (name, partition) = (snapshot.image.name_of(id), &snapshot.image.partitions[&id]);
         if let Some(leader) = partition.leader {
             return Err(Failure::refused(format!("broker {leader} leads {name}, so it needs no recovery")));
         }
         let candidates = Vec::from_iter(partition.replicas.iter().map(|&broker| {
-            let log = survey.replicas.get(&(id, broker));
+            let log = snapshot.replicas.get(&(id, broker));
             let (log_end, high_watermark) = log.map(|it| (it.log_end, it.high_watermark)).unzip();
             Candidate {
                 broker,
@@ -100,7 +100,7 @@ impl Recover {
             if !self.yes {
                 confirm(&format!("elect broker {winner} to lead {name}, and {price}"))?;
             }
-            if let Some((_, why)) = super::elect(cluster, &survey.image, &[id], true).await?.1.pop() {
+            if let Some((_, why)) = super::elect(cluster, &snapshot.image, &[id], true).await?.1.pop() {
                 return Err(Failure::refused(why));
             }
         }

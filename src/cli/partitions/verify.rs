@@ -7,7 +7,7 @@ use cluster::client::Cluster;
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use server::survey::Survey;
+use server::diagnostics::ClusterSnapshot;
 use wire::inspect::FingerprintRequest;
 use wire::{ErrorCode, NodeId, Offset, PartitionId};
 
@@ -29,11 +29,14 @@ struct Verdict {
 }
 
 pub async fn run(client: &Client, cluster: &Cluster, selections: &[Selection]) -> Outcome {
-    let mut survey = operate::outline(cluster).await?;
-    let ids = operate::select(&survey.image, selections)?;
-    survey.ask_replicas(cluster, ids.iter().map(|id| id.topic).collect()).await?;
-    let verdicts: Vec<_> =
-        stream::iter(ids).map(|id| verify(cluster, &survey, id)).buffered(PARTITIONS_AT_ONCE).collect().await;
+    let mut snapshot = operate::outline(cluster).await?;
+    let ids = operate::select(&snapshot.image, selections)?;
+    snapshot.ask_replicas(cluster, ids.iter().map(|id| id.topic).collect()).await?;
+    let verdicts: Vec<_> = stream::iter(ids)
+        .map(|id| verify(cluster, &snapshot, id))
+        .buffered(PARTITIONS_AT_ONCE)
+        .collect()
+        .await;
     let problems = verdicts
         .iter()
         .flat_map(|it| it.problems.iter().map(|why| format!("{}:{}: {why}\n", it.topic, it.partition)));
@@ -57,15 +60,15 @@ struct Cursor {
     batches: VecDeque<(Offset, u32)>,
 }
 
-async fn verify(cluster: &Cluster, survey: &Survey, id: PartitionId) -> Verdict {
+async fn verify(cluster: &Cluster, snapshot: &ClusterSnapshot, id: PartitionId) -> Verdict {
     let mut verdict = Verdict {
-        topic: survey.image.topics[&id.topic].name.clone(),
+        topic: snapshot.image.topics[&id.topic].name.clone(),
         partition: id.index,
         ..Verdict::default()
     };
-    let (mut logs, partition) = (Vec::new(), &survey.image.partitions[&id]);
+    let (mut logs, partition) = (Vec::new(), &snapshot.image.partitions[&id]);
     for &broker in partition.replicas.iter().filter(|&&it| !partition.is_newcomer(it)) {
-        match survey.replicas.get(&(id, broker)) {
+        match snapshot.replicas.get(&(id, broker)) {
             Some(log) => logs.push((broker, log)),
             None => verdict.problems.push(format!("broker {broker} is down or did not answer")),
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cluster::client::{Cluster, Topic};
 use control::controller::plan::Planner;
 use serde_json::json;
-use server::survey::{self, Survey};
+use server::diagnostics::{self, ClusterSnapshot};
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
     CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
@@ -101,7 +101,7 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
     else {
         return Vec::new();
     };
-    let image = Survey::outline(cluster).await.unwrap_or_default().image;
+    let image = ClusterSnapshot::outline(cluster).await.unwrap_or_default().image;
     let in_each_rack = |replicas: &[_]| {
         let mut counts = BTreeMap::new();
         replicas.iter().for_each(|&id| *counts.entry(image.rack_of(id)).or_default() += 1);
@@ -111,7 +111,7 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
         Vec::from_iter(image.partitions_of(created.topic_id).map(|(_, it)| in_each_rack(&it.replicas)));
     let (min_racks, is_flushed) =
         (number("min.insync.racks").unwrap_or(1), number("flush.messages") == Some(1));
-    survey::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
+    diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
 }
 
 #[derive(clap::Args)]
@@ -148,10 +148,11 @@ impl Alter {
         self.apply(cluster, true).await?;
         let (mut json, mut moved) = (json!({}), String::new());
         if let Some(copies) = self.replication_factor {
-            let survey = operate::survey(cluster).await?;
-            let moves = Planner::new(&survey.image, &survey.sizes()).resize(topic.id, copies.into());
-            let plan = Plan::propose(&self.flags, client, cluster, &survey, moves.map_err(Failure::refused)?)
-                .await?;
+            let snapshot = operate::take_snapshot(cluster).await?;
+            let moves = Planner::new(&snapshot.image, &snapshot.sizes()).resize(topic.id, copies.into());
+            let plan =
+                Plan::propose(&self.flags, client, cluster, &snapshot, moves.map_err(Failure::refused)?)
+                    .await?;
             let is_done = plan.carry_out(cluster).await?;
             (json, moved) = (plan.json(is_done), plan.verdict(is_done) + "\n");
         }

@@ -8,7 +8,7 @@ use cluster::config::{Settings, Source};
 use cluster::metadata::Partition;
 use futures_util::future::join_all;
 use serde::Serialize;
-use server::survey::Survey;
+use server::diagnostics::ClusterSnapshot;
 use wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
 use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
@@ -95,7 +95,7 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
     let brokers = status::ask(cluster).await?.brokers;
     let mut topics = super::look_up(cluster, names).await?;
     if filters.are_set() {
-        let image = cluster.retry(async || Survey::outline(cluster).await).await?.image;
+        let image = cluster.retry(async || ClusterSnapshot::outline(cluster).await).await?.image;
         for topic in &mut topics {
             let state = |index| image.partitions.get(&PartitionId { topic: topic.id, index });
             topic.partitions.retain(|it| state(it.partition_index).is_some_and(|it| filters.pass(it)));

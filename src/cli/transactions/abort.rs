@@ -7,7 +7,7 @@ use serde_json::json;
 use wire::kafka::{InitProducerIdRequest, WritableTxnMarker, WritableTxnMarkerTopic, WriteTxnMarkersRequest};
 use wire::{ApiError, ErrorCode, LeaderEpoch};
 
-use super::survey::{self, Hold};
+use super::snapshot::{self, Hold};
 use super::{check_targets, look_up};
 use crate::cli::confirm::confirm;
 use crate::cli::options::{self, Client};
@@ -86,7 +86,7 @@ impl Abort {
     async fn end_hanging(&self, cluster: &Cluster) -> Outcome<(String, usize)> {
         let targets = self.hanging.as_slice();
         check_targets(cluster, targets).await?;
-        let mut holds = survey::take(cluster, Some(targets)).await?.holds;
+        let mut holds = snapshot::take(cluster, Some(targets)).await?.holds;
         holds.retain(|it| it.is_hanging);
         if holds.is_empty() {
             return Ok(("No transaction hangs there.".into(), 0));

@@ -1,11 +1,11 @@
 //! `highwater transactions`.
 
 mod abort;
-mod survey;
+mod snapshot;
 
 use cluster::client::Cluster;
 use serde_json::json;
-use survey::{Hold, Survey};
+use snapshot::{Hold, TransactionSnapshot};
 use wire::NodeId;
 use wire::kafka::DescribedTransaction;
 use wire::platform::os;
@@ -60,14 +60,14 @@ async fn check_targets(cluster: &Cluster, targets: &[(String, Option<i32>)]) -> 
 
 async fn look_up(cluster: &Cluster, id: &str) -> Outcome<(DescribedTransaction, Option<NodeId>)> {
     let missing = || format!("there is no transactional id {}; see `highwater transactions list`", shown(id));
-    survey::describe(cluster, id).await?.ok_or_else(|| Failure::refused(missing()))
+    snapshot::describe(cluster, id).await?.ok_or_else(|| Failure::refused(missing()))
 }
 
 /// Ends with 1 if a transaction hangs.
 async fn list(client: &Client, cluster: &Cluster, targets: &[(String, Option<i32>)]) -> Outcome {
     check_targets(cluster, targets).await?;
-    let Survey { mut transactions, holds } =
-        survey::take(cluster, Some(targets).filter(|it| !it.is_empty())).await?;
+    let TransactionSnapshot { mut transactions, holds } =
+        snapshot::take(cluster, Some(targets).filter(|it| !it.is_empty())).await?;
     transactions
         .retain(|it| targets.is_empty() || holds.iter().any(|hold| hold.producer_id == it.producer_id));
     let listed = transactions.iter().map(|it| {
@@ -94,7 +94,7 @@ async fn describe(client: &Client, cluster: &Cluster, id: &str) -> Outcome {
     let existing = cluster.retry(async || cluster.metadata(None, false).await).await?.topics;
     let mut scope = partitions.clone();
     scope.retain(|(name, _)| existing.iter().any(|it| it.name.as_ref() == Some(name)));
-    let mut holds = survey::take(cluster, Some(&scope)).await?.holds;
+    let mut holds = snapshot::take(cluster, Some(&scope)).await?.holds;
     holds.retain(|it| it.producer_id == found.producer_id);
     let age_ms = os::platform().host.wall_clock_ms() - found.transaction_start_time_ms;
     let open_seconds = (!partitions.is_empty()).then_some(age_ms.max(0) as f64 / 1000.0);

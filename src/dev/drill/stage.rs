@@ -81,7 +81,7 @@ impl<'a> Stage<'a> {
         loop {
             let picture = self.watcher.look().await;
             if let Some((id, began_ms, told)) = self.subject.get().filter(|_| !self.is_acting.get()) {
-                let topic = picture.survey.image.topics.get(&id.topic).map(|it| &it.name);
+                let topic = picture.snapshot.image.topics.get(&id.topic).map(|it| &it.name);
                 for event in picture.events.history.after(told) {
                     if event.topic.is_none() || event.topic.as_ref() == topic && event.index == id.index {
                         self.tell(event.time_ms, "cluster", event.text.clone());
@@ -105,9 +105,9 @@ impl<'a> Stage<'a> {
         let id = loop {
             sleep(TICK * 2).await;
             let picture = self.picture();
-            let image = &picture.survey.image;
+            let image = &picture.snapshot.image;
             let written =
-                picture.brokers.values().flat_map(|it| &it.glance.traffic).filter(|it| it.records_in > 0);
+                picture.brokers.values().flat_map(|it| &it.summary.traffic).filter(|it| it.records_in > 0);
             let topics =
                 written.filter_map(|it| image.topics.get(&it.topic)).filter(|it| !is_internal(&it.name));
             let request = DescribeReplicasRequest { topics: topics.map(|it| it.id).collect() };
@@ -122,7 +122,7 @@ impl<'a> Stage<'a> {
         };
         let picture = self.picture();
         self.subject.set(Some((id, picture.time_ms, picture.events.version)));
-        let (name, partition) = (picture.survey.image.name_of(id), self.partition());
+        let (name, partition) = (picture.snapshot.image.name_of(id), self.partition());
         let acks = if self.settings.acks_all { " with acks=all" } else { " with acks=1" };
         self.say(format!(
             "Writes to {name} have begun{}. Its replicas are {:?}, with {}, and broker {} leads.",
@@ -141,7 +141,7 @@ impl<'a> Stage<'a> {
 
     /// Empty, if a command has deleted its topic.
     pub fn partition(&self) -> Arc<Partition> {
-        self.picture().survey.image.partitions.get(&self.id()).cloned().unwrap_or_default()
+        self.picture().snapshot.image.partitions.get(&self.id()).cloned().unwrap_or_default()
     }
 
     pub fn leader(&self) -> Outcome<NodeId> {
@@ -150,7 +150,7 @@ impl<'a> Stage<'a> {
 
     pub fn topic_config(&self) -> Option<TopicConfig> {
         let picture = self.picture();
-        let (image, settings) = (&picture.survey.image, self.settings.of_nodes.iter().cloned().collect());
+        let (image, settings) = (&picture.snapshot.image, self.settings.of_nodes.iter().cloned().collect());
         Some(image.topic_config(image.topics.get(&self.id().topic)?, NodeId(1), &settings))
     }
 

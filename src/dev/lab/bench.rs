@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
-use server::survey;
+use server::diagnostics;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 use wire::NodeId;
@@ -168,7 +168,7 @@ impl Lab {
                 let discard = |node: &Node| unsynced::discard(&node.data, &node.notes());
                 let lost: std::io::Result<u64> =
                     targets.iter().map(|&it| discard(&self.plan.nodes[it])).sum();
-                let lost = survey::bytes(lost.context("cannot discard what was not synced")?);
+                let lost = diagnostics::bytes(lost.context("cannot discard what was not synced")?);
                 format!("Cut the power of {who}, which discarded {lost} not yet synced.")
             }
             Action::Wipe => {

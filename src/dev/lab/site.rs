@@ -125,7 +125,7 @@ impl LabSite {
             (Some(rack), _) => self.lab.select(|it| it.rack.as_deref() == Some(rack)),
             (None, Ok((topic, Some(index)))) => {
                 let picture = self.watcher.look().await;
-                let leader = picture.survey.image.partition_named(&topic, index)?.1.leader;
+                let leader = picture.snapshot.image.partition_named(&topic, index)?.1.leader;
                 self.lab.with_ids(&[leader.ok_or_else(|| Failure::refused(format!("{name} has no leader")))?])
             }
             (None, _) => self.lab.select(|it| it.id.to_string() == name),

@@ -210,7 +210,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
 
         row(&[all(Describe)], m!(DescribeStatusRequest)),
         row(&[all(Describe)], m!(DescribeBrokerRequest)),
-        row(&[all(Describe)], m!(GlanceRequest)),
+        row(&[all(Describe)], m!(SummaryRequest)),
         row(&[all(Describe)], m!(DescribeImageRequest)),
         row(&[all(Describe), topic(Describe)], m!(DescribeImageRequest, format = 1i16)).refused(Refusal::LeavesOut(r"\x07orders")),
         row(&[all(ClusterAction)], m!(BackupRequest)).audited(),

@@ -8,7 +8,7 @@ mod runtime;
 mod shard;
 mod stored;
 pub mod transactions;
-mod turn;
+mod write_batch;
 
 use std::time::Instant;
 
@@ -16,32 +16,32 @@ use bytes::Bytes;
 use cluster::config::NodeConfig;
 pub use runtime::{Answer, Coordinator};
 pub use shard::{Job, Runner};
-pub use turn::{Promise, Turn};
 use wire::DecodeError;
+pub use write_batch::{Promise, WriteBatch};
 
 pub trait Machine: Send + 'static {
     const TOPIC: &str;
 
-    /// Work outside the machine. It begins once all that has been written is committed.
-    type Errand: Send + 'static;
+    /// A post-commit effect: work outside the machine, which begins once all earlier records are committed.
+    type Effect: Send + 'static;
 
     fn new(config: &NodeConfig) -> Self;
 
-    /// Takes a record that an earlier turn wrote. Compaction may have removed any that a later one replaces.
+    /// Takes a record from the log. Compaction may have removed records that later records replace.
     fn replay(&mut self, key: Bytes, value: Option<Bytes>) -> Result<(), DecodeError>;
 
     /// All records have been replayed. Every timeout starts afresh, so that a failover evicts nobody.
-    fn begin(&mut self, turn: &mut Turn);
+    fn begin(&mut self, batch: &mut WriteBatch);
 
     fn next_alarm(&self) -> Option<Instant>;
 
     /// Does what the passing of time calls for.
-    fn wake(&mut self, turn: &mut Turn);
+    fn wake(&mut self, batch: &mut WriteBatch);
 
     /// Writes a record that changes nothing.
-    fn write_blank(turn: &mut Turn);
+    fn write_blank(batch: &mut WriteBatch);
 
-    fn take_errands(&mut self) -> Vec<Self::Errand> {
+    fn take_effects(&mut self) -> Vec<Self::Effect> {
         Vec::new()
     }
 }

@@ -15,7 +15,7 @@ use wire::platform::Host;
 use wire::{ApiError, ErrorCode, LeaderEpoch, PartitionId};
 
 use super::shard::{Job, QUEUED_JOBS, Runner, Shard};
-use super::{Machine, Promise, Turn, partition_of};
+use super::{Machine, Promise, WriteBatch, partition_of};
 use crate::replication::{Journal, Replicas};
 
 /// Most loads are over sooner than a client that was turned away would come back.
@@ -76,9 +76,9 @@ impl<M: Machine> Coordinator<M> {
                     (mpsc::channel(QUEUED_JOBS), watch::channel(false));
                 let (config, host, replicas) =
                     (self.config.clone(), self.host.clone(), self.replicas.clone());
-                let (journal, runner, errands) =
+                let (journal, runner, effects) =
                     (Journal { replica, epoch }, self.runner.clone(), JoinSet::new());
-                let shard = Shard { journal, config, host, replicas, jobs, is_loaded, runner, errands };
+                let shard = Shard { journal, config, host, replicas, jobs, is_loaded, runner, effects };
                 shards.tasks.spawn(shard.run());
                 Handle { epoch, jobs: sender, is_loaded: receiver }
             });
@@ -86,11 +86,11 @@ impl<M: Machine> Coordinator<M> {
         }
     }
 
-    /// Queues a job for the machine that has `key`. It may keep the promise for a later turn.
+    /// Queues a job for the machine that has `key`. The job may leave its promise for a later job to answer.
     pub async fn submit<T: Send + 'static>(
         &self,
         key: &str,
-        job: impl FnOnce(&mut M, &mut Turn, Promise<T>) + Send + 'static,
+        job: impl FnOnce(&mut M, &mut WriteBatch, Promise<T>) + Send + 'static,
     ) -> Answer<T> {
         let image = self.replicas.image();
         let topic = image.topics_by_name.get(M::TOPIC);
@@ -105,7 +105,7 @@ impl<M: Machine> Coordinator<M> {
     pub async fn ask<T: Send + 'static>(
         &self,
         key: &str,
-        job: impl FnOnce(&mut M, &mut Turn) -> Result<T, ApiError> + Send + 'static,
+        job: impl FnOnce(&mut M, &mut WriteBatch) -> Result<T, ApiError> + Send + 'static,
     ) -> Answer<T> {
         self.submit(key, at_once(job)).await
     }
@@ -114,7 +114,7 @@ impl<M: Machine> Coordinator<M> {
     pub async fn ask_at<T: Send + 'static>(
         &self,
         partition: PartitionId,
-        job: impl FnOnce(&mut M, &mut Turn) -> Result<T, ApiError> + Send + 'static,
+        job: impl FnOnce(&mut M, &mut WriteBatch) -> Result<T, ApiError> + Send + 'static,
     ) -> Answer<T> {
         self.submit_to(Some(partition), at_once(job)).await
     }
@@ -122,7 +122,7 @@ impl<M: Machine> Coordinator<M> {
     /// Asks every machine on this broker for a list, and joins the lists.
     pub async fn collect<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut M, &mut Turn) -> Vec<T> + Clone + Send + 'static,
+        job: impl FnOnce(&mut M, &mut WriteBatch) -> Vec<T> + Clone + Send + 'static,
     ) -> Result<Vec<T>, ApiError> {
         let led: Vec<_> = {
             let shards = &mut *self.shards.lock();
@@ -132,7 +132,7 @@ impl<M: Machine> Coordinator<M> {
         let mut questions = Vec::new();
         for id in led {
             let job = job.clone();
-            questions.push(self.ask_at(id, move |machine, turn| Ok(job(machine, turn))));
+            questions.push(self.ask_at(id, move |machine, batch| Ok(job(machine, batch))));
         }
         let mut all = Vec::new();
         for answer in futures_util::future::join_all(questions).await {
@@ -147,7 +147,7 @@ impl<M: Machine> Coordinator<M> {
     }
 
     /// As `collect`, but leaves out the machines that fail, or do not answer within `limit`.
-    pub async fn glance<T: Send + 'static>(&self, limit: Duration, look: fn(&M) -> Vec<T>) -> Vec<T> {
+    pub async fn collect_within<T: Send + 'static>(&self, limit: Duration, look: fn(&M) -> Vec<T>) -> Vec<T> {
         let led: Vec<_> = self.shards.lock().led.keys().copied().collect();
         let ask = |id| timeout(limit, async move { self.ask_at(id, move |it, _| Ok(look(it))).await.await });
         let answers = futures_util::future::join_all(led.into_iter().map(ask)).await;
@@ -157,10 +157,10 @@ impl<M: Machine> Coordinator<M> {
     async fn submit_to<T: Send + 'static>(
         &self,
         partition: Option<PartitionId>,
-        job: impl FnOnce(&mut M, &mut Turn, Promise<T>) + Send + 'static,
+        job: impl FnOnce(&mut M, &mut WriteBatch, Promise<T>) + Send + 'static,
     ) -> Answer<T> {
         let ((promise, reply), limit) = (Promise::new(), self.config.groups.commit_timeout);
-        let queued = self.enqueue(partition, Box::new(|machine, turn| job(machine, turn, promise))).await;
+        let queued = self.enqueue(partition, Box::new(|machine, batch| job(machine, batch, promise))).await;
         let answer = async move {
             queued?;
             let (outcome, commit) = reply.await.map_err(|_| moved())?;
@@ -187,11 +187,11 @@ impl<M: Machine> Coordinator<M> {
 }
 
 fn at_once<M, T: Send + 'static>(
-    job: impl FnOnce(&mut M, &mut Turn) -> Result<T, ApiError> + Send + 'static,
-) -> impl FnOnce(&mut M, &mut Turn, Promise<T>) + Send + 'static {
-    |machine, turn, promise| {
-        let outcome = job(machine, turn);
-        turn.answer(promise, outcome);
+    job: impl FnOnce(&mut M, &mut WriteBatch) -> Result<T, ApiError> + Send + 'static,
+) -> impl FnOnce(&mut M, &mut WriteBatch, Promise<T>) + Send + 'static {
+    |machine, batch, promise| {
+        let outcome = job(machine, batch);
+        batch.answer(promise, outcome);
     }
 }
 

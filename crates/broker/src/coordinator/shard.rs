@@ -14,17 +14,17 @@ use wire::batch::{self, Batch, Malformed, Rules};
 use wire::platform::{self, Host};
 use wire::{ErrorCode, Offset};
 
-use super::{Machine, Turn};
+use super::{Machine, WriteBatch};
 use crate::replication::{Journal, Replicas};
 
-/// As many jobs as are waiting, up to this, share one turn and so one append.
+/// Up to this many waiting jobs share one write batch, and so one append.
 pub const QUEUED_JOBS: usize = 256;
 const RELOAD_PAUSE: Duration = Duration::from_millis(500);
 
-pub type Job<M> = Box<dyn FnOnce(&mut M, &mut Turn) + Send>;
+pub type Job<M> = Box<dyn FnOnce(&mut M, &mut WriteBatch) + Send>;
 
-/// Does an errand, and returns the job that tells the machine how it went.
-pub type Runner<M> = Arc<dyn Fn(<M as Machine>::Errand) -> BoxFuture<'static, Job<M>> + Send + Sync>;
+/// Carries out a post-commit effect, and returns the job that tells the machine the outcome.
+pub type Runner<M> = Arc<dyn Fn(<M as Machine>::Effect) -> BoxFuture<'static, Job<M>> + Send + Sync>;
 
 pub struct Shard<M: Machine> {
     pub journal: Journal,
@@ -34,7 +34,7 @@ pub struct Shard<M: Machine> {
     pub jobs: mpsc::Receiver<Job<M>>,
     pub is_loaded: watch::Sender<bool>,
     pub runner: Runner<M>,
-    pub errands: JoinSet<Option<Job<M>>>,
+    pub effects: JoinSet<Option<Job<M>>>,
 }
 
 impl<M: Machine> Shard<M> {
@@ -50,23 +50,23 @@ impl<M: Machine> Shard<M> {
             }
             sleep(RELOAD_PAUSE).await;
         }
-        // An errand may be appending too.
-        while self.errands.join_next().await.is_some() {}
+        // An effect may be appending too.
+        while self.effects.join_next().await.is_some() {}
     }
 
     async fn serve(&mut self) -> Result<(), ErrorCode> {
         let mut machine = self.load().await?;
         let mut jobs: Vec<Job<M>> = vec![Box::new(M::begin)];
         loop {
-            self.take_turn(&mut machine, &mut jobs).await?;
+            self.run_jobs(&mut machine, &mut jobs).await?;
             self.is_loaded.send_if_modified(|it| !std::mem::replace(it, true));
             tokio::select! {
                 biased;
-                Some(done) = self.errands.join_next() => jobs.extend(done.ok().flatten()),
+                Some(done) = self.effects.join_next() => jobs.extend(done.ok().flatten()),
                 count = self.jobs.recv_many(&mut jobs, QUEUED_JOBS) => if count == 0 { return Ok(()) },
                 () = until(machine.next_alarm()) => {}
             }
-            jobs.extend(std::iter::from_fn(|| self.errands.try_join_next()).flatten().flatten());
+            jobs.extend(std::iter::from_fn(|| self.effects.try_join_next()).flatten().flatten());
         }
     }
 
@@ -86,9 +86,9 @@ impl<M: Machine> Shard<M> {
         Ok(machine)
     }
 
-    async fn take_turn(&mut self, machine: &mut M, jobs: &mut Vec<Job<M>>) -> Result<(), ErrorCode> {
+    async fn run_jobs(&mut self, machine: &mut M, jobs: &mut Vec<Job<M>>) -> Result<(), ErrorCode> {
         let (can_commit, coordinator_position) = self.journal.outlook().await;
-        let mut turn = Turn::new(
+        let mut batch = WriteBatch::new(
             platform::now(),
             self.host.wall_clock_ms(),
             self.replicas.image(),
@@ -96,25 +96,25 @@ impl<M: Machine> Shard<M> {
             coordinator_position,
         );
         for job in jobs.drain(..) {
-            job(machine, &mut turn);
-            turn.part();
+            job(machine, &mut batch);
+            batch.part();
         }
         // After the jobs, so that a heartbeat which has waited here still counts.
-        machine.wake(&mut turn);
-        turn.close::<M>();
-        let errands = machine.take_errands();
-        if turn.batches.is_empty() && turn.replies.is_empty() && errands.is_empty() {
+        machine.wake(&mut batch);
+        batch.close::<M>();
+        let effects = machine.take_effects();
+        if batch.record_batches.is_empty() && batch.replies.is_empty() && effects.is_empty() {
             return Ok(());
         }
-        let check = |bytes| batch::check(bytes, &Rules::LENIENT, turn.now_ms).expect("it was built here");
-        let batches: Vec<_> = turn.batches.iter().map(|it| check(it.build())).collect();
+        let check = |bytes| batch::check(bytes, &Rules::LENIENT, batch.now_ms).expect("it was built here");
+        let batches: Vec<_> = batch.record_batches.iter().map(|it| check(it.build())).collect();
         let commit = self.journal.append(&batches).await?.shared();
-        turn.replies.into_iter().for_each(|reply| reply(commit.clone()));
-        for errand in errands {
+        batch.replies.into_iter().for_each(|reply| reply(commit.clone()));
+        for effect in effects {
             let (commit, runner) = (commit.clone(), self.runner.clone());
-            self.errands.spawn(async move {
+            self.effects.spawn(async move {
                 commit.await.ok()?;
-                Some(runner(errand).await)
+                Some(runner(effect).await)
             });
         }
         Ok(())

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use wire::{DecodeError, Reader, Wire, Writer};
 
-use super::Turn;
+use super::WriteBatch;
 
 /// A kind of record. Its key and its value each start with a number: `KIND` and `VERSION`.
 pub trait Stored: Wire {
@@ -12,9 +12,9 @@ pub trait Stored: Wire {
     const VERSION: i16;
     const IS_FLEXIBLE: bool = true;
 
-    fn write_under(key: &Self::Key, value: Option<&Self>, turn: &mut Turn) {
+    fn write_under(key: &Self::Key, value: Option<&Self>, batch: &mut WriteBatch) {
         let value = value.map(|value| numbered(Self::VERSION, value, Self::IS_FLEXIBLE));
-        turn.write(&numbered(Self::KIND, key, false), value.as_deref());
+        batch.write(&numbered(Self::KIND, key, false), value.as_deref());
     }
 
     /// `key` stands after the kind.

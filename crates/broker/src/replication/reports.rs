@@ -106,7 +106,7 @@ impl Replicas {
                 match report {
                     Report::Propose(proposal) => request.proposals.push((partition, proposal)),
                     Report::Log(log) => request.logs.push((partition, log)),
-                    Report::Forfeit => request.forfeited.push(partition),
+                    Report::Forfeit => request.leaves_isr_and_elr.push(partition),
                 }
             }
             line.ask(&request, self.shared.config.session_timeout * 2).await;

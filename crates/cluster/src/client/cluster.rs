@@ -29,7 +29,7 @@ impl ClusterError {
         reached.peek().is_some() && reached.all(|(_, it)| matches!(it, CallError::Denied(_)))
     }
 
-    /// Whether the same request may succeed once leadership has settled.
+    /// Whether the same request may succeed once a leader is elected and known.
     pub fn is_transient(&self) -> bool {
         let Self::Refused(ApiError { code, .. }) = self else { return !self.is_denial() };
         matches!(

@@ -79,9 +79,9 @@ pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
     topology.check_roles(&controller_names[0], errors);
     topology.check_ports(errors);
     topology.check_advertised(&advertised, &controller_names, errors);
-    topology.settle_protocols(&protocols, &controller_names[0], errors);
-    topology.settle_inter_broker_listener(errors);
-    topology.settle_quorum(errors);
+    topology.resolve_protocols(&protocols, &controller_names[0], errors);
+    topology.resolve_inter_broker_listener(errors);
+    topology.resolve_quorum(errors);
     topology
 }
 
@@ -174,7 +174,7 @@ impl Topology {
         }
     }
 
-    fn settle_protocols(
+    fn resolve_protocols(
         &mut self,
         protocols: &[(String, String)],
         controller_name: &str,
@@ -200,7 +200,7 @@ impl Topology {
         }
     }
 
-    fn settle_inter_broker_listener(&mut self, errors: &mut Vec<String>) {
+    fn resolve_inter_broker_listener(&mut self, errors: &mut Vec<String>) {
         let for_brokers = self.listeners.iter().filter(|listener| !listener.is_controller);
         let names: Vec<_> = for_brokers.map(|listener| listener.name.as_str()).collect();
         let is_set = !self.inter_broker_listener.is_empty();
@@ -214,7 +214,7 @@ impl Topology {
         }
     }
 
-    fn settle_quorum(&mut self, errors: &mut Vec<String>) {
+    fn resolve_quorum(&mut self, errors: &mut Vec<String>) {
         let id = self.node_id;
         if self.names_no_quorum() {
             if !self.is_controller {

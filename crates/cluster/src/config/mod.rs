@@ -45,7 +45,7 @@ pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
 pub use names::name_on_node;
 pub use node::{ConfigError, NodeConfig};
 pub use providers::Surroundings;
-pub use security::{AclConfig, ListenerSecurity, SaslSettings, SecurityConfig, TokenRules};
+pub use security::{AclConfig, ListenerSecurityConfig, SaslSettings, SecurityConfig, TokenRules};
 pub use sources::Sources;
 pub use throttle::Side;
 pub use tls::{ClientAuth, Store, TlsSettings};

@@ -17,7 +17,7 @@ const AUTHORIZERS: [&str; 2] =
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SecurityConfig {
     /// For each of the node's own listeners.
-    pub listeners: BTreeMap<String, ListenerSecurity>,
+    pub listeners: BTreeMap<String, ListenerSecurityConfig>,
     pub to_brokers: ClientSecurity,
     pub to_controllers: ClientSecurity,
     pub acls: AclConfig,
@@ -32,7 +32,7 @@ pub struct AclConfig {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct ListenerSecurity {
+pub struct ListenerSecurityConfig {
     pub tls: Option<TlsSettings>,
     pub user_names: UserNames,
     /// Empty unless callers must log in.
@@ -58,7 +58,7 @@ pub struct TokenRules {
     pub clock_skew: Duration,
 }
 
-impl ListenerSecurity {
+impl ListenerSecurityConfig {
     /// Whether a caller can be anyone but ANONYMOUS.
     pub fn authenticates(&self) -> bool {
         !self.sasl.is_empty() || self.tls.as_ref().is_some_and(|it| it.client_auth != ClientAuth::None)
@@ -189,11 +189,11 @@ fn read_listener(
     scoped: &Scoped,
     protocol: &str,
     nodes_login: Option<(&Login, &str)>,
-) -> Result<ListenerSecurity, String> {
+) -> Result<ListenerSecurityConfig, String> {
     let rules = "ssl.principal.mapping.rules";
     let user_names =
         UserNames::parse(scoped.get(rules).unwrap_or_default()).map_err(|why| format!("{rules} {why}"))?;
-    let mut listener = ListenerSecurity { tls: None, user_names, sasl: BTreeMap::new() };
+    let mut listener = ListenerSecurityConfig { tls: None, user_names, sasl: BTreeMap::new() };
     if protocol.ends_with("SSL") {
         let tls = listener.tls.insert(TlsSettings::read(scoped)?);
         if protocol == "SASL_SSL" && scoped.name_of("ssl.client.auth") == "ssl.client.auth" {

@@ -8,8 +8,8 @@ use imbl::{OrdMap, OrdSet};
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Access, Batch, Broker, BrokerState, Cluster, History, Loss, OFFSETS_TOPIC, Partition, Record, Recovery,
-    Standing, TRANSACTIONS_TOPIC, Topic, is_internal,
+    Access, Batch, Broker, BrokerState, Cluster, History, Loss, MaintenanceState, OFFSETS_TOPIC, Partition,
+    Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 
@@ -35,7 +35,7 @@ pub struct Image {
     pub history: History,
     pub losses: OrdMap<(PartitionId, LeaderEpoch), Arc<Loss>>,
     /// Only the nodes that are not in service.
-    pub standings: OrdMap<NodeId, Standing>,
+    pub maintenance_states: OrdMap<NodeId, MaintenanceState>,
     pub recovery: Recovery,
     pub access: Access,
     /// Of the topics, the settings and the groups.
@@ -125,13 +125,17 @@ impl Image {
             Record::RemoveBroker(id) => {
                 self.brokers.remove(&id);
                 self.settings.remove(&Some(id));
-                self.standings.remove(&id);
+                self.maintenance_states.remove(&id);
             }
             Record::Event(event) => self.history.push(event),
             Record::Loss(loss) => _ = self.losses.insert((loss.partition, loss.leader_epoch), loss),
             Record::RemoveLoss(key) => _ = self.losses.remove(&key),
-            Record::Standing((id, Standing::InService)) => _ = self.standings.remove(&id),
-            Record::Standing((id, standing)) => _ = self.standings.insert(id, standing),
+            Record::MaintenanceState((id, MaintenanceState::InService)) => {
+                _ = self.maintenance_states.remove(&id)
+            }
+            Record::MaintenanceState((id, maintenance_state)) => {
+                _ = self.maintenance_states.insert(id, maintenance_state)
+            }
             Record::Recovery(recovery) => self.recovery = recovery,
             Record::Access(record) => self.access.apply(record),
         }
@@ -149,7 +153,7 @@ impl Image {
             .chain(self.access.records().map(Record::Access))
             .chain(self.history.after(0).into_iter().cloned().map(Record::Event))
             .chain(self.losses.values().cloned().map(Record::Loss))
-            .chain(self.standings.clone().into_iter().map(Record::Standing))
+            .chain(self.maintenance_states.clone().into_iter().map(Record::MaintenanceState))
             .chain((self.cluster.generation > 0).then(|| Record::Recovery(self.recovery.clone())));
         Batch { version: self.version, records: records.collect() }
     }
@@ -235,8 +239,8 @@ impl Image {
             .any(|(_, it)| it.leader.is_none() && it.replicas.contains(&broker))
     }
 
-    pub fn standing_of(&self, node: NodeId) -> Standing {
-        self.standings.get(&node).copied().unwrap_or(Standing::InService)
+    pub fn maintenance_state_of(&self, node: NodeId) -> MaintenanceState {
+        self.maintenance_states.get(&node).copied().unwrap_or(MaintenanceState::InService)
     }
 
     pub fn rack_of(&self, broker: NodeId) -> Option<&str> {
@@ -372,7 +376,7 @@ mod tests {
         let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5 };
         image.apply(Record::Event(Arc::new(Event { version: 3, ..Event::default() })));
         image.apply(Record::Loss(Arc::new(Loss { partition: id(1, 0), ..Loss::default() })));
-        image.apply(Record::Standing((NodeId(2), Standing::Drained)));
+        image.apply(Record::MaintenanceState((NodeId(2), MaintenanceState::Drained)));
         image.apply(Record::Partition((
             id(1, 2),
             Arc::new(Partition { reassignment, ..Partition::default() }),

@@ -13,6 +13,6 @@ pub use image::Image;
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{
-    Batch, Broker, BrokerState, Cluster, FORMAT, OLDEST_FORMAT, PIECE_BYTES, Record, Recovery, Standing,
-    Topic,
+    Batch, Broker, BrokerState, Cluster, FORMAT, MaintenanceState, OLDEST_FORMAT, PIECE_BYTES, Record,
+    Recovery, Topic,
 };

@@ -40,7 +40,7 @@ wire_enum! {
         9 => Event(Arc<Event>),
         10 => Loss(Arc<Loss>),
         11 => RemoveLoss((PartitionId, LeaderEpoch)),
-        12 => Standing((NodeId, Standing)),
+        12 => MaintenanceState((NodeId, MaintenanceState)),
         13 => Recovery(Recovery),
         /// The id that clients are told, where the operator gave one that no `Uuid` is written as.
         14 => ClusterName(String),
@@ -66,7 +66,7 @@ impl Record {
             | Self::Event(_)
             | Self::Loss(_)
             | Self::RemoveLoss(_)
-            | Self::Standing(_)
+            | Self::MaintenanceState(_)
             | Self::Recovery(_)
             | Self::Access(_) => OLDEST_FORMAT,
         }
@@ -76,11 +76,11 @@ impl Record {
 wire_enum! {
     /// What an operator means to do with a node.
     #[derive(Copy, Eq)]
-    pub enum Standing {
+    pub enum MaintenanceState {
         0 => InService,
-        /// It may be stopped. It leads nothing, and counts as gone when another asks to stop.
+        /// The node may be stopped. It leads nothing, and counts as gone when another node asks to stop.
         1 => Drained,
-        /// It gets no new replica, and is forgotten once it has none and has stopped.
+        /// The node gets no new replica, and is forgotten once it has no replica and has stopped.
         2 => Retired,
     }
 }
@@ -102,7 +102,7 @@ message! {
         /// Brokers that have yet to say which logs they hold. Elections wait for them.
         awaited: Vec<NodeId>,
         /// Former voters, which vote again once they have copied the metadata.
-        vacant_seats: Vec<NodeId>,
+        returning_voters: Vec<NodeId>,
         /// Above every leader epoch that the lost metadata can have held.
         first_epoch: LeaderEpoch,
         /// Their first election leaves a receipt, since no surviving replica was in sync. They are sorted.

@@ -50,9 +50,9 @@ impl Controller {
             // A full cluster must still be able to shed what fills it, and to withdraw a password.
             let is_vital = matches!(change, Change::CreateTopic(new) if is_internal(&new.name));
             if bytes >= MAX_TEXT_BYTES && !is_vital {
-                let mut trial = Draft::new(draft.image().clone(), draft.time_ms);
-                make(&mut trial, change, &mut Additions::default())?;
-                if trial.image().text_bytes() > bytes {
+                let mut rehearsal = Draft::new(draft.image().clone(), draft.time_ms);
+                make(&mut rehearsal, change, &mut Additions::default())?;
+                if rehearsal.image().text_bytes() > bytes {
                     return Err(ErrorCode::POLICY_VIOLATION.because(format!(
                         "a cluster's names, settings, ACLs and users take at most {} MiB; remove some first",
                         MAX_TEXT_BYTES >> 20

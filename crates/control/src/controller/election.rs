@@ -131,19 +131,22 @@ impl<'a> Transition<'a> {
                     self.install(successor, Election::Handover);
                 }
             }
-            Proposed::Abdicate => {
+            Proposed::Resign => {
                 // A follower that has fallen silent here too explains the leader's silence, and is about to leave.
                 if let Some(id) = self.old.isr.iter().find(|&&id| id != leader && !self.around.is_fresh(id)) {
                     return Err(format!("broker {id} has stopped sending heartbeats"));
                 }
                 let can_lead =
                     |&id: &NodeId| id != leader && self.around.is_active(id) && self.around.is_fresh(id);
-                let (heirs, election) = match self.old.isr.len() {
+                let (candidates, election) = match self.old.isr.len() {
                     1 => (&self.old.elr, Election::Eligible),
                     _ => (&self.old.isr, Election::InSync),
                 };
-                let successor =
-                    heirs.iter().copied().find(can_lead).ok_or("no other complete replica is running")?;
+                let successor = candidates
+                    .iter()
+                    .copied()
+                    .find(can_lead)
+                    .ok_or("no other complete replica is running")?;
                 self.remove_from_isr(|id| id == leader);
                 self.install(successor, election);
             }
@@ -151,8 +154,8 @@ impl<'a> Transition<'a> {
         Ok(())
     }
 
-    /// Brings the partition in line with its brokers, and returns the new state if it differs.
-    pub fn settle(mut self) -> Option<Partition> {
+    /// Brings the leader, the ISR and the ELR in line with the brokers' states. Returns the new state if it differs.
+    pub fn reconcile(mut self) -> Option<Partition> {
         let (around, leader) = (self.around, self.next.leader);
         self.remove_from_isr(|id| match around.state(id) {
             BrokerState::Active => false,
@@ -168,11 +171,11 @@ impl<'a> Transition<'a> {
         self.advance_move();
         self.update_racks();
         if let Some(leader) = self.next.leader.filter(|_| self.next.successor.is_none()) {
-            let heir = self.fittest(self.next.isr.iter().copied().filter(|&id| id != leader));
+            let successor = self.fittest(self.next.isr.iter().copied().filter(|&id| id != leader));
             if around.state(leader) == BrokerState::Stopping {
-                self.next.successor = heir;
+                self.next.successor = successor;
             } else if around.is_drained(leader) && !self.is_called_off {
-                self.next.successor = heir.filter(|&id| !around.is_drained(id));
+                self.next.successor = successor.filter(|&id| !around.is_drained(id));
             }
         }
         if self.next == *self.old {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cluster::config::{Settings, TopicConfig};
-use cluster::metadata::{BrokerState, Election, Event, Image, Partition, Record, Standing};
+use cluster::metadata::{BrokerState, Election, Event, Image, MaintenanceState, Partition, Record};
 use wire::peer::{AlterPartitionsRequest, LogReport};
 use wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
@@ -63,7 +63,7 @@ impl Surroundings for View<'_> {
     }
 
     fn is_drained(&self, broker: NodeId) -> bool {
-        self.image.standing_of(broker) == Standing::Drained
+        self.image.maintenance_state_of(broker) == MaintenanceState::Drained
     }
 
     fn min_isr_on(&self, replicas: &[NodeId]) -> u16 {
@@ -80,7 +80,7 @@ impl Controller {
         if draft.image().epoch_of(sender) != Some(request.epoch) {
             return ErrorCode::STALE_BROKER_EPOCH;
         }
-        for &id in &request.forfeited {
+        for &id in &request.leaves_isr_and_elr {
             self.logs.entry(id).or_default().insert(sender, (request.epoch, None));
             self.change(draft, id, &format!("the disk of broker {sender} has failed it"), |next| {
                 next.distrust(sender)
@@ -143,7 +143,7 @@ impl Controller {
         let view = View { controller: self, image: draft.image(), id, forced };
         let mut transition = Transition::new(&old, &view);
         let outcome = change(&mut transition);
-        if let Some(new) = transition.settle() {
+        if let Some(new) = transition.reconcile() {
             let recovery = &draft.image().recovery;
             let is_in_doubt =
                 old.leader_epoch == recovery.first_epoch && recovery.in_doubt.binary_search(&id).is_ok();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cluster::metadata::{Broker, BrokerState, Image, Standing};
+use cluster::metadata::{Broker, BrokerState, Image, MaintenanceState};
 use wire::{NodeId, TopicId};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,8 +38,8 @@ impl Placer {
             id: broker.id,
             rack: broker.rack.clone(),
             is_down: broker.state != BrokerState::Active,
-            is_drained: image.standing_of(broker.id) == Standing::Drained,
-            is_retired: image.standing_of(broker.id) == Standing::Retired,
+            is_drained: image.maintenance_state_of(broker.id) == MaintenanceState::Drained,
+            is_retired: image.maintenance_state_of(broker.id) == MaintenanceState::Retired,
             leaders: Load::default(),
             replicas: Load::default(),
         };
@@ -52,7 +52,11 @@ impl Placer {
 
     /// How many brokers take new replicas.
     pub fn room(image: &Image) -> usize {
-        image.brokers.keys().filter(|&&id| image.standing_of(id) != Standing::Retired).count()
+        image
+            .brokers
+            .keys()
+            .filter(|&&id| image.maintenance_state_of(id) != MaintenanceState::Retired)
+            .count()
     }
 
     /// Turns to another topic, whose own partitions are balanced first.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster::metadata::{Image, Standing};
+use cluster::metadata::{Image, MaintenanceState};
 use wire::peer::PlannedMove;
 use wire::{NodeId, PartitionId, TopicId};
 
@@ -27,7 +27,9 @@ struct Holdings {
 impl<'a> Planner<'a> {
     /// Starts from where the moves that are under way will end.
     pub fn new(image: &'a Image, sizes: &'a BTreeMap<PartitionId, u64>) -> Self {
-        let is_open = |&id: &NodeId| image.is_active(id) && image.standing_of(id) == Standing::InService;
+        let is_open = |&id: &NodeId| {
+            image.is_active(id) && image.maintenance_state_of(id) == MaintenanceState::InService
+        };
         let open = image.brokers.keys().copied().filter(is_open).collect();
         let held = image.brokers.keys().map(|&id| (id, Holdings::default())).collect();
         let mut planner = Self { image, sizes, open, targets: BTreeMap::new(), held };
@@ -51,7 +53,7 @@ impl<'a> Planner<'a> {
         self.open.remove(&broker);
         for id in Vec::from_iter(self.held[&broker].by_topic.values().flatten().map(|(_, id)| *id)) {
             let others = Vec::from_iter(self.targets[&id].iter().copied().filter(|&it| it != broker));
-            let heir = self.best_addition(id, &others).ok_or_else(|| {
+            let replacement = self.best_addition(id, &others).ok_or_else(|| {
                 format!(
                     "{} has {} replicas, and no other broker is up to take one; add a broker, or lower the topic's \
                      --replication-factor",
@@ -59,7 +61,7 @@ impl<'a> Planner<'a> {
                     others.len() + 1
                 )
             })?;
-            self.replace(id, broker, heir);
+            self.replace(id, broker, replacement);
             self.check_racks(id)?;
         }
         Ok(self.finish())

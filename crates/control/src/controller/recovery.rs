@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use cluster::config::Settings;
 use cluster::metadata::{
-    Broker, BrokerState, Cluster, Event, Image, OFFSETS_TOPIC, Partition, Record, Recovery, Standing,
+    Broker, BrokerState, Cluster, Event, Image, MaintenanceState, OFFSETS_TOPIC, Partition, Record, Recovery,
     TRANSACTIONS_TOPIC, Topic, check_topic_name,
 };
 use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
@@ -21,8 +21,8 @@ const FIRST_DAY_MS: i64 = 1_767_225_600_000;
 const EPOCH_MARGIN: i32 = 100_000;
 const MAX_ADOPTED_INDEX: i32 = 100_000;
 
-/// `lost` are the nodes whose logs nobody should wait for. `vacant_seats` are to vote again.
-pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i64) -> Image {
+/// `lost` are the nodes whose logs nobody should wait for. `returning_voters` are to vote again.
+pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms: i64) -> Image {
     let elapsed_ms = (now_ms - FIRST_DAY_MS).max(0);
     let highest = old.partitions.values().map(|it| it.leader_epoch.0.max(it.epoch.0)).max().unwrap_or(0);
     let epoch = highest.saturating_add(EPOCH_MARGIN).max((elapsed_ms / 1000) as i32);
@@ -37,7 +37,9 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
         let (state, epoch) = (BrokerState::Fenced, BrokerEpoch(0));
         image.apply(Record::Broker(Arc::new(Broker { state, epoch, ..Broker::clone(broker) })));
     }
-    old.standings.keys().for_each(|&id| image.apply(Record::Standing((id, Standing::InService))));
+    old.maintenance_states
+        .keys()
+        .for_each(|&id| image.apply(Record::MaintenanceState((id, MaintenanceState::InService))));
     for (&id, partition) in &old.partitions {
         let surviving = partition.replicas_where(|id| !lost.contains(id));
         let leaderless = Partition {
@@ -54,7 +56,7 @@ pub fn renew(old: &Image, lost: &[NodeId], vacant_seats: Vec<NodeId>, now_ms: i6
     }
     let awaited = old.brokers.keys().copied().filter(|id| !lost.contains(id)).collect();
     let (first_epoch, in_doubt) = (LeaderEpoch(epoch), in_doubt(old, lost));
-    image.apply(Record::Recovery(Recovery { awaited, vacant_seats, first_epoch, in_doubt }));
+    image.apply(Record::Recovery(Recovery { awaited, returning_voters, first_epoch, in_doubt }));
     let text = format!("an operator made a new quorum, from version {} of the metadata", old.version);
     let event = Event { version: image.version, time_ms: now_ms, ..Event::new(Event::CONTROLLER, text) };
     image.apply(Record::Event(Arc::new(event)));
@@ -131,10 +133,10 @@ impl Controller {
         }
     }
 
-    pub fn seated(draft: &mut Draft, node: NodeId) {
+    pub fn note_returned_voter(draft: &mut Draft, node: NodeId) {
         let mut recovery = draft.image().recovery.clone();
-        if recovery.vacant_seats.contains(&node) {
-            recovery.vacant_seats.retain(|&id| id != node);
+        if recovery.returning_voters.contains(&node) {
+            recovery.returning_voters.retain(|&id| id != node);
             draft.write(Record::Recovery(recovery));
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use cluster::metadata::{Event, Image, Record, Standing};
+use cluster::metadata::{Event, Image, MaintenanceState, Record};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId};
 
 use super::brokers::registered;
@@ -15,7 +15,7 @@ pub struct Voters {
     /// Observers too.
     pub members: BTreeSet<NodeId>,
     /// Each voter, and whether it keeps up.
-    pub seats: BTreeMap<NodeId, bool>,
+    pub liveness: BTreeMap<NodeId, bool>,
     /// Known only for a change that needs it.
     pub formats: BTreeMap<NodeId, i16>,
 }
@@ -28,17 +28,24 @@ impl Controller {
         let hosted = image.partitions_on(node);
         check_harmless(image, node, &hosted, voters)?;
         // A retired broker stays so. With nothing on it, it has nothing to be drained of.
-        match image.standing_of(node) {
-            Standing::Retired if hosted.is_empty() && !voters.seats.contains_key(&node) => return Ok(()),
-            Standing::Retired => {
+        match image.maintenance_state_of(node) {
+            MaintenanceState::Retired if hosted.is_empty() && !voters.liveness.contains_key(&node) => {
+                return Ok(());
+            }
+            MaintenanceState::Retired => {
                 return Err(ErrorCode::INVALID_REQUEST.because(format!(
                     "node {node} is being decommissioned; wait for that, or call it off with `highwater nodes \
                      undrain {node}`"
                 )));
             }
-            Standing::Drained => {}
-            Standing::InService => {
-                set_standing(draft, node, Standing::Drained, "is drained, and may be stopped");
+            MaintenanceState::Drained => {}
+            MaintenanceState::InService => {
+                set_maintenance_state(
+                    draft,
+                    node,
+                    MaintenanceState::Drained,
+                    "is drained, and may be stopped",
+                );
                 self.hand_over_from(draft, node);
             }
         }
@@ -52,36 +59,46 @@ impl Controller {
 
     pub(super) fn retire(draft: &mut Draft, node: NodeId) -> Result<(), ApiError> {
         registered(draft.image(), node)?;
-        match draft.image().standing_of(node) {
-            Standing::Drained => Err(ErrorCode::INVALID_REQUEST
+        match draft.image().maintenance_state_of(node) {
+            MaintenanceState::Drained => Err(ErrorCode::INVALID_REQUEST
                 .because(format!("broker {node} is drained; run `highwater nodes undrain {node}` first"))),
             _ => {
-                set_standing(draft, node, Standing::Retired, "is being decommissioned");
+                set_maintenance_state(draft, node, MaintenanceState::Retired, "is being decommissioned");
                 Ok(())
             }
         }
     }
 
     pub(super) fn restore(draft: &mut Draft, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
-        if draft.image().standing_of(node) == Standing::InService {
+        if draft.image().maintenance_state_of(node) == MaintenanceState::InService {
             return check_known(draft.image(), node, voters);
         }
-        set_standing(draft, node, Standing::InService, "is back in service, because an operator asked");
+        set_maintenance_state(
+            draft,
+            node,
+            MaintenanceState::InService,
+            "is back in service, because an operator asked",
+        );
         Ok(())
     }
 
     /// The stop that a drain was for is over.
     pub fn restarted(draft: &mut Draft, node: NodeId) {
-        if draft.image().standing_of(node) == Standing::Drained {
-            set_standing(draft, node, Standing::InService, "is no longer drained, because it has restarted");
+        if draft.image().maintenance_state_of(node) == MaintenanceState::Drained {
+            set_maintenance_state(
+                draft,
+                node,
+                MaintenanceState::InService,
+                "is no longer drained, because it has restarted",
+            );
         }
     }
 
     /// Repeats handovers that were called off, and forgets retired brokers that have gone.
     pub(super) fn revisit_stops(&mut self, draft: &mut Draft, now: Instant) {
-        for (node, standing) in draft.image().standings.clone() {
+        for (node, maintenance_state) in draft.image().maintenance_states.clone() {
             let Some(broker) = draft.image().brokers.get(&node).cloned() else { continue };
-            if standing == Standing::Drained {
+            if maintenance_state == MaintenanceState::Drained {
                 self.hand_over_from(draft, node);
             } else if self.sessions.death(&broker, now).is_some() {
                 // It is refused for as long as the broker has a replica.
@@ -99,9 +116,9 @@ impl Controller {
     }
 }
 
-fn set_standing(draft: &mut Draft, node: NodeId, standing: Standing, what: &str) {
-    if draft.image().standing_of(node) != standing {
-        draft.write(Record::Standing((node, standing)));
+fn set_maintenance_state(draft: &mut Draft, node: NodeId, maintenance_state: MaintenanceState, what: &str) {
+    if draft.image().maintenance_state_of(node) != maintenance_state {
+        draft.write(Record::MaintenanceState((node, maintenance_state)));
         draft.explain(Event::of_node(Event::BROKER, node, format!("node {node} {what}")));
     }
 }
@@ -121,7 +138,7 @@ fn check_harmless(
     hosted: &[PartitionId],
     voters: &Voters,
 ) -> Result<(), ApiError> {
-    let stays = |&id: &NodeId| id != node && image.standing_of(id) != Standing::Drained;
+    let stays = |&id: &NodeId| id != node && image.maintenance_state_of(id) != MaintenanceState::Drained;
     let is_harmed = |&id: &&PartitionId| {
         let partition = &image.partitions[id];
         !partition
@@ -130,18 +147,19 @@ fn check_harmless(
     let harmed = Vec::from_iter(hosted.iter().filter(is_harmed).copied());
     // A death is known of a broker sooner than of the voter in its process.
     let is_down = |id| image.brokers.contains_key(id) && !image.is_active(*id);
-    let left = voters.seats.iter().filter(|&(id, &is_live)| is_live && !is_down(id) && stays(id)).count();
+    let left = voters.liveness.iter().filter(|&(id, &is_live)| is_live && !is_down(id) && stays(id)).count();
     let mut harms = Vec::new();
     if !harmed.is_empty() {
         harms.push(format!("leave {} with too few replicas in sync to take writes", image.names_of(&harmed)));
     }
-    if voters.seats.contains_key(&node) && left * 2 <= voters.seats.len() {
-        harms.push(format!("leave {left} of {} voters, which is no quorum", voters.seats.len()));
+    if voters.liveness.contains_key(&node) && left * 2 <= voters.liveness.len() {
+        harms.push(format!("leave {left} of {} voters, which is no quorum", voters.liveness.len()));
     }
     if harms.is_empty() {
         return Ok(());
     }
-    let drained = image.standings.iter().filter(|&(&id, &it)| it == Standing::Drained && id != node);
+    let drained =
+        image.maintenance_states.iter().filter(|&(&id, &it)| it == MaintenanceState::Drained && id != node);
     let remedy = match Vec::from_iter(drained.map(|(id, _)| *id))[..] {
         [] => "bring the missing nodes back first, or add replicas; `highwater check` says how".into(),
         ref others => format!("nodes {others:?} are drained already, so restart or undrain them first"),

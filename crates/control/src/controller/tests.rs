@@ -249,29 +249,29 @@ fn a_replica_whose_disk_has_failed_does_not_hold_up_an_unclean_election() {
     cluster.silence(&[1]);
     cluster.report_log(3, 0, 6);
     assert_eq!(cluster.roles().0, None);
-    cluster.report(2, |it| it.forfeited = vec![FIRST]);
+    cluster.report(2, |it| it.leaves_isr_and_elr = vec![FIRST]);
     assert_eq!(cluster.roles().0, Some(3));
 }
 
 #[test]
-fn a_leader_abdicates_to_the_isr_or_else_to_the_elr() {
+fn a_leader_resigns_in_favour_of_the_isr_or_else_of_the_elr() {
     let mut cluster = Cluster::with_partition();
     for (leader, roles) in [
         (1, (Some(2), vec![2, 3], vec![])),
         (2, (Some(3), vec![3], vec![2])),
         (3, (Some(2), vec![2], vec![3])),
     ] {
-        cluster.propose(leader, Proposed::Abdicate);
+        cluster.propose(leader, Proposed::Resign);
         assert_eq!(cluster.roles(), roles);
     }
 }
 
 #[test]
-fn a_leader_does_not_abdicate_for_a_follower_that_is_dying() {
+fn a_leader_does_not_resign_for_a_follower_that_is_dying() {
     let mut cluster = Cluster::with_partition();
     cluster.running.remove(&2);
     cluster.pass(1500);
-    cluster.propose(1, Proposed::Abdicate);
+    cluster.propose(1, Proposed::Resign);
     assert_eq!(cluster.roles(), (Some(1), vec![1, 2, 3], vec![]));
 }
 

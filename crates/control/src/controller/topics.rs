@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cluster::config::{self, Settings};
 use cluster::metadata::{
-    Event, Image, Partition, Record, Spread, Standing, Topic, check_topic_name, is_internal,
+    Event, Image, MaintenanceState, Partition, Record, Spread, Topic, check_topic_name, is_internal,
 };
 use wire::peer::{Growth, NewTopic, Outcome};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
@@ -151,7 +151,10 @@ impl Controller {
             let image = draft.image();
             let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
             let min_isr = self.min_isr(image, &topic.settings, &replicas);
-            let leader = isr.iter().copied().min_by_key(|&id| image.standing_of(id) == Standing::Drained);
+            let leader = isr
+                .iter()
+                .copied()
+                .min_by_key(|&id| image.maintenance_state_of(id) == MaintenanceState::Drained);
             let spread =
                 Spread::of(min_racks(&topic.settings), &replicas, |id| image.rack_of(id).map(String::from));
             let partition = Partition { leader, replicas, isr, min_isr, spread, ..Partition::default() };
@@ -217,7 +220,7 @@ fn place(
     } else if !image
         .brokers
         .keys()
-        .any(|&id| image.is_active(id) && image.standing_of(id) != Standing::Retired)
+        .any(|&id| image.is_active(id) && image.maintenance_state_of(id) != MaintenanceState::Retired)
     {
         "every broker is down; start one".into()
     } else {
@@ -258,7 +261,7 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(),
 }
 
 pub(super) fn check_not_retired(image: &Image, added: &[NodeId]) -> Result<(), ApiError> {
-    match added.iter().find(|&&id| image.standing_of(id) == Standing::Retired) {
+    match added.iter().find(|&&id| image.maintenance_state_of(id) == MaintenanceState::Retired) {
         Some(id) => Err(ErrorCode::INVALID_REPLICA_ASSIGNMENT.because(format!(
             "broker {id} is being decommissioned; choose another, or `highwater nodes undrain {id}`"
         ))),

@@ -26,7 +26,7 @@ impl Drop for Attention<'_> {
 
 impl Quorum {
     pub async fn answer(&self, request: RaftRequest) -> RaftResponse {
-        let is_here = request.target == self.me && !self.journal.is_stalled();
+        let is_here = request.target == self.me && !self.log_writes.is_stalled();
         // Drops a half-received snapshot whose sender has been replaced.
         self.staged.lock().take_if(|(sender, ..)| *sender < request.vote && request.vote.committed);
         let answer = if is_here { self.obey(request.vote, request.call).await } else { None };
@@ -85,11 +85,16 @@ impl Quorum {
         Some(answer)
     }
 
-    /// The clock decides whether a leader still has a claim, since openraft's own lease is out of reach.
-    async fn vote(&self, vote: Vote, Candidacy { last, is_trial, is_heir }: Candidacy) -> Option<Ballot> {
+    /// The clock decides whether a leader's lease still holds, since openraft's own lease is out of reach.
+    async fn vote(
+        &self,
+        vote: Vote,
+        Candidacy { last, is_pre_vote, is_leadership_transfer }: Candidacy,
+    ) -> Option<Ballot> {
         let is_free = |clock: &Clock| clock.lease(platform::now()).is_zero();
-        let mut request = VoteRequest { vote, last_log_id: last, leadership_transfer: is_heir };
-        if is_trial {
+        let mut request =
+            VoteRequest { vote, last_log_id: last, leadership_transfer: is_leadership_transfer };
+        if is_pre_vote {
             let held = self.raft.pre_vote(request).await.ok()?;
             let mut clock = self.clock.lock();
             clock.observe(held.vote, platform::now());

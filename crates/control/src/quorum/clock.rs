@@ -17,7 +17,7 @@ pub struct Clock {
     /// Their calls that wait for this node's disk.
     pub attending: usize,
     /// The terms in a row, with this one, that have had no lasting leader.
-    unsettled_terms: u32,
+    leaderless_terms: u32,
     /// When a leader was first heard in this term.
     led_since: Option<Instant>,
 }
@@ -25,12 +25,12 @@ pub struct Clock {
 impl Clock {
     pub fn new(election_timeout: Duration) -> Self {
         let vote = Vote::new(0, Default::default());
-        Self { election_timeout, vote, heard_at: None, attending: 0, unsettled_terms: 0, led_since: None }
+        Self { election_timeout, vote, heard_at: None, attending: 0, leaderless_terms: 0, led_since: None }
     }
 
     pub fn timeout(&self) -> Duration {
         // One failed election can be chance.
-        self.election_timeout * (1 << self.unsettled_terms.saturating_sub(2).min(MAX_DOUBLINGS))
+        self.election_timeout * (1 << self.leaderless_terms.saturating_sub(2).min(MAX_DOUBLINGS))
     }
 
     pub fn vote(&self) -> Vote {
@@ -45,7 +45,7 @@ impl Clock {
     /// Takes note of the vote that this node holds.
     pub fn observe(&mut self, vote: Vote, now: Instant) {
         if vote.leader_id.term > self.vote.leader_id.term {
-            (self.led_since, self.unsettled_terms) = (None, self.unsettled_terms.saturating_add(1));
+            (self.led_since, self.leaderless_terms) = (None, self.leaderless_terms.saturating_add(1));
         }
         if vote > self.vote {
             (self.vote, self.heard_at) = (vote, Some(now));
@@ -58,7 +58,7 @@ impl Clock {
         if vote == self.vote {
             self.heard_at = self.heard_at.max(Some(at));
             if at >= *self.led_since.get_or_insert(at) + self.election_timeout * 2 {
-                self.unsettled_terms = 0;
+                self.leaderless_terms = 0;
             }
         }
     }

@@ -36,10 +36,11 @@ message! {
 
     pub struct Candidacy {
         last: Option<LogId>,
-        /// It only asks whether it would win, so that a voter that was cut off deposes nobody.
-        is_trial: bool,
-        /// The leader has named it, so the leader's lease is no reason to refuse.
-        is_heir: bool [0..] tag 0,
+        /// A pre-vote (as in KIP-996) only asks whether the candidate would win. It raises no term, so a voter
+        /// that was cut off cannot depose the leader.
+        is_pre_vote: bool,
+        /// The leader has named this candidate as its successor, so the leader's lease is no reason to refuse.
+        is_leadership_transfer: bool [0..] tag 0,
     }
 
     pub struct RaftResponse {
@@ -54,7 +55,7 @@ message! {
         last: Option<LogId>,
     }
 
-    /// Asks for a seat in the quorum. It is repeated until the answer has no error.
+    /// Asks to become a member of the quorum. A controller repeats the request until the answer has no error.
     pub struct JoinRequest {
         /// The cluster that its directory belongs to; zero if none yet.
         cluster: Uuid,

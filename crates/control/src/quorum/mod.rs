@@ -2,19 +2,19 @@
 
 mod answers;
 mod clock;
+mod connections;
 mod encoding;
 mod frames;
-mod journal;
+mod joining;
+mod log_store;
+mod log_writer;
 mod messages;
 mod network;
 pub mod renewal;
-mod scribe;
-mod seats;
 mod state;
 mod succession;
 mod types;
 mod voters;
-mod wires;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,7 +25,8 @@ use std::time::{Duration, Instant};
 use clock::Clock;
 use cluster::config::NodeConfig;
 use cluster::metadata::{Batch, Image};
-use journal::Journal;
+use connections::{Connections, LONGEST_CALL};
+use log_store::LogStore;
 pub use messages::{JoinRequest, RaftRequest};
 use network::{Fence, Peers};
 use openraft::async_runtime::WatchReceiver;
@@ -39,14 +40,13 @@ use types::{LogId, Payload, Runtime, Types, Voter};
 use wire::peer::ProbeResponse;
 use wire::platform::{self, Address, Host, Network, Platform};
 use wire::{NodeId, Uuid};
-use wires::{LONGEST_CALL, Wires};
 
 const REPLACED: &str = "its copy of the metadata belongs to a quorum that `highwater quorum recover` has replaced; \
     delete `journal` and `snapshot` from its metadata folder and start it again, and it will join the new one";
 
 const HEARTBEATS_PER_TIMEOUT: u32 = 5;
-/// With more in its entries, the journal is replaced by a snapshot, however few they are.
-const MAX_JOURNAL_BYTES: usize = 16 << 20;
+/// Once the log's entries take more than this, a snapshot replaces them, however few they are.
+const MAX_LOG_BYTES: usize = 16 << 20;
 
 pub struct Quorum {
     me: Voter,
@@ -56,9 +56,9 @@ pub struct Quorum {
     metrics: WatchReceiverOf<Types, RaftMetrics<Types>>,
     applied: watch::Receiver<Applied>,
     host: Arc<dyn Host>,
-    wires: Arc<Wires>,
-    journal: Arc<scribe::Queue>,
-    entries: journal::Reader,
+    connections: Arc<Connections>,
+    log_writes: Arc<log_writer::Queue>,
+    entries: log_store::Reader,
     election_timeout: Duration,
     clock: Mutex<Clock>,
     seed: u64,
@@ -84,17 +84,19 @@ impl Quorum {
         let state = State::open(platform, dir).await?;
         let applied = state.applied.subscribe();
         let has_snapshot = applied.borrow().meta.last_log_id.is_some();
-        let journal = Journal::open(platform, dir, has_snapshot).await?;
-        let me = Voter { node: config.node_id, store: journal.store() };
+        let log_store = LogStore::open(platform, dir, has_snapshot).await?;
+        let me = Voter { node: config.node_id, store: log_store.store() };
         let (configured, election_timeout) = (config.voters.clone(), config.election_timeout);
-        let wires = Arc::new(Wires::new(platform.network.clone(), election_timeout * 2));
+        let connections = Arc::new(Connections::new(platform.network.clone(), election_timeout * 2));
         let (queue, entries, mut clock) =
-            (journal.queue.clone(), journal.reader(), Clock::new(election_timeout));
+            (log_store.queue.clone(), log_store.reader(), Clock::new(election_timeout));
         let remembered = applied.borrow().with_entries(entries.entries())?.image;
         let fence = Arc::new(Fence { applied: applied.clone(), is_hit: Notify::new() });
-        let peers = Peers { wires: wires.clone(), configured: configured.clone(), fence: fence.clone() };
+        let peers =
+            Peers { connections: connections.clone(), configured: configured.clone(), fence: fence.clone() };
         let seed = Uuid::random(&*platform.host).0 as u64;
-        let raft = Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, journal, state));
+        let raft =
+            Runtime::scope(seed, Raft::new(me, Arc::new(raft_config(config)), peers, log_store, state));
         let raft = raft.await.map_err(io::Error::other)?;
         clock.resume(raft.with_raft_state(|it| *it.vote_ref()).await.map_err(io::Error::other)?);
         let (metrics, changing) = (raft.metrics(), tokio::sync::Mutex::default());
@@ -107,8 +109,8 @@ impl Quorum {
             raft,
             applied,
             host: platform.host.clone(),
-            wires,
-            journal: queue,
+            connections,
+            log_writes: queue,
             entries,
             election_timeout,
             clock: clock.into(),
@@ -127,12 +129,12 @@ impl Quorum {
         let duties = async {
             tokio::select! {
                 biased;
-                Err(why) = self.take_seat(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
+                Err(why) = self.join(seeds, cluster.unwrap_or(Uuid::ZERO)) => why,
                 () = self.fence.is_hit.notified() => REPLACED.into(),
                 never = self.watch_leaders() => never,
                 never = self.tidy_voters() => never,
                 never = self.keep_time() => never,
-                never = self.bound_journal() => never,
+                never = self.bound_log() => never,
             }
         };
         let failure = async {
@@ -148,12 +150,12 @@ impl Quorum {
         }
     }
 
-    async fn bound_journal(&self) -> ! {
+    async fn bound_log(&self) -> ! {
         let mut applied = self.applied();
         loop {
             _ = applied.changed().await;
             self.remembered();
-            while self.entries.bytes() > MAX_JOURNAL_BYTES {
+            while self.entries.bytes() > MAX_LOG_BYTES {
                 let saved = self.metrics.borrow_watched().snapshot;
                 if saved < applied.borrow().meta.last_log_id {
                     _ = self.raft.trigger().snapshot().await;
@@ -177,7 +179,7 @@ impl Quorum {
 
     /// Reaches the other controllers.
     pub fn network(&self) -> Arc<dyn Network> {
-        self.wires.network.clone()
+        self.connections.network.clone()
     }
 
     pub fn image(&self) -> Image {
@@ -202,12 +204,12 @@ impl Quorum {
 
     /// How long an answer may take that needs a commit or two.
     fn patience_for_commit(&self) -> Duration {
-        self.patience() + self.journal.sync_time() * 3
+        self.patience() + self.log_writes.sync_time() * 3
     }
 
     /// Heartbeats go one at a time and count from when they were sent, so the last can be two round trips old.
     fn lag(&self) -> Duration {
-        self.election_timeout.min(*self.wires.round_trip.lock()) * 2
+        self.election_timeout.min(*self.connections.round_trip.lock()) * 2
     }
 
     /// When a majority last followed this node, as far as it can tell.
@@ -260,8 +262,8 @@ impl Quorum {
         voters.into_iter().collect()
     }
 
-    /// Whether that node's seat is still held by a copy of the log that it has lost.
-    pub fn is_unseated(&self, node: NodeId, store: Uuid) -> bool {
+    /// Whether the voters still list this node with a copy of the log that the node has lost.
+    pub fn has_outdated_voter(&self, node: NodeId, store: Uuid) -> bool {
         let applied = self.applied.borrow();
         applied.meta.last_membership.voter_ids().any(|voter| voter.node == node && voter.store != store)
     }

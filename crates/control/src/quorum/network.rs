@@ -19,12 +19,12 @@ use wire::NodeId;
 use wire::platform::{self, Address};
 
 use super::Applied;
+use super::connections::Connections;
 use super::messages::{Answer, Append, Call, Candidacy, Piece, RaftRequest};
 use super::types::{EncodedSnapshot, Transfer, Types, Vote, Voter};
-use super::wires::Wires;
 
 pub struct Peers {
-    pub wires: Arc<Wires>,
+    pub connections: Arc<Connections>,
     /// These win over the addresses in the log, so that an operator can move a controller.
     pub configured: BTreeMap<NodeId, Address>,
     pub fence: Arc<Fence>,
@@ -50,7 +50,7 @@ impl RaftNetworkFactory<Types> for Peers {
         Peer {
             target,
             address,
-            wires: self.wires.clone(),
+            connections: self.connections.clone(),
             fence: self.fence.clone(),
             is_for_heartbeats: false,
         }
@@ -64,7 +64,7 @@ impl RaftNetworkFactory<Types> for Peers {
 pub struct Peer {
     target: Voter,
     address: Address,
-    wires: Arc<Wires>,
+    connections: Arc<Connections>,
     fence: Arc<Fence>,
     is_for_heartbeats: bool,
 }
@@ -72,17 +72,17 @@ pub struct Peer {
 impl Peer {
     async fn ask(&self, vote: Vote, call: Call) -> Result<Answer, Unreachable<Types>> {
         let (request, began) = (RaftRequest { target: self.target, vote, call }, platform::now());
-        let (wires, address) = (&self.wires, &self.address);
+        let (connections, address) = (&self.connections, &self.address);
         let response = match request.call {
-            Call::Install(_) | Call::Piece(_) => wires.call_once(address, &request).await,
-            Call::Vote(Candidacy { is_trial: true, .. }) => {
-                wires.poll(address, &request).await.ok_or_else(absent)?
+            Call::Install(_) | Call::Piece(_) => connections.call_once(address, &request).await,
+            Call::Vote(Candidacy { is_pre_vote: true, .. }) => {
+                connections.poll(address, &request).await.ok_or_else(absent)?
             }
-            _ => wires.call(address, &request).await,
+            _ => connections.call(address, &request).await,
         };
         let response = response.map_err(|error| Unreachable::new(&error))?;
         if self.is_for_heartbeats {
-            *wires.round_trip.lock() = platform::now() - began;
+            *connections.round_trip.lock() = platform::now() - began;
         }
         if response.generation > self.fence.generation() {
             self.fence.is_hit.notify_one();
@@ -113,10 +113,13 @@ impl Peer {
     async fn canvass(
         &mut self,
         request: VoteRequest<Types>,
-        is_trial: bool,
+        is_pre_vote: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        let candidacy =
-            Candidacy { last: request.last_log_id, is_trial, is_heir: request.leadership_transfer };
+        let candidacy = Candidacy {
+            last: request.last_log_id,
+            is_pre_vote,
+            is_leadership_transfer: request.leadership_transfer,
+        };
         match self.ask(request.vote, Call::Vote(candidacy)).await? {
             Answer::Voted(ballot) => Ok(VoteResponse::new(ballot.vote, ballot.last, ballot.is_granted)),
             _ => Err(absent().into()),

@@ -12,7 +12,7 @@ use wire::platform::{Address, Platform};
 use wire::{NodeId, Uuid};
 
 use super::frames;
-use super::journal::{self, Contents};
+use super::log_store::{self, Contents};
 use super::state::State;
 use super::types::{EncodedSnapshot, LogId, Members, SnapshotMeta, Vote, Voter};
 
@@ -26,7 +26,7 @@ impl Remains {
     /// Takes every entry that the voter holds, since any of them may have been committed.
     pub async fn of_voter(platform: &Platform, dir: &Path) -> io::Result<Option<Self>> {
         let state = State::open(platform, dir).await?;
-        let contents = Contents::read(&*platform.disk, &dir.join(journal::FILE)).await?.unwrap_or_default();
+        let contents = Contents::read(&*platform.disk, &dir.join(log_store::FILE)).await?.unwrap_or_default();
         let applied = state.applied.borrow().with_entries(contents.entries.into_values())?;
         let voters = applied.meta.last_membership.voter_ids().map(|it| it.node).collect();
         Ok((applied.image.version > 0).then_some(Self { image: applied.image, voters }))
@@ -54,7 +54,7 @@ pub async fn found(
     image: &Image,
 ) -> io::Result<()> {
     let disk = &platform.disk;
-    for name in [journal::FILE, "snapshot"] {
+    for name in [log_store::FILE, "snapshot"] {
         if let Some(bytes) = disk.read(&dir.join(name)).await? {
             disk.write_atomically(&dir.join(format!("{name}.before-{}", image.cluster.generation)), &bytes)
                 .await?;
@@ -72,5 +72,5 @@ pub async fn found(
     disk.write_atomically(&dir.join("snapshot"), &snapshot).await?;
     let contents =
         Contents { store: me.store, purged: last, vote: Some(Vote::new(term, me)), ..Contents::default() };
-    disk.write_atomically(&dir.join(journal::FILE), &contents.encode()).await
+    disk.write_atomically(&dir.join(log_store::FILE), &contents.encode()).await
 }

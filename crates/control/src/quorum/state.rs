@@ -45,7 +45,7 @@ impl Applied {
         self.meta.last_membership.log_id().map(|it| it.index)
     }
 
-    /// Whether that copy of the log is a member, on a node that has no seat.
+    /// Whether that copy of the log is a member of the quorum, on a node that is no voter.
     pub fn is_observer(&self, node: NodeId, store: Uuid) -> bool {
         let members = self.meta.last_membership.membership();
         members.get_node(&Voter { node, store }).is_some() && members.voter_ids().all(|it| it.node != node)

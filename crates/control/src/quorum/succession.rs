@@ -13,7 +13,7 @@ use super::types::Vote;
 use super::{HEARTBEATS_PER_TIMEOUT, Quorum};
 
 /// Voters stand one after the other, so that they do not split the vote.
-const TURN: Duration = Duration::from_millis(40);
+const CANDIDACY_STAGGER: Duration = Duration::from_millis(40);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Quorum {
@@ -52,7 +52,7 @@ impl Quorum {
 
     async fn beat(&self, vote: Vote) {
         // A leader whose disk hangs is better replaced.
-        if !self.journal.is_stalled() {
+        if !self.log_writes.is_stalled() {
             _ = self.raft.trigger().heartbeat().await;
         }
         if let Some(at) = self.followed_at() {
@@ -68,11 +68,11 @@ impl Quorum {
 
     /// What this node knows of why nobody is elected.
     fn obstacles(&self) -> String {
-        let mut found = self.wires.failures();
-        if self.journal.sync_time() > self.election_timeout {
+        let mut found = self.connections.failures();
+        if self.log_writes.sync_time() > self.election_timeout {
             found.push(format!(
                 "a sync of this node's disk takes {} ms",
-                self.journal.sync_time().as_millis()
+                self.log_writes.sync_time().as_millis()
             ));
         }
         if found.is_empty() {
@@ -149,16 +149,16 @@ impl Quorum {
             Ok(mut connection) => {
                 connection.closed().await;
                 // A dying process may close its connections a moment before its port.
-                sleep(TURN / 8).await;
+                sleep(CANDIDACY_STAGGER / 8).await;
             }
             Err(CallError::Refused) => {
                 self.clock.lock().release(vote);
-                sleep(TURN / 2 + TURN * rank as u32).await;
+                sleep(CANDIDACY_STAGGER / 2 + CANDIDACY_STAGGER * rank as u32).await;
                 self.stand(vote).await;
-                sleep(TURN * voters.len() as u32).await;
+                sleep(CANDIDACY_STAGGER * voters.len() as u32).await;
             }
             Err(CallError::Denied(_)) => sleep(self.patience()).await,
-            Err(_) => sleep(TURN).await,
+            Err(_) => sleep(CANDIDACY_STAGGER).await,
         }
     }
 }

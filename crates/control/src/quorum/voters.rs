@@ -82,7 +82,7 @@ impl Quorum {
     fn plan(&self, request: &ChangeVotersRequest) -> Result<ChangeMembers<Voter, Address>, ApiError> {
         let deposed = || ErrorCode::NOT_CONTROLLER.because("another controller has taken over");
         let described = self.describe_members().ok_or_else(deposed)?;
-        let Some(members) = self.settled_members().filter(|it| it.get_joint_config().len() == 1) else {
+        let Some(members) = self.committed_members().filter(|it| it.get_joint_config().len() == 1) else {
             return Err(ErrorCode::REQUEST_TIMED_OUT.because("another change of the voters is under way"));
         };
         let is_live = |it: &&MetadataFollower| it.is_live && it.end >= described.committed.cast_signed();
@@ -91,7 +91,7 @@ impl Quorum {
         plan(&members, &live.collect(), request)
     }
 
-    fn settled_members(&self) -> Option<Members> {
+    fn committed_members(&self) -> Option<Members> {
         let metrics = self.metrics.borrow_watched();
         let members = &metrics.membership_config;
         (*members == metrics.committed_membership_config).then(|| members.membership().clone())
@@ -102,18 +102,18 @@ impl Quorum {
         loop {
             sleep(if self.is_leader() { self.election_timeout / 2 } else { self.patience() }).await;
             let _turn = self.changing.lock().await;
-            let Some(members) = self.active_term().and_then(|_| self.settled_members()) else { continue };
+            let Some(members) = self.active_term().and_then(|_| self.committed_members()) else { continue };
             if let [_, goal] = &members.get_joint_config()[..] {
                 let change = ChangeMembers::ReplaceAllVoters(goal.clone());
                 _ = timeout(self.patience_for_commit(), self.raft.change_membership(change, true)).await;
             } else if members.voter_ids().all(|it| it != self.me) {
                 let voters =
                     self.describe_members().into_iter().flat_map(|it| it.followers).filter(|it| it.votes);
-                if let Some(heir) = voters.max_by_key(|it| (it.end, -it.silence_ms)) {
+                if let Some(successor) = voters.max_by_key(|it| (it.end, -it.silence_ms)) {
                     _ = self
                         .raft
                         .trigger()
-                        .transfer_leader(Voter { node: heir.node, store: heir.store })
+                        .transfer_leader(Voter { node: successor.node, store: successor.store })
                         .await;
                 }
             }
@@ -128,8 +128,8 @@ fn plan(
     &ChangeVotersRequest { change, node, store, .. }: &ChangeVotersRequest,
 ) -> Result<ChangeMembers<Voter, Address>, ApiError> {
     let (voter, mut voters) = (Voter { node, store }, BTreeSet::from_iter(members.voter_ids()));
-    let seat = voters.iter().copied().find(|it| it.node == node);
-    match (change, seat) {
+    let current = voters.iter().copied().find(|it| it.node == node);
+    match (change, current) {
         (VoterChange::Add, Some(_)) => {
             Err(ErrorCode::DUPLICATE_VOTER.because(format!("controller {node} votes already")))
         }
@@ -144,8 +144,8 @@ fn plan(
         (VoterChange::Remove, None) => {
             Err(ErrorCode::VOTER_NOT_FOUND.because(format!("controller {node} is not a voter")))
         }
-        (VoterChange::Remove, Some(seat)) if seat != voter => Err(ErrorCode::VOTER_NOT_FOUND
-            .because(format!("the directory id of voter {node} is {}, not {store}", seat.store))),
+        (VoterChange::Remove, Some(current)) if current != voter => Err(ErrorCode::VOTER_NOT_FOUND
+            .because(format!("the directory id of voter {node} is {}, not {store}", current.store))),
         (VoterChange::Remove, Some(_)) if voters.len() == 1 => Err(ErrorCode::VOTER_NOT_FOUND
             .because(format!("controller {node} is the only voter; add another first"))),
         (VoterChange::Remove, Some(_)) => {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use broker::coordinator::Coordinator;
 use broker::coordinator::groups::Groups;
-use broker::coordinator::transactions::{Courier, Transactions};
+use broker::coordinator::transactions::{MarkerSender, Transactions};
 use broker::replication::{Calls, Replica, Replicas};
 use cluster::client::Pool;
 use cluster::config::NodeConfig;
@@ -22,7 +22,7 @@ use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::groups::Subscriptions;
 use super::new_producers::NewProducers;
-use super::produce::HastyWriters;
+use super::produce::WeakAcksProducers;
 use super::{Caller, audit, millis, shipments};
 
 /// For requests that name no timeout.
@@ -39,15 +39,15 @@ pub struct Broker {
     pub(super) producer_ids: ProducerIds,
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
-    pub(super) hasty_writers: HastyWriters,
+    pub(super) weak_acks_producers: WeakAcksProducers,
     pub(super) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
     pub pool: Arc<Pool>,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
-    pub(super) courier: Arc<Courier>,
-    /// Apart from the courier's, since a permit can wait for markers.
-    pub(super) permit_calls: Calls,
+    pub(super) marker_sender: Arc<MarkerSender>,
+    /// These do not share the marker sender's connections, because a verification can wait for markers.
+    pub(super) verification_calls: Calls,
 }
 
 impl Identified for Broker {
@@ -69,9 +69,9 @@ impl Broker {
     ) -> Self {
         let (producer_ids, fetch_sessions) =
             (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
-        let (host, no_errands) = (&platform.host, Arc::new(|never| match never {}));
-        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_errands));
-        let courier = Arc::new(Courier {
+        let (host, no_effects) = (&platform.host, Arc::new(|never| match never {}));
+        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_effects));
+        let marker_sender = Arc::new(MarkerSender {
             node: config.node_id,
             replicas: replicas.clone(),
             groups: groups.clone(),
@@ -83,14 +83,14 @@ impl Broker {
                 config.clone(),
                 host.clone(),
                 replicas.clone(),
-                courier.clone().runner(),
+                marker_sender.clone().runner(),
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
-            hasty_writers: HastyWriters::default(),
+            weak_acks_producers: WeakAcksProducers::default(),
             subscriptions: Subscriptions::default(),
             quotas: Quotas::new(config.limits.quota_burst),
             pool: Pool::new(config.limits.buffered_bytes),
-            permit_calls: Calls::new(replicas.clone()),
+            verification_calls: Calls::new(replicas.clone()),
             platform,
             config,
             replicas,
@@ -98,7 +98,7 @@ impl Broker {
             producer_ids,
             fetch_sessions,
             groups,
-            courier,
+            marker_sender,
         }
     }
 

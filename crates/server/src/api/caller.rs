@@ -18,8 +18,8 @@ use wire::{DecodeError, Request, frame};
 use super::login::Session;
 use super::produce;
 
-/// What one listener demands of its callers.
-pub struct Gate {
+/// How one listener authenticates and authorizes its callers.
+pub struct ListenerSecurity {
     pub listener: Arc<str>,
     /// Other nodes use this listener, so it takes their requests too.
     pub may_be_peer: bool,
@@ -49,7 +49,7 @@ pub struct Caller {
     pub client_id: String,
     /// The listener's name. Addresses in responses are those of the same listener.
     pub listener: Arc<str>,
-    pub(super) gate: Arc<Gate>,
+    pub(super) listener_security: Arc<ListenerSecurity>,
     /// `None` on a listener without SASL.
     pub(super) session: Option<Box<Session>>,
     /// Whether ACLs apply to it.
@@ -70,15 +70,20 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub fn new(gate: Arc<Gate>, principal: Principal, host: IpAddr, pool: Arc<Pool>) -> Self {
+    pub fn new(
+        listener_security: Arc<ListenerSecurity>,
+        principal: Principal,
+        host: IpAddr,
+        pool: Arc<Pool>,
+    ) -> Self {
         Self {
-            is_bound: gate.policy.binds(&principal),
+            is_bound: listener_security.policy.binds(&principal),
             principal,
             host,
             client_id: String::new(),
-            listener: gate.listener.clone(),
-            session: gate.sasl.as_ref().map(|_| Box::default()),
-            gate,
+            listener: listener_security.listener.clone(),
+            session: listener_security.sasl.as_ref().map(|_| Box::default()),
+            listener_security,
             pause: None,
             is_librdkafka: false,
             may_be_stalled: false,
@@ -155,7 +160,12 @@ impl Caller {
     }
 
     pub(super) fn guard(&self, image: &Arc<Image>, request: &'static str) -> Guard {
-        Guard::new(self.gate.policy.clone(), image.clone(), (self.principal.clone(), self.host), request)
+        Guard::new(
+            self.listener_security.policy.clone(),
+            image.clone(),
+            (self.principal.clone(), self.host),
+            request,
+        )
     }
 
     /// Logs an administrative change.
@@ -173,7 +183,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_request_that_decodes_to_much_waits_for_memory_until_its_connection_closes() {
-        let gate = Gate {
+        let listener_security = ListenerSecurity {
             listener: "CLIENT".into(),
             may_be_peer: false,
             policy: Arc::default(),
@@ -182,7 +192,8 @@ mod tests {
             failed_login_delay: Duration::ZERO,
         };
         let host = [127, 0, 0, 1].into();
-        let caller = Caller::new(Arc::new(gate), Principal::anonymous(), host, Pool::new(1 << 20));
+        let caller =
+            Caller::new(Arc::new(listener_security), Principal::anonymous(), host, Pool::new(1 << 20));
         let request = DeleteGroupsRequest { groups_names: vec![String::new(); 10_000] };
         let encoded = frame::encode_request(&request, 2, 0, "");
         let (_, body) = frame::RequestHeader::split(encoded.slice(4..)).unwrap();

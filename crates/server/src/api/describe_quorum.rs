@@ -62,7 +62,7 @@ fn describe(quorum: &DescribeVotersResponse, now_ms: i64) -> DescribeQuorumRespo
             .collect(),
     };
     let mut nodes: Vec<_> = voters.iter().map(node).collect();
-    // A voter that has lost its disk is there twice while it takes its seat back.
+    // A voter that has lost its disk is listed twice until its new copy of the log replaces the old one.
     nodes.dedup_by_key(|it| it.node_id);
     let partition = QuorumPartitionResult {
         leader_id: Some(quorum.leader),

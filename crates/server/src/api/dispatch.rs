@@ -14,7 +14,7 @@ use wire::kafka::*;
 use wire::peer::*;
 use wire::{Chunk, DecodeError, Request};
 
-use super::access::Screen;
+use super::access::Authorization;
 use super::api_versions::Identified;
 use super::{Broker, Caller, Handler, Reply, api_versions, login};
 
@@ -102,7 +102,7 @@ macro_rules! serve {
                     }
                     $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
                     $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
-                    $(<$peer>::KEY if caller.gate.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.listener_security.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
                     key => Err(Refusal::Unsupported { key, version: header.version }),
                 }
             }
@@ -127,7 +127,7 @@ serve!(Broker {
         CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
-        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest;
     peers: ReplicaFetchRequest, NudgeRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
@@ -167,13 +167,13 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     let mut amendment = None;
     tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
     let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
-    if caller.is_bound || R::IS_PRIVILEGED && !caller.gate.policy.nodes_are_anonymous {
+    if caller.is_bound || R::IS_PRIVILEGED && !caller.listener_security.policy.nodes_are_anonymous {
         let guard = caller.guard(&service.image(), R::NAME);
-        match request.screen(&guard, version) {
-            Screen::Pass | Screen::LeaveToHandler => {}
-            Screen::Amend(amend) => amendment = Some(Box::new((amend, guard))),
-            Screen::Refuse(response) => return Ok(Reply::Now(encode(response))),
-            Screen::NoPeer => {
+        match request.authorize(&guard, version) {
+            Authorization::Pass | Authorization::LeaveToHandler => {}
+            Authorization::Amend(amend) => amendment = Some(Box::new((amend, guard))),
+            Authorization::Refuse(response) => return Ok(Reply::Now(encode(response))),
+            Authorization::NoPeer => {
                 tokio::time::sleep(BEFORE_NO_PEER).await;
                 return Err(Refusal::NoPeer);
             }

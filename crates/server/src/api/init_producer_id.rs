@@ -47,6 +47,8 @@ async fn identify(
         return Err(ErrorCode::INVALID_REQUEST);
     }
     let held = producer_id.map(|id| Identity { id, epoch: producer_epoch });
-    grant(broker, &id, move |all, turn, id, spare| all.claim(turn, id, transaction_timeout_ms, held, spare))
-        .await
+    grant(broker, &id, move |all, batch, id, spare| {
+        all.init_producer_id(batch, id, transaction_timeout_ms, held, spare)
+    })
+    .await
 }

@@ -78,7 +78,7 @@ impl Session {
 
 impl<S: Identified> Handler<S> for SaslHandshakeRequest {
     async fn handle(self, _: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<SaslHandshakeResponse> {
-        let enabled = Vec::from_iter(caller.gate.sasl.iter().flat_map(|it| it.mechanisms()));
+        let enabled = Vec::from_iter(caller.listener_security.sasl.iter().flat_map(|it| it.mechanisms()));
         let mut error_code = ErrorCode::ILLEGAL_SASL_STATE;
         if let Some(session) = &mut caller.session {
             let chosen = Mechanism::named(&self.mechanism).filter(|it| enabled.contains(it));
@@ -91,7 +91,7 @@ impl<S: Identified> Handler<S> for SaslHandshakeRequest {
             };
             if error_code.is_error() {
                 let asked = &self.mechanism[..self.mechanism.floor_char_boundary(50)];
-                let (host, listener) = (caller.host, &caller.gate.listener);
+                let (host, listener) = (caller.host, &caller.listener_security.listener);
                 tracing::info!(
                     "audit: {host} failed to log in by {asked:?} on listener {listener}: {error_code}"
                 );
@@ -132,8 +132,9 @@ async fn step(
     caller: &mut Caller,
     message: &[u8],
 ) -> Result<(String, Option<Duration>), ApiError> {
-    let (gate, out_of_turn) = (&caller.gate, |why| Err(ErrorCode::ILLEGAL_SASL_STATE.because(why)));
-    let (Some(sasl), Some(session)) = (&gate.sasl, &mut caller.session) else {
+    let (listener_security, out_of_turn) =
+        (&caller.listener_security, |why| Err(ErrorCode::ILLEGAL_SASL_STATE.because(why)));
+    let (Some(sasl), Some(session)) = (&listener_security.sasl, &mut caller.session) else {
         return out_of_turn("this listener takes no login; check security.protocol");
     };
     let Stage::Exchange { mechanism, challenge, is_bare } =
@@ -148,7 +149,8 @@ async fn step(
         if !service.is_current() && !sasl.is_pinned(&challenge.user) {
             // Only a caller that knows the password may make this node call others.
             sasl.step(mechanism, Some(challenge.clone()), message, &service.image()).await?;
-            let voters = gate.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
+            let voters =
+                listener_security.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
             let login = sasl.login_of(mechanism, &challenge.user);
             if timeout(CATCH_UP, confirm_password(service, voters.zip(login))).await.is_err() {
                 let why = "this controller has not caught up with the metadata yet; try again".into();
@@ -169,10 +171,12 @@ async fn step(
         Ok(Step::Done { principal, reply, lifetime, grant }) => {
             grant.into_iter().for_each(|it| _ = caller.signs.grant.set(it));
             // Nodes keep their connections for good, and a break would pass for a failure.
-            let lifetime = lifetime.filter(|_| !(gate.may_be_peer && gate.policy.is_privileged(&principal)));
+            let lifetime = lifetime.filter(|_| {
+                !(listener_security.may_be_peer && listener_security.policy.is_privileged(&principal))
+            });
             (session.stage, session.mechanism) = (Stage::Idle, Some(mechanism));
             session.ends_at = lifetime.map(|it| platform::now() + it);
-            (caller.is_bound, caller.principal) = (gate.policy.binds(&principal), principal);
+            (caller.is_bound, caller.principal) = (listener_security.policy.binds(&principal), principal);
             return Ok((reply, lifetime));
         }
         Err(failure) => failure,
@@ -181,9 +185,9 @@ async fn step(
     tracing::info!(
         "audit: {} failed to log in{user} by {mechanism} on listener {}: {why}",
         caller.host,
-        gate.listener
+        listener_security.listener
     );
-    sleep(gate.failed_login_delay).await;
+    sleep(listener_security.failed_login_delay).await;
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {why}")))
 }
 

@@ -54,7 +54,7 @@ use std::time::Duration;
 
 pub use api_versions::Identified;
 pub use broker::Broker;
-pub use caller::{Caller, Gate, Signs};
+pub use caller::{Caller, ListenerSecurity, Signs};
 pub use dispatch::{Audience, Refusal, Service, Visitor, each_request};
 use futures_util::future::BoxFuture;
 
@@ -68,7 +68,7 @@ pub enum Reply<T> {
 }
 
 /// A request that `S` answers. The next request on its connection begins once `handle` has returned.
-trait Handler<S>: access::Screened {
+trait Handler<S>: access::Authorized {
     fn handle(
         self,
         service: &Arc<S>,

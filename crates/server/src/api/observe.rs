@@ -12,11 +12,11 @@ use super::{Broker, Caller, Handler, Reply};
 /// Each may take a read from the disk, and the counts of records must not be late for that.
 const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
-impl Handler<Broker> for GlanceRequest {
-    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<GlanceResponse> {
+impl Handler<Broker> for SummaryRequest {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<SummaryResponse> {
         let image = broker.replicas.image();
         let brokers = image.brokers.values();
-        Reply::Now(GlanceResponse {
+        Reply::Now(SummaryResponse {
             error_code: ErrorCode::NONE,
             answered_by: broker.config.node_id,
             version: image.version,

@@ -72,7 +72,7 @@ fn layout(image: &Image) -> Vec<Record> {
                 | Partition(_)
                 | Settings(_)
                 | Loss(_)
-                | Standing(_)
+                | MaintenanceState(_)
                 | Recovery(_)
         )
     });
@@ -103,7 +103,7 @@ impl Handler<Broker> for DescribeBrokerRequest {
                 false => u64::MAX,
             },
             disks,
-            hasty_writers: broker.hasty_writers.describe(),
+            weak_acks_producers: broker.weak_acks_producers.describe(),
             unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),
         })
     }

@@ -43,7 +43,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
         BTreeMap::from_iter(join_all(Vec::from_iter(up(picture).map(describe))).await.into_iter().flatten());
     let lags = measure(picture, details.values().flat_map(|it| it.positions.clone()).collect()).await;
 
-    let (image, nothing) = (&picture.survey.image, Details::default());
+    let (image, nothing) = (&picture.snapshot.image, Details::default());
     page.json(|(coordinator, group)| {
         let Details { members, positions, is_refused } = details.get(&group.group_id).unwrap_or(&nothing);
         let known = Vec::from_iter(positions.iter().filter_map(|it| lags.get(it)));
@@ -78,7 +78,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
 }
 
 fn up(picture: &Picture) -> impl Iterator<Item = NodeId> {
-    Vec::from_iter(picture.brokers.keys().copied().filter(|&it| picture.survey.image.is_active(it)))
+    Vec::from_iter(picture.brokers.keys().copied().filter(|&it| picture.snapshot.image.is_active(it)))
         .into_iter()
 }
 
@@ -130,7 +130,7 @@ async fn describe(
 }
 
 async fn measure(picture: &Picture, positions: Vec<Position>) -> BTreeMap<Position, Lag> {
-    let leader = |id| picture.survey.image.partitions.get(id)?.leader;
+    let leader = |id| picture.snapshot.image.partitions.get(id)?.leader;
     let requests = Vec::from_iter(up(picture).map(|broker| {
         let positions = positions.iter().filter(|it| leader(&it.0) == Some(broker)).copied().collect();
         (broker, MeasureLagRequest { positions })

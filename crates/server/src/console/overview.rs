@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cluster::metadata::{Health, Partition, Standing, is_internal};
+use cluster::metadata::{Health, MaintenanceState, Partition, is_internal};
 use serde::Serialize;
 use serde_json::{Value, json};
 use wire::NodeId;
@@ -43,7 +43,7 @@ struct Load {
 }
 
 pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value {
-    let (survey, image, active) = (&picture.survey, &picture.survey.image, picture.active_controller());
+    let (snapshot, image, active) = (&picture.snapshot, &picture.snapshot.image, picture.active_controller());
     let mut loads = BTreeMap::<NodeId, Load>::new();
     for partition in image.partitions.values() {
         for id in &partition.replicas {
@@ -53,7 +53,7 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
             load.in_sync += usize::from(partition.isr.contains(id));
         }
     }
-    let seats = survey.seats();
+    let liveness = snapshot.voter_liveness();
     let node = |id: NodeId| {
         let broker = image.brokers.get(&id).map(|broker| {
             json!({
@@ -63,20 +63,20 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
                 "rate": picture.rates.of_brokers.get(&id).copied().unwrap_or_default(),
             })
         });
-        let controller = match seats.get(&id) {
+        let controller = match liveness.get(&id) {
             None if broker.is_some() => None,
             None => Some("observer"),
             Some(_) if active == Some(id) => Some("active"),
-            Some(_) if active.is_none() || survey.quorum.is_none() => Some("unknown"),
+            Some(_) if active.is_none() || snapshot.quorum.is_none() => Some("unknown"),
             Some(true) => Some("standby"),
             Some(false) => Some("down"),
         };
-        let standing = match image.standing_of(id) {
-            Standing::InService => None,
-            Standing::Drained => Some("drained"),
-            Standing::Retired => Some("retired"),
+        let maintenance_state = match image.maintenance_state_of(id) {
+            MaintenanceState::InService => None,
+            MaintenanceState::Drained => Some("drained"),
+            MaintenanceState::Retired => Some("retired"),
         };
-        json!({"id": id, "rack": survey.rack_of(id), "standing": standing, "broker": broker, "controller": controller})
+        json!({"id": id, "rack": snapshot.rack_of(id), "standing": maintenance_state, "broker": broker, "controller": controller})
     };
     json!({
         "cluster_id": image.cluster_id(),
@@ -85,7 +85,7 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
         "user": user,
         "is_live": !picture.brokers.is_empty(),
         "active_controller": active,
-        "nodes": Value::from_iter(survey.nodes().into_iter().map(node)),
+        "nodes": Value::from_iter(snapshot.nodes().into_iter().map(node)),
         "topics": image.topics.len(),
         "partitions": Counts::from_iter(image.partitions.values().map(|it| &**it)),
         "losses": image.losses.len(),
@@ -94,7 +94,7 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
 }
 
 pub fn topics(picture: &Picture, request: &Request) -> Value {
-    let (image, matches) = (&picture.survey.image, search(request));
+    let (image, matches) = (&picture.snapshot.image, search(request));
     let mut topics = Vec::from_iter(image.topics_by_name.values().filter(|it| matches(&it.name)));
     topics.sort_by_key(|it| is_internal(&it.name));
     Page::of(topics, request).json(|topic| {

@@ -12,7 +12,7 @@ use super::{Page, Picture, search};
 use crate::http::Request;
 
 pub async fn list(picture: &Picture, request: &Request) -> Value {
-    let (image, matches) = (&picture.survey.image, search(request));
+    let (image, matches) = (&picture.snapshot.image, search(request));
     let (topic, index) =
         (request.query("topic"), request.query("index").and_then(|it| it.parse::<i32>().ok()));
     let only_troubled = request.query("troubled").is_some();
@@ -54,7 +54,7 @@ fn row(
     partition: &Partition,
     logs: &BTreeMap<(PartitionId, NodeId), LogDescription>,
 ) -> Value {
-    let image = &picture.survey.image;
+    let image = &picture.snapshot.image;
     let replica = |&broker: &NodeId| {
         let role = [
             (partition.leader == Some(broker), "leader"),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use wire::inspect::{GlanceResponse, TopicTraffic};
+use wire::inspect::{SummaryResponse, TopicTraffic};
 use wire::{NodeId, TopicId};
 
 const SHORTEST_SPAN: Duration = Duration::from_millis(900);
@@ -30,11 +30,15 @@ pub struct Rates {
 
 impl Rates {
     /// `None` if it is too soon to tell.
-    pub fn next<'a>(&self, glances: impl Iterator<Item = &'a GlanceResponse>, now: Instant) -> Option<Self> {
+    pub fn next<'a>(
+        &self,
+        summaries: impl Iterator<Item = &'a SummaryResponse>,
+        now: Instant,
+    ) -> Option<Self> {
         let span =
             self.at.map_or(Some(SHORTEST_SPAN), |at| Some(now - at).filter(|&it| it >= SHORTEST_SPAN))?;
         let mut next = Self { at: Some(now), is_known: self.at.is_some(), ..Self::default() };
-        for GlanceResponse { answered_by: broker, traffic, .. } in glances {
+        for SummaryResponse { answered_by: broker, traffic, .. } in summaries {
             next.totals.insert(*broker, traffic.iter().map(|it| (it.topic, it.clone())).collect());
             // What a broker did while it was not heard from belongs to no known span.
             let Some(before) = self.totals.get(broker) else { continue };
@@ -65,8 +69,8 @@ mod tests {
         let (mut rates, start) = (Rates::default(), wire::platform::now());
         let seen = [(0, 1000), (2, 1100), (4, 5), (5, 15)].map(|(second, records_in)| {
             let traffic = vec![TopicTraffic { records_in, ..Default::default() }];
-            let glance = GlanceResponse { traffic, ..Default::default() };
-            rates = rates.next([&glance].into_iter(), start + Duration::from_secs(second)).unwrap();
+            let summary = SummaryResponse { traffic, ..Default::default() };
+            rates = rates.next([&summary].into_iter(), start + Duration::from_secs(second)).unwrap();
             rates.of_cluster.records_in
         });
         assert_eq!(seen, [0.0, 50.0, 0.0, 10.0]);

@@ -4,8 +4,8 @@ use cluster::metadata::is_internal;
 use serde_json::{Value, json};
 
 use super::{Page, Picture, Watcher, search};
+use crate::diagnostics::{self, ClusterSnapshot, FailurePrediction, Target};
 use crate::http::Request;
-use crate::survey::{self, Outlook, Survey, Target};
 
 /// Of findings, and of a forecast's rows. The worst come first.
 const MAX_ROWS: usize = 200;
@@ -25,14 +25,15 @@ pub fn events(picture: &Picture, request: &Request) -> Value {
     });
     // Within one decision, the cause stays above what followed from it.
     events.sort_by_key(|it| std::cmp::Reverse(it.version));
-    Page::of(events, request).json(|it| survey::event_json(it))
+    Page::of(events, request).json(|it| diagnostics::event_json(it))
 }
 
 pub async fn check(watcher: &Watcher, picture: &Picture) -> Result<Value, String> {
     let best = picture.best().ok_or("no broker answers, so nothing can be checked")?;
-    let survey =
-        Survey::take(&watcher.client(vec![best.address.clone()])).await.map_err(|it| it.to_string())?;
-    let findings = survey::check(&survey, picture.time_ms);
+    let snapshot = ClusterSnapshot::take(&watcher.client(vec![best.address.clone()]))
+        .await
+        .map_err(|it| it.to_string())?;
+    let findings = diagnostics::check(&snapshot, picture.time_ms);
     Ok(json!({"total": findings.len(), "findings": findings[..findings.len().min(MAX_ROWS)]}))
 }
 
@@ -40,8 +41,9 @@ pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {
     let names: Vec<String> = serde_json::from_str(&request.query("lose").unwrap_or_default())
         .map_err(|_| r#"give lose a list, such as ["3","rack:b"]"#)?;
     let targets = names.iter().map(|it| it.parse()).collect::<Result<Vec<Target>, _>>()?;
-    let mut outlook = Outlook::of(&picture.survey, &targets, request.query("power_cut").is_some())?;
-    let total = outlook.partitions.len();
-    outlook.partitions.truncate(MAX_ROWS);
-    Ok(json!({"total": total, "outlook": outlook}))
+    let mut prediction =
+        FailurePrediction::of(&picture.snapshot, &targets, request.query("power_cut").is_some())?;
+    let total = prediction.partitions.len();
+    prediction.partitions.truncate(MAX_ROWS);
+    Ok(json!({"total": total, "outlook": prediction}))
 }

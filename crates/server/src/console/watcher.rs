@@ -9,12 +9,12 @@ use cluster::metadata::{Event, Image, Record};
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use wire::inspect::{GlanceRequest, GlanceResponse};
+use wire::inspect::{SummaryRequest, SummaryResponse};
 use wire::platform::{self, Address, Platform};
 use wire::{ApiError, NodeId, Request};
 
 use super::rates::Rates;
-use crate::survey::{self, Survey};
+use crate::diagnostics::{self, ClusterSnapshot};
 
 /// A picture this young is shared, so that many viewers cost no more than one.
 const FRESH: Duration = Duration::from_millis(40);
@@ -36,7 +36,7 @@ pub struct Watcher {
 pub struct Picture {
     pub time_ms: i64,
     /// The metadata and the quorum. It stays as it was while no broker answers.
-    pub survey: Arc<Survey>,
+    pub snapshot: Arc<ClusterSnapshot>,
     /// It holds only the history.
     pub events: Image,
     /// The brokers that have just answered.
@@ -48,12 +48,12 @@ pub struct Picture {
     pub(super) refused_groups: Arc<parking_lot::Mutex<BTreeSet<String>>>,
     named: Vec<(NodeId, Address)>,
     taken_at: Option<Instant>,
-    surveyed_at: Option<Instant>,
+    snapshot_at: Option<Instant>,
 }
 
 #[derive(Clone)]
 pub struct Contact {
-    pub glance: GlanceResponse,
+    pub summary: SummaryResponse,
     pub address: Address,
     /// It knows no other broker.
     line: Arc<Cluster>,
@@ -69,7 +69,7 @@ impl Watcher {
     }
 
     pub fn has_seen_the_cluster(&self) -> bool {
-        self.latest.try_lock().is_ok_and(|it| it.survey.image.version > 0)
+        self.latest.try_lock().is_ok_and(|it| it.snapshot.image.version > 0)
     }
 
     pub async fn look(&self) -> Arc<Picture> {
@@ -77,12 +77,12 @@ impl Watcher {
         if latest.taken_at.is_none_or(|at| platform::now() > at + FRESH) {
             let mut picture = Picture::clone(&latest);
             let knew_nobody = picture.named.is_empty();
-            self.glance(&mut picture).await;
+            self.ask_for_summaries(&mut picture).await;
             if knew_nobody && self.roams {
-                self.glance(&mut picture).await;
+                self.ask_for_summaries(&mut picture).await;
             }
             if let Some(rates) =
-                picture.rates.next(picture.brokers.values().map(|it| &it.glance), platform::now())
+                picture.rates.next(picture.brokers.values().map(|it| &it.summary), platform::now())
             {
                 picture.rates = Arc::new(rates);
             }
@@ -93,31 +93,31 @@ impl Watcher {
         latest.clone()
     }
 
-    async fn glance(&self, picture: &mut Picture) {
+    async fn ask_for_summaries(&self, picture: &mut Picture) {
         let mut addresses = self.seeds.clone();
         addresses.extend(picture.named.iter().filter(|_| self.roams).map(|(_, it)| it.clone()));
         addresses.sort();
         addresses.dedup();
         let answers = join_all(addresses.into_iter().map(|it| self.contact(picture, it))).await;
         let (refused, answered): (Vec<_>, Vec<_>) =
-            answers.into_iter().flatten().partition(|it| it.glance.error_code.is_error());
+            answers.into_iter().flatten().partition(|it| it.summary.error_code.is_error());
         picture.refusal = refused.first().map(|it| {
-            it.glance.error_code.because("the console needs an ACL that allows Describe on the cluster")
+            it.summary.error_code.because("the console needs an ACL that allows Describe on the cluster")
         });
-        picture.brokers = answered.into_iter().map(|it| (it.glance.answered_by, it)).collect();
+        picture.brokers = answered.into_iter().map(|it| (it.summary.answered_by, it)).collect();
         picture.time_ms = self.platform.host.wall_clock_ms();
         if let Some(best) = picture.best() {
-            picture.named = best.glance.brokers.clone();
+            picture.named = best.summary.brokers.clone();
         }
     }
 
     async fn contact(&self, picture: &Picture, address: Address) -> Option<Contact> {
         let known = picture.brokers.values().find(|it| it.address == address).map(|it| it.line.clone());
         let line = known.unwrap_or_else(|| Arc::new(self.client(vec![address.clone()])));
-        let is_down = |(id, it): &(NodeId, Address)| *it == address && !picture.survey.image.is_active(*id);
+        let is_down = |(id, it): &(NodeId, Address)| *it == address && !picture.snapshot.image.is_active(*id);
         let limit = if picture.named.iter().any(is_down) { LIMIT_WHEN_DOWN } else { LIMIT };
-        let glance = timeout(limit, line.call_any(&GlanceRequest {})).await.ok()?.ok()?;
-        Some(Contact { glance, address, line })
+        let summary = timeout(limit, line.call_any(&SummaryRequest {})).await.ok()?.ok()?;
+        Some(Contact { summary, address, line })
     }
 
     pub fn client(&self, bootstrap: Vec<Address>) -> Cluster {
@@ -128,11 +128,11 @@ impl Watcher {
 impl Picture {
     /// Of equals, it is one that reaches the controller.
     pub fn best(&self) -> Option<&Contact> {
-        self.brokers.values().max_by_key(|it| (it.glance.version, it.glance.active_controller.is_some()))
+        self.brokers.values().max_by_key(|it| (it.summary.version, it.summary.active_controller.is_some()))
     }
 
     pub fn active_controller(&self) -> Option<NodeId> {
-        self.best()?.glance.active_controller
+        self.best()?.summary.active_controller
     }
 
     /// `None` if that broker does not answer.
@@ -141,25 +141,25 @@ impl Picture {
     }
 
     async fn catch_up(&mut self) {
-        let Some(Contact { glance, line, .. }) = self.best().cloned() else { return };
-        let (known, has_controller) = (self.survey.image.version, glance.active_controller.is_some());
-        let is_due = self.surveyed_at.is_none_or(|at| platform::now() > at + QUORUM_INTERVAL);
-        if (glance.version > known || has_controller && is_due)
-            && let Ok(survey) = Survey::outline(&line).await
+        let Some(Contact { summary, line, .. }) = self.best().cloned() else { return };
+        let (known, has_controller) = (self.snapshot.image.version, summary.active_controller.is_some());
+        let is_due = self.snapshot_at.is_none_or(|at| platform::now() > at + QUORUM_INTERVAL);
+        if (summary.version > known || has_controller && is_due)
+            && let Ok(snapshot) = ClusterSnapshot::outline(&line).await
         {
-            let generation = |it: &Survey| (it.image.cluster.origin, it.image.cluster.generation);
-            if generation(&survey) != generation(&self.survey) {
+            let generation = |it: &ClusterSnapshot| (it.image.cluster.origin, it.image.cluster.generation);
+            if generation(&snapshot) != generation(&self.snapshot) {
                 self.events = Image::default();
             }
-            (self.survey, self.surveyed_at) = (Arc::new(survey), Some(platform::now()));
+            (self.snapshot, self.snapshot_at) = (Arc::new(snapshot), Some(platform::now()));
         }
-        if self.survey.image.version > self.events.version
-            && let Ok(mut news) = survey::events(&line, self.events.version, Duration::ZERO).await
+        if self.snapshot.image.version > self.events.version
+            && let Ok(mut news) = diagnostics::events(&line, self.events.version, Duration::ZERO).await
         {
             if self.events.version > 0 && news.history.after(0).iter().any(|it| it.kind == Event::SECURITY) {
                 // What this user may see can have changed.
                 (self.events, self.refused_groups) = Default::default();
-                let Ok(all) = survey::events(&line, 0, Duration::ZERO).await else { return };
+                let Ok(all) = diagnostics::events(&line, 0, Duration::ZERO).await else { return };
                 news = all;
             }
             news.history.after(0).into_iter().for_each(|it| self.events.apply(Record::Event(it.clone())));

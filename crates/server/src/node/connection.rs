@@ -59,7 +59,7 @@ pub(super) async fn serve(
     };
     let Ok(Some((connection, principal))) = opened else { return };
     let Connection { source, sink, peer } = connection;
-    let mut caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    let mut caller = Caller::new(door.listener_security.clone(), principal, peer.ip(), terms.pool.clone());
     caller.may_be_stalled = terms.is_early;
     let signs = caller.signs.clone();
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());

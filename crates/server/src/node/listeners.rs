@@ -65,7 +65,8 @@ pub(super) async fn serve(
         passwords: watch::Sender::default(),
     };
     let accept = |bound| Box::pin(accept(bound, service, setup, &shared, dismissal));
-    let takes_logins = listeners.iter().any(|it| setup.security.doors[&it.config.name].gate.sasl.is_some());
+    let takes_logins =
+        listeners.iter().any(|it| setup.security.doors[&it.config.name].listener_security.sasl.is_some());
     tokio::select! {
         biased;
         (never, ..) = select_all(listeners.into_iter().map(accept)) => never,

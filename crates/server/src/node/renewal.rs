@@ -51,11 +51,11 @@ impl Renewal {
         Ok(Self { setup, remains })
     }
 
-    /// The other voters, which get their seats back when they return with an empty metadata folder.
+    /// The other voters, which vote again when they return with an empty metadata folder.
     pub fn other_voters(&self) -> Vec<NodeId> {
         let mut voters = self.remains.voters.clone();
         // An earlier recovery may have left them so.
-        voters.extend(&self.remains.image.recovery.vacant_seats);
+        voters.extend(&self.remains.image.recovery.returning_voters);
         voters.into_iter().filter(|&id| id != self.setup.config.node_id).collect()
     }
 

@@ -11,7 +11,7 @@ use cluster::security::tls::{Acceptor, Certificate};
 use cluster::security::{Policy, Principal};
 use wire::platform::{Connection, Network, Platform};
 
-use crate::api::Gate;
+use crate::api::ListenerSecurity;
 
 pub struct Security {
     pub(super) doors: BTreeMap<String, Arc<Door>>,
@@ -24,7 +24,7 @@ pub struct Security {
 
 /// What a listener does with a new connection.
 pub(super) struct Door {
-    pub gate: Arc<Gate>,
+    pub listener_security: Arc<ListenerSecurity>,
     tls: Option<(Acceptor, UserNames)>,
 }
 
@@ -80,7 +80,7 @@ impl Security {
                 Authenticator::new(listener.sasl.clone(), host.clone(), network.clone())
                     .map(|it| it.pinning(own_user))
             });
-            let gate = Gate {
+            let listener_security = ListenerSecurity {
                 listener: name.as_str().into(),
                 may_be_peer,
                 policy: Arc::new(policy),
@@ -88,7 +88,13 @@ impl Security {
                 to_voters: is_controller.then(|| to_controllers.clone()),
                 failed_login_delay: config.limits.failed_login_delay,
             };
-            doors.insert(name.clone(), Arc::new(Door { gate: Arc::new(gate), tls: acceptors.remove(name) }));
+            doors.insert(
+                name.clone(),
+                Arc::new(Door {
+                    listener_security: Arc::new(listener_security),
+                    tls: acceptors.remove(name),
+                }),
+            );
         }
         let http =
             config.http.as_ref().and_then(|it| it.tls.clone()).map(|it| Acceptor::new(host.clone(), it));
@@ -139,15 +145,15 @@ fn own_principals(
 
 impl Door {
     pub fn has_handshake(&self) -> bool {
-        self.tls.is_some() || self.gate.sasl.is_some()
+        self.tls.is_some() || self.listener_security.sasl.is_some()
     }
 
     /// Does the TLS handshake, if any. `None` if it failed, which is logged unless the caller just left.
     pub async fn open(&self, raw: Connection) -> Option<(Connection, Principal)> {
         let Some((acceptor, names)) = &self.tls else { return Some((raw, Principal::anonymous())) };
-        let (peer, listener) = (raw.peer, &self.gate.listener);
+        let (peer, listener) = (raw.peer, &self.listener_security.listener);
         let why = match Box::pin(acceptor.accept(raw)).await {
-            Ok((connection, Some(certificate))) if self.gate.sasl.is_none() => match names
+            Ok((connection, Some(certificate))) if self.listener_security.sasl.is_none() => match names
                 .of(&certificate.subject)
             {
                 Some(name) => return Some((connection, Principal::user(&name))),

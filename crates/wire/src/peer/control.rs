@@ -136,8 +136,8 @@ message! {
         proposals: Vec<(PartitionId, Proposal)>,
         /// How far the sender's replicas of leaderless partitions reach.
         logs: Vec<(PartitionId, LogReport)>,
-        /// Replicas whose disk has failed.
-        forfeited: Vec<PartitionId>,
+        /// The sender's replicas whose disk has failed. They leave the ISR and the ELR (KIP-966).
+        leaves_isr_and_elr: Vec<PartitionId>,
         notes: Vec<Note> [0..] tag 0,
     }
 
@@ -161,7 +161,7 @@ message! {
     pub struct Proposal {
         /// The state on which it was made. It takes effect on that state or never.
         epoch: PartitionEpoch,
-        change: Proposed = Proposed::Abdicate,
+        change: Proposed = Proposed::Resign,
         reason: String,
     }
 
@@ -207,8 +207,8 @@ wire_enum! {
         1 => Shrink(Vec<NodeId>),
         /// Ends a planned handover. Naming the leader itself calls it off.
         2 => HandOver(NodeId),
-        /// The leader cannot do its job: let another member lead without it.
-        3 => Abdicate,
+        /// The leader cannot do its job. Another replica is to lead, and the old leader leaves the ISR.
+        3 => Resign,
     }
 }
 

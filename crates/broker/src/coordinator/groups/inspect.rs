@@ -8,18 +8,18 @@ use wire::{ApiError, ErrorCode, Offset};
 
 use super::refusals::not_found;
 use super::{Group, Groups, Members};
-use crate::coordinator::Turn;
+use crate::coordinator::WriteBatch;
 
 /// What a group's metrics are made of.
-pub struct Standing {
+pub struct GroupSummary {
     pub id: String,
     pub members: usize,
     pub offsets: Vec<(NamedPartition, Offset)>,
 }
 
 impl Groups {
-    pub fn standings(&self) -> Vec<Standing> {
-        let standing = |(id, group): (&String, &Group)| Standing {
+    pub fn summaries(&self) -> Vec<GroupSummary> {
+        let summary = |(id, group): (&String, &Group)| GroupSummary {
             id: id.clone(),
             members: match &group.members {
                 Members::Classic(group) => group.size(),
@@ -27,7 +27,7 @@ impl Groups {
             },
             offsets: group.offsets.iter().map(|(partition, it)| (partition.clone(), it.offset)).collect(),
         };
-        self.groups.iter().map(standing).collect()
+        self.groups.iter().map(summary).collect()
     }
 
     pub fn list(&self) -> Vec<ListedGroup> {
@@ -65,10 +65,14 @@ impl Groups {
         }
     }
 
-    pub fn describe_consumers(&self, turn: &Turn, id: &str) -> Result<DescribedConsumerGroup, ApiError> {
+    pub fn describe_consumers(
+        &self,
+        batch: &WriteBatch,
+        id: &str,
+    ) -> Result<DescribedConsumerGroup, ApiError> {
         match &self.groups.get(id).ok_or_else(|| not_found(id))?.members {
             Members::Classic(_) => Err(is_not_a("consumer", id)),
-            Members::Consumers(group) => Ok(group.describe(&turn.image)),
+            Members::Consumers(group) => Ok(group.describe(&batch.image)),
         }
     }
 }

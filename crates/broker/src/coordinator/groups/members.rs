@@ -8,23 +8,23 @@ use wire::{ApiError, ErrorCode};
 
 use super::refusals::{check_id, inconsistent_protocol, not_found, unknown_member};
 use super::{Classic, Consumers, Groups, Members, Sender, consumer, millis};
-use crate::coordinator::{Promise, Turn};
+use crate::coordinator::{Promise, WriteBatch};
 
 impl Groups {
     pub fn join(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         sender: &Sender,
         mut request: JoinGroupRequest,
         promise: Promise<JoinGroupResponse>,
     ) {
         if let Err(error) = self.check_join(&request) {
-            return turn.answer(promise, Err(error));
+            return batch.answer(promise, Err(error));
         }
         if request.rebalance_timeout_ms < 0 {
             request.rebalance_timeout_ms = request.session_timeout_ms;
         }
-        self.with(&request.group_id.clone(), turn, |group, scope| {
+        self.with(&request.group_id.clone(), batch, |group, scope| {
             // A group that is empty takes the protocol of whoever comes.
             if let Members::Consumers(former) = &group.members
                 && former.is_empty()
@@ -38,7 +38,7 @@ impl Groups {
                 Members::Classic(group) => group.join(scope, sender, request, promise),
                 Members::Consumers(group) => {
                     let outcome = group.join_classic(scope, sender, request);
-                    scope.turn.answer(promise, outcome);
+                    scope.batch.answer(promise, outcome);
                 }
             }
         });
@@ -58,22 +58,31 @@ impl Groups {
         self.check_room(&request.group_id)
     }
 
-    pub fn sync(&mut self, turn: &mut Turn, request: SyncGroupRequest, promise: Promise<SyncGroupResponse>) {
+    pub fn sync(
+        &mut self,
+        batch: &mut WriteBatch,
+        request: SyncGroupRequest,
+        promise: Promise<SyncGroupResponse>,
+    ) {
         if let Err(error) = check_id(&request.group_id) {
-            return turn.answer(promise, Err(error));
+            return batch.answer(promise, Err(error));
         }
-        self.with(&request.group_id.clone(), turn, |group, scope| match &mut group.members {
+        self.with(&request.group_id.clone(), batch, |group, scope| match &mut group.members {
             Members::Classic(group) => group.sync(scope, request, promise),
             Members::Consumers(group) => {
                 let outcome = group.sync_classic(scope, &request);
-                scope.turn.answer(promise, outcome);
+                scope.batch.answer(promise, outcome);
             }
         });
     }
 
-    pub fn heartbeat(&mut self, turn: &mut Turn, request: &GroupHeartbeatRequest) -> Result<(), ApiError> {
+    pub fn heartbeat(
+        &mut self,
+        batch: &mut WriteBatch,
+        request: &GroupHeartbeatRequest,
+    ) -> Result<(), ApiError> {
         check_id(&request.group_id)?;
-        self.with(&request.group_id, turn, |group, scope| match &mut group.members {
+        self.with(&request.group_id, batch, |group, scope| match &mut group.members {
             Members::Classic(group) => group.heartbeat(scope, request),
             Members::Consumers(group) => group.heartbeat_classic(scope, request),
         })
@@ -82,12 +91,12 @@ impl Groups {
     /// An administrator names static members by their instance alone.
     pub fn leave(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         id: &str,
         leaving: Vec<MemberIdentity>,
     ) -> Result<Vec<MemberResponse>, ApiError> {
         check_id(id)?;
-        self.with(id, turn, |group, scope| {
+        self.with(id, batch, |group, scope| {
             group.check_exists(id).map_err(|_| unknown_member())?;
             let leave = |MemberIdentity { member_id, group_instance_id, .. }| {
                 let outcome = match &mut group.members {
@@ -106,13 +115,13 @@ impl Groups {
 
     pub fn consumer_heartbeat(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         sender: &Sender,
         request: ConsumerGroupHeartbeatRequest,
     ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
         consumer::check_heartbeat(&request, sender.version)?;
         self.check_room(&request.group_id)?;
-        self.with(&request.group_id.clone(), turn, |group, scope| {
+        self.with(&request.group_id.clone(), batch, |group, scope| {
             if let Members::Classic(classic) = &mut group.members {
                 match request.member_epoch {
                     0 => group.members = Members::Consumers(Consumers::succeed(classic, scope)?),

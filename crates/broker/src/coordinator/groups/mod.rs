@@ -28,7 +28,7 @@ pub use records::Viewer;
 use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
 use wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
 
-use super::{Machine, Turn};
+use super::{Machine, WriteBatch};
 
 /// For each partition of the topic.
 const MAX_GROUPS: usize = 50_000;
@@ -78,10 +78,10 @@ pub struct Sender {
     pub viewer: Viewer,
 }
 
-/// A turn, as one group sees it.
+/// A write batch, as one group sees it.
 struct Scope<'a> {
     id: &'a str,
-    turn: &'a mut Turn,
+    batch: &'a mut WriteBatch,
     config: &'a GroupConfig,
     alarm: Option<Instant>,
 }
@@ -89,17 +89,17 @@ struct Scope<'a> {
 impl Scope<'_> {
     /// Starts a timeout, and returns its deadline.
     fn after(&mut self, delay: Duration) -> Instant {
-        let deadline = self.turn.now + delay;
+        let deadline = self.batch.now + delay;
         self.wake_by(deadline);
         deadline
     }
 
     /// If it has not, the group is woken when it has.
     fn has_passed(&mut self, deadline: Instant) -> bool {
-        if deadline > self.turn.now {
+        if deadline > self.batch.now {
             self.wake_by(deadline);
         }
-        deadline <= self.turn.now
+        deadline <= self.batch.now
     }
 
     fn wake_by(&mut self, deadline: Instant) {
@@ -125,7 +125,7 @@ impl Members {
     fn delete(&mut self, scope: &mut Scope) {
         match std::mem::take(self) {
             Self::Classic(group) => group.delete(scope),
-            Self::Consumers(_) => ConsumerGroup::write_under(&scope.id.into(), None, scope.turn),
+            Self::Consumers(_) => ConsumerGroup::write_under(&scope.id.into(), None, scope.batch),
         }
     }
 
@@ -175,13 +175,18 @@ impl Groups {
         )))
     }
 
-    fn with<T>(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Group, &mut Scope) -> T) -> T {
+    fn with<T>(
+        &mut self,
+        id: &str,
+        batch: &mut WriteBatch,
+        act: impl FnOnce(&mut Group, &mut Scope) -> T,
+    ) -> T {
         let group = match self.groups.get_mut(id) {
             Some(group) => group,
             None => self.groups.entry(id.into()).or_default(),
         };
         let before = group.alarm;
-        let mut scope = Scope { id, turn, config: &self.config, alarm: before };
+        let mut scope = Scope { id, batch, config: &self.config, alarm: before };
         let outcome = act(group, &mut scope);
         group.alarm = scope.alarm.filter(|_| !group.is_blank());
         if group.alarm != before {
@@ -194,10 +199,10 @@ impl Groups {
         outcome
     }
 
-    fn with_each(&mut self, turn: &mut Turn, mut act: impl FnMut(&mut Group, &mut Scope)) {
+    fn with_each(&mut self, batch: &mut WriteBatch, mut act: impl FnMut(&mut Group, &mut Scope)) {
         for id in Vec::from_iter(self.groups.keys().cloned()) {
-            self.with(&id, turn, &mut act);
-            turn.part();
+            self.with(&id, batch, &mut act);
+            batch.part();
         }
     }
 
@@ -212,7 +217,7 @@ impl Groups {
 
 impl Machine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
-    type Errand = Infallible;
+    type Effect = Infallible;
 
     fn new(config: &NodeConfig) -> Self {
         Self {
@@ -266,9 +271,9 @@ impl Machine for Groups {
         Ok(())
     }
 
-    fn begin(&mut self, turn: &mut Turn) {
-        self.next_sweep = Some(turn.now + self.config.retention_check_interval);
-        self.with_each(turn, |group, scope| match &mut group.members {
+    fn begin(&mut self, batch: &mut WriteBatch) {
+        self.next_sweep = Some(batch.now + self.config.retention_check_interval);
+        self.with_each(batch, |group, scope| match &mut group.members {
             Members::Classic(group) => group.begin(scope),
             Members::Consumers(group) => group.begin(scope),
         });
@@ -278,26 +283,26 @@ impl Machine for Groups {
         self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.next_sweep).min()
     }
 
-    fn write_blank(turn: &mut Turn) {
-        Fence::write_under(&ProducerId(-1), None, turn);
+    fn write_blank(batch: &mut WriteBatch) {
+        Fence::write_under(&ProducerId(-1), None, batch);
     }
 
-    fn wake(&mut self, turn: &mut Turn) {
-        while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() {
-            self.with(&id, turn, |group, scope| {
+    fn wake(&mut self, batch: &mut WriteBatch) {
+        while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= batch.now).cloned() {
+            self.with(&id, batch, |group, scope| {
                 scope.alarm = None;
                 match &mut group.members {
                     Members::Classic(group) => group.wake(scope),
                     Members::Consumers(group) => group.wake(scope),
                 }
             });
-            turn.part();
+            batch.part();
         }
-        if self.next_sweep.is_some_and(|at| at <= turn.now) {
-            self.next_sweep = Some(turn.now + self.config.retention_check_interval);
-            if turn.can_commit {
-                self.with_each(turn, Group::expire);
-                self.expire_fences(turn);
+        if self.next_sweep.is_some_and(|at| at <= batch.now) {
+            self.next_sweep = Some(batch.now + self.config.retention_check_interval);
+            if batch.can_commit {
+                self.with_each(batch, Group::expire);
+                self.expire_fences(batch);
             }
         }
     }

@@ -13,30 +13,30 @@ use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 use super::records::{Committed, NamedPartition, Stored};
 use super::refusals::{check_id, illegal_generation, not_found};
 use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
-use crate::coordinator::Turn;
+use crate::coordinator::WriteBatch;
 
 impl Groups {
     pub fn commit(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
-        self.commit_as(None, turn, request, version)
+        self.commit_as(None, batch, request, version)
     }
 
     /// With a producer, the offsets wait for its transaction.
     pub(super) fn commit_as(
         &mut self,
         producer: Option<ProducerId>,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
         self.check_room(&request.group_id)?;
-        turn.check_can_commit()?;
-        let image = turn.image.clone();
-        self.with(&request.group_id, turn, |group, scope| {
+        batch.check_can_commit()?;
+        let image = batch.image.clone();
+        self.with(&request.group_id, batch, |group, scope| {
             match producer {
                 None => group.admit_commit(scope, request, version)?,
                 Some(_) => group.admit_pending(scope, request, version)?,
@@ -60,13 +60,13 @@ impl Groups {
     }
 
     /// At most how much `fetch` would answer, found without copying it.
-    pub fn fetch_bytes(&self, turn: &Turn, request: &OffsetFetchRequestGroup) -> usize {
+    pub fn fetch_bytes(&self, batch: &WriteBatch, request: &OffsetFetchRequestGroup) -> usize {
         let group = self.groups.get(&request.group_id);
         let size = |it: Option<&Committed>| {
             size_of::<OffsetFetchResponsePartition>() + it.map_or(0, |it| it.metadata.len())
         };
         let of_topic = |asked: &OffsetFetchRequestTopic| {
-            let topic = turn.image.find_topic(&asked.name, asked.topic_id).ok();
+            let topic = batch.image.find_topic(&asked.name, asked.topic_id).ok();
             let indexes = BTreeSet::from_iter(&asked.partition_indexes);
             indexes
                 .into_iter()
@@ -81,10 +81,10 @@ impl Groups {
 
     pub fn fetch(
         &self,
-        turn: &Turn,
+        batch: &WriteBatch,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
-        let (image, blank) = (&turn.image, Group::default());
+        let (image, blank) = (&batch.image, Group::default());
         let group = self.groups.get(&request.group_id).unwrap_or(&blank);
         if let Members::Consumers(consumers) = &group.members
             && (request.member_id.as_ref().is_some_and(|it| !it.is_empty()) || request.member_epoch >= 0)
@@ -124,13 +124,13 @@ impl Groups {
 
     pub fn delete_offsets(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         request: OffsetDeleteRequest,
     ) -> Result<Vec<OffsetDeleteResponseTopic>, ApiError> {
         check_id(&request.group_id)?;
-        turn.check_can_commit()?;
-        let image = turn.image.clone();
-        self.with(&request.group_id, turn, |group, scope| {
+        batch.check_can_commit()?;
+        let image = batch.image.clone();
+        self.with(&request.group_id, batch, |group, scope| {
             group.check_exists(scope.id)?;
             let subscribed = group.subscribed_topics(&image).ok_or_else(not_empty)?;
             let topics = request.topics.into_iter().map(|topic| {
@@ -151,9 +151,9 @@ impl Groups {
         })
     }
 
-    pub fn delete(&mut self, turn: &mut Turn, id: &str) -> Result<(), ApiError> {
-        turn.check_can_commit()?;
-        self.with(id, turn, |group, scope| {
+    pub fn delete(&mut self, batch: &mut WriteBatch, id: &str) -> Result<(), ApiError> {
+        batch.check_can_commit()?;
+        self.with(id, batch, |group, scope| {
             group.check_exists(id)?;
             if !group.members.is_empty() {
                 return Err(not_empty());
@@ -183,10 +183,10 @@ impl Group {
     ) {
         if committed.is_some() || self.offsets.contains_key(&partition) {
             let key = (scope.id.into(), partition);
-            Committed::write_under(&key, committed.as_ref(), scope.turn);
+            Committed::write_under(&key, committed.as_ref(), scope.batch);
             if committed.is_none() {
                 // Deletions need not go together, and all of a group's could outgrow a batch.
-                scope.turn.part();
+                scope.batch.part();
             }
             self.apply_offset(key.1, committed);
         }
@@ -233,7 +233,7 @@ impl Group {
             Members::Consumers(group) => {
                 let partitions = request.topics.iter().flat_map(|asked| {
                     let topic = scope
-                        .turn
+                        .batch
                         .image
                         .find_topic(&asked.name, asked.topic_id)
                         .map_or(TopicId::ZERO, |it| it.id);
@@ -260,14 +260,14 @@ impl Group {
             return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
         }
         // Every record repeats both names, so a short request could otherwise write gigabytes.
-        if scope.turn.last_batch_bytes() > MAX_GROUP_BYTES {
+        if scope.batch.last_batch_bytes() > MAX_GROUP_BYTES {
             return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
         let committed = Committed {
             offset: asked.committed_offset,
             leader_epoch: asked.committed_leader_epoch,
             metadata,
-            committed_ms: scope.turn.now_ms,
+            committed_ms: scope.batch.now_ms,
             topic_id: topic.id,
             retention_ms,
         };
@@ -289,7 +289,7 @@ impl Group {
 
     /// Removes offsets that nobody has used for too long, and then the group if nothing is left of it.
     pub(super) fn expire(&mut self, scope: &mut Scope) {
-        let (image, now_ms) = (scope.turn.image.clone(), scope.turn.now_ms);
+        let (image, now_ms) = (scope.batch.image.clone(), scope.batch.now_ms);
         // In the middle of a rebalance, not all of its members have said what they read.
         let is_rebalancing = matches!(&self.members, Members::Classic(group) if group.is_rebalancing());
         let subscribed = self.subscribed_topics(&image).filter(|_| !is_rebalancing);

@@ -14,7 +14,7 @@ use wire::{ApiError, ErrorCode, ProducerId};
 use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
 use super::refusals::illegal_generation;
 use super::{Group, Groups, Scope};
-use crate::coordinator::Turn;
+use crate::coordinator::WriteBatch;
 
 /// Far longer than any message is under way.
 const FENCE_LIFETIME_MS: i64 = 3_600_000;
@@ -22,30 +22,31 @@ const FENCE_LIFETIME_MS: i64 = 3_600_000;
 const KNOWS_MEMBER_EPOCHS: i16 = 6;
 
 impl Groups {
-    /// `permit` is when the transaction's coordinator saw it open. `version` is that of TxnOffsetCommit.
+    /// `verified_at` is the position at which the transaction's coordinator saw the transaction open
+    /// (KIP-890). `version` is the version of TxnOffsetCommit.
     pub fn commit_in_transaction(
         &mut self,
-        turn: &mut Turn,
-        (producer, permit): (ProducerId, CoordinatorPosition),
+        batch: &mut WriteBatch,
+        (producer, verified_at): (ProducerId, CoordinatorPosition),
         request: &OffsetCommitRequest,
         version: i16,
     ) -> Result<Vec<OffsetCommitResponseTopic>, ApiError> {
-        if self.fences.get(&producer).is_some_and(|it| it.coordinator_position >= permit) {
+        if self.fences.get(&producer).is_some_and(|it| it.coordinator_position >= verified_at) {
             return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
         }
         // Any refusal makes the producer abort.
-        turn.prove_tenure()?;
-        let topics = self.commit_as(Some(producer), turn, request, version)?;
+        batch.confirm_leadership()?;
+        let topics = self.commit_as(Some(producer), batch, request, version)?;
         if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
             self.committers.entry(producer).or_default().insert(request.group_id.clone());
         }
         Ok(topics)
     }
 
-    /// An operator's order has no stamp.
+    /// An operator's order has no coordinator position.
     pub fn end_transaction(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         producer: ProducerId,
         is_commit: bool,
         coordinator_position: Option<CoordinatorPosition>,
@@ -54,16 +55,16 @@ impl Groups {
         if coordinator_position.is_some() && coordinator_position <= known {
             return Ok(());
         }
-        turn.check_can_commit()?;
+        batch.check_can_commit()?;
         for id in self.committers.remove(&producer).unwrap_or_default() {
-            self.with(&id, turn, |group, scope| group.end_transaction(scope, producer, is_commit));
+            self.with(&id, batch, |group, scope| group.end_transaction(scope, producer, is_commit));
         }
         // Last, so that a new coordinator that has only some of these records is told again.
         let fence = Fence {
             coordinator_position: coordinator_position.or(known).unwrap_or_default(),
-            written_ms: turn.now_ms,
+            written_ms: batch.now_ms,
         };
-        Fence::write_under(&producer, Some(&fence), turn);
+        Fence::write_under(&producer, Some(&fence), batch);
         self.apply_fence(producer, Some(fence));
         Ok(())
     }
@@ -71,17 +72,17 @@ impl Groups {
     /// As `fetch`, for a reader that must not be told an offset that a transaction has replaced, or may.
     pub fn fetch_stable(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
-        if turn.can_commit || turn.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
-            turn.prove_tenure()?;
+        if batch.can_commit || batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
+            batch.confirm_leadership()?;
         }
         let pending = self.groups.get(&request.group_id).map(|it| &it.pending).filter(|it| !it.is_empty());
-        let mut topics = self.fetch(turn, request)?;
+        let mut topics = self.fetch(batch, request)?;
         let Some(pending) = pending else { return Ok(topics) };
         for answer in &mut topics {
-            let Ok(topic) = turn.image.find_topic(&answer.name, answer.topic_id) else { continue };
+            let Ok(topic) = batch.image.find_topic(&answer.name, answer.topic_id) else { continue };
             for partition in &mut answer.partitions {
                 let (partition_index, error_code) =
                     (partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
@@ -103,11 +104,11 @@ impl Groups {
         }
     }
 
-    pub(super) fn expire_fences(&mut self, turn: &mut Turn) {
-        let oldest_ms = turn.now_ms - FENCE_LIFETIME_MS;
+    pub(super) fn expire_fences(&mut self, batch: &mut WriteBatch) {
+        let oldest_ms = batch.now_ms - FENCE_LIFETIME_MS;
         for (producer, _) in self.fences.extract_if(.., |_, fence| fence.written_ms < oldest_ms) {
-            Fence::write_under(&producer, None, turn);
-            turn.part();
+            Fence::write_under(&producer, None, batch);
+            batch.part();
         }
     }
 }
@@ -168,7 +169,7 @@ impl Group {
             if is_commit {
                 self.put_offset(scope, partition, Some(offset));
             }
-            scope.turn.part();
+            scope.batch.part();
         }
     }
 
@@ -191,7 +192,11 @@ impl Group {
         producer: ProducerId,
         pending: Option<Pending>,
     ) {
-        Pending::write_under(&(scope.id.into(), (partition.clone(), producer)), pending.as_ref(), scope.turn);
+        Pending::write_under(
+            &(scope.id.into(), (partition.clone(), producer)),
+            pending.as_ref(),
+            scope.batch,
+        );
         self.apply_pending(partition.clone(), producer, pending);
     }
 

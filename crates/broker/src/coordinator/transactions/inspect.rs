@@ -9,7 +9,7 @@ use wire::kafka::{
 use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::Transactions;
-use crate::coordinator::Turn;
+use crate::coordinator::WriteBatch;
 use crate::coordinator::groups::compile_regex;
 
 /// The last two are Kafka's alone, and match nothing.
@@ -49,13 +49,13 @@ impl Filter {
 }
 
 impl Transactions {
-    pub fn list(&self, turn: &Turn, filter: &Filter) -> Vec<ListedTransaction> {
+    pub fn list(&self, batch: &WriteBatch, filter: &Filter) -> Vec<ListedTransaction> {
         let Filter { states, producers, older_than_ms, pattern } = filter;
         let all = self.by_id.iter().map(|(id, it)| (id, &it.stored, STATES[it.stored.state as usize]));
         all.filter(|(id, stored, state)| {
             (states.is_empty() || states.contains(*state))
                 && (producers.is_empty() || producers.contains(&stored.producer_id))
-                && (*older_than_ms < 0 || turn.now_ms - stored.started_ms > *older_than_ms)
+                && (*older_than_ms < 0 || batch.now_ms - stored.started_ms > *older_than_ms)
                 && pattern.as_ref().is_none_or(|it| it.is_match(id))
         })
         .map(|(id, stored, state)| ListedTransaction {

@@ -1,10 +1,10 @@
 //! The transactional ids of one partition of `__transaction_state`. docs/transactions.md explains them.
 //!
 //! This file moves each id along as time passes and markers are written. `requests` has what producers
-//! can do to one, and `courier` carries the markers.
+//! can do to an id, and `marker_sender` sends the markers.
 
-mod courier;
 mod inspect;
+mod marker_sender;
 mod record;
 mod requests;
 #[cfg(test)]
@@ -17,15 +17,15 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use cluster::config::{NodeConfig, TransactionConfig};
 use cluster::metadata::TRANSACTIONS_TOPIC;
-pub use courier::Courier;
 pub use inspect::Filter;
+pub use marker_sender::MarkerSender;
 use record::{State, Transaction};
 pub use requests::{Grant, Protocol};
 use wire::peer::{CoordinatorPosition, Identity, NamedPartition, TransactionResult, WriteMarkersRequest};
 use wire::{DecodeError, Reader, Wire};
 
 use super::stored::Stored;
-use super::{Machine, Turn};
+use super::{Machine, WriteBatch};
 
 /// Between attempts to write a marker, or a record that cannot be committed.
 const RETRY: Duration = Duration::from_millis(100);
@@ -36,7 +36,7 @@ pub struct Transactions {
     /// The `alarm` of each id that has a transaction, and of each that has none.
     busy: BTreeSet<(Instant, Arc<str>)>,
     idle: BTreeSet<(Instant, Arc<str>)>,
-    errands: Vec<(Arc<str>, WriteMarkersRequest)>,
+    effects: Vec<(Arc<str>, WriteMarkersRequest)>,
 }
 
 #[derive(Default)]
@@ -51,21 +51,21 @@ struct Entry {
 
 impl Transactions {
     /// Writes an id's record, and starts what its state calls for.
-    fn store(&mut self, id: &str, mut stored: Transaction, turn: &mut Turn) {
-        stored.updated_ms = turn.now_ms;
-        Transaction::write_under(&id.into(), Some(&stored), turn);
+    fn store(&mut self, id: &str, mut stored: Transaction, batch: &mut WriteBatch) {
+        stored.updated_ms = batch.now_ms;
+        Transaction::write_under(&id.into(), Some(&stored), batch);
         match self.by_id.get_mut(id) {
             Some(entry) if (entry.stored.state, stored.state) == (State::Ongoing, State::Ongoing) => {
                 entry.stored = stored;
             }
-            _ => self.enter(id, stored, turn),
+            _ => self.enter(id, stored, batch),
         }
     }
 
-    fn enter(&mut self, id: &str, stored: Transaction, turn: &Turn) {
+    fn enter(&mut self, id: &str, stored: Transaction, batch: &WriteBatch) {
         // The wall clock may have jumped, so it can shorten a wait but never lengthen one.
         let rest = |since_ms: i64, limit: Duration| {
-            limit.saturating_sub(Duration::from_millis(turn.now_ms.saturating_sub(since_ms).max(0) as u64))
+            limit.saturating_sub(Duration::from_millis(batch.now_ms.saturating_sub(since_ms).max(0) as u64))
         };
         let (wait, unmarked) = match stored.state {
             State::Ongoing => {
@@ -77,9 +77,9 @@ impl Transactions {
         self.set_alarm(id, None);
         self.by_id.insert(
             id.into(),
-            Entry { stored, alarm: None, coordinator_position: turn.coordinator_position, unmarked },
+            Entry { stored, alarm: None, coordinator_position: batch.coordinator_position, unmarked },
         );
-        self.set_alarm(id, Some(turn.now + wait));
+        self.set_alarm(id, Some(batch.now + wait));
     }
 
     fn set_alarm(&mut self, id: &str, alarm: Option<Instant>) {
@@ -91,24 +91,24 @@ impl Transactions {
         self.by_id.get_mut(&id).expect("it was just found").alarm = alarm;
     }
 
-    fn forget(&mut self, id: &str, turn: &mut Turn) {
-        Transaction::write_under(&id.into(), None, turn);
+    fn forget(&mut self, id: &str, batch: &mut WriteBatch) {
+        Transaction::write_under(&id.into(), None, batch);
         self.set_alarm(id, None);
         self.by_id.remove(id);
     }
 
-    /// Aborts an open transaction behind its producer's back. `heir` may still learn the new epoch.
-    fn fence(&mut self, id: &str, heir: Option<Identity>, turn: &mut Turn) {
+    /// Aborts an open transaction and raises the epoch. Only the producer `may_resume` can learn the new epoch.
+    fn fence(&mut self, id: &str, may_resume: Option<Identity>, batch: &mut WriteBatch) {
         let mut stored = self.by_id[id].stored.clone();
         (stored.state, stored.epoch) = (State::PrepareAbort, stored.epoch.saturating_add(1));
-        stored.set_previous(heir);
-        self.store(id, stored, turn);
+        stored.set_previous(may_resume);
+        self.store(id, stored, batch);
     }
 
-    /// Takes the outcome of an errand.
+    /// Takes the outcome of an attempt to write markers.
     fn hear_of_markers(
         &mut self,
-        turn: &Turn,
+        batch: &WriteBatch,
         id: &str,
         coordinator_position: CoordinatorPosition,
         unmarked: Vec<NamedPartition>,
@@ -120,27 +120,27 @@ impl Transactions {
         {
             let wait = if unmarked.is_empty() { Duration::ZERO } else { RETRY };
             entry.unmarked = unmarked;
-            self.set_alarm(id, Some(turn.now + wait));
+            self.set_alarm(id, Some(batch.now + wait));
         }
     }
 
-    fn ring(&mut self, id: Arc<str>, turn: &mut Turn) {
+    fn ring(&mut self, id: Arc<str>, batch: &mut WriteBatch) {
         let Entry { stored, coordinator_position, unmarked, .. } = &self.by_id[&id];
         let is_commit = stored.state == State::PrepareCommit;
         if !unmarked.is_empty() {
             let producer = Identity { id: stored.producer_id, epoch: stored.epoch };
             let result =
                 TransactionResult { producer, is_commit, coordinator_position: *coordinator_position };
-            self.errands.push((id.clone(), WriteMarkersRequest { result, partitions: unmarked.clone() }));
+            self.effects.push((id.clone(), WriteMarkersRequest { result, partitions: unmarked.clone() }));
             self.set_alarm(&id, None);
-        } else if !turn.can_commit {
-            self.set_alarm(&id, Some(turn.now + RETRY * 10));
+        } else if !batch.can_commit {
+            self.set_alarm(&id, Some(batch.now + RETRY * 10));
         } else if stored.state.is_idle() {
-            self.forget(&id, turn);
+            self.forget(&id, batch);
         } else if stored.state == State::Ongoing {
             let (limit_ms, owner) = (stored.timeout_ms, stored.owner());
             tracing::info!("aborting the transaction of {id:?}, which has been open for over {limit_ms} ms");
-            self.fence(&id, Some(owner), turn);
+            self.fence(&id, Some(owner), batch);
         } else {
             let Identity { id: producer_id, epoch } = stored.owner();
             let state = if is_commit { State::CompleteCommit } else { State::CompleteAbort };
@@ -148,7 +148,7 @@ impl Transactions {
             self.store(
                 &id,
                 Transaction { producer_id, epoch, state, partitions, next_producer_id, ..*stored },
-                turn,
+                batch,
             );
         }
     }
@@ -160,11 +160,11 @@ impl Transactions {
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    type Errand = (Arc<str>, WriteMarkersRequest);
+    type Effect = (Arc<str>, WriteMarkersRequest);
 
     fn new(config: &NodeConfig) -> Self {
         let (busy, idle) = Default::default();
-        Self { config: config.transactions.clone(), by_id: BTreeMap::new(), busy, idle, errands: Vec::new() }
+        Self { config: config.transactions.clone(), by_id: BTreeMap::new(), busy, idle, effects: Vec::new() }
     }
 
     fn replay(&mut self, key: Bytes, value: Option<Bytes>) -> Result<(), DecodeError> {
@@ -180,9 +180,9 @@ impl Machine for Transactions {
     }
 
     /// A transaction's time runs on through a failover, or repeated ones could hold readers back for ever.
-    fn begin(&mut self, turn: &mut Turn) {
+    fn begin(&mut self, batch: &mut WriteBatch) {
         for (id, entry) in std::mem::take(&mut self.by_id) {
-            self.enter(&id, entry.stored, turn);
+            self.enter(&id, entry.stored, batch);
         }
     }
 
@@ -190,19 +190,19 @@ impl Machine for Transactions {
         self.first_alarm().map(|&(at, _)| at)
     }
 
-    fn wake(&mut self, turn: &mut Turn) {
-        while let Some((_, id)) = self.first_alarm().filter(|(at, _)| *at <= turn.now).cloned() {
-            self.ring(id, turn);
-            turn.part();
+    fn wake(&mut self, batch: &mut WriteBatch) {
+        while let Some((_, id)) = self.first_alarm().filter(|(at, _)| *at <= batch.now).cloned() {
+            self.ring(id, batch);
+            batch.part();
         }
     }
 
     /// No producer can have this id.
-    fn write_blank(turn: &mut Turn) {
-        Transaction::write_under(&String::new(), None, turn);
+    fn write_blank(batch: &mut WriteBatch) {
+        Transaction::write_under(&String::new(), None, batch);
     }
 
-    fn take_errands(&mut self) -> Vec<Self::Errand> {
-        std::mem::take(&mut self.errands)
+    fn take_effects(&mut self) -> Vec<Self::Effect> {
+        std::mem::take(&mut self.effects)
     }
 }

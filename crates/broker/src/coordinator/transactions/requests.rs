@@ -1,4 +1,4 @@
-//! What a producer can do with its transactional id: claim it, add partitions, commit and abort.
+//! What a producer can do with its transactional id: InitProducerId, add partitions, commit and abort.
 
 use cluster::metadata::TRANSACTIONS_TOPIC;
 use wire::peer::{CoordinatorPosition, Identity, VerifyTransactionRequest};
@@ -6,7 +6,7 @@ use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::Transactions;
 use super::record::{State, Transaction};
-use crate::coordinator::Turn;
+use crate::coordinator::WriteBatch;
 
 /// For each partition of the topic. Beyond it, the id that has been idle longest expires early.
 pub(super) const MAX_IDS: usize = 20_000;
@@ -17,9 +17,9 @@ pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     /// The epoch stays from one transaction to the next.
-    Classic,
-    /// KIP-890: each transaction has an epoch of its own.
-    EpochEach,
+    TransactionV1,
+    /// Transaction version 2 (KIP-890): the end of each transaction raises the epoch.
+    TransactionV2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,16 +30,18 @@ pub enum Grant {
 }
 
 impl Transactions {
-    /// Gives the id to a producer, and fences all others. `held` is what a producer that goes on had so far.
-    pub fn claim(
+    /// InitProducerId: gives the transactional id to a producer, and fences all other producers.
+    ///
+    /// `held` is the id and epoch of a producer that recovers from an error (KIP-360).
+    pub fn init_producer_id(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         id: &str,
         timeout_ms: i32,
         held: Option<Identity>,
         spare: Option<ProducerId>,
     ) -> Result<Grant, ApiError> {
-        self.check_claim(id, timeout_ms)?;
+        self.check_init_producer_id(id, timeout_ms)?;
         let known = self.by_id.get(id).map(|it| &it.stored);
         if let Some(known) = known {
             let is_retry = held.is_some() && held == known.previous() && known.state != State::Ongoing;
@@ -47,8 +49,8 @@ impl Transactions {
                 return Err(fenced());
             }
             if known.state == State::Ongoing {
-                turn.check_can_commit()?;
-                self.fence(id, held, turn);
+                batch.check_can_commit()?;
+                self.fence(id, held, batch);
                 return Err(ending());
             }
             if known.state.is_ending() {
@@ -58,21 +60,21 @@ impl Transactions {
                 return Ok(Grant::To(known.owner()));
             }
         }
-        turn.check_can_commit()?;
+        batch.check_can_commit()?;
         let raised = known.filter(|it| it.epoch < LAST_EPOCH).map(|it| (it.producer_id, it.epoch + 1));
         let Some((producer_id, epoch)) = raised.or(spare.map(|id| (id, 0))) else {
             return Ok(Grant::NeedsId);
         };
         if known.is_none() {
-            self.make_room(turn)?;
+            self.make_room(batch)?;
         }
         let mut stored = Transaction { producer_id, epoch, timeout_ms, ..Transaction::default() };
         stored.set_previous(held);
-        self.store(id, stored, turn);
+        self.store(id, stored, batch);
         Ok(Grant::To(Identity { id: producer_id, epoch }))
     }
 
-    fn check_claim(&self, id: &str, timeout_ms: i32) -> Result<(), ApiError> {
+    fn check_init_producer_id(&self, id: &str, timeout_ms: i32) -> Result<(), ApiError> {
         let most = self.config.max_timeout_ms;
         if !(1..=MAX_ID_BYTES).contains(&id.len()) {
             Err(ErrorCode::INVALID_REQUEST
@@ -86,21 +88,22 @@ impl Transactions {
         }
     }
 
-    fn make_room(&mut self, turn: &mut Turn) -> Result<(), ApiError> {
+    fn make_room(&mut self, batch: &mut WriteBatch) -> Result<(), ApiError> {
         if self.by_id.len() >= MAX_IDS {
             let why =
                 format!("a partition of {TRANSACTIONS_TOPIC} has {MAX_IDS} open transactions; end some");
             let (_, idlest) =
                 self.idle.first().cloned().ok_or(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why))?;
-            self.forget(&idlest, turn);
+            self.forget(&idlest, batch);
         }
         Ok(())
     }
 
-    /// Adds partitions to the open transaction, or only checks that it has them. Says when it did.
-    pub fn permit(
+    /// Transaction verification (KIP-890): checks that the open transaction has the partitions, or adds them
+    /// if the request allows that. Returns the coordinator's position at which the transaction was open.
+    pub fn verify(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         request: &VerifyTransactionRequest,
     ) -> Result<CoordinatorPosition, ApiError> {
         let VerifyTransactionRequest { transactional_id: id, producer, partitions, may_add } = request;
@@ -112,42 +115,43 @@ impl Transactions {
             return Err(ending());
         }
         if partitions.iter().all(|it| known.has(it)) {
-            // A newer coordinator may have ended this transaction. The stamp guards a mere check against that.
+            // A newer coordinator may have ended this transaction. A mere check needs no confirmation, because
+            // the partition refuses a position that is older than its last marker.
             if *may_add {
-                turn.prove_tenure()?;
+                batch.confirm_leadership()?;
             }
-            return Ok(turn.coordinator_position);
+            return Ok(batch.coordinator_position);
         }
         if !may_add {
             return Err(ErrorCode::TRANSACTION_ABORTABLE
                 .because("the producer has not added the partition to an open transaction"));
         }
         if let Some((topic, index)) =
-            partitions.iter().find(|it| turn.image.partition_named(&it.0, it.1).is_err())
+            partitions.iter().find(|it| batch.image.partition_named(&it.0, it.1).is_err())
         {
             return Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no {topic}:{index}")));
         }
-        turn.check_can_commit()?;
+        batch.check_can_commit()?;
         let mut stored = known.clone();
         if stored.state != State::Ongoing {
-            (stored.state, stored.started_ms) = (State::Ongoing, turn.now_ms);
+            (stored.state, stored.started_ms) = (State::Ongoing, batch.now_ms);
             stored.set_previous(None);
         }
         partitions.iter().for_each(|it| stored.add(it));
-        self.store(id, stored, turn);
-        Ok(turn.coordinator_position)
+        self.store(id, stored, batch);
+        Ok(batch.coordinator_position)
     }
 
     /// Decides the open transaction. The markers follow, whatever fails.
     pub fn end(
         &mut self,
-        turn: &mut Turn,
+        batch: &mut WriteBatch,
         (id, producer): (&str, Identity),
         is_commit: bool,
         protocol: Protocol,
         spare: Option<ProducerId>,
     ) -> Result<Grant, ApiError> {
-        let (known, raises) = (self.known_as(id, producer)?, protocol == Protocol::EpochEach);
+        let (known, raises) = (self.known_as(id, producer)?, protocol == Protocol::TransactionV2);
         let (owner, is_same) = (known.owner(), known.state.outcome() == Some(is_commit));
         if producer != owner {
             // Its first attempt has raised the epoch, or else a timeout has.
@@ -156,19 +160,19 @@ impl Transactions {
             return match (is_retry, owner.epoch > LAST_EPOCH) {
                 (false, _) => Err(fenced()),
                 (true, false) => Ok(Grant::To(owner)),
-                (true, true) => self.claim(turn, id, known.timeout_ms, Some(producer), spare),
+                (true, true) => self.init_producer_id(batch, id, known.timeout_ms, Some(producer), spare),
             };
         }
         match known.state {
             State::Ongoing => {}
             // It is a retry, unless the producer has begun another transaction with a newer coordinator.
-            _ if !raises && is_same => return turn.prove_tenure().map(|()| Grant::To(owner)),
+            _ if !raises && is_same => return batch.confirm_leadership().map(|()| Grant::To(owner)),
             state if raises && state.is_ending() => return Err(ending()),
             // The producer cannot know whether any write has arrived, and needs a new epoch in any case.
             _ if raises && !is_commit => {}
             _ => return Err(ErrorCode::INVALID_TXN_STATE.because("the producer has no open transaction")),
         }
-        turn.check_can_commit()?;
+        batch.check_can_commit()?;
         let mut stored = known.clone();
         stored.state = if is_commit { State::PrepareCommit } else { State::PrepareAbort };
         if raises {
@@ -180,7 +184,7 @@ impl Transactions {
             }
         }
         let next = stored.owner();
-        self.store(id, stored, turn);
+        self.store(id, stored, batch);
         Ok(Grant::To(next))
     }
 

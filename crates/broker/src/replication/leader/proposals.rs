@@ -20,7 +20,7 @@ impl Leader {
                 .or_else(|| self.abdicate(peers, now))
                 .or_else(|| self.expand(peers, now))
                 .or_else(|| self.shrink(now))?;
-            if change == Proposed::Abdicate {
+            if change == Proposed::Resign {
                 self.abdicated_at = Some(now);
             }
             self.pending = Some(Proposal { epoch: self.partition.epoch, change, reason });
@@ -103,7 +103,7 @@ impl Leader {
             return None;
         }
         if self.is_unfit {
-            return Some((Proposed::Abdicate, "the leader's log is damaged above the high watermark".into()));
+            return Some((Proposed::Resign, "the leader's log is damaged above the high watermark".into()));
         }
         let is_heard = |id: &&NodeId| self.is_heard(**id, patience, peers, now);
         let heard = replicas.iter().filter(is_heard).count();
@@ -115,6 +115,6 @@ impl Leader {
             silent > 0 && !self.partition.can_commit_with(replicas.iter().filter(is_heard).copied())
                 || silent > heard
         };
-        is_cut_off.then(|| (Proposed::Abdicate, "the leader does not hear from its followers".into()))
+        is_cut_off.then(|| (Proposed::Resign, "the leader does not hear from its followers".into()))
     }
 }

@@ -238,14 +238,14 @@ fn a_leader_that_hears_nobody_refuses_writes_and_then_abdicates() {
     story.wait(3, &[]);
     assert_eq!((story.refusal(true), story.proposal()), (Some(ErrorCode::NOT_ENOUGH_REPLICAS), None));
     story.wait(2, &[]);
-    assert_eq!(story.proposal(), Some(Proposed::Abdicate));
+    assert_eq!(story.proposal(), Some(Proposed::Resign));
     story.controller_commits(|_refused| ());
     assert_eq!(story.proposal(), None, "it does not ask again at once");
 }
 
 #[test]
 fn a_leader_alone_in_its_isr_gives_way_to_the_elr_only_if_the_others_could_commit() {
-    for (is_c_up, expected) in [(false, None), (true, Some(Proposed::Abdicate))] {
+    for (is_c_up, expected) in [(false, None), (true, Some(Proposed::Resign))] {
         let mut story = Story::new(&[A], 0, 0);
         story.controller_commits(|it| it.elr = vec![B]);
         story.peers.enter(C).is_active = is_c_up;

@@ -47,7 +47,7 @@ impl Driver {
             return code;
         }
         let noted = self.requests.decide(move |_, draft, _| {
-            Controller::seated(draft, node);
+            Controller::note_returned_voter(draft, node);
             // A broker's drain ends when it registers.
             if !draft.image().brokers.contains_key(&node) {
                 Controller::restarted(draft, node);
@@ -57,10 +57,10 @@ impl Driver {
     }
 
     pub async fn register(&self, request: RegisterRequest) -> Option<RegisterResponse> {
-        let is_unseated = self.quorum.is_unseated(request.node, request.store);
+        let has_outdated_voter = self.quorum.has_outdated_voter(request.node, request.store);
         let registered = self.requests.decide(move |controller, draft, now| {
             // Then a full ISR tells the operator that the quorum is whole too.
-            if is_unseated {
+            if has_outdated_voter {
                 return Err(ErrorCode::INVALID_VOTER_KEY.because("it does not vote in the quorum again yet"));
             }
             controller.register(draft, &request, now)
@@ -182,7 +182,7 @@ impl Driver {
         let (quorum, mut voters) = (self.quorum.describe_members()?, Voters::default());
         for member in &quorum.followers {
             voters.members.insert(member.node);
-            voters.seats.extend(member.votes.then_some((member.node, member.is_live)));
+            voters.liveness.extend(member.votes.then_some((member.node, member.is_live)));
         }
         if request.changes.iter().any(|it| matches!(it, Change::Operate(Order::Finalize(_)))) {
             voters.formats =

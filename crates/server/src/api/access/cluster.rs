@@ -9,13 +9,13 @@ use wire::access::Permission;
 use wire::kafka::*;
 use wire::peer::*;
 
-use super::{Screen, Screened, adding, sift, unless, whole, why};
+use super::{Authorization, Authorized, adding, sift, unless, whole, why};
 
 macro_rules! for_anyone {
     ($($kind:ty),*) => {$(
-        impl Screened for $kind {
-            fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
-                Screen::Pass
+        impl Authorized for $kind {
+            fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
+                Authorization::Pass
             }
         }
     )*};
@@ -26,11 +26,11 @@ for_anyone!(ApiVersionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, D
 
 macro_rules! for_nodes {
     ($($kind:ty),*) => {$(
-        impl Screened for $kind {
+        impl Authorized for $kind {
             const IS_PRIVILEGED: bool = true;
 
-            fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
-                guard.check_privilege(ClusterAction).map_or(Screen::NoPeer, |()| Screen::Pass)
+            fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+                guard.check_privilege(ClusterAction).map_or(Authorization::NoPeer, |()| Authorization::Pass)
             }
         }
     )*};
@@ -41,16 +41,16 @@ for_nodes!(RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMet
 for_nodes!(AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest);
 for_nodes!(DescribeVotersRequest, ChangeVotersRequest);
 
-impl Screened for ProbeRequest {
+impl Authorized for ProbeRequest {
     const IS_PRIVILEGED: bool = true;
 
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         match guard.check_privilege(ClusterAction) {
-            Ok(()) => Screen::Pass,
+            Ok(()) => Authorization::Pass,
             Err(_) if self.takes_denial => {
-                Screen::Refuse(ProbeResponse { is_denied: true, ..Default::default() })
+                Authorization::Refuse(ProbeResponse { is_denied: true, ..Default::default() })
             }
-            Err(_) => Screen::NoPeer,
+            Err(_) => Authorization::NoPeer,
         }
     }
 }
@@ -71,8 +71,8 @@ whole! { |_request, guard|
     UpdateFeaturesRequest => guard.check_cluster(Alter), error_message;
 }
 
-impl Screened for ElectLeadersRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ElectLeadersRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         unless(guard.check_cluster(Alter), |error_code| {
             let refuse =
                 |&partition_id: &i32| PartitionResult { partition_id, error_code, error_message: None };
@@ -90,8 +90,8 @@ impl Screened for ElectLeadersRequest {
     }
 }
 
-impl Screened for AlterReplicaLogDirsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for AlterReplicaLogDirsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         unless(guard.check_cluster(Alter), |error_code| {
             let refuse =
                 |&partition_index: &i32| AlterReplicaLogDirPartitionResult { partition_index, error_code };
@@ -105,8 +105,8 @@ impl Screened for AlterReplicaLogDirsRequest {
     }
 }
 
-impl Screened for CreateAclsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for CreateAclsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let leads_to_acting_as_a_node = self.creations.iter().any(|acl| {
             (acl.resource_type, acl.permission_type) == (Resource::Cluster as i8, Permission::Allow as i8)
                 && [All, Alter, ClusterAction].iter().any(|&it| it as i8 == acl.operation)
@@ -120,8 +120,8 @@ impl Screened for CreateAclsRequest {
     }
 }
 
-impl Screened for DeleteAclsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DeleteAclsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         unless(guard.check_cluster(Alter), |error_code| {
             let refusal =
                 DeleteAclsFilterResult { error_code, error_message: why(), matching_acls: Vec::new() };
@@ -130,8 +130,8 @@ impl Screened for DeleteAclsRequest {
     }
 }
 
-impl Screened for AlterClientQuotasRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for AlterClientQuotasRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let verdict = guard.check_cluster(AlterConfigs);
         let refuse = |it: QuotaAlteration, error_code| QuotaAlterationResult {
             error_code,
@@ -142,11 +142,11 @@ impl Screened for AlterClientQuotasRequest {
     }
 }
 
-impl Screened for AlterUserScramCredentialsRequest {
+impl Authorized for AlterUserScramCredentialsRequest {
     /// Whoever sets the password of a node's user, or of a super user, can become that user.
     const IS_PRIVILEGED: bool = true;
 
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let users = BTreeSet::from_iter(
             self.deletions.iter().map(|it| &it.name).chain(self.upsertions.iter().map(|it| &it.name)),
         );

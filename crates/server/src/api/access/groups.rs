@@ -7,7 +7,7 @@ use cluster::security::{Guard, Resource};
 use wire::ErrorCode;
 use wire::kafka::*;
 
-use super::{Screen, Screened, Verdict, adding, amend, sift, unless, whole, why};
+use super::{Authorization, Authorized, Verdict, adding, amend, sift, unless, whole, why};
 use crate::api::find_coordinator::TRANSACTION;
 use crate::api::groups::refuse_fetch;
 
@@ -29,8 +29,8 @@ fn check_subscriber(guard: &Guard, request: &ConsumerGroupHeartbeatRequest) -> V
         .try_for_each(|it| guard.check(Describe, Resource::Topic, it))
 }
 
-impl Screened for FindCoordinatorRequest {
-    fn screen(&mut self, guard: &Guard, version: i16) -> Screen<Self::Response> {
+impl Authorized for FindCoordinatorRequest {
+    fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response> {
         let resource = if self.key_type == TRANSACTION { Resource::TransactionalId } else { Resource::Group };
         let judge = |key: &String| guard.check(Describe, resource, key);
         if version < 4 {
@@ -51,7 +51,7 @@ impl Screened for FindCoordinatorRequest {
         let coordinators = sift(&mut self.coordinator_keys, judge, refuse);
         // The handler would create the coordinators' topic.
         if self.coordinator_keys.is_empty() {
-            return Screen::Refuse(FindCoordinatorResponse { coordinators, ..Default::default() });
+            return Authorization::Refuse(FindCoordinatorResponse { coordinators, ..Default::default() });
         }
         adding(coordinators, |it| &mut it.coordinators)
     }
@@ -61,8 +61,8 @@ pub fn refuse_all(indexes: impl Iterator<Item = i32>, error_code: ErrorCode) -> 
     indexes.map(|partition_index| PartitionError { partition_index, error_code }).collect()
 }
 
-impl Screened for OffsetCommitRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for OffsetCommitRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let group = guard.check(Read, Resource::Group, &self.group_id);
         let topics = sift(
             &mut self.topics,
@@ -73,16 +73,16 @@ impl Screened for OffsetCommitRequest {
             },
         );
         if self.topics.is_empty() {
-            return Screen::Refuse(OffsetCommitResponse { throttle_time_ms: 0, topics });
+            return Authorization::Refuse(OffsetCommitResponse { throttle_time_ms: 0, topics });
         }
         adding(topics, |it| &mut it.topics)
     }
 }
 
-impl Screened for OffsetDeleteRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for OffsetDeleteRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         if let Err(error_code) = guard.check(Delete, Resource::Group, &self.group_id) {
-            return Screen::Refuse(OffsetDeleteResponse { error_code, ..Default::default() });
+            return Authorization::Refuse(OffsetDeleteResponse { error_code, ..Default::default() });
         }
         let refuse = |OffsetDeleteRequestTopic { name, partitions }, code| OffsetDeleteResponseTopic {
             name,
@@ -109,14 +109,18 @@ fn complete(guard: &Guard, topics: &mut Vec<OffsetFetchResponseTopic>, refused: 
     }
 }
 
-impl Screened for OffsetFetchRequest {
-    fn screen(&mut self, guard: &Guard, version: i16) -> Screen<Self::Response> {
+impl Authorized for OffsetFetchRequest {
+    fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response> {
         if version < 8 {
             if let Err(error_code) = guard.check(Describe, Resource::Group, &self.group_id) {
                 // The first version has no error for the whole group.
                 let asked = self.topics.take().into_iter().flatten().filter(|_| version < 2);
                 let topics = asked.map(|it| refuse_fetch(it, error_code)).collect();
-                return Screen::Refuse(OffsetFetchResponse { error_code, topics, ..Default::default() });
+                return Authorization::Refuse(OffsetFetchResponse {
+                    error_code,
+                    topics,
+                    ..Default::default()
+                });
             }
             let refused = sift_topics(guard, &mut self.topics);
             return amend(|response: &mut OffsetFetchResponse, guard| {
@@ -146,10 +150,10 @@ impl Screened for OffsetFetchRequest {
     }
 }
 
-impl Screened for ListGroupsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ListGroupsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         if guard.allows_on_cluster(Describe) {
-            return Screen::Pass;
+            return Authorization::Pass;
         }
         amend(|response: &mut ListGroupsResponse, guard| {
             response.groups.retain(|it| guard.allows(Describe, Resource::Group, &it.group_id));
@@ -157,8 +161,8 @@ impl Screened for ListGroupsRequest {
     }
 }
 
-impl Screened for DescribeGroupsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DescribeGroupsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |group_id, error_code| DescribedGroup {
             group_id,
             error_code,
@@ -171,8 +175,8 @@ impl Screened for DescribeGroupsRequest {
     }
 }
 
-impl Screened for ConsumerGroupDescribeRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ConsumerGroupDescribeRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |group_id, error_code| DescribedConsumerGroup {
             group_id,
             error_code,
@@ -194,8 +198,8 @@ impl Screened for ConsumerGroupDescribeRequest {
     }
 }
 
-impl Screened for DeleteGroupsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DeleteGroupsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse =
             |group_id, error_code| DeletableGroupResult { group_id, error_code, error_message: why() };
         adding(sift(&mut self.groups_names, |id| guard.check(Delete, Resource::Group, id), refuse), |it| {

@@ -1,4 +1,4 @@
-//! What each request needs to be allowed. A request cannot have a handler without a screen.
+//! What each request needs to be allowed. A request can have a handler only if it implements [`Authorized`].
 
 mod cluster;
 mod groups;
@@ -11,22 +11,22 @@ use ::cluster::security::Guard;
 pub use tools::{sees_settings, shown};
 use wire::{ErrorCode, Request};
 
-pub trait Screened: Request {
-    /// It can let its sender act as a node, so it is screened even where there are no ACLs.
+pub trait Authorized: Request {
+    /// The request can let its sender act as a node, so it is checked even where there are no ACLs.
     const IS_PRIVILEGED: bool = false;
 
     /// Takes out of the request what its sender may not ask.
-    fn screen(&mut self, guard: &Guard, version: i16) -> Screen<Self::Response>;
+    fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response>;
 }
 
-pub enum Screen<R> {
+pub enum Authorization<R> {
     Pass,
-    /// The handler asks a guard itself, since only it knows all the resources that it touches.
+    /// The handler checks the ACLs itself, because only the handler knows which resources it touches.
     LeaveToHandler,
-    /// What is left is handled, and then the response is completed or filtered.
+    /// The rest of the request is handled, and then the response is completed or filtered.
     Amend(Amendment<R>),
     Refuse(R),
-    /// The connection is closed.
+    /// The sender may not act as a node, and its connection is closed.
     NoPeer,
 }
 
@@ -37,12 +37,12 @@ fn why() -> Option<String> {
     Some("no ACL allows this".into())
 }
 
-fn amend<R>(amendment: impl FnOnce(&mut R, &Guard) + Send + 'static) -> Screen<R> {
-    Screen::Amend(Box::new(amendment))
+fn amend<R>(amendment: impl FnOnce(&mut R, &Guard) + Send + 'static) -> Authorization<R> {
+    Authorization::Amend(Box::new(amendment))
 }
 
-fn unless<R>(verdict: Verdict, refuse: impl FnOnce(ErrorCode) -> R) -> Screen<R> {
-    verdict.map_or_else(|code| Screen::Refuse(refuse(code)), |()| Screen::Pass)
+fn unless<R>(verdict: Verdict, refuse: impl FnOnce(ErrorCode) -> R) -> Authorization<R> {
+    verdict.map_or_else(|code| Authorization::Refuse(refuse(code)), |()| Authorization::Pass)
 }
 
 /// Takes out the items that are refused, and returns an answer for each.
@@ -57,15 +57,22 @@ fn sift<T, A>(
     refused.into_iter().zip(codes).map(|(item, code)| refuse(item, code)).collect()
 }
 
-fn adding<R: 'static, A: Send + 'static>(answers: Vec<A>, place: fn(&mut R) -> &mut Vec<A>) -> Screen<R> {
-    if answers.is_empty() { Screen::Pass } else { amend(move |response, _| place(response).extend(answers)) }
+fn adding<R: 'static, A: Send + 'static>(
+    answers: Vec<A>,
+    place: fn(&mut R) -> &mut Vec<A>,
+) -> Authorization<R> {
+    if answers.is_empty() {
+        Authorization::Pass
+    } else {
+        amend(move |response, _| place(response).extend(answers))
+    }
 }
 
 /// For requests that one verdict decides, and whose responses have one error code.
 macro_rules! whole {
     (|$request:ident, $guard:ident| $($kind:ty => $verdict:expr $(, $message:ident)?;)*) => {$(
-        impl Screened for $kind {
-            fn screen(&mut self, $guard: &Guard, _: i16) -> Screen<Self::Response> {
+        impl Authorized for $kind {
+            fn authorize(&mut self, $guard: &Guard, _: i16) -> Authorization<Self::Response> {
                 let $request = &*self;
                 super::unless($verdict, |code| {
                     let mut response = Self::Response::default();

@@ -6,10 +6,10 @@ use wire::batch::Batch;
 use wire::kafka::*;
 use wire::{ErrorCode, Records};
 
-use super::{Screen, Screened, adding, sift};
+use super::{Authorization, Authorized, adding, sift};
 
-impl Screened for ProduceRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ProduceRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let is_transactional = |it: &PartitionProduceData| {
             let Records::Memory(bytes) = &it.records else { return false };
             Batch::first(bytes).is_ok_and(|batch| batch.is_some_and(|it| it.header.is_transactional))
@@ -38,12 +38,12 @@ impl Screened for ProduceRequest {
     }
 }
 
-impl Screened for FetchRequest {
+impl Authorized for FetchRequest {
     /// A session names partitions that the request does not, and each read of one needs Read on its topic.
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let poses_as_follower = self.replica_id.or(self.replica_state.replica_id).is_some();
         if !poses_as_follower || guard.check_privilege(ClusterAction).is_ok() {
-            return Screen::LeaveToHandler;
+            return Authorization::LeaveToHandler;
         }
         let error_code = ErrorCode::TOPIC_AUTHORIZATION_FAILED;
         let refuse = |it: &FetchPartition| PartitionData {
@@ -54,12 +54,12 @@ impl Screened for FetchRequest {
         let responses = self.topics.drain(..).map(|FetchTopic { topic, topic_id, partitions }| {
             FetchableTopicResponse { topic, topic_id, partitions: partitions.iter().map(refuse).collect() }
         });
-        Screen::Refuse(FetchResponse { responses: responses.collect(), ..Default::default() })
+        Authorization::Refuse(FetchResponse { responses: responses.collect(), ..Default::default() })
     }
 }
 
-impl Screened for ListOffsetsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ListOffsetsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |ListOffsetsTopic { name, partitions }, error_code| {
             let indexes = partitions.iter().map(|it| it.partition_index);
             let refuse = |partition_index| ListOffsetsPartitionResponse {
@@ -75,8 +75,8 @@ impl Screened for ListOffsetsRequest {
     }
 }
 
-impl Screened for OffsetForLeaderEpochRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for OffsetForLeaderEpochRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |OffsetForLeaderTopic { topic, partitions }, error_code| {
             let refuse = |partition| EpochEndOffset { partition, error_code, ..Default::default() };
             OffsetForLeaderTopicResult {
@@ -90,8 +90,8 @@ impl Screened for OffsetForLeaderEpochRequest {
     }
 }
 
-impl Screened for DeleteRecordsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DeleteRecordsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |DeleteRecordsTopic { name, partitions }, error_code| {
             let refuse = |partition_index| DeleteRecordsPartitionResult {
                 partition_index,
@@ -109,8 +109,8 @@ impl Screened for DeleteRecordsRequest {
     }
 }
 
-impl Screened for DescribeProducersRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DescribeProducersRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refuse = |DescribeProducersTopic { name, partition_indexes }, error_code| {
             let refuse = |partition_index| DescribeProducersPartitionResult {
                 partition_index,

@@ -9,7 +9,7 @@ use wire::inspect::*;
 use wire::peer::Outcome;
 use wire::{ErrorCode, PartitionId};
 
-use super::{Screen, Screened, amend, unless, whole, why};
+use super::{Authorization, Authorized, amend, unless, whole, why};
 
 whole! { |request, guard|
     DescribeReplicasRequest => request.topics.iter().try_for_each(|&id| match guard.check_topic(Describe, "", id) {
@@ -35,7 +35,7 @@ pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
 }
 
 /// Cuts from the event what the caller may not know. Returns whether anything is left to show.
-fn screen_event(guard: &Guard, event: &mut Event) -> bool {
+fn authorize_event(guard: &Guard, event: &mut Event) -> bool {
     // Some texts can name any topic, group or quota, which no ACL can be checked against.
     // Whoever may change ACLs can give itself any right.
     let sees_all = || guard.allows_on_cluster(Alter);
@@ -72,7 +72,7 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
         }
         Record::Settings(_) => sees_settings(guard, None),
         Record::Partition((id, _)) => guard.sees_id(id.topic),
-        Record::Event(event) => screen_event(guard, Arc::make_mut(event)),
+        Record::Event(event) => authorize_event(guard, Arc::make_mut(event)),
         Record::Loss(loss) => {
             Arc::make_mut(loss).groups.retain(|id, _| guard.allows(Describe, Resource::Group, id));
             guard.sees_id(loss.partition.topic)
@@ -86,14 +86,14 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
 /// Each needs Describe on the cluster, and has a list of which a caller sees only its own topics.
 macro_rules! overviews {
     (|$guard:ident, $item:ident| $($kind:ty: $list:ident if $is_seen:expr;)*) => {$(
-        impl Screened for $kind {
-            fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        impl Authorized for $kind {
+            fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
                 match guard.check_cluster(Describe) {
                     Ok(()) => amend(|response: &mut Self::Response, $guard| response.$list.retain(|$item| $is_seen)),
                     Err(code) => {
                         let mut response = Self::Response::default();
                         response.error_code = code;
-                        Screen::Refuse(response)
+                        Authorization::Refuse(response)
                     }
                 }
             }
@@ -103,20 +103,20 @@ macro_rules! overviews {
 
 overviews! { |guard, it|
     DescribeStatusRequest: troubled if guard.sees(&it.topic);
-    DescribeBrokerRequest: hasty_writers if guard.sees_id(it.topic);
-    GlanceRequest: traffic if guard.sees_id(it.topic);
+    DescribeBrokerRequest: weak_acks_producers if guard.sees_id(it.topic);
+    SummaryRequest: traffic if guard.sees_id(it.topic);
 }
 
-impl Screened for DescribeLogsRequest {
-    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DescribeLogsRequest {
+    fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
         amend(|response: &mut DescribeLogsResponse, guard| {
             response.logs.retain(|it| guard.sees_id(it.replica.partition.topic))
         })
     }
 }
 
-impl Screened for MeasureLagRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for MeasureLagRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let mut refused = Vec::new();
         for (place, (id, _)) in self.positions.iter_mut().enumerate() {
             if let Err(error_code) = guard.check_topic(Describe, "", id.topic) {
@@ -130,19 +130,19 @@ impl Screened for MeasureLagRequest {
     }
 }
 
-impl Screened for OperateRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for OperateRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         unless(guard.check_cluster(Alter), |code| OperateResponse {
             outcomes: vec![Outcome::from(code.because(why().unwrap_or_default())); self.orders.len()],
         })
     }
 }
 
-impl Screened for BackupRequest {
+impl Authorized for BackupRequest {
     /// It holds all that a node holds.
     const IS_PRIVILEGED: bool = true;
 
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         unless(guard.check_privilege(ClusterAction), |error_code| BackupResponse {
             error_code,
             ..Default::default()

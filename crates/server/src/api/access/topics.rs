@@ -5,25 +5,25 @@ use cluster::security::{Guard, Resource};
 use wire::kafka::*;
 use wire::{ErrorCode, TopicId};
 
-use super::{Screen, Screened, Verdict, adding, amend, sift, why};
+use super::{Authorization, Authorized, Verdict, adding, amend, sift, why};
 use crate::api::alter_configs::{GROUP, TOPIC};
 
-impl Screened for MetadataRequest {
+impl Authorized for MetadataRequest {
     /// Describe on each topic, and Create on one that it would create.
-    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
-        Screen::LeaveToHandler
+    fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
+        Authorization::LeaveToHandler
     }
 }
 
-impl Screened for DescribeTopicPartitionsRequest {
+impl Authorized for DescribeTopicPartitionsRequest {
     /// Describe on each topic. Its cursor must not name any other.
-    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
-        Screen::LeaveToHandler
+    fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
+        Authorization::LeaveToHandler
     }
 }
 
-impl Screened for CreateTopicsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for CreateTopicsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let may_create_any = guard.allows_on_cluster(Create);
         let refused = sift(
             &mut self.topics,
@@ -46,10 +46,10 @@ impl Screened for CreateTopicsRequest {
     }
 }
 
-impl Screened for DeleteTopicsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DeleteTopicsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         if guard.allows_on_cluster(Delete) {
-            return Screen::Pass;
+            return Authorization::Pass;
         }
         let named = self
             .topic_names
@@ -67,8 +67,8 @@ impl Screened for DeleteTopicsRequest {
     }
 }
 
-impl Screened for CreatePartitionsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for CreatePartitionsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refused = sift(
             &mut self.topics,
             |it| guard.check(Alter, Resource::Topic, &it.name),
@@ -88,8 +88,8 @@ fn check_settings(guard: &Guard, operation: Operation, resource_type: i8, name: 
 
 macro_rules! on_settings {
     ($($kind:ty: $operation:ident, $answer:ident in $answers:ident;)*) => {$(
-        impl Screened for $kind {
-            fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+        impl Authorized for $kind {
+            fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
                 let refused = sift(
                     &mut self.resources,
                     |it| check_settings(guard, $operation, it.resource_type, &it.resource_name),

@@ -6,7 +6,7 @@ use wire::ErrorCode;
 use wire::kafka::*;
 
 use super::groups::refuse_all;
-use super::{Screen, Screened, Verdict, adding, amend, sift, unless, whole};
+use super::{Authorization, Authorized, Verdict, adding, amend, sift, unless, whole};
 
 whole! { |request, guard|
     InitProducerIdRequest => match &request.transactional_id {
@@ -27,8 +27,8 @@ fn check_committer(guard: &Guard, id: &str, group: &str) -> Verdict {
     guard.check(Read, Resource::Group, group)
 }
 
-impl Screened for AddPartitionsToTxnRequest {
-    fn screen(&mut self, guard: &Guard, version: i16) -> Screen<Self::Response> {
+impl Authorized for AddPartitionsToTxnRequest {
+    fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response> {
         // In Kafka only brokers send these versions.
         if version >= 4 {
             let refuse = |error_code| AddPartitionsToTxnResponse { error_code, ..Default::default() };
@@ -59,8 +59,8 @@ impl Screened for AddPartitionsToTxnRequest {
     }
 }
 
-impl Screened for TxnOffsetCommitRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for TxnOffsetCommitRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let committer = check_committer(guard, &self.transactional_id, &self.group_id);
         let topics = sift(
             &mut self.topics,
@@ -71,14 +71,14 @@ impl Screened for TxnOffsetCommitRequest {
             },
         );
         if self.topics.is_empty() {
-            return Screen::Refuse(TxnOffsetCommitResponse { throttle_time_ms: 0, topics });
+            return Authorization::Refuse(TxnOffsetCommitResponse { throttle_time_ms: 0, topics });
         }
         adding(topics, |it| &mut it.topics)
     }
 }
 
-impl Screened for WriteTxnMarkersRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for WriteTxnMarkersRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let verdict =
             if guard.allows_on_cluster(ClusterAction) { Ok(()) } else { guard.check_cluster(Alter) };
         let refuse = |marker: WritableTxnMarker, code| {
@@ -92,8 +92,8 @@ impl Screened for WriteTxnMarkersRequest {
     }
 }
 
-impl Screened for DescribeTransactionsRequest {
-    fn screen(&mut self, guard: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for DescribeTransactionsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let refused = sift(
             &mut self.transactional_ids,
             |id| guard.check(Describe, Resource::TransactionalId, id),
@@ -113,8 +113,8 @@ impl Screened for DescribeTransactionsRequest {
     }
 }
 
-impl Screened for ListTransactionsRequest {
-    fn screen(&mut self, _: &Guard, _: i16) -> Screen<Self::Response> {
+impl Authorized for ListTransactionsRequest {
+    fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
         amend(|response: &mut ListTransactionsResponse, guard| {
             response
                 .transaction_states

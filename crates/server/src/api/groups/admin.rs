@@ -69,8 +69,8 @@ impl Handler<Broker> for ConsumerGroupDescribeRequest {
         _: i16,
     ) -> Reply<ConsumerGroupDescribeResponse> {
         let guard = caller.guard(&broker.replicas.image(), Self::NAME);
-        let outcomes = ask_each(broker, plain(self.group_ids), |groups, turn, id, ()| {
-            groups.describe_consumers(turn, id)
+        let outcomes = ask_each(broker, plain(self.group_ids), |groups, batch, id, ()| {
+            groups.describe_consumers(batch, id)
         })
         .await;
         let groups = outcomes.into_iter().map(|(group_id, outcome)| {
@@ -86,7 +86,8 @@ impl Handler<Broker> for ConsumerGroupDescribeRequest {
 impl Handler<Broker> for DeleteGroupsRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteGroupsResponse> {
         let outcomes =
-            ask_each(broker, plain(self.groups_names), |groups, turn, id, ()| groups.delete(turn, id)).await;
+            ask_each(broker, plain(self.groups_names), |groups, batch, id, ()| groups.delete(batch, id))
+                .await;
         let results = outcomes.into_iter().map(|(group_id, outcome)| {
             let (error_code, error_message) = ApiError::fields(&outcome);
             if outcome.is_ok() {

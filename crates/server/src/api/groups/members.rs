@@ -24,7 +24,7 @@ fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Se
             true => Viewer {
                 principal: caller.principal.as_str().into(),
                 host: caller.host.to_string(),
-                sees_unlisted: caller.gate.policy.acls.allows_unlisted,
+                sees_unlisted: caller.listener_security.policy.acls.allows_unlisted,
             },
             false => Viewer::default(),
         },
@@ -44,8 +44,9 @@ impl Handler<Broker> for JoinGroupRequest {
             return Reply::Now(JoinGroupResponse { error_code: error.code, member_id, ..Default::default() });
         }
         let sender = sender(broker, caller, version, &member_id);
-        let answer =
-            broker.groups.submit(&id, move |groups, turn, promise| groups.join(turn, &sender, self, promise));
+        let answer = broker
+            .groups
+            .submit(&id, move |groups, batch, promise| groups.join(batch, &sender, self, promise));
         later(1, answer.await, |outcome| {
             outcome.unwrap_or_else(|error| JoinGroupResponse {
                 error_code: error.code,
@@ -63,7 +64,7 @@ impl Handler<Broker> for SyncGroupRequest {
             return Reply::Now(SyncGroupResponse { error_code: error.code, ..Default::default() });
         }
         let id = self.group_id.clone();
-        let answer = broker.groups.submit(&id, |groups, turn, promise| groups.sync(turn, self, promise));
+        let answer = broker.groups.submit(&id, |groups, batch, promise| groups.sync(batch, self, promise));
         later(1, answer.await, |outcome| {
             outcome.unwrap_or_else(|error| SyncGroupResponse { error_code: error.code, ..Default::default() })
         })
@@ -73,7 +74,7 @@ impl Handler<Broker> for SyncGroupRequest {
 impl Handler<Broker> for GroupHeartbeatRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<GroupHeartbeatResponse> {
         let id = self.group_id.clone();
-        let answer = broker.groups.ask(&id, move |groups, turn| groups.heartbeat(turn, &self));
+        let answer = broker.groups.ask(&id, move |groups, batch| groups.heartbeat(batch, &self));
         later(1, answer.await, |outcome| GroupHeartbeatResponse {
             error_code: ApiError::fields(&outcome).0,
             ..Default::default()
@@ -93,7 +94,7 @@ impl Handler<Broker> for LeaveGroupRequest {
         }
         let (id, count) = (self.group_id.clone(), self.members.len());
         let answer =
-            broker.groups.ask(&id, move |groups, turn| groups.leave(turn, &self.group_id, self.members));
+            broker.groups.ask(&id, move |groups, batch| groups.leave(batch, &self.group_id, self.members));
         later(count, answer.await, move |outcome| match outcome {
             Ok(only) if version < 3 => {
                 LeaveGroupResponse { error_code: only[0].error_code, ..Default::default() }
@@ -124,7 +125,7 @@ impl Handler<Broker> for ConsumerGroupHeartbeatRequest {
         }
         let (id, sender) = (self.group_id.clone(), sender(broker, caller, version, &self.member_id));
         let answer =
-            broker.groups.ask(&id, move |groups, turn| groups.consumer_heartbeat(turn, &sender, self));
+            broker.groups.ask(&id, move |groups, batch| groups.consumer_heartbeat(batch, &sender, self));
         later(1, answer.await, |outcome| {
             let (error_code, error_message) = ApiError::fields(&outcome);
             ConsumerGroupHeartbeatResponse { error_code, error_message, ..outcome.unwrap_or_default() }

@@ -8,7 +8,7 @@ mod subscriptions;
 use std::collections::BTreeSet;
 
 use broker::coordinator::groups::Groups;
-use broker::coordinator::{Answer, Turn};
+use broker::coordinator::{Answer, WriteBatch};
 use futures_util::FutureExt;
 pub use offsets::{refuse_commit, refuse_fetch};
 pub use subscriptions::Subscriptions;
@@ -32,13 +32,14 @@ fn later<T: 'static, R>(
 async fn ask_each<Q: Send + 'static, T: Send + 'static>(
     broker: &Broker,
     questions: impl IntoIterator<Item = (String, Q), IntoIter: Send>,
-    job: fn(&mut Groups, &mut Turn, &str, Q) -> Result<T, ApiError>,
+    job: fn(&mut Groups, &mut WriteBatch, &str, Q) -> Result<T, ApiError>,
 ) -> Vec<(String, Result<T, ApiError>)> {
     let (mut seen, mut answers, mut outcomes) = (BTreeSet::new(), Vec::new(), Vec::new());
     for (id, question) in questions {
         if seen.insert(id.clone()) {
             let own = id.clone();
-            let answer = broker.groups.ask(&id, move |groups, turn| job(groups, turn, &own, question)).await;
+            let answer =
+                broker.groups.ask(&id, move |groups, batch| job(groups, batch, &own, question)).await;
             answers.push((id, answer));
         }
     }

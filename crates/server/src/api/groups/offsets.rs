@@ -20,7 +20,7 @@ impl Handler<Broker> for OffsetCommitRequest {
         let own = request.clone();
         let answer = broker
             .groups
-            .ask(&request.group_id, move |groups, turn| groups.commit(turn, &own, version))
+            .ask(&request.group_id, move |groups, batch| groups.commit(batch, &own, version))
             .await;
         later(count, answer, move |outcome| OffsetCommitResponse {
             topics: outcome.unwrap_or_else(|error| refuse_commit(&request, error.code)),
@@ -55,13 +55,10 @@ impl Handler<Broker> for OffsetFetchRequest {
             self.groups = vec![OffsetFetchRequestGroup { group_id, topics, ..Default::default() }];
         }
         let questions = Vec::from_iter(self.groups.into_iter().map(|it| (it.group_id.clone(), it)));
-        let sizes =
-            ask_each(
-                broker,
-                questions.clone(),
-                |groups, turn, _, asked| Ok(groups.fetch_bytes(turn, &asked)),
-            )
-            .await;
+        let sizes = ask_each(broker, questions.clone(), |groups, batch, _, asked| {
+            Ok(groups.fetch_bytes(batch, &asked))
+        })
+        .await;
         let bytes: usize = sizes.iter().filter_map(|(_, size)| size.as_ref().ok()).sum();
         let outcomes = if bytes > broker.config.limits.request_bytes {
             let why =
@@ -76,9 +73,9 @@ impl Handler<Broker> for OffsetFetchRequest {
         } else if !caller.borrow(bytes * 2).await {
             return Reply::Close;
         } else if self.require_stable {
-            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch_stable(turn, asked)).await
+            ask_each(broker, questions, |groups, batch, _, asked| groups.fetch_stable(batch, asked)).await
         } else {
-            ask_each(broker, questions, |groups, turn, _, asked| groups.fetch(turn, asked)).await
+            ask_each(broker, questions, |groups, batch, _, asked| groups.fetch(batch, asked)).await
         };
         let groups = outcomes.into_iter().map(|(group_id, outcome)| OffsetFetchResponseGroup {
             group_id,
@@ -108,7 +105,7 @@ pub fn refuse_fetch(asked: OffsetFetchRequestTopic, error_code: ErrorCode) -> Of
 impl Handler<Broker> for OffsetDeleteRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<OffsetDeleteResponse> {
         let id = self.group_id.clone();
-        let outcome = broker.groups.ask(&id, |groups, turn| groups.delete_offsets(turn, self)).await.await;
+        let outcome = broker.groups.ask(&id, |groups, batch| groups.delete_offsets(batch, self)).await.await;
         let error_code = ApiError::fields(&outcome).0;
         for topic in
             outcome.iter().flatten().filter(|it| it.partitions.iter().any(|it| !it.error_code.is_error()))

@@ -72,7 +72,7 @@ impl Broker {
     }
 
     async fn count_subscriptions(&self, estimate: &mut Estimate) {
-        let counts = self.groups.glance(BETWEEN_COUNTS, |groups| vec![groups.member_bytes()]).await;
+        let counts = self.groups.collect_within(BETWEEN_COUNTS, |groups| vec![groups.member_bytes()]).await;
         estimate.counted_at = Some(platform::now());
         self.hold_for_subscriptions(estimate, counts.into_iter().sum());
     }

@@ -1,6 +1,6 @@
 //! A producer's request. `write` takes each of its batches.
 
-mod hasty;
+mod weak_acks;
 mod write;
 mod writer;
 
@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use cluster::metadata::Image;
 use cluster::security::Flow;
-pub use hasty::HastyWriters;
 use log::Verification;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+pub use weak_acks::WeakAcksProducers;
 use wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
 use wire::peer::VerifyTransactionRequest;
 use wire::{ApiError, ErrorCode, PartitionId, platform};
@@ -20,7 +20,7 @@ use write::{Write, check};
 pub use writer::Writer;
 
 use super::broker::{find_topic, storage_error_as_known};
-use super::transactions::{abortable_as_known, obtain_permit};
+use super::transactions::{abortable_as_known, verify_transaction};
 use super::{Broker, Caller, Handler, Reply, millis};
 
 /// For one request. The reasons are far longer than the records that they refuse.
@@ -56,7 +56,7 @@ impl Handler<Broker> for ProduceRequest {
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);
             if let (Ok(id), 0 | 1) = (found, self.acks) {
-                broker.hasty_writers.saw(&image, id, &caller.client_id, self.acks);
+                broker.weak_acks_producers.saw(&image, id, &caller.client_id, self.acks);
             }
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
@@ -159,7 +159,7 @@ impl Pending {
                     partitions,
                     may_add: is_new_protocol,
                 };
-                obtain_permit(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
+                verify_transaction(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
             }
         };
         for Held { write, place: (topic, partition, overall) } in held {

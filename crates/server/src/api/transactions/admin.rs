@@ -22,7 +22,7 @@ impl Handler<Broker> for ListTransactionsRequest {
             let filter = Arc::new(Filter::new(self)?);
             let unknown_state_filters = filter.unknown_states();
             let transaction_states =
-                broker.transactions.collect(move |all, turn| all.list(turn, &filter)).await?;
+                broker.transactions.collect(move |all, batch| all.list(batch, &filter)).await?;
             Ok(ListTransactionsResponse { unknown_state_filters, transaction_states, ..Default::default() })
         };
         let refuse =
@@ -76,7 +76,7 @@ impl Handler<Broker> for WriteTxnMarkersRequest {
                 let mut partitions = Vec::new();
                 for partition_index in topic.partition_indexes {
                     let outcome =
-                        broker.courier.mark(&(topic.name.clone(), partition_index), order).await.await;
+                        broker.marker_sender.mark(&(topic.name.clone(), partition_index), order).await.await;
                     if outcome.is_ok() {
                         let (name, id) = (&topic.name, marker.producer_id);
                         caller.audit(format_args!("did Alter on Cluster: end producer {id}'s transaction on {name:?}:{partition_index}"));

@@ -2,15 +2,15 @@
 
 mod admin;
 mod offsets;
-mod permits;
 mod producers;
+mod verification;
 
 use std::time::Duration;
 
-use broker::coordinator::Turn;
+use broker::coordinator::WriteBatch;
 use broker::coordinator::transactions::{Grant, Transactions};
-pub use permits::{abortable_as_known, obtain_permit};
 use tokio::time::sleep;
+pub use verification::{abortable_as_known, verify_transaction};
 use wire::peer::Identity;
 use wire::{ApiError, ErrorCode, ProducerId};
 
@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 async fn ask<T: Send + 'static>(
     broker: &Broker,
     id: &str,
-    job: impl FnOnce(&mut Transactions, &mut Turn) -> Result<T, ApiError> + Clone + Send + 'static,
+    job: impl FnOnce(&mut Transactions, &mut WriteBatch) -> Result<T, ApiError> + Clone + Send + 'static,
 ) -> Result<T, ApiError> {
     let mut pause = Duration::ZERO;
     loop {
@@ -41,7 +41,7 @@ async fn ask<T: Send + 'static>(
 pub async fn grant(
     broker: &Broker,
     id: &str,
-    job: impl FnOnce(&mut Transactions, &mut Turn, &str, Option<ProducerId>) -> Result<Grant, ApiError>
+    job: impl FnOnce(&mut Transactions, &mut WriteBatch, &str, Option<ProducerId>) -> Result<Grant, ApiError>
     + Copy
     + Send
     + 'static,
@@ -49,7 +49,7 @@ pub async fn grant(
     let mut spare = None;
     loop {
         let own = id.to_owned();
-        match ask(broker, id, move |all, turn| job(all, turn, &own, spare)).await.map_err(|it| it.code)? {
+        match ask(broker, id, move |all, batch| job(all, batch, &own, spare)).await.map_err(|it| it.code)? {
             Grant::To(identity) => return Ok(identity),
             Grant::NeedsId => {
                 spare =

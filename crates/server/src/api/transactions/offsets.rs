@@ -11,8 +11,8 @@ use wire::kafka::{
 use wire::peer::{Identity, NamedPartition, VerifyTransactionRequest};
 use wire::{ApiError, ErrorCode};
 
-use super::permits::permit_here;
-use super::{abortable_as_known, fenced_as_known, obtain_permit};
+use super::verification::verify_locally;
+use super::{abortable_as_known, fenced_as_known, verify_transaction};
 use crate::api::find_coordinator::create_if_missing;
 use crate::api::groups::refuse_commit;
 use crate::api::{Broker, Caller, Handler, Reply};
@@ -36,7 +36,7 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
         let added = async {
             let (producer, partitions) =
                 (Identity { id, epoch }, vec![home_of(broker, caller, &group_id).await?]);
-            permit_here(
+            verify_locally(
                 broker,
                 VerifyTransactionRequest { transactional_id, producer, partitions, may_add: true },
             )
@@ -62,10 +62,12 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
                 (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
             let asked =
                 VerifyTransactionRequest { transactional_id, producer, partitions, may_add: version >= 5 };
-            let permit =
-                (producer.id, obtain_permit(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?);
-            let answer = broker.groups.ask(&request.group_id, move |groups, turn| {
-                groups.commit_in_transaction(turn, permit, &own, version)
+            let verified = (
+                producer.id,
+                verify_transaction(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?,
+            );
+            let answer = broker.groups.ask(&request.group_id, move |groups, batch| {
+                groups.commit_in_transaction(batch, verified, &own, version)
             });
             answer.await.await
         };

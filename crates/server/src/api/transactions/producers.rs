@@ -13,7 +13,7 @@ use wire::kafka::{
 };
 use wire::peer::{Identity, VerifyTransactionRequest};
 
-use super::permits::permit_here;
+use super::verification::verify_locally;
 use super::{abortable_as_known, fenced_as_known, grant};
 use crate::api::broker::is_absurd;
 use crate::api::{Broker, Caller, Handler, Reply};
@@ -65,7 +65,7 @@ async fn add(
             partitions: distinct.into_iter().map(|(topic, index)| (topic.clone(), index)).collect(),
             may_add: !asked.verify_only,
         };
-        permit_here(broker, request).await.err().map(|it| it.code).unwrap_or_default()
+        verify_locally(broker, request).await.err().map(|it| it.code).unwrap_or_default()
     };
     let code = abortable_as_known(fenced_as_known(code, version >= 2), version >= 5);
     let topics = asked.topics.into_iter().map(|topic| {
@@ -85,9 +85,9 @@ impl Handler<Broker> for EndTxnRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<EndTxnResponse> {
         let (producer, is_commit) =
             (Identity { id: self.producer_id, epoch: self.producer_epoch }, self.committed);
-        let protocol = if version >= 5 { Protocol::EpochEach } else { Protocol::Classic };
-        let next = grant(broker, &self.transactional_id, move |all, turn, id, spare| {
-            all.end(turn, (id, producer), is_commit, protocol, spare)
+        let protocol = if version >= 5 { Protocol::TransactionV2 } else { Protocol::TransactionV1 };
+        let next = grant(broker, &self.transactional_id, move |all, batch, id, spare| {
+            all.end(batch, (id, producer), is_commit, protocol, spare)
         });
         let next = next.await;
         Reply::Now(EndTxnResponse {

@@ -18,7 +18,7 @@ type Position = (PartitionId, Offset);
 
 pub async fn add(scrape: &mut Scrape, serving: &Serving) {
     let (groups, image) =
-        (serving.broker.groups.glance(LIMIT, |it| it.standings()).await, serving.replicas.image());
+        (serving.broker.groups.collect_within(LIMIT, |it| it.summaries()).await, serving.replicas.image());
     let mut by_leader = BTreeMap::<NodeId, BTreeSet<Position>>::new();
     let position = |(topic, index): &(String, i32), offset: &Offset| {
         image.partition_named(topic, *index).ok().map(|(id, partition)| ((id, *offset), partition.leader))

@@ -40,7 +40,7 @@ impl Monitor {
             if !followers.iter().any(|it| (it.node, it.store, it.is_live) == (me, own.store(), true)) {
                 return Err("it has not caught up with the metadata log".into());
             }
-            if own.is_unseated(me, own.store()) {
+            if own.has_outdated_voter(me, own.store()) {
                 return Err("it has lost its disk, and has not yet got its vote back".into());
             }
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cluster::client::Cluster;
-use highwater_server::survey::Survey;
+use highwater_server::diagnostics::ClusterSnapshot;
 use wire::inspect::{OperateRequest, ReadSetAsideRequest};
 use wire::peer::{Order, Outcome};
 use wire::{ErrorCode, NodeId};
@@ -26,12 +26,12 @@ impl Client {
         Some(self.call(self.any_broker(), &request, Duration::from_secs(1)).await?.outcomes[0].error_code)
     }
 
-    pub fn survey(&self, broker: NodeId) -> impl Future<Output = Survey> + Send + use<> {
+    pub fn survey(&self, broker: NodeId) -> impl Future<Output = ClusterSnapshot> + Send + use<> {
         let cluster = Cluster::new(self.network.clone(), vec![address(broker)], Duration::ZERO);
         async move {
             loop {
                 // A broker without a quorum closes its connections now and then.
-                if let Ok(survey) = Survey::outline(&cluster).await {
+                if let Ok(survey) = ClusterSnapshot::outline(&cluster).await {
                     return survey;
                 }
             }

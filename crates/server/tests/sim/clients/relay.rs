@@ -97,7 +97,7 @@ impl Relay {
             }
             // In the older protocol nothing else keeps a late request out of the next transaction.
             let has_doubts = producer.memory.lock().has_doubts;
-            if producer.protocol == Protocol::Classic && (has_doubts || !is_whole) {
+            if producer.protocol == Protocol::TransactionV1 && (has_doubts || !is_whole) {
                 producer.clone().claim().await?;
             }
         }

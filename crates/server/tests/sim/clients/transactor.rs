@@ -68,7 +68,7 @@ impl Transactor {
     }
 
     fn version(&self, classic: i16, newer: i16) -> i16 {
-        if self.protocol == Protocol::Classic { classic } else { newer }
+        if self.protocol == Protocol::TransactionV1 { classic } else { newer }
     }
 
     pub fn identity(&self) -> Identity {
@@ -141,7 +141,7 @@ impl Transactor {
     }
 
     pub async fn write(self, topic: Topic, value: String) -> Result<(), ErrorCode> {
-        if self.protocol == Protocol::Classic {
+        if self.protocol == Protocol::TransactionV1 {
             self.clone().add(topic).await?;
         }
         self.send(topic, value).await
@@ -175,7 +175,7 @@ impl Transactor {
 
     pub async fn commit_offset(self, source: Topic, offset: Offset, note: String) -> Result<(), ErrorCode> {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
-        if self.protocol == Protocol::Classic {
+        if self.protocol == Protocol::TransactionV1 {
             let request = AddOffsetsToTxnRequest {
                 transactional_id: self.id.into(),
                 producer_id,

@@ -7,15 +7,15 @@ use tokio::sync::watch;
 use super::plan::{Plan, pick};
 use crate::clients::Pace;
 use crate::clients::relay::Relay;
-use crate::clients::transactor::Protocol::{Classic, EpochEach};
+use crate::clients::transactor::Protocol::{TransactionV1, TransactionV2};
 use crate::clients::transactor::{Reading, Transactor};
 use crate::world::{Cluster, Pending, Topic, trace};
 
 pub const MUST_REACH: [&str; 9] = [
-    "transaction committed: Classic",
-    "transaction committed: EpochEach",
-    "transaction aborted: Classic",
-    "transaction aborted: EpochEach",
+    "transaction committed: TransactionV1",
+    "transaction committed: TransactionV2",
+    "transaction aborted: TransactionV1",
+    "transaction aborted: TransactionV2",
     "transaction abandoned",
     "producer fenced",
     "reader held back by a transaction",
@@ -64,7 +64,8 @@ pub fn start(
         (create(TRANSACTIONS_TOPIC, true), offsets.unwrap_or_else(|| create(OFFSETS_TOPIC, true)));
     let relay =
         Relay { client: cluster.client.clone(), source, outputs, coordinators, book: Default::default() };
-    let protocols = pick(&mut cluster.random, &[&[Classic][..], &[EpochEach], &[Classic, EpochEach]]);
+    let protocols =
+        pick(&mut cluster.random, &[&[TransactionV1][..], &[TransactionV2], &[TransactionV1, TransactionV2]]);
     let instances =
         [1500, 15_000].map(|rest| cluster.spawn(relay.clone().run(protocols.into(), rest, pace.subscribe())));
     outputs.into_iter().for_each(|topic| _ = cluster.spawn(relay.clone().watch(topic)));
@@ -75,7 +76,8 @@ impl Run {
     /// Both instances must commit again, nothing may stay open, and all replicas must show the same chain.
     pub fn audit(self, cluster: &mut Cluster) {
         let Self { relay, instances, .. } = self;
-        let (own, reader) = (relay.clone(), Transactor::new(&relay.client, Classic, relay.coordinators));
+        let (own, reader) =
+            (relay.clone(), Transactor::new(&relay.client, TransactionV1, relay.coordinators));
         if !cluster.run_at_most(60_000, |_| instances.iter().all(Pending::is_done)) && relay.is_excused() {
             cluster
                 .perform("an offset that hangs is reset", reader.clone().reset_offset(relay.source))

@@ -2,7 +2,7 @@
 
 use cluster::metadata::Election;
 use control::controller::what_if::{Fate, Question, Service, forecast};
-use highwater_server::survey::{Outlook, Target};
+use highwater_server::diagnostics::{FailurePrediction, Target};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use wire::batch::batches;
@@ -104,9 +104,14 @@ fn simulate(seed: u64) {
         node => Target::Node(node),
     };
     let targets = [target(), target(), target()];
-    let lost = Outlook::of(&survey, &targets[..random.random_range(0..=3)], is_power_cut).unwrap().nodes;
-    let question =
-        Question { nodes: lost.clone(), is_power_cut, voters: survey.seats(), ..Question::default() };
+    let lost =
+        FailurePrediction::of(&survey, &targets[..random.random_range(0..=3)], is_power_cut).unwrap().nodes;
+    let question = Question {
+        nodes: lost.clone(),
+        is_power_cut,
+        voters: survey.voter_liveness(),
+        ..Question::default()
+    };
     let forecast = forecast(&survey.image, &question);
     trace::note(format_args!("{question:?}: {forecast:?}"));
     if topics.iter().map(|&it| cluster.state(it)).any(|it| it.isr.len() < it.replicas.len()) {

@@ -1,6 +1,6 @@
 //! What keeps an operator from losing data: drains, racks, receipts and the history.
 
-use cluster::metadata::{Event, OFFSETS_TOPIC, Standing};
+use cluster::metadata::{Event, MaintenanceState, OFFSETS_TOPIC};
 use wire::ErrorCode;
 use wire::kafka::{OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use wire::peer::{Order, PlannedMove};
@@ -68,7 +68,9 @@ fn a_drain_that_would_cost_the_quorum_is_refused() {
 
         story.stop(first);
         story.start(first);
-        story.run_until("the drain has ended", |it| it.image().standing_of(first) == Standing::InService);
+        story.run_until("the drain has ended", |it| {
+            it.image().maintenance_state_of(first) == MaintenanceState::InService
+        });
         story.kill(first);
         story.run_for(SESSION);
         assert!(story.operate(Order::Drain(second)).unwrap_err().contains("1 of 3 voters"));

@@ -11,7 +11,7 @@ use wire::peer::{
 };
 
 use super::*;
-use crate::clients::transactor::Protocol::{self, Classic, EpochEach};
+use crate::clients::transactor::Protocol::{self, TransactionV1, TransactionV2};
 use crate::clients::transactor::{Reading, Transactor};
 
 /// A leads the output, B coordinates the transaction, and C the group.
@@ -71,7 +71,8 @@ impl<'a> Play<'a> {
             producer_epoch,
             committed: true,
         };
-        let (version, limit) = (if producer.protocol == Classic { 3 } else { 5 }, Duration::from_secs(30));
+        let (version, limit) =
+            (if producer.protocol == TransactionV1 { 3 } else { 5 }, Duration::from_secs(30));
         self.run(async move {
             loop {
                 if let Some(mut connection) = client.connect(node).await
@@ -114,7 +115,8 @@ impl<'a> Play<'a> {
 }
 
 fn in_both_protocols(story: fn(&mut Play)) {
-    stage().tell(move |it| story(&mut Play::new(it, [Classic, EpochEach][it.seed as usize % 2], &[])));
+    stage()
+        .tell(move |it| story(&mut Play::new(it, [TransactionV1, TransactionV2][it.seed as usize % 2], &[])));
 }
 
 #[test]
@@ -124,7 +126,7 @@ fn a_write_that_arrives_after_its_transaction_has_ended_is_refused() {
         assert_eq!(play.run(play.producer.clone().add(play.output)), Ok(()));
         play.end(false);
         play.story.run_for(A_WHILE);
-        let refusal = if late.protocol == Classic {
+        let refusal = if late.protocol == TransactionV1 {
             ErrorCode::INVALID_TXN_STATE
         } else {
             ErrorCode::INVALID_PRODUCER_EPOCH
@@ -154,7 +156,7 @@ fn a_write_whose_permit_is_overtaken_by_the_marker_is_refused() {
 #[test]
 fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
     stage().tell(|story| {
-        let play = &mut Play::new(story, Classic, &[]);
+        let play = &mut Play::new(story, TransactionV1, &[]);
         play.write("earlier");
         play.end(true);
         // The partition has never heard of this producer.
@@ -358,7 +360,7 @@ fn a_replica_that_was_away_does_not_bring_aborted_records_back() {
             ("min.cleanable.dirty.ratio", "0"),
             ("delete.retention.ms", "0"),
         ];
-        let play = &mut Play::new(story, EpochEach, &settings);
+        let play = &mut Play::new(story, TransactionV2, &settings);
         let output = play.output;
         let markers = |it: &Cluster, node| {
             batches(&it.stored(output, node)).flatten().filter(|it| it.header.is_control).count()

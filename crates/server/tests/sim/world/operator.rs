@@ -86,7 +86,8 @@ impl Cluster {
     fn is_quorum_whole_at(&self, image: &Image) -> bool {
         self.layout.controllers.iter().all(|&id| {
             self.parts(id).and_then(|parts| parts.driver.get()).is_some_and(|it| {
-                it.quorum.image().version == image.version && !it.quorum.is_unseated(id, it.quorum.store())
+                it.quorum.image().version == image.version
+                    && !it.quorum.has_outdated_voter(id, it.quorum.store())
             })
         })
     }

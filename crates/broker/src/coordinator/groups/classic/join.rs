@@ -30,7 +30,7 @@ impl Classic {
         let is_new = request.member_id.is_empty();
         let former = if is_new { self.find_instance(instance) } else { Some(request.member_id.clone()) };
         if let Err(error) = self.check_join(scope, &request, former.as_ref()) {
-            return scope.turn.answer(promise, Err(error));
+            return scope.batch.answer(promise, Err(error));
         }
         let id = if is_new { sender.new_member_id(instance) } else { request.member_id.clone() };
         if is_new && instance.is_none() && sender.version >= 4 {
@@ -38,7 +38,7 @@ impl Classic {
             self.invited.insert(id.clone(), scope.after(millis(request.session_timeout_ms)));
             let error_code = ErrorCode::MEMBER_ID_REQUIRED;
             return scope
-                .turn
+                .batch
                 .answer(promise, Ok(JoinGroupResponse { error_code, member_id: id, ..Default::default() }));
         }
 
@@ -82,12 +82,12 @@ impl Classic {
                 if let Phase::Joining { not_before: Some(moment), .. } = &mut self.phase
                     && !is_known
                 {
-                    *moment = scope.turn.now + scope.config.initial_rebalance_delay;
+                    *moment = scope.batch.now + scope.config.initial_rebalance_delay;
                 }
                 return self.advance(scope);
             }
         };
-        scope.turn.answer(promise, Ok(response));
+        scope.batch.answer(promise, Ok(response));
     }
 
     /// `former` is the member whose place the request takes.
@@ -163,8 +163,8 @@ impl Classic {
                 member.refuse_waiting(scope, &rebalancing());
             }
         }
-        let not_before = self.is_empty().then(|| scope.turn.now + scope.config.initial_rebalance_delay);
-        self.phase = Phase::Joining { deadline: scope.turn.now + self.rebalance_timeout(), not_before };
+        let not_before = self.is_empty().then(|| scope.batch.now + scope.config.initial_rebalance_delay);
+        self.phase = Phase::Joining { deadline: scope.batch.now + self.rebalance_timeout(), not_before };
     }
 
     /// Ends the joining if all are there, or if the others are too late.
@@ -198,7 +198,7 @@ impl Classic {
             if let Some(promise) = member.join.take() {
                 member.must_sync_by = Some(must_sync_by);
                 member.renew(scope);
-                scope.turn.answer(promise, Ok(response));
+                scope.batch.answer(promise, Ok(response));
             }
         }
     }

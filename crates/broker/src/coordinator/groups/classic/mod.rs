@@ -68,10 +68,10 @@ impl Member {
 
     fn refuse_waiting(&mut self, scope: &mut Scope, error: &ApiError) {
         if let Some(promise) = self.join.take() {
-            scope.turn.answer(promise, Err(error.clone()));
+            scope.batch.answer(promise, Err(error.clone()));
         }
         if let Some(promise) = self.sync.take() {
-            scope.turn.answer(promise, Err(error.clone()));
+            scope.batch.answer(promise, Err(error.clone()));
             self.renew(scope);
         }
     }
@@ -119,7 +119,7 @@ impl Classic {
     }
 
     fn store(&mut self, scope: &mut Scope) {
-        self.changed_ms = scope.turn.now_ms;
+        self.changed_ms = scope.batch.now_ms;
         let stored = ClassicGroup {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
@@ -128,14 +128,14 @@ impl Classic {
             changed_ms: self.changed_ms,
             members: self.members().map(|(id, member)| (id.clone(), member.clone())).collect(),
         };
-        ClassicGroup::write_under(&scope.id.into(), Some(&stored), scope.turn);
+        ClassicGroup::write_under(&scope.id.into(), Some(&stored), scope.batch);
     }
 
     /// Whoever waits is told to join again.
     pub fn delete(mut self, scope: &mut Scope) {
         self.members.values_mut().for_each(|member| member.refuse_waiting(scope, &rebalancing()));
         if self.generation > 0 {
-            ClassicGroup::write_under(&scope.id.into(), None, scope.turn);
+            ClassicGroup::write_under(&scope.id.into(), None, scope.batch);
         }
     }
 
@@ -255,7 +255,7 @@ impl Classic {
         promise: Promise<SyncGroupResponse>,
     ) {
         if let Err(error) = self.check_sync(scope, &request) {
-            return scope.turn.answer(promise, Err(error));
+            return scope.batch.answer(promise, Err(error));
         }
         let member = self.member(&request.member_id);
         member.refuse_waiting(scope, &rebalancing());
@@ -300,7 +300,7 @@ impl Classic {
         member.renew(scope);
         let assignment = member.stored.assignment.clone();
         let response = SyncGroupResponse { protocol_type, protocol_name, assignment, ..Default::default() };
-        scope.turn.answer(promise, Ok(response));
+        scope.batch.answer(promise, Ok(response));
     }
 
     fn rebalance_timeout(&self) -> Duration {

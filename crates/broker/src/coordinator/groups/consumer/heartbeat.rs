@@ -74,7 +74,7 @@ impl Consumers {
         let mut response =
             ConsumerGroupHeartbeatResponse { member_id: Some(id.clone()), ..Default::default() };
         if request.member_epoch == 0 {
-            self.seat(scope, &id, &request.instance_id, |former| {
+            self.ensure_member(scope, &id, &request.instance_id, |former| {
                 former.epoch == AWAY || former.classic_protocol.is_some()
             })?;
         } else {
@@ -111,16 +111,16 @@ impl Consumers {
             response.assignment = Some(NewAssignment { topic_partitions });
         }
         let mut interval =
-            scope.config.consumer_heartbeat_interval(scope.turn.image.group_settings(scope.id));
-        if self.unsettled.contains(&id) {
+            scope.config.consumer_heartbeat_interval(scope.batch.image.group_settings(scope.id));
+        if self.reconciling.contains(&id) {
             interval = interval.min(EAGER_INTERVAL);
         }
         (response.member_epoch, response.heartbeat_interval_ms) = (epoch, interval.as_millis() as i32);
         Ok(response)
     }
 
-    /// Makes sure that the group has the member. A static one takes over from its former self.
-    pub(super) fn seat(
+    /// Makes sure that the group has the member. A static member replaces its earlier instance (KIP-345).
+    pub(super) fn ensure_member(
         &mut self,
         scope: &mut Scope,
         id: &str,

@@ -31,7 +31,7 @@ impl Consumers {
             // An assignor that sends its members data of its own cannot be replaced by ours.
             let assignment = decode_unless_empty::<Assignment>(&it.assignment)
                 .filter(|it| it.user_data.as_ref().is_none_or(|data| data.is_empty()))?;
-            let assigned = ids(&scope.turn.image, &assignment.assigned_partitions);
+            let assigned = ids(&scope.batch.image, &assignment.assigned_partitions);
             let member = Consumer {
                 instance_id: it.instance_id.clone(),
                 client_id: it.client_id.clone(),
@@ -87,8 +87,8 @@ impl Consumers {
         } else if instance.is_some() {
             check_member(&self.members, (&id, instance), |it| &it.stored.instance_id)?;
         }
-        self.seat(scope, &id, instance, |_| true)?;
-        let owned = ids(&scope.turn.image, &subscription.owned_partitions);
+        self.ensure_member(scope, &id, instance, |_| true)?;
+        let owned = ids(&scope.batch.image, &subscription.owned_partitions);
         self.update(scope, &id, sender, |member| {
             (member.interest, member.rebalance_timeout_ms) =
                 (interest(subscription), request.rebalance_timeout_ms);
@@ -133,7 +133,7 @@ impl Consumers {
         self.hear(scope, (id, &request.group_instance_id), request.generation_id)?;
         self.expect_action(scope, id, false);
         let member = &self.members[id].stored;
-        let each = named(&scope.turn.image, member.assigned.keys()).topic_partitions.into_iter();
+        let each = named(&scope.batch.image, member.assigned.keys()).topic_partitions.into_iter();
         let assigned_partitions =
             each.map(|it| TopicPartitions { topic: it.topic_name, partitions: it.partitions }).collect();
         Ok(SyncGroupResponse {

@@ -31,8 +31,8 @@ pub struct Consumers {
     members: BTreeMap<String, Member>,
     /// What any member has assigned or is revoking.
     held: BTreeSet<PartitionId>,
-    /// The members that have not reached their targets.
-    unsettled: BTreeSet<String>,
+    /// The members that have not reached their target assignments (KIP-848).
+    reconciling: BTreeSet<String>,
     resolved: Resolved,
 }
 
@@ -64,7 +64,7 @@ impl Consumer {
     fn session_timeout(&self, scope: &Scope) -> Duration {
         match self.classic_protocol {
             Some(_) => millis(self.classic_session_timeout_ms),
-            None => scope.config.consumer_session_timeout(scope.turn.image.group_settings(scope.id)),
+            None => scope.config.consumer_session_timeout(scope.batch.image.group_settings(scope.id)),
         }
     }
 }
@@ -89,24 +89,24 @@ impl Consumers {
     pub fn apply(&mut self, id: &str, stored: Option<Consumer>) {
         let former = self.members.remove(id).unwrap_or_default();
         former.stored.holds().for_each(|partition| _ = self.held.remove(partition));
-        self.unsettled.remove(id);
+        self.reconciling.remove(id);
         if let Some(stored) = stored {
             self.held.extend(stored.holds());
-            self.unsettled.extend((!stored.has_its_target()).then(|| id.into()));
+            self.reconciling.extend((!stored.has_its_target()).then(|| id.into()));
             self.members.insert(id.into(), Member { stored, ..former });
         }
     }
 
     fn put(&mut self, scope: &mut Scope, id: &str, stored: Option<Consumer>) {
         if self.members.get(id).map(|it| &it.stored) != stored.as_ref() {
-            Consumer::write_under(&(scope.id.into(), id.into()), stored.as_ref(), scope.turn);
+            Consumer::write_under(&(scope.id.into(), id.into()), stored.as_ref(), scope.batch);
             self.apply(id, stored);
         }
     }
 
     fn store(&mut self, scope: &mut Scope) {
-        self.stored.changed_ms = scope.turn.now_ms;
-        ConsumerGroup::write_under(&scope.id.into(), Some(&self.stored), scope.turn);
+        self.stored.changed_ms = scope.batch.now_ms;
+        ConsumerGroup::write_under(&scope.id.into(), Some(&self.stored), scope.batch);
     }
 
     /// The next heartbeat works the targets out again.
@@ -166,7 +166,7 @@ impl Consumers {
     fn reconcile(&mut self, scope: &mut Scope, id: &str, owned: Option<&BTreeSet<PartitionId>>) {
         let (member, epoch) = (&self.members[id].stored, self.stored.assignment_epoch);
         let may_read = |partition: &PartitionId| owned.is_none_or(|owned| owned.contains(partition));
-        if member.epoch == epoch && !self.unsettled.contains(id) || member.revoking.keys().any(may_read) {
+        if member.epoch == epoch && !self.reconciling.contains(id) || member.revoking.keys().any(may_read) {
             return;
         }
         let mut next = member.clone();
@@ -178,7 +178,7 @@ impl Consumers {
                 (next.previous_epoch, next.epoch) = (next.epoch, epoch);
             }
             let is_free = |it: &&PartitionId| !self.held.contains(it) || member.revoking.contains_key(it);
-            let due = member.target.iter().filter(|it| !member.gets_later(it, &scope.turn.image));
+            let due = member.target.iter().filter(|it| !member.gets_later(it, &scope.batch.image));
             next.assigned.extend(due.filter(is_free).map(|&partition| (partition, epoch)));
         }
         let must_revoke = !next.revoking.is_empty();
@@ -215,7 +215,7 @@ impl Consumers {
             "Empty"
         } else if epoch > assignment_epoch {
             "Assigning"
-        } else if !self.unsettled.is_empty() || self.members.values().any(|it| it.stored.epoch != epoch) {
+        } else if !self.reconciling.is_empty() || self.members.values().any(|it| it.stored.epoch != epoch) {
             "Reconciling"
         } else {
             "Stable"

@@ -89,7 +89,7 @@ impl Consumers {
     }
 
     pub(super) fn update_targets(&mut self, scope: &mut Scope) {
-        let image = scope.turn.image.clone();
+        let image = scope.batch.image.clone();
         let is_current = self.stored.epoch == self.stored.assignment_epoch;
         if std::mem::replace(&mut self.resolved.version, image.version) == image.version && is_current {
             return;
@@ -112,7 +112,7 @@ impl Consumers {
             if self.members[id].stored.target != target {
                 self.put(scope, id, Some(Consumer { target, ..self.members[id].stored.clone() }));
                 // The epoch is stored last, so a new coordinator that has only some of these assigns again.
-                scope.turn.part();
+                scope.batch.part();
             }
         }
         self.stored.epoch += i32::from(is_current);

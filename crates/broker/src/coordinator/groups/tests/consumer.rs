@@ -24,7 +24,7 @@ impl Client {
     /// Returns the partitions that it then has.
     fn beat(&mut self, rig: &mut Rig) -> Result<Vec<i32>, ErrorCode> {
         let (sender, request) = (rig.sender(1), self.request.clone());
-        let response = rig.ask(|groups, turn| groups.consumer_heartbeat(turn, &sender, request))?;
+        let response = rig.ask(|groups, batch| groups.consumer_heartbeat(batch, &sender, request))?;
         self.request.member_epoch = response.member_epoch;
         let topics = response.assignment.unwrap_or_default().topic_partitions;
         Ok(self.request.topic_partitions.insert(topics).iter().flat_map(|it| it.partitions.clone()).collect())
@@ -221,7 +221,7 @@ fn a_group_can_have_a_session_timeout_of_its_own() {
     let own = [("consumer.session.timeout.ms".into(), "4000".into())].into();
     rig.image.apply(Record::GroupSettings((GROUP.into(), own)));
     let sender = rig.sender(1);
-    let joined = rig.ask(|groups, turn| groups.consumer_heartbeat(turn, &sender, client("a").request));
+    let joined = rig.ask(|groups, batch| groups.consumer_heartbeat(batch, &sender, client("a").request));
     assert_eq!(joined.unwrap().heartbeat_interval_ms, 2000);
     rig.pass(3999);
     assert_eq!(rig.state().unwrap(), "Stable");

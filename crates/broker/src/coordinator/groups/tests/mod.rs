@@ -17,7 +17,7 @@ use wire::kafka::*;
 use wire::{Offset, PartitionId, TopicId};
 
 use super::*;
-use crate::coordinator::turn::Reply;
+use crate::coordinator::write_batch::Reply;
 use crate::coordinator::{Promise, partition_of};
 
 const GROUP: &str = "billing";
@@ -81,17 +81,17 @@ impl Rig {
         }
     }
 
-    fn act<T>(&mut self, job: impl FnOnce(&mut Groups, &mut Turn) -> T) -> T {
-        let mut turn = Turn::new(
+    fn act<T>(&mut self, job: impl FnOnce(&mut Groups, &mut WriteBatch) -> T) -> T {
+        let mut batch = WriteBatch::new(
             self.now,
             self.now_ms,
             Arc::new(self.image.clone()),
             self.can_commit,
             Default::default(),
         );
-        let outcome = job(&mut self.groups, &mut turn);
-        turn.close::<Groups>();
-        for bytes in turn.batches.iter().map(|it| it.build()) {
+        let outcome = job(&mut self.groups, &mut batch);
+        batch.close::<Groups>();
+        for bytes in batch.record_batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();
             let each = records
                 .iter()
@@ -100,20 +100,20 @@ impl Rig {
             self.log.extend(each);
         }
         let commit = oneshot::channel().1.shared();
-        turn.replies.into_iter().for_each(|reply| reply(commit.clone()));
+        batch.replies.into_iter().for_each(|reply| reply(commit.clone()));
         outcome
     }
 
     fn ask<T>(
         &mut self,
-        job: impl FnOnce(&mut Groups, &mut Turn) -> Result<T, ApiError>,
+        job: impl FnOnce(&mut Groups, &mut WriteBatch) -> Result<T, ApiError>,
     ) -> Result<T, ErrorCode> {
         self.act(job).map_err(|error| error.code)
     }
 
-    fn submit<T>(&mut self, job: impl FnOnce(&mut Groups, &mut Turn, Promise<T>)) -> Waiting<T> {
+    fn submit<T>(&mut self, job: impl FnOnce(&mut Groups, &mut WriteBatch, Promise<T>)) -> Waiting<T> {
         let (promise, reply) = Promise::new();
-        self.act(|groups, turn| job(groups, turn, promise));
+        self.act(|groups, batch| job(groups, batch, promise));
         Waiting(reply)
     }
 
@@ -157,7 +157,7 @@ impl Rig {
 
     fn send_join(&mut self, request: JoinGroupRequest, version: i16) -> Waiting<JoinGroupResponse> {
         let sender = self.sender(version);
-        self.submit(|groups, turn, promise| groups.join(turn, &sender, request, promise))
+        self.submit(|groups, batch, promise| groups.join(batch, &sender, request, promise))
     }
 
     /// At a version that needs no invitation.
@@ -181,7 +181,7 @@ impl Rig {
             assignments: assignments.iter().map(given).collect(),
             ..Default::default()
         };
-        self.submit(|groups, turn, promise| groups.sync(turn, request, promise))
+        self.submit(|groups, batch, promise| groups.sync(batch, request, promise))
     }
 
     fn heartbeat(&mut self, joined: &JoinGroupResponse) -> Result<(), ErrorCode> {
@@ -192,12 +192,12 @@ impl Rig {
             member_id,
             group_instance_id: None,
         };
-        self.ask(|groups, turn| groups.heartbeat(turn, &request))
+        self.ask(|groups, batch| groups.heartbeat(batch, &request))
     }
 
     fn leave(&mut self, member: &str) -> ErrorCode {
         let leaving = vec![MemberIdentity { member_id: member.into(), ..Default::default() }];
-        self.ask(|groups, turn| groups.leave(turn, GROUP, leaving)).unwrap()[0].error_code
+        self.ask(|groups, batch| groups.leave(batch, GROUP, leaving)).unwrap()[0].error_code
     }
 
     /// A stable classic group of one.
@@ -225,7 +225,7 @@ impl Rig {
             topics: vec![OffsetCommitRequestTopic { name: topic.into(), partitions, ..Default::default() }],
             ..Default::default()
         };
-        let code = self.ask(|groups, turn| groups.commit(turn, &request, 9))?[0].partitions[0].error_code;
+        let code = self.ask(|groups, batch| groups.commit(batch, &request, 9))?[0].partitions[0].error_code;
         if code.is_error() { Err(code) } else { Ok(()) }
     }
 }

@@ -5,7 +5,7 @@ const MINUTE_MS: i32 = 60_000;
 
 fn stored(rig: &mut Rig) -> Vec<String> {
     let request = OffsetFetchRequestGroup { group_id: GROUP.into(), ..Default::default() };
-    let topics = rig.ask(|groups, turn| groups.fetch(turn, request)).unwrap();
+    let topics = rig.ask(|groups, batch| groups.fetch(batch, request)).unwrap();
     let each = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
     each.map(|(topic, it)| format!("{}:{}={}", topic.name, it.partition_index, it.committed_offset)).collect()
 }
@@ -13,7 +13,7 @@ fn stored(rig: &mut Rig) -> Vec<String> {
 fn delete_offset(rig: &mut Rig, topic: &str) -> ErrorCode {
     let topics = vec![OffsetDeleteRequestTopic { name: topic.into(), partitions: vec![Default::default()] }];
     let request = OffsetDeleteRequest { group_id: GROUP.into(), topics };
-    rig.ask(|groups, turn| groups.delete_offsets(turn, request))
+    rig.ask(|groups, batch| groups.delete_offsets(batch, request))
         .map_or_else(|code| code, |it| it[0].partitions[0].error_code)
 }
 
@@ -98,13 +98,13 @@ fn nothing_that_members_use_can_be_deleted_or_overwritten_from_outside() {
     }
     let member = rig.found(Bytes::new());
     assert_eq!(rig.commit(NOBODY, ("orders", 0), 0), Err(ErrorCode::UNKNOWN_MEMBER_ID));
-    assert_eq!(rig.ask(|groups, turn| groups.delete(turn, GROUP)), Err(ErrorCode::NON_EMPTY_GROUP));
+    assert_eq!(rig.ask(|groups, batch| groups.delete(batch, GROUP)), Err(ErrorCode::NON_EMPTY_GROUP));
     assert_eq!(delete_offset(&mut rig, "orders"), ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC);
     assert_eq!(delete_offset(&mut rig, "refunds"), ErrorCode::NONE);
     assert_eq!(stored(&mut rig), ["orders:0=1"]);
 
     rig.leave(&member.member_id);
-    assert_eq!(rig.ask(|groups, turn| groups.delete(turn, GROUP)), Ok(()));
+    assert_eq!(rig.ask(|groups, batch| groups.delete(batch, GROUP)), Ok(()));
     rig.fail_over();
     assert_eq!((rig.state(), stored(&mut rig).len()), (None, 0));
 }
@@ -140,11 +140,12 @@ fn a_large_group_is_deleted_in_batches_of_bounded_size() {
         ..Default::default()
     }];
     let mut request = OffsetCommitRequest { group_id: id.clone(), topics, ..Default::default() };
-    rig.ask(|groups, turn| groups.commit(turn, &request, 9)).unwrap();
-    let largest = rig
-        .ask(|groups, turn| groups.delete(turn, &id).map(|()| turn.batches.iter().map(|it| it.size()).max()));
+    rig.ask(|groups, batch| groups.commit(batch, &request, 9)).unwrap();
+    let largest = rig.ask(|groups, batch| {
+        groups.delete(batch, &id).map(|()| batch.record_batches.iter().map(|it| it.size()).max())
+    });
     assert!(largest.unwrap().unwrap() < 300_000);
 
     request.group_id += "g";
-    assert_eq!(rig.ask(|groups, turn| groups.commit(turn, &request, 9)), Err(ErrorCode::INVALID_GROUP_ID));
+    assert_eq!(rig.ask(|groups, batch| groups.commit(batch, &request, 9)), Err(ErrorCode::INVALID_GROUP_ID));
 }

@@ -9,7 +9,7 @@ fn coordinator_position(offset: i64) -> CoordinatorPosition {
 fn propose(
     rig: &mut Rig,
     (member, epoch): (&str, i32),
-    (producer, permit): (i64, i64),
+    (producer, verified_at): (i64, i64),
     offset: i64,
 ) -> Result<(), ErrorCode> {
     let partitions =
@@ -21,15 +21,20 @@ fn propose(
         topics: vec![OffsetCommitRequestTopic { name: "orders".into(), partitions, ..Default::default() }],
         ..Default::default()
     };
-    rig.ask(|groups, turn| {
-        groups.commit_in_transaction(turn, (ProducerId(producer), coordinator_position(permit)), &request, 3)
+    rig.ask(|groups, batch| {
+        groups.commit_in_transaction(
+            batch,
+            (ProducerId(producer), coordinator_position(verified_at)),
+            &request,
+            3,
+        )
     })
     .map(drop)
 }
 
 fn end(rig: &mut Rig, producer: i64, at: i64, is_commit: bool) {
-    rig.ask(|groups, turn| {
-        groups.end_transaction(turn, ProducerId(producer), is_commit, Some(coordinator_position(at)))
+    rig.ask(|groups, batch| {
+        groups.end_transaction(batch, ProducerId(producer), is_commit, Some(coordinator_position(at)))
     })
     .unwrap();
 }
@@ -41,7 +46,7 @@ fn stable(rig: &mut Rig) -> Result<i64, ErrorCode> {
         ..Default::default()
     }]);
     let request = OffsetFetchRequestGroup { group_id: GROUP.into(), topics, ..Default::default() };
-    let found = rig.ask(|groups, turn| groups.fetch_stable(turn, request))?.remove(0).partitions.remove(0);
+    let found = rig.ask(|groups, batch| groups.fetch_stable(batch, request))?.remove(0).partitions.remove(0);
     if found.error_code.is_error() { Err(found.error_code) } else { Ok(found.committed_offset.0) }
 }
 
@@ -122,8 +127,8 @@ fn a_stable_offset_comes_only_from_a_coordinator_that_proves_it_can_commit() {
 fn a_commit_of_nothing_leaves_nothing_behind() {
     let (mut rig, request) =
         (Rig::new(&[]), OffsetCommitRequest { group_id: GROUP.into(), ..Default::default() });
-    rig.ask(|groups, turn| {
-        groups.commit_in_transaction(turn, (ProducerId(1), coordinator_position(1)), &request, 3)
+    rig.ask(|groups, batch| {
+        groups.commit_in_transaction(batch, (ProducerId(1), coordinator_position(1)), &request, 3)
     })
     .unwrap();
     assert!(rig.groups.committers.is_empty() && rig.groups.groups.is_empty());

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use cluster::config::TopicConfig;
-use cluster::metadata::{BrokerState, Event, FORMAT, Health, Image, Loss, Partition, Standing, Topic};
+use cluster::metadata::{
+    BrokerState, Event, FORMAT, Health, Image, Loss, MaintenanceState, Partition, Topic,
+};
 use serde::Serialize;
 use wire::{NodeId, PartitionId};
 
-use super::{Survey, bytes};
+use super::{ClusterSnapshot, bytes};
 
 const HOUR_MS: i64 = 3_600_000;
 /// Below it, one pause of a follower or of its disk is enough to evict it.
@@ -26,20 +28,20 @@ pub struct Finding {
 }
 
 struct Audit<'a> {
-    survey: &'a Survey,
+    snapshot: &'a ClusterSnapshot,
     image: &'a Image,
     findings: Vec<Finding>,
 }
 
 /// What is wrong now comes before what could go wrong.
-pub fn check(survey: &Survey, now_ms: i64) -> Vec<Finding> {
-    let mut audit = Audit { survey, image: &survey.image, findings: Vec::new() };
-    survey.image.losses.values().for_each(|loss| audit.loss(loss));
+pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
+    let mut audit = Audit { snapshot, image: &snapshot.image, findings: Vec::new() };
+    snapshot.image.losses.values().for_each(|loss| audit.loss(loss));
     audit.nodes();
     audit.health();
     audit.addresses();
     audit.disks();
-    survey.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
+    snapshot.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
     audit.voters();
     audit.writers();
     audit.flapping(now_ms);
@@ -82,11 +84,11 @@ impl Audit<'_> {
     }
 
     fn nodes(&mut self) {
-        if self.survey.quorum.is_none() {
+        if self.snapshot.quorum.is_none() {
             let fix = "start most of the voters; if their disks are gone, highwater quorum recover";
             self.find("no-quorum", "no controller is active, so no leader can be elected", fix);
         }
-        let (image, seats) = (self.image, self.survey.seats());
+        let (image, liveness) = (self.image, self.snapshot.voter_liveness());
         let awaited = Vec::from_iter(image.recovery.awaited.iter().filter(|&&id| !image.is_active(id)));
         if !awaited.is_empty() {
             let problem = format!(
@@ -98,13 +100,13 @@ impl Audit<'_> {
                 "restart them; if they are gone, highwater quorum recover again, naming them in --lost",
             );
         }
-        for node in self.survey.nodes() {
+        for node in self.snapshot.nodes() {
             let is_down = match image.brokers.get(&node) {
                 Some(broker) => broker.state == BrokerState::Fenced,
-                None => self.survey.quorum.is_some() && seats.get(&node) == Some(&false),
+                None => self.snapshot.quorum.is_some() && liveness.get(&node) == Some(&false),
             };
-            match image.standing_of(node) {
-                Standing::Retired => {
+            match image.maintenance_state_of(node) {
+                MaintenanceState::Retired => {
                     let problem = format!("broker {node} is being decommissioned");
                     self.find(
                         "node-retired",
@@ -112,7 +114,7 @@ impl Audit<'_> {
                         format!("highwater nodes decommission {node}, then stop it"),
                     );
                 }
-                _ if is_down && seats.contains_key(&node) => {
+                _ if is_down && liveness.contains_key(&node) => {
                     self.find("node-down", format!("node {node} is down"), "start it")
                 }
                 _ if is_down => {
@@ -122,17 +124,17 @@ impl Audit<'_> {
                         format!("start it, or highwater nodes decommission {node}"),
                     );
                 }
-                Standing::Drained => {
+                MaintenanceState::Drained => {
                     self.find(
                         "node-drained",
                         format!("node {node} is drained"),
                         format!("restart it, or highwater nodes undrain {node}"),
                     );
                 }
-                Standing::InService => {}
+                MaintenanceState::InService => {}
             }
         }
-        let controllers = self.survey.quorum.iter().flat_map(|it| it.profiles.values()).map(|it| it.format);
+        let controllers = self.snapshot.quorum.iter().flat_map(|it| it.profiles.values()).map(|it| it.format);
         if image.cluster.format
             < image.brokers.values().map(|it| it.format).chain(controllers).fold(FORMAT, i16::min)
         {
@@ -180,7 +182,7 @@ impl Audit<'_> {
     fn addresses(&mut self) {
         let image = self.image;
         let mut complaints = BTreeMap::<NodeId, String>::new();
-        for (&id, answer) in &self.survey.brokers {
+        for (&id, answer) in &self.snapshot.brokers {
             match answer {
                 Err(why) => {
                     _ = complaints.insert(
@@ -227,7 +229,7 @@ impl Audit<'_> {
     }
 
     fn disks(&mut self) {
-        for (id, report) in &self.survey.brokers {
+        for (id, report) in &self.snapshot.brokers {
             for disk in report.iter().flat_map(|it| &it.disks) {
                 let (path, free) = (&disk.path, disk.available_bytes);
                 let percent =
@@ -239,7 +241,7 @@ impl Audit<'_> {
                         "replace the disk, and restart the broker",
                     );
                 } else if percent >= FULL_PERCENT {
-                    let own = self.survey.replicas.iter().filter(|((_, node), _)| node == id);
+                    let own = self.snapshot.replicas.iter().filter(|((_, node), _)| node == id);
                     let largest = own
                         .max_by_key(|(_, it)| it.size_bytes)
                         .and_then(|((id, _), _)| self.image.topics.get(&id.topic));
@@ -290,7 +292,7 @@ impl Audit<'_> {
         }
 
         let files = self
-            .survey
+            .snapshot
             .quorum
             .iter()
             .map(|it| &it.defaults)
@@ -298,7 +300,7 @@ impl Audit<'_> {
         let mut unclean = files.filter_map(|it| {
             TopicConfig::resolve(&image.layers(&topic.settings, None, it)).unclean_leader_election
         });
-        if unclean.next() == Some(true) && !self.survey.lacks_settings {
+        if unclean.next() == Some(true) && !self.snapshot.lacks_settings {
             let problem = format!("topic {name} allows unclean elections, which drop acknowledged records");
             self.find(
                 "unclean-election",
@@ -345,11 +347,12 @@ impl Audit<'_> {
     }
 
     fn voters(&mut self) {
-        let (seats, mut racks) = (self.survey.seats(), BTreeMap::<_, Vec<_>>::new());
-        for &id in seats.keys() {
-            self.survey.rack_of(id).into_iter().for_each(|rack| racks.entry(rack).or_default().push(id));
+        let (liveness, mut racks) = (self.snapshot.voter_liveness(), BTreeMap::<_, Vec<_>>::new());
+        for &id in liveness.keys() {
+            self.snapshot.rack_of(id).into_iter().for_each(|rack| racks.entry(rack).or_default().push(id));
         }
-        for (rack, voters) in racks.into_iter().filter(|(_, it)| it.len() > 1 && it.len() * 2 >= seats.len())
+        for (rack, voters) in
+            racks.into_iter().filter(|(_, it)| it.len() > 1 && it.len() * 2 >= liveness.len())
         {
             let problem = format!("voters {voters:?} share rack {rack}, whose loss would cost the quorum");
             self.find(
@@ -362,11 +365,11 @@ impl Audit<'_> {
 
     fn writers(&mut self) {
         let recent = self
-            .survey
+            .snapshot
             .brokers
             .values()
             .flatten()
-            .flat_map(|it| &it.hasty_writers)
+            .flat_map(|it| &it.weak_acks_producers)
             .filter(|it| it.age_ms < HOUR_MS as u64);
         for (id, writer) in BTreeMap::from_iter(recent.map(|it| (it.topic, it))) {
             let is_replicated = self.image.partitions_of(id).any(|(_, it)| it.replicas.len() > 1);
@@ -402,7 +405,7 @@ impl Audit<'_> {
             let problem = format!("broker {node} keeps leaving ISRs for lag; see `highwater events {node}`");
             self.find("isr-flaps", problem, format!("mend its disk or network, or {fix}"));
         }
-        let limits = self.survey.brokers.values().flatten().map(|it| it.lag_limit_ms);
+        let limits = self.snapshot.brokers.values().flatten().map(|it| it.lag_limit_ms);
         if let Some(limit) = limits.min().filter(|&it| it < LOWEST_LAG_LIMIT_MS) {
             self.find(
                 "lag-limit-low",
@@ -414,7 +417,9 @@ impl Audit<'_> {
 
     fn leaders(&mut self) {
         let image = self.image;
-        let is_open = |&id: &NodeId| image.is_active(id) && image.standing_of(id) == Standing::InService;
+        let is_open = |&id: &NodeId| {
+            image.is_active(id) && image.maintenance_state_of(id) == MaintenanceState::InService
+        };
         let mut led =
             BTreeMap::from_iter(image.brokers.keys().copied().filter(is_open).map(|id| (id, 0usize)));
         let mut are_displaced = false;
@@ -450,8 +455,8 @@ mod tests {
 
     use super::*;
 
-    fn finds(survey: &Survey, now_ms: i64, code: &str) -> bool {
-        check(survey, now_ms).iter().any(|it| it.code == code)
+    fn finds(snapshot: &ClusterSnapshot, now_ms: i64, code: &str) -> bool {
+        check(snapshot, now_ms).iter().any(|it| it.code == code)
     }
 
     #[test]
@@ -459,23 +464,26 @@ mod tests {
         for (available_bytes, is_filling) in [(16, false), (15, true)] {
             let disks = vec![DiskDescription { total_bytes: 100, available_bytes, ..Default::default() }];
             let brokers = [(NodeId(1), Ok(DescribeBrokerResponse { disks, ..Default::default() }))].into();
-            assert_eq!(finds(&Survey { brokers, ..Survey::default() }, 0, "disk-filling"), is_filling);
+            assert_eq!(
+                finds(&ClusterSnapshot { brokers, ..ClusterSnapshot::default() }, 0, "disk-filling"),
+                is_filling
+            );
         }
     }
 
     #[test]
     fn three_evictions_within_an_hour_are_flapping() {
-        let mut survey = Survey::default();
+        let mut snapshot = ClusterSnapshot::default();
         for time_ms in 1..=3 {
-            assert!(!finds(&survey, HOUR_MS, "isr-flaps"));
+            assert!(!finds(&snapshot, HOUR_MS, "isr-flaps"));
             let event = Event::of_topic(Event::LAG, "orders", String::new());
-            survey.image.apply(Record::Event(Arc::new(Event {
+            snapshot.image.apply(Record::Event(Arc::new(Event {
                 time_ms,
                 index: 0,
                 nodes: vec![NodeId(3)],
                 ..event
             })));
         }
-        assert!(finds(&survey, HOUR_MS, "isr-flaps") && !finds(&survey, HOUR_MS + 1, "isr-flaps"));
+        assert!(finds(&snapshot, HOUR_MS, "isr-flaps") && !finds(&snapshot, HOUR_MS + 1, "isr-flaps"));
     }
 }

@@ -1,4 +1,4 @@
-//! The answer to `what-if`, by topic.
+//! Predicts what the failure of some nodes would do: the answer to `what-if`, by topic.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use control::controller::what_if::{Fate, Question, Service, forecast};
 use serde::Serialize;
 use wire::NodeId;
 
-use super::Survey;
+use super::ClusterSnapshot;
 
 /// `3` or `rack:b`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +32,12 @@ impl FromStr for Target {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Outlook {
+pub struct FailurePrediction {
     pub nodes: BTreeSet<NodeId>,
     pub power_cut: bool,
     /// Everything goes on, and nothing can be lost.
     pub survives: bool,
-    pub quorum: QuorumOutlook,
+    pub quorum: QuorumPrediction,
     pub writable: usize,
     pub read_only: usize,
     pub offline: usize,
@@ -45,11 +45,11 @@ pub struct Outlook {
     pub may_lose_data: usize,
     /// Partitions of one topic that fare alike, the worst first.
     pub partitions: Vec<Alike>,
-    pub coordinators: Vec<CoordinatorOutlook>,
+    pub coordinators: Vec<CoordinatorPrediction>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct QuorumOutlook {
+pub struct QuorumPrediction {
     pub voters: usize,
     pub left: usize,
     pub survives: bool,
@@ -67,7 +67,7 @@ pub struct Alike {
 
 /// Each partition of an internal topic coordinates a share of the groups or transactions.
 #[derive(Debug, Serialize)]
-pub struct CoordinatorOutlook {
+pub struct CoordinatorPrediction {
     /// "groups" or "transactions".
     pub of: &'static str,
     pub shares: usize,
@@ -75,13 +75,13 @@ pub struct CoordinatorOutlook {
     pub stopped: usize,
 }
 
-impl Outlook {
+impl FailurePrediction {
     /// With no targets, the loss is that of every node.
-    pub fn of(survey: &Survey, targets: &[Target], is_power_cut: bool) -> Result<Self, String> {
-        let nodes = resolve(survey, targets)?;
-        let defaults = survey.quorum.as_ref().map(|it| it.defaults.clone()).unwrap_or_default();
+    pub fn of(snapshot: &ClusterSnapshot, targets: &[Target], is_power_cut: bool) -> Result<Self, String> {
+        let nodes = resolve(snapshot, targets)?;
+        let defaults = snapshot.quorum.as_ref().map(|it| it.defaults.clone()).unwrap_or_default();
         let (question, image) =
-            (Question { nodes, is_power_cut, voters: survey.seats(), defaults }, &survey.image);
+            (Question { nodes, is_power_cut, voters: snapshot.voter_liveness(), defaults }, &snapshot.image);
         let forecast = forecast(image, &question);
         let count =
             |holds: &dyn Fn(&Fate) -> bool| forecast.partitions.values().filter(|it| holds(it)).count();
@@ -106,13 +106,13 @@ impl Outlook {
                 stopped += usize::from(fate.service != Service::Writable);
                 moved += usize::from(fate.service == Service::Writable && fate.leader != before.leader);
             }
-            Some(CoordinatorOutlook { of, shares: topic.partitions as usize, moved, stopped })
+            Some(CoordinatorPrediction { of, shares: topic.partitions as usize, moved, stopped })
         };
         let (writable, may_lose_data) =
             (count(&|it| it.service == Service::Writable), count(&|it| it.may_lose));
         Ok(Self {
             survives: forecast.has_quorum && writable == image.partitions.len() && may_lose_data == 0,
-            quorum: QuorumOutlook {
+            quorum: QuorumPrediction {
                 voters: question.voters.len(),
                 left: forecast.voters_left,
                 survives: forecast.has_quorum,
@@ -132,12 +132,12 @@ impl Outlook {
     }
 }
 
-fn resolve(survey: &Survey, targets: &[Target]) -> Result<BTreeSet<NodeId>, String> {
-    let (all, mut nodes) = (survey.nodes(), BTreeSet::new());
+fn resolve(snapshot: &ClusterSnapshot, targets: &[Target]) -> Result<BTreeSet<NodeId>, String> {
+    let (all, mut nodes) = (snapshot.nodes(), BTreeSet::new());
     for target in targets {
         let named = Vec::from_iter(all.iter().filter(|&&id| match target {
             Target::Node(node) => id == *node,
-            Target::Rack(rack) => survey.rack_of(id) == Some(rack),
+            Target::Rack(rack) => snapshot.rack_of(id) == Some(rack),
         }));
         match target {
             _ if !named.is_empty() => nodes.extend(named),

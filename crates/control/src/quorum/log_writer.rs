@@ -1,4 +1,4 @@
-//! Writes the journal's file in a task of its own, so that openraft goes on answering during a sync.
+//! Writes the log store's file in a task of its own, so that openraft goes on answering during a sync.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -11,20 +11,20 @@ use tokio::sync::Notify;
 use wire::platform::{self, Disk, File};
 
 use super::frames;
-use super::journal::Change;
+use super::log_store::Change;
 
 /// A write that has taken this long is taken to hang.
 const STALLED: Duration = Duration::from_secs(10);
 
 pub enum Job {
     Record(Change),
-    /// The whole file.
+    /// Replaces the whole file.
     Replace(Vec<u8>),
 }
 
 type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 
-/// Its jobs hold only what the journal has in memory anyway.
+/// The queue needs no bound, because its jobs hold only what the log store has in memory anyway.
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
@@ -52,7 +52,7 @@ impl Queue {
         self.has_work.notify_one();
     }
 
-    /// That of the last write, or of the present one if it is longer.
+    /// How long the last write took, or how long the present write has taken if that is longer.
     pub fn sync_time(&self) -> Duration {
         let state = self.state.lock();
         state.last_took.max(state.busy_since.map_or(Duration::ZERO, |since| platform::now() - since))
@@ -72,19 +72,19 @@ impl Queue {
     }
 }
 
-pub struct Scribe {
+pub struct LogWriter {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     file: Arc<dyn File>,
     size: usize,
 }
 
-impl Scribe {
+impl LogWriter {
     pub async fn create(disk: Arc<dyn Disk>, path: PathBuf, contents: &[u8]) -> io::Result<Self> {
         disk.write_atomically(&path, contents).await?;
-        let scribe = Self { file: disk.open(&path).await?, size: contents.len(), disk, path };
-        scribe.write(&Change::Seal).await?;
-        Ok(scribe)
+        let log_writer = Self { file: disk.open(&path).await?, size: contents.len(), disk, path };
+        log_writer.write(&Change::Seal).await?;
+        Ok(log_writer)
     }
 
     /// After one failure every job fails, since the file may have a hole.

@@ -1,4 +1,4 @@
-//! What a machine is given to act with, and what comes of it: records, and replies that wait for them.
+//! A write batch collects the records of the jobs that run together, and the replies that wait for those records.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,10 +12,11 @@ use wire::{ApiError, ErrorCode};
 
 use super::Machine;
 
-/// Records beyond this go into another batch, at the next point where they may be parted.
+/// A record batch of this size is closed at the next call of `WriteBatch::part`.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Refusals that end a client or its transaction. A coordinator that has been replaced would give them wrongly.
+/// These errors end a client or its transaction. A deposed coordinator has stale state and could give them
+/// wrongly, so the coordinator confirms its leadership first.
 const FINAL: [ErrorCode; 6] = [
     ErrorCode::FENCED_INSTANCE_ID,
     ErrorCode::INVALID_PRODUCER_ID_MAPPING,
@@ -25,11 +26,11 @@ const FINAL: [ErrorCode; 6] = [
     ErrorCode::UNRELEASED_INSTANCE_ID,
 ];
 
-/// Ends well once all that the machine had written by some turn is committed.
+/// Succeeds once a write batch and all earlier records are committed.
 pub(super) type Commit = Shared<oneshot::Receiver<()>>;
 pub(super) type Reply<T> = (Result<T, ApiError>, Commit);
 
-/// A client that waits. Dropping it sends the client to look for its coordinator again.
+/// The answer for which a client waits. If the promise is dropped, the client gets NOT_COORDINATOR.
 #[derive(Debug)]
 pub struct Promise<T>(oneshot::Sender<Reply<T>>);
 
@@ -40,22 +41,23 @@ impl<T> Promise<T> {
     }
 }
 
-pub struct Turn {
+/// What a job needs besides its machine: the time, the metadata, and a place for records and replies.
+pub struct WriteBatch {
     pub now: Instant,
-    /// By the wall clock, for what is stored.
+    /// The wall clock, for times that are stored.
     pub now_ms: i64,
     pub image: Arc<Image>,
-    /// If not, a write that can be refused should be: every later reply would wait behind it.
+    /// If this is false, a job should refuse to write, because every later reply would wait behind its record.
     pub can_commit: bool,
     /// Where the next record goes.
     pub coordinator_position: CoordinatorPosition,
-    pub(super) batches: Vec<BatchBuilder>,
+    pub(super) record_batches: Vec<BatchBuilder>,
     pub(super) replies: Vec<Box<dyn FnOnce(Commit) + Send>>,
     must_write: bool,
     may_part: bool,
 }
 
-impl Turn {
+impl WriteBatch {
     pub(super) fn new(
         now: Instant,
         now_ms: i64,
@@ -69,20 +71,26 @@ impl Turn {
             image,
             can_commit,
             coordinator_position,
-            batches: Vec::new(),
+            record_batches: Vec::new(),
             replies: Vec::new(),
             must_write: false,
             may_part: true,
         }
     }
 
-    /// No value deletes the key. All records between two calls of `part` survive together or not at all.
+    /// A value of `None` deletes the key. All records between two calls of `part` survive together or not at all.
     pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) {
-        if std::mem::take(&mut self.may_part) && self.batches.last().is_none_or(|it| it.size() >= BATCH_BYTES)
+        if std::mem::take(&mut self.may_part)
+            && self.record_batches.last().is_none_or(|it| it.size() >= BATCH_BYTES)
         {
-            self.batches.push(BatchBuilder::new(Codec::None));
+            self.record_batches.push(BatchBuilder::new(Codec::None));
         }
-        self.batches.last_mut().expect("the first write began one").push(self.now_ms, Some(key), value, &[]);
+        self.record_batches.last_mut().expect("the first write began one").push(
+            self.now_ms,
+            Some(key),
+            value,
+            &[],
+        );
         self.coordinator_position.offset = self.coordinator_position.offset.next();
     }
 
@@ -91,32 +99,33 @@ impl Turn {
         if self.can_commit { Ok(()) } else { Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why)) }
     }
 
-    /// Makes the answers of this turn wait for a new record, which a coordinator that has been replaced cannot commit.
-    pub fn prove_tenure(&mut self) -> Result<(), ApiError> {
+    /// Makes the answers of this batch wait for a new record. A deposed coordinator cannot commit a record,
+    /// so its answers never leave.
+    pub fn confirm_leadership(&mut self) -> Result<(), ApiError> {
         self.check_can_commit()?;
         self.must_write = true;
         Ok(())
     }
 
-    /// After the turn's last job.
+    /// Follows the last job. Writes a blank record if leadership must be confirmed and no job wrote a record.
     pub(super) fn close<M: Machine>(&mut self) {
-        if self.must_write && self.batches.is_empty() {
+        if self.must_write && self.record_batches.is_empty() {
             M::write_blank(self);
         }
     }
 
     pub fn last_batch_bytes(&self) -> usize {
-        self.batches.last().filter(|_| !self.may_part).map_or(0, BatchBuilder::size)
+        self.record_batches.last().filter(|_| !self.may_part).map_or(0, BatchBuilder::size)
     }
 
     pub fn part(&mut self) {
         self.may_part = true;
     }
 
-    /// Even a refusal waits for the commit, because it tells of state that a failover could undo.
+    /// Even a refusal waits for the commit, because the refusal rests on state that a failover could undo.
     pub fn answer<T: Send + 'static>(&mut self, promise: Promise<T>, outcome: Result<T, ApiError>) {
         let outcome = match outcome {
-            Err(error) if FINAL.contains(&error.code) => self.prove_tenure().and(Err(error)),
+            Err(error) if FINAL.contains(&error.code) => self.confirm_leadership().and(Err(error)),
             other => other,
         };
         self.replies.push(Box::new(move |commit| _ = promise.0.send((outcome, commit))));

@@ -1,4 +1,4 @@
-//! A voter's vote and log entries: all in memory, and each change synced to one file.
+//! A voter's Raft log and vote. They are all in memory, and each change is synced to the file `journal`.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -16,12 +16,12 @@ use wire::platform::{Disk, Platform, Task};
 use wire::{Uuid, wire_enum};
 
 use super::frames;
-use super::scribe::{Job, Queue, Scribe};
+use super::log_writer::{Job, LogWriter, Queue};
 use super::types::{Entry, LogId, LogStart, Types, Vote};
 
 wire_enum! {
     pub enum Change {
-        /// The first in the file.
+        /// The first change in the file.
         0 => Begin(LogStart),
         1 => Vote(Vote),
         2 => Append(Vec<Entry>),
@@ -47,7 +47,7 @@ impl Contents {
         let Some(file) = disk.read(path).await? else { return Ok(None) };
         let mut contents = Self::default();
         frames::decode(&file, path)?.0.into_iter().for_each(|change| contents.apply(change));
-        // A release that cannot read them must find that out before it changes anything.
+        // A release that cannot read the entries must find that out before it changes anything.
         for entry in contents.entries.values() {
             if let EntryPayload::Normal(payload) = &entry.payload {
                 Batch::decode(payload.0.clone()).map_err(io::Error::other)?;
@@ -86,7 +86,7 @@ fn size(entry: &Entry) -> usize {
     if let EntryPayload::Normal(payload) = &entry.payload { payload.0.len() } else { 0 }
 }
 
-/// It sees entries that are not synced yet.
+/// A reader also sees the entries that are not synced yet.
 #[derive(Clone)]
 pub struct Reader(Arc<Mutex<Contents>>);
 
@@ -100,13 +100,13 @@ impl Reader {
     }
 }
 
-pub struct Journal {
+pub struct LogStore {
     contents: Arc<Mutex<Contents>>,
     pub queue: Arc<Queue>,
-    _scribe: Task,
+    _log_writer: Task,
 }
 
-impl Journal {
+impl LogStore {
     /// Creates the file unless a snapshot shows that it must be there.
     pub async fn open(platform: &Platform, dir: &Path, must_exist: bool) -> io::Result<Self> {
         let (disk, path) = (platform.disk.clone(), dir.join(FILE));
@@ -115,12 +115,12 @@ impl Journal {
             None if must_exist => return Err(frames::damaged(&path)),
             None => Contents { store: Uuid::random(&*platform.host), ..Contents::default() },
         };
-        // Written anew, it has no torn tail, and nothing that was read but never synced.
-        let (scribe, queue) =
-            (Scribe::create(disk, path, &contents.encode()).await?, Arc::<Queue>::default());
+        // The file is written anew, so it has no torn tail, and nothing that was read but never synced.
+        let (log_writer, queue) =
+            (LogWriter::create(disk, path, &contents.encode()).await?, Arc::<Queue>::default());
         Ok(Self {
             contents: Arc::new(contents.into()),
-            _scribe: Task::spawn(scribe.run(queue.clone())),
+            _log_writer: Task::spawn(log_writer.run(queue.clone())),
             queue,
         })
     }
@@ -133,7 +133,7 @@ impl Journal {
         self.contents.lock().store
     }
 
-    /// Returns once it is synced, with all before it.
+    /// Returns once this job and all earlier jobs are synced.
     async fn record(&mut self, change: Change) -> io::Result<()> {
         let (done, synced) = oneshot::channel();
         self.queue.push(Job::Record(change.clone()), Box::new(|outcome| _ = done.send(outcome)));
@@ -166,7 +166,7 @@ impl RaftLogReader<Types> for Reader {
     }
 }
 
-impl RaftLogStorage<Types> for Journal {
+impl RaftLogStorage<Types> for LogStore {
     type LogReader = Reader;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
@@ -180,7 +180,7 @@ impl RaftLogStorage<Types> for Journal {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        // That the candidate has won is no promise, and a sync now would silence a new leader.
+        // A candidate's victory promises nothing, so it needs no sync. A sync now would silence a new leader.
         if let Some(saved) = self.contents.lock().vote.as_mut().filter(|it| it.leader_id == vote.leader_id) {
             *saved = *vote;
             return Ok(());
@@ -206,7 +206,7 @@ impl RaftLogStorage<Types> for Journal {
         let mut contents = self.contents.lock();
         let store = contents.store;
         contents.apply(Change::Begin(LogStart { store, purged: Some(up_to) }));
-        // Nothing depends on it but the jobs after it, which fail if it does.
+        // Only later jobs depend on this job, and they fail if it fails.
         self.queue.push(Job::Replace(contents.encode()), Box::new(drop));
         Ok(())
     }
@@ -221,15 +221,15 @@ mod tests {
     async fn a_vote_is_kept_and_damage_to_it_is_not_taken_for_a_torn_write() {
         let (platform, dir) = (wire::platform::os::platform(), tempfile::tempdir().unwrap());
         let vote = Vote::new(7, Voter::default());
-        Journal::open(&platform, dir.path(), false).await.unwrap().save_vote(&vote).await.unwrap();
-        let mut journal = Journal::open(&platform, dir.path(), true).await.unwrap();
-        assert_eq!(journal.contents.lock().vote, Some(vote));
+        LogStore::open(&platform, dir.path(), false).await.unwrap().save_vote(&vote).await.unwrap();
+        let mut log_store = LogStore::open(&platform, dir.path(), true).await.unwrap();
+        assert_eq!(log_store.contents.lock().vote, Some(vote));
 
-        journal.save_vote(&Vote::new(8, Voter::default())).await.unwrap();
+        log_store.save_vote(&Vote::new(8, Voter::default())).await.unwrap();
         let file = platform.disk.open(&dir.path().join(FILE)).await.unwrap();
         let end = file.size().await.unwrap() - frames::encode(&Change::Seal, 0).len() as u64;
         file.write_at(end - 3, &[io::IoSlice::new(b"!")]).await.unwrap();
-        let error = Journal::open(&platform, dir.path(), true).await.err().unwrap();
+        let error = LogStore::open(&platform, dir.path(), true).await.err().unwrap();
         assert!(error.to_string().contains("is damaged"), "{error}");
     }
 }

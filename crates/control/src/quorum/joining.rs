@@ -1,4 +1,4 @@
-//! How a quorum forms, and how a controller that lost its disk gets its seat back.
+//! How a quorum forms, and how a controller that lost its disk becomes a voter again (as in KIP-853).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,7 +21,7 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Quorum {
     /// Returns once this node is a member, at its present address.
-    pub(super) async fn take_seat(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
+    pub(super) async fn join(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
         let link = |address| Link::new(self.network(), address);
         let (mut seeds, mut links) = (Vec::from_iter(seeds.into_iter().map(link)), Vec::<Link>::new());
         let mut complain_at = platform::now() + COMPLAINT_INTERVAL;
@@ -116,11 +116,11 @@ impl Quorum {
         self.raft.initialize(BTreeMap::from([(self.me, self.address.clone())])).await.unwrap();
     }
 
-    /// Takes one step towards seating a controller. No error means that none is left.
+    /// Takes one step towards making a controller a member. No error means that no step is left.
     pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
         let (cluster, is_vacant) = {
             let image = &self.applied.borrow().image;
-            (image.cluster.id, image.recovery.vacant_seats.contains(&request.voter.node))
+            (image.cluster.id, image.recovery.returning_voters.contains(&request.voter.node))
         };
         if self.active_term().is_none() {
             return ErrorCode::NOT_CONTROLLER;
@@ -134,7 +134,7 @@ impl Quorum {
             };
         }
         let Ok(_turn) = self.changing.try_lock() else { return ErrorCode::REQUEST_TIMED_OUT };
-        let (members, is_settled, has_caught_up) = {
+        let (members, is_committed, has_caught_up) = {
             let metrics = self.metrics.borrow_watched();
             let matched = metrics.replication.as_ref().and_then(|all| *all.get(&request.voter)?);
             let members = &metrics.membership_config;
@@ -144,18 +144,18 @@ impl Quorum {
                 matched >= *members.log_id(),
             )
         };
-        // One that has only begun to copy the new quorum's log does not know its generation yet.
+        // A controller that has only begun to copy the new quorum's log does not know its generation yet.
         if request.generation < self.fence.generation() && members.get_node(&request.voter).is_none() {
             return ErrorCode::FENCED_LEADER_EPOCH;
         }
         let Some(step) = next_step(&members, &request, has_caught_up, is_vacant) else {
-            return if is_settled { ErrorCode::NONE } else { ErrorCode::REQUEST_TIMED_OUT };
+            return if is_committed { ErrorCode::NONE } else { ErrorCode::REQUEST_TIMED_OUT };
         };
-        if let Some(change) = step.filter(|_| is_settled) {
-            let takes_seat = matches!(change, ChangeMembers::ReplaceAllVoters(_));
+        if let Some(change) = step.filter(|_| is_committed) {
+            let makes_voter = matches!(change, ChangeMembers::ReplaceAllVoters(_));
             let changed =
                 timeout(self.patience_for_commit(), self.raft.change_membership(change, false)).await;
-            if takes_seat && matches!(changed, Ok(Ok(_))) {
+            if makes_voter && matches!(changed, Ok(Ok(_))) {
                 tracing::info!("controller {} has copied the metadata and votes again", request.voter.node);
             }
         }

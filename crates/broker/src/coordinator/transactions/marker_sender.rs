@@ -1,4 +1,4 @@
-//! Brings a transaction's verdict to its partitions, wherever they are led.
+//! Sends a transaction's commit or abort markers to the leaders of its partitions (KIP-98).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::coordinator::groups::Groups;
 use crate::coordinator::{Coordinator, Job, Runner};
 use crate::replication::{Calls, Order, Replicas};
 
-pub struct Courier {
+pub struct MarkerSender {
     pub node: NodeId,
     pub replicas: Arc<Replicas>,
     pub groups: Arc<Coordinator<Groups>>,
@@ -25,28 +25,28 @@ pub struct Courier {
     pub patience: Duration,
 }
 
-impl Courier {
+impl MarkerSender {
     pub fn runner(self: Arc<Self>) -> Runner<Transactions> {
         Arc::new(move |(id, request)| {
-            let (courier, coordinator_position) = (self.clone(), request.result.coordinator_position);
+            let (marker_sender, coordinator_position) = (self.clone(), request.result.coordinator_position);
             async move {
-                let unmarked = courier.deliver(request).await;
-                Box::new(move |machine: &mut Transactions, turn: &mut _| {
-                    machine.hear_of_markers(turn, &id, coordinator_position, unmarked);
+                let unmarked = marker_sender.deliver(request).await;
+                Box::new(move |machine: &mut Transactions, batch: &mut _| {
+                    machine.hear_of_markers(batch, &id, coordinator_position, unmarked);
                 }) as Job<Transactions>
             }
             .boxed()
         })
     }
 
-    /// Tries each partition once, and returns those that must be tried again.
+    /// Tries each partition once, and returns the partitions that must be tried again.
     async fn deliver(
         &self,
         WriteMarkersRequest { result, partitions }: WriteMarkersRequest,
     ) -> Vec<NamedPartition> {
         let (image, mut by_leader) = (self.replicas.image(), BTreeMap::<_, Vec<_>>::new());
         for partition in partitions {
-            // One that has been deleted needs no marker.
+            // A partition that has been deleted needs no marker.
             if let Ok((_, state)) = image.partition_named(&partition.0, partition.1) {
                 by_leader.entry(state.leader).or_default().push(partition);
             }
@@ -65,7 +65,8 @@ impl Courier {
         join_all(attempts).await.concat()
     }
 
-    /// Marks partitions that this broker leads. The future is safe to cancel, and tells which have failed.
+    /// Writes markers to partitions that this broker leads. The future returns the partitions that failed,
+    /// and is safe to cancel.
     pub async fn receive(&self, request: WriteMarkersRequest) -> BoxFuture<'static, Vec<NamedPartition>> {
         let mut commits = Vec::new();
         for partition in request.partitions {
@@ -98,8 +99,8 @@ impl Courier {
                 Order::Coordinator(result) => (result, Some(result.coordinator_position)),
                 Order::Operator(result) => (result, None),
             };
-            let end = move |groups: &mut Groups, turn: &mut _| {
-                groups.end_transaction(turn, result.producer.id, result.is_commit, coordinator_position)
+            let end = move |groups: &mut Groups, batch: &mut _| {
+                groups.end_transaction(batch, result.producer.id, result.is_commit, coordinator_position)
             };
             return Ok(self.groups.ask_at(id, end).await.map(|it| it.map_err(|error| error.code)).boxed());
         }

@@ -1,7 +1,8 @@
-//! A cluster as a client can see it, and what follows from that, for the command line and the console.
+//! A snapshot of the cluster as a client sees it, and the findings and predictions that follow from it.
+//! The command line and the console share them.
 
 mod check;
-mod outlook;
+mod prediction;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +11,7 @@ pub use check::{Finding, check};
 use cluster::client::{Cluster, ClusterError};
 use cluster::metadata::{Batch, Event, FORMAT, Image};
 use futures_util::future::join_all;
-pub use outlook::{Outlook, Target, survives};
+pub use prediction::{FailurePrediction, Target, survives};
 use serde_json::{Value, json};
 use wire::inspect::{
     DescribeBrokerRequest, DescribeBrokerResponse, DescribeImageRequest, DescribeImageResponse,
@@ -21,11 +22,11 @@ use wire::platform::Address;
 use wire::{ErrorCode, NodeId, PartitionId, TopicId};
 
 #[derive(Default)]
-pub struct Survey {
+pub struct ClusterSnapshot {
     pub answered_by: NodeId,
-    /// It lacks the topics that the client may not see.
+    /// The image lacks the topics that the client may not see.
     pub image: Image,
-    /// Then `image` has defaults in place of some settings.
+    /// The client may not see all settings, so `image` has defaults in place of some settings.
     pub lacks_settings: bool,
     pub voters: Vec<(NodeId, Address)>,
     /// `None` if no controller is active, so that the image may be out of date.
@@ -35,21 +36,21 @@ pub struct Survey {
     pub replicas: BTreeMap<(PartitionId, NodeId), ReplicaDescription>,
 }
 
-impl Survey {
+impl ClusterSnapshot {
     /// Asks every broker, once.
     pub async fn take(cluster: &Cluster) -> Result<Self, ClusterError> {
-        let mut survey = Self::ask(cluster, 0).await?;
-        let topics = Vec::from_iter(survey.image.topics.keys().copied());
-        survey.ask_replicas(cluster, topics).await?;
-        let up = survey.up();
+        let mut snapshot = Self::ask(cluster, 0).await?;
+        let topics = Vec::from_iter(snapshot.image.topics.keys().copied());
+        snapshot.ask_replicas(cluster, topics).await?;
+        let up = snapshot.up();
         let answers =
             join_all(up.iter().map(|&id| cluster.call(id, &DescribeBrokerRequest {}, Duration::ZERO))).await;
         let why = |error| match error {
             ClusterError::Unreachable(mut failures) => failures.remove(0).1.to_string(),
             other => other.to_string(),
         };
-        survey.brokers = up.into_iter().zip(answers.into_iter().map(|it| it.map_err(why))).collect();
-        Ok(survey)
+        snapshot.brokers = up.into_iter().zip(answers.into_iter().map(|it| it.map_err(why))).collect();
+        Ok(snapshot)
     }
 
     /// Only the metadata without its events, and the quorum.
@@ -101,7 +102,7 @@ impl Survey {
     }
 
     /// Each voter, and whether it is known to run.
-    pub fn seats(&self) -> BTreeMap<NodeId, bool> {
+    pub fn voter_liveness(&self) -> BTreeMap<NodeId, bool> {
         match &self.quorum {
             Some(quorum) => {
                 quorum.followers.iter().filter(|it| it.votes).map(|it| (it.node, it.is_live)).collect()
@@ -119,7 +120,8 @@ impl Survey {
     pub fn nodes(&self) -> Vec<NodeId> {
         let controllers =
             self.quorum.iter().flat_map(|it| &it.followers).filter(|it| !it.addresses.is_empty());
-        let mut nodes = Vec::from_iter(self.image.brokers.keys().copied().chain(self.seats().into_keys()));
+        let mut nodes =
+            Vec::from_iter(self.image.brokers.keys().copied().chain(self.voter_liveness().into_keys()));
         nodes.extend(controllers.map(|it| it.node));
         nodes.sort();
         nodes.dedup();

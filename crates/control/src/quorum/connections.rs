@@ -1,4 +1,4 @@
-//! Connections to the other controllers, which outlast openraft's clients: it makes one for each vote.
+//! Connections to the other controllers. They are kept here because openraft makes a new client for each vote.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::pin;
@@ -17,17 +17,17 @@ use super::messages::{RaftRequest, RaftResponse};
 pub const LONGEST_CALL: Duration = Duration::from_secs(30);
 /// The longest wait for a renewed attempt, as a multiple of `interval`. More would be slow to find a peer that is back.
 const LONGEST_RENEWAL: u32 = 4;
-/// For heartbeats, entries, a vote and a spare.
+/// Idle connections to one peer: for heartbeats, entries, a vote and a spare.
 const MAX_IDLE: usize = 4;
 
-pub struct Wires {
+pub struct Connections {
     pub network: Arc<dyn Network>,
     /// After this long without an answer, a call is made again.
     interval: Duration,
     peers: Mutex<BTreeMap<Address, Peer>>,
-    /// Those that have yet to say whether they would elect this node.
+    /// The peers that have yet to answer this node's pre-vote.
     polled: Mutex<BTreeSet<Address>>,
-    /// Of the last heartbeat that was answered.
+    /// The round trip of the last heartbeat that was answered.
     pub round_trip: Mutex<Duration>,
 }
 
@@ -38,7 +38,7 @@ struct Peer {
     failure: Option<String>,
 }
 
-impl Wires {
+impl Connections {
     pub fn new(network: Arc<dyn Network>, interval: Duration) -> Self {
         Self {
             network,
@@ -49,8 +49,8 @@ impl Wires {
         }
     }
 
-    /// Silence can mean a slow peer, or a connection that is lost. So the first attempt goes on, and is
-    /// joined by one that is renewed, and the earlier answer counts.
+    /// Silence can mean a slow peer, or a connection that is lost. So the first attempt goes on while
+    /// a second attempt is repeated beside it, and the earlier answer counts.
     pub async fn call(&self, address: &Address, request: &RaftRequest) -> Result<RaftResponse, CallError> {
         let renewed = async {
             let mut limit = self.interval;
@@ -73,13 +73,14 @@ impl Wires {
         answer
     }
 
-    /// As `call`, but `None` while the last such call is open, since a candidate asks anew several times a second.
+    /// As `call`, for a pre-vote. A candidate asks several times a second, so this returns `None` while the
+    /// last pre-vote to that peer is unanswered.
     pub async fn poll(
         &self,
         address: &Address,
         request: &RaftRequest,
     ) -> Option<Result<RaftResponse, CallError>> {
-        struct Open<'a>(&'a Wires, &'a Address);
+        struct Open<'a>(&'a Connections, &'a Address);
         impl Drop for Open<'_> {
             fn drop(&mut self) {
                 self.0.polled.lock().remove(self.1);

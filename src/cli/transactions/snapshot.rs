@@ -30,7 +30,7 @@ pub struct Hold {
     pub is_hanging: bool,
 }
 
-pub struct Survey {
+pub struct TransactionSnapshot {
     pub transactions: Vec<ListedTransaction>,
     pub holds: Vec<Hold>,
 }
@@ -38,7 +38,7 @@ pub struct Survey {
 /// Topics, each with one of its partitions or all. `None` is every topic.
 pub type Scope<'a> = Option<&'a [(String, Option<i32>)]>;
 
-pub async fn take(cluster: &Cluster, scope: Scope<'_>) -> Result<Survey, ClusterError> {
+pub async fn take(cluster: &Cluster, scope: Scope<'_>) -> Result<TransactionSnapshot, ClusterError> {
     let mut holds = cluster.retry(async || find_holds(cluster, scope).await).await?;
     let transactions = cluster.retry(async || list(cluster).await).await?;
     let mut described = BTreeMap::new();
@@ -61,7 +61,7 @@ pub async fn take(cluster: &Cluster, scope: Scope<'_>) -> Result<Survey, Cluster
         let place = |it: &Hold| (it.topic.clone(), it.partition, it.first_offset);
         holds.retain(|hold| !hold.is_hanging || later.iter().any(|it| place(it) == place(hold)));
     }
-    Ok(Survey { transactions, holds })
+    Ok(TransactionSnapshot { transactions, holds })
 }
 
 /// With its coordinator. `None` if there is no such id.
@@ -89,21 +89,21 @@ async fn list(cluster: &Cluster) -> Result<Vec<ListedTransaction>, ClusterError>
         let partitions = found.into_iter().flat_map(|it| it.partitions);
         Ok::<_, ClusterError>(Vec::from_iter(partitions.map(|it| (it.leader_id, it.leader_epoch))))
     };
-    let unsettled =
+    let retriable =
         |code: ErrorCode| code.because("not every coordinator can answer; see `highwater status`");
     let (before, mut by_broker) = (leaders().await?, BTreeMap::new());
     for (leader, _) in &before {
-        let leader = leader.ok_or(unsettled(ErrorCode::COORDINATOR_NOT_AVAILABLE))?;
+        let leader = leader.ok_or(retriable(ErrorCode::COORDINATOR_NOT_AVAILABLE))?;
         if let Entry::Vacant(entry) = by_broker.entry(leader) {
             let response = cluster.call(leader, &ListTransactionsRequest::default(), Duration::ZERO).await?;
             if response.error_code.is_error() {
-                return Err(unsettled(response.error_code).into());
+                return Err(retriable(response.error_code).into());
             }
             entry.insert(response.transaction_states);
         }
     }
     if leaders().await? != before {
-        return Err(unsettled(ErrorCode::NOT_COORDINATOR).into());
+        return Err(retriable(ErrorCode::NOT_COORDINATOR).into());
     }
     let mut all = Vec::from_iter(by_broker.into_values().flatten());
     all.sort_by(|a, b| a.transactional_id.cmp(&b.transactional_id));
