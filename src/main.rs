@@ -3,8 +3,7 @@
 mod allocator;
 mod cli;
 mod dev;
-
-const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
+mod release;
 
 fn main() -> std::process::ExitCode {
     cli::main()

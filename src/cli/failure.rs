@@ -6,8 +6,6 @@ use std::process::ExitCode;
 use cluster::client::ClusterError;
 use wire::ApiError;
 
-use super::output;
-
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
@@ -48,10 +46,11 @@ impl Failure {
         self.message.unwrap_or_default()
     }
 
-    pub fn report(self) -> ExitCode {
-        if let Some(message) = self.message {
-            output::note(format!("error: {message}"));
-        }
+    pub fn message(&self) -> Option<&str> {
+        self.message.as_deref()
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
         self.code.into()
     }
 }

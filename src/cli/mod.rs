@@ -29,6 +29,7 @@ mod serve;
 mod settings;
 pub mod signals;
 mod status;
+mod submit;
 mod topics;
 mod transactions;
 mod users;
@@ -42,7 +43,7 @@ pub use failure::{Context, Failure, Outcome};
 use crate::dev::{self, drill, lab};
 
 #[derive(Parser)]
-#[command(name = "highwater", version = crate::RELEASE, about, after_help = EXAMPLES)]
+#[command(name = "highwater", version = crate::release::RELEASE, about, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -128,7 +129,11 @@ pub fn main() -> ExitCode {
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    if let Some(message) = failure.message() {
+        output::note(format!("error: {message}"));
+    }
+    failure.exit_code()
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {

@@ -7,6 +7,7 @@ use wire::inspect::OperateRequest;
 use wire::peer::Order;
 use wire::{ApiError, ErrorCode, PartitionId};
 
+use super::submit::submit;
 use super::{Failure, Outcome, options, output};
 
 /// Orders in one request, which bounds a batch of the metadata log.
@@ -41,7 +42,7 @@ pub async fn try_orders(
     for orders in orders.chunks(AT_ONCE) {
         let timeout_ms = cluster.patience().as_millis() as i32;
         let request = OperateRequest { orders: orders.into(), validate_only, timeout_ms };
-        let response = super::topics::submit(cluster, &request).await?;
+        let response = submit(cluster, &request).await?;
         outcomes.extend(response.outcomes.into_iter().map(|it| match it.error_code {
             ErrorCode::NONE => Ok(()),
             code => Err(code.because(it.error_message)),

@@ -75,7 +75,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let parts = Arc::<node::Parts>::default();
     let _reloader = Task::spawn_on(runtimes.data.handle(), reload_certificates(hangups, parts.clone()));
     let _watcher = Task::spawn_on(&platform.control, watch(signals, arguments.stop_with_parent, lab, stop));
-    let config = NodeConfig { release: crate::RELEASE, ..config };
+    let config = NodeConfig { release: crate::release::RELEASE, ..config };
     let outcome = runtimes.data.block_on(node::run(platform, config, async { _ = stopped.await }, &parts));
     runtimes.abandon();
     outcome.map_err(|error| match arguments.log_format {

@@ -2,6 +2,7 @@
 
 mod describe;
 mod position;
+mod refusals;
 mod reset;
 
 use std::collections::BTreeMap;
@@ -9,14 +10,15 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, Group};
 pub use describe::look_up;
+use refusals::{check_empty, missing};
 use serde_json::{Value, json};
 use wire::kafka::{DeleteGroupsRequest, ListGroupsRequest};
 use wire::{ApiError, ErrorCode};
 
+use super::Outcome;
 use super::confirm::confirm;
 use super::options::Client;
 use super::output::{self, counted, shown};
-use super::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -83,21 +85,6 @@ async fn list(client: &Client, cluster: &Cluster) -> Outcome {
         .map(|(id, (protocol, state))| json!({"group": id, "protocol": protocol, "state": state}));
     let rows = groups.iter().map(|(id, (protocol, state))| [shown(id), protocol.clone(), state.clone()]);
     client.print(&Value::from_iter(json), output::table(["GROUP", "PROTOCOL", "STATE"], rows))
-}
-
-fn missing(group: &Group) -> Failure {
-    Failure::refused(format!("there is no group {}; see `highwater groups list`", group.id))
-}
-
-fn check_empty(group: &Group, members: usize) -> Outcome {
-    match members {
-        0 => Ok(()),
-        _ => Err(Failure::refused(format!(
-            "group {} has {}; stop its consumers first",
-            group.id,
-            counted(members, "member")
-        ))),
-    }
 }
 
 #[derive(clap::Args)]

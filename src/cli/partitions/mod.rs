@@ -1,16 +1,15 @@
 //! `highwater partitions`.
 
+mod election;
 mod moves;
 mod recover;
 mod salvage;
 mod verify;
 
 use cluster::client::Cluster;
-use cluster::metadata::Image;
 use control::controller::plan::Planner;
+use election::elect;
 use serde_json::json;
-use wire::kafka::{ElectLeadersRequest, TopicPartitions};
-use wire::{ErrorCode, PartitionId};
 
 use super::moves::{Flags, Plan};
 use super::operate::{self, Selection};
@@ -74,40 +73,6 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
         Verb::Recover(recover) => recover.run(&client, &cluster).await,
         Verb::Salvage(salvage) => salvage.run(&client, &cluster).await,
     }
-}
-
-/// Returns the partitions that have a new leader, and those that were refused one with the reason.
-async fn elect(
-    cluster: &Cluster,
-    image: &Image,
-    ids: &[PartitionId],
-    is_unclean: bool,
-) -> Outcome<(Vec<String>, Vec<(String, String)>)> {
-    let topics = ids.chunk_by(|a, b| a.topic == b.topic).map(|ids| TopicPartitions {
-        topic: image.topics[&ids[0].topic].name.clone(),
-        partitions: ids.iter().map(|id| id.index).collect(),
-    });
-    let request = ElectLeadersRequest {
-        election_type: is_unclean.into(),
-        topic_partitions: Some(topics.collect()),
-        timeout_ms: cluster.patience().as_millis() as i32,
-    };
-    let response = super::topics::submit(cluster, &request).await?;
-    if response.error_code.is_error() {
-        return Err(response.error_code.because("the cluster refused the election").into());
-    }
-    let (mut elected, mut refused) = (Vec::new(), Vec::new());
-    for topic in response.replica_election_results {
-        for result in topic.partition_result {
-            let name = format!("{}:{}", topic.topic, result.partition_id);
-            match result.error_code {
-                ErrorCode::NONE => elected.push(name),
-                ErrorCode::ELECTION_NOT_NEEDED => {}
-                code => refused.push((name, result.error_message.unwrap_or_else(|| code.to_string()))),
-            }
-        }
-    }
-    Ok((elected, refused))
 }
 
 async fn rebalance(client: &Client, cluster: &Cluster, flags: &Flags) -> Outcome {

@@ -13,7 +13,8 @@ use crate::cli::moves::{Step, follow, rate};
 use crate::cli::operate::{self, Selection};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted, joined};
-use crate::cli::{Failure, Outcome, topics};
+use crate::cli::submit::submit;
+use crate::cli::{Failure, Outcome};
 
 #[derive(clap::Args)]
 pub struct Moves {
@@ -101,7 +102,7 @@ async fn cancel(cluster: &Cluster, image: &Image, ids: &[PartitionId]) -> Outcom
     let timeout_ms = cluster.patience().as_millis() as i32;
     let request =
         AlterPartitionReassignmentsRequest { timeout_ms, topics: topics.collect(), ..Default::default() };
-    let response = topics::submit(cluster, &request).await?;
+    let response = submit(cluster, &request).await?;
     let results = response
         .responses
         .into_iter()

@@ -6,23 +6,23 @@ use cluster::client::{Cluster, Topic};
 use control::controller::plan::Planner;
 use serde_json::json;
 use server::diagnostics::{self, ClusterSnapshot};
+use wire::ErrorCode;
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
     CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
-use wire::{ErrorCode, Request};
 
 use super::TOPIC_RESOURCE;
 use crate::cli::confirm::confirm;
 use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
+use crate::cli::submit::{CHECK_OUTCOME, submit};
 use crate::cli::{Failure, Outcome, operate};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
-const CHECK_OUTCOME: &str = "The change may still take effect; check with `highwater topics describe`.";
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -247,14 +247,6 @@ impl Delete {
         await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
         report(true, format!("Deleted {what}."))
     }
-}
-
-/// Never sends a change twice: the second would be refused because of the first.
-pub async fn submit<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
-    let answer = cluster.retry(async || cluster.call_once(request).await).await?;
-    answer.map_err(|error| {
-        Failure::unreachable(format!("the broker did not answer: {error}")).and(CHECK_OUTCOME)
-    })
 }
 
 fn only<T>(mut results: Vec<T>) -> Outcome<T> {

@@ -2,16 +2,14 @@
 
 mod change;
 mod describe;
+mod lookup;
 
-pub use change::submit;
-use cluster::client::{Cluster, Topic};
+use cluster::client::Cluster;
 use cluster::metadata::is_internal;
+use lookup::{TOPIC_RESOURCE, look_up};
 use serde_json::{Value, json};
 
 use super::{Outcome, options, output, status};
-
-/// How DescribeConfigs and IncrementalAlterConfigs say "a topic".
-const TOPIC_RESOURCE: i8 = 2;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -72,13 +70,4 @@ async fn list(client: &options::Client, cluster: &Cluster, all: bool) -> Outcome
             "replication_factor": topic.partitions[0].replica_nodes.len(),
         })
     })))
-}
-
-/// The named topics, or all of them, sorted by name.
-async fn look_up(cluster: &Cluster, names: &[String]) -> Outcome<Vec<Topic>> {
-    let names = Some(names).filter(|names| !names.is_empty());
-    let metadata = cluster.retry(async || cluster.metadata(names, false).await).await?;
-    let mut topics = metadata.topics.into_iter().map(Topic::try_from).collect::<Result<Vec<_>, _>>()?;
-    topics.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(topics)
 }

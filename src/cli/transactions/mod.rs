@@ -1,13 +1,13 @@
 //! `highwater transactions`.
 
 mod abort;
+mod lookup;
 mod snapshot;
 
 use cluster::client::Cluster;
+use lookup::{check_targets, look_up};
 use serde_json::json;
 use snapshot::{Hold, TransactionSnapshot};
-use wire::NodeId;
-use wire::kafka::DescribedTransaction;
 use wire::platform::os;
 
 use super::options::{self, Client};
@@ -44,23 +44,6 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
         Verb::Describe { id } => describe(&client, &cluster, &id).await,
         Verb::Abort(abort) => abort.run(&client, &cluster).await,
     }
-}
-
-async fn check_targets(cluster: &Cluster, targets: &[(String, Option<i32>)]) -> Outcome {
-    for (name, index) in targets {
-        let count = options::find_topic(cluster, name).await??.partitions.len() as i32;
-        if let Some(index) = index.filter(|&index| index >= count) {
-            return Err(Failure::refused(format!(
-                "there is no {name}:{index}; see `highwater topics describe {name}`"
-            )));
-        }
-    }
-    Ok(())
-}
-
-async fn look_up(cluster: &Cluster, id: &str) -> Outcome<(DescribedTransaction, Option<NodeId>)> {
-    let missing = || format!("there is no transactional id {}; see `highwater transactions list`", shown(id));
-    snapshot::describe(cluster, id).await?.ok_or_else(|| Failure::refused(missing()))
 }
 
 /// Ends with 1 if a transaction hangs.

@@ -1,6 +1,7 @@
 //! `highwater drill`: one failure on a throwaway cluster, and what it cost.
 
-mod scenarios;
+mod scenario;
+mod scripts;
 mod settings;
 mod stage;
 mod verdict;
@@ -10,7 +11,7 @@ use std::ffi::OsString;
 use std::pin::pin;
 use std::sync::Arc;
 
-use scenarios::Scenario;
+use scenario::Scenario;
 use settings::Settings;
 use stage::Stage;
 use tokio::sync::mpsc::UnboundedReceiver;

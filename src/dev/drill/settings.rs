@@ -2,7 +2,7 @@
 
 use cluster::config;
 
-use super::scenarios::Scenario;
+use super::scenario::Scenario;
 use crate::cli::{Failure, Outcome};
 
 pub struct Settings {

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::scenarios::Scenario;
+use super::scenario::Scenario;
 use super::stage::{Line, Stage};
 use super::writer::Tally;
 

@@ -101,7 +101,7 @@ impl<M: Machine> Shard<M> {
         }
         // After the jobs, so that a heartbeat which has waited here still counts.
         machine.wake(&mut batch);
-        batch.close::<M>();
+        batch.close(M::write_blank);
         let effects = machine.take_effects();
         if batch.record_batches.is_empty() && batch.replies.is_empty() && effects.is_empty() {
             return Ok(());

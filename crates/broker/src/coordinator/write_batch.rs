@@ -10,8 +10,6 @@ use wire::batch::{BatchBuilder, Codec};
 use wire::peer::CoordinatorPosition;
 use wire::{ApiError, ErrorCode};
 
-use super::Machine;
-
 /// A record batch of this size is closed at the next call of `WriteBatch::part`.
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -108,9 +106,9 @@ impl WriteBatch {
     }
 
     /// Follows the last job. Writes a blank record if leadership must be confirmed and no job wrote a record.
-    pub(super) fn close<M: Machine>(&mut self) {
+    pub(super) fn close(&mut self, write_blank: fn(&mut Self)) {
         if self.must_write && self.record_batches.is_empty() {
-            M::write_blank(self);
+            write_blank(self);
         }
     }
 

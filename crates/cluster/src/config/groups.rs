@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::Settings;
-use super::node::Values;
+use super::values::Values;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct GroupConfig {

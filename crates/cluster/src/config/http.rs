@@ -3,8 +3,8 @@
 use wire::platform::Address;
 
 use super::kind::items;
-use super::node::Values;
-use super::security::Scoped;
+use super::scoped::Scoped;
+use super::values::Values;
 use super::{ClientAuth, TlsSettings};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::kind::items;
-use super::node::Values;
+use super::values::Values;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConnectionLimits {

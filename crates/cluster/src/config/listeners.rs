@@ -6,7 +6,7 @@ use wire::NodeId;
 use wire::platform::Address;
 
 use super::kind::items;
-use super::node::Values;
+use super::values::Values;
 
 const PLAINTEXT: &str = "PLAINTEXT";
 const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];

@@ -16,12 +16,16 @@ mod kind;
 mod limits;
 mod listeners;
 mod login;
+mod mechanism;
 mod memory;
 mod names;
 mod node;
 pub mod properties;
 mod providers;
+mod scoped;
+mod secret;
 mod security;
+mod settings;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -30,8 +34,7 @@ mod tls;
 mod topic;
 mod transactions;
 mod user_names;
-
-use std::collections::BTreeMap;
+mod values;
 
 pub use alter::{check_changeable, check_together, edit_list, for_new_topic, validate};
 pub use client_file::ClientFile;
@@ -41,33 +44,19 @@ pub use groups::GroupConfig;
 pub use http::HttpConfig;
 pub use limits::ConnectionLimits;
 pub use listeners::ListenerConfig;
-pub use login::{ClientSecurity, Login, Mechanism, Secret, TokenSource};
+pub use login::{ClientSecurity, Login, TokenSource};
+pub use mechanism::Mechanism;
 pub use names::name_on_node;
 pub use node::{ConfigError, NodeConfig};
 pub use providers::Surroundings;
+pub use secret::Secret;
 pub use security::{AclConfig, ListenerSecurityConfig, SaslSettings, SecurityConfig, TokenRules};
+pub use settings::{
+    CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, Scope, Settings, TRANSACTIONS_REPLICATION_FACTOR,
+};
 pub use sources::Sources;
 pub use throttle::Side;
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};
 pub use transactions::TransactionConfig;
 pub use user_names::UserNames;
-
-/// Values by setting name.
-pub type Settings = BTreeMap<String, String>;
-
-/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
-pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
-
-/// The controller grows internal topics to these, so brokers tell it their values.
-pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
-pub const TRANSACTIONS_REPLICATION_FACTOR: &str = "transaction.state.log.replication.factor";
-
-/// What an administrative request is about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Topic,
-    /// One broker, or the default for all of them.
-    Broker,
-    Group,
-}

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::path::{Component, Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
 use wire::platform::Address;
@@ -14,6 +13,7 @@ use super::kind::{Kind, items};
 use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::{Read, Report};
 use super::transactions::TransactionConfig;
+use super::values::Values;
 use super::{ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
 
 /// docs/configuration.md says what each setting means.
@@ -216,37 +216,6 @@ impl NodeConfig {
             max_partitions_per_describe: values.get("max.request.partition.size.limit"),
             explicit: values.0.clone().into_iter().filter(|(name, _)| is_public(name)).collect(),
         }
-    }
-}
-
-/// Checked settings, with the catalog's defaults behind them.
-#[derive(Clone, Copy)]
-pub(super) struct Values<'a>(pub &'a Settings);
-
-impl<'a> Values<'a> {
-    /// Empty if the setting has neither a value nor a default.
-    pub fn text(self, name: &str) -> &'a str {
-        let setting = catalog::node_setting(name).expect("the catalog defines the setting");
-        self.0.get(name).map(String::as_str).or(setting.default).unwrap_or_default()
-    }
-
-    pub fn is_set(self, name: &str) -> bool {
-        self.0.contains_key(name)
-    }
-
-    pub fn get<T: FromStr<Err: Debug>>(self, name: &str) -> T {
-        self.text(name).parse().expect("the catalog's range fits the field")
-    }
-
-    pub fn explicit<T: FromStr<Err: Debug>>(self, name: &str) -> Option<T> {
-        self.is_set(name).then(|| self.get(name))
-    }
-
-    /// "For ever" becomes a century, which can still be added to an instant.
-    pub fn duration(self, name: &str) -> Duration {
-        const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-        let in_unit = if name.ends_with(".seconds") { Duration::from_secs } else { Duration::from_millis };
-        u64::try_from(self.get::<i64>(name)).map_or(CENTURY, in_unit).min(CENTURY)
     }
 }
 

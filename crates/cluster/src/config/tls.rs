@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::kind::items;
-use super::security::Scoped;
+use super::scoped::Scoped;
 use super::{Secret, Settings};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::TRANSACTIONS_REPLICATION_FACTOR;
-use super::node::Values;
+use super::values::Values;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TransactionConfig {

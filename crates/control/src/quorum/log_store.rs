@@ -12,25 +12,13 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use wire::Uuid;
 use wire::platform::{Disk, Platform, Task};
-use wire::{Uuid, wire_enum};
 
 use super::frames;
+use super::log_changes::Change;
 use super::log_writer::{Job, LogWriter, Queue};
 use super::types::{Entry, LogId, LogStart, Types, Vote};
-
-wire_enum! {
-    pub enum Change {
-        /// The first change in the file.
-        0 => Begin(LogStart),
-        1 => Vote(Vote),
-        2 => Append(Vec<Entry>),
-        3 => TruncateAfter(Option<LogId>),
-        /// Follows the last synced frame until the next overwrites it, so that damage there is not
-        /// taken for a torn write.
-        4 => Seal,
-    }
-}
 
 #[derive(Default)]
 pub struct Contents {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use wire::platform::{self, Disk, File};
 
 use super::frames;
-use super::log_store::Change;
+use super::log_changes::Change;
 
 /// A write that has taken this long is taken to hang.
 const STALLED: Duration = Duration::from_secs(10);

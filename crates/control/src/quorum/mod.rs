@@ -6,6 +6,7 @@ mod connections;
 mod encoding;
 mod frames;
 mod joining;
+mod log_changes;
 mod log_store;
 mod log_writer;
 mod messages;

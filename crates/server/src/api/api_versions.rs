@@ -1,31 +1,13 @@
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use cluster::metadata::Image;
 use wire::kafka::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse, ProduceRequest};
-use wire::platform::Address;
-use wire::{Chunk, ErrorCode, NodeId, Request, frame};
+use wire::{Chunk, ErrorCode, Request, frame};
 
+use super::identity::Identified;
 use super::{Caller, Handler, Reply, features};
 
 pub trait Advertised {
     fn versions() -> Vec<ApiVersion>;
-}
-
-pub trait Identified: Send + Sync {
-    fn node(&self) -> NodeId;
-
-    fn image(&self) -> Arc<Image>;
-
-    /// False while the image is only what the node remembers from before its start.
-    fn is_current(&self) -> bool {
-        true
-    }
-
-    /// The addresses of the voters, if this node is a controller.
-    fn voters(&self) -> BTreeSet<Address> {
-        BTreeSet::new()
-    }
 }
 
 pub fn of<R: Request>() -> ApiVersion {

@@ -18,9 +18,9 @@ use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
 use wire::platform::Platform;
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
 
-use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::groups::Subscriptions;
+use super::identity::Identified;
 use super::new_producers::NewProducers;
 use super::produce::WeakAcksProducers;
 use super::{Caller, audit, millis, shipments};
@@ -40,7 +40,7 @@ pub struct Broker {
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
     pub(super) weak_acks_producers: WeakAcksProducers,
-    pub(super) subscriptions: Subscriptions,
+    pub(crate) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
     pub pool: Arc<Pool>,
     pub groups: Arc<Coordinator<Groups>>,
@@ -78,6 +78,7 @@ impl Broker {
             calls: Calls::new(replicas.clone()),
             patience: config.session_timeout,
         });
+        let pool = Pool::new(config.limits.buffered_bytes);
         Self {
             transactions: Coordinator::new(
                 config.clone(),
@@ -87,9 +88,9 @@ impl Broker {
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             weak_acks_producers: WeakAcksProducers::default(),
-            subscriptions: Subscriptions::default(),
+            subscriptions: Subscriptions::new(groups.clone(), pool.clone(), config.limits.buffered_bytes),
             quotas: Quotas::new(config.limits.quota_burst),
-            pool: Pool::new(config.limits.buffered_bytes),
+            pool,
             verification_calls: Calls::new(replicas.clone()),
             platform,
             config,

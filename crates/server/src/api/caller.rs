@@ -15,8 +15,8 @@ use control::controller::Presence;
 use tokio::sync::SetOnce;
 use wire::{DecodeError, Request, frame};
 
-use super::login::Session;
 use super::produce;
+use super::session::Session;
 
 /// How one listener authenticates and authorizes its callers.
 pub struct ListenerSecurity {

@@ -10,7 +10,7 @@ use wire::NodeId;
 use wire::peer::*;
 use wire::platform::Address;
 
-use super::api_versions::Identified;
+use super::identity::Identified;
 use super::{Caller, Handler, Reply};
 
 impl Identified for Driver {

@@ -12,29 +12,15 @@ use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
 use wire::peer::*;
-use wire::{Chunk, DecodeError, Request};
+use wire::{Chunk, Request};
 
 use super::access::Authorization;
-use super::api_versions::Identified;
+use super::identity::Identified;
+use super::refusal::Refusal;
 use super::{Broker, Caller, Handler, Reply, api_versions, login};
 
 /// Nodes try again at once, and each denial is logged.
 const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
-
-/// Why a connection is closed without an answer.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("its request cannot be read: {0}")]
-    Malformed(#[from] DecodeError),
-    #[error("this listener does not serve version {version} of request {key}")]
-    Unsupported { key: i16, version: i16 },
-    #[error("it sent request {0} without logging in; check its security.protocol")]
-    NotLoggedIn(i16),
-    #[error("its session has ended, and it has not logged in again")]
-    Expired,
-    #[error("it may not act as a node; if it is one, add its principal to super.users")]
-    NoPeer,
-}
 
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
 

@@ -1,80 +1,26 @@
 //! SaslHandshake and SaslAuthenticate, and what a connection may send before, between and after them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use cluster::client::{PASSWORD_CHECK, Secured};
 use cluster::config::{Login, Mechanism};
 use cluster::security::sasl::{Failure, Step};
-use cluster::security::scram::Challenge;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 use wire::kafka::{
-    ApiVersionsRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
-    SaslHandshakeResponse,
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use wire::{ApiError, Chunk, ErrorCode, Request, platform};
+use wire::{ApiError, Chunk, ErrorCode, platform};
 
-use super::api_versions::Identified;
-use super::{Caller, Handler, Refusal, Reply};
+use super::identity::Identified;
+use super::session::Stage;
+use super::{Caller, Handler, Reply};
 
-/// A login takes five at most, with a second ApiVersions for an older broker.
-const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
 /// How long a login waits for a controller that has just started to catch up.
 const CATCH_UP: Duration = Duration::from_secs(4);
-
-#[derive(Default)]
-pub struct Session {
-    stage: Stage,
-    /// Of the last login that succeeded.
-    mechanism: Option<Mechanism>,
-    ends_at: Option<Instant>,
-    requests_before_login: u8,
-}
-
-#[derive(Default)]
-enum Stage {
-    #[default]
-    Idle,
-    /// After a handshake of version 0, the messages come without Kafka's header.
-    Exchange {
-        mechanism: Mechanism,
-        challenge: Option<Box<Challenge>>,
-        is_bare: bool,
-    },
-    Failed,
-}
-
-impl Session {
-    pub fn has_logged_in(&self) -> bool {
-        self.mechanism.is_some()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        matches!(self.stage, Stage::Failed)
-    }
-
-    pub fn awaits_bare_token(&self) -> bool {
-        matches!(self.stage, Stage::Exchange { is_bare: true, .. })
-    }
-
-    pub fn admit(&mut self, key: i16) -> Result<(), Refusal> {
-        let is_login = [SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY].contains(&key);
-        if self.has_logged_in() {
-            let has_ended = !is_login && self.ends_at.is_some_and(|at| platform::now() >= at);
-            return if has_ended { Err(Refusal::Expired) } else { Ok(()) };
-        }
-        self.requests_before_login += 1;
-        match (is_login || key == ApiVersionsRequest::KEY)
-            && self.requests_before_login <= MAX_REQUESTS_BEFORE_LOGIN
-        {
-            true => Ok(()),
-            false => Err(Refusal::NotLoggedIn(key)),
-        }
-    }
-}
 
 impl<S: Identified> Handler<S> for SaslHandshakeRequest {
     async fn handle(self, _: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<SaslHandshakeResponse> {

@@ -27,6 +27,8 @@ mod features;
 mod fetch;
 mod find_coordinator;
 mod groups;
+mod handler;
+mod identity;
 mod init_producer_id;
 mod inspect;
 mod list_config_resources;
@@ -41,7 +43,9 @@ mod operate;
 mod produce;
 mod quotas;
 mod readers;
+mod refusal;
 mod replica_fetch;
+mod session;
 mod shipments;
 pub mod stall;
 mod transactions;
@@ -49,34 +53,10 @@ mod unregister_broker;
 mod users;
 mod voters;
 
-use std::sync::Arc;
-use std::time::Duration;
-
-pub use api_versions::Identified;
 pub use broker::Broker;
 pub use caller::{Caller, ListenerSecurity, Signs};
-pub use dispatch::{Audience, Refusal, Service, Visitor, each_request};
-use futures_util::future::BoxFuture;
-
-pub enum Reply<T> {
-    Now(T),
-    /// The connection goes on to the next request meanwhile. With the memory that waiting takes.
-    Later(usize, BoxFuture<'static, T>),
-    Silent,
-    /// Closing is the only way to tell the client.
-    Close,
-}
-
-/// A request that `S` answers. The next request on its connection begins once `handle` has returned.
-trait Handler<S>: access::Authorized {
-    fn handle(
-        self,
-        service: &Arc<S>,
-        caller: &mut Caller,
-        version: i16,
-    ) -> impl Future<Output = Reply<Self::Response>> + Send;
-}
-
-fn millis(wire: i32) -> Duration {
-    Duration::from_millis(wire.max(0).cast_unsigned().into())
-}
+pub use dispatch::{Audience, Service, Visitor, each_request};
+pub use handler::Reply;
+use handler::{Handler, millis};
+pub use identity::Identified;
+pub use refusal::Refusal;

@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::client::{Loan, Pool, Purpose};
-use cluster::config::ConnectionLimits;
 use cluster::metadata::Access;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use wire::Chunk;
 use wire::frame::SizeError;
 use wire::platform::Connection;
 
-use super::admissions::Ticket;
-use super::outgoing::Outgoing;
+use super::outgoing::{Outgoing, Queued};
 use super::request_reader::{ReadError, RequestReader};
 use super::security::Door;
+use super::terms::Terms;
 use crate::api::{Caller, Reply, Service, Signs};
 
 /// What the unsent replies of one connection may hold. Beyond it, no further request is read.
@@ -31,18 +30,6 @@ const FREE_REPLY_BYTES: usize = 16 << 10;
 const PATIENT_REPLY_BYTES: usize = 64 << 10;
 /// Long enough for those who hold the memory now to have given way.
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);
-
-pub struct Terms {
-    pub limits: Arc<ConnectionLimits>,
-    pub pool: Arc<Pool>,
-    pub ticket: Ticket,
-    /// Whether it came soon after the start.
-    pub is_early: bool,
-    /// It changes with the SCRAM passwords.
-    pub passwords: watch::Receiver<Access>,
-}
-
-pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
 
 pub(super) async fn serve(
     raw: Connection,

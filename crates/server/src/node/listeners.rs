@@ -13,7 +13,8 @@ use tokio::time::sleep;
 use wire::platform::{self, Listener, Platform, Task};
 
 use super::admissions::Admissions;
-use super::connection::{self, Terms};
+use super::connection;
+use super::terms::Terms;
 use super::{NodeError, Setup};
 use crate::api::{Service, stall};
 

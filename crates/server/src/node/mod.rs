@@ -4,6 +4,7 @@ mod admissions;
 mod broker;
 mod connection;
 mod controller;
+mod error;
 mod listeners;
 mod monitor;
 mod observer;
@@ -12,70 +13,23 @@ mod outgoing;
 mod renewal;
 mod request_reader;
 mod security;
+mod setup;
+mod terms;
 
-use std::io;
-use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 
-use ::broker::replication::Replicas;
 use cluster::config::NodeConfig;
-use cluster::membership::MetadataError;
-use control::controller::Driver;
 use controller::Controller;
+pub use error::NodeError;
 use futures_util::future::BoxFuture;
-use log::{DataDirs, OpenError};
+use log::DataDirs;
 use monitor::{Monitor, Roles};
 pub use renewal::Renewal;
 pub use security::Security;
-use wire::NodeId;
-use wire::platform::{Address, Platform, Watchdog};
-
-#[derive(Debug, thiserror::Error)]
-pub enum NodeError {
-    #[error(transparent)]
-    Directory(#[from] OpenError),
-    #[error("cannot listen on {address}: {error}; stop what uses that port, or change {name} in `listeners`")]
-    Listen { name: String, address: Address, error: io::Error },
-    #[error("cannot listen on {address}: {error}; stop what uses that port, or change http.listener")]
-    ListenHttp { address: Address, error: io::Error },
-    #[error("{0}")]
-    Security(String),
-    #[error("cannot use {}: {error}", dir.display())]
-    Storage { dir: PathBuf, error: io::Error },
-    #[error("this node cannot take part in the metadata quorum: {0}")]
-    Quorum(String),
-    #[error(transparent)]
-    Metadata(#[from] MetadataError),
-    #[error("the controller refused this broker: {0}")]
-    Refused(String),
-    #[error("another process has registered as broker {0}; give each node its own node.id")]
-    Replaced(NodeId),
-    #[error("an operator has unregistered broker {0}; start it again if it should rejoin the cluster")]
-    Unregistered(NodeId),
-    #[error("every log directory has failed; mend or replace the disks, and start again")]
-    NoDisk,
-    #[error("the logs could not all be synced ({0}), so the next start will treat this stop as a crash")]
-    Unsynced(io::Error),
-}
-
-/// A running node's parts, as they come into being, for whoever checks on it from outside.
-#[derive(Default)]
-pub struct Parts {
-    pub driver: OnceLock<Arc<Driver>>,
-    pub replicas: OnceLock<Arc<Replicas>>,
-    pub security: OnceLock<Arc<Security>>,
-}
-
-/// What both roles start from.
-#[derive(Clone)]
-struct Setup {
-    platform: Platform,
-    config: NodeConfig,
-    dirs: Arc<DataDirs>,
-    roles: Arc<Roles>,
-    security: Arc<Security>,
-}
+pub use setup::Parts;
+use setup::Setup;
+use wire::platform::{Platform, Watchdog};
 
 /// Runs a node until `stop`, or until it cannot go on.
 pub async fn run(
@@ -149,15 +103,4 @@ async fn live(
         controller.stop().await;
     }
     outcome.inspect(|()| tracing::info!("node {id} has stopped"))
-}
-
-impl Setup {
-    fn metadata_folder(&self) -> PathBuf {
-        self.config.metadata_dir.join("metadata")
-    }
-
-    async fn create_metadata_folder(&self) -> io::Result<()> {
-        self.platform.disk.create_dir_all(&self.metadata_folder()).await?;
-        self.platform.disk.sync_dir(&self.config.metadata_dir).await
-    }
 }

@@ -3,19 +3,22 @@
 use std::io;
 use std::net::SocketAddr;
 
-use cluster::client::Purpose;
+use cluster::client::{Loan, Purpose};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::mpsc;
+use tokio::sync::{SemaphorePermit, mpsc};
 use tokio::time::{Instant, timeout};
 use wire::Chunk;
 use wire::platform::{COPY_STEP, Sink};
 
-use super::connection::{Queued, Terms};
+use super::terms::Terms;
 use crate::api::Reply;
 
 /// Smaller pieces are gathered into one write, which costs less than a system call for each.
 const GATHER_BELOW: usize = 16 << 10;
 const GATHER_UP_TO: usize = 128 << 10;
+
+/// A reply, with its share of the connection's budget and of the node's memory.
+pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
 
 pub struct Outgoing<'a> {
     pub sink: Box<dyn Sink>,

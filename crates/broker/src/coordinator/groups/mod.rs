@@ -6,17 +6,19 @@
 mod classic;
 mod consumer;
 mod inspect;
+mod limits;
 mod members;
 mod offsets;
 mod pending;
 mod records;
 mod refusals;
+mod scope;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use classic::Classic;
@@ -24,22 +26,14 @@ use cluster::config::{GroupConfig, NodeConfig};
 use cluster::metadata::OFFSETS_TOPIC;
 use consumer::Consumers;
 pub(super) use consumer::compile as compile_regex;
+use limits::{MAX_GROUP_BYTES, MAX_GROUPS, MAX_ID_BYTES};
+pub use limits::{MEMBER_BYTES, NAME_BYTES};
 pub use records::Viewer;
 use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
+use scope::{Scope, millis};
 use wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
 
 use super::{Machine, WriteBatch};
-
-/// For each partition of the topic.
-const MAX_GROUPS: usize = 50_000;
-/// Every record of a group repeats its id.
-const MAX_ID_BYTES: usize = 1024;
-/// For all subscriptions of a classic group together, and for all its assignments.
-const MAX_GROUP_BYTES: usize = 16 << 20;
-
-/// What a member, and each name in its subscription, take besides their text.
-pub const MEMBER_BYTES: usize = 512;
-pub const NAME_BYTES: usize = 64;
 
 pub struct Groups {
     config: GroupConfig,
@@ -76,35 +70,6 @@ pub struct Sender {
     /// Random, if the request has no member id.
     pub nonce: Uuid,
     pub viewer: Viewer,
-}
-
-/// A write batch, as one group sees it.
-struct Scope<'a> {
-    id: &'a str,
-    batch: &'a mut WriteBatch,
-    config: &'a GroupConfig,
-    alarm: Option<Instant>,
-}
-
-impl Scope<'_> {
-    /// Starts a timeout, and returns its deadline.
-    fn after(&mut self, delay: Duration) -> Instant {
-        let deadline = self.batch.now + delay;
-        self.wake_by(deadline);
-        deadline
-    }
-
-    /// If it has not, the group is woken when it has.
-    fn has_passed(&mut self, deadline: Instant) -> bool {
-        if deadline > self.batch.now {
-            self.wake_by(deadline);
-        }
-        deadline <= self.batch.now
-    }
-
-    fn wake_by(&mut self, deadline: Instant) {
-        self.alarm = Some(self.alarm.map_or(deadline, |alarm| alarm.min(deadline)));
-    }
 }
 
 impl Default for Members {
@@ -306,10 +271,6 @@ impl Machine for Groups {
             }
         }
     }
-}
-
-fn millis(wire: i32) -> Duration {
-    Duration::from_millis(wire.max(0).cast_unsigned().into())
 }
 
 impl Sender {

@@ -62,7 +62,7 @@ impl Rig {
         );
         let outcome = job(&mut self.machine, &mut batch);
         self.machine.wake(&mut batch);
-        batch.close::<Transactions>();
+        batch.close(Transactions::write_blank);
         for bytes in batch.record_batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();
             let copy = |bytes: Option<&[u8]>| bytes.map(Bytes::copy_from_slice);

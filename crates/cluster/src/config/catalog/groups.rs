@@ -1,7 +1,7 @@
 //! Settings of a broker's group coordinator, which are read once, at its start.
 
-use super::Kind::{self, Int, Long};
 use super::Setting;
+use crate::config::kind::Kind::{self, Int, Long};
 
 pub(in crate::config) const GROUPS: &[Setting] = &[
     Setting::new(

@@ -1,7 +1,7 @@
 //! Settings of a node that are read once, at its start.
 
-use super::Kind::{self, Bool, Int, List, ListOf, Long, Off, OneOf, Text};
 use super::Setting;
+use crate::config::kind::Kind::{self, Bool, Int, List, ListOf, Long, Off, OneOf, Text};
 
 pub(in crate::config) const RACK_AWARE_SELECTOR: &str =
     "org.apache.kafka.common.replica.RackAwareReplicaSelector";

@@ -1,8 +1,8 @@
 //! Settings of a broker that can change while it runs, besides its defaults for topics.
 
 use super::Effect::Unused;
-use super::Kind::{self, Long, Ratio};
 use super::Setting;
+use crate::config::kind::Kind::{self, Long, Ratio};
 
 const NO_LIMIT: &str = "9223372036854775807";
 

@@ -1,7 +1,7 @@
 //! Settings for TLS, SASL and ACLs, and the limits on connections. All are read once, at the start.
 
-use super::Kind::{self, Bool, List, ListOf, Long, OneOf, Password, Text};
 use super::Setting;
+use crate::config::kind::Kind::{self, Bool, List, ListOf, Long, OneOf, Password, Text};
 
 const STORE_TYPES: Kind = OneOf(&["PEM", "PKCS12", "JKS"]);
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];

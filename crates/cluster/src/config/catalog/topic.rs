@@ -1,8 +1,8 @@
 //! Topic settings: all of Apache Kafka 4.4's, with its ranges.
 
 use super::Effect::{Hidden, Unused};
-use super::Kind::{self, Bool, GzipLevel, Int, ListOf, Long, Off, OneOf, Ratio, Replicas};
 use super::{Setting, Synonym};
+use crate::config::kind::Kind::{self, Bool, GzipLevel, Int, ListOf, Long, Off, OneOf, Ratio, Replicas};
 
 const NEVER: &str = "9223372036854775807";
 

@@ -1,7 +1,7 @@
 //! Settings for transactions and producer ids, which are read once, at a broker's start.
 
-use super::Kind::{self, Int};
 use super::Setting;
+use crate::config::kind::Kind::{self, Int};
 
 pub(in crate::config) const TRANSACTIONS: &[Setting] = &[
     Setting::new(

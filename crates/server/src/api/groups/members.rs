@@ -40,7 +40,7 @@ impl Handler<Broker> for JoinGroupRequest {
     ) -> Reply<JoinGroupResponse> {
         let (id, member_id) = (self.group_id.clone(), self.member_id.clone());
         let protocols = self.protocols.iter().map(|it| NAME_BYTES + it.name.len() + it.metadata.len());
-        if let Err(error) = broker.admit_subscription(MEMBER_BYTES + protocols.sum::<usize>()).await {
+        if let Err(error) = broker.subscriptions.admit(MEMBER_BYTES + protocols.sum::<usize>()).await {
             return Reply::Now(JoinGroupResponse { error_code: error.code, member_id, ..Default::default() });
         }
         let sender = sender(broker, caller, version, &member_id);
@@ -60,7 +60,7 @@ impl Handler<Broker> for JoinGroupRequest {
 impl Handler<Broker> for SyncGroupRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<SyncGroupResponse> {
         let bytes = self.assignments.iter().map(|it| it.assignment.len()).sum();
-        if let Err(error) = broker.admit_subscription(bytes).await {
+        if let Err(error) = broker.subscriptions.admit(bytes).await {
             return Reply::Now(SyncGroupResponse { error_code: error.code, ..Default::default() });
         }
         let id = self.group_id.clone();
@@ -115,7 +115,7 @@ impl Handler<Broker> for ConsumerGroupHeartbeatRequest {
         let names = self.subscribed_topic_names.iter().flatten().chain(&self.subscribed_topic_regex);
         let bytes = names.map(|it| NAME_BYTES + it.len()).sum::<usize>()
             + if self.member_epoch == 0 { MEMBER_BYTES } else { 0 };
-        if let refused @ Err(_) = broker.admit_subscription(bytes).await {
+        if let refused @ Err(_) = broker.subscriptions.admit(bytes).await {
             let (error_code, error_message) = ApiError::fields(&refused);
             return Reply::Now(ConsumerGroupHeartbeatResponse {
                 error_code,

@@ -1,21 +1,24 @@
 //! Bounds what all of a broker's groups keep of their members' subscriptions and assignments.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cluster::client::{Loan, Purpose};
+use broker::coordinator::Coordinator;
+use broker::coordinator::groups::Groups;
+use cluster::client::{Loan, Pool, Purpose};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::sleep;
 use wire::{ApiError, ErrorCode, platform};
-
-use crate::api::Broker;
 
 const LEAST_LIMIT: usize = 16 << 20;
 const BETWEEN_COUNTS: Duration = Duration::from_secs(1);
 /// An estimate above this is checked from time to time, so that the memory of members that left is free again.
 const WORTH_RECOUNTING: usize = 1 << 20;
 
-#[derive(Default)]
 pub struct Subscriptions {
+    groups: Arc<Coordinator<Groups>>,
+    pool: Arc<Pool>,
+    limit: usize,
     estimate: Mutex<Estimate>,
     is_large: Notify,
 }
@@ -30,19 +33,23 @@ struct Estimate {
     loan: Option<Loan>,
 }
 
-impl Broker {
-    /// Subscriptions get half of the broker's pool at most. One member may take a quarter of what is free of that half,
-    /// so that a few large members cannot keep out the ordinary ones.
-    pub(super) async fn admit_subscription(&self, bytes: usize) -> Result<(), ApiError> {
+impl Subscriptions {
+    /// Subscriptions get at most half of the pool, whose size is `pool_bytes`.
+    pub fn new(groups: Arc<Coordinator<Groups>>, pool: Arc<Pool>, pool_bytes: usize) -> Self {
+        let limit = (pool_bytes / 2).max(LEAST_LIMIT);
+        Self { groups, pool, limit, estimate: Mutex::default(), is_large: Notify::new() }
+    }
+
+    /// One member may take a quarter of the free room, so that a few large members cannot keep out ordinary ones.
+    pub(super) async fn admit(&self, bytes: usize) -> Result<(), ApiError> {
         if bytes == 0 {
             return Ok(());
         }
-        let limit = (self.config.limits.buffered_bytes / 2).max(LEAST_LIMIT);
-        let fits = |held: usize| bytes <= limit.saturating_sub(held) / 4;
-        let estimate = &mut *self.subscriptions.estimate.lock().await;
+        let fits = |held: usize| bytes <= self.limit.saturating_sub(held) / 4;
+        let estimate = &mut *self.estimate.lock().await;
         let is_recent = estimate.counted_at.is_some_and(|at| platform::now() < at + BETWEEN_COUNTS);
         if !fits(estimate.bytes) && !is_recent {
-            self.count_subscriptions(estimate).await;
+            self.count(estimate).await;
             if !fits(estimate.bytes) {
                 tracing::warn!(
                     "groups' members take {} bytes, so some are refused; raise queued.max.request.bytes",
@@ -51,7 +58,7 @@ impl Broker {
             }
         }
         if fits(estimate.bytes) {
-            self.hold_for_subscriptions(estimate, estimate.bytes + bytes);
+            self.hold(estimate, estimate.bytes + bytes);
             return Ok(());
         }
         // Only a fresh count is a reason to give up.
@@ -63,26 +70,26 @@ impl Broker {
         Err(code.because("the broker has no room for this subscription; raise queued.max.request.bytes"))
     }
 
-    pub async fn recount_subscriptions(&self) -> ! {
+    pub async fn keep_counting(&self) -> ! {
         loop {
-            self.subscriptions.is_large.notified().await;
+            self.is_large.notified().await;
             sleep(BETWEEN_COUNTS * 5).await;
-            self.count_subscriptions(&mut *self.subscriptions.estimate.lock().await).await;
+            self.count(&mut *self.estimate.lock().await).await;
         }
     }
 
-    async fn count_subscriptions(&self, estimate: &mut Estimate) {
+    async fn count(&self, estimate: &mut Estimate) {
         let counts = self.groups.collect_within(BETWEEN_COUNTS, |groups| vec![groups.member_bytes()]).await;
         estimate.counted_at = Some(platform::now());
-        self.hold_for_subscriptions(estimate, counts.into_iter().sum());
+        self.hold(estimate, counts.into_iter().sum());
     }
 
-    fn hold_for_subscriptions(&self, estimate: &mut Estimate, bytes: usize) {
+    fn hold(&self, estimate: &mut Estimate, bytes: usize) {
         estimate.bytes = bytes;
         estimate.loan = None;
         estimate.loan = Some(self.pool.force(Purpose::Subscriptions, bytes));
         if bytes > WORTH_RECOUNTING {
-            self.subscriptions.is_large.notify_one();
+            self.is_large.notify_one();
         }
     }
 }

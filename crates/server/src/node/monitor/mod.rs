@@ -5,24 +5,21 @@ mod entry;
 mod group_metrics;
 mod readiness;
 mod replica_metrics;
+mod roles;
 
 use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use broker::replication::Replicas;
 use bytes::Bytes;
 use cluster::config::NodeConfig;
-use cluster::membership::Controllers;
 use cluster::metrics::{Histogram, Labels, Scrape};
-use control::controller::Driver;
 use futures_util::future::BoxFuture;
-use tokio::sync::{Mutex, watch};
+pub use roles::{Roles, Serving};
+use tokio::sync::Mutex;
 use wire::platform::{self, Connection, Platform, Task, Watchdog};
 
 use super::{NodeError, Security};
-use crate::api::Broker;
 use crate::console::{Console, guard};
 use crate::http::{self, Request, Response, Site, StatusCode};
 
@@ -43,22 +40,6 @@ pub struct Monitor {
     /// A scrape's memory follows the number of partitions, so there is one at a time. A large one is kept, with
     /// the time until which it is shared, so that callers who never read cannot each hold their own.
     scraping: Mutex<Option<(Bytes, Instant)>>,
-}
-
-/// The monitor answers from the node's first moment, and learns of each role as that starts.
-#[derive(Default)]
-pub struct Roles {
-    pub driver: OnceLock<Arc<Driver>>,
-    pub serving: OnceLock<Serving>,
-    pub is_stopping: AtomicBool,
-}
-
-/// A broker that accepts clients.
-pub struct Serving {
-    pub broker: Arc<Broker>,
-    pub replicas: Arc<Replicas>,
-    pub controllers: Arc<Controllers>,
-    pub disk_hangs: watch::Receiver<bool>,
 }
 
 impl Monitor {

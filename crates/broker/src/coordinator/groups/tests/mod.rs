@@ -90,7 +90,7 @@ impl Rig {
             Default::default(),
         );
         let outcome = job(&mut self.groups, &mut batch);
-        batch.close::<Groups>();
+        batch.close(Groups::write_blank);
         for bytes in batch.record_batches.iter().map(|it| it.build()) {
             let records = batches(&bytes).next().unwrap().unwrap().records().unwrap();
             let each = records

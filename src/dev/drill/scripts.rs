@@ -1,44 +1,16 @@
-//! The failures. Each is the same whatever the settings, and strikes at the worst moment.
+//! Plays the scenarios. Each script is the same whatever the settings, and strikes at the worst moment.
 
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::time::sleep;
 use wire::NodeId;
 
+use super::scenario::Scenario;
 use super::stage::Stage;
 use crate::cli::Outcome;
 use crate::dev::lab::Action;
 
-#[derive(Clone, Copy, PartialEq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "kebab-case")]
-pub enum Scenario {
-    /// The leader dies, a moment after its last records stopped reaching its followers
-    LeaderCrash,
-    /// A follower falls behind until it leaves the ISR, and the leader dies before it has caught up
-    SlowFollower,
-    /// The leader's rack loses its network, and then its power
-    RackOutage,
-    /// Each broker is stopped and started, once the one before it is ready
-    RollingRestart,
-    /// The replicas die one after another, and the first to die is the first to return
-    AllReplicasDown,
-    /// Every node loses power at the same moment
-    PowerCut,
-}
-
 impl Scenario {
-    /// `--config` overrides them.
-    pub fn node_settings(self) -> &'static [(&'static str, &'static str)] {
-        match self {
-            // The default would make the drill stand still for 30 s.
-            Self::SlowFollower => {
-                &[("replica.lag.time.max.ms", "1000"), ("replica.fetch.wait.max.ms", "200")]
-            }
-            _ => &[],
-        }
-    }
-
     pub async fn play(self, stage: &Stage<'_>) -> Outcome {
         stage.open().await?;
         let leader = stage.leader()?;

@@ -1,0 +1,21 @@
+//! Settings as plain text, whom they belong to, and the names that other modules need.
+
+use std::collections::BTreeMap;
+
+/// Values by setting name.
+pub type Settings = BTreeMap<String, String>;
+
+/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
+pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+/// The controller grows internal topics to these, so brokers tell it their values.
+pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
+pub const TRANSACTIONS_REPLICATION_FACTOR: &str = "transaction.state.log.replication.factor";
+
+/// What an administrative request is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Topic,
+    /// One broker, or the default for all of them.
+    Broker,
+    Group,
+}

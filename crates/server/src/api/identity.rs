@@ -1,0 +1,24 @@
+//! What a broker and a controller both tell a caller about themselves.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cluster::metadata::Image;
+use wire::NodeId;
+use wire::platform::Address;
+
+pub trait Identified: Send + Sync {
+    fn node(&self) -> NodeId;
+
+    fn image(&self) -> Arc<Image>;
+
+    /// False while the image is only what the node remembers from before its start.
+    fn is_current(&self) -> bool {
+        true
+    }
+
+    /// The addresses of the voters, if this node is a controller.
+    fn voters(&self) -> BTreeSet<Address> {
+        BTreeSet::new()
+    }
+}
