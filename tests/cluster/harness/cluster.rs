@@ -12,6 +12,15 @@ use super::{Finished, Port, Process, highwater, run, wait_for, wait_until};
 
 const CONTROLLER_APART: i32 = 100;
 
+/// The setting that gives half of the tests four workers. A small machine's default is one worker, which hides races.
+///
+/// A test's thread bears the test's name, so each test is in the same half in every run.
+fn worker_threads() -> &'static str {
+    let thread = std::thread::current();
+    let hash = crc32c::crc32c(thread.name().unwrap_or_default().as_bytes());
+    if hash.is_multiple_of(2) { "num.worker.threads=4" } else { "" }
+}
+
 pub struct Node {
     pub id: i32,
     pub data: PathBuf,
@@ -192,6 +201,8 @@ impl Cluster {
                 format!("listeners={listeners}"),
                 format!("controller.quorum.voters={}", quorum.join(",")),
                 format!("log.dirs={}", node.data.display()),
+                worker_threads().into(),
+                // These come last, so they override the lines above.
                 settings.join("\n"),
             ];
             fs::write(&node.properties, lines.join("\n")).unwrap();
