@@ -213,7 +213,7 @@ fn a_log_start_that_an_election_found_outlasts_the_next_but_never_passes_the_win
             start: Offset(0),
         };
         let second = LogReport { start: Offset(start_of_second), end: Offset(end - 1), ..log };
-        for (id, log) in [(1, log.clone()), (2, second), (3, log)] {
+        for (id, log) in [(1, log), (2, second), (3, log)] {
             cluster.report(id, |it| it.logs = vec![(FIRST, log)]);
         }
         assert_eq!(cluster.partition().election, Election::MostComplete);
