@@ -2,8 +2,8 @@
 
 mod allocator;
 mod cli;
-
-const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
+mod dev;
+mod release;
 
 fn main() -> std::process::ExitCode {
     cli::main()

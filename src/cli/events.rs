@@ -3,10 +3,10 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use cluster::metadata::Event;
-use server::survey;
+use server::diagnostics;
 use wire::NodeId;
 
-use super::{Outcome, options, output, status};
+use super::{Outcome, options, output};
 
 /// Shorter than the time after which a silent broker is passed over.
 const WAIT: Duration = Duration::from_secs(2);
@@ -27,9 +27,6 @@ pub struct Arguments {
 
 pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     let cluster = client.cluster()?;
-    if status::ask(&cluster).await?.format == 0 {
-        output::note("No history is kept until the upgrade is finished with `highwater nodes finalize`.");
-    }
     let concerns = |event: &Event| {
         subject.as_ref().is_none_or(|(name, index)| {
             event.topic.as_ref() == Some(name)
@@ -39,13 +36,13 @@ pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     };
     let mut seen = 0;
     loop {
-        let image = cluster.retry(async || survey::events(&cluster, seen, WAIT).await).await?;
+        let image = cluster.retry(async || diagnostics::events(&cluster, seen, WAIT).await).await?;
         for event in image.history.after(seen).into_iter().filter(|it| concerns(it)) {
             let time = humantime::format_rfc3339_millis(
                 UNIX_EPOCH + Duration::from_millis(event.time_ms.max(0) as u64),
             );
             match client.json {
-                true => output::line(survey::event_json(event))?,
+                true => output::line(diagnostics::event_json(event))?,
                 false => output::line(format!("{time}  {:<10}  {}", event.kind, event.text))?,
             }
         }

@@ -10,28 +10,26 @@ mod acls;
 mod check;
 mod confirm;
 mod consume;
-mod dev;
-mod drill;
 mod events;
 mod failure;
 mod groups;
-mod lab;
 mod lines;
 mod logs;
 mod manual;
 mod moves;
 mod nodes;
 mod operate;
-mod options;
-mod output;
+pub mod options;
+pub mod output;
 mod partitions;
 mod produce;
 mod quorum;
 mod record_json;
 mod serve;
 mod settings;
-mod signals;
+pub mod signals;
 mod status;
+mod submit;
 mod topics;
 mod transactions;
 mod users;
@@ -40,10 +38,12 @@ mod what_if;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use failure::{Context, Failure, Outcome};
+pub use failure::{Context, Failure, Outcome};
+
+use crate::dev::{self, drill, lab};
 
 #[derive(Parser)]
-#[command(name = "highwater", version = crate::RELEASE, about, after_help = EXAMPLES)]
+#[command(name = "highwater", version = crate::release::RELEASE, about, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -129,7 +129,11 @@ pub fn main() -> ExitCode {
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    if let Some(message) = failure.message() {
+        output::note(format!("error: {message}"));
+    }
+    failure.exit_code()
 }
 
 fn block_on(command: impl Future<Output = Outcome>) -> Outcome {

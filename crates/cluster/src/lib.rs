@@ -2,8 +2,10 @@
 
 pub mod client;
 pub mod config;
+pub mod http;
 pub mod membership;
 pub mod metadata;
 pub mod metrics;
 pub mod regex;
 pub mod security;
+pub mod token_bucket;

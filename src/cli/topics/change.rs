@@ -5,24 +5,24 @@ use std::collections::BTreeMap;
 use cluster::client::{Cluster, Topic};
 use control::controller::plan::Planner;
 use serde_json::json;
-use server::survey::{self, Survey};
+use server::diagnostics::{self, ClusterSnapshot};
+use wire::ErrorCode;
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
     CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
 };
-use wire::{ErrorCode, Request};
 
 use super::TOPIC_RESOURCE;
 use crate::cli::confirm::confirm;
 use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
+use crate::cli::submit::{CHECK_OUTCOME, submit};
 use crate::cli::{Failure, Outcome, operate};
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
-const CHECK_OUTCOME: &str = "The change may still take effect; check with `highwater topics describe`.";
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -101,7 +101,7 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
     else {
         return Vec::new();
     };
-    let image = Survey::outline(cluster).await.unwrap_or_default().image;
+    let image = ClusterSnapshot::outline(cluster).await.unwrap_or_default().image;
     let in_each_rack = |replicas: &[_]| {
         let mut counts = BTreeMap::new();
         replicas.iter().for_each(|&id| *counts.entry(image.rack_of(id)).or_default() += 1);
@@ -111,7 +111,7 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
         Vec::from_iter(image.partitions_of(created.topic_id).map(|(_, it)| in_each_rack(&it.replicas)));
     let (min_racks, is_flushed) =
         (number("min.insync.racks").unwrap_or(1), number("flush.messages") == Some(1));
-    survey::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
+    diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
 }
 
 #[derive(clap::Args)]
@@ -148,10 +148,11 @@ impl Alter {
         self.apply(cluster, true).await?;
         let (mut json, mut moved) = (json!({}), String::new());
         if let Some(copies) = self.replication_factor {
-            let survey = operate::survey(cluster).await?;
-            let moves = Planner::new(&survey.image, &survey.sizes()).resize(topic.id, copies.into());
-            let plan = Plan::propose(&self.flags, client, cluster, &survey, moves.map_err(Failure::refused)?)
-                .await?;
+            let snapshot = operate::take_snapshot(cluster).await?;
+            let moves = Planner::new(&snapshot.image, &snapshot.sizes()).resize(topic.id, copies.into());
+            let plan =
+                Plan::propose(&self.flags, client, cluster, &snapshot, moves.map_err(Failure::refused)?)
+                    .await?;
             let is_done = plan.carry_out(cluster).await?;
             (json, moved) = (plan.json(is_done), plan.verdict(is_done) + "\n");
         }
@@ -246,14 +247,6 @@ impl Delete {
         await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
         report(true, format!("Deleted {what}."))
     }
-}
-
-/// Never sends a change twice: the second would be refused because of the first.
-pub async fn submit<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
-    let answer = cluster.retry(async || cluster.call_once(request).await).await?;
-    answer.map_err(|error| {
-        Failure::unreachable(format!("the broker did not answer: {error}")).and(CHECK_OUTCOME)
-    })
 }
 
 fn only<T>(mut results: Vec<T>) -> Outcome<T> {

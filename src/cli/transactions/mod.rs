@@ -1,13 +1,13 @@
 //! `highwater transactions`.
 
 mod abort;
-mod survey;
+mod lookup;
+mod snapshot;
 
 use cluster::client::Cluster;
+use lookup::{check_targets, look_up};
 use serde_json::json;
-use survey::{Hold, Survey};
-use wire::NodeId;
-use wire::kafka::DescribedTransaction;
+use snapshot::{Hold, TransactionSnapshot};
 use wire::platform::os;
 
 use super::options::{self, Client};
@@ -46,28 +46,11 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
     }
 }
 
-async fn check_targets(cluster: &Cluster, targets: &[(String, Option<i32>)]) -> Outcome {
-    for (name, index) in targets {
-        let count = options::find_topic(cluster, name).await??.partitions.len() as i32;
-        if let Some(index) = index.filter(|&index| index >= count) {
-            return Err(Failure::refused(format!(
-                "there is no {name}:{index}; see `highwater topics describe {name}`"
-            )));
-        }
-    }
-    Ok(())
-}
-
-async fn look_up(cluster: &Cluster, id: &str) -> Outcome<(DescribedTransaction, Option<NodeId>)> {
-    let missing = || format!("there is no transactional id {}; see `highwater transactions list`", shown(id));
-    survey::describe(cluster, id).await?.ok_or_else(|| Failure::refused(missing()))
-}
-
 /// Ends with 1 if a transaction hangs.
 async fn list(client: &Client, cluster: &Cluster, targets: &[(String, Option<i32>)]) -> Outcome {
     check_targets(cluster, targets).await?;
-    let Survey { mut transactions, holds } =
-        survey::take(cluster, Some(targets).filter(|it| !it.is_empty())).await?;
+    let TransactionSnapshot { mut transactions, holds } =
+        snapshot::take(cluster, Some(targets).filter(|it| !it.is_empty())).await?;
     transactions
         .retain(|it| targets.is_empty() || holds.iter().any(|hold| hold.producer_id == it.producer_id));
     let listed = transactions.iter().map(|it| {
@@ -94,7 +77,7 @@ async fn describe(client: &Client, cluster: &Cluster, id: &str) -> Outcome {
     let existing = cluster.retry(async || cluster.metadata(None, false).await).await?.topics;
     let mut scope = partitions.clone();
     scope.retain(|(name, _)| existing.iter().any(|it| it.name.as_ref() == Some(name)));
-    let mut holds = survey::take(cluster, Some(&scope)).await?.holds;
+    let mut holds = snapshot::take(cluster, Some(&scope)).await?.holds;
     holds.retain(|it| it.producer_id == found.producer_id);
     let age_ms = os::platform().host.wall_clock_ms() - found.transaction_start_time_ms;
     let open_seconds = (!partitions.is_empty()).then_some(age_ms.max(0) as f64 / 1000.0);

@@ -18,13 +18,13 @@ pub enum Report {
     /// The partition has no leader, and this is what the replica could offer.
     Log(LogReport),
     /// The replica cannot be relied on to hold the commits.
-    Forfeit,
+    LeaveIsrAndElr,
 }
 
 impl Report {
     /// What the controller must hear of a replica whose log cannot be used.
     pub fn of_failure(partition: &Partition, me: NodeId) -> Option<Self> {
-        (partition.trusts(me) || partition.leader.is_none()).then_some(Self::Forfeit)
+        (partition.trusts(me) || partition.leader.is_none()).then_some(Self::LeaveIsrAndElr)
     }
 }
 
@@ -102,7 +102,7 @@ impl Shared {
                 match report {
                     Report::Propose(proposal) => request.proposals.push((partition, proposal)),
                     Report::Log(log) => request.logs.push((partition, log)),
-                    Report::Forfeit => request.forfeited.push(partition),
+                    Report::LeaveIsrAndElr => request.leaves_isr_and_elr.push(partition),
                 }
             }
             line.ask(&request, self.config.session_timeout * 2).await;

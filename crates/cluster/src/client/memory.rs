@@ -5,6 +5,7 @@
 //! take turns. While any need is not met, a connection that waits long for its client must give way.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -38,7 +39,10 @@ const PURPOSES: usize = Purpose::Subscriptions as usize + 1;
 pub struct Pool {
     limit: usize,
     /// By purpose, the small loans and the large.
-    lent: Mutex<[[usize; 2]; PURPOSES]>,
+    lent: [[AtomicUsize; 2]; PURPOSES],
+    /// Makes a large loan's check and its count one step. Small loans take no lock: several that are checked at the
+    /// same moment can each take their eighth of the same free memory.
+    lending_much: Mutex<()>,
     /// By purpose and size, for large loans, so that a crowd that asks for the most holds up no smaller need.
     turns: [[tokio::sync::Mutex<()>; QUEUES]; PURPOSES],
     shortage: Notify,
@@ -57,40 +61,53 @@ fn size_class(bytes: usize) -> usize {
 
 impl Pool {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, lent: Mutex::default(), turns: Default::default(), shortage: Notify::new() })
+        Arc::new(Self {
+            limit,
+            lent: Default::default(),
+            lending_much: Mutex::default(),
+            turns: Default::default(),
+            shortage: Notify::new(),
+        })
     }
 
     /// Counts what is in memory already, whether there is room or not.
     pub fn force(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
-        let mut lent = self.lent.lock();
-        if lent.as_flattened().iter().sum::<usize>() > self.limit {
+        if self.total() > self.limit {
             self.shortage.notify_waiters();
         }
-        lent[purpose as usize][size_class(bytes)] += bytes;
+        self.lend(purpose, bytes)
+    }
+
+    fn total(&self) -> usize {
+        self.lent.as_flattened().iter().map(|lent| lent.load(Ordering::Relaxed)).sum()
+    }
+
+    fn lend(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
+        self.lent[purpose as usize][size_class(bytes)].fetch_add(bytes, Ordering::Relaxed);
         Loan { pool: self.clone(), purpose, bytes }
     }
 
-    /// The only one of its kind always succeeds, so that a low limit slows a node and does not stop it.
+    /// A loan always succeeds if no other of its purpose and size class is out, so that a low limit slows a node and does not stop it.
     /// Work must also wait for the unsent replies of its size class, or unread answers would pile up one at a time.
     pub fn try_borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Option<Loan> {
-        let mut lent = self.lent.lock();
-        let (all, work) = (lent.as_flattened().iter().sum::<usize>(), lent[Purpose::Work as usize]);
+        let _turn = (bytes > SMALL).then(|| self.lending_much.lock());
+        let lent =
+            |purpose: Purpose, class: usize| self.lent[purpose as usize][class].load(Ordering::Relaxed);
+        let all = self.total();
         let mut free = self.limit.saturating_sub(all);
         if purpose == Purpose::Work {
-            free = free.min((self.limit / 2).saturating_sub(work[0] + work[1]));
+            free = free.min((self.limit / 2).saturating_sub(lent(Purpose::Work, 0) + lent(Purpose::Work, 1)));
         }
         let fits = match bytes <= SMALL {
             true => bytes <= free / 8,
             false => bytes <= free && all + bytes <= self.limit / 4 * 3,
         };
-        let of_earlier_work = lent[Purpose::Reply as usize][size_class(bytes)];
-        let of_its_kind = &mut lent[purpose as usize][size_class(bytes)];
-        if !fits && (*of_its_kind > 0 || purpose == Purpose::Work && of_earlier_work > 0) {
+        let has_unsent_replies = purpose == Purpose::Work && lent(Purpose::Reply, size_class(bytes)) > 0;
+        if !fits && (lent(purpose, size_class(bytes)) > 0 || has_unsent_replies) {
             self.shortage.notify_waiters();
             return None;
         }
-        *of_its_kind += bytes;
-        Some(Loan { pool: self.clone(), purpose, bytes })
+        Some(self.lend(purpose, bytes))
     }
 
     /// Waits until those who hold the memory have finished or given way. Safe to cancel.
@@ -116,7 +133,8 @@ impl Pool {
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.pool.lent.lock()[self.purpose as usize][size_class(self.bytes)] -= self.bytes;
+        self.pool.lent[self.purpose as usize][size_class(self.bytes)]
+            .fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 

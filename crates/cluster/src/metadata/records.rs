@@ -16,6 +16,8 @@ use crate::config::Settings;
 
 /// The newest format of records, and of messages between nodes, that this release reads.
 pub const FORMAT: i16 = 2;
+/// The format of the first release.
+pub const OLDEST_FORMAT: i16 = 1;
 
 /// Metadata travels between nodes in pieces of about this size, so that none holds up a heartbeat.
 pub const PIECE_BYTES: usize = 1 << 20;
@@ -38,7 +40,7 @@ wire_enum! {
         9 => Event(Arc<Event>),
         10 => Loss(Arc<Loss>),
         11 => RemoveLoss((PartitionId, LeaderEpoch)),
-        12 => Standing((NodeId, Standing)),
+        12 => MaintenanceState((NodeId, MaintenanceState)),
         13 => Recovery(Recovery),
         /// The id that clients are told, where the operator gave one that no `Uuid` is written as.
         14 => ClusterName(String),
@@ -52,6 +54,7 @@ impl Record {
         match self {
             Self::Cluster(cluster) => cluster.format,
             Self::Partition((_, partition)) if partition.least_start.0 > 0 => 2,
+            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)
@@ -59,10 +62,13 @@ impl Record {
             | Self::Settings(_)
             | Self::NextProducerId(_)
             | Self::RemoveBroker(_)
-            | Self::GroupSettings(_) => 0,
-            Self::Event(_) | Self::Loss(_) | Self::RemoveLoss(_) | Self::Standing(_) | Self::Recovery(_) => 1,
-            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
-            Self::Access(_) => 1,
+            | Self::GroupSettings(_)
+            | Self::Event(_)
+            | Self::Loss(_)
+            | Self::RemoveLoss(_)
+            | Self::MaintenanceState(_)
+            | Self::Recovery(_)
+            | Self::Access(_) => OLDEST_FORMAT,
         }
     }
 }
@@ -70,11 +76,11 @@ impl Record {
 wire_enum! {
     /// What an operator means to do with a node.
     #[derive(Copy, Eq)]
-    pub enum Standing {
+    pub enum MaintenanceState {
         0 => InService,
-        /// It may be stopped. It leads nothing, and counts as gone when another asks to stop.
+        /// The node may be stopped. It leads nothing, and counts as gone when another node asks to stop.
         1 => Drained,
-        /// It gets no new replica, and is forgotten once it has none and has stopped.
+        /// The node gets no new replica, and is forgotten once it has no replica and has stopped.
         2 => Retired,
     }
 }
@@ -86,7 +92,7 @@ message! {
         /// Names this history of the metadata. An operator can reuse an id; this is always random.
         origin: Uuid,
         /// The format that every node is known to read.
-        format: i16,
+        format: i16 = OLDEST_FORMAT,
         /// Rises each time that the quorum is made anew from a survivor. The older quorum is then void.
         generation: u64 [0..] tag 0,
     }
@@ -96,7 +102,7 @@ message! {
         /// Brokers that have yet to say which logs they hold. Elections wait for them.
         awaited: Vec<NodeId>,
         /// Former voters, which vote again once they have copied the metadata.
-        vacant_seats: Vec<NodeId>,
+        returning_voters: Vec<NodeId>,
         /// Above every leader epoch that the lost metadata can have held.
         first_epoch: LeaderEpoch,
         /// Their first election leaves a receipt, since no surviving replica was in sync. They are sorted.
@@ -157,19 +163,24 @@ impl fmt::Display for BrokerState {
 impl Batch {
     /// In the oldest format that holds its records, so that older nodes read it during an upgrade.
     pub fn encode(&self) -> Bytes {
-        let format = self.records.iter().map(Record::format).max().unwrap_or(0);
+        let format = self.records.iter().map(Record::format).max().unwrap_or(OLDEST_FORMAT);
         let mut writer = Writer::new(format, true);
         format.write(&mut writer);
         self.write(&mut writer);
         writer.into_bytes()
     }
 
+    /// The header has no lower limit: the first release writes 0 there for some batches of format 1.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
         let reader = &mut Reader::of_stored(bytes, 0);
         reader.version = i16::read(reader)?;
         if reader.version > FORMAT {
             return Err(DecodeError::Invalid("format, from a newer release; upgrade this node"));
         }
-        Self::read(reader)
+        let batch = Self::read(reader)?;
+        if batch.records.iter().any(|record| record.format() < OLDEST_FORMAT) {
+            return Err(DecodeError::Invalid("format, from before the first release"));
+        }
+        Ok(batch)
     }
 }

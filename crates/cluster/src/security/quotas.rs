@@ -1,12 +1,15 @@
 //! Counts each client's bytes against the quota that applies to it.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
+use imbl::OrdMap;
 use parking_lot::Mutex;
 use wire::access::{MAX_NAME_BYTES, QuotaSubject, Whom};
 
 use crate::metadata::Access;
+use crate::token_bucket::TokenBucket;
 
 /// Beyond this many that are in use, further clients share one.
 const MAX_ACCOUNTS: usize = 10_000;
@@ -21,21 +24,10 @@ pub enum Flow {
 type Key = (Flow, QuotaSubject);
 
 pub struct Quotas {
+    /// A client pauses only for the part of its debt that takes longer than this to pay off.
     burst: Duration,
-    accounts: Mutex<BTreeMap<Key, Account>>,
-}
-
-/// The bytes that the rate had not yet paid for at some time.
-struct Account {
-    unpaid: f64,
-    rate: f64,
-    at: Instant,
-}
-
-impl Account {
-    fn unpaid(&self, now: Instant) -> f64 {
-        (self.unpaid - self.rate * now.saturating_duration_since(self.at).as_secs_f64()).max(0.0)
-    }
+    /// Clients share a lock only if they share a quota.
+    accounts: ArcSwap<OrdMap<Key, Arc<Mutex<TokenBucket>>>>,
 }
 
 pub struct Meter<'a> {
@@ -46,7 +38,7 @@ pub struct Meter<'a> {
 
 impl Quotas {
     pub fn new(burst: Duration) -> Self {
-        Self { burst, accounts: Mutex::default() }
+        Self { burst, accounts: ArcSwap::default() }
     }
 
     /// By the most specific quota that has a rate for the flow, in Kafka's order.
@@ -80,17 +72,34 @@ impl Meter<'_> {
 
     /// Counts bytes, and returns how long the client must pause.
     pub fn charge(&self, bytes: usize, now: Instant) -> Duration {
-        let (mut accounts, mut key) = (self.quotas.accounts.lock(), self.key.clone());
-        if accounts.len() >= MAX_ACCOUNTS && !accounts.contains_key(&key) {
-            accounts.retain(|_, it| it.unpaid(now) > 0.0);
-            if accounts.len() >= MAX_ACCOUNTS {
-                key.1 = QuotaSubject::default();
-            }
+        let account = self.account(now);
+        let mut bucket = account.lock();
+        bucket.set_rate(self.rate, now);
+        bucket.take(bytes as f64, now);
+        bucket.time_in_debt(now).saturating_sub(self.quotas.burst).min(LONGEST_DEBT)
+    }
+
+    fn account(&self, now: Instant) -> Arc<Mutex<TokenBucket>> {
+        let mut found = self.quotas.accounts.load().get(&self.key).cloned();
+        if found.is_none() {
+            self.quotas.accounts.rcu(|accounts| {
+                let mut accounts = OrdMap::clone(accounts);
+                let mut key = self.key.clone();
+                if accounts.len() >= MAX_ACCOUNTS {
+                    let idle = accounts.iter().filter(|(_, bucket)| !bucket.lock().is_in_debt(now));
+                    Vec::from_iter(idle.map(|(key, _)| key.clone()))
+                        .iter()
+                        .for_each(|key| _ = accounts.remove(key));
+                }
+                if accounts.len() >= MAX_ACCOUNTS && !accounts.contains_key(&key) {
+                    key.1 = QuotaSubject::default();
+                }
+                let new = || Arc::new(TokenBucket::new(self.rate, Duration::ZERO, now).into());
+                found = Some(accounts.entry(key).or_insert_with(new).clone());
+                accounts
+            });
         }
-        let unpaid = accounts.get(&key).map_or(0.0, |it| it.unpaid(now)) + bytes as f64;
-        accounts.insert(key, Account { unpaid, rate: self.rate, at: now });
-        let debt = Duration::try_from_secs_f64(unpaid / self.rate).unwrap_or(Duration::MAX);
-        debt.saturating_sub(self.quotas.burst).min(LONGEST_DEBT)
+        found.expect("it was found or made")
     }
 }
 
@@ -149,6 +158,6 @@ mod tests {
         let charge =
             |id: usize| quotas.meter(&access, Flow::Produce, "u", &id.to_string()).unwrap().charge(1, now);
         assert_eq!((0..MAX_ACCOUNTS + 5).map(charge).max(), Some(Duration::from_secs(5)));
-        assert_eq!(quotas.accounts.lock().len(), MAX_ACCOUNTS + 1);
+        assert_eq!(quotas.accounts.load().len(), MAX_ACCOUNTS + 1);
     }
 }

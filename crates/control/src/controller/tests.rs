@@ -76,13 +76,8 @@ impl Cluster {
             self.now += Duration::from_millis(100);
             for (&id, &wish) in &self.running {
                 let (node, version) = (NodeId(id), self.image.version);
-                let request = HeartbeatRequest {
-                    node,
-                    epoch: self.image.epoch_of(node).unwrap(),
-                    version,
-                    wish,
-                    ..Default::default()
-                };
+                let request =
+                    HeartbeatRequest { node, epoch: self.image.epoch_of(node).unwrap(), version, wish };
                 self.controller.heartbeat(&self.image, &request, self.now).unwrap();
             }
             self.decide(|controller, draft, now| controller.tick(draft, now));
@@ -218,7 +213,7 @@ fn a_log_start_that_an_election_found_outlasts_the_next_but_never_passes_the_win
             start: Offset(0),
         };
         let second = LogReport { start: Offset(start_of_second), end: Offset(end - 1), ..log };
-        for (id, log) in [(1, log.clone()), (2, second), (3, log)] {
+        for (id, log) in [(1, log), (2, second), (3, log)] {
             cluster.report(id, |it| it.logs = vec![(FIRST, log)]);
         }
         assert_eq!(cluster.partition().election, Election::MostComplete);
@@ -254,29 +249,29 @@ fn a_replica_whose_disk_has_failed_does_not_hold_up_an_unclean_election() {
     cluster.silence(&[1]);
     cluster.report_log(3, 0, 6);
     assert_eq!(cluster.roles().0, None);
-    cluster.report(2, |it| it.forfeited = vec![FIRST]);
+    cluster.report(2, |it| it.leaves_isr_and_elr = vec![FIRST]);
     assert_eq!(cluster.roles().0, Some(3));
 }
 
 #[test]
-fn a_leader_abdicates_to_the_isr_or_else_to_the_elr() {
+fn a_leader_resigns_in_favour_of_the_isr_or_else_of_the_elr() {
     let mut cluster = Cluster::with_partition();
     for (leader, roles) in [
         (1, (Some(2), vec![2, 3], vec![])),
         (2, (Some(3), vec![3], vec![2])),
         (3, (Some(2), vec![2], vec![3])),
     ] {
-        cluster.propose(leader, Proposed::Abdicate);
+        cluster.propose(leader, Proposed::Resign);
         assert_eq!(cluster.roles(), roles);
     }
 }
 
 #[test]
-fn a_leader_does_not_abdicate_for_a_follower_that_is_dying() {
+fn a_leader_does_not_resign_for_a_follower_that_is_dying() {
     let mut cluster = Cluster::with_partition();
     cluster.running.remove(&2);
     cluster.pass(1500);
-    cluster.propose(1, Proposed::Abdicate);
+    cluster.propose(1, Proposed::Resign);
     assert_eq!(cluster.roles(), (Some(1), vec![1, 2, 3], vec![]));
 }
 

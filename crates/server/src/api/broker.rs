@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use broker::coordinator::Coordinator;
 use broker::coordinator::groups::Groups;
-use broker::coordinator::transactions::{Courier, Transactions};
+use broker::coordinator::transactions::{MarkerSender, Transactions};
 use broker::replication::{Calls, Replica, Replicas};
 use cluster::client::Pool;
 use cluster::config::NodeConfig;
@@ -19,11 +19,11 @@ use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
 use wire::platform::Platform;
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
 
-use super::api_versions::Identified;
 use super::fetch::Sessions;
 use super::groups::Subscriptions;
+use super::identity::Identified;
 use super::new_producers::NewProducers;
-use super::produce::HastyWriters;
+use super::produce::WeakAcksProducers;
 use super::{Caller, audit, millis, shipments};
 
 /// For requests that name no timeout.
@@ -40,16 +40,16 @@ pub struct Broker {
     pub(super) producer_ids: ProducerIds,
     pub(super) fetch_sessions: Sessions,
     pub(super) new_producers: NewProducers,
-    pub(super) hasty_writers: HastyWriters,
-    pub(super) subscriptions: Subscriptions,
+    pub(super) weak_acks_producers: WeakAcksProducers,
+    pub(crate) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
     pub pool: Arc<Pool>,
     pub(super) decompression_threads: Arc<Semaphore>,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
-    pub(super) courier: Arc<Courier>,
-    /// Apart from the courier's, since a permit can wait for markers.
-    pub(super) permit_calls: Calls,
+    pub(super) marker_sender: Arc<MarkerSender>,
+    /// These do not share the marker sender's connections, because a verification can wait for markers.
+    pub(super) verification_calls: Calls,
 }
 
 impl Identified for Broker {
@@ -71,30 +71,31 @@ impl Broker {
     ) -> Self {
         let (producer_ids, fetch_sessions) =
             (ProducerIds::start(controllers.line()), Sessions::new(config.fetch_session_slots));
-        let (host, no_errands) = (&platform.host, Arc::new(|never| match never {}));
-        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_errands));
-        let courier = Arc::new(Courier {
+        let (host, no_effects) = (&platform.host, Arc::new(|never| match never {}));
+        let groups = Arc::new(Coordinator::new(config.clone(), host.clone(), replicas.clone(), no_effects));
+        let marker_sender = Arc::new(MarkerSender {
             node: config.node_id,
             replicas: replicas.clone(),
             groups: groups.clone(),
             calls: Calls::new(replicas.clone()),
             patience: config.session_timeout,
         });
+        let pool = Pool::new(config.limits.buffered_bytes);
         Self {
             transactions: Coordinator::new(
                 config.clone(),
                 host.clone(),
                 replicas.clone(),
-                courier.clone().runner(),
+                marker_sender.clone().runner(),
             ),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
-            hasty_writers: HastyWriters::default(),
-            subscriptions: Subscriptions::default(),
+            weak_acks_producers: WeakAcksProducers::default(),
+            subscriptions: Subscriptions::new(groups.clone(), pool.clone(), config.limits.buffered_bytes),
             quotas: Quotas::new(config.limits.quota_burst),
             // Twice the cores, so that a few slow batches leave threads for the rest.
             decompression_threads: Arc::new(Semaphore::new(host.cores() * 2)),
-            pool: Pool::new(config.limits.buffered_bytes),
-            permit_calls: Calls::new(replicas.clone()),
+            pool,
+            verification_calls: Calls::new(replicas.clone()),
             platform,
             config,
             replicas,
@@ -102,7 +103,7 @@ impl Broker {
             producer_ids,
             fetch_sessions,
             groups,
-            courier,
+            marker_sender,
         }
     }
 
@@ -224,11 +225,8 @@ impl Broker {
         validate_only: bool,
         timeout_ms: i32,
     ) -> Vec<Outcome> {
-        let (limit, image) = (admin_timeout(timeout_ms), self.replicas.image());
-        // A controller of an older release could not even read the request.
-        let is_understood = |change: Change| image.require_format(change.format()).map(|()| change);
-        let checked = checked.into_iter().map(|it| it.and_then(is_understood));
-        let (checked, shipments) = shipments::pack(checked);
+        let limit = admin_timeout(timeout_ms);
+        let (checked, shipments) = shipments::pack(checked.into_iter());
         let mut outcomes = Vec::new();
         let work = async {
             let (mut line, mut version) = (self.controllers.line(), 0);

@@ -12,29 +12,15 @@ use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
 use wire::peer::*;
-use wire::{Chunk, DecodeError, Request};
+use wire::{Chunk, Request};
 
-use super::access::Screen;
-use super::api_versions::Identified;
+use super::access::Authorization;
+use super::identity::Identified;
+use super::refusal::Refusal;
 use super::{Broker, Caller, Handler, Reply, api_versions, login};
 
 /// Nodes try again at once, and each denial is logged.
 const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
-
-/// Why a connection is closed without an answer.
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("its request cannot be read: {0}")]
-    Malformed(#[from] DecodeError),
-    #[error("this listener does not serve version {version} of request {key}")]
-    Unsupported { key: i16, version: i16 },
-    #[error("it sent request {0} without logging in; check its security.protocol")]
-    NotLoggedIn(i16),
-    #[error("its session has ended, and it has not logged in again")]
-    Expired,
-    #[error("it may not act as a node; if it is one, add its principal to super.users")]
-    NoPeer,
-}
 
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
 
@@ -102,7 +88,7 @@ macro_rules! serve {
                     }
                     $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
                     $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
-                    $(<$peer>::KEY if caller.gate.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.listener_security.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
                     key => Err(Refusal::Unsupported { key, version: header.version }),
                 }
             }
@@ -127,7 +113,7 @@ serve!(Broker {
         CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
-        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, GlanceRequest, MeasureLagRequest,
+        FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest;
     peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
@@ -167,13 +153,13 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     let mut amendment = None;
     tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
     let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
-    if caller.is_bound || R::IS_PRIVILEGED && !caller.gate.policy.nodes_are_anonymous {
+    if caller.is_bound || R::IS_PRIVILEGED && !caller.listener_security.policy.nodes_are_anonymous {
         let guard = caller.guard(&service.image(), R::NAME);
-        match request.screen(&guard, version) {
-            Screen::Pass | Screen::LeaveToHandler => {}
-            Screen::Amend(amend) => amendment = Some(Box::new((amend, guard))),
-            Screen::Refuse(response) => return Ok(Reply::Now(encode(response))),
-            Screen::NoPeer => {
+        match request.authorize(&guard, version) {
+            Authorization::Pass | Authorization::LeaveToHandler => {}
+            Authorization::Amend(amend) => amendment = Some(Box::new((amend, guard))),
+            Authorization::Refuse(response) => return Ok(Reply::Now(encode(response))),
+            Authorization::NoPeer => {
                 tokio::time::sleep(BEFORE_NO_PEER).await;
                 return Err(Refusal::NoPeer);
             }

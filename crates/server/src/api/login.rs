@@ -1,84 +1,30 @@
 //! SaslHandshake and SaslAuthenticate, and what a connection may send before, between and after them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use cluster::client::{PASSWORD_CHECK, Secured};
 use cluster::config::{Login, Mechanism};
 use cluster::security::sasl::{Failure, Step};
-use cluster::security::scram::Challenge;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{sleep, timeout};
 use wire::kafka::{
-    ApiVersionsRequest, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
-    SaslHandshakeResponse,
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use wire::{ApiError, Chunk, ErrorCode, Request, platform};
+use wire::{ApiError, Chunk, ErrorCode, platform};
 
-use super::api_versions::Identified;
-use super::{Caller, Handler, Refusal, Reply};
+use super::identity::Identified;
+use super::session::Stage;
+use super::{Caller, Handler, Reply};
 
-/// A login takes five at most, with a second ApiVersions for an older broker.
-const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
 /// How long a login waits for a controller that has just started to catch up.
 const CATCH_UP: Duration = Duration::from_secs(4);
 
-#[derive(Default)]
-pub struct Session {
-    stage: Stage,
-    /// Of the last login that succeeded.
-    mechanism: Option<Mechanism>,
-    ends_at: Option<Instant>,
-    requests_before_login: u8,
-}
-
-#[derive(Default)]
-enum Stage {
-    #[default]
-    Idle,
-    /// After a handshake of version 0, the messages come without Kafka's header.
-    Exchange {
-        mechanism: Mechanism,
-        challenge: Option<Box<Challenge>>,
-        is_bare: bool,
-    },
-    Failed,
-}
-
-impl Session {
-    pub fn has_logged_in(&self) -> bool {
-        self.mechanism.is_some()
-    }
-
-    pub fn has_failed(&self) -> bool {
-        matches!(self.stage, Stage::Failed)
-    }
-
-    pub fn awaits_bare_token(&self) -> bool {
-        matches!(self.stage, Stage::Exchange { is_bare: true, .. })
-    }
-
-    pub fn admit(&mut self, key: i16) -> Result<(), Refusal> {
-        let is_login = [SaslHandshakeRequest::KEY, SaslAuthenticateRequest::KEY].contains(&key);
-        if self.has_logged_in() {
-            let has_ended = !is_login && self.ends_at.is_some_and(|at| platform::now() >= at);
-            return if has_ended { Err(Refusal::Expired) } else { Ok(()) };
-        }
-        self.requests_before_login += 1;
-        match (is_login || key == ApiVersionsRequest::KEY)
-            && self.requests_before_login <= MAX_REQUESTS_BEFORE_LOGIN
-        {
-            true => Ok(()),
-            false => Err(Refusal::NotLoggedIn(key)),
-        }
-    }
-}
-
 impl<S: Identified> Handler<S> for SaslHandshakeRequest {
     async fn handle(self, _: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<SaslHandshakeResponse> {
-        let enabled = Vec::from_iter(caller.gate.sasl.iter().flat_map(|it| it.mechanisms()));
+        let enabled = Vec::from_iter(caller.listener_security.sasl.iter().flat_map(|it| it.mechanisms()));
         let mut error_code = ErrorCode::ILLEGAL_SASL_STATE;
         if let Some(session) = &mut caller.session {
             let chosen = Mechanism::named(&self.mechanism).filter(|it| enabled.contains(it));
@@ -91,7 +37,7 @@ impl<S: Identified> Handler<S> for SaslHandshakeRequest {
             };
             if error_code.is_error() {
                 let asked = &self.mechanism[..self.mechanism.floor_char_boundary(50)];
-                let (host, listener) = (caller.host, &caller.gate.listener);
+                let (host, listener) = (caller.host, &caller.listener_security.listener);
                 tracing::info!(
                     "audit: {host} failed to log in by {asked:?} on listener {listener}: {error_code}"
                 );
@@ -132,8 +78,9 @@ async fn step(
     caller: &mut Caller,
     message: &[u8],
 ) -> Result<(String, Option<Duration>), ApiError> {
-    let (gate, out_of_turn) = (&caller.gate, |why| Err(ErrorCode::ILLEGAL_SASL_STATE.because(why)));
-    let (Some(sasl), Some(session)) = (&gate.sasl, &mut caller.session) else {
+    let (listener_security, out_of_turn) =
+        (&caller.listener_security, |why| Err(ErrorCode::ILLEGAL_SASL_STATE.because(why)));
+    let (Some(sasl), Some(session)) = (&listener_security.sasl, &mut caller.session) else {
         return out_of_turn("this listener takes no login; check security.protocol");
     };
     let Stage::Exchange { mechanism, challenge, is_bare } =
@@ -148,7 +95,8 @@ async fn step(
         if !service.is_current() && !sasl.is_pinned(&challenge.user) {
             // Only a caller that knows the password may make this node call others.
             sasl.step(mechanism, Some(challenge.clone()), message, &service.image()).await?;
-            let voters = gate.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
+            let voters =
+                listener_security.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
             let login = sasl.login_of(mechanism, &challenge.user);
             if timeout(CATCH_UP, confirm_password(service, voters.zip(login))).await.is_err() {
                 let why = "this controller has not caught up with the metadata yet; try again".into();
@@ -169,10 +117,12 @@ async fn step(
         Ok(Step::Done { principal, reply, lifetime, grant }) => {
             grant.into_iter().for_each(|it| _ = caller.signs.grant.set(it));
             // Nodes keep their connections for good, and a break would pass for a failure.
-            let lifetime = lifetime.filter(|_| !(gate.may_be_peer && gate.policy.is_privileged(&principal)));
+            let lifetime = lifetime.filter(|_| {
+                !(listener_security.may_be_peer && listener_security.policy.is_privileged(&principal))
+            });
             (session.stage, session.mechanism) = (Stage::Idle, Some(mechanism));
             session.ends_at = lifetime.map(|it| platform::now() + it);
-            (caller.is_bound, caller.principal) = (gate.policy.binds(&principal), principal);
+            (caller.is_bound, caller.principal) = (listener_security.policy.binds(&principal), principal);
             return Ok((reply, lifetime));
         }
         Err(failure) => failure,
@@ -181,9 +131,9 @@ async fn step(
     tracing::info!(
         "audit: {} failed to log in{user} by {mechanism} on listener {}: {why}",
         caller.host,
-        gate.listener
+        listener_security.listener
     );
-    sleep(gate.failed_login_delay).await;
+    sleep(listener_security.failed_login_delay).await;
     Err(ErrorCode::SASL_AUTHENTICATION_FAILED.because(format!("Authentication failed: {why}")))
 }
 

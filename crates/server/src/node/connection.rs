@@ -5,17 +5,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::client::{FrameError, Frames, Loan, Pool, Purpose};
-use cluster::config::ConnectionLimits;
+use cluster::client::{Loan, Pool, Purpose};
 use cluster::metadata::Access;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use wire::Chunk;
+use wire::frame::SizeError;
 use wire::platform::Connection;
 
-use super::admissions::Ticket;
-use super::outgoing::Outgoing;
+use super::outgoing::{Outgoing, Queued};
+use super::request_reader::{ReadError, RequestReader};
 use super::security::Door;
+use super::terms::Terms;
 use crate::api::{Caller, Reply, Service, Signs};
 
 /// What the unsent replies of one connection may hold. Beyond it, no further request is read.
@@ -29,18 +30,6 @@ const FREE_REPLY_BYTES: usize = 16 << 10;
 const PATIENT_REPLY_BYTES: usize = 64 << 10;
 /// Long enough for those who hold the memory now to have given way.
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);
-
-pub struct Terms {
-    pub limits: Arc<ConnectionLimits>,
-    pub pool: Arc<Pool>,
-    pub ticket: Ticket,
-    /// Whether it came soon after the start.
-    pub is_early: bool,
-    /// It changes with the SCRAM passwords.
-    pub passwords: watch::Receiver<Access>,
-}
-
-pub type Queued<'a> = (Reply<Vec<Chunk>>, (SemaphorePermit<'a>, Option<Loan>));
 
 pub(super) async fn serve(
     raw: Connection,
@@ -57,14 +46,14 @@ pub(super) async fn serve(
     };
     let Ok(Some((connection, principal))) = opened else { return };
     let Connection { source, sink, peer } = connection;
-    let mut caller = Caller::new(door.gate.clone(), principal, peer.ip(), terms.pool.clone());
+    let mut caller = Caller::new(door.listener_security.clone(), principal, peer.ip(), terms.pool.clone());
     caller.may_be_stalled = terms.is_early;
     let signs = caller.signs.clone();
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
     // Never cancelled, because a handler may be halfway through an append.
     let read = async {
-        let requests = Requests { frames: Frames::new(source, 0), peer, terms: &terms, login_by };
+        let requests = Requests { reader: RequestReader::new(source), peer, terms: &terms, login_by };
         if requests.answer(&service, caller, replies, &budget).await.is_err() {
             has_left.notify_one();
         }
@@ -99,7 +88,7 @@ async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str 
 }
 
 struct Requests<'a> {
-    frames: Frames,
+    reader: RequestReader,
     peer: SocketAddr,
     terms: &'a Terms,
     login_by: Instant,
@@ -113,7 +102,7 @@ impl Requests<'_> {
         mut caller: Caller,
         replies: mpsc::UnboundedSender<Queued<'a>>,
         budget: &'a Semaphore,
-    ) -> Result<(), FrameError> {
+    ) -> Result<(), ReadError> {
         let Terms { limits, pool, ticket, .. } = self.terms;
         let (signs, mut is_confirmed) = (caller.signs.clone(), false);
         let (mut active_at, mut timer) =
@@ -127,19 +116,18 @@ impl Requests<'_> {
                 true => (limits.request_bytes, "socket.request.max.bytes", active_at + limits.idle),
                 false => (limits.request_bytes_before_login, "sasl.server.max.receive.size", self.login_by),
             };
-            self.frames.limit = limit;
             let wake_at = caller.stall_limit().filter(|_| caller.is_admitted()).map(|it| active_at + it);
             wake_at.into_iter().for_each(|at| timer.as_mut().reset(at));
             let frame = tokio::select! {
                 biased;
-                frame = self.frames.next_within(pool), if !replies.is_closed() => frame,
+                frame = self.reader.next(limit, pool), if !replies.is_closed() => frame,
                 () = replies.closed() => return Ok(()),
                 () = &mut timer => {
                     if wake_at.is_some() {
                         return Ok(());
                     }
                     if timer.deadline() >= due {
-                        return Err(FrameError::Closed);
+                        return Err(ReadError::Closed);
                     }
                     timer.as_mut().reset(due);
                     continue;
@@ -151,18 +139,18 @@ impl Requests<'_> {
                     let answer = tokio::select! {
                         biased;
                         answer = &mut answer => answer,
-                        () = self.frames.closed() => {
+                        () = self.reader.closed() => {
                             _ = signs.is_gone.set(());
                             answer.await
                         }
                     };
                     answer.map_err(|it| it.to_string())
                 }
-                Err(FrameError::Size { size, .. }) if size >> 16 == TLS_HANDSHAKE => {
+                Err(ReadError::Size(SizeError { size, .. })) if size >> 16 == TLS_HANDSHAKE => {
                     Err("it uses TLS, and this listener does not".into())
                 }
-                Err(error @ FrameError::Size { .. }) => Err(format!("{error} ({setting})")),
-                Err(error @ FrameError::Crowded) => Err(error.to_string()),
+                Err(error @ ReadError::Size(_)) => Err(format!("{error} ({setting})")),
+                Err(error @ ReadError::Crowded) => Err(error.to_string()),
                 Err(error) => return Err(error),
             };
             let queued = match answer {

@@ -13,8 +13,8 @@ use tokio::time::sleep;
 use wire::platform::{self, Listener, Platform, Task};
 
 use super::admissions::Admissions;
-use super::connection::{self, Terms};
-use super::{NodeError, Setup};
+use super::terms::Terms;
+use super::{NodeError, Setup, connection};
 use crate::api::{Service, stall};
 
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
@@ -65,7 +65,8 @@ pub(super) async fn serve(
         passwords: watch::Sender::default(),
     };
     let accept = |bound| Box::pin(accept(bound, service, setup, &shared, dismissal));
-    let takes_logins = listeners.iter().any(|it| setup.security.doors[&it.config.name].gate.sasl.is_some());
+    let takes_logins =
+        listeners.iter().any(|it| setup.security.doors[&it.config.name].listener_security.sasl.is_some());
     tokio::select! {
         biased;
         (never, ..) = select_all(listeners.into_iter().map(accept)) => never,

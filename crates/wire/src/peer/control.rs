@@ -47,7 +47,7 @@ message! {
         is_denied: bool [0..] tag 2,
     }
 
-    /// What a controller says of itself. A release that says nothing reads format 0.
+    /// What a controller says of itself.
     pub struct Profile {
         rack: Option<String>,
         release: String,
@@ -85,14 +85,13 @@ message! {
         epoch: BrokerEpoch,
     }
 
+    /// Tag 0 is taken: release 0.1.0 sends its name there.
     pub struct HeartbeatRequest {
         node: NodeId,
         epoch: BrokerEpoch,
         /// The metadata version on which its replicas act.
         version: u64,
         wish: Wish = Wish::Serve,
-        /// A controller of the first release drops it from the registration.
-        release: String [0..] tag 0,
     }
 
     pub struct HeartbeatResponse {
@@ -137,8 +136,8 @@ message! {
         proposals: Vec<(PartitionId, Proposal)>,
         /// How far the sender's replicas of leaderless partitions reach.
         logs: Vec<(PartitionId, LogReport)>,
-        /// Replicas whose disk has failed.
-        forfeited: Vec<PartitionId>,
+        /// The sender's replicas whose disk has failed. They leave the ISR and the ELR (KIP-966).
+        leaves_isr_and_elr: Vec<PartitionId>,
         notes: Vec<Note> [0..] tag 0,
     }
 
@@ -162,7 +161,7 @@ message! {
     pub struct Proposal {
         /// The state on which it was made. It takes effect on that state or never.
         epoch: PartitionEpoch,
-        change: Proposed = Proposed::Abdicate,
+        change: Proposed = Proposed::Resign,
         reason: String,
     }
 
@@ -208,8 +207,8 @@ wire_enum! {
         1 => Shrink(Vec<NodeId>),
         /// Ends a planned handover. Naming the leader itself calls it off.
         2 => HandOver(NodeId),
-        /// The leader cannot do its job: let another member lead without it.
-        3 => Abdicate,
+        /// The leader cannot do its job. Another replica is to lead, and the old leader leaves the ISR.
+        3 => Resign,
     }
 }
 

@@ -6,17 +6,19 @@
 mod classic;
 mod consumer;
 mod inspect;
+mod limits;
 mod members;
 mod offsets;
 mod pending;
 mod records;
 mod refusals;
+mod scope;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use classic::Classic;
@@ -24,22 +26,14 @@ use cluster::config::{GroupConfig, NodeConfig};
 use cluster::metadata::OFFSETS_TOPIC;
 use consumer::Consumers;
 pub(super) use consumer::compile as compile_regex;
+use limits::{MAX_GROUP_BYTES, MAX_GROUPS, MAX_ID_BYTES};
+pub use limits::{MEMBER_BYTES, NAME_BYTES};
 pub use records::Viewer;
 use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
+use scope::{Scope, millis};
 use wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
 
-use super::{Machine, Turn};
-
-/// For each partition of the topic.
-const MAX_GROUPS: usize = 50_000;
-/// Every record of a group repeats its id.
-const MAX_ID_BYTES: usize = 1024;
-/// For all subscriptions of a classic group together, and for all its assignments.
-const MAX_GROUP_BYTES: usize = 16 << 20;
-
-/// What a member, and each name in its subscription, take besides their text.
-pub const MEMBER_BYTES: usize = 512;
-pub const NAME_BYTES: usize = 64;
+use super::{Machine, WriteBatch};
 
 pub struct Groups {
     config: GroupConfig,
@@ -78,35 +72,6 @@ pub struct Sender {
     pub viewer: Viewer,
 }
 
-/// A turn, as one group sees it.
-struct Scope<'a> {
-    id: &'a str,
-    turn: &'a mut Turn,
-    config: &'a GroupConfig,
-    alarm: Option<Instant>,
-}
-
-impl Scope<'_> {
-    /// Starts a timeout, and returns its deadline.
-    fn after(&mut self, delay: Duration) -> Instant {
-        let deadline = self.turn.now + delay;
-        self.wake_by(deadline);
-        deadline
-    }
-
-    /// If it has not, the group is woken when it has.
-    fn has_passed(&mut self, deadline: Instant) -> bool {
-        if deadline > self.turn.now {
-            self.wake_by(deadline);
-        }
-        deadline <= self.turn.now
-    }
-
-    fn wake_by(&mut self, deadline: Instant) {
-        self.alarm = Some(self.alarm.map_or(deadline, |alarm| alarm.min(deadline)));
-    }
-}
-
 impl Default for Members {
     fn default() -> Self {
         Self::Classic(Classic::default())
@@ -125,7 +90,7 @@ impl Members {
     fn delete(&mut self, scope: &mut Scope) {
         match std::mem::take(self) {
             Self::Classic(group) => group.delete(scope),
-            Self::Consumers(_) => ConsumerGroup::write_under(&scope.id.into(), None, scope.turn),
+            Self::Consumers(_) => ConsumerGroup::write_under(&scope.id.into(), None, scope.batch),
         }
     }
 
@@ -175,13 +140,18 @@ impl Groups {
         )))
     }
 
-    fn with<T>(&mut self, id: &str, turn: &mut Turn, act: impl FnOnce(&mut Group, &mut Scope) -> T) -> T {
+    fn with<T>(
+        &mut self,
+        id: &str,
+        batch: &mut WriteBatch,
+        act: impl FnOnce(&mut Group, &mut Scope) -> T,
+    ) -> T {
         let group = match self.groups.get_mut(id) {
             Some(group) => group,
             None => self.groups.entry(id.into()).or_default(),
         };
         let before = group.alarm;
-        let mut scope = Scope { id, turn, config: &self.config, alarm: before };
+        let mut scope = Scope { id, batch, config: &self.config, alarm: before };
         let outcome = act(group, &mut scope);
         group.alarm = scope.alarm.filter(|_| !group.is_blank());
         if group.alarm != before {
@@ -194,10 +164,10 @@ impl Groups {
         outcome
     }
 
-    fn with_each(&mut self, turn: &mut Turn, mut act: impl FnMut(&mut Group, &mut Scope)) {
+    fn with_each(&mut self, batch: &mut WriteBatch, mut act: impl FnMut(&mut Group, &mut Scope)) {
         for id in Vec::from_iter(self.groups.keys().cloned()) {
-            self.with(&id, turn, &mut act);
-            turn.part();
+            self.with(&id, batch, &mut act);
+            batch.part();
         }
     }
 
@@ -212,7 +182,7 @@ impl Groups {
 
 impl Machine for Groups {
     const TOPIC: &str = OFFSETS_TOPIC;
-    type Errand = Infallible;
+    type Effect = Infallible;
 
     fn new(config: &NodeConfig) -> Self {
         Self {
@@ -266,9 +236,9 @@ impl Machine for Groups {
         Ok(())
     }
 
-    fn begin(&mut self, turn: &mut Turn) {
-        self.next_sweep = Some(turn.now + self.config.retention_check_interval);
-        self.with_each(turn, |group, scope| match &mut group.members {
+    fn begin(&mut self, batch: &mut WriteBatch) {
+        self.next_sweep = Some(batch.now + self.config.retention_check_interval);
+        self.with_each(batch, |group, scope| match &mut group.members {
             Members::Classic(group) => group.begin(scope),
             Members::Consumers(group) => group.begin(scope),
         });
@@ -278,33 +248,29 @@ impl Machine for Groups {
         self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.next_sweep).min()
     }
 
-    fn write_blank(turn: &mut Turn) {
-        Fence::write_under(&ProducerId(-1), None, turn);
+    fn write_blank(batch: &mut WriteBatch) {
+        Fence::write_under(&ProducerId(-1), None, batch);
     }
 
-    fn wake(&mut self, turn: &mut Turn) {
-        while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= turn.now).cloned() {
-            self.with(&id, turn, |group, scope| {
+    fn wake(&mut self, batch: &mut WriteBatch) {
+        while let Some((_, id)) = self.alarms.first().filter(|(at, _)| *at <= batch.now).cloned() {
+            self.with(&id, batch, |group, scope| {
                 scope.alarm = None;
                 match &mut group.members {
                     Members::Classic(group) => group.wake(scope),
                     Members::Consumers(group) => group.wake(scope),
                 }
             });
-            turn.part();
+            batch.part();
         }
-        if self.next_sweep.is_some_and(|at| at <= turn.now) {
-            self.next_sweep = Some(turn.now + self.config.retention_check_interval);
-            if turn.can_commit {
-                self.with_each(turn, Group::expire);
-                self.expire_fences(turn);
+        if self.next_sweep.is_some_and(|at| at <= batch.now) {
+            self.next_sweep = Some(batch.now + self.config.retention_check_interval);
+            if batch.can_commit {
+                self.with_each(batch, Group::expire);
+                self.expire_fences(batch);
             }
         }
     }
-}
-
-fn millis(wire: i32) -> Duration {
-    Duration::from_millis(wire.max(0).cast_unsigned().into())
 }
 
 impl Sender {

@@ -177,7 +177,7 @@ impl Writer<'_> {
                 Ok(Next::Restart)
             }
             Action::LeaveIsr => {
-                replica.shared.outbox.post(replica.id, Report::Forfeit);
+                replica.shared.outbox.post(replica.id, Report::LeaveIsrAndElr);
                 Ok(Next::RestartLater)
             }
             Action::Discard(reason) => {

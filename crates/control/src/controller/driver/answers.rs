@@ -46,8 +46,8 @@ impl Driver {
         if code.is_error() {
             return code;
         }
-        let noted = self.decide(|_, draft, _| {
-            Controller::seated(draft, node);
+        let noted = self.requests.decide(move |_, draft, _| {
+            Controller::note_returned_voter(draft, node);
             // A broker's drain ends when it registers.
             if !draft.image().brokers.contains_key(&node) {
                 Controller::restarted(draft, node);
@@ -57,9 +57,10 @@ impl Driver {
     }
 
     pub async fn register(&self, request: RegisterRequest) -> Option<RegisterResponse> {
-        let registered = self.decide(|controller, draft, now| {
+        let has_outdated_voter = self.quorum.has_outdated_voter(request.node, request.store);
+        let registered = self.requests.decide(move |controller, draft, now| {
             // Then a full ISR tells the operator that the quorum is whole too.
-            if self.quorum.is_unseated(request.node, request.store) {
+            if has_outdated_voter {
                 return Err(ErrorCode::INVALID_VOTER_KEY.because("it does not vote in the quorum again yet"));
             }
             controller.register(draft, &request, now)
@@ -152,8 +153,10 @@ impl Driver {
     }
 
     pub async fn alter_partitions(&self, request: AlterPartitionsRequest) -> Option<Acknowledgement> {
-        let error_code =
-            self.decide(|controller, draft, _| controller.alter_partitions(draft, &request)).await?;
+        let error_code = self
+            .requests
+            .decide(move |controller, draft, _| controller.alter_partitions(draft, &request))
+            .await?;
         Some(Acknowledgement { error_code })
     }
 
@@ -161,8 +164,10 @@ impl Driver {
         &self,
         request: AllocateProducerIdsRequest,
     ) -> Option<AllocateProducerIdsResponse> {
-        let first =
-            self.decide(|_, draft, _| Controller::allocate_producer_ids(draft, request.count)).await?;
+        let first = self
+            .requests
+            .decide(move |_, draft, _| Controller::allocate_producer_ids(draft, request.count))
+            .await?;
         Some(AllocateProducerIdsResponse { error_code: ErrorCode::NONE, first })
     }
 
@@ -177,14 +182,16 @@ impl Driver {
         let (quorum, mut voters) = (self.quorum.describe_members()?, Voters::default());
         for member in &quorum.followers {
             voters.members.insert(member.node);
-            voters.seats.extend(member.votes.then_some((member.node, member.is_live)));
+            voters.liveness.extend(member.votes.then_some((member.node, member.is_live)));
         }
         if request.changes.iter().any(|it| matches!(it, Change::Operate(Order::Finalize(_)))) {
             voters.formats =
                 self.profiles(&quorum).await.into_iter().map(|(id, it)| (id, it.format)).collect();
         }
-        let outcomes =
-            self.decide(|controller, draft, _| controller.administer(draft, &request, &voters)).await?;
+        let outcomes = self
+            .requests
+            .decide(move |controller, draft, _| controller.administer(draft, &request, &voters))
+            .await?;
         Some(AdministerResponse {
             error_code: ErrorCode::NONE,
             version: self.quorum.image().version,

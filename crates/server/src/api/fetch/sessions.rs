@@ -1,9 +1,10 @@
-//! Remembers what each consumer fetches, so that requests and responses name only what has changed.
+//! Remembers what each consumer fetches, so that requests and responses name only what has changed (KIP-227).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arc_swap::ArcSwap;
 use broker::replication::Inbox;
 use parking_lot::Mutex;
 use wire::kafka::{FetchPartition, FetchRequest};
@@ -43,8 +44,6 @@ pub struct Session {
     pub watched: BTreeMap<PartitionId, Key>,
     ranks: u64,
     has_long_names: bool,
-    /// How many partitions it had when it was last kept.
-    kept_size: usize,
 }
 
 impl Session {
@@ -80,24 +79,30 @@ impl Session {
 
 pub struct Sessions {
     slots: usize,
-    kept: Mutex<BTreeMap<i32, Slot>>,
+    /// A fetch of an existing session locks only its own slot.
+    kept: ArcSwap<Slots>,
+    /// Held while a session is opened, closed or enlarged.
+    changing: Mutex<()>,
 }
 
+type Slots = BTreeMap<i32, Arc<Mutex<Slot>>>;
+
 struct Slot {
-    /// It is taken out while in use, so that a second request for it finds none.
+    /// The session is taken out while in use, so that a second request for it finds none.
     session: Option<Session>,
     used_at: Instant,
+    /// How many partitions the session had when it was last put back.
     size: usize,
 }
 
 impl Sessions {
     pub fn new(slots: usize) -> Self {
-        Self { slots, kept: Mutex::default() }
+        Self { slots, kept: ArcSwap::default(), changing: Mutex::default() }
     }
 
     /// How many partitions a session has.
     pub fn size(&self, id: i32) -> usize {
-        self.kept.lock().get(&id).map_or(0, |slot| slot.size)
+        self.kept.load().get(&id).map_or(0, |slot| slot.lock().size)
     }
 
     /// The request's session with its changes made. Its id is zero if it will not be kept.
@@ -107,51 +112,80 @@ impl Sessions {
         version: i16,
         host: &dyn Host,
     ) -> Result<Session, ErrorCode> {
-        let (mut kept, uses_topic_ids, now) = (self.kept.lock(), version >= 13, platform::now());
-        let mut session =
-            match (request.session_epoch, kept.remove(&request.session_id).and_then(|it| it.session)) {
-                (NO_SESSION, _) => Session::default(),
-                (NEW_SESSION, _) => {
-                    let asked = request.topics.iter().map(|it| it.partitions.len()).sum();
-                    let has_room = |kept: &BTreeMap<i32, Slot>| kept.len() < self.slots && fits(kept, asked);
-                    if !has_room(&kept) {
-                        kept.retain(|_, slot| now < slot.used_at + EVICTABLE_AFTER);
-                    }
-                    let id = Uuid::random(host).0 as i32 & i32::MAX;
-                    let has_room = has_room(&kept) && !kept.contains_key(&id);
-                    Session { id: if has_room { id } else { 0 }, uses_topic_ids, ..Session::default() }
-                }
-                (_, None) => return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
-                (epoch, Some(session)) if epoch != session.next_epoch => {
-                    return Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH);
-                }
-                (_, Some(session)) if uses_topic_ids != session.uses_topic_ids => {
-                    return Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR);
-                }
-                (_, Some(session)) => session,
-            };
-        if session.id != 0 {
-            kept.insert(session.id, Slot { session: None, used_at: now, size: session.kept_size });
+        let uses_topic_ids = version >= 13;
+        let found = self.kept.load().get(&request.session_id).and_then(|slot| {
+            let slot = &mut *slot.lock();
+            slot.used_at = platform::now();
+            slot.session.take()
+        });
+        let continued = match found {
+            None => Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND),
+            Some(session) if request.session_epoch != session.next_epoch => {
+                Err(ErrorCode::INVALID_FETCH_SESSION_EPOCH)
+            }
+            Some(session) if uses_topic_ids != session.uses_topic_ids => {
+                Err(ErrorCode::FETCH_SESSION_TOPIC_ID_ERROR)
+            }
+            Some(session) => Ok(session),
+        };
+        if continued.is_err() {
+            self.close(request.session_id);
         }
-        drop(kept);
+        let mut session = match request.session_epoch {
+            NO_SESSION => Session::default(),
+            NEW_SESSION => {
+                let asked = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+                Session { id: self.open(asked, host).unwrap_or(0), uses_topic_ids, ..Session::default() }
+            }
+            _ => continued?,
+        };
         session.update(request);
         Ok(session)
     }
 
-    /// If it is not kept, the consumer's next request is refused, and it starts a new one.
-    pub fn put_back(&self, mut session: Session, max_partitions: usize) {
-        let (mut kept, size, used_at) = (self.kept.lock(), session.wanted.len(), platform::now());
-        if kept.remove(&session.id).is_none() || size > max_partitions || session.has_long_names {
-            return;
+    /// If the session is not kept, the consumer's next request is refused, and the consumer starts a new one.
+    pub fn put_back(&self, session: Session, max_partitions: usize) {
+        let Some(slot) = self.kept.load().get(&session.id).cloned() else { return };
+        let size = session.wanted.len();
+        let growth = size.saturating_sub(slot.lock().size);
+        let changing = (growth > 0).then(|| self.changing.lock());
+        if size > max_partitions || session.has_long_names || growth > 0 && !fits(&self.kept.load(), growth) {
+            drop(changing);
+            return self.close(session.id);
         }
-        if size <= std::mem::replace(&mut session.kept_size, size) || fits(&kept, size) {
-            kept.insert(session.id, Slot { session: Some(session), used_at, size });
+        *slot.lock() = Slot { session: Some(session), used_at: platform::now(), size };
+    }
+
+    /// Returns the id of a new slot, if there is room for a session of that many partitions.
+    fn open(&self, partitions: usize, host: &dyn Host) -> Option<i32> {
+        let _changing = self.changing.lock();
+        let mut kept = Slots::clone(&self.kept.load());
+        let now = platform::now();
+        let has_room = |kept: &Slots| kept.len() < self.slots && fits(kept, partitions);
+        if !has_room(&kept) {
+            kept.retain(|_, slot| now < slot.lock().used_at + EVICTABLE_AFTER);
+        }
+        let id = Uuid::random(host).0 as i32 & i32::MAX;
+        if !has_room(&kept) || id == 0 || kept.contains_key(&id) {
+            return None;
+        }
+        kept.insert(id, Arc::new(Slot { session: None, used_at: now, size: 0 }.into()));
+        self.kept.store(Arc::new(kept));
+        Some(id)
+    }
+
+    fn close(&self, id: i32) {
+        if self.kept.load().contains_key(&id) {
+            let _changing = self.changing.lock();
+            let mut kept = Slots::clone(&self.kept.load());
+            kept.remove(&id);
+            self.kept.store(Arc::new(kept));
         }
     }
 }
 
-fn fits(kept: &BTreeMap<i32, Slot>, more: usize) -> bool {
-    kept.values().map(|it| it.size).sum::<usize>() + more <= MAX_KEPT_PARTITIONS
+fn fits(kept: &Slots, more: usize) -> bool {
+    kept.values().map(|slot| slot.lock().size).sum::<usize>() + more <= MAX_KEPT_PARTITIONS
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! A producer's request. `write` takes each of its batches.
 
-mod hasty;
+mod weak_acks;
 mod write;
 mod writer;
 
@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use cluster::metadata::Image;
 use cluster::security::Flow;
-pub use hasty::HastyWriters;
 use log::Verification;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
+pub use weak_acks::WeakAcksProducers;
 use wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
 use wire::peer::VerifyTransactionRequest;
 use wire::{ApiError, ErrorCode, PartitionId, platform};
@@ -20,7 +20,7 @@ use write::{Write, check};
 pub use writer::Writer;
 
 use super::broker::{find_topic, storage_error_as_known};
-use super::transactions::{abortable_as_known, obtain_permit};
+use super::transactions::{abortable_as_known, verify_transaction};
 use super::{Broker, Caller, Handler, Reply, millis};
 
 /// For one request. The reasons are far longer than the records that they refuse.
@@ -55,8 +55,10 @@ impl Handler<Broker> for ProduceRequest {
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
             let found = find_topic(&image, &topic.name, topic.topic_id);
-            if let (Ok(id), 0 | 1) = (found, self.acks) {
-                broker.hasty_writers.saw(&image, id, &caller.client_id, self.acks);
+            if let (Ok(id), 0 | 1) = (found, self.acks)
+                && caller.writer.weak_acks.is_due(id, began_at)
+            {
+                broker.weak_acks_producers.saw(&image, id, &caller.client_id, self.acks);
             }
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
@@ -70,7 +72,7 @@ impl Handler<Broker> for ProduceRequest {
                         Ok(()) => write.append(None, &mut response).await,
                         Err(error) => Err(error),
                     };
-                    caller.writer.note(&write, &outcome);
+                    caller.writer.note(write.replica.id, write.batch.header(), &outcome);
                     match outcome {
                         Err(error)
                             if error.code == ErrorCode::INVALID_TXN_STATE
@@ -145,7 +147,7 @@ impl Pending {
         let (producer, is_new_protocol) = (held[0].write.producer().unwrap_or_default(), version >= 12);
         let name = |id: PartitionId| (image.topics[&id.topic].name.clone(), id.index);
         let partitions = held.iter().map(|it| name(it.write.replica.id)).collect();
-        let permit = match transactional_id {
+        let verification = match transactional_id {
             None => Err(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED
                 .because("a request with transactional batches must name its transactional.id")),
             Some(_) if held.iter().any(|it| it.write.producer() != Some(producer)) => {
@@ -159,12 +161,12 @@ impl Pending {
                     partitions,
                     may_add: is_new_protocol,
                 };
-                obtain_permit(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
+                verify_transaction(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
             }
         };
         for Held { write, place: (topic, partition, overall) } in held {
             let response = &mut self.response.responses[topic].partition_responses[partition];
-            let appended = match permit.clone() {
+            let appended = match verification.clone() {
                 Ok(coordinator_position) => {
                     write
                         .append(
@@ -175,7 +177,7 @@ impl Pending {
                 }
                 Err(error) => Err(error),
             };
-            writer.note(&write, &appended);
+            writer.note(write.replica.id, write.batch.header(), &appended);
             match appended {
                 Ok(durable) => self.partitions[overall].1 = durable,
                 Err(error) => {

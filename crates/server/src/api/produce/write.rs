@@ -86,7 +86,8 @@ impl Write {
     /// Applies the rules for a producer that the partition does not know.
     pub async fn check_producer(&mut self, broker: &Broker, caller: &mut Caller) -> Result<(), ApiError> {
         let Some(id) = self.batch.header().producer_id else { return Ok(()) };
-        let (is_another, overtakes) = (caller.writer.last != Some(id), caller.writer.is_overtaken_by(self));
+        let (is_another, overtakes) =
+            (caller.writer.last != Some(id), caller.writer.overtakes(self.replica.id, self.batch.header()));
         if (is_another || overtakes) && !self.replica.with_log(|log| log.producers().knows(id)).await {
             if overtakes {
                 self.doubts.overtakes_its_first = true;
@@ -106,10 +107,11 @@ impl Write {
 
     pub async fn append(
         &self,
-        permit: Option<Verification>,
+        verification: Option<Verification>,
         response: &mut PartitionProduceResponse,
     ) -> Result<Option<oneshot::Receiver<()>>, ApiError> {
-        let appended = self.replica.produce(&self.batch, self.acks, permit, self.doubts, self.now_ms).await?;
+        let appended =
+            self.replica.produce(&self.batch, self.acks, verification, self.doubts, self.now_ms).await?;
         (response.base_offset, response.log_start_offset) =
             (Some(appended.base_offset), Some(appended.log_start));
         if self.batch.header().log_append_time {

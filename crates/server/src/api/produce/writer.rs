@@ -1,14 +1,15 @@
 //! What a connection remembers of the producers that write through it.
 //!
-//! A partition takes an unknown producer's word for where its sequence begins, so a first batch that was refused
-//! and then overtaken could never be written. Only the connection sees both.
+//! A partition accepts any sequence number from a producer that it does not know. If that producer's first batch is
+//! refused and its second is accepted, the first can never be written. Only the connection sees both batches.
 
 use std::collections::BTreeMap;
 
+use wire::batch::BatchHeader;
 use wire::peer::Identity;
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId};
 
-use super::write::Write;
+use super::weak_acks::Reported;
 
 const MAX_REFUSED: usize = 4096;
 const RETRIED: [ErrorCode; 4] = [
@@ -20,28 +21,34 @@ const RETRIED: [ErrorCode; 4] = [
 
 #[derive(Default)]
 pub struct Writer {
-    /// It has been counted as a new producer, if it was one.
+    pub(super) weak_acks: Reported,
+    /// The producer of the last batch. If it was new, it has been counted against the limit on new producers.
     pub(super) last: Option<ProducerId>,
-    /// With the lowest sequence number that is to come again.
+    /// For each partition, the producer and sequence number of the earliest refused batch, which will be retried.
     refused: BTreeMap<PartitionId, (Identity, i32)>,
 }
 
+fn producer_of(batch: &BatchHeader) -> Option<Identity> {
+    batch.producer_id.map(|id| Identity { id, epoch: batch.producer_epoch })
+}
+
 impl Writer {
-    pub(super) fn is_overtaken_by(&self, write: &Write) -> bool {
-        self.refused.get(&write.replica.id).is_some_and(|&(producer, first)| {
-            Some(producer) == write.producer() && first < write.batch.header().base_sequence
-        })
+    /// Whether an earlier batch of the same producer was refused, and has yet to come again.
+    pub(super) fn overtakes(&self, id: PartitionId, batch: &BatchHeader) -> bool {
+        let is_earlier =
+            |&(producer, sequence)| Some(producer) == producer_of(batch) && sequence < batch.base_sequence;
+        self.refused.get(&id).is_some_and(is_earlier)
     }
 
-    pub(super) fn note<T>(&mut self, write: &Write, outcome: &Result<T, ApiError>) {
-        let (Some(producer), id) = (write.producer(), write.replica.id) else { return };
+    pub(super) fn note<T>(&mut self, id: PartitionId, batch: &BatchHeader, outcome: &Result<T, ApiError>) {
+        let Some(producer) = producer_of(batch) else { return };
         match outcome {
             Ok(_) => _ = self.refused.remove(&id),
-            Err(error) if RETRIED.contains(&error.code) && !self.is_overtaken_by(write) => {
+            Err(error) if RETRIED.contains(&error.code) && !self.overtakes(id, batch) => {
                 if self.refused.len() >= MAX_REFUSED {
                     self.refused.pop_first();
                 }
-                self.refused.insert(id, (producer, write.batch.header().base_sequence));
+                self.refused.insert(id, (producer, batch.base_sequence));
             }
             Err(_) => {}
         }

@@ -73,6 +73,8 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
         ("replica.fetch.max.bytes", pick(random, &[1, 300, 1 << 20])),
         ("replica.high.watermark.checkpoint.interval.ms", pick(random, &[300, 5000])),
         ("metadata.log.max.batches.between.snapshots", pick(random, &[3, 15, 1000])),
+        // The simulator has one thread, but a broker has a replication shard for each worker.
+        ("num.worker.threads", pick(random, &[1, 1, 3])),
         ("leader.imbalance.check.interval.seconds", pick(random, &[2, 300])),
     ];
     let dirs = ("log.dirs", pick(random, &["/data", "/data", "/first,/second"]).into());

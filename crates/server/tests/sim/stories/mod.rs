@@ -9,6 +9,7 @@ mod disks;
 mod durability;
 mod elections;
 mod groups;
+mod isolation;
 mod members;
 mod moves;
 mod operating;

@@ -50,7 +50,7 @@ pub struct Leader {
     /// The proposal stays until the partition's epoch moves, because until then it may still take effect.
     pending: Option<Proposal>,
     draining_since: Option<Instant>,
-    abdicated_at: Option<Instant>,
+    resigned_at: Option<Instant>,
     /// A record counts as held only once it is synced.
     pub needs_sync: bool,
     /// The leader's log has damage that stops the followers, and none of them has a copy to repair it with.
@@ -78,7 +78,7 @@ impl Leader {
             followers: BTreeMap::new(),
             pending: None,
             draining_since: None,
-            abdicated_at: None,
+            resigned_at: None,
             needs_sync: false,
             is_unfit: false,
         };

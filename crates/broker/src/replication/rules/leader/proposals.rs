@@ -17,11 +17,11 @@ impl Leader {
     pub fn propose(&mut self, peers: &Peers, now: Instant) -> Option<&Proposal> {
         if self.pending.is_none() {
             let (change, reason) = (self.hand_over(peers, now))
-                .or_else(|| self.abdicate(peers, now))
+                .or_else(|| self.resign(peers, now))
                 .or_else(|| self.expand(peers, now))
                 .or_else(|| self.shrink(now))?;
-            if change == Proposed::Abdicate {
-                self.abdicated_at = Some(now);
+            if change == Proposed::Resign {
+                self.resigned_at = Some(now);
             }
             self.pending = Some(Proposal { epoch: self.partition.epoch, change, reason });
         }
@@ -94,16 +94,16 @@ impl Leader {
     }
 
     /// When most followers fall silent at once, the fault is more likely the leader's than theirs.
-    fn abdicate(&self, peers: &Peers, now: Instant) -> Wanted {
+    fn resign(&self, peers: &Peers, now: Instant) -> Wanted {
         let patience: Duration = self.limits.lag.min(self.limits.session * 2);
         let Partition { replicas, isr, elr, .. } = &*self.partition;
         let is_active = |id: &&NodeId| **id != self.me && peers.get(**id).is_active;
-        let has_heir = isr.len() > 1 || elr.iter().any(|id| is_active(&id));
-        if !has_heir || self.abdicated_at.is_some_and(|at| now < at + patience) {
+        let has_successor = isr.len() > 1 || elr.iter().any(|id| is_active(&id));
+        if !has_successor || self.resigned_at.is_some_and(|at| now < at + patience) {
             return None;
         }
         if self.is_unfit {
-            return Some((Proposed::Abdicate, "the leader's log is damaged above the high watermark".into()));
+            return Some((Proposed::Resign, "the leader's log is damaged above the high watermark".into()));
         }
         let is_heard = |id: &&NodeId| self.is_heard(**id, patience, peers, now);
         let heard = replicas.iter().filter(is_heard).count();
@@ -115,6 +115,6 @@ impl Leader {
             silent > 0 && !self.partition.can_commit_with(replicas.iter().filter(is_heard).copied())
                 || silent > heard
         };
-        is_cut_off.then(|| (Proposed::Abdicate, "the leader does not hear from its followers".into()))
+        is_cut_off.then(|| (Proposed::Resign, "the leader does not hear from its followers".into()))
     }
 }

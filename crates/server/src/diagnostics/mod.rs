@@ -1,0 +1,12 @@
+//! A snapshot of the cluster as a client sees it, and the findings and predictions that follow from it.
+//! The command line and the console share them.
+
+mod check;
+mod display;
+mod prediction;
+mod snapshot;
+
+pub use check::{Finding, check};
+pub use display::{bytes, event_json};
+pub use prediction::{FailurePrediction, Target, survives};
+pub use snapshot::{ClusterSnapshot, events};

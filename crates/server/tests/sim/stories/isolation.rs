@@ -1,0 +1,57 @@
+//! One partition's trouble, or one round trip, delays no other record.
+
+use super::*;
+
+fn commit_to(story: &mut Story, topic: Topic, value: &str) {
+    let write = story.client.produce(topic, A, record(value));
+    let outcome = story.perform("the write is answered", write);
+    assert!(matches!(outcome, Some(Ok(_))), "{value} came to {outcome:?}");
+}
+
+#[test]
+fn while_one_partitions_reads_hang_the_others_keep_committing() {
+    stage().tell(|story| {
+        let refunds = story.create_topic("refunds", &[A, B, C], &[]);
+        story.converge();
+        story.commit(&["paid"]);
+        story.bad_disk(A).hang_reads_of("orders");
+        // Both followers' sessions now wait for a read of this record, on the connections that `refunds` uses too.
+        let stuck = story.send(A, record("shipped"));
+        let search = search_by_time(story.topic);
+        let client = story.client.clone();
+        let _search = story.spawn(async move { client.call(A, &search, std::time::Duration::from_secs(60)).await });
+        story.run_for(100);
+
+        let began_at = story.now();
+        (0..10).for_each(|count| commit_to(story, refunds, &format!("refund {count}")));
+        // Even the partition itself takes writes, and the metadata still reaches it.
+        story.append("billed");
+        let audit = story.create_topic("audit", &[A, B, C], &[]);
+        story.run_for(100);
+        commit_to(story, audit, "opened");
+        assert!(story.now() < began_at + SESSION, "they waited for a timeout");
+        assert!(!stuck.is_done());
+        assert_eq!(story.log(B), ["paid"]);
+
+        story.mend_disk(A);
+        assert!(matches!(story.outcome(stuck), Some(Ok(_))));
+    });
+}
+
+fn search_by_time(topic: Topic) -> wire::kafka::ListOffsetsRequest {
+    let partitions = vec![wire::kafka::ListOffsetsPartition { timestamp: 0, ..Default::default() }];
+    let topics = vec![wire::kafka::ListOffsetsTopic { name: topic.name.into(), partitions }];
+    wire::kafka::ListOffsetsRequest { topics, ..Default::default() }
+}
+
+#[test]
+fn a_record_does_not_wait_for_the_acknowledgement_of_the_one_before() {
+    stage().tell(|story| {
+        story.hold(Requests(ReplicaFetchRequest::KEY), &[B], &[A]);
+        for (end, value) in (1..).zip(["paid", "shipped", "billed"]) {
+            story.append(value);
+            story.await_end(B, end);
+        }
+        assert_eq!(story.watermark(A), 0);
+    });
+}
