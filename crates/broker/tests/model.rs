@@ -57,6 +57,8 @@ struct Broker {
     leader: Option<Leader>,
     /// What it last proposed. The controller may get it at any later time.
     sent: Option<Proposal>,
+    /// The leader of its epoch has counted its position.
+    is_counted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -181,6 +183,7 @@ impl Rules {
         let broker = &mut world.brokers[id];
         let old = std::mem::replace(&mut broker.view, world.controller.clone());
         let partition = broker.view.partition.clone();
+        broker.is_counted &= old.partition.leader_epoch == partition.leader_epoch;
         match &mut broker.leader {
             Some(leader) if old.partition.leader_epoch == partition.leader_epoch => {
                 leader.update(partition, self.now)
@@ -213,8 +216,8 @@ impl Rules {
                 let point = follower::truncation_point(&follower.log, divergence);
                 Some(follower::on_divergence(&standpoint, point, is_unfit))
             }
-            // A leader counts no position of a follower that lacks tombstones.
-            None if is_unfit && rules.ends_of(node(id)).is_none() => {
+            // A leader counts no position of a follower that lacks tombstones, and removes none that a counted one lacks.
+            None if is_unfit && !follower.is_counted => {
                 let compaction = Compaction { tombstone_removal: Offset(1), ..Compaction::default() };
                 Some(follower::on_compaction(&standpoint, compaction, Offset(0))?)
             }
@@ -225,6 +228,7 @@ impl Rules {
             self.carry_out(world, id, action, is_unfit);
             return Some(());
         }
+        follower.is_counted = true;
         rules.acknowledge(node(id), world.controller.epochs[id], ends, self.now);
         follower.log.0.extend(leader.log.0.get(follower.log.0.len()));
         let [own, leaders] =
@@ -283,6 +287,7 @@ impl Model for Rules {
                 high_watermark: 0,
                 leader: None,
                 sent: None,
+                is_counted: false,
             };
             let mut world = World {
                 controller: view,

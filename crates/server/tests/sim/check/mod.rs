@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use broker::replication::Replicas;
 use broker::replication::rules::leader::Leader;
-use cluster::metadata::{Batch, Image, Partition};
+use cluster::metadata::{Batch, Image, Partition, Record};
 use control::controller::Driver;
 use highwater_server::node::Parts;
 pub use history::History;
@@ -177,19 +177,28 @@ impl Checker {
                 trace::reach("controller failover");
             }
             for batch in applied.batches_since(self.image().version).expect("a new version is replayed") {
-                let mut image = self.image().clone();
-                assert!(image.replay(Batch::decode(batch).unwrap()), "metadata versions skip");
-                self.advance(image);
+                self.advance(Batch::decode(batch).unwrap());
             }
         }
         self.compare(node, Role::Controller, &applied.image);
     }
 
-    fn advance(&mut self, image: Image) {
-        for id in image.changed_since(self.image()) {
-            if let Some((old, new)) = self.image().partitions.get(&id).zip(image.partitions.get(&id)) {
-                moves::check_step(&image.name_of(id), old, new);
+    fn advance(&mut self, batch: Batch) {
+        let mut image = self.image().clone();
+        assert!(image.replay(batch.clone()), "metadata versions skip");
+        // Several requests can share a batch, and so change one partition in several steps.
+        let mut states = self.image().partitions.clone();
+        for record in batch.records {
+            if let Record::Partition((id, new)) = record
+                && let Some(old) = states.insert(id, new.clone())
+                && let Some(truth) =
+                    self.partitions.get_mut(&id).filter(|_| image.partitions.contains_key(&id))
+            {
+                moves::check_step(&image.name_of(id), &old, &new);
+                truth.decided(&new, &image, id);
             }
+        }
+        for id in image.changed_since(self.image()) {
             match image.partitions.get(&id) {
                 Some(state) => self
                     .partitions

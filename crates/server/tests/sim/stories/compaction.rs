@@ -15,6 +15,11 @@ fn compacted() -> Stage {
 }
 
 impl Story {
+    fn await_first_records(&mut self, node: NodeId) {
+        let topic = self.topic;
+        self.run_until("the copy has begun", |it| it.view(topic, node).history.end() > Offset(0));
+    }
+
     fn values(&mut self, node: NodeId) -> Vec<String> {
         let topic = self.topic;
         self.held(topic, node).expect("the log can be read").into_values().collect()
@@ -101,13 +106,17 @@ fn a_replica_that_must_discard_its_log_does_not_join_the_isr_with_it() {
 fn a_leader_elected_halfway_through_its_copy_can_be_copied() {
     let stage = compacted().replicas(&[A, B]).setting("unclean.leader.election.enable", true);
     stage.node_setting("replica.fetch.max.bytes", 1).tell(|story| {
-        story.commit(&["first:1", "second:1", "third:1", "erased:secret", "erased:-", "other:1"]);
-        story.await_values(A, &["first:1", "second:1", "third:1", "other:1"]);
+        // More than the open fetches bring at once.
+        let early = Vec::from_iter((0..20).map(|key| format!("early-{key}:1")));
+        let early = Vec::from_iter(early.iter().map(String::as_str));
+        story.commit(&[&early[..], &["erased:secret", "erased:-", "other:1"]].concat());
+        story.await_values(A, &[&early[..], &["other:1"]].concat());
         story.wipe(B);
         story.start(B);
-        story.await_end(B, 2);
+        story.await_first_records(B);
         story.wipe(A);
         story.await_leader(B);
+        assert!(story.values(B).len() < early.len(), "the copy was complete");
 
         story.settle();
         story.run_for(A_WHILE);
@@ -218,19 +227,23 @@ fn a_replica_that_is_moved_out_and_back_while_away_does_not_bring_a_deleted_key_
 #[test]
 fn a_replica_that_is_being_moved_in_holds_tombstones_back() {
     compacted().replicas(&[A, B]).node_setting("replica.fetch.max.bytes", 1).tell(|story| {
-        story.commit(&["erased:secret", "kept:1", "kept:2", "kept:3"]);
+        // More than the open fetches bring at once.
+        let kept = Vec::from_iter((0..20).map(|key| format!("kept-{key}:1")));
+        let kept = Vec::from_iter(kept.iter().map(String::as_str));
+        story.commit(&[&["erased:secret"], &kept[..]].concat());
         story.reassign(&[A, B, C]);
-        story.await_end(C, 1);
+        story.await_first_records(C);
         let starved = story.starve(&[C], A);
         story.commit(&["erased:-", "other:1"]);
-        story.await_values(A, &["kept:3", "erased:-", "other:1"]);
+        let with_tombstone = [&kept[..], &["erased:-", "other:1"]].concat();
+        story.await_values(A, &with_tombstone);
         story.run_for(A_WHILE);
         assert_eq!(story.values(C)[0], "erased:secret");
-        assert_eq!(story.values(A), ["kept:3", "erased:-", "other:1"]);
+        assert_eq!(story.values(A), with_tombstone);
 
         story.mend(&starved);
         story.await_replicas(&[A, B, C]);
-        [A, B, C].into_iter().for_each(|node| story.await_values(node, &["kept:3", "other:1"]));
+        [A, B, C].into_iter().for_each(|node| story.await_values(node, &[&kept[..], &["other:1"]].concat()));
         assert_eq!(trace::times_logged(C, "starting over"), 0);
     });
 }

@@ -19,7 +19,8 @@ fn while_one_partitions_reads_hang_the_others_keep_committing() {
         let stuck = story.send(A, record("shipped"));
         let search = search_by_time(story.topic);
         let client = story.client.clone();
-        let _search = story.spawn(async move { client.call(A, &search, std::time::Duration::from_secs(60)).await });
+        let _search =
+            story.spawn(async move { client.call(A, &search, std::time::Duration::from_secs(60)).await });
         story.run_for(100);
 
         let began_at = story.now();
