@@ -17,14 +17,16 @@ mod reports;
 pub mod rules;
 mod shard;
 mod shared;
-mod snapshot;
+mod tasks;
 mod throttle;
 
 pub use calls::Calls;
 pub use coordinator_log::CoordinatorLog;
 pub use fetch_session::FetchSession;
 pub use inbox::Inbox;
-pub use partition::{Acks, Appended, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica};
+use partition::ReplicaMap;
+pub use partition::{
+    Acks, Appended, Bound, FoundOffset, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica, Snapshot,
+};
 pub use replicas::Replicas;
 pub use rules::gaps::Doubts;
-pub use snapshot::{Bound, FoundOffset, Snapshot};

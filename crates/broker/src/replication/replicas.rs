@@ -8,21 +8,18 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use cluster::client::{CallError, Connection};
 use cluster::config::{NodeConfig, TopicConfig};
-use cluster::membership::Line;
 use cluster::metadata::{BrokerState, Image};
 use cluster::metrics::Meters;
-use futures_util::future::select_all;
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use imbl::ordmap::DiffItem;
 use log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, LogDir};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use wire::peer::Note;
-use wire::platform::{self, Platform, Task};
+use wire::platform::{self, Platform};
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
 use super::maintenance::disposal::Disposal;
-use super::maintenance::{compaction, repair, retention, scrub, writeback};
 use super::partition::log_config;
 use super::reports::Report;
 use super::rules::peers::Peers;
@@ -39,7 +36,7 @@ const CONCURRENT_ROLE_CHANGES: usize = 64;
 pub struct Replicas {
     pub(super) shared: Arc<Shared>,
     dirs: Arc<DataDirs>,
-    shards: Vec<Arc<Shard>>,
+    pub(super) shards: Vec<Arc<Shard>>,
     /// The image that every replica has acted on. Clients are told of no newer one.
     image: ArcSwap<Image>,
     /// The same, for those who wait for a change. Reading it takes a lock.
@@ -274,7 +271,8 @@ impl Replicas {
         let log =
             log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
         let shard = self.shard_of(id);
-        let replica = Arc::new(Replica::new(id, name, log, config, shard));
+        let replica =
+            Arc::new(Replica::new(id, name, log, config, self.shared.clone(), shard.signals.clone()));
         shard.replicas.write().insert(id, replica.clone());
         Some(replica)
     }
@@ -293,33 +291,13 @@ impl Replicas {
         self.shared.connect(broker).await
     }
 
-    /// Does the background work. It returns only if every log directory has failed.
-    pub async fn run(&self, line: Line, epoch: BrokerEpoch) {
-        let run_shard = |shard: Arc<Shard>| async move {
-            tokio::select! {
-                biased;
-                never = shard.keep_time() => never,
-                never = writeback::run(&shard) => never,
-            }
-        };
-        let mut shards: Vec<Task> =
-            self.shards.iter().map(|shard| Task::spawn(run_shard(shard.clone()))).collect();
-        tokio::select! {
-            biased;
-            () = self.watch_dirs() => {}
-            _ = select_all(shards.iter_mut().map(|shard| shard.join().boxed())) => unreachable!("a shard never ends"),
-            never = self.shared.send_reports(line, epoch) => never,
-            never = writeback::drain_redo(self) => never,
-            never = self.disposal.run(&self.dirs) => never,
-            never = repair::run(self) => never,
-            never = scrub::run(self) => never,
-            never = retention::expire_segments(self) => never,
-            never = retention::delete_segments(self) => never,
-            never = compaction::run(self) => never,
-        }
+    /// Deletes the logs of the replicas that this broker no longer has.
+    pub(super) async fn dispose(&self) -> ! {
+        self.disposal.run(&self.dirs).await
     }
 
-    async fn watch_dirs(&self) {
+    /// Returns if every log directory has failed.
+    pub(super) async fn watch_dirs(&self) {
         let (dirs, mut known_failures) = (self.dirs.dirs(), 0);
         while known_failures < dirs.len() {
             sleep(SPACE_CHECK_INTERVAL).await;

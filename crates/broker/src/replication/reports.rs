@@ -2,15 +2,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use cluster::membership::Line;
 use cluster::metadata::Partition;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wire::peer::{AlterPartitionsRequest, LogReport, Note, Proposal};
-use wire::{BrokerEpoch, NodeId, PartitionId};
-
-use super::Replica;
-use super::shared::Shared;
+use wire::{NodeId, PartitionId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
@@ -54,6 +50,21 @@ impl Outbox {
         self.posted.notify_one();
     }
 
+    /// Waits until something has been posted, and takes it. The caller fills in who is sending it.
+    pub async fn next_request(&self) -> AlterPartitionsRequest {
+        self.posted.notified().await;
+        let mut request =
+            AlterPartitionsRequest { notes: self.take_notes(), ..AlterPartitionsRequest::default() };
+        for (partition, report) in std::mem::take(&mut *self.reports.lock()) {
+            match report {
+                Report::Propose(proposal) => request.proposals.push((partition, proposal)),
+                Report::Log(log) => request.logs.push((partition, log)),
+                Report::LeaveIsrAndElr => request.leaves_isr_and_elr.push(partition),
+            }
+        }
+        request
+    }
+
     fn take_notes(&self) -> Vec<Note> {
         let mut notes = self.notes.lock();
         let count = notes.len().min(Note::MAX_IN_REQUEST);
@@ -61,51 +72,5 @@ impl Outbox {
             self.posted.notify_one();
         }
         notes.drain(..count).collect()
-    }
-}
-
-impl Replica {
-    /// An event for the cluster's history. `text` says what this broker did.
-    pub(super) fn event(&self, kind: &str, text: &str) -> Note {
-        let (node, time_ms) = (self.shared.config.node_id, self.shared.platform.host.wall_clock_ms());
-        Note {
-            partition: self.id,
-            time_ms,
-            kind: kind.into(),
-            text: format!("broker {node} {text}"),
-            ..Note::default()
-        }
-    }
-
-    /// Logs it too, since the controller may not hear of it for a while.
-    pub(super) fn tell(&self, kind: &str, text: &str) {
-        tracing::info!("{}: {text}", self.name);
-        self.shared.outbox.note(self.event(kind, text));
-    }
-}
-
-impl Shared {
-    /// Answers are not read: what came of a report arrives as metadata, in order with all else.
-    pub async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
-        let outbox = &self.outbox;
-        loop {
-            outbox.posted.notified().await;
-            let reports = std::mem::take(&mut *outbox.reports.lock());
-            let mut request = AlterPartitionsRequest {
-                node: self.config.node_id,
-                epoch,
-                version: self.image.load().version,
-                notes: outbox.take_notes(),
-                ..AlterPartitionsRequest::default()
-            };
-            for (partition, report) in reports {
-                match report {
-                    Report::Propose(proposal) => request.proposals.push((partition, proposal)),
-                    Report::Log(log) => request.logs.push((partition, log)),
-                    Report::LeaveIsrAndElr => request.leaves_isr_and_elr.push(partition),
-                }
-            }
-            line.ask(&request, self.config.session_timeout * 2).await;
-        }
     }
 }

@@ -3,43 +3,29 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::Notify;
+use parking_lot::Mutex;
 use tokio::time::sleep;
 use wire::platform::Task;
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
 use super::fetcher::Fetcher;
-use super::shared::Shared;
-use super::{Inbox, Replica};
+use super::shared::{Shared, Signals};
+use super::{Inbox, Replica, ReplicaMap};
 
 pub struct Shard {
     pub shared: Arc<Shared>,
-    pub replicas: RwLock<BTreeMap<PartitionId, Arc<Replica>>>,
+    pub replicas: Arc<ReplicaMap>,
     pub signals: Arc<Signals>,
     /// For each leader, the task that fetches from it, and that task's inbox.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
-}
-
-/// How replicas call on their shard's tasks.
-#[derive(Default)]
-pub struct Signals {
-    /// Replicas for which the passing of time may call for something, such as a shrink of the ISR.
-    pub needs_tick: Inbox,
-    /// Replicas with something to write back.
-    pub dirty: Inbox,
-    /// Bytes appended since the last write-back began.
-    pub backlog: AtomicU64,
-    pub must_write_back: Notify,
 }
 
 impl Shard {
     pub fn new(shared: Arc<Shared>) -> Arc<Self> {
         Arc::new(Self {
             shared,
-            replicas: RwLock::default(),
+            replicas: Arc::default(),
             signals: Arc::default(),
             fetchers: Mutex::default(),
         })
@@ -50,10 +36,16 @@ impl Shard {
     }
 
     /// The inbox of the task that fetches this shard's partitions from `leader`. The first call starts that task.
-    pub fn fetcher(self: &Arc<Self>, leader: NodeId, epoch: BrokerEpoch) -> Arc<Inbox> {
+    pub fn fetcher(&self, leader: NodeId, epoch: BrokerEpoch) -> Arc<Inbox> {
         let start = || {
             let inbox = Arc::<Inbox>::default();
-            (inbox.clone(), Task::spawn(Fetcher::new(self, leader, epoch, inbox).run()))
+            (
+                inbox.clone(),
+                Task::spawn(
+                    Fetcher::new(self.shared.clone(), Arc::downgrade(&self.replicas), leader, epoch, inbox)
+                        .run(),
+                ),
+            )
         };
         self.fetchers.lock().entry(leader).or_insert_with(start).0.clone()
     }

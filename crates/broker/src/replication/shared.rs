@@ -2,16 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use cluster::client::{CallError, Connection, Dialer};
 use cluster::config::NodeConfig;
+use cluster::membership::Line;
 use cluster::metadata::Image;
 use cluster::metrics::{Meters, Timings};
 use parking_lot::Mutex;
-use wire::NodeId;
+use tokio::sync::Notify;
+use wire::peer::AlterPartitionsRequest;
 use wire::platform::Platform;
+use wire::{BrokerEpoch, NodeId};
 
 use super::Inbox;
 use super::reports::Outbox;
@@ -37,6 +41,18 @@ pub struct Shared {
     dialers: Mutex<BTreeMap<NodeId, Arc<Dialer>>>,
 }
 
+/// How replicas call on their shard's tasks.
+#[derive(Default)]
+pub struct Signals {
+    /// Replicas for which the passing of time may call for something, such as a shrink of the ISR.
+    pub needs_tick: Inbox,
+    /// Replicas with something to write back.
+    pub dirty: Inbox,
+    /// Bytes appended since the last write-back began.
+    pub backlog: AtomicU64,
+    pub must_write_back: Notify,
+}
+
 impl Shared {
     pub fn new(platform: Platform, config: NodeConfig) -> Self {
         let workers =
@@ -53,6 +69,16 @@ impl Shared {
             damaged: Inbox::default(),
             deleting: Inbox::default(),
             dialers: Mutex::default(),
+        }
+    }
+
+    /// Answers are not read: what came of a report arrives as metadata, in order with all else.
+    pub async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
+        loop {
+            let request = self.outbox.next_request().await;
+            let version = self.image.load().version;
+            let request = AlterPartitionsRequest { node: self.config.node_id, epoch, version, ..request };
+            line.ask(&request, self.config.session_timeout * 2).await;
         }
     }
 

@@ -87,10 +87,14 @@ impl Authenticator {
         self.pinned.as_deref() == Some(user)
     }
 
-    /// The login of a user that the settings name.
-    pub fn login_of(&self, mechanism: Mechanism, user: &str) -> Option<Login> {
+    /// The login in the settings whose password is the one that `challenge` asks for, if there is such a login.
+    pub fn login_for(&self, mechanism: Mechanism, challenge: &Challenge) -> Option<Login> {
+        let Challenge { user, scram: kind, credential, .. } = challenge;
         let password = self.mechanisms.get(&mechanism)?.users.get(user)?.clone();
-        Some(Login::Password { mechanism, user: user.into(), password })
+        let salted = scram::salted(*kind, &password.0, &credential.salt.0, credential.iterations);
+        let is_same =
+            scram::credential(*kind, &salted, &credential.salt.0, credential.iterations) == *credential;
+        is_same.then(|| Login::Password { mechanism, user: user.clone(), password })
     }
 
     pub fn mechanisms(&self) -> impl Iterator<Item = Mechanism> {
@@ -217,4 +221,26 @@ fn bearer_token(message: &str) -> Option<(Option<String>, &str)> {
     let mut pairs = pairs.strip_prefix('\x01')?.strip_suffix("\x01\x01")?.split('\x01');
     let (scheme, token) = pairs.find_map(|it| it.strip_prefix("auth="))?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some((acts_as, token.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Secret;
+
+    #[tokio::test]
+    async fn the_password_in_the_settings_stands_only_for_a_challenge_to_that_same_password() {
+        let platform = wire::platform::os::platform();
+        let users = [("node".to_owned(), Secret("hush".into()))].into();
+        let settings = SaslSettings { users, tokens: None, session_limit: None };
+        let mechanisms = [(Mechanism::ScramSha512, settings)].into();
+        let sasl = Authenticator::new(mechanisms, platform.host, platform.network).unwrap();
+        for (stored_password, is_found) in [("hush", true), ("deleted", false)] {
+            let salted = scram::salted(Scram::Sha512, stored_password, b"salt", 4096);
+            let stored = |_: &str| scram::credential(Scram::Sha512, &salted, b"salt", 4096);
+            let first = scram::client_first("node", "abc");
+            let challenge = Challenge::new(Scram::Sha512, &first, "nonce", stored).unwrap();
+            assert_eq!(sasl.login_for(Mechanism::ScramSha512, &challenge).is_some(), is_found);
+        }
+    }
 }

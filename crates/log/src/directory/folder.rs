@@ -1,9 +1,10 @@
 //! One log's folder and the names in it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use tokio::sync::Mutex;
 use wire::platform::{DirEntry, Disk, File};
@@ -94,6 +95,11 @@ pub struct Folder {
     pub checkpoint_turn: Mutex<u64>,
     /// The kernel reports a failed sync only once, so no other sync may overlap it.
     sync_turn: Mutex<()>,
+    /// Held while batches are set aside, or those files are deleted.
+    pub set_aside_turn: Mutex<()>,
+    /// The segments that readers have open, so that they share descriptors. A name can mean another file after a
+    /// truncation, so the key holds the count of truncations too.
+    being_read: parking_lot::Mutex<BTreeMap<(u64, Name), Weak<dyn File>>>,
 }
 
 impl Folder {
@@ -109,6 +115,8 @@ impl Folder {
             removals: 0.into(),
             checkpoint_turn: Mutex::new(0),
             sync_turn: Mutex::new(()),
+            set_aside_turn: Mutex::new(()),
+            being_read: Default::default(),
         })
     }
 
@@ -135,6 +143,19 @@ impl Folder {
 
     pub async fn list(&self) -> io::Result<Listing> {
         self.disk().list(&self.path).await.map(Listing)
+    }
+
+    /// For a view that was taken after that many truncations.
+    pub async fn open_for_reading(&self, name: Name, truncations: u64) -> io::Result<Arc<dyn File>> {
+        self.check_open()?;
+        if let Some(file) = self.being_read.lock().get(&(truncations, name)).and_then(Weak::upgrade) {
+            return Ok(file);
+        }
+        let file = self.disk().open(&self.file(name, Kind::Batches)).await?;
+        let mut being_read = self.being_read.lock();
+        being_read.retain(|_, file| file.strong_count() > 0);
+        being_read.insert((truncations, name), Arc::downgrade(&file));
+        Ok(file)
     }
 
     pub async fn open_or_create(&self, path: &Path) -> io::Result<Arc<dyn File>> {

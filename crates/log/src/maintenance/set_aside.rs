@@ -25,6 +25,7 @@ impl SetAside<'_> {
     /// together stay within `limit` bytes: the newest batches are left out, and earlier copies are deleted.
     pub async fn add(&self, from: Offset, lost_in: LeaderEpoch, limit: u64) -> io::Result<Offset> {
         let folder = &self.0.folder;
+        let _turn = folder.set_aside_turn.lock().await;
         folder.check_writable()?;
         let mut next = from;
         let mut size = 0;
@@ -42,7 +43,7 @@ impl SetAside<'_> {
             next = slice.end();
             size += bytes.len() as u64;
         }
-        if size == 0 {
+        if size == 0 || self.0.is_truncated() {
             return folder.disk().remove_file(&draft).await.map(|()| from);
         }
         folder.sync(&*file).await?;
@@ -69,6 +70,7 @@ impl SetAside<'_> {
     }
 
     pub async fn delete(&self) -> io::Result<()> {
+        let _turn = self.0.folder.set_aside_turn.lock().await;
         for (path, _) in self.files().await? {
             self.0.folder.disk().remove_file(&path).await?;
         }

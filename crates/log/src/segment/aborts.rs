@@ -47,6 +47,11 @@ impl Aborts {
         }
     }
 
+    /// For a stretch that could not be read, and may abort any earlier transaction.
+    pub fn add_unknown(&mut self, start: OffsetPosition, end: OffsetPosition) {
+        self.spans.push(Span { start, end, first: Offset(0), producer: None });
+    }
+
     pub fn truncate(&mut self, end: OffsetPosition) {
         self.spans.retain(|span| span.start < end);
         self.spans.iter_mut().for_each(|span| span.end = span.end.min(end));

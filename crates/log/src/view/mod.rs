@@ -23,7 +23,7 @@ use wire::platform::File;
 use wire::{LeaderEpoch, Offset};
 
 use crate::directory::{Folder, LogDir};
-use crate::segment::{Epochs, Gap, OffsetPosition, Segments};
+use crate::segment::{Epochs, Gap, OffsetPosition, Segment, Segments};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -148,6 +148,13 @@ impl View {
     /// The first run of damaged offsets that ends above `offset`.
     pub fn damage_above(&self, offset: Offset) -> Option<Range<Offset>> {
         self.gap_above(offset).map(|(_, gap)| gap.start.offset..gap.end.offset)
+    }
+
+    /// Whether a segment has damage to repair, or an index to rebuild.
+    pub fn needs_repair(&self) -> bool {
+        let is_live = |segment: &&Arc<Segment>| segment.end.offset > self.next_start && segment.size() > 0;
+        self.damage().is_some()
+            || self.segments.iter().filter(is_live).any(|segment| segment.index.needs_rebuild)
     }
 
     /// Whether a reader has found damage or a bad index, which [`crate::Log::record_findings`] has yet to record.

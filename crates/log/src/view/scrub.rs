@@ -17,9 +17,6 @@ impl View {
         }
         let reader = self.reader_at(from).await?;
         let segment = reader.segment;
-        if segment.index.needs_rebuild {
-            reader.report(Finding::BadIndex);
-        }
         let start = reader.seek_offset(from).await?.at;
         let limit = start.position.saturating_add(max_bytes as u64);
         let mut walk = reader.walk(start, max_bytes.clamp(SHORT_READS, LONG_READS));

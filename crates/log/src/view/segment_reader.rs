@@ -9,7 +9,6 @@ use wire::platform::File;
 
 use super::View;
 use super::findings::{Finding, Report};
-use crate::directory::Kind;
 use crate::segment::{Entry, Found, Gap, LONG_READS, OffsetPosition, SHORT_READS, Segment, Walk};
 
 pub struct SegmentReader<'a> {
@@ -35,10 +34,7 @@ impl View {
         let is_active = place + 1 == self.segments.len();
         let file = match self.active_file.as_ref().filter(|_| is_active).and_then(Weak::upgrade) {
             Some(file) => file,
-            None => {
-                self.folder.check_open()?;
-                self.folder.disk().open(&self.folder.file(segment.name(), Kind::Batches)).await?
-            }
+            None => self.folder.open_for_reading(segment.name(), self.truncations).await?,
         };
         Ok(SegmentReader { view: self, segment, file, is_active })
     }
@@ -113,7 +109,7 @@ impl SegmentReader<'_> {
     pub async fn search_index(&self, qualifies: impl Fn(&Entry) -> bool) -> io::Result<Found> {
         self.view.folder.check_open()?;
         let found = self.segment.index.search(&self.view.folder, self.segment.name(), qualifies).await?;
-        if found.met_damage || self.segment.index.needs_rebuild {
+        if found.met_damage {
             self.report(Finding::BadIndex);
         }
         Ok(found)

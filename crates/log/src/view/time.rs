@@ -24,7 +24,10 @@ impl View {
         decompressor: &impl Decompressor,
     ) -> Result<Option<Timestamped>, ReadError> {
         for place in self.segments_below(below) {
-            if self.segments[place].max_timestamp < timestamp {
+            // A segment that was described from damaged batches may hold later timestamps than it knows.
+            let segment = &self.segments[place];
+            if segment.max_timestamp < timestamp && (segment.gaps.is_empty() || !segment.index.needs_rebuild)
+            {
                 continue;
             }
             let reader = self.reader(place).await?;

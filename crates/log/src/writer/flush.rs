@@ -106,7 +106,7 @@ struct Goal {
 /// What a flush achieved, for [`Log::finish_flush`].
 #[derive(Debug)]
 pub struct Flushed {
-    /// `None` if a truncation or a removal overtook the flush.
+    /// `None` if the log was truncated or deleted during the flush.
     goal: Option<Goal>,
     summarized: Vec<Arc<Segment>>,
 }
@@ -123,7 +123,7 @@ impl Flush {
         let is_void = self.folder.is_closed() || self.folder.truncations() != self.goal.truncations;
         match outcome {
             Ok(summarized) => Ok(Flushed { goal: Some(self.goal).filter(|_| !is_void), summarized }),
-            // Files may have gone from under a flush that a truncation or a removal overtook.
+            // Files may have gone from under a flush if the log was truncated or deleted meanwhile.
             Err(error) if is_void && (error.kind() == io::ErrorKind::NotFound || Closed::caused(&error)) => {
                 Ok(Flushed { goal: None, summarized: Vec::new() })
             }

@@ -15,7 +15,7 @@ use crate::directory::folder::Listing;
 use crate::directory::{Kind, Name};
 use crate::segment::{Gap, LONG_READS, OffsetPosition, Segment, Summary, Walk};
 
-/// A truncation waits while a checkpoint's summaries are written.
+/// A truncation waits while a checkpoint's summaries are written, so one checkpoint writes no more than this.
 const MAX_SUMMARIES_AT_ONCE: usize = 32;
 
 impl Log {
@@ -62,6 +62,7 @@ impl Log {
         let mut base = first_base.unwrap_or(Offset(i64::MAX));
         for next_listed in listed {
             while base < next_listed.base {
+                // A later generation without a summary is a rewrite that the log never took.
                 let name = named_at(base, &summaries).last().or(named_at(base, &batches).first());
                 let name = name.copied().unwrap_or(Name { base, generation: 0 });
                 let summarized = Summary::read(&self.folder, name, &self.epochs).await?;
@@ -124,6 +125,9 @@ impl Log {
         if start.offset < next_base {
             segment.end = OffsetPosition { offset: next_base, position: size.max(start.position + 1) };
             segment.add_gap(Gap { start, end: segment.end });
+            if self.producers.transactions != Default::default() {
+                segment.aborts.add_unknown(start, segment.end);
+            }
             // The size of what is lost is not certain, so a repair must write the segment anew.
             self.view.compaction.rewritten = self.compaction.rewritten.max(next_base);
         }

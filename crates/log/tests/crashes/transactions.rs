@@ -83,7 +83,7 @@ impl History {
         assert_eq!(log.end().0 as usize, self.0.len());
         for mark in [log.end().0, random.random_range(log.stored_high_watermark().0..=log.end().0)] {
             assert_eq!(
-                last_stable(&log, Offset(mark)),
+                last_stable(log, Offset(mark)),
                 self.last_stable(mark as usize),
                 "with the watermark at {mark}"
             );
@@ -99,7 +99,7 @@ fn last_stable(log: &Log, high_watermark: Offset) -> Offset {
 async fn visible(log: &mut Log, max_bytes: usize) -> BTreeMap<Offset, String> {
     let (mut shown, mut from) = (BTreeMap::new(), log.start());
     while let Some(slice) =
-        log.read_for_consumer(from, last_stable(&log, log.end()), max_bytes, true).await.unwrap()
+        log.read_for_consumer(from, last_stable(log, log.end()), max_bytes, true).await.unwrap()
     {
         let aborted = log.aborted_in(&slice).await.unwrap().into_iter();
         let aborted =

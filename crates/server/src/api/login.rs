@@ -97,7 +97,7 @@ async fn step(
             sasl.step(mechanism, Some(challenge.clone()), message, &service.image()).await?;
             let voters =
                 listener_security.to_voters.as_deref().filter(|_| caller.client_id != PASSWORD_CHECK);
-            let login = sasl.login_of(mechanism, &challenge.user);
+            let login = sasl.login_for(mechanism, &challenge);
             if timeout(CATCH_UP, confirm_password(service, voters.zip(login))).await.is_err() {
                 let why = "this controller has not caught up with the metadata yet; try again".into();
                 return Err(Failure { user: Some(challenge.user), why });

@@ -5,8 +5,10 @@ use bytes::Bytes;
 use super::compression::Form;
 use super::decompressor::{Decompressor, Inline};
 use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
-use super::{Batch, BatchHeader, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, place, record};
-use crate::{ApiError, ErrorCode, LeaderEpoch, Offset};
+use super::{
+    Batch, BatchHeader, CheckedBatch, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, record,
+};
+use crate::{ApiError, ErrorCode, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
 /// Covers the largest batch that clients send by default, and takes about a millisecond.
@@ -52,40 +54,6 @@ pub struct BatchError {
 impl From<ApiError> for BatchError {
     fn from(ApiError { code, message }: ApiError) -> Self {
         Self { code, message, records: Vec::new() }
-    }
-}
-
-/// A batch that may be appended.
-#[derive(Clone, Debug)]
-pub struct CheckedBatch {
-    header: BatchHeader,
-    encoded_header: [u8; HEADER_SIZE],
-    payload: Bytes,
-}
-
-impl CheckedBatch {
-    /// One that the broker has built.
-    pub(super) fn own(bytes: Bytes) -> Self {
-        let encoded_header = *bytes.first_chunk().expect("a batch has a header");
-        let header = BatchHeader::parse(&encoded_header).expect("it was built here");
-        Self { header, encoded_header, payload: bytes.slice(HEADER_SIZE..) }
-    }
-
-    /// As it will be stored, but for the base offset, which is 0, and the leader epoch.
-    pub fn header(&self) -> &BatchHeader {
-        &self.header
-    }
-
-    /// The bytes to store in front of the payload.
-    pub fn header_at(&self, base_offset: Offset, leader_epoch: LeaderEpoch) -> [u8; HEADER_SIZE] {
-        let mut bytes = self.encoded_header;
-        place(&mut bytes, base_offset, leader_epoch);
-        bytes
-    }
-
-    /// The records, exactly as they were sent unless the topic has another codec or their form is odd.
-    pub fn payload(&self) -> &[u8] {
-        &self.payload
     }
 }
 

@@ -9,8 +9,6 @@ use zstd::zstd_safe::{DCtx, ResetDirective};
 
 use super::Malformed;
 
-/// Bounds what a small, hostile batch can cost.
-pub(super) const MAX_DECOMPRESSED: usize = 256 << 20;
 /// How much of its scratch buffer a thread keeps between batches.
 const SCRATCH_KEPT: usize = 4 << 20;
 

@@ -1,6 +1,6 @@
 //! Where work that decompresses a batch runs, and with how much memory.
 
-use super::compression::MAX_DECOMPRESSED;
+use super::malformed::MAX_DECOMPRESSED;
 
 /// A batch does not say how large its records are, so work is tried with each of these limits in turn.
 pub const DECOMPRESSION_LIMITS: [usize; 3] = [4 << 20, 32 << 20, MAX_DECOMPRESSED];

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::builder::put_zigzag;
-use super::compression::MAX_DECOMPRESSED;
+use super::malformed::MAX_DECOMPRESSED;
 use super::{BatchHeader, Codec, Malformed};
 use crate::Offset;
 

@@ -103,7 +103,7 @@ impl FileRange {
     pub(super) fn cached_descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.file
             .descriptor()
-            .filter(|&file| super::os::seems_cached(file, self.position, self.length as u64))
+            .filter(|&file| super::page_cache::seems_cached(file, self.position, self.length as u64))
     }
 
     /// Fails with `UnexpectedEof` if the file no longer reaches the end of the range.

@@ -3,17 +3,19 @@
 //! A node is handed one [`Platform`] and uses nothing else, so the simulator can run the production
 //! code on a network and disks of its own. `clippy.toml` forbids the ways around it.
 
+mod clock;
 mod disk;
 mod net;
 pub mod os;
+mod page_cache;
 mod watchdog;
 
 use std::future::Future;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
+pub use clock::now;
 pub use disk::{DirEntry, DirLock, Disk, File, FileRange, Space};
 pub use net::{Address, COPY_STEP, Connection, Listener, Network, Sink};
 use tokio::runtime::Handle;
@@ -84,11 +86,6 @@ pub struct Usage {
     pub resident_bytes: u64,
     pub open_files: usize,
     pub max_files: u64,
-}
-
-/// Monotonic time. The simulator controls it through tokio.
-pub fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }
 
 /// A spawned task that ends when its owner drops it.

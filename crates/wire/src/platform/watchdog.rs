@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{DirEntry, DirLock, Disk, File, Space};
+use super::disk::{DirEntry, DirLock, Disk, File, Space};
 
 /// Calls are counted in two generations, so that none needs a clock or a lock.
 #[derive(Default)]
@@ -59,6 +59,16 @@ impl Calls {
     }
 }
 
+/// Keeps the disk call that is being made under watch until the result is dropped, even if its caller gives up.
+pub(super) fn keep_watching() -> Option<impl Send + use<>> {
+    let running = Running {
+        calls: RUNNING.try_with(|running| running.calls.clone()).ok()?,
+        generation: Cell::new(None),
+    };
+    running.start();
+    Some(running)
+}
+
 /// Stops the clock of the disk call that is being made, until `wait` is over. A long queue shows a busy disk, and not
 /// one that hangs.
 pub(super) async fn unwatched<T>(wait: impl Future<Output = T>) -> T {
@@ -78,7 +88,10 @@ impl Watchdog {
     /// The disk that is returned is the one watched.
     pub fn over(disk: Arc<dyn Disk>) -> (Self, Arc<dyn Disk>) {
         let calls = Arc::<Calls>::default();
-        (Self { calls: calls.clone(), aged_at: super::now() }, Arc::new(Watched { inner: disk, calls }))
+        (
+            Self { calls: calls.clone(), aged_at: super::clock::now() },
+            Arc::new(Watched { inner: disk, calls }),
+        )
     }
 
     /// From now on, `report` is told how long each sync of a file took.
@@ -171,10 +184,10 @@ impl File for Watched<dyn File> {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let timer = self.calls.on_sync.get().map(|report| (report, super::now()));
+        let timer = self.calls.on_sync.get().map(|report| (report, super::clock::now()));
         let outcome = self.calls.count(self.inner.sync()).await;
         if let Some((report, began_at)) = timer {
-            report(super::now() - began_at);
+            report(super::clock::now() - began_at);
         }
         outcome
     }
@@ -224,5 +237,11 @@ mod tests {
         drop(thread);
         assert_eq!((&mut queued).now_or_never(), None);
         assert_eq!([31, 35].map(&mut longest_at), [0, 4]);
+        drop(queued);
+
+        let on_a_thread = calls.count(async { keep_watching() }).await;
+        assert_eq!([36, 40].map(&mut longest_at), [0, 4], "the caller has gone, and the call has not");
+        drop(on_a_thread);
+        assert_eq!(longest_at(41), 0);
     }
 }

@@ -33,6 +33,9 @@ pub struct Cursors {
     /// Partitions with records that each side's throttle holds back. They are served in order, so that one after the
     /// other catches up and leaves the rate to the rest.
     throttled: [BTreeSet<PartitionId>; 2],
+    /// The last partition that a throttle let through. Its bytes are counted only once they are read, so no other is
+    /// let through until then.
+    last_throttled: Option<PartitionId>,
     /// Partitions for which only the high watermark has moved. They go with the next response.
     high_watermarks: BTreeMap<PartitionId, PartitionResponse>,
 }
@@ -57,8 +60,8 @@ pub struct Response {
     pub is_urgent: bool,
     max_bytes: usize,
     partition_max_bytes: usize,
-    /// A partition gets one turn in each response. These have had theirs, and have changed since.
     named: BTreeSet<PartitionId>,
+    /// A partition gets one turn in each response. These have had theirs, and wait for the next response.
     put_off: Vec<PartitionId>,
 }
 
@@ -97,6 +100,7 @@ impl Cursors {
             queue: VecDeque::new(),
             refusals: BTreeMap::new(),
             throttled: Default::default(),
+            last_throttled: None,
             high_watermarks: BTreeMap::new(),
         }
     }
@@ -152,6 +156,10 @@ impl Cursors {
         let cursor = self.open.get_mut(&id).expect("the position has a cursor");
         match cursor.replica.acknowledge(self.follower, self.broker_epoch, &cursor.position, first_batch) {
             Acknowledged::Counted => {}
+            // The follower's log is about to reach further. If it were told to start over now, it would do so after
+            // this leader had counted those records. So the acknowledgement of the last of them decides.
+            Acknowledged::NeedsFirstBatch | Acknowledged::OutOfRange
+                if cursor.sent.end > cursor.position.end => {}
             Acknowledged::NeedsFirstBatch => cursor.read = Some(self.reads.first_batch(&cursor.replica)),
             Acknowledged::OutOfRange => cursor.read = Some(self.reads.origin(&cursor.replica)),
             Acknowledged::Refused(answer) => {
@@ -184,7 +192,7 @@ impl Cursors {
         if self.throttled_for() == Some(Duration::ZERO) {
             changed.extend(std::mem::take(&mut self.throttled[Side::Leader as usize]));
         }
-        if self.allowance > 0 {
+        if self.allowance > 0 && !self.is_throttled_read_waiting() {
             changed.extend(std::mem::take(&mut self.throttled[Side::Follower as usize]));
         }
         changed.into_iter().for_each(|id| self.enqueue(id));
@@ -193,7 +201,11 @@ impl Cursors {
     /// How long the leader's throttle will go on holding records back, if it holds any.
     pub fn throttled_for(&self) -> Option<Duration> {
         let delay = || self.shared.throttles[Side::Leader].lock().delay(platform::now());
-        (!self.throttled[Side::Leader as usize].is_empty()).then(delay)
+        (!self.throttled[Side::Leader as usize].is_empty() && !self.is_throttled_read_waiting()).then(delay)
+    }
+
+    fn is_throttled_read_waiting(&self) -> bool {
+        self.last_throttled.and_then(|id| self.open.get(&id)).is_some_and(|cursor| cursor.read.is_some())
     }
 
     /// Looks at one partition. False once there is none left to look at, or the response is full.
@@ -203,6 +215,7 @@ impl Cursors {
             return true;
         }
         let Some(id) = self.queue.pop_front_if(|_| response.bytes < response.max_bytes) else { return false };
+        let must_wait = self.is_throttled_read_waiting();
         let Some(cursor) = self.open.get_mut(&id) else { return true };
         if response.named.contains(&id) {
             response.put_off.push(id);
@@ -219,9 +232,13 @@ impl Cursors {
                 Offer::Throttled(side) => _ = self.throttled[side as usize].insert(id),
                 Offer::HighWatermark(answer) => _ = self.high_watermarks.insert(id, answer),
                 Offer::Urgent(answer) => self.send(id, answer, None, response),
-                Offer::Records(offer) => {
-                    cursor.read = Some(self.reads.records(&cursor.replica, cursor.sent.end, offer))
-                }
+                Offer::Records(offer) => match offer.throttled_by() {
+                    Some(side) if must_wait => _ = self.throttled[side as usize].insert(id),
+                    side => {
+                        self.last_throttled = side.map(|_| id).or(self.last_throttled);
+                        cursor.read = Some(self.reads.records(&cursor.replica, cursor.sent.end, offer));
+                    }
+                },
             }
         }
         self.finish_read(id, response);

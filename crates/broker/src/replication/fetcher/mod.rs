@@ -1,26 +1,24 @@
 //! The follower's end of a connection: it fetches one shard's partitions from one leader.
 //! `wire::peer::ReplicaFetchRequest` describes the protocol.
 
+mod delays;
 mod streams;
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use cluster::client::{CallError, Connection};
 use cluster::config::Side;
+use delays::{FIRST_DELAY, back_off, longest_silence};
 use streams::Streams;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 use wire::peer::{ReplicaAckRequest, ReplicaFetchRequest};
 use wire::{BrokerEpoch, NodeId, platform};
 
-use super::Inbox;
 use super::rules::OPEN_FETCHES;
-use super::shard::Shard;
 use super::shared::Shared;
-
-/// Most refusals mean that the leader is a moment behind on the metadata.
-const FIRST_DELAY: Duration = Duration::from_millis(2);
+use super::{Inbox, ReplicaMap};
 
 pub struct Fetcher {
     shared: Arc<Shared>,
@@ -36,23 +34,20 @@ pub struct Fetcher {
     noted_at: Option<Instant>,
 }
 
-/// The leader takes a follower that is silent for a session to be gone.
-fn longest_silence(shared: &Shared) -> Duration {
-    shared.config.session_timeout / 4
-}
-
-fn back_off(delay: Duration, shared: &Shared) -> Duration {
-    (delay * 2).min(shared.config.replica_fetch_backoff).min(longest_silence(shared)).max(FIRST_DELAY)
-}
-
 impl Fetcher {
-    pub fn new(shard: &Arc<Shard>, leader: NodeId, broker_epoch: BrokerEpoch, inbox: Arc<Inbox>) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        replicas: Weak<ReplicaMap>,
+        leader: NodeId,
+        broker_epoch: BrokerEpoch,
+        inbox: Arc<Inbox>,
+    ) -> Self {
         Self {
-            shared: shard.shared.clone(),
             leader,
             broker_epoch,
-            streams: Streams::new(shard, leader, inbox),
-            patience: shard.shared.config.session_timeout,
+            streams: Streams::new(shared.clone(), replicas, leader, inbox),
+            patience: shared.config.session_timeout,
+            shared,
             reconnect_delay: FIRST_DELAY,
             failed_at: None,
             noted_at: None,
@@ -179,13 +174,5 @@ impl Fetcher {
             self.noted_at = Some(now);
             self.shared.update_peer(self.leader, |peer| peer.answered_at = peer.answered_at.max(Some(now)));
         }
-    }
-}
-
-/// Never returns if there is no time.
-async fn until(time: Option<Instant>) {
-    match time {
-        Some(time) => sleep_until(time.into()).await,
-        None => std::future::pending().await,
     }
 }

@@ -6,18 +6,17 @@ use std::time::{Duration, Instant};
 
 use cluster::config::Side;
 use futures_util::FutureExt;
-use tokio::task::{JoinSet, consume_budget};
+use tokio::task::{JoinError, JoinSet, consume_budget};
 use wire::peer::{PartitionResponse, Position, ReplicaFetchResponse};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId, platform};
 
-use super::{FIRST_DELAY, back_off, until};
+use super::delays::{FIRST_DELAY, back_off, until};
 use crate::replication::partition::Next;
-use crate::replication::shard::Shard;
 use crate::replication::shared::Shared;
-use crate::replication::{Inbox, Replica};
+use crate::replication::{Inbox, Replica, ReplicaMap};
 
 pub struct Streams {
-    shard: Weak<Shard>,
+    replicas: Weak<ReplicaMap>,
     shared: Arc<Shared>,
     leader: NodeId,
     /// Partitions that have begun to follow, or whose position has changed by itself, as after a sync.
@@ -46,10 +45,10 @@ struct Stream {
 }
 
 impl Streams {
-    pub fn new(shard: &Arc<Shard>, leader: NodeId, inbox: Arc<Inbox>) -> Self {
+    pub fn new(shared: Arc<Shared>, replicas: Weak<ReplicaMap>, leader: NodeId, inbox: Arc<Inbox>) -> Self {
         Self {
-            shard: Arc::downgrade(shard),
-            shared: shard.shared.clone(),
+            replicas,
+            shared,
             leader,
             inbox,
             followed: BTreeMap::new(),
@@ -68,10 +67,7 @@ impl Streams {
     pub async fn changed(&mut self) {
         tokio::select! {
             biased;
-            Some(done) = self.slow.join_next() => {
-                let (id, next) = done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-                self.finish(id, next);
-            }
+            Some(done) = self.slow.join_next() => self.finish_slow(done),
             () = self.inbox.filled() => self.due.append(&mut self.inbox.take()),
             () = until(self.retries.first().map(|&(at, _)| at)) => {}
         }
@@ -94,7 +90,7 @@ impl Streams {
 
     /// The partition's stream and its position, unless it no longer follows this leader.
     fn look_up(&mut self, id: PartitionId) -> Option<(&mut Stream, Position)> {
-        let replica = self.shard.upgrade().and_then(|shard| shard.get(id));
+        let replica = self.replicas.upgrade().and_then(|replicas| replicas.read().get(&id).cloned());
         let position = replica.as_ref().and_then(|replica| replica.position(self.leader));
         let is_busy = self.followed.get(&id).is_some_and(|stream| stream.backlog.is_some());
         let Some((replica, position)) = replica.zip(position).filter(|_| !is_busy) else {
@@ -115,8 +111,7 @@ impl Streams {
     pub async fn positions(&mut self, is_pipelined: bool) -> Vec<(PartitionId, Position)> {
         self.due.append(&mut self.inbox.take());
         while let Some(done) = self.slow.try_join_next() {
-            let (id, next) = done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            self.finish(id, next);
+            self.finish_slow(done);
         }
         while self.retries.first().is_some_and(|&(at, _)| at <= platform::now()) {
             self.due.extend(self.retries.pop_first().map(|(_, id)| id));
@@ -133,7 +128,8 @@ impl Streams {
         let throttles = &self.shared.throttles;
         let is_throttled =
             throttles.is_limiting(Side::Follower) && throttles[Side::Follower].lock().covers(id);
-        let new_number = self.last_number.wrapping_add(1).max(1);
+        self.last_number = self.last_number.wrapping_add(1).max(1);
+        let new_number = self.last_number;
         let (stream, position) = self.look_up(id)?;
         let stands_at = Some((position.leader_epoch, position.end));
         if is_pipelined && (stream.expected != stands_at || stream.number == 0) {
@@ -144,9 +140,6 @@ impl Streams {
         let position = Position { stream: stream.number, got_damage, is_throttled, ..position };
         if let Some(at) = stream.retry_at.take() {
             self.retries.remove(&(at, id));
-        }
-        if position.stream == new_number {
-            self.last_number = new_number;
         }
         Some(position)
     }
@@ -177,6 +170,15 @@ impl Streams {
                 stream.backlog = Some(VecDeque::new());
                 self.slow.spawn(taking);
             }
+        }
+    }
+
+    fn finish_slow(&mut self, done: Result<(PartitionId, Next), JoinError>) {
+        match done {
+            Ok((id, next)) => self.finish(id, next),
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down.
+            Err(_) => {}
         }
     }
 

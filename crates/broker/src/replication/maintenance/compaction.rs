@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use wire::platform::Task;
 
 use super::rewrite;
-use crate::replication::snapshot::Serving;
+use crate::replication::partition::Serving;
 use crate::replication::{Replica, Replicas};
 
 /// Keeps a back-off of 0 from spinning.

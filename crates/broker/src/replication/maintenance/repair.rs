@@ -26,10 +26,10 @@ pub async fn run(replicas: &Replicas) -> ! {
                 from = next;
             }
             replica.resign_if_unfit();
-            if replica.snapshot().log.damage().is_some() {
+            rewrite::conclude(&replica, "the rebuild of an index", rebuild_indexes(&replica).await).await;
+            if replica.snapshot().log.needs_repair() {
                 damaged.post(replica.id);
             }
-            rewrite::conclude(&replica, "the rebuild of an index", rebuild_indexes(&replica).await).await;
         }
         // A repair that cannot finish may have copied most of a segment.
         sleep(((platform::now() - began_at) * 4).clamp(RETRY, RETRY * 15)).await;

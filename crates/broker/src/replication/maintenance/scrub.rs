@@ -6,7 +6,7 @@ use tokio::time::sleep;
 use wire::Offset;
 
 use crate::replication::Replicas;
-use crate::replication::snapshot::Serving;
+use crate::replication::partition::Serving;
 
 /// Together they make 4 MiB a second.
 const STEP_BYTES: usize = 256 << 10;
@@ -27,7 +27,11 @@ pub async fn run(replicas: &Replicas) -> ! {
         // Small logs share a step, since waking up costs more than checking one.
         let mut read_since_pause = 0;
         for replica in all {
-            let end = replica.snapshot().log.end();
+            let log = replica.snapshot().log;
+            if log.needs_repair() {
+                replicas.shared.damaged.post(replica.id);
+            }
+            let end = log.end();
             let mut from = Offset(0);
             while from < end {
                 let snapshot = replica.snapshot();

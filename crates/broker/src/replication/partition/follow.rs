@@ -9,9 +9,9 @@ use wire::peer::{PartitionResponse, Position};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, from_bytes};
 
 use super::{Replica, Role, Writer};
+use crate::replication::partition::{Serving, Snapshot};
 use crate::replication::reports::Report;
 use crate::replication::rules::follower::{self, Action, Divergence, Standpoint};
-use crate::replication::snapshot::{Serving, Snapshot};
 
 /// How a follower goes on after a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,16 +91,17 @@ impl Replica {
         if !before.follows_at(epoch, end) {
             return Ok(Next::Restart);
         }
-        // The reading and copying come before the log lock. Only this follower's own fetches could change the log.
+        // The reading and copying are done without the log lock. They count for nothing if the leader changes meanwhile.
         let point = follower::truncation_point(&*before.log, divergence);
         let prepared = async {
-            self.account_for_loss(&before, point).await?;
-            Ok((before.log.start()..end).contains(&point) && before.log.hides_boundary(point).await?)
+            let loss = self.account_for_loss(&before, point).await?;
+            Ok((loss, (before.log.start()..end).contains(&point) && before.log.hides_boundary(point).await?))
         };
-        let Ok(is_point_hidden) = self.finish_read(&before.log, prepared.await) else {
+        let Ok((loss, is_point_hidden)) = self.finish_read(&before.log, prepared.await) else {
             return Ok(Next::RestartLater);
         };
         let Some((mut writer, snapshot)) = self.writer_at(epoch, end).await else { return Ok(Next::Restart) };
+        loss.into_iter().for_each(|note| self.shared.outbox.note(note));
         writer.carry_out(follower::on_divergence(&snapshot.standpoint(), point, is_point_hidden)).await
     }
 }

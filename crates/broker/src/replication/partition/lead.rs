@@ -65,6 +65,12 @@ pub struct OfferedRecords {
     pub throttles_leader: bool,
 }
 
+impl OfferedRecords {
+    pub fn throttled_by(&self) -> Option<Side> {
+        self.throttles_leader.then_some(Side::Leader).or(self.response.is_throttled.then_some(Side::Follower))
+    }
+}
+
 impl State {
     /// A leader that was elected halfway through its own copy has heard of tombstones beyond what it has compacted.
     /// No follower could come that far by copying this leader, so the leader does not demand it.

@@ -10,9 +10,13 @@ use super::Replica;
 use crate::replication::Snapshot;
 
 impl Replica {
-    /// Sets aside the records from `from` on, and reports them, if they may have been committed. A follower's high
-    /// watermark trails the old leader's, so after an unclean election all of them may have been.
-    pub(super) async fn account_for_loss(&self, snapshot: &Snapshot, from: Offset) -> io::Result<()> {
+    /// Sets aside the records from `from` on if they may have been committed, and returns the report of that.
+    /// A follower's high watermark trails the old leader's, so after an unclean election all of them may have been.
+    pub(super) async fn account_for_loss(
+        &self,
+        snapshot: &Snapshot,
+        from: Offset,
+    ) -> io::Result<Option<Note>> {
         let from = from.max(snapshot.log.start());
         let end = snapshot.log.end();
         let image = self.shared.image.load_full();
@@ -26,7 +30,7 @@ impl Replica {
         let renewed_in = renewed_in.filter(|_| image.cluster.generation > 0);
         let election = election.or(renewed_in.map(LeaderEpoch::next));
         if from >= end || election.is_none() && from >= snapshot.high_watermark {
-            return Ok(());
+            return Ok(None);
         }
         if from < snapshot.high_watermark {
             let last = snapshot.high_watermark + -1;
@@ -51,13 +55,12 @@ impl Replica {
                 _ => "none could be set aside".to_owned(),
             }
         );
-        self.shared.outbox.note(Note {
+        Ok(Some(Note {
             lost_in: Some(lost_in),
             cut_from: Some(from),
             cut_to: Some(end),
             is_set_aside: kept > from,
             ..self.event(Event::LOSS, &text)
-        });
-        Ok(())
+        }))
     }
 }

@@ -17,12 +17,13 @@ mod losses;
 mod read;
 mod reconcile;
 mod role;
+mod snapshot;
 mod suspects;
 mod sync;
 mod waiters;
 mod writer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -38,7 +39,9 @@ use log::{Log, OpenTransactions, View};
 use parking_lot::{Mutex, RwLock};
 pub use read::{Isolation, Read, ReadOrder, Records};
 pub use role::log_config;
+pub use snapshot::{Bound, FoundOffset, Serving, Snapshot};
 use waiters::Waiters;
+use wire::peer::Note;
 use wire::platform::Task;
 use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
 pub use writer::Writer;
@@ -47,9 +50,10 @@ use super::inbox::{Inbox, Watchers};
 use super::reports::Report;
 use super::rules::gaps::Gaps;
 use super::rules::leader::{Ends, Leader};
-use super::shard::{Shard, Signals};
-use super::shared::Shared;
-use super::snapshot::{Serving, Snapshot};
+use super::shared::{Shared, Signals};
+
+/// One shard's replicas.
+pub type ReplicaMap = RwLock<BTreeMap<PartitionId, Arc<Replica>>>;
 
 pub struct Replica {
     pub id: PartitionId,
@@ -157,11 +161,7 @@ impl State {
 }
 
 /// Refuses a client whose idea of the leader epoch, if it has one, is not this replica's (KIP-320).
-pub(super) fn check_epoch(
-    log: &View,
-    partition: &Partition,
-    epoch: Option<LeaderEpoch>,
-) -> Result<(), ErrorCode> {
+fn check_epoch(log: &View, partition: &Partition, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
     match epoch {
         _ if log.dir().is_failed() => Err(ErrorCode::KAFKA_STORAGE_ERROR),
         Some(epoch) if epoch < partition.leader_epoch => Err(ErrorCode::FENCED_LEADER_EPOCH),
@@ -171,7 +171,14 @@ pub(super) fn check_epoch(
 }
 
 impl Replica {
-    pub(super) fn new(id: PartitionId, name: String, log: Log, config: TopicConfig, shard: &Shard) -> Self {
+    pub(super) fn new(
+        id: PartitionId,
+        name: String,
+        log: Log,
+        config: TopicConfig,
+        shared: Arc<Shared>,
+        signals: Arc<Signals>,
+    ) -> Self {
         let high_watermark = log.stored_high_watermark().clamp(log.start(), log.end());
         let state = State {
             log: Arc::new(View::clone(&log)),
@@ -193,9 +200,9 @@ impl Replica {
         Self {
             id,
             name,
-            traffic: shard.shared.meters.traffic.of(id.topic),
-            shared: shard.shared.clone(),
-            signals: shard.signals.clone(),
+            traffic: shared.meters.traffic.of(id.topic),
+            shared,
+            signals,
             config: RwLock::new(config),
             log: log.into(),
             state: state.into(),
@@ -244,8 +251,26 @@ impl Replica {
         ErrorCode::KAFKA_STORAGE_ERROR.because(format!("the broker's disk refused: {error}"))
     }
 
+    /// An event for the cluster's history. `text` says what this broker did.
+    pub(in crate::replication) fn event(&self, kind: &str, text: &str) -> Note {
+        let (node, time_ms) = (self.shared.config.node_id, self.shared.platform.host.wall_clock_ms());
+        Note {
+            partition: self.id,
+            time_ms,
+            kind: kind.into(),
+            text: format!("broker {node} {text}"),
+            ..Note::default()
+        }
+    }
+
+    /// Logs it too, since the controller may not hear of it for a while.
+    pub(in crate::replication) fn tell(&self, kind: &str, text: &str) {
+        tracing::info!("{}: {text}", self.name);
+        self.shared.outbox.note(self.event(kind, text));
+    }
+
     /// Shows the simulator's checker the log, the partition, the high watermark and the leader's rules. `None` while
-    /// the log is being changed.
+    /// the log is being changed. It first gives the log what the next writer would, which nobody else can notice.
     pub fn try_inspect<T>(
         &self,
         look: impl FnOnce(&Log, &Partition, Offset, Option<&Leader>) -> T,

@@ -14,7 +14,7 @@ use crate::replication::rules::follower;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Replica {
-    /// The one way to change the state.
+    /// Changes the role, the log or what the rules know, and then does all that follows from the change.
     pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let state = &mut *self.state.lock();
         let outcome = change(state);

@@ -45,7 +45,7 @@ impl Replica {
             self.change_role(state, &partition, fetcher);
             self.count_isr_change(&state.partition, &partition);
             state.partition = partition;
-            if state.log.damage().is_some() {
+            if state.log.needs_repair() {
                 self.shared.damaged.post(self.id);
             }
             if state.log.synced_end() < state.log.end() {

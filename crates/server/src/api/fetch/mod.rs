@@ -124,13 +124,13 @@ impl Found {
 impl Fetch<'_> {
     /// False if the fetch must end with what it has.
     async fn await_news(&self, began: Instant, deadline: Instant) -> bool {
-        let Caller { signs, pool, loan, .. } = self.caller;
+        let Caller { signs, pool, .. } = self.caller;
         tokio::select! {
             biased;
             () = self.session.inbox.filled() => true,
             () = sleep_until(deadline) => false,
             _ = signs.is_gone.wait() => false,
-            () = pool.recalls(began), if loan.is_some() => false,
+            () = pool.recalls(began) => false,
         }
     }
 

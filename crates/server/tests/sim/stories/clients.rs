@@ -105,7 +105,7 @@ fn a_retry_of_a_batch_that_was_truncated_is_appended_afresh() {
         story.net.reset_connections(A);
         story.await_leader(B);
         story.commit(&["another's"]);
-        story.settle();
+        story.recover();
 
         story.stop(B);
         story.await_leader(A);
@@ -199,7 +199,7 @@ fn batches_behind_a_refused_one_are_retried_and_hear_of_the_gap_only_if_it_stays
         story.await_isr(&[A]);
         let mut send = connection_to(story, A);
         assert_eq!(send(story, batch("shipped", 1)), ErrorCode::NOT_ENOUGH_REPLICAS);
-        story.settle();
+        story.recover();
 
         for code in [ErrorCode::NOT_LEADER_OR_FOLLOWER, ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER] {
             assert_eq!([("billed", 2), ("closed", 3)].map(|it| send(story, batch(it.0, it.1))), [code; 2]);
@@ -216,7 +216,7 @@ fn a_write_that_fails_after_its_append_gets_a_retriable_error_and_no_offset() {
         story.starve(&[C], A);
         // The client refuses any answer that has both an error and an offset.
         assert_eq!(story.attempt(A, record("paid")), Some(Err(ErrorCode::REQUEST_TIMED_OUT)));
-        story.settle();
+        story.recover();
         assert_eq!(story.log(C), ["paid"]);
     });
 }
@@ -245,7 +245,7 @@ fn a_topic_recreated_while_a_replica_is_down_keeps_nothing_of_the_old_one() {
         story.topic = story.create_topic("orders", &[A, B, C], &[]);
         story.commit(&["new"]);
 
-        story.settle();
+        story.recover();
         assert_eq!(story.log(C), ["new"]);
         story.run_until("the old log is gone", |it| it.files(old, C, "").is_empty());
     });

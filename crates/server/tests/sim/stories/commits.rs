@@ -23,7 +23,7 @@ fn a_deposed_leader_acknowledges_nothing_that_it_had_to_drop() {
         story.commit(&["shipped", "billed"]);
         assert!(!stranded.is_done());
 
-        story.settle();
+        story.recover();
         assert_eq!(story.outcome(stranded), Some(Err(ErrorCode::NOT_LEADER_OR_FOLLOWER)));
         assert_eq!(story.log(A), ["shipped", "billed"]);
     });

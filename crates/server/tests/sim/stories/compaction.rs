@@ -56,7 +56,7 @@ fn an_uncommitted_value_does_not_displace_a_committed_one() {
 
         story.kill(A);
         story.await_leader(B);
-        story.settle();
+        story.recover();
         assert_eq!(story.values(A), ["price:2"]);
     });
 }
@@ -74,7 +74,7 @@ fn a_replica_that_was_away_does_not_bring_a_deleted_key_back() {
         story.run_for(5 * A_WHILE);
         assert_eq!([story.values(A), story.values(B)], [["kept:1", "erased:-", "other:1"]; 2]);
 
-        story.settle();
+        story.recover();
         [A, B, C].into_iter().for_each(|node| story.await_values(node, &["kept:1", "other:1"]));
         assert_eq!(trace::times_logged(C, "starting over"), 0);
         story.hand_to(C);
@@ -118,7 +118,7 @@ fn a_leader_elected_halfway_through_its_copy_can_be_copied() {
         story.await_leader(B);
         assert!(story.values(B).len() < early.len(), "the copy was complete");
 
-        story.settle();
+        story.recover();
         story.run_for(A_WHILE);
         assert_eq!((story.values(A), trace::times_logged(A, "discarding the log")), (story.values(B), 0));
     });
@@ -130,7 +130,7 @@ fn an_empty_replica_copies_a_log_whose_tombstones_are_gone_in_one_go() {
         story.commit(&["erased:secret", "kept:1", "erased:-", "kept:2", "other:1"]);
         story.await_values(A, &["kept:2", "other:1"]);
         story.wipe(C);
-        story.settle();
+        story.recover();
         assert_eq!(story.values(C), ["kept:2", "other:1"]);
         assert_eq!(trace::times_logged(C, "starting over"), 0);
     });
@@ -156,7 +156,7 @@ fn a_replica_that_returns_with_an_old_log_discards_it() {
         backup
             .iter()
             .for_each(|(bytes, path)| disk.write_atomically(path, bytes).now_or_never().unwrap().unwrap());
-        story.settle();
+        story.recover();
         assert_eq!(trace::times_logged(C, "discarding the log"), 1);
         story.hand_to(C);
         assert_eq!(story.values(C), ["kept:1", "other:1"]);
@@ -174,7 +174,7 @@ fn after_an_unclean_election_a_replica_gets_back_what_lost_records_had_replaced(
         story.bring_back(C);
         story.await_leader(C);
         story.append("later:1");
-        story.settle();
+        story.recover();
         assert_eq!(story.values(A), ["price:1", "kept:1", "later:1"]);
     });
 }

@@ -50,7 +50,7 @@ fn a_replica_with_damage_below_its_synced_end_loses_the_election_to_a_whole_one(
         // A is the preferred leader, and would win a tie.
         [A, B, C].into_iter().for_each(|node| story.start(node));
         assert_ne!(story.await_any_leader(), A);
-        story.settle();
+        story.recover();
         assert!(story.log(A) == values && story.log(B) == values);
     });
 }
@@ -73,7 +73,7 @@ fn a_replica_with_damage_in_its_redo_file_loses_the_election_to_a_whole_one() {
 
         [A, B, C].into_iter().for_each(|node| story.start(node));
         assert_ne!(story.await_any_leader(), A);
-        story.settle();
+        story.recover();
         assert_eq!([story.log(A), story.log(B)], [["paid", "shipped", "billed"]; 2]);
     });
 }
@@ -107,7 +107,7 @@ fn a_follower_does_not_copy_its_leaders_damage() {
         story.commit(&["paid", "shipped", "billed"]);
         spoil(story, A);
 
-        story.settle();
+        story.recover();
         assert!(trace::times_logged(C, "the leader sent bad records") > 0);
         assert_eq!([story.log(A), story.log(C)], [["paid", "shipped", "billed"]; 2]);
     });
@@ -122,7 +122,7 @@ fn damage_without_a_good_copy_is_reported_and_nothing_is_deleted() {
         [A, B, C].into_iter().for_each(|node| story.await_log_line(node, "the log is damaged at offset 1"));
         story.stop(B);
         story.kill(C);
-        story.settle();
+        story.recover();
         story.run_for(3 * SESSION);
 
         for node in [A, B, C] {
@@ -244,7 +244,7 @@ fn power_can_fail_at_any_step_of_truncating_rolling_and_checkpointing() {
             };
             story.run_until("it has died or caught up", |it| !it.is_running(old) || is_synced(it));
             let has_survived = story.is_running(old);
-            story.settle();
+            story.recover();
             assert_eq!(story.log(old), expected);
             if has_survived {
                 return assert!(calls > 15, "only {calls} steps were tried");
@@ -299,7 +299,7 @@ fn old_damage_does_not_cost_a_replica_the_commits_that_only_it_has() {
         story.bring_back(A);
 
         story.await_leader(A);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid", "shipped", "billed", "refunded"]);
     });
 }
@@ -333,7 +333,7 @@ fn a_follower_does_not_copy_an_epoch_that_has_turned_into_its_neighbour() {
         for bit in (0..8).filter(|bit| difference >> bit & 1 == 1) {
             story.rotting_disk(B).flip_bit(&segment, headers[0].size as u64 + 15, bit);
         }
-        story.settle();
+        story.recover();
         assert_eq!(story.stored(story.topic, C), sound);
     });
 }
@@ -397,7 +397,7 @@ fn fail_each_disk_call_of_a_start(end: fn(&mut Story)) {
             story.start(A);
             story.run_at_most(3 * SESSION, |it| !it.is_running(A) || it.is_ready(A));
             let has_failed = story.disk(A).counts().calls > first + spared;
-            story.settle();
+            story.recover();
             assert_eq!(story.log(A), written);
             if !has_failed {
                 assert!(spared > 20);

@@ -9,7 +9,7 @@ const TOO_FEW: Outcome = Some(Err(ErrorCode::NOT_ENOUGH_REPLICAS));
 /// The kernel has written none of the records back.
 fn black_out(story: &mut Story) {
     story.partition().replicas.into_iter().for_each(|node| story.cut_power_keeping(node, 0));
-    story.settle();
+    story.recover();
 }
 
 #[test]
@@ -31,7 +31,7 @@ fn one_replica_survives_a_kill_but_not_a_power_cut() {
     stage().replicas(&[A]).tell(|story| {
         story.commit(&["paid"]);
         story.kill(A);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
 
         black_out(story);
@@ -44,11 +44,11 @@ fn one_flushed_replica_survives_a_power_cut_but_not_a_lost_disk() {
     stage().replicas(&[A]).setting("flush.messages", 1).tell(|story| {
         story.append("paid");
         story.cut_power(A);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
 
         story.wipe(A);
-        story.settle();
+        story.recover();
         assert!(story.log(A).is_empty());
     });
 }
@@ -60,7 +60,7 @@ fn a_minimum_of_one_writes_on_alone_and_can_lose_those_writes() {
         story.stop(B);
         story.commit(&["shipped"]);
         story.wipe(A);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
     });
 }
@@ -72,7 +72,7 @@ fn two_replicas_that_must_both_be_in_sync_survive_a_lost_disk_by_refusing_writes
         story.wipe(A);
         story.await_leader(B);
         assert_eq!(story.attempt(B, record("shipped")), TOO_FEW);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
     });
 }
@@ -86,7 +86,7 @@ fn the_defaults_write_on_without_one_broker_and_survive_a_lost_disk_besides() {
         story.wipe(A);
         story.await_leader(B);
         assert_eq!(story.attempt(B, record("shipped")), TOO_FEW);
-        story.settle();
+        story.recover();
         assert_eq!([story.log(A), story.log(C)], [["paid"]; 2]);
     });
 }
@@ -96,7 +96,7 @@ fn the_defaults_survive_a_kill_of_every_node_but_not_a_power_cut_of_all() {
     stage().controllers(&[A, B, C]).tell(|story| {
         story.commit(&["paid"]);
         [A, B, C].into_iter().for_each(|node| story.kill(node));
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
 
         black_out(story);
@@ -114,7 +114,7 @@ fn five_replicas_with_a_minimum_of_three_write_on_after_two_lost_disks() {
         [A, B].into_iter().for_each(|node| story.wipe(node));
         story.await_state("the other three go on", |it| it.isr.len() == 3);
         story.commit(&["shipped"]);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid", "shipped"]);
     });
 }
@@ -125,7 +125,7 @@ fn acks_1_loses_what_only_a_crashed_leader_held_even_if_it_was_flushed() {
         story.strand("paid");
         story.kill(A);
         story.await_leader(B);
-        story.settle();
+        story.recover();
         assert!(story.log(A).is_empty());
     });
 }
@@ -144,7 +144,7 @@ fn with_two_racks_a_commit_can_lie_in_one_and_be_lost_with_it() {
         story.bring_back(B);
         story.bring_back(A);
         story.bring_back(C);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid"]);
     });
 }
@@ -208,7 +208,7 @@ fn a_paused_leader_commits_what_a_rack_acknowledged_before_it_lost_its_disk() {
         story.resume(A);
         story.await_watermark(A, 1);
         drop(write);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid"]);
     });
 }

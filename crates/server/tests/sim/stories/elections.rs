@@ -28,7 +28,7 @@ fn the_last_replica_standing_does_not_lead_after_losing_its_tail() {
         story.bring_back(B);
         story.await_leader(B);
         assert_eq!(story.partition().election, Election::Eligible);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
     });
 }
@@ -64,7 +64,7 @@ fn after_a_total_power_cut_the_most_complete_log_wins() {
         story.bring_back(B);
         story.await_leader(B);
         assert_eq!(story.partition().election, Election::MostComplete);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid", "shipped", "billed"]);
     });
 }
@@ -78,7 +78,7 @@ fn with_flush_messages_1_a_power_cut_of_every_node_loses_nothing() {
             story.commit(&[&value]);
             acknowledged.push(value);
             [A, B, C].into_iter().for_each(|node| story.cut_power(node));
-            story.settle();
+            story.recover();
             assert_eq!(story.log(A), acknowledged);
         }
     });
@@ -109,7 +109,7 @@ fn a_clean_stop_does_not_vouch_for_an_empty_disk() {
         story.wipe(B);
         story.bring_back(B);
         assert_eq!(story.partition().elr, []);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid"]);
     });
 }
@@ -184,7 +184,7 @@ fn an_unclean_election_picks_the_most_complete_living_log() {
         assert_eq!(story.perform("the election is held", election), ErrorCode::NONE);
         story.await_leader(C);
         assert_eq!(trace::times_logged(CONTROLLER, "by UNCLEAN election"), 1);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid", "shipped"]);
     });
 }
@@ -202,7 +202,7 @@ fn a_whole_rack_can_be_lost() {
 
         story.await_state("the other two racks go on", |it| it.isr.len() == 2 && it.leader != Some(leader));
         story.commit(&["shipped"]);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(leader), ["paid", "shipped"]);
     });
 }

@@ -42,7 +42,7 @@ fn keeps_its_place_and_its_commits(story: &mut Story, protocol: Protocol) {
         member.held.insert("orders", None);
         member = count_to(story, member, number);
         assert_eq!((member.id.clone(), member.epoch), before);
-        story.settle();
+        story.recover();
     }
 }
 
@@ -59,7 +59,7 @@ fn commits_survive_a_power_cut_of_every_node_while_any_topic_is_flushed() {
 
         let committed = story.view(group.offsets, B).high_watermark;
         story.nodes().into_iter().for_each(|node| story.cut_power(node));
-        story.settle();
+        story.recover();
         assert!(story.view(group.offsets, B).high_watermark >= committed);
         member.held.insert("orders", None);
         count_to(story, member, 3);

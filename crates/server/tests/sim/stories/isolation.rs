@@ -56,3 +56,23 @@ fn a_record_does_not_wait_for_the_acknowledgement_of_the_one_before() {
         assert_eq!(story.watermark(A), 0);
     });
 }
+
+#[test]
+fn a_follower_is_not_told_to_start_over_while_records_that_carry_it_past_the_start_are_on_their_way() {
+    stage().node_setting("replica.lag.time.max.ms", 300).tell(|story| {
+        let acknowledgements = story.hold(Requests(ReplicaFetchRequest::KEY), &[B], &[A]);
+        for (end, value) in (1..).zip(["paid", "shipped", "billed"]) {
+            story.append(value);
+            story.await_end(B, end);
+        }
+        story.await_isr(&[A, C]);
+        story.await_watermark(A, 3);
+        assert_eq!(story.delete(A, 2), Some(Ok(Offset(2))));
+
+        // B's first acknowledgement is now below the start. If B started over, it would drop a record that its third
+        // acknowledgement has the leader count.
+        story.mend(&acknowledgements);
+        story.await_isr(&[A, B, C]);
+        assert_eq!(trace::times_logged(B, "starting over"), 0);
+    });
+}

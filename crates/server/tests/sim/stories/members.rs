@@ -87,7 +87,7 @@ fn internal_topics_gain_copies_as_the_cluster_grows_and_never_stop_committing() 
         story.run_until("A is alone", |it| it.state(offsets).isr == [A]);
         assert!(!story.state(offsets).is_under_min_isr());
 
-        story.settle();
+        story.recover();
         let grown = story.state(offsets);
         assert_eq!((grown.replicas.len(), grown.isr.len(), grown.min_isr), (3, 3, 2));
         assert_eq!(story.partition().replicas, [A]);
@@ -196,7 +196,7 @@ fn a_dead_voter_is_removed_but_not_a_live_one_in_its_place() {
         story.configure("min.insync.replicas", "3");
 
         // They come back as observers, though their files still list them as voters.
-        story.settle();
+        story.recover();
         assert_eq!(ids(&story.quorum().current_voters), [voters[0]]);
     });
 }
@@ -222,7 +222,7 @@ fn a_change_of_voters_ends_whole_whenever_its_leader_dies() {
             story.run_for(delay * 4);
             story.cut_power(leader);
             story.finish("the change is answered", change).expect("the broker answers");
-            story.settle();
+            story.recover();
             // If the new one was elected and then removed, it hands the lead on.
             story.run_for(A_WHILE);
             assert_eq!(story.quorum().current_voters.len(), if votes { 3 } else { 4 }, "after {delay} steps");

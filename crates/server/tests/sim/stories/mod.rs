@@ -96,7 +96,7 @@ impl Stage {
             // The followers' first fetches arrive.
             told.run_for(100);
             story(&mut told);
-            told.settle();
+            told.recover();
             told.cluster.audit(told.topic);
         };
         seeds::for_each(vec![0, 1], Box::new(simulate));
@@ -141,7 +141,7 @@ impl Story {
         batches(&stored).flat_map(|batch| records(&batch.unwrap())).map(|(_, value)| value).collect()
     }
 
-    fn settle(&mut self) {
+    fn recover(&mut self) {
         self.heal();
         self.converge();
     }

@@ -72,7 +72,7 @@ fn a_move_does_not_thin_the_isr() {
         story.bring_back(C);
         story.await_replicas(&[B, C, D]);
         assert_eq!(story.partition().isr, [C, D]);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid", "shipped"]);
         assert!(story.listed(A).is_empty());
     });
@@ -101,7 +101,7 @@ fn a_leader_whose_successor_cannot_catch_up_takes_writes_again_and_tries_later()
         story.reassign(&[B, C]);
         story.await_state("the handover is off", |it| it.successor.is_none());
         story.append("shipped");
-        story.settle();
+        story.recover();
         assert_eq!(story.partition().replicas, [B, C]);
         assert_eq!(story.log(B), ["paid", "shipped"]);
     });
@@ -127,7 +127,7 @@ fn an_old_replica_is_not_deleted_until_the_new_one_would_survive_a_power_cut() {
         story.await_replicas(&[B]);
         assert_eq!(story.view(story.topic, B).synced, Offset(2));
         story.cut_power(B);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid", "shipped"]);
     });
 }
@@ -176,7 +176,7 @@ fn a_replica_that_returns_while_its_log_is_being_deleted_gets_a_whole_new_one() 
         story.reassign(&[A, B, C]);
         story.await_replicas(&[A, B, C]);
         story.commit(&["shipped"]);
-        story.settle();
+        story.recover();
         assert_eq!(story.log(C), ["paid", "shipped"]);
         assert_eq!(trace::times_logged(C, "is offline"), 0);
     });

@@ -53,7 +53,7 @@ fn of_two_operators_who_drain_at_once_only_one_gets_a_yes() {
         assert!(story.operate(Order::Drain(C)).unwrap_err().contains("drained already"));
         story.stop(drained);
         assert!(story.operate(Order::Drain(C)).is_err());
-        story.settle();
+        story.recover();
         assert_eq!(story.operate(Order::Drain(C)), Ok(()));
         assert_eq!(story.log(C), ["paid"]);
     });
@@ -87,7 +87,7 @@ fn a_drained_broker_leads_only_if_no_other_can() {
         story.kill(C);
         story.await_leader(A);
 
-        story.settle();
+        story.recover();
         story.await_state("A has handed over again", |it| it.leader != Some(A));
     });
 }
@@ -112,7 +112,7 @@ fn with_min_insync_racks_no_commit_lies_in_one_rack() {
         story.await_isr(&[A, C]);
         story.append("never committed");
         [A, C].into_iter().for_each(|node| story.wipe(node));
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid", "hidden"]);
 
         let (partition, from) = (story.topic.id, story.partition().replicas);
@@ -152,14 +152,14 @@ fn an_unclean_election_leaves_a_receipt_and_the_records_that_it_cut() {
         assert_eq!(story.perform("the election is answered", election), ErrorCode::NONE);
         story.commit(&["refunded"]);
 
-        story.settle();
+        story.recover();
         story.run_for(A_WHILE);
         let image = story.image();
         let [loss] = Vec::from_iter(image.losses.values())[..] else { panic!("{:?}", image.losses) };
         assert_eq!((loss.from, loss.to, &loss.set_aside_on[..]), (Offset(1), Some(Offset(3)), &[A][..]));
         assert_eq!(loss.groups, [("billing".into(), Offset(3))].into());
         story.cut_power(A);
-        story.settle();
+        story.recover();
         assert_eq!(story.set_aside(A), ["shipped", "billed"]);
 
         story.operate(Order::ForgetLosses(story.topic.id)).unwrap();
@@ -179,7 +179,7 @@ fn what_is_set_aside_has_a_limit() {
         story.bring_back(B);
         story.commit(&["other"]);
 
-        story.settle();
+        story.recover();
         story.run_for(A_WHILE);
         assert_eq!(story.set_aside(A), ["first", "second"]);
         assert!(
@@ -204,11 +204,11 @@ fn the_history_gives_reasons_and_outlasts_every_node() {
             story.kill(A);
             story.await_leader(B);
             story.commit(&["closed"]);
-            story.settle();
+            story.recover();
             story.run_for(A_WHILE);
 
             story.nodes().into_iter().for_each(|node| story.cut_power(node));
-            story.settle();
+            story.recover();
             let survey = story.parts(C).unwrap().replicas.get().unwrap().image();
             let all = Vec::from_iter(
                 survey

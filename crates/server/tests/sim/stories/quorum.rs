@@ -47,7 +47,7 @@ fn a_wiped_voter_cannot_help_an_outdated_one_to_win() {
         assert_eq!(elections(), before);
         story.commit(&["paid while there is no controller"]);
 
-        story.settle();
+        story.recover();
         assert_eq!(story.partition().min_isr, 3);
     });
 }
@@ -58,7 +58,7 @@ fn a_voter_that_comes_back_from_isolation_disturbs_nobody() {
         let (leader, before) = (story.active_controller(), elections());
         story.isolate(VOTERS.into_iter().find(|&id| Some(id) != leader).unwrap());
         story.run_for(3 * SESSION);
-        story.settle();
+        story.recover();
         story.run_for(SESSION);
         assert_eq!(elections(), before);
     });
@@ -118,7 +118,7 @@ fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controll
             let has_left = |it: &Cluster| !it.image().is_active(victim);
             assert!(story.run_at_most(3000, has_left));
             story.commit(&[&format!("paid at {}", story.now())]);
-            story.settle();
+            story.recover();
         }
     });
 }
@@ -140,7 +140,7 @@ fn replace_controllers(sync_ms: Millis, round_trip: Millis, setup: Millis) {
             story.run_for(5 * SESSION);
             assert_eq!(elections(), before);
             story.net.set_distance(0, 0);
-            story.settle();
+            story.recover();
         }
     });
 }

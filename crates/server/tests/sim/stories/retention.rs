@@ -49,7 +49,7 @@ fn deleted_records_stay_deleted_through_failover_and_power_cuts() {
         assert_eq!(story.earliest(), 2);
 
         [B, C].into_iter().for_each(|node| story.cut_power(node));
-        story.settle();
+        story.recover();
         let (leader, deleted, kept) = (story.await_any_leader(), story.consumer_at(1), story.consumer_at(2));
         assert_eq!(story.earliest(), 2);
         assert_eq!(story.fetch(leader, &deleted, None).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
@@ -136,7 +136,7 @@ fn a_follower_behind_the_start_starts_over_and_knows_the_deleted_producers() {
         story.write_with(three_in_one());
         assert_eq!(story.delete(A, 3), Some(Ok(Offset(3))));
 
-        story.settle();
+        story.recover();
         assert_eq!(trace::times_logged(C, "starting over at offset 2"), 1);
         assert_eq!((story.view(story.topic, C).start, story.watermark(C)), (Offset(3), 5));
         story.stop(A);
@@ -157,7 +157,7 @@ fn offsets_go_on_after_a_power_cut_of_an_emptied_log() {
         assert_eq!(story.delete(A, -1), Some(Ok(Offset(2))));
         story.await_stored(A, 0);
         story.cut_power(A);
-        story.settle();
+        story.recover();
         assert_eq!((story.earliest(), story.watermark(A), story.watermark(C)), (2, 2, 2));
     });
 }

@@ -277,7 +277,7 @@ fn a_marker_that_is_not_committed_shows_nothing_and_is_written_again_after_its_t
         play.await_output_leader(B);
         play.write("paid");
         play.end(true);
-        play.story.settle();
+        play.story.recover();
         [A, B, C].into_iter().for_each(|node| play.await_visible(node, &["paid"]));
     });
 }
@@ -289,7 +289,7 @@ fn an_open_transaction_outlasts_a_restart_of_every_broker() {
         play.end(false);
         play.write("open");
         [A, B, C].into_iter().for_each(|node| play.story.kill(node));
-        play.story.settle();
+        play.story.recover();
         let leader = play.story.state(play.output).leader.unwrap();
         play.expect_held_back(leader, 2);
         play.end(true);
@@ -343,7 +343,7 @@ fn an_offset_waits_for_its_transaction_through_a_failover() {
             );
             let coordinator = play.story.state(play.coordinators.1).leader.unwrap();
             play.story.kill(coordinator);
-            play.story.settle();
+            play.story.recover();
             assert_eq!(play.run(play.another().stable_offset(source)), Err(ErrorCode::REQUEST_TIMED_OUT));
             play.end(commits);
             assert_eq!(play.run(play.another().stable_offset(source)), Ok((Offset(5), String::new())));
@@ -375,12 +375,12 @@ fn a_replica_that_was_away_does_not_bring_aborted_records_back() {
         play.story.run_for(5 * A_WHILE);
         assert!(markers(play.story, A) >= 2, "the abort marker and the last one must wait");
 
-        play.story.settle();
+        play.story.recover();
         play.story.run_until("only the last marker is left", |it| {
             [A, B, C].iter().all(|&node| markers(it, node) == 1)
         });
         play.story.wipe(B);
-        play.story.settle();
+        play.story.recover();
         [A, B, C].into_iter().for_each(|node| play.await_visible(node, &["price:1", "other:1"]));
     });
 }

@@ -31,7 +31,7 @@ fn a_new_epoch_exposes_different_records_at_the_same_offset() {
         story.bring_back(A);
         story.commit(&["refunded", "closed"]);
 
-        story.settle();
+        story.recover();
         assert_eq!(story.log(B), ["paid", "refunded", "closed"]);
         assert_eq!(trace::times_logged(B, "committed offsets 1 to 1 are LOST"), 1);
     });
@@ -49,7 +49,7 @@ fn logs_that_forked_in_several_epochs_are_cut_until_they_agree() {
         }
         story.append("second of B");
 
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["first of B", "second of B"]);
         assert_eq!(trace::times_logged(A, "truncated"), 2);
     });
@@ -68,7 +68,7 @@ fn elections_without_writes_cost_no_further_truncation() {
             story.await_isr(&[B, C]);
         }
 
-        story.settle();
+        story.recover();
         assert_eq!(story.log(A), ["paid"]);
         assert_eq!(trace::times_logged(A, "truncated"), 1);
     });

@@ -10,7 +10,7 @@ use crate::platform::watchdog;
 /// A device merges the syncs that are in progress together, so many are worth having at once.
 const SYNC_THREADS: usize = 32;
 
-/// Syncs have threads of their own, so that a commit never queues behind cold reads or deletions.
+/// Syncs have threads of their own, so that a sync never queues behind cold reads or deletions.
 pub struct Lanes {
     syncs: Arc<Semaphore>,
     others: Arc<Semaphore>,
@@ -25,8 +25,12 @@ impl Default for Lanes {
     }
 }
 
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 fn other_threads() -> usize {
-    (super::cores() * 4).max(16)
+    (cores() * 4).max(16)
 }
 
 /// The most threads that one directory's calls can occupy.
@@ -55,9 +59,10 @@ async fn run<T: Send + 'static>(
         Ok(thread) => thread,
         Err(_) => watchdog::unwatched(lane.clone().acquire_owned()).await.expect("a lane is never closed"),
     };
-    // The call goes on if its caller gives up, so it keeps its place itself.
+    // The call goes on if its caller gives up, so it keeps its place and its watch itself.
+    let watch = watchdog::keep_watching();
     let call = move || {
-        let _thread = thread;
+        let _held = (thread, watch);
         call()
     };
     tokio::task::spawn_blocking(call).await.map_err(io::Error::other)?

@@ -16,7 +16,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use cgroup::memory_limit;
 pub use disk::OsDisk;
-pub(super) use disk::seems_cached;
+use lanes::cores;
 pub use net::OsNetwork;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Runtime};
@@ -80,10 +80,6 @@ impl Runtimes {
 
 /// For name look-ups and long computations, which their callers limit.
 const OTHER_BLOCKING_THREADS: usize = 512;
-
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
 
 /// A platform whose control plane shares the current runtime, as suits tools and tests.
 pub fn platform() -> Platform {

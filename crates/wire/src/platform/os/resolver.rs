@@ -86,15 +86,15 @@ impl Resolver {
             name.send_modify(|it| (it.is_open, it.began_at) = (true, Some(crate::platform::now())));
             let (own, look_up, host) = (name.clone(), self.look_up.clone(), host.to_owned());
             let thread = std::thread::Builder::new().name("resolver".into());
-            if let Err(error) = thread.spawn(move || settle(&own, look_up(&host))) {
-                settle(name, Err(error));
+            if let Err(error) = thread.spawn(move || record_outcome(&own, look_up(&host))) {
+                record_outcome(name, Err(error));
             }
         }
         Ok(name.subscribe())
     }
 }
 
-fn settle(name: &watch::Sender<Name>, outcome: io::Result<Vec<IpAddr>>) {
+fn record_outcome(name: &watch::Sender<Name>, outcome: io::Result<Vec<IpAddr>>) {
     name.send_modify(|it| {
         (it.is_open, it.failure) = (false, outcome.as_ref().err().map(io::Error::to_string));
         if let Ok(mut addresses) = outcome {

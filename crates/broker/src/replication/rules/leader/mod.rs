@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use cleaning::Start;
 use cluster::metadata::Partition;
+pub use progress::Ends;
 use progress::Progress;
 use wire::peer::{Proposal, Proposed};
 use wire::{ApiError, BrokerEpoch, ErrorCode, NodeId, Offset};
@@ -26,13 +27,6 @@ pub struct Limits {
     pub lag: Duration,
     /// How long a broker may be silent and still be counted on.
     pub session: Duration,
-}
-
-/// How far a log reaches, and how much of it would survive a power cut.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Ends {
-    pub end: Offset,
-    pub synced: Offset,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,13 +5,19 @@ use std::time::{Duration, Instant};
 
 use wire::{BrokerEpoch, Offset};
 
-use super::Ends;
 use crate::replication::rules::OPEN_FETCHES;
 
 /// The wait after a second eviction for lag. It doubles with each further one.
 const FIRST_PENALTY: Duration = Duration::from_secs(1);
 /// After this many lag limits in good standing, a follower's evictions are forgotten.
 const MEMORY: u32 = 10;
+
+/// How far a log reaches, and how much of it would survive a power cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ends {
+    pub end: Offset,
+    pub synced: Offset,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Progress {
@@ -45,7 +51,7 @@ impl Progress {
         if broker_epoch > self.broker_epoch && self.ends.is_some() {
             self.forget_position();
         }
-        // Under one leader a process only gains records, so a smaller claim is one that was overtaken.
+        // A leader never has a follower drop records that it has counted, so a smaller claim is one that was overtaken.
         let known = self.ends.unwrap_or(ends);
         self.ends = Some(Ends { end: ends.end.max(known.end), synced: ends.synced.max(known.synced) });
         self.broker_epoch = broker_epoch;

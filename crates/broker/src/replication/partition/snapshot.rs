@@ -11,20 +11,19 @@ use wire::kafka::ProducerState;
 use wire::peer::ReadCopyResponse;
 use wire::{ErrorCode, LeaderEpoch, Offset, Records};
 
-use super::partition::check_epoch;
-use super::{Isolation, Replica};
+use super::{Isolation, Replica, check_epoch};
 
 const STEP_BYTES: usize = 1 << 20;
 /// A consumer need not pass markers, so they are no lag. This bounds the search for a record among them.
 const MAX_MARKERS: usize = 16;
 
 pub struct Snapshot {
-    pub(super) replica: Arc<Replica>,
+    pub(in crate::replication) replica: Arc<Replica>,
     pub log: Arc<View>,
-    pub(super) partition: Arc<Partition>,
-    pub(super) serving: Serving,
-    pub(super) high_watermark: Offset,
-    pub(super) last_stable: Offset,
+    pub(in crate::replication) partition: Arc<Partition>,
+    pub(in crate::replication) serving: Serving,
+    pub(in crate::replication) high_watermark: Offset,
+    pub(in crate::replication) last_stable: Offset,
 }
 
 /// A replica's role.
@@ -60,7 +59,7 @@ impl Snapshot {
     }
 
     /// Fails unless the replica leads, in `epoch` if that is given.
-    pub(super) fn check_leader(&self, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
+    pub(in crate::replication) fn check_leader(&self, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         check_epoch(&self.log, &self.partition, epoch)?;
         if matches!(self.serving, Serving::Leader { .. }) {
             Ok(())
@@ -230,7 +229,7 @@ impl Snapshot {
 impl Replica {
     /// The batches that continue a log which ends at `from`, and the offset after them. Sending them will not wait for
     /// the device, which would hold up the other partitions of the same response.
-    pub(super) async fn read_for_replica(
+    pub(in crate::replication) async fn read_for_replica(
         self: &Arc<Self>,
         log: &View,
         from: Offset,
