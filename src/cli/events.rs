@@ -6,7 +6,7 @@ use cluster::metadata::Event;
 use server::diagnostics;
 use wire::NodeId;
 
-use super::{Outcome, options, output};
+use super::{Outcome, options, output, status};
 
 /// Shorter than the time after which a silent broker is passed over.
 const WAIT: Duration = Duration::from_secs(2);
@@ -27,6 +27,8 @@ pub struct Arguments {
 
 pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     let cluster = client.cluster()?;
+    // It warns if the broker's history may be out of date.
+    status::ask(&cluster).await?;
     let concerns = |event: &Event| {
         subject.as_ref().is_none_or(|(name, index)| {
             event.topic.as_ref() == Some(name)

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use broker::replication::{Bound, FoundOffset, Isolation};
@@ -8,7 +9,6 @@ use wire::kafka::{
     ListOffsetsTopicResponse,
 };
 
-use super::broker::refuse_repeats;
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for ListOffsetsRequest {
@@ -21,20 +21,24 @@ impl Handler<Broker> for ListOffsetsRequest {
         let image = broker.replicas.image();
         let isolation = self.isolation_level.into();
         let mut response = ListOffsetsResponse::default();
-        let named = self.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|asked| (topic.name.as_str(), asked.partition_index))
-        });
-        // As in Kafka. Otherwise one request could repeat a long search many thousand times.
-        let check_unique = refuse_repeats(named);
+        // A search by time can take long, so a request that repeats one gets the first answer again.
+        let mut searched = BTreeMap::new();
         for topic in &self.topics {
             let mut partitions = Vec::new();
             for asked in &topic.partitions {
                 let partition_index = asked.partition_index;
-                let search = async {
-                    check_unique(&(&topic.name, partition_index)).map_err(|error| error.code)?;
-                    find(broker, &image, &topic.name, asked, version, isolation).await
+                let search = (&topic.name, partition_index, asked.timestamp, asked.current_leader_epoch);
+                let found = match searched.get(&search) {
+                    Some(&found) => found,
+                    None => {
+                        let found = find(broker, &image, &topic.name, asked, version, isolation);
+                        let Some(found) = caller.unless_gone(found).await else { return Reply::Close };
+                        found
+                    }
                 };
-                let Some(found) = caller.unless_gone(search).await else { return Reply::Close };
+                if matches!(asked.timestamp, 0.. | -3) {
+                    searched.insert(search, found);
+                }
                 let mut answer = ListOffsetsPartitionResponse { partition_index, ..Default::default() };
                 match found {
                     Ok(None) => {}

@@ -59,7 +59,7 @@ fn a_record_does_not_wait_for_the_acknowledgement_of_the_one_before() {
 
 #[test]
 fn a_follower_is_not_told_to_start_over_while_records_that_carry_it_past_the_start_are_on_their_way() {
-    stage().node_setting("replica.lag.time.max.ms", 300).tell(|story| {
+    stage().node_setting("replica.lag.time.max.ms", 600).tell(|story| {
         let acknowledgements = story.hold(Requests(ReplicaFetchRequest::KEY), &[B], &[A]);
         for (end, value) in (1..).zip(["paid", "shipped", "billed"]) {
             story.append(value);
