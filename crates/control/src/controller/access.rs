@@ -10,7 +10,7 @@ use wire::{ApiError, ErrorCode};
 
 use super::Draft;
 
-/// Of each kind. Every node keeps them in memory.
+/// The limit for each of ACLs, SCRAM credentials and quotas. Every node keeps them all in memory.
 const MAX_ENTRIES: usize = 100_000;
 
 pub fn change(draft: &mut Draft, change: &AccessChange) -> Result<Outcome, ApiError> {
@@ -59,7 +59,7 @@ fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> R
     if set.iter().any(|(it, _)| !credentials.contains_key(&(user.clone(), *it))) {
         check_room(credentials.len(), "SCRAM passwords")?;
     }
-    // A user's last password takes with it those that only the nodes' files hold.
+    // Deleting a user's last stored password also revokes the user's passwords in the nodes' config files.
     let is_kept = |it: &Scram| !removed.contains(it) && credentials.contains_key(&(user.clone(), *it));
     let all = [Scram::Sha256, Scram::Sha512];
     let is_gone = !removed.is_empty() && set.is_empty() && !all.iter().any(is_kept);

@@ -1,4 +1,5 @@
-//! An administrator's changes. Each succeeds or fails alone, and one that fails changes nothing.
+//! Applies the changes in an admin request. Each change succeeds or fails alone, and a failed change
+//! writes nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,9 +14,9 @@ use super::partitions::min_racks;
 use super::topics::{Additions, check_racks};
 use super::{Controller, Draft, Voters};
 
-/// Every node keeps them in memory.
+/// Bounded because every node keeps all group settings in memory.
 const MAX_GROUPS_WITH_SETTINGS: usize = 10_000;
-/// Of the image, besides its partitions and its history, which have limits of their own.
+/// The limit on the image's names, settings, ACLs and users. Partitions and history have their own limits.
 pub(super) const MAX_TEXT_BYTES: usize = 64 << 20;
 
 impl Controller {
@@ -47,7 +48,8 @@ impl Controller {
         };
         let mut make_within_limit = |change: &Change| {
             let bytes = draft.image().text_bytes();
-            // A full cluster must still be able to shed what fills it, and to withdraw a password.
+            // At the limit, only changes that add bytes are refused, so an operator can still free space or
+            // revoke a password. Internal topics are always created.
             let is_vital = matches!(change, Change::CreateTopic(new) if is_internal(&new.name));
             if bytes >= MAX_TEXT_BYTES && !is_vital {
                 let mut rehearsal = Draft::new(draft.image().clone(), draft.time_ms);
@@ -86,12 +88,13 @@ impl Controller {
             Subject::Topic(name) => {
                 let mut topic = Topic::clone(draft.image().topic_named(name)?);
                 let settings = edited(Scope::Topic, &topic.settings, change)?;
-                // MirrorMaker repeats its settings without end, which would push all else out of the history.
+                // MirrorMaker resends unchanged settings for ever. An event for each would flood the history.
                 if std::mem::replace(&mut topic.settings, settings) == topic.settings {
                     return Ok(());
                 }
                 for (_, partition) in draft.image().partitions_of(topic.id) {
-                    // A rack that was renamed since must not stand in the way of other changes.
+                    // Check the racks only if the minimum rises, so that a renamed rack does not block
+                    // other changes.
                     if min_racks(&topic.settings) > partition.spread.min_racks {
                         check_racks(draft.image(), &topic.settings, partition.assignment())?;
                         check_racks(draft.image(), &topic.settings, partition.target())?;
@@ -140,7 +143,8 @@ impl Controller {
     }
 }
 
-/// From here on, no older release can join.
+/// Raises the cluster's format, like finalizing Kafka's `metadata.version`. Releases that cannot read the new
+/// format can no longer join.
 fn finalize(draft: &mut Draft, format: i16, voters: &Voters) -> Result<(), ApiError> {
     let image = draft.image();
     if format <= image.cluster.format {
@@ -207,7 +211,7 @@ fn edited(scope: Scope, current: &Settings, change: &Configuration) -> Result<Se
                 continue;
             }
         };
-        // Kafka has one code for a topic's bad value, and another for a broker's.
+        // Kafka reports a bad value as INVALID_REQUEST for a broker, and as INVALID_CONFIG otherwise.
         let code =
             if scope == Scope::Broker { ErrorCode::INVALID_REQUEST } else { ErrorCode::INVALID_CONFIG };
         settings

@@ -1,4 +1,4 @@
-//! A broker's life: registered, up, stopping, down, unregistered.
+//! The broker lifecycle: registration, heartbeats, fencing, controlled shutdown and unregistration.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,7 +24,8 @@ impl Controller {
         }
         let is_heard = self.sessions.was_heard_within(id, self.freshness());
         check_registration(draft.image(), former.as_deref(), is_heard, request)?;
-        // The epoch is the batch's version, and the process that was removed may have got that epoch too.
+        // A broker epoch is the version of the batch that registers the broker. If this batch also removes
+        // the broker, the removed process may already have been given the same epoch.
         if draft.records().contains(&Record::RemoveBroker(id)) {
             return Err(ErrorCode::STALE_BROKER_EPOCH.because("the broker is just being removed"));
         }
@@ -71,7 +72,7 @@ impl Controller {
         Ok(epoch)
     }
 
-    /// Only a broker that is down and has no replica may go, so every replica's broker is registered.
+    /// Refuses unless the broker is fenced and has no replicas, so every replica's broker stays registered.
     pub(super) fn unregister(draft: &mut Draft, id: NodeId) -> Result<(), ApiError> {
         let image = draft.image();
         let broker = registered(image, id)?;
@@ -92,7 +93,7 @@ impl Controller {
         Ok(())
     }
 
-    /// For each broker that is not down, the metadata version on which it acts and when it said so.
+    /// For each unfenced broker, the metadata version that it has applied and the time of its last heartbeat.
     pub fn followers(&mut self, image: &Image) -> Vec<(NodeId, u64, Instant)> {
         let running = image.brokers.values().filter(|it| it.state != BrokerState::Fenced);
         let progress = |broker: &Arc<Broker>| {
@@ -102,7 +103,7 @@ impl Controller {
         running.filter_map(progress).collect()
     }
 
-    /// Notes a heartbeat, and says whether it may call for a decision.
+    /// Records a heartbeat. Returns true if the broker's state may have to change, which needs a tick.
     pub fn heartbeat(
         &mut self,
         image: &Image,
@@ -118,7 +119,7 @@ impl Controller {
         Ok(broker.state != BrokerState::Active || request.wish != Wish::Serve)
     }
 
-    /// A connection to the broker, attempted at `at`, was refused.
+    /// Records that the broker's port refused a connection that was attempted at `at`.
     pub fn refused(&mut self, image: &Image, broker: &Broker, at: Instant) {
         if image.epoch_of(broker.id) == Some(broker.epoch) {
             self.sessions.refused(broker, at);
@@ -135,7 +136,8 @@ impl Controller {
                 changed.push((broker.id, state));
             }
         }
-        // All states change first, so that nothing is handed to a broker that died at the same time.
+        // Update every broker's state before any election, so that no partition elects a broker that is
+        // fenced in the same tick.
         for (id, state) in changed {
             for partition in draft.image().partitions_on(id) {
                 self.change(draft, partition, &format!("broker {id} is {state}"), |_| ());
@@ -164,7 +166,7 @@ impl Controller {
         Some((state, why.into()))
     }
 
-    /// Whether its handovers are done, and every broker sends clients to the new leaders.
+    /// Whether a stopping broker has finished its handovers, and every active broker knows the new leaders.
     fn has_drained(&mut self, image: &Image, broker: &Broker) -> bool {
         let is_handing_over =
             image.partitions.values().any(|it| it.leader == Some(broker.id) && it.successor.is_some());
@@ -197,9 +199,11 @@ fn check_registration(
     if former.map(|it| it.epoch) != request.replaces {
         return Err(ErrorCode::STALE_BROKER_EPOCH.because("another registration came first"));
     }
-    // The directory's lock shows that a process with the same directory is gone.
+    // The same directory id is no conflict: the new process holds the directory's lock, so the old
+    // process is gone.
     match former.filter(|it| it.directory != request.directory && it.state != BrokerState::Fenced) {
-        // Each new controller starts its session afresh, so a dead broker can count as up for long.
+        // A new controller restarts every session, so a dead broker can stay unfenced for a long time.
+        // Without a recent heartbeat, ask for a retry instead of reporting a duplicate.
         Some(_) if !is_former_heard => {
             Err(ErrorCode::REQUEST_TIMED_OUT.because("the former process's session has yet to end"))
         }

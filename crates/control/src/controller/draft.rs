@@ -1,15 +1,16 @@
-//! Decisions that are not committed yet.
+//! The metadata records that the controller has decided but not yet committed.
 
 use std::sync::Arc;
 
 use cluster::metadata::{Batch, Event, History, Image, Record};
 use wire::{NodeId, PartitionId};
 
-/// Each decision sees those before it. None is real until the quorum commits the batch.
+/// A batch under construction. Each decision sees the earlier decisions in the draft, and none takes effect
+/// until the quorum commits the batch.
 #[derive(Clone)]
 pub struct Draft {
     image: Image,
-    /// By the wall clock. It dates events, and decides nothing.
+    /// The wall-clock time, for timestamps only. No decision depends on it.
     pub time_ms: i64,
     records: Vec<Record>,
     explanations: Vec<String>,
@@ -47,7 +48,8 @@ impl Draft {
         self.records.push(record);
     }
 
-    /// Says what was decided and why. It joins the history, and is logged once it is committed.
+    /// Adds an event that says what was decided and why. The event joins the history, and is logged
+    /// after the commit.
     pub fn explain(&mut self, mut event: Event) {
         if !self.keeps_events {
             return;
@@ -64,7 +66,7 @@ impl Draft {
         self.write(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
     }
 
-    /// An event of a partition that exists.
+    /// Builds an event about a partition, which must exist.
     pub fn event_of(&self, id: PartitionId, kind: &str, nodes: Vec<NodeId>, text: &str) -> Event {
         let topic = &self.image.topics[&id.topic].name;
         Event {

@@ -26,25 +26,27 @@ use crate::quorum::Quorum;
 /// How often a broker without a connection is probed.
 const PROBE_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Its methods return `None` unless this node is the active controller.
+/// Connects the controller's rules to the quorum, the clock and the network. A request handler that returns
+/// an `Option` returns `None` unless this node is the active controller.
 pub struct Driver {
     platform: Platform,
     pub config: NodeConfig,
     pub quorum: Quorum,
     requests: commits::Queue,
-    /// Apart from the requests, so that a crowd of them cannot delay a failover.
+    /// Ticks have their own queue, so that a backlog of requests cannot delay a failover.
     ticks: commits::Queue,
-    /// With the term for which it was made.
+    /// The controller's state, and the Raft term for which it was created.
     controller: Mutex<Option<(u64, Controller)>>,
     is_active: watch::Sender<bool>,
-    /// How many open connections each broker has sent heartbeats on.
+    /// For each broker, the number of open connections that have carried its heartbeats.
     present: Mutex<BTreeMap<NodeId, usize>>,
     offer: tokio::sync::Mutex<Option<snapshots::Offer>>,
     must_tick: Notify,
     must_probe: Notify,
 }
 
-/// Lives as long as the connection on which a broker sends heartbeats.
+/// Held while a broker's heartbeat connection is open. When a broker's last `Presence` is dropped, the driver
+/// starts to probe the broker's port.
 pub struct Presence {
     driver: Arc<Driver>,
     broker: NodeId,
@@ -98,7 +100,7 @@ impl Driver {
             };
             let is_active = self.ticks.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
-            // A node that is elected applies an entry, and so wakes up here.
+            // A follower can sleep longer: winning an election applies an entry, which wakes this loop.
             let has_duties = self.quorum.is_leader() || self.controller.lock().is_some();
             let pause = self.config.session_timeout / if has_duties { 20 } else { 1 };
             tokio::select! {
@@ -110,7 +112,8 @@ impl Driver {
         }
     }
 
-    /// Makes a new controller for each term, because what an old one has heard is out of date.
+    /// Creates a new `Controller` for each term, because the old sessions are out of date. Returns whether
+    /// the active term changed.
     fn follow_term(&self) -> bool {
         let term = self.quorum.active_term();
         let is_new = term != self.controller.lock().as_ref().map(|(term, _)| *term);
@@ -154,7 +157,8 @@ impl Driver {
         self.controller.lock().as_mut().map(|(_, controller)| question(controller))
     }
 
-    /// A port that refuses shows at once what silence would show only after a session.
+    /// Probes the brokers that have no heartbeat connection. A refused connection shows at once that the
+    /// process is dead, without waiting for the session timeout.
     async fn probe_absent_brokers(&self) -> ! {
         let mut applied = self.quorum.applied();
         loop {

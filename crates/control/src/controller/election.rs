@@ -1,6 +1,14 @@
-//! The rules that change one partition: who is in sync, who is eligible, and who leads.
+//! The rules that decide one partition's leader, ISR and eligible leader replicas (ELR, KIP-966).
 //!
-//! They keep one promise: every member of the ISR and of the ELR holds every committed record.
+//! Invariant: every member of the ISR and of the ELR holds every committed record. Nothing commits while the
+//! ISR is below its minimum, so a replica whose departure leaves the ISR below the minimum misses nothing,
+//! and joins the ELR. An unclean restart may lose unsynced records, so it moves a replica from the ELR to the
+//! last known ELR. A leader is chosen from the ISR, then from the ELR, then by comparing the logs of the last
+//! known ELR, and last, if allowed, by an unclean election.
+//!
+//! Example, with replicas `[1,2,3]`, leader 1 and `min.insync.replicas=2`. Broker 3 lags and leaves the ISR.
+//! Commits go on without it, so it is not eligible. Broker 2 lags next: the ISR is `[1]`, commits stop, and
+//! the ELR is `[2]`. If broker 1 now loses power, broker 2 is elected and no committed record is lost.
 
 mod moves;
 
@@ -14,13 +22,13 @@ pub trait Surroundings {
 
     fn epoch(&self, broker: NodeId) -> Option<BrokerEpoch>;
 
-    /// Whether it has shown very lately that it is running.
+    /// Whether the broker has sent a heartbeat very recently.
     fn is_fresh(&self, broker: NodeId) -> bool;
 
-    /// What its current process last said of its log.
+    /// What the broker's current process last reported about its log of this partition.
     fn log(&self, broker: NodeId) -> Option<LogReport>;
 
-    /// Whether its current process has said that its log cannot be used.
+    /// Whether the broker's current process has reported that its log of this partition is unusable.
     fn has_failed(&self, broker: NodeId) -> bool;
 
     fn allows_unclean_election(&self) -> bool;
@@ -32,7 +40,7 @@ pub trait Surroundings {
         None
     }
 
-    /// Whether an operator is about to stop it.
+    /// Whether an operator has drained the broker in order to stop it.
     fn is_drained(&self, _broker: NodeId) -> bool {
         false
     }
@@ -47,7 +55,7 @@ pub struct Transition<'a> {
     old: &'a Partition,
     next: Partition,
     around: &'a dyn Surroundings,
-    /// The leader has just given up on a handover, and must take writes for a while before the next.
+    /// The leader has just cancelled a handover, and must accept writes for a while before another begins.
     is_called_off: bool,
 }
 
@@ -56,7 +64,7 @@ impl<'a> Transition<'a> {
         Self { old, next: old.clone(), around, is_called_off: false }
     }
 
-    /// A replica may have lost records, so it is no longer trusted to hold the committed ones.
+    /// Removes a replica that may have lost records from the ISR and the ELR.
     pub fn distrust(&mut self, broker: NodeId) {
         self.remove_from_isr(|id| id == broker);
         self.demote_from_elr(|id| id == broker);
@@ -78,19 +86,21 @@ impl<'a> Transition<'a> {
 
     fn apply_new_minimum(&mut self) {
         self.set_isr(self.next.isr.clone());
-        // As in Kafka the ELR is emptied, unless it is all that the partition has left.
+        // As in Kafka, a new minimum empties the ELR. With an empty ISR the ELR stays, because it holds the
+        // only safe candidates.
         if !self.next.isr.is_empty() {
             self.demote_from_elr(|_| true);
         }
     }
 
-    /// A broker changes its rack only by a restart, which takes it out of the ISR first.
+    /// Refreshes the replicas' racks. This cannot weaken the ISR: a broker changes its rack only by a
+    /// restart, which first removes it from the ISR.
     fn update_racks(&mut self) {
         let Partition { spread, replicas, .. } = &mut self.next;
         *spread = Spread::of(spread.min_racks, replicas, |id| self.around.rack(id));
     }
 
-    /// Asks the leader to hand over to the first replica, and says whether that one can lead.
+    /// Starts a handover to the preferred replica. Returns whether the preferred replica is able to lead.
     pub fn prefer_first_replica(&mut self) -> bool {
         let first = self.next.replicas[0];
         let can_lead =
@@ -101,13 +111,13 @@ impl<'a> Transition<'a> {
         can_lead
     }
 
-    /// Takes a leader's proposal, which was made on the old state, or says why not.
+    /// Applies a proposal that the leader made on the current partition epoch, or returns why it is refused.
     pub fn consider(&mut self, change: &Proposed) -> Result<(), String> {
-        // A refusal raises the epoch too. Only that tells the leader that no copy of the proposal
-        // can be accepted later, so that it may stop counting on it.
+        // A refusal raises the partition epoch too. The new epoch tells the leader that no delayed copy of
+        // the proposal can be accepted any more.
         self.next.epoch = self.old.epoch.next();
         let leader = self.old.leader.expect("a proposal comes from the leader");
-        // The leader has stored it by now.
+        // A leader that sends proposals has already stored this log start offset.
         self.next.least_start = Offset(0);
         match change {
             Proposed::Expand(members) => {
@@ -132,7 +142,8 @@ impl<'a> Transition<'a> {
                 }
             }
             Proposed::Resign => {
-                // A follower that has fallen silent here too explains the leader's silence, and is about to leave.
+                // If a follower has also stopped sending heartbeats, the fault is probably the follower's and
+                // not the leader's. The follower is about to be fenced.
                 if let Some(id) = self.old.isr.iter().find(|&&id| id != leader && !self.around.is_fresh(id)) {
                     return Err(format!("broker {id} has stopped sending heartbeats"));
                 }
@@ -185,7 +196,8 @@ impl<'a> Transition<'a> {
         Some(self.next)
     }
 
-    /// Members leave for the ELR only while nothing can commit without them.
+    /// Sets the ISR and updates the ELR. Departing members join the ELR only if the new ISR is below the
+    /// minimum, because then nothing can commit without them.
     fn set_isr(&mut self, isr: Vec<NodeId>) {
         let next = &mut self.next;
         let former = std::mem::replace(&mut next.isr, isr);
@@ -221,13 +233,13 @@ impl<'a> Transition<'a> {
 
     fn install(&mut self, winner: NodeId, election: Election) {
         if matches!(election, Election::MostComplete | Election::Unclean) {
-            // An earlier winner may have crashed before it stored this.
+            // Keep the earlier `least_start`: the previous winner may have crashed before storing it.
             let won = self.log_of(winner).filter(|_| election == Election::MostComplete);
             let earlier = won.map(|log| self.old.least_start.min(log.end));
             self.next.least_start = self.start_known_to_others(winner).max(earlier).unwrap_or_default();
         }
         if election == Election::Unclean {
-            // What the others hold beyond the winner's log is about to be overwritten.
+            // The other replicas will truncate to the winner's log, so they are no longer candidates.
             self.next.elr.clear();
             self.next.last_known.clear();
         }
@@ -238,7 +250,8 @@ impl<'a> Transition<'a> {
         self.next.election = election;
     }
 
-    /// Counts only the logs that are known not to be a fork of the winner's, whose offsets mean other records.
+    /// The highest log start offset among the replicas, if it is above the winner's. Only logs that are known
+    /// not to diverge from the winner's count, because a divergent log has other records at the same offsets.
     fn start_known_to_others(&self, winner: NodeId) -> Option<Offset> {
         let won = self.log_of(winner)?;
         let start = |&id: &NodeId| {
@@ -249,12 +262,12 @@ impl<'a> Transition<'a> {
         self.next.replicas.iter().filter_map(start).max().filter(|&start| start > won.start)
     }
 
-    /// The first that is up, and if possible the first that will stay so.
+    /// The first active broker, preferring brokers that are not drained.
     fn fittest(&self, brokers: impl Iterator<Item = NodeId>) -> Option<NodeId> {
         brokers.filter(|&id| self.around.is_active(id)).min_by_key(|&id| self.around.is_drained(id))
     }
 
-    /// The safest way to a leader that is open now.
+    /// Picks a leader by the safest kind of election that is possible now.
     fn choose(&self) -> Option<(NodeId, Election)> {
         let first_active = |set: &[NodeId]| self.fittest(set.iter().copied());
         let by = |election| move |winner| (winner, election);
@@ -264,13 +277,15 @@ impl<'a> Transition<'a> {
             .or_else(|| self.most_complete_of_the_living().map(by(Election::Unclean)))
     }
 
-    /// Any of them may be the only one that kept a commit, so all must have answered.
+    /// Elects by comparing logs, once the ELR is empty. Any member of the last known ELR may hold the only
+    /// copy of a committed record, so every member must have reported its log.
     fn most_complete_of_last_known(&self) -> Option<NodeId> {
         if !self.next.elr.is_empty() {
             return None;
         }
         let (_, best) = self.most_complete(&self.next.last_known)?;
-        // Another replica's later epoch may be a fork, so it wins only by extending the best log.
+        // A replica outside the last known ELR may have a higher epoch on a divergent log, so it can win only
+        // if its log extends the best log.
         let extends = |log: LogReport| {
             best.last_epoch.is_none() || log.last_epoch == best.last_epoch && log.end >= best.end
         };
@@ -286,7 +301,8 @@ impl<'a> Transition<'a> {
             .map(|(winner, _)| winner)
     }
 
-    /// The first of the most complete logs, once every candidate has answered.
+    /// The candidate with the highest last epoch and then the highest log end offset; the first wins a tie.
+    /// `None` until every candidate has reported its log.
     fn most_complete(&self, candidates: &[NodeId]) -> Option<(NodeId, LogReport)> {
         let logs: Option<Vec<_>> = candidates.iter().map(|&id| Some((id, self.log_of(id)?))).collect();
         logs?.into_iter().rev().max_by_key(|(_, log)| (log.last_epoch, log.end))

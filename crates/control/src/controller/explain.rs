@@ -1,4 +1,4 @@
-//! Puts a partition's change into words.
+//! Describes a change of a partition as an event for the cluster's history.
 
 use cluster::metadata::{Election, Event, Partition};
 use wire::{NodeId, PartitionId};

@@ -1,4 +1,4 @@
-//! Receipts for lost records, and what brokers add to them and to the history.
+//! Keeps the loss receipts of unclean elections, and applies brokers' notes to the receipts and the history.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::{Controller, Draft};
 
-/// For each partition.
+/// The most loss receipts that one partition keeps.
 const MAX_RECEIPTS: usize = 4;
 
 impl Controller {
@@ -30,7 +30,8 @@ impl Controller {
         }
         if !note.text.is_empty() {
             let event = draft.event_of(note.partition, &note.kind, vec![sender], &note.text);
-            // A request can arrive twice, and is repeated at once.
+            // A retried request repeats its notes. The retry follows at once, so only recent
+            // events are checked.
             let is_same = |it: &Arc<Event>| it.time_ms == note.time_ms && it.text == event.text;
             if !draft.image().history.of_partitions().take(2 * Note::MAX_IN_REQUEST).any(is_same) {
                 draft.explain(Event { time_ms: note.time_ms, ..event });

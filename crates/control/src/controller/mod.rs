@@ -33,14 +33,15 @@ pub use stops::Voters;
 use wire::peer::LogReport;
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
-/// A handover stops writes for up to a session, so one that keeps failing must leave most of the time free.
+/// How many session timeouts pass before a cancelled handover is retried. A handover blocks writes for up to
+/// one session timeout, so a handover that keeps failing must not be retried sooner.
 const SESSIONS_BETWEEN_REVISITS: u32 = 4;
 
-/// What the active controller knows besides the metadata. Its successor starts without it.
+/// The active controller's in-memory state besides the metadata. A new controller starts without this state.
 pub struct Controller {
     config: NodeConfig,
     sessions: Sessions,
-    /// What brokers have said of their replicas of leaderless partitions: `None` if one has failed.
+    /// The logs that brokers have reported for leaderless partitions. `None` means that the replica failed.
     logs: BTreeMap<PartitionId, BTreeMap<NodeId, (BrokerEpoch, Option<LogReport>)>>,
     next_rebalance: Instant,
     next_revisit: Instant,
@@ -62,13 +63,14 @@ impl Controller {
         }
     }
 
-    /// The voters replaced that node because it was silent, which counts towards its broker's session.
+    /// Records the previous controller's node. The voters replaced that node because it was silent, and the
+    /// silence counts towards the session timeout of the broker on the same node.
     pub fn succeed(&mut self, predecessor: NodeId) {
         let silence = self.config.election_timeout.min(self.config.session_timeout / 4);
         self.sessions.predecessor = Some((predecessor, silence));
     }
 
-    /// Does whatever the passing of time, or a heartbeat, calls for.
+    /// Makes the decisions that follow from elapsed time and from heartbeats.
     pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
         self.sessions.tick(now);
         self.update_brokers(draft, now);
@@ -85,7 +87,8 @@ impl Controller {
         }
     }
 
-    /// How recent a heartbeat must be for its broker to be given a leadership that need not move.
+    /// How recent a broker's heartbeat must be to show that the broker is alive now. This is stricter than
+    /// the session timeout, and is used for decisions that can wait, such as replacing a leader that resigns.
     fn freshness(&self) -> Duration {
         let interval = self.config.heartbeat_interval;
         (self.config.session_timeout / 2).clamp(interval * 2, interval * 4)

@@ -42,7 +42,7 @@ impl Surroundings for View<'_> {
 
     fn log(&self, broker: NodeId) -> Option<LogReport> {
         let log = self.report(broker).flatten().filter(|_| self.image.recovery.awaited.is_empty())?;
-        // An older format has no place for what follows from the starts.
+        // Format 1 cannot store `least_start`, so the reported log start offsets are ignored.
         Some(if self.image.cluster.format < 2 { LogReport { start: Default::default(), ..log } } else { log })
     }
 
@@ -116,7 +116,8 @@ impl Controller {
         }
     }
 
-    /// Makes a change to a partition, if it exists, and whatever else follows from the brokers' states.
+    /// Applies `change` to a partition, and then reconciles the partition with the brokers' states. Returns
+    /// `None` if the partition does not exist.
     pub(super) fn change<T>(
         &self,
         draft: &mut Draft,
@@ -181,7 +182,8 @@ impl Controller {
             .min(copies)
     }
 
-    /// A default that stands only in the brokers' files counts too, so that it is never silently lost.
+    /// Resolves a topic setting. Falls back to the config file of the first replica's broker, so that a
+    /// default that is set only on the brokers is not silently ignored.
     fn setting<T>(
         &self,
         image: &Image,

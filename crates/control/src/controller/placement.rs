@@ -31,8 +31,8 @@ struct Candidate {
 pub struct Placer(Vec<Candidate>);
 
 impl Placer {
-    /// A broker that is down still counts: a partition should not stay in two racks for good
-    /// because the third was away when it was made.
+    /// Brokers that are down are candidates too. Otherwise a partition that is created while a rack is down
+    /// would stay out of that rack permanently.
     pub fn new(image: &Image) -> Self {
         let candidate = |broker: &Arc<Broker>| Candidate {
             id: broker.id,
@@ -59,7 +59,7 @@ impl Placer {
             .count()
     }
 
-    /// Turns to another topic, whose own partitions are balanced first.
+    /// Starts placing a topic. Balancing this topic's partitions takes priority over the brokers' total load.
     pub fn begin(&mut self, image: &Image, topic: TopicId) {
         for candidate in &mut self.0 {
             (candidate.leaders.of_topic, candidate.replicas.of_topic) = (0, 0);
@@ -69,7 +69,8 @@ impl Placer {
         }
     }
 
-    /// The replicas of one more partition, leader first. There must be that many brokers.
+    /// Chooses the replicas of a new partition, leader first. The cluster must have at least
+    /// `copies` brokers.
     pub fn place(&mut self, copies: usize) -> Vec<NodeId> {
         let leader = self
             .0
@@ -77,14 +78,15 @@ impl Placer {
             .min_by_key(|it| (it.is_retired, it.is_down, it.is_drained, it.leaders, it.replicas));
         let chosen = self.fill(vec![leader.expect("the cluster has a broker")], copies);
         let mut replicas: Vec<_> = chosen.iter().map(|it| it.id).collect();
-        // The second replica takes over, so a broker's partitions should not all have the same one.
+        // The second replica leads after a failure. Rotate the followers, so that a failed broker's
+        // partitions do not all go to the same broker.
         replicas[1..].sort();
         replicas[1..].rotate_left(chosen[0].leaders.in_all.checked_rem(copies - 1).unwrap_or(0));
         self.count(&replicas, Load { of_topic: 1, in_all: 1 });
         replicas
     }
 
-    /// The replicas of a partition that keeps those it has, and gains more.
+    /// Adds replicas to `kept` until there are `copies` of them.
     pub fn extend(&mut self, kept: &[NodeId], copies: usize) -> Vec<NodeId> {
         let chosen = self.fill(self.0.iter().filter(|it| kept.contains(&it.id)).collect(), copies);
         let added: Vec<_> = chosen[kept.len()..].iter().map(|it| it.id).collect();

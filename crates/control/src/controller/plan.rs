@@ -1,4 +1,5 @@
-//! Plans of moves. Each copies as few replicas as it can, and never narrows a partition's racks.
+//! Plans reassignments: to rebalance, to empty a broker, or to change a replication factor. A plan copies as
+//! few replicas as it can, and keeps each partition spread over racks.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,10 +8,10 @@ use cluster::metadata::{Image, MaintenanceState};
 use wire::peer::PlannedMove;
 use wire::{NodeId, PartitionId, TopicId};
 
-/// Brokers that are down, drained or retired are given nothing.
+/// Builds one plan. Brokers that are down, drained or retired get no new replicas.
 pub struct Planner<'a> {
     image: &'a Image,
-    /// In bytes. Of moves that are as good, the smallest is chosen.
+    /// Partition sizes in bytes. Among equally good moves, the smallest partition is chosen.
     sizes: &'a BTreeMap<PartitionId, u64>,
     open: BTreeSet<NodeId>,
     targets: BTreeMap<PartitionId, Vec<NodeId>>,
@@ -20,12 +21,12 @@ pub struct Planner<'a> {
 #[derive(Default)]
 struct Holdings {
     count: usize,
-    /// The smallest first.
+    /// The broker's replicas of each topic with their sizes, smallest first.
     by_topic: BTreeMap<TopicId, BTreeSet<(u64, PartitionId)>>,
 }
 
 impl<'a> Planner<'a> {
-    /// Starts from where the moves that are under way will end.
+    /// Plans as if the reassignments in progress had already finished.
     pub fn new(image: &'a Image, sizes: &'a BTreeMap<PartitionId, u64>) -> Self {
         let is_open = |&id: &NodeId| {
             image.is_active(id) && image.maintenance_state_of(id) == MaintenanceState::InService
@@ -112,7 +113,7 @@ impl<'a> Planner<'a> {
         self.assign(id, self.targets[&id].iter().map(|&it| if it == from { to } else { it }).collect());
     }
 
-    /// Its replicas in all, and of that topic.
+    /// How many replicas the broker has in total, and how many of `topic`.
     fn load(&self, broker: NodeId, topic: TopicId) -> (usize, usize) {
         let held = &self.held[&broker];
         (held.count, held.by_topic.get(&topic).map_or(0, BTreeSet::len))
@@ -122,7 +123,8 @@ impl<'a> Planner<'a> {
         replicas.iter().filter(|&&it| self.image.rack_of(it) == self.image.rack_of(broker)).count()
     }
 
-    /// How many of the other replicas share a rack with `from`, and would share one with `to`.
+    /// How many of the partition's other replicas are in the rack of `from`, and how many in the
+    /// rack of `to`.
     fn crowding(&self, id: PartitionId, from: NodeId, to: NodeId) -> (usize, usize) {
         let others = Vec::from_iter(self.targets[&id].iter().copied().filter(|&it| it != from));
         (self.in_rack_of(from, &others), self.in_rack_of(to, &others))
@@ -142,7 +144,7 @@ impl<'a> Planner<'a> {
         (after < before).then_some((from, to))
     }
 
-    /// Moves from the fullest broker to the emptiest that can take its replicas, and says whether any moved.
+    /// Moves replicas from the fullest brokers to the emptiest that can take them. Returns whether any moved.
     fn level_replicas(&mut self) -> bool {
         let (mut exhausted, mut has_moved) = (BTreeSet::new(), false);
         loop {
@@ -155,7 +157,7 @@ impl<'a> Planner<'a> {
                     .map(|&(least, to)| (from, to, most - least))
             });
             let Some((from, to, gap)) = pair else { return has_moved };
-            // Few enough that neither passes the level at which it will end.
+            // Move only a few at a time, so that neither broker overshoots its final count.
             let ids = self.movable(from, to, (gap / brokers.len() / 2).max(1));
             has_moved |= !ids.is_empty();
             exhausted.extend(ids.is_empty().then_some((from, to)));
@@ -163,7 +165,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// One each of the topics that are most unevenly shared between the two.
+    /// Up to `count` partitions that can move, at most one per topic. The topics in which `from` most
+    /// outnumbers `to` come first.
     fn movable(&self, from: NodeId, to: NodeId, count: usize) -> Vec<PartitionId> {
         let mut topics = Vec::from_iter(&self.held[&from].by_topic);
         topics.sort_by_cached_key(|(topic, all)| {
@@ -182,7 +185,7 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// A new order copies nothing.
+    /// Evens out the preferred leaders by reordering replicas, which copies no data.
     fn level_leaders(&mut self) {
         let mut led = BTreeMap::from_iter(self.open.iter().map(|&id| (id, 0usize)));
         self.targets.values().for_each(|it| led.get_mut(&it[0]).into_iter().for_each(|count| *count += 1));

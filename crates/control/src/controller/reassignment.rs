@@ -1,4 +1,5 @@
-//! Moves partitions between brokers: on an operator's order, or to give internal topics their copies.
+//! Starts and cancels reassignments: on an operator's request, or to raise the replication factor of the
+//! internal topics.
 
 use cluster::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
 use cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
@@ -35,7 +36,7 @@ impl Controller {
         Ok(())
     }
 
-    /// A repeat changes nothing but the rate.
+    /// Starts one move of a plan. Repeating the move changes only its throttle.
     pub(super) fn start_move(&self, draft: &mut Draft, planned: &PlannedMove) -> Result<(), ApiError> {
         let (PlannedMove { partition: id, from, to, rate }, image) = (planned, draft.image());
         if !image.partitions.get(id).is_some_and(|it| it.target() == from || it.target() == to) {
@@ -51,14 +52,16 @@ impl Controller {
         Ok(())
     }
 
-    /// Every other step of a move follows from a change. This repeats handovers that were called off.
+    /// Retries the cancelled handovers of reassignments. No other step needs a timer, because a change of the
+    /// partition triggers it.
     pub(super) fn revisit_moves(&self, draft: &mut Draft) {
         for id in draft.image().moving.clone() {
             self.change(draft, id, "its move waits for a handover", |_| ());
         }
     }
 
-    /// It is done only when a broker joins, so that an operator who shrinks the cluster is not undone.
+    /// Raises the internal topics to their configured replication factor. Runs only when a new broker joins,
+    /// so that it does not fight an operator who is shrinking the cluster.
     pub(super) fn grow_internal_topics(&self, draft: &mut Draft) {
         let image = draft.image().clone();
         let mut placer = None;
@@ -83,7 +86,7 @@ impl Controller {
         }
     }
 
-    /// The setting counts even if it stands only in the brokers' files.
+    /// An internal topic's replication factor, from the controller's config file or else from a broker's.
     fn internal_copies(&self, image: &Image, setting: &str) -> usize {
         let files = [&self.config.explicit].into_iter().chain(image.brokers.values().map(|it| &it.defaults));
         files.filter_map(|it| it.get(setting)?.parse().ok()).next().unwrap_or(DEFAULT_COPIES)

@@ -1,7 +1,13 @@
-//! Metadata for a new quorum, made from a copy that may be out of date.
+//! Recovery from a lost quorum: builds the new quorum's metadata from a copy that may be out of date.
 //!
-//! Nothing that the copy says of leaders or of who is in sync can be trusted, and it may lack whole
-//! topics. So brokers say which logs they hold, and then each partition elects its most complete one.
+//! Invariant: no replica is elected or deleted on the word of the copy alone. The copy's leaders and ISRs may
+//! be stale, and it may lack whole topics. So every partition starts leaderless, every counter jumps beyond
+//! any value that the lost metadata can have reached, and brokers report the logs that they hold. Each
+//! partition then elects its most complete log.
+//!
+//! Example: a backup says that broker 1 leads with the ISR `[1,2]`. After the backup, broker 2 took over and
+//! accepted more writes. Electing broker 1 would truncate those writes. Instead both brokers report their
+//! logs, and broker 2 wins because its last leader epoch is higher.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +22,14 @@ use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, Produc
 
 use super::{Controller, Draft};
 
-/// Counters jump by the clock, so that two recoveries from one backup do not repeat each other.
+/// 2026-01-01. Counters jump to at least a value derived from the time since this day, so that two recoveries
+/// from the same backup do not reuse epochs or ids.
 const FIRST_DAY_MS: i64 = 1_767_225_600_000;
 const EPOCH_MARGIN: i32 = 100_000;
 const MAX_ADOPTED_INDEX: i32 = 100_000;
 
-/// `lost` are the nodes whose logs nobody should wait for. `returning_voters` are to vote again.
+/// Builds the new quorum's image. Elections do not wait for the logs of the `lost` nodes. The
+/// `returning_voters` become voters again once they have copied the metadata.
 pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms: i64) -> Image {
     let elapsed_ms = (now_ms - FIRST_DAY_MS).max(0);
     let highest = old.partitions.values().map(|it| it.leader_epoch.0.max(it.epoch.0)).max().unwrap_or(0);
@@ -33,7 +41,8 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
     image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
     for broker in old.brokers.values() {
-        // No heartbeat of a process that still runs may count, since that has not said which logs it holds.
+        // Reset the broker epoch, so that a broker that is still running must register again and report its
+        // logs before its heartbeats count.
         let (state, epoch) = (BrokerState::Fenced, BrokerEpoch(0));
         image.apply(Record::Broker(Arc::new(Broker { state, epoch, ..Broker::clone(broker) })));
     }
@@ -63,10 +72,10 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     image
 }
 
-/// The partitions of which no surviving replica was known to hold every commit, in order.
+/// The partitions in which no surviving replica was in the ISR or the ELR, sorted by id.
 pub fn in_doubt(image: &Image, lost: &[NodeId]) -> Vec<PartitionId> {
     let is_doubtful = |id: &PartitionId, it: &Partition| match it.leader_epoch == image.recovery.first_epoch {
-        // An earlier recovery has forgotten who was in sync.
+        // An earlier recovery cleared this partition's ISR and ELR, so use that recovery's result.
         true if image.cluster.generation > 0 => image.recovery.in_doubt.binary_search(id).is_ok(),
         _ => it.replicas.iter().all(|&id| lost.contains(&id) || !it.trusts(id)),
     };
@@ -74,7 +83,8 @@ pub fn in_doubt(image: &Image, lost: &[NodeId]) -> Vec<PartitionId> {
 }
 
 impl Controller {
-    /// A broker deletes the logs that the metadata does not name, so each of these gets a place in it.
+    /// Adds the logs that a broker reports after a recovery to the metadata, with their topics if necessary.
+    /// Otherwise the broker would delete those logs as strays.
     pub(super) fn adopt(&self, draft: &mut Draft, broker: NodeId, found: &[(PartitionId, String)]) {
         let mut counts = BTreeMap::new();
         let found = Vec::from_iter(found.iter().filter(|(id, _)| (0..MAX_ADOPTED_INDEX).contains(&id.index)));
@@ -118,10 +128,10 @@ impl Controller {
         self.apply_settings(draft, ids);
     }
 
-    /// Lets the elections begin.
+    /// Allows elections again, once every awaited broker is active.
     pub(super) fn end_recovery(&self, draft: &mut Draft, now: Instant) {
         let image = draft.image();
-        // Brokers that the metadata does not know of get a moment too.
+        // Wait at least one session timeout, so that brokers missing from the metadata can register too.
         if image.recovery.awaited.is_empty() || now < self.began_at + self.config.session_timeout {
             return;
         }
@@ -142,7 +152,7 @@ impl Controller {
     }
 }
 
-/// Its settings are lost, so it keeps everything.
+/// Recreates a topic that the metadata lacks. The topic's settings are lost, so retention deletes nothing.
 fn unknown_topic(image: &Image, name: &str) -> Topic {
     let name = if check_topic_name(name).is_ok() { name } else { "recovered" };
     let names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}-recovered-{number}")));

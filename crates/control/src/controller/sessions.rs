@@ -1,4 +1,4 @@
-//! What the controller has heard from each broker, and when.
+//! Broker sessions: what the controller has heard from each broker, and when.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use wire::{BrokerEpoch, NodeId};
 
 pub struct Sessions {
     timeout: Duration,
-    /// Silence counts from here at the earliest: before, this controller was not listening.
+    /// When this controller began to receive heartbeats. A broker's silence is counted from no earlier.
     listening_since: Instant,
     now: Instant,
     /// The former controller's node, and how long it had been silent when this one took over.
@@ -21,11 +21,11 @@ pub struct Sessions {
 pub struct Session {
     epoch: BrokerEpoch,
     pub heard_at: Option<Instant>,
-    /// Its port has refused a connection since it was last heard.
+    /// The broker's port has refused a connection since the last heartbeat.
     refused: bool,
     pub wish: Option<Wish>,
     has_asked_to_stop: bool,
-    /// The metadata version on which it acts.
+    /// The metadata version that the broker has applied.
     pub version: u64,
     /// The version at which a stopping broker had nothing left to hand over.
     pub drained_at: Option<u64>,
@@ -36,7 +36,8 @@ impl Sessions {
         Self { timeout, listening_since: now, now, predecessor: None, sessions: BTreeMap::new() }
     }
 
-    /// Ticks come many times a session, so a long gap means that this process was paused.
+    /// Advances the time. Ticks come many times per session timeout, so a long gap means that this process
+    /// was paused. Every session then starts again, because heartbeats may have been missed.
     pub fn tick(&mut self, now: Instant) {
         if now - self.now > self.timeout / 2 {
             (self.listening_since, self.predecessor) = (now, None);
@@ -61,7 +62,8 @@ impl Sessions {
         session.heard_at = Some(now);
         session.refused = false;
         session.version = session.version.max(heartbeat.version);
-        // A heartbeat can be overtaken, and a broker that stops never changes its mind.
+        // Heartbeats can arrive out of order. A broker never cancels its shutdown, so `Serve` after
+        // `Stop` is stale.
         session.has_asked_to_stop |= heartbeat.wish == Wish::Stop;
         let is_stale = session.has_asked_to_stop && heartbeat.wish == Wish::Serve;
         session.wish = Some(if is_stale { Wish::Stop } else { heartbeat.wish });
@@ -73,7 +75,7 @@ impl Sessions {
         session.refused |= session.heard_at.is_none_or(|heard_at| heard_at < at);
     }
 
-    /// Why the broker must be taken for dead, if it must.
+    /// Why the broker must be fenced, or `None` if its session is alive.
     pub fn death(&mut self, broker: &Broker, now: Instant) -> Option<String> {
         let (timeout, listening_since) = (self.timeout, self.listening_since);
         let before = self.predecessor.filter(|(id, _)| *id == broker.id).map_or(Duration::ZERO, |it| it.1);

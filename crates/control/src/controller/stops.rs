@@ -1,4 +1,5 @@
-//! Safe stops: who may be stopped, and who is leaving for good.
+//! Draining and retiring nodes. A node is drained only if stopping it leaves its partitions writable and the
+//! quorum with a majority.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
@@ -12,22 +13,23 @@ use super::{Controller, Draft};
 /// The controllers, as the quorum's leader sees them.
 #[derive(Default)]
 pub struct Voters {
-    /// Observers too.
+    /// Every controller: voters and observers.
     pub members: BTreeSet<NodeId>,
-    /// Each voter, and whether it keeps up.
+    /// Each voter, and whether it is caught up with the leader.
     pub liveness: BTreeMap<NodeId, bool>,
-    /// Known only for a change that needs it.
+    /// The newest format that each controller reads. Filled in only for a request to finalize a format.
     pub formats: BTreeMap<NodeId, i16>,
 }
 
 impl Controller {
-    /// It can be repeated, and judges anew each time, since another node may have failed meanwhile.
+    /// Drains a node if it is safe to stop. A repeated request checks again, because another node may have
+    /// failed meanwhile.
     pub(super) fn drain(&self, draft: &mut Draft, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
         let image = draft.image();
         check_known(image, node, voters)?;
         let hosted = image.partitions_on(node);
         check_harmless(image, node, &hosted, voters)?;
-        // A retired broker stays so. With nothing on it, it has nothing to be drained of.
+        // A retired broker stays retired. Once it has no replicas and no vote, it is safe to stop.
         match image.maintenance_state_of(node) {
             MaintenanceState::Retired if hosted.is_empty() && !voters.liveness.contains_key(&node) => {
                 return Ok(());
@@ -82,7 +84,7 @@ impl Controller {
         Ok(())
     }
 
-    /// The stop that a drain was for is over.
+    /// Ends a node's drain, because the node has restarted.
     pub fn restarted(draft: &mut Draft, node: NodeId) {
         if draft.image().maintenance_state_of(node) == MaintenanceState::Drained {
             set_maintenance_state(
@@ -94,14 +96,14 @@ impl Controller {
         }
     }
 
-    /// Repeats handovers that were called off, and forgets retired brokers that have gone.
+    /// Retries the cancelled handovers of drained brokers, and unregisters retired brokers that have stopped.
     pub(super) fn revisit_stops(&mut self, draft: &mut Draft, now: Instant) {
         for (node, maintenance_state) in draft.image().maintenance_states.clone() {
             let Some(broker) = draft.image().brokers.get(&node).cloned() else { continue };
             if maintenance_state == MaintenanceState::Drained {
                 self.hand_over_from(draft, node);
             } else if self.sessions.death(&broker, now).is_some() {
-                // It is refused for as long as the broker has a replica.
+                // This fails while the broker still has replicas, and is retried on the next visit.
                 _ = Self::unregister(draft, node);
             }
         }
@@ -131,7 +133,8 @@ fn check_known(image: &Image, node: NodeId, voters: &Voters) -> Result<(), ApiEr
         .because(format!("there is no node {node}; see `highwater nodes list`")))
 }
 
-/// Every other node that has been granted a stop may go at any moment, so it counts as gone.
+/// Checks that stopping `node` leaves its partitions writable and the quorum with a majority. Other drained
+/// nodes may stop at any moment, so they count as down.
 fn check_harmless(
     image: &Image,
     node: NodeId,
@@ -145,7 +148,7 @@ fn check_harmless(
             .can_commit_with(partition.isr.iter().copied().filter(|id| stays(id) && image.is_active(*id)))
     };
     let harmed = Vec::from_iter(hosted.iter().filter(is_harmed).copied());
-    // A death is known of a broker sooner than of the voter in its process.
+    // On a combined node, the broker is fenced sooner than the voter is seen to be dead.
     let is_down = |id| image.brokers.contains_key(id) && !image.is_active(*id);
     let left = voters.liveness.iter().filter(|&(id, &is_live)| is_live && !is_down(id) && stays(id)).count();
     let mut harms = Vec::new();

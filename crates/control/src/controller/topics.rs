@@ -16,24 +16,26 @@ use super::placement::Placer;
 use super::{Controller, Draft};
 
 pub(super) const DEFAULT_COPIES: usize = 3;
-/// How many partitions one request may add. It bounds a batch of the metadata log.
+/// The most partitions that one request may add. This bounds the size of a metadata batch.
 const MAX_NEW_PARTITIONS: usize = 10_000;
-/// A failover rewrites every partition of the lost broker. `bench/run limit` times one at this size.
+/// The most partitions in a cluster. Bounded because a failover rewrites every partition of the lost broker;
+/// `bench/run limit` times a failover at this size.
 pub(super) const MAX_PARTITIONS: usize = 100_000;
 
 /// The partitions that one request has added so far.
 #[derive(Default)]
 pub(super) struct Additions {
     count: usize,
-    /// Counting the load visits every partition, so it is done once.
+    /// Created once per request, because counting the brokers' load visits every partition.
     placer: Option<Placer>,
 }
 
 impl Controller {
-    /// Whether more brokers may be about to arrive, for which a default topic should wait.
+    /// Whether a topic with the default replication factor should wait, because more brokers may
+    /// register soon.
     pub fn awaits_brokers(&self, image: &Image, now: Instant) -> bool {
         let wanted = self.config.default_replication_factor.map_or(DEFAULT_COPIES, |copies| copies as usize);
-        // A node that is a whole cluster by itself is seldom joined.
+        // A combined node that is the only voter is probably the whole cluster, so wait less.
         let is_alone =
             self.config.is_broker && self.config.voters.len().max(self.config.quorum_bootstrap.len()) == 1;
         let patience = Duration::from_secs(if is_alone { 1 } else { 5 });
@@ -195,7 +197,8 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
     }
 }
 
-/// A full cluster still gets its internal topics, or its first group or transaction would fail.
+/// Enforces the limits on partitions. Internal topics are exempt from the cluster's limit, or the first group
+/// or transaction on a full cluster would fail.
 fn check_room(image: &Image, topic: &str, count: usize, request: &Additions) -> Result<(), ApiError> {
     let why = if request.count + count > MAX_NEW_PARTITIONS {
         format!("one request may add at most {MAX_NEW_PARTITIONS} partitions; add them in steps")
@@ -269,7 +272,8 @@ pub(super) fn check_not_retired(image: &Image, added: &[NodeId]) -> Result<(), A
     }
 }
 
-/// A lower number than was asked for would be a false promise, so it is never capped.
+/// Refuses replicas that span fewer racks than `min.insync.racks`. Unlike `min.insync.replicas`, the setting
+/// is never capped, because the topic would then be less safe than it claims.
 pub(super) fn check_racks(image: &Image, topic: &Settings, replicas: &[NodeId]) -> Result<(), ApiError> {
     let (needed, racks) = (min_racks(topic), image.racks_among(replicas));
     if racks >= needed.into() {

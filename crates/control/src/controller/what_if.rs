@@ -1,4 +1,4 @@
-//! What a loss of nodes would do. The controller's own rules decide, on a copy of the metadata.
+//! Predicts what losing some nodes would do, by running the controller's rules on a copy of the metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use super::{Controller, Draft};
 #[derive(Clone, Debug, Default)]
 pub struct Question {
     pub nodes: BTreeSet<NodeId>,
-    /// The nodes keep their disks, less what was not synced. Otherwise the disks go with them.
+    /// If true, the nodes keep their disks and lose only unsynced data. If false, the disks are lost too.
     pub is_power_cut: bool,
-    /// Each voter, and whether it runs now.
+    /// Each voter, and whether it is running now.
     pub voters: BTreeMap<NodeId, bool>,
     /// The topic defaults in the active controller's file.
     pub defaults: Settings,
@@ -25,12 +25,12 @@ pub struct Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Service {
     Offline,
-    /// It has a leader, and cannot commit.
+    /// The partition has a leader, but cannot commit.
     ReadOnly,
     Writable,
 }
 
-/// How a partition stands while the nodes are away, once the replicas that run have caught up.
+/// A partition's state while the nodes are away, after the remaining replicas have caught up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fate {
     pub service: Service,
@@ -75,7 +75,8 @@ pub fn forecast(image: &Image, question: &Question) -> Forecast {
 }
 
 impl Controller {
-    /// Plays the brokers' part too, and says whether it came to an unclean election.
+    /// Runs one partition's election, and simulates the brokers' log reports and ISR expansion. Returns
+    /// whether the election was unclean.
     fn play_out(&mut self, draft: &mut Draft, id: PartitionId) -> bool {
         self.change(draft, id, "", |_| ());
         let (image, partition) = (draft.image().clone(), draft.image().partitions[&id].clone());
@@ -123,7 +124,7 @@ fn loss(image: &Image, id: PartitionId, question: &Question, is_unclean: bool) -
     let partition = &image.partitions[&id];
     let is_lost = |id: &NodeId| question.nodes.contains(id);
     let complete = partition.replicas_where(|&it| partition.trusts(it));
-    // Of those that stopped uncleanly, any one may be the last to hold a commit.
+    // With the ISR and the ELR empty, any member of the last known ELR may hold the only copy of a commit.
     let hits_all = if complete.is_empty() {
         partition.last_known.iter().any(is_lost)
     } else {

@@ -1,4 +1,4 @@
-//! What a controller answers to the others' calls.
+//! Handles the Raft requests of other controllers: appends, votes and snapshots.
 
 use bytes::{Bytes, BytesMut};
 use openraft::Snapshot;
@@ -12,10 +12,11 @@ use super::messages::{Answer, Append, Ballot, Call, Candidacy, Piece, RaftReques
 use super::types::{EncodedSnapshot, SnapshotMeta, Transfer, Vote};
 use super::{HEARTBEATS_PER_TIMEOUT, Quorum};
 
-/// The pieces of a snapshot that have arrived, and who sent which.
+/// A partly received snapshot: the sender's vote, the snapshot's metadata, and the bytes so far.
 pub type Staged = (Vote, SnapshotMeta, BytesMut);
 
-/// While it exists, the caller counts as heard: it is only waiting for this node.
+/// Held while this node handles a request from a leader or a candidate. The sender's lease does not expire
+/// meanwhile, because the delay is this node's own.
 struct Attention<'a>(&'a Mutex<Clock>);
 
 impl Drop for Attention<'_> {
@@ -41,13 +42,14 @@ impl Quorum {
         })
     }
 
-    /// `None` once openraft has stopped.
+    /// Passes a request to openraft. Returns `None` if openraft has stopped, or a snapshot piece is
+    /// out of order.
     async fn obey(&self, vote: Vote, call: Call) -> Option<Answer> {
         match call {
             Call::Append(append) => self.append(vote, append).await,
             Call::Vote(candidacy) => self.vote(vote, candidacy).await.map(Answer::Voted),
             Call::TransferLeadership(Transfer { successor, last }) => {
-                // If the successor cannot stand, the leader's silence brings an ordinary election.
+                // Errors are ignored: if the successor cannot stand, an ordinary election follows.
                 _ = self
                     .raft
                     .handle_transfer_leader(TransferLeaderRequest::new(vote, successor, last))
@@ -64,7 +66,8 @@ impl Quorum {
         let (Append { previous, entries, committed, is_heartbeat }, attention) = (append, self.attend(vote));
         let request = AppendEntriesRequest { vote, prev_log_id: previous, entries, leader_commit: committed };
         let appended = self.raft.append_entries(request);
-        // Openraft answers even a heartbeat only once all is synced, but a leader asks it only who follows.
+        // Openraft answers a heartbeat only after all pending writes are synced. The leader only needs to
+        // know that this node follows it, so answer with success if the disk is slow.
         let response = match is_heartbeat && attention.is_some() {
             true => timeout(self.election_timeout / HEARTBEATS_PER_TIMEOUT, appended)
                 .await
@@ -78,14 +81,15 @@ impl Quorum {
             AppendEntriesResponse::HigherVote(vote) => return Some(Answer::HigherVote(vote)),
         };
         self.clock.lock().hear(vote, platform::now());
-        // A leader knows what is committed only once it has committed an entry of its own.
+        // A leader's commit index is up to date only after the leader has committed an entry in its own term.
         if let Some(committed) = committed.filter(|it| it.leader_id == vote.leader_id) {
             self.first_goal.get_or_init(|| committed);
         }
         Some(answer)
     }
 
-    /// The clock decides whether a leader's lease still holds, since openraft's own lease is out of reach.
+    /// Handles a vote or a pre-vote. `Clock` decides whether the current leader's lease still holds, because
+    /// openraft's own lease is configured too long to be useful.
     async fn vote(
         &self,
         vote: Vote,

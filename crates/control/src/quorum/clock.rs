@@ -1,7 +1,16 @@
-//! When a voter stands for election, and when it lets another.
+//! The quorum's election timer: when a voter stands for election, and when it may vote for another.
 //!
-//! Openraft's timeouts are fixed, and each also limits a call, so on a slow disk or link no election would
-//! ever end. They are set out of reach, and this clock keeps the time instead.
+//! Openraft's timeouts are fixed, and also limit its calls, so on a slow disk or link no election would ever
+//! finish. They are therefore set very long, and this clock times elections instead.
+//!
+//! Invariant: for one timeout after hearing a leader or a candidate (the lease), a voter neither stands nor
+//! supports another candidate, unless the leader is known to be dead or transfers its leadership. The timeout
+//! doubles while elections fail, and resets once a leader has lasted. The clock affects only liveness: Raft's
+//! safety does not depend on it.
+//!
+//! Example: the timeout is 500 ms, and syncing a vote is so slow that rivals keep interrupting each other.
+//! The third term in a row without a lasting leader waits 1 s, the fourth 2 s, and so on up to 8 s, until an
+//! election has time to finish.
 
 use std::time::{Duration, Instant};
 
@@ -12,11 +21,11 @@ const MAX_DOUBLINGS: u32 = 4;
 pub struct Clock {
     election_timeout: Duration,
     vote: Vote,
-    /// The last sign of a leader or a candidate.
+    /// When this node last heard from a leader or a candidate.
     heard_at: Option<Instant>,
-    /// Their calls that wait for this node's disk.
+    /// How many requests from a leader or a candidate this node is handling, usually waiting for its disk.
     pub attending: usize,
-    /// The terms in a row, with this one, that have had no lasting leader.
+    /// How many consecutive terms, including the current term, have had no lasting leader.
     leaderless_terms: u32,
     /// When a leader was first heard in this term.
     led_since: Option<Instant>,
@@ -29,7 +38,7 @@ impl Clock {
     }
 
     pub fn timeout(&self) -> Duration {
-        // One failed election can be chance.
+        // A single failed election can be bad luck, so the doubling starts after the second.
         self.election_timeout * (1 << self.leaderless_terms.saturating_sub(2).min(MAX_DOUBLINGS))
     }
 
@@ -37,12 +46,12 @@ impl Clock {
         self.vote
     }
 
-    /// The vote that the node finds on its disk is no sign of anyone.
+    /// Restores the vote from disk at start-up. This starts no lease, because nobody has been heard.
     pub fn resume(&mut self, vote: Vote) {
         self.vote = vote;
     }
 
-    /// Takes note of the vote that this node holds.
+    /// Records the vote that this node holds. A higher vote starts a new lease.
     pub fn observe(&mut self, vote: Vote, now: Instant) {
         if vote.leader_id.term > self.vote.leader_id.term {
             (self.led_since, self.leaderless_terms) = (None, self.leaderless_terms.saturating_add(1));
@@ -52,7 +61,7 @@ impl Clock {
         }
     }
 
-    /// The leader of that vote had a following at that time.
+    /// Renews the lease: the leader of `vote` was known to be leading at `at`.
     pub fn hear(&mut self, vote: Vote, at: Instant) {
         self.observe(vote, at);
         if vote == self.vote {
@@ -63,14 +72,14 @@ impl Clock {
         }
     }
 
-    /// The leader of that vote is known to be gone.
+    /// Ends the lease, because the leader of `vote` is known to be dead.
     pub fn release(&mut self, vote: Vote) {
         if vote == self.vote {
             self.heard_at = None;
         }
     }
 
-    /// For how long this node will yet support no other.
+    /// How much longer this node refuses to stand or to support another candidate.
     pub fn lease(&self, now: Instant) -> Duration {
         match self.heard_at {
             _ if self.attending > 0 => self.timeout(),

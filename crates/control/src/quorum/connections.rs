@@ -13,9 +13,10 @@ use wire::platform::{Address, Network};
 
 use super::messages::{RaftRequest, RaftResponse};
 
-/// How long a call may take, on any disk and link that a quorum can work with.
+/// The time limit of any call, long enough for the slowest disk and link on which a quorum can work.
 pub const LONGEST_CALL: Duration = Duration::from_secs(30);
-/// The longest wait for a renewed attempt, as a multiple of `interval`. More would be slow to find a peer that is back.
+/// The longest time limit of a retry, in multiples of `interval`. A longer limit would delay noticing that a
+/// peer is back.
 const LONGEST_RENEWAL: u32 = 4;
 /// Idle connections to one peer: for heartbeats, entries, a vote and a spare.
 const MAX_IDLE: usize = 4;
@@ -49,8 +50,8 @@ impl Connections {
         }
     }
 
-    /// Silence can mean a slow peer, or a connection that is lost. So the first attempt goes on while
-    /// a second attempt is repeated beside it, and the earlier answer counts.
+    /// Calls a peer. Silence can mean a slow peer or a lost connection, so the first attempt keeps running
+    /// while retries run beside it on new connections. The first answer wins.
     pub async fn call(&self, address: &Address, request: &RaftRequest) -> Result<RaftResponse, CallError> {
         let renewed = async {
             let mut limit = self.interval;
@@ -73,8 +74,8 @@ impl Connections {
         answer
     }
 
-    /// As `call`, for a pre-vote. A candidate asks several times a second, so this returns `None` while the
-    /// last pre-vote to that peer is unanswered.
+    /// Like `call`, for a pre-vote. A candidate asks several times a second, so this returns `None` while the
+    /// previous pre-vote to the same peer is unanswered.
     pub async fn poll(
         &self,
         address: &Address,
@@ -101,7 +102,7 @@ impl Connections {
         });
         let was_kept = kept.is_some();
         match self.exchange(address, kept, request).await {
-            // The peer's machine may have restarted without a word.
+            // The idle connection may be stale, if the peer's machine restarted without closing it.
             Err(CallError::Broken(_)) if was_kept => self.exchange(address, None, request).await,
             answer => answer,
         }

@@ -1,7 +1,7 @@
 //! Checksummed frames, of which the quorum's files are made.
 //!
-//! A frame is its length, a checksum of that length and of its place in the file, a checksum of its
-//! body, and the body: the format, then one value.
+//! A frame holds, in order: the body's length, a checksum of the length and of the frame's position in the
+//! file, a checksum of the body, and the body. The body is a format version followed by one value.
 
 use std::io;
 use std::path::Path;
@@ -23,8 +23,9 @@ pub fn encode<T: Wire>(value: &T, position: usize) -> Vec<u8> {
     frame
 }
 
-/// The values in a file and where they end. The first frame is written atomically and each other
-/// is synced before the next begins, so only the last of several can be torn.
+/// Returns the values in a file, and the position at which they end. The first frame is written atomically,
+/// and each later frame is synced before the next begins. So only the last frame, and never the first, can be
+/// torn; any other bad frame is damage.
 pub fn decode<T: Wire>(file: &Bytes, path: &Path) -> io::Result<(Vec<T>, usize)> {
     let (mut values, mut position) = (Vec::new(), 0);
     while let Some(mut body) = body_at(file, position) {

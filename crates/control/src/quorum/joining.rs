@@ -20,7 +20,7 @@ const RETRY: Duration = Duration::from_millis(50);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Quorum {
-    /// Returns once this node is a member, at its present address.
+    /// Joins or founds the quorum. Returns once this node is a member at its current address.
     pub(super) async fn join(&self, seeds: Vec<Address>, cluster: Uuid) -> Result<(), String> {
         let link = |address| Link::new(self.network(), address);
         let (mut seeds, mut links) = (Vec::from_iter(seeds.into_iter().map(link)), Vec::<Link>::new());
@@ -72,9 +72,10 @@ impl Quorum {
         }
     }
 
-    /// Founds the quorum if that falls to this node, or names a controller whose silence prevents it.
+    /// Founds the quorum if this node is the lowest of the voters and all are blank. Returns a description of
+    /// the obstacle, if a voter is unreachable or misconfigured.
     ///
-    /// Every voter must be blank: a majority of wiped ones would otherwise start a second history.
+    /// A blank majority is not enough: voters that lost their disks would start a second history.
     async fn form(&self, seeds: &mut [Link]) -> Result<Option<String>, String> {
         if !self.is_blank() {
             return Ok(None);
@@ -104,7 +105,7 @@ impl Quorum {
             );
         }
         if members.keys().next() == Some(&self.me) {
-            // It fails only if another controller has reached this one since.
+            // This fails only if another controller has contacted this node meanwhile.
             _ = self.raft.initialize(members).await;
         }
         Ok(None)
@@ -116,7 +117,7 @@ impl Quorum {
         self.raft.initialize(BTreeMap::from([(self.me, self.address.clone())])).await.unwrap();
     }
 
-    /// Takes one step towards making a controller a member. No error means that no step is left.
+    /// Takes one step towards making a controller a member. Returns `NONE` once no step is left.
     pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
         let (cluster, is_vacant) = {
             let image = &self.applied.borrow().image;
@@ -144,7 +145,8 @@ impl Quorum {
                 matched >= *members.log_id(),
             )
         };
-        // A controller that has only begun to copy the new quorum's log does not know its generation yet.
+        // Fence a controller of a replaced quorum. Members are exempt, because a member that has only begun
+        // to copy the log does not know the new generation yet.
         if request.generation < self.fence.generation() && members.get_node(&request.voter).is_none() {
             return ErrorCode::FENCED_LEADER_EPOCH;
         }
@@ -163,7 +165,8 @@ impl Quorum {
     }
 }
 
-/// `None` if the node has its place; otherwise the change to make now, if there is one.
+/// The next membership change for a joining node. `None` means that the node has joined, and `Some(None)`
+/// that it must wait.
 fn next_step(
     members: &Members,
     JoinRequest { voter, address, .. }: &JoinRequest,
@@ -173,7 +176,7 @@ fn next_step(
     let is_former_self = |other: &Voter| other.node == voter.node && other != voter;
     let stale: BTreeSet<_> = members.learner_ids().filter(is_former_self).collect();
     Some(if members.get_joint_config().len() > 1 {
-        // A change was left halfway, and the leader is about to finish it.
+        // The quorum is in joint consensus, and the leader is about to finish that change.
         None
     } else if members.get_node(voter) != Some(address) {
         Some(ChangeMembers::SetNodes([(*voter, address.clone())].into()))

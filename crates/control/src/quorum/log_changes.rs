@@ -1,4 +1,4 @@
-//! What the frames of the log store's file hold.
+//! The records in the Raft log's file, one for each frame.
 
 use wire::wire_enum;
 
@@ -11,8 +11,8 @@ wire_enum! {
         1 => Vote(Vote),
         2 => Append(Vec<Entry>),
         3 => TruncateAfter(Option<LogId>),
-        /// Follows the last synced frame until the next overwrites it, so that damage there is not
-        /// taken for a torn write.
+        /// Written after the last synced frame, and overwritten by the next frame. Damage to the last synced
+        /// frame is then not mistaken for a torn write.
         4 => Seal,
     }
 }

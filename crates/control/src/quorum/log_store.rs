@@ -1,4 +1,4 @@
-//! A voter's Raft log and vote. They are all in memory, and each change is synced to the file `journal`.
+//! A voter's Raft log and vote. Both are held in memory, and each change is synced to the file `journal`.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -35,7 +35,7 @@ impl Contents {
         let Some(file) = disk.read(path).await? else { return Ok(None) };
         let mut contents = Self::default();
         frames::decode(&file, path)?.0.into_iter().for_each(|change| contents.apply(change));
-        // A release that cannot read the entries must find that out before it changes anything.
+        // Decode every entry now, so that a release that is too old fails before it changes any file.
         for entry in contents.entries.values() {
             if let EntryPayload::Normal(payload) = &entry.payload {
                 Batch::decode(payload.0.clone()).map_err(io::Error::other)?;
@@ -74,7 +74,7 @@ fn size(entry: &Entry) -> usize {
     if let EntryPayload::Normal(payload) = &entry.payload { payload.0.len() } else { 0 }
 }
 
-/// A reader also sees the entries that are not synced yet.
+/// Reads the Raft log, including the entries that are not synced yet.
 #[derive(Clone)]
 pub struct Reader(Arc<Mutex<Contents>>);
 
@@ -95,7 +95,8 @@ pub struct LogStore {
 }
 
 impl LogStore {
-    /// Creates the file unless a snapshot shows that it must be there.
+    /// Opens the log's file. A missing file is created, or is reported as damage if `must_exist`, which the
+    /// caller sets when there is a snapshot.
     pub async fn open(platform: &Platform, dir: &Path, must_exist: bool) -> io::Result<Self> {
         let (disk, path) = (platform.disk.clone(), dir.join(FILE));
         let contents = match Contents::read(&*disk, &path).await? {
@@ -103,7 +104,7 @@ impl LogStore {
             None if must_exist => return Err(frames::damaged(&path)),
             None => Contents { store: Uuid::random(&*platform.host), ..Contents::default() },
         };
-        // The file is written anew, so it has no torn tail, and nothing that was read but never synced.
+        // Rewriting the file removes a torn tail, and makes everything that was just read durable.
         let (log_writer, queue) =
             (LogWriter::create(disk, path, &contents.encode()).await?, Arc::<Queue>::default());
         Ok(Self {
@@ -121,7 +122,7 @@ impl LogStore {
         self.contents.lock().store
     }
 
-    /// Returns once this job and all earlier jobs are synced.
+    /// Applies a change, and returns once it and all earlier changes are synced.
     async fn record(&mut self, change: Change) -> io::Result<()> {
         let (done, synced) = oneshot::channel();
         self.queue.push(Job::Record(change.clone()), Box::new(|outcome| _ = done.send(outcome)));
@@ -168,7 +169,8 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        // A candidate's victory promises nothing, so it needs no sync. A sync now would silence a new leader.
+        // Marking the same vote as committed makes no new promise, so it needs no sync. A sync here would
+        // delay the new leader's first heartbeats.
         if let Some(saved) = self.contents.lock().vote.as_mut().filter(|it| it.leader_id == vote.leader_id) {
             *saved = *vote;
             return Ok(());
@@ -194,7 +196,7 @@ impl RaftLogStorage<Types> for LogStore {
         let mut contents = self.contents.lock();
         let store = contents.store;
         contents.apply(Change::Begin(LogStart { store, purged: Some(up_to) }));
-        // Only later jobs depend on this job, and they fail if it fails.
+        // Do not wait for the write: only later jobs depend on it, and they fail if it fails.
         self.queue.push(Job::Replace(contents.encode()), Box::new(drop));
         Ok(())
     }

@@ -13,7 +13,7 @@ use wire::platform::{self, Disk, File};
 use super::frames;
 use super::log_changes::Change;
 
-/// A write that has taken this long is taken to hang.
+/// A write that takes longer than this means that the disk hangs.
 const STALLED: Duration = Duration::from_secs(10);
 
 pub enum Job {
@@ -87,7 +87,7 @@ impl LogWriter {
         Ok(log_writer)
     }
 
-    /// After one failure every job fails, since the file may have a hole.
+    /// Runs the queued jobs. After a failure every later job fails too, because the file may have a hole.
     pub async fn run(mut self, queue: Arc<Queue>) {
         let mut outcome = Ok(());
         loop {

@@ -1,4 +1,4 @@
-//! What controllers say to each other. Each request names the voter for whom it is meant.
+//! The messages between controllers. Each Raft request names its target voter.
 
 use bytes::Bytes;
 use wire::peer::Acknowledgement;
@@ -13,7 +13,7 @@ request!("Join", key 10002, versions 0..=0, flexible from 0, JoinRequest => Ackn
 message! {
     pub struct RaftRequest {
         target: Voter,
-        /// The sender's own.
+        /// The sender's vote.
         vote: Vote = Vote::new(0, Voter::default()),
         call: Call = Call::Append(Append::default()),
     }
@@ -22,11 +22,12 @@ message! {
         previous: Option<LogId>,
         entries: Vec<Entry>,
         committed: Option<LogId>,
-        /// Its success says only that the receiver follows, so it need not wait for a sync.
+        /// Success then means only that the receiver follows the sender, so the answer need not
+        /// wait for a sync.
         is_heartbeat: bool [0..] tag 0,
     }
 
-    /// Of a snapshot. They come in order.
+    /// A piece of a snapshot. Pieces are sent in order.
     pub struct Piece {
         meta: SnapshotMeta,
         position: u64,
@@ -45,7 +46,7 @@ message! {
 
     pub struct RaftResponse {
         answer: Answer = Answer::Absent,
-        /// That of the quorum to which the answering node belongs.
+        /// The generation of the quorum to which the answering node belongs.
         generation: u64 [0..] tag 0,
     }
 
@@ -57,11 +58,11 @@ message! {
 
     /// Asks to become a member of the quorum. A controller repeats the request until the answer has no error.
     pub struct JoinRequest {
-        /// The cluster that its directory belongs to; zero if none yet.
+        /// The id of the cluster that the sender's directory belongs to; zero if there is none yet.
         cluster: Uuid,
         voter: Voter,
         address: Address,
-        /// That of the quorum whose log it holds. The highest if it is blank.
+        /// The generation of the quorum whose log the sender holds; `u64::MAX` if the sender is blank.
         generation: u64 [0..] tag 0,
     }
 }
@@ -79,7 +80,8 @@ wire_enum! {
 
 wire_enum! {
     pub enum Answer {
-        /// The target is not here: this node has another copy of the log, or is stopping.
+        /// The target voter cannot answer: this node has another copy of the log, is stopping, or has a
+        /// disk that hangs.
         0 => Absent,
         1 => Appended,
         2 => AppendedUpTo(Option<LogId>),

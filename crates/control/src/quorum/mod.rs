@@ -66,11 +66,12 @@ pub struct Quorum {
     may_found: bool,
     fence: Arc<Fence>,
     staged: Mutex<Option<answers::Staged>>,
-    /// What this node's disk held at its start, committed or not. It is dropped once the node has caught up.
+    /// The image built from all that was on disk at start-up, committed or not. Dropped once this node
+    /// has caught up.
     remembered: Mutex<Option<Image>>,
-    /// What a leader first said was committed.
+    /// The first commit index heard from a leader. This node has caught up once it has applied that entry.
     first_goal: OnceLock<LogId>,
-    /// Held while the members are being changed.
+    /// Held during a membership change.
     changing: tokio::sync::Mutex<()>,
 }
 
@@ -125,7 +126,7 @@ impl Quorum {
         })
     }
 
-    /// Keeps this node in the quorum, and returns only with the reason why it cannot go on.
+    /// Runs this node's part in the quorum. Returns only on a fatal error, with the reason.
     pub async fn run(&self, seeds: Vec<Address>, cluster: Option<Uuid>) -> String {
         let duties = async {
             tokio::select! {
@@ -187,7 +188,8 @@ impl Quorum {
         self.applied.borrow().image.clone()
     }
 
-    /// The best that a node knows from its start until it has caught up. Its `image` is older then.
+    /// The image from this node's disk, until the node has caught up after a start. Meanwhile `image()` can
+    /// be older, because it holds only entries that are known to be committed.
     pub fn remembered(&self) -> Option<Image> {
         let mut remembered = self.remembered.lock();
         let has_caught_up = || {
@@ -203,17 +205,18 @@ impl Quorum {
         self.election_timeout * 2 + self.lag()
     }
 
-    /// How long an answer may take that needs a commit or two.
+    /// How long to wait for an answer that needs one or two commits.
     fn patience_for_commit(&self) -> Duration {
         self.patience() + self.log_writes.sync_time() * 3
     }
 
-    /// Heartbeats go one at a time and count from when they were sent, so the last can be two round trips old.
+    /// An allowance for network delay. Heartbeats are sent one at a time and are dated when sent, so the
+    /// latest acknowledged heartbeat can be two round trips old.
     fn lag(&self) -> Duration {
         self.election_timeout.min(*self.connections.round_trip.lock()) * 2
     }
 
-    /// When a majority last followed this node, as far as it can tell.
+    /// When a majority last acknowledged this node as leader, allowing for network delay.
     fn followed_at(&self) -> Option<Instant> {
         let (metrics, now) = (self.metrics.borrow_watched(), platform::now());
         if metrics.membership_config.voter_ids().eq([self.me]) {
@@ -226,8 +229,8 @@ impl Quorum {
         self.applied.clone()
     }
 
-    /// The term in which this node leads, if it has applied all that earlier leaders committed and
-    /// has heard from a majority lately.
+    /// The term in which this node is the active controller. The node must be the leader, must have applied
+    /// all that earlier leaders committed, and must have heard from a majority recently.
     pub fn active_term(&self) -> Option<u64> {
         let applied = self.applied.borrow().meta.last_log_id?;
         let is_followed = platform::now() < self.followed_at()? + self.election_timeout * 2;
@@ -240,7 +243,8 @@ impl Quorum {
         self.metrics.borrow_watched().state == ServerState::Leader
     }
 
-    /// Says whether the batch took effect. If it returns `false`, the batch still may.
+    /// Commits a batch, and returns whether it took effect. After `false` the outcome is unknown: the batch
+    /// may still take effect.
     pub async fn commit(&self, batch: &Batch) -> bool {
         let deposed = async {
             while self.active_term().is_some() {
@@ -263,13 +267,13 @@ impl Quorum {
         voters.into_iter().collect()
     }
 
-    /// Whether the voters still list this node with a copy of the log that the node has lost.
+    /// Whether `node` is still a voter under a directory id other than `store`, as after losing its disk.
     pub fn has_outdated_voter(&self, node: NodeId, store: Uuid) -> bool {
         let applied = self.applied.borrow();
         applied.meta.last_membership.voter_ids().any(|voter| voter.node == node && voter.store != store)
     }
 
-    /// What this node says to a probe, but for whether it is the active controller.
+    /// This node's answer to a probe. The caller fills in `is_active` and the profile.
     pub fn describe(&self) -> ProbeResponse {
         let Voter { node, store } = self.me;
         let (is_blank, voters, generation) = (self.is_blank(), self.voters(), self.fence.generation());
@@ -283,7 +287,7 @@ impl Quorum {
 }
 
 fn raft_config(config: &NodeConfig) -> openraft::Config {
-    // Without ticks, these only limit calls. `clock` says why.
+    // Openraft's ticks are off, so its timeouts only limit calls. See the `clock` module.
     let longest = LONGEST_CALL.as_millis() as u64;
     let raft = openraft::Config {
         enable_tick: false,
@@ -295,9 +299,10 @@ fn raft_config(config: &NodeConfig) -> openraft::Config {
         max_in_snapshot_log_to_keep: config.snapshot_interval_records / 10,
         backoff: "50ms".into(),
         enable_pre_vote: Some(true),
-        // A restarted leader does not know what it had committed, so it must be elected anew.
+        // A restarted leader does not know its commit index, so it must win a new election.
         enable_leader_restore: Some(false),
-        // After a power cut a damaged last frame can pass for a torn one, and must be sent again.
+        // After a power cut, a follower can mistake a damaged last frame for a torn write and drop it. The
+        // leader must then send those entries again.
         allow_log_reversion: Some(true),
         ..openraft::Config::default()
     };

@@ -25,12 +25,13 @@ use super::types::{EncodedSnapshot, Transfer, Types, Vote, Voter};
 
 pub struct Peers {
     pub connections: Arc<Connections>,
-    /// These win over the addresses in the log, so that an operator can move a controller.
+    /// The configured addresses override those in the log, so that an operator can move a controller.
     pub configured: BTreeMap<NodeId, Address>,
     pub fence: Arc<Fence>,
 }
 
-/// Stops a voter of a quorum that an operator has replaced, as soon as it calls on one of the new.
+/// Stops a voter whose quorum was replaced by `quorum recover`, as soon as a response shows a
+/// newer generation.
 pub struct Fence {
     pub applied: watch::Receiver<Applied>,
     pub is_hit: Notify,

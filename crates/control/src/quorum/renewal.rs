@@ -1,4 +1,4 @@
-//! Makes a new quorum of one, from a stopped voter's files or from a backup.
+//! The files of `quorum recover`: creates a new single-voter quorum from a stopped voter's files or a backup.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -16,14 +16,14 @@ use super::log_store::{self, Contents};
 use super::state::State;
 use super::types::{EncodedSnapshot, LogId, Members, SnapshotMeta, Vote, Voter};
 
-/// A copy of the metadata, and who voted on it.
+/// A surviving copy of the metadata, and the voters of its quorum.
 pub struct Remains {
     pub image: Image,
     pub voters: BTreeSet<NodeId>,
 }
 
 impl Remains {
-    /// Takes every entry that the voter holds, since any of them may have been committed.
+    /// Reads a stopped voter's files. Every entry is applied, because any entry may have been committed.
     pub async fn of_voter(platform: &Platform, dir: &Path) -> io::Result<Option<Self>> {
         let state = State::open(platform, dir).await?;
         let contents = Contents::read(&*platform.disk, &dir.join(log_store::FILE)).await?.unwrap_or_default();
@@ -46,7 +46,8 @@ pub fn backup_file(voters: Vec<NodeId>, snapshot: Bytes) -> Vec<u8> {
     frames::encode(&(voters, snapshot), 0)
 }
 
-/// Replaces the voter's files, and keeps the old ones beside them. If it is interrupted, it can be repeated.
+/// Writes the new quorum's files, and keeps copies of the old files beside them. Safe to repeat after an
+/// interruption.
 pub async fn found(
     platform: &Platform,
     dir: &Path,
@@ -60,9 +61,9 @@ pub async fn found(
                 .await?;
         }
     }
-    // As another voter, it heeds nothing that the old quorum sends.
+    // A new directory id makes this a different voter, which ignores the old quorum's requests.
     let me = Voter { node, store: Uuid::random(&*platform.host) };
-    // Beyond every old entry, so that none is replayed on the new snapshot.
+    // Start beyond every old entry, so that no old entry is replayed on top of the new snapshot.
     let (term, index) = (image.version, image.version);
     let last = Some(LogId { leader_id: LeaderId { term, node_id: me }, index });
     let members = Members::new(vec![[me].into()], std::collections::BTreeMap::from([(me, address)]));

@@ -1,4 +1,4 @@
-//! Replays committed entries into the image, and keeps its snapshot.
+//! The Raft state machine: replays committed entries into the image, and stores the image's snapshot.
 
 use std::collections::VecDeque;
 use std::io;
@@ -22,19 +22,19 @@ use super::types::{EncodedSnapshot, Entry, LogId, SnapshotMeta, Types, Voter};
 const RECENT_BATCHES: usize = 128;
 const RECENT_BYTES: usize = 4 << 20;
 
-/// What the committed entries add up to.
+/// The state that results from the committed entries.
 #[derive(Default)]
 pub struct Applied {
     pub image: Image,
     pub(super) meta: SnapshotMeta,
-    /// Who wrote the last entry of an earlier term.
+    /// The leader that wrote the last entry before the current term.
     pub former_leader: Option<NodeId>,
-    /// The batches that led to `image`.
+    /// The latest batches that were applied to `image`, oldest first.
     recent: VecDeque<Bytes>,
 }
 
 impl Applied {
-    /// The batches that bring an image of that version up to date, if they are still at hand.
+    /// The batches that bring an image at `version` up to date, or `None` if they are no longer all kept.
     pub fn batches_since(&self, version: u64) -> Option<Vec<Bytes>> {
         let missing = usize::try_from(self.image.version.checked_sub(version)?).ok()?;
         Some(self.recent.range(self.recent.len().checked_sub(missing)?..).cloned().collect())
@@ -45,7 +45,8 @@ impl Applied {
         self.meta.last_membership.log_id().map(|it| it.index)
     }
 
-    /// Whether that copy of the log is a member of the quorum, on a node that is no voter.
+    /// Whether `node`, with this copy of the log, is a member of the quorum and is not a voter
+    /// under any copy.
     pub fn is_observer(&self, node: NodeId, store: Uuid) -> bool {
         let members = self.meta.last_membership.membership();
         members.get_node(&Voter { node, store }).is_some() && members.voter_ids().all(|it| it.node != node)
@@ -56,7 +57,7 @@ impl Applied {
         Ok(Self { image, meta, ..Self::default() })
     }
 
-    /// As it would be if all these were committed.
+    /// The state that would result if all of `entries` were committed.
     pub(super) fn with_entries(&self, entries: impl IntoIterator<Item = Entry>) -> io::Result<Self> {
         let mut applied = Self { image: self.image.clone(), meta: self.meta.clone(), ..Self::default() };
         for entry in entries {
@@ -67,7 +68,7 @@ impl Applied {
         Ok(applied)
     }
 
-    /// Says whether the entry took effect.
+    /// Returns false if the entry is a batch that was decided on another version, and so has no effect.
     fn apply(&mut self, entry: Entry) -> io::Result<bool> {
         let last = self.meta.last_log_id.replace(entry.log_id).map(|it| it.leader_id);
         if let Some(former) = last.filter(|&it| it != entry.log_id.leader_id) {
@@ -99,7 +100,8 @@ pub struct State {
     pub applied: watch::Sender<Applied>,
     platform: Platform,
     path: PathBuf,
-    /// Where the stored snapshot ends. The lock keeps an older one from overwriting it.
+    /// The last entry in the stored snapshot. The lock keeps an older snapshot from overwriting a
+    /// newer snapshot.
     saved: Arc<Mutex<Option<LogId>>>,
 }
 

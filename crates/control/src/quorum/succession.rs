@@ -1,4 +1,4 @@
-//! A leader's heartbeats, and the others' candidacies once it is silent or known to be dead.
+//! Sends the leader's heartbeats, and starts an election when the leader is silent or known to be dead.
 
 use std::time::Duration;
 
@@ -30,8 +30,8 @@ impl Quorum {
                 match state {
                     ServerState::Leader => self.beat(vote).await,
                     ServerState::Shutdown => sleep(COMPLAINT_INTERVAL).await,
-                    // A learner too: until its removal is committed, it may be the only voter that can win.
-                    // Openraft lets no other learner stand.
+                    // Learners too: a voter whose removal is not committed yet may be the only node that can
+                    // win. Openraft lets no other learner stand.
                     _ => self.stand_after_silence().await,
                 }
             };
@@ -51,7 +51,7 @@ impl Quorum {
     }
 
     async fn beat(&self, vote: Vote) {
-        // A leader whose disk hangs is better replaced.
+        // A leader whose disk hangs sends no heartbeats, so that the other voters replace it.
         if !self.log_writes.is_stalled() {
             _ = self.raft.trigger().heartbeat().await;
         }
@@ -66,7 +66,7 @@ impl Quorum {
         clock.vote().committed && !clock.lease(platform::now()).is_zero()
     }
 
-    /// What this node knows of why nobody is elected.
+    /// Describes, for the log, what may be preventing an election.
     fn obstacles(&self) -> String {
         let mut found = self.connections.failures();
         if self.log_writes.sync_time() > self.election_timeout {
@@ -103,7 +103,7 @@ impl Quorum {
         }
     }
 
-    /// Asks whether this node would win, unless it has come to hold a later vote.
+    /// Starts a pre-vote, unless this node now holds a later vote than `vote`.
     async fn stand(&self, vote: Vote) {
         // Openraft answers only once the vote that it may be saving is synced.
         let Ok(held) = self.raft.with_raft_state(|state| *state.vote_ref()).await else { return };
@@ -112,7 +112,7 @@ impl Quorum {
             return;
         }
         if held.committed && held.leader_id.node_id != self.me {
-            // Told that the leader hands over to itself, openraft drops the lease and elects nobody.
+            // Clear openraft's own lease. A transfer from the leader to itself does so, and elects nobody.
             let request = TransferLeaderRequest::new(held, held.leader_id.node_id, None);
             _ = self.raft.handle_transfer_leader(request).await;
         }

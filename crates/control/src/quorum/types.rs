@@ -22,8 +22,8 @@ pub type Members = openraft::Membership<Voter, Address>;
 pub type SnapshotMeta = SnapshotMetaOf<Types>;
 
 message! {
-    /// A node with one copy of the metadata log. With an empty disk it is another voter, so that it
-    /// cannot vote twice in a term or deny what it once stored.
+    /// A node id and a directory id, as in KIP-853. A node that lost its disk is a different voter, so it
+    /// cannot vote twice in a term or go back on entries that it acknowledged.
     #[derive(Copy, Eq, PartialOrd, Ord, Hash)]
     pub struct Voter {
         node: NodeId,

@@ -1,7 +1,7 @@
-//! Changes of who votes, on an operator's order.
+//! Adds and removes voters on an operator's request (KIP-853).
 //!
-//! A controller that is new to a running quorum copies the log as an observer, and a voter that is
-//! removed becomes one again.
+//! A controller that is new to a running quorum copies the log as an observer. A removed voter becomes an
+//! observer again.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl Quorum {
             };
             let addresses = vec![self.configured.get(&voter.node).unwrap_or(address).clone()];
             let (Voter { node, store }, votes) = (*voter, members.voter_ids().any(|it| it == *voter));
-            // An entry that was committed a moment ago may still be on its way.
+            // Allow a small lag, because the latest entries may still be in flight.
             let is_live =
                 (0..self.patience().as_millis() as i64).contains(&silence_ms) && end + IN_FLIGHT >= last;
             MetadataFollower { node, store, votes, end, silence_ms, addresses, is_live }
@@ -97,7 +97,8 @@ impl Quorum {
         (*members == metrics.committed_membership_config).then(|| members.membership().clone())
     }
 
-    /// Finishes a change that was left halfway, and gives up the lead once this node has lost its vote.
+    /// Finishes a membership change that was left in joint consensus, and transfers the leadership if this
+    /// node is no longer a voter.
     pub(super) async fn tidy_voters(&self) -> ! {
         loop {
             sleep(if self.is_leader() { self.election_timeout / 2 } else { self.patience() }).await;
@@ -121,7 +122,8 @@ impl Quorum {
     }
 }
 
-/// `live` are those that answer and hold all that is committed. REQUEST_TIMED_OUT means "not yet".
+/// Validates a request and returns its membership change. `live` holds the members that answer and have every
+/// committed entry. REQUEST_TIMED_OUT means that the caller should retry.
 fn plan(
     members: &Members,
     live: &BTreeSet<Voter>,
@@ -150,7 +152,8 @@ fn plan(
             .because(format!("controller {node} is the only voter; add another first"))),
         (VoterChange::Remove, Some(_)) => {
             voters.remove(&voter);
-            // Such a change could be neither committed nor taken back.
+            // Without a live majority of the remaining voters, the change could be neither
+            // committed nor undone.
             let absent: Vec<_> = voters.difference(live).map(|it| it.node).collect();
             if absent.len() * 2 >= voters.len() {
                 return Err(ErrorCode::REQUEST_TIMED_OUT.because(format!(

@@ -1,4 +1,4 @@
-//! What a controller answers to other nodes.
+//! The controller's handlers for requests from other nodes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +26,7 @@ impl Driver {
         Profile { rack: self.config.rack.clone(), release: self.config.release.into(), format: FORMAT }
     }
 
-    /// Those of the controllers that answer.
+    /// Asks each live controller for its profile. Controllers that do not answer are left out.
     async fn profiles(&self, quorum: &DescribeVotersResponse) -> BTreeMap<NodeId, Profile> {
         let ask = async |member: &MetadataFollower| {
             let mut link = Link::new(self.quorum.network(), member.addresses.first()?.clone());
@@ -40,7 +40,7 @@ impl Driver {
             .collect()
     }
 
-    /// Every controller asks this when it starts.
+    /// Handles Join, which every controller sends when it starts.
     pub async fn admit(&self, request: JoinRequest) -> ErrorCode {
         let (node, code) = (request.voter.node, self.quorum.admit(request).await);
         if code.is_error() {
@@ -48,7 +48,7 @@ impl Driver {
         }
         let noted = self.requests.decide(move |_, draft, _| {
             Controller::note_returned_voter(draft, node);
-            // A broker's drain ends when it registers.
+            // A restart ends a drain. For a node that is also a broker, the registration does that.
             if !draft.image().brokers.contains_key(&node) {
                 Controller::restarted(draft, node);
             }
@@ -59,7 +59,8 @@ impl Driver {
     pub async fn register(&self, request: RegisterRequest) -> Option<RegisterResponse> {
         let has_outdated_voter = self.quorum.has_outdated_voter(request.node, request.store);
         let registered = self.requests.decide(move |controller, draft, now| {
-            // Then a full ISR tells the operator that the quorum is whole too.
+            // A node that lost its disk must become a voter again before its broker registers. A full ISR
+            // then tells the operator that the quorum has recovered too.
             if has_outdated_voter {
                 return Err(ErrorCode::INVALID_VOTER_KEY.because("it does not vote in the quorum again yet"));
             }
@@ -75,7 +76,7 @@ impl Driver {
         })
     }
 
-    /// Waits for no commit, so a slow disk costs no broker its session.
+    /// Does not wait for a commit, so a slow metadata disk cannot make a broker's session expire.
     pub fn heartbeat(&self, request: &HeartbeatRequest) -> Option<HeartbeatResponse> {
         let image = self.quorum.image();
         let heard = self.consult(|controller| controller.heartbeat(&image, request, platform::now()))?;
@@ -125,7 +126,8 @@ impl Driver {
         Some(response)
     }
 
-    /// Brokers count batches, not entries, so a broker's position is the leader's less the batches it lacks.
+    /// Describes the quorum, with the brokers as observers. A broker knows only metadata versions, so its
+    /// position in the Raft log is estimated as the committed position minus the batches that it lacks.
     pub async fn describe_voters(&self, request: DescribeVotersRequest) -> Option<DescribeVotersResponse> {
         let (mut response, image) = (self.quorum.describe_members()?, self.quorum.image());
         if request.wants_profiles {
@@ -173,7 +175,8 @@ impl Driver {
 
     pub async fn administer(&self, request: AdministerRequest) -> Option<AdministerResponse> {
         let takes_default = |change: &Change| matches!(change, Change::CreateTopic(topic) if topic.replication_factor == -1 && topic.assignments.is_empty());
-        // A topic made while the first brokers register would get too few copies for good.
+        // Wait while the first brokers register, or a topic with the default replication factor would keep
+        // too few replicas permanently.
         while request.changes.iter().any(takes_default)
             && self.consult(|controller| controller.awaits_brokers(&self.quorum.image(), platform::now()))?
         {

@@ -16,9 +16,9 @@ pub(super) const MAX_REQUESTS: usize = 256;
 /// A batch takes no further request once its records are this large. One request is never split.
 pub(super) const MAX_BATCH_BYTES: usize = 256 << 10;
 
-/// Applies the rules to a draft. It returns `None`, and decides nothing, if its caller has gone.
+/// Applies one request to a draft. Returns `None`, and decides nothing, if the caller has stopped waiting.
 type Decision = Box<dyn FnOnce(&mut Controller, &mut Draft, Instant) -> Option<Reply> + Send>;
-/// Gives a caller its answer. If it is dropped instead, the caller learns that this node is not the controller.
+/// Sends a caller its answer. Dropping the reply tells the caller that this node is not the controller.
 type Reply = Box<dyn FnOnce() + Send>;
 
 /// The decisions that wait for the next batch.
@@ -33,7 +33,7 @@ impl Queue {
         Self { sender, receiver: Mutex::new(receiver) }
     }
 
-    /// Asks the rules, and returns their answer once the batch that holds their records is committed.
+    /// Queues `rules`, and returns their result once the batch that holds their records is committed.
     pub(super) async fn decide<T: Send + 'static>(
         &self,
         rules: impl FnOnce(&mut Controller, &mut Draft, Instant) -> T + Send + 'static,
@@ -56,8 +56,8 @@ impl Driver {
         let mut ticks = self.ticks.receiver.lock().await;
         let mut requests = self.requests.receiver.lock().await;
         loop {
-            // A tick only ever begins a batch. It compares the metadata with the versions that brokers report,
-            // so it must not see records that have no committed version yet.
+            // A tick is always the first decision in its batch. A tick compares the metadata with the
+            // versions that brokers report, so it must not see uncommitted records.
             let first = tokio::select! {
                 biased;
                 tick = ticks.recv() => tick,

@@ -1,4 +1,4 @@
-//! Hands a snapshot to brokers in pieces, so that no answer is too large or takes too long.
+//! Sends a metadata snapshot to brokers in pieces, so that no response is too large or takes too long.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use super::Driver;
 
 const KEPT_FOR: Duration = Duration::from_secs(30);
 
-/// Brokers that start together share it.
+/// An encoded snapshot, cached so that brokers that start together share it.
 pub struct Offer {
     id: Uuid,
     version: u64,
@@ -26,7 +26,8 @@ impl Driver {
         response: &mut FetchMetadataResponse,
     ) {
         let mut kept = self.offer.lock().await;
-        // Another broker's download is not spoilt while the batches after it can still follow.
+        // Replacing the cached snapshot would restart other brokers' downloads, so keep it while the batches
+        // that follow it are still available.
         let is_of_use = |it: &Offer| {
             let can_be_followed = self.quorum.applied().borrow().batches_since(it.version).is_some();
             it.id == request.held.0 || request.takes_pieces && it.version > request.version && can_be_followed

@@ -1,4 +1,11 @@
-//! The rules that move a partition: grow to both assignments, catch up, then drop the old replicas.
+//! The steps of a partition reassignment (KIP-455), which this code calls a move: add the target replicas,
+//! wait until they are in sync, then remove the old replicas.
+//!
+//! Invariant: no replica of the original assignment is removed until every added replica is in the ISR, and
+//! the target's in-sync replicas alone meet the minimum ISR and the minimum of racks.
+//!
+//! Example: to move from `[1,2,3]` to `[2,3,4]`, the replicas first become `[2,3,4,1]`. When broker 4 has
+//! joined the ISR, leader 1 hands over to broker 2. Only then is broker 1 removed.
 
 use cluster::metadata::{Election, Reassignment};
 use wire::NodeId;
@@ -6,7 +13,7 @@ use wire::NodeId;
 use super::Transition;
 
 impl Transition<'_> {
-    /// Starts a move, or gives the one under way another end.
+    /// Starts a reassignment, or changes the target of the reassignment in progress.
     pub fn move_to(&mut self, to: Vec<NodeId>) {
         let others = self.next.replicas_where(|id| !to.contains(id));
         let from = self.next.assignment().to_vec();
@@ -14,12 +21,13 @@ impl Transition<'_> {
         self.next.reassignment = Reassignment { from, to, rate: 0 };
     }
 
-    /// Limits the move that is under way.
+    /// Sets the throttle of the reassignment in progress, in bytes a second.
     pub fn throttle(&mut self, rate: u64) {
         self.next.reassignment.rate = rate;
     }
 
-    /// Makes a replica of a broker that turns out to hold a log. An election must then hear from it.
+    /// Adds a broker as a replica because it reported a log after a quorum recovery. An election by log
+    /// comparison then waits for this broker too.
     pub fn adopt(&mut self, broker: NodeId) {
         if !self.next.replicas.contains(&broker) {
             self.next.replicas.push(broker);
@@ -31,7 +39,7 @@ impl Transition<'_> {
         }
     }
 
-    /// Turns back to where the move began, or says why not.
+    /// Returns to the original assignment. Fails if the added replicas may hold the only copy of a record.
     pub fn cancel_move(&mut self) -> Result<(), String> {
         let from = self.next.assignment().to_vec();
         let holders = self.next.replicas_where(|&id| !from.contains(&id) && self.is_counted_on(id));
@@ -51,7 +59,7 @@ impl Transition<'_> {
             return;
         }
         let Reassignment { from, to, .. } = self.next.reassignment.clone();
-        // What an earlier target added goes as soon as nothing rests on it.
+        // Remove the replicas that an abandoned target added, unless they may hold the only copy of a commit.
         let stays = |&id: &NodeId| to.contains(&id) || from.contains(&id) || self.is_counted_on(id);
         self.set_replicas(self.next.replicas_where(stays));
 
@@ -60,7 +68,7 @@ impl Transition<'_> {
             return;
         }
         let only_reorders = adding.is_empty() && self.next.replicas == to;
-        // A drained broker may stop at any moment.
+        // A drained broker may stop at any moment, so it does not count as in sync.
         let in_sync: Vec<_> =
             to.iter().copied().filter(|&id| isr.contains(&id) && !self.around.is_drained(id)).collect();
         let min_isr = self.around.min_isr_on(&to);
@@ -71,7 +79,7 @@ impl Transition<'_> {
             return;
         }
         if self.next.leader.is_some_and(|leader| !to.contains(&leader)) {
-            // It may hold acks=1 writes that nobody else does, so it leaves by a handover.
+            // The leader may hold acks=1 writes that no follower has yet, so it leaves by a handover.
             if self.next.successor.is_none() && !self.is_called_off {
                 self.next.successor = in_sync.first().copied();
             }
@@ -83,14 +91,15 @@ impl Transition<'_> {
         self.set_isr(self.next.isr.clone());
     }
 
-    /// Whether it may hold a commit that no other replica does.
+    /// Whether the replica may hold a committed record that no other replica has.
     fn is_counted_on(&self, broker: NodeId) -> bool {
         self.next.trusts(broker) || self.next.last_known.contains(&broker)
     }
 
     fn set_replicas(&mut self, replicas: Vec<NodeId>) {
         let next = &mut self.next;
-        // A removed replica deletes its log. Should it return, nothing that it said before may count.
+        // A removed replica deletes its log. A new leader epoch voids its earlier fetches and log reports, in
+        // case the replica is added again.
         if next.replicas.iter().any(|id| !replicas.contains(id)) && next.leader_epoch == self.old.leader_epoch
         {
             next.leader_epoch = self.old.leader_epoch.next();
