@@ -5,15 +5,16 @@ use regex_lite::{Error, RegexBuilder};
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
 
-/// The expression must match a whole text.
+/// Compiles a pattern that must match the whole text, like Java's `matches`.
 pub fn compile(pattern: &str) -> Result<Regex, Error> {
     let build = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
     let plain = from_java(pattern);
-    // Alone first, or `a)(b` would pass.
+    // Compile the bare pattern first: `a)(b` is invalid, but would be valid inside the group.
     build(&plain).and_then(|_| build(&format!("^(?:{plain})$")))
 }
 
-/// Spells out what the library lacks: `\Q...\E`, and a plain hyphen after a class, as in `[\w-.]`.
+/// Translates the Java syntax that the library lacks: `\Q...\E`, and a literal hyphen after a class,
+/// as in `[\w-.]`.
 fn from_java(mut pattern: &str) -> String {
     let mut plain = String::new();
     while let Some((before, after)) = pattern.split_once('\\') {

@@ -36,7 +36,7 @@ impl TokenBucket {
         self.balance -= tokens;
     }
 
-    /// The time until `now` still counts at the old rate.
+    /// Changes the rate. The time up to `now` still earns tokens at the old rate.
     pub fn set_rate(&mut self, rate: f64, now: Instant) {
         self.refill(now);
         self.rate = rate;

@@ -1,4 +1,4 @@
-//! A client's view of a whole cluster: its brokers, its leaders, and patience while they change.
+//! A client of a whole cluster: finds brokers and partition leaders, and retries while they change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
-    /// Whether every broker that was reached turned the client's credentials down, or the client theirs.
+    /// Whether authentication failed, in either direction, with every broker that was listening.
     pub fn is_denial(&self) -> bool {
         let Self::Unreachable(failures) = self else { return false };
         let mut reached = failures.iter().filter(|(_, it)| !matches!(it, CallError::Refused)).peekable();
@@ -110,16 +110,16 @@ pub struct Cluster {
 #[derive(Default)]
 struct Known {
     brokers: BTreeMap<NodeId, Address>,
-    /// Asked first, so that one command sees one broker's view, which never goes back in time.
+    /// This broker is asked first, so that a command sees one broker's metadata, which never goes backwards.
     last_to_answer: Option<Address>,
     idle: BTreeMap<Address, Connection>,
 }
 
 impl Cluster {
-    /// How long one broker has to answer, before it is taken for frozen and another is tried.
+    /// How long to wait for a broker's answer before trying another broker.
     pub const ATTEMPT: Duration = Duration::from_secs(5);
     pub const PAUSE: Duration = Duration::from_millis(100);
-    /// How long retries go on in silence.
+    /// How long to retry before logging a warning.
     pub const QUIET: Duration = Duration::from_secs(3);
 
     /// `patience` is how long one operation is retried.
@@ -153,7 +153,8 @@ impl Cluster {
         }
     }
 
-    /// Nobody wants to wait for a cluster that was never there.
+    /// Whether no broker has ever answered and none timed out. The address is then probably wrong, so
+    /// fail at once.
     fn is_wrong_address(&self, error: &ClusterError) -> bool {
         let ClusterError::Unreachable(failures) = error else { return false };
         self.known.lock().last_to_answer.is_none()
@@ -176,7 +177,8 @@ impl Cluster {
         Ok(response)
     }
 
-    /// Asks one broker, once. `wait` is how long the request itself lets the broker hold it.
+    /// Sends a request to one broker, without retries. `wait` is how long the request lets the broker delay
+    /// its response.
     pub async fn call<R: Request>(
         &self,
         broker: NodeId,
@@ -218,8 +220,8 @@ impl Cluster {
         Err(ClusterError::Unreachable(failures))
     }
 
-    /// Finds a live broker, and sends it a request that must not be repeated blindly.
-    /// The outer error means that nothing was sent; the inner one, that the outcome is unknown.
+    /// Finds a live broker, and sends it a request that is not safe to retry. The outer error means that
+    /// nothing was sent. The inner error means that the outcome is unknown.
     pub async fn call_once<R: Request>(
         &self,
         request: &R,
@@ -248,14 +250,14 @@ impl Cluster {
         Ok(response)
     }
 
-    /// With `create`, a cluster that creates topics on first use is asked to.
+    /// Describes a topic. `create` allows automatic topic creation.
     pub async fn topic(&self, name: &str, create: bool) -> Result<Topic, ClusterError> {
         let described = self.metadata(Some(&[name.into()]), create).await?.topics.pop();
         let absent = || MetadataResponseTopic { name: Some(name.into()), ..Default::default() };
         Ok(described.unwrap_or_else(absent).try_into()?)
     }
 
-    /// Describes a topic anew, and fails for good if it is no longer the same one.
+    /// Describes a topic again. Fails permanently if the topic was deleted and recreated.
     pub async fn refresh(&self, topic: &Topic) -> Result<Topic, ClusterError> {
         let fresh = self.topic(&topic.name, false).await?;
         if fresh.id != topic.id {

@@ -15,7 +15,7 @@ const CLIENT_ID: &str = "highwater";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    /// Nothing listens there, so no process that did is still running.
+    /// Nothing listens at the address, so the process that listened there is dead.
     #[error("the connection was refused")]
     Refused,
     #[error("there was no answer in time")]
@@ -79,7 +79,7 @@ impl Connection {
         self.receive_oldest::<R>(version, 1).await
     }
 
-    /// Awaits the first response, of the `open` that are due. Safe to cancel.
+    /// Awaits the response to the oldest of the `open` requests in flight. Safe to cancel.
     pub async fn receive_oldest<R: Request>(
         &mut self,
         version: i16,
@@ -96,7 +96,7 @@ impl Connection {
         self.interject(version, request).await
     }
 
-    /// Sends a request that gets no response, while the response to another may be due.
+    /// Sends a request that gets no response. Other requests may be in flight.
     pub async fn interject<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
         let frame = frame::encode_request(request, version, self.correlation_id, CLIENT_ID);
         Ok(self.sink.write_all(&frame).await?)

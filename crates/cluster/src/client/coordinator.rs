@@ -8,7 +8,7 @@ use wire::{ApiError, ErrorCode, NodeId, Request};
 
 use super::{Cluster, ClusterError};
 
-/// A coordinator may wait this long for its replicas.
+/// How long a coordinator may delay its response while its records replicate.
 const WAIT: Duration = Duration::from_secs(5);
 
 pub struct Coordinator<'a> {
@@ -44,7 +44,7 @@ impl<'a> Coordinator<'a> {
         Ok(id)
     }
 
-    /// Repeats the request until `judge` accepts an answer, or refuses one for good.
+    /// Repeats the request until `judge` accepts a response or returns an error that is not retriable.
     pub async fn call<R: Request, T>(
         &self,
         request: &R,

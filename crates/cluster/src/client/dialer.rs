@@ -1,4 +1,4 @@
-//! Opens connections to one address, however long a handshake takes there.
+//! Opens connections to one address, even if a handshake takes longer than the caller's timeout.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,11 +9,11 @@ use wire::platform::{self, Address, Network, Task};
 
 use super::{CallError, Connection};
 
-/// For a look-up, TLS and a login, over any link.
+/// The time limit for the name look-up, the TLS handshake and the login together, even on a slow link.
 const LONGEST_OPENING: Duration = Duration::from_secs(30);
 
-/// A caller's limit is sized to notice a dead peer, and may be shorter than a handshake. So an attempt
-/// outlives the call that began it, and the next call takes its result.
+/// A caller's timeout is chosen to detect a dead peer, and may be shorter than a handshake. So a connection
+/// attempt continues after its caller gives up, and the next call uses the result.
 pub struct Dialer {
     network: Arc<dyn Network>,
     address: Address,
@@ -22,11 +22,12 @@ pub struct Dialer {
 
 struct Attempt {
     began_at: Instant,
-    /// A task, because a login can hold a lock that other logins wait for.
+    /// A task, so that the attempt runs while nobody awaits it: a login can hold a lock that
+    /// other logins need.
     opening: Task<Result<Connection, CallError>>,
 }
 
-/// Hands its attempt back when the call ends or is cancelled.
+/// Returns an unfinished attempt to the dialer when the call ends or is cancelled.
 struct Held<'a>(&'a Dialer, Option<Attempt>);
 
 impl Drop for Held<'_> {
@@ -51,7 +52,7 @@ impl Dialer {
         timeout(limit, self.race()).await.map_err(|_| CallError::TimedOut)?
     }
 
-    /// An earlier attempt may be slow or lost, so a new one runs beside it.
+    /// Starts a new attempt and races it against the unfinished attempt, which may be slow or lost.
     async fn race(&self) -> Result<Connection, CallError> {
         let (network, address, now) = (self.network.clone(), self.address.clone(), platform::now());
         let opening =
@@ -62,7 +63,7 @@ impl Dialer {
         if let Some(earlier) = &mut held.1 {
             let opened = tokio::select! {
                 biased;
-                // Its failure is old news.
+                // A failure of the earlier attempt may be out of date, so wait for the new attempt.
                 opened = earlier.opening.join() => opened.ok().map(Ok),
                 opened = new.opening.join() => Some(opened),
             };

@@ -6,7 +6,8 @@ use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use wire::frame::{self, READ_AHEAD, SizeError};
 
-/// What a claimed size alone can make the buffer grow by. Beyond it, the buffer follows the bytes.
+/// The most that is allocated on the strength of a frame's size prefix. Beyond this, the buffer grows only as
+/// bytes arrive.
 const TRUSTED: usize = 4 * 1024 * 1024;
 
 #[derive(Debug, thiserror::Error)]

@@ -29,7 +29,7 @@ impl<'a> Group<'a> {
         self.coordinator.node()
     }
 
-    /// Repeats the request until `judge` accepts an answer, or refuses one for good.
+    /// Repeats the request until `judge` accepts a response or returns an error that is not retriable.
     pub async fn call<R: Request, T>(
         &self,
         request: &R,
@@ -61,7 +61,7 @@ impl<'a> Group<'a> {
         Ok(offsets)
     }
 
-    /// `member` is an id and its epoch. Without one, the group must be empty.
+    /// `member` is a member id and its epoch. Without a member, the group must be empty.
     pub async fn commit(
         &self,
         member: Option<(&str, i32)>,

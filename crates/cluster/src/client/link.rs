@@ -1,4 +1,4 @@
-//! A connection that is made again whenever it is needed.
+//! A connection to one address that reconnects on demand.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use super::{CallError, Connection, Dialer};
 
 pub struct Link {
     dialer: Dialer,
-    /// It is never contended. It makes a link `Sync`.
+    /// The mutex is never contended, and only makes `Link` `Sync`.
     idle: Mutex<Option<Connection>>,
 }
 

@@ -1,8 +1,9 @@
-//! The memory that all of a node's connections share: for requests on their way in, for the work on them, for
-//! replies on their way out, and for what groups keep of their members.
+//! The memory pool that all of a node's connections share: for incoming requests, for handling them, for
+//! unsent responses, and for group members' subscriptions.
 //!
-//! Nobody may take more than a part of what is free, so the smaller a need is, the surer it is met. Large needs
-//! take turns. While any need is not met, a connection that waits long for its client must give way.
+//! A loan may take only a part of the free memory, so small loans succeed more easily than large loans. Large
+//! loans wait in queues. While any loan is being refused, a connection that has waited long for its client
+//! must give up its memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,25 +13,28 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// Loans up to this size take at most an eighth of what is free. Larger ones leave a quarter of the whole.
+/// A loan up to this size may take an eighth of the free memory. A larger loan must leave a quarter of
+/// the pool free.
 const SMALL: usize = 5 << 20;
-/// Each is for loans up to four times as large as the one before.
+/// The number of queues for large loans. Each queue takes loans four times as large as the previous queue.
 const QUEUES: usize = 3;
 /// How long a client may keep its connection waiting while memory is short.
 const GRACE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// A connection borrows in this order, so one that waits holds nothing that those before it wait for.
+/// What a loan is for. A connection borrows in this order, which prevents deadlock: a waiting connection
+/// holds only loans for earlier purposes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Request,
     /// The arrays and strings that a request is decoded into.
     Decoded,
-    /// It gets half of the memory at most, since a fetch can keep its share for as long as it likes.
+    /// Handling a request. Limited to half of the pool, because a fetch holds its loan for as long as its
+    /// client chooses.
     Work,
     Decompression,
     Reply,
-    /// What groups keep of their members' subscriptions and assignments. Nobody waits for this.
+    /// Group members' subscriptions and assignments. These loans are never waited for.
     Subscriptions,
 }
 
@@ -38,17 +42,18 @@ const PURPOSES: usize = Purpose::Subscriptions as usize + 1;
 
 pub struct Pool {
     limit: usize,
-    /// By purpose, the small loans and the large.
+    /// The bytes on loan for each purpose, as `[small, large]`.
     lent: [[AtomicUsize; 2]; PURPOSES],
-    /// Makes a large loan's check and its count one step. Small loans take no lock: several that are checked at the
-    /// same moment can each take their eighth of the same free memory.
+    /// Makes checking and counting a large loan atomic. Small loans take no lock, so concurrent small loans
+    /// can each take an eighth of the same free memory.
     lending_much: Mutex<()>,
-    /// By purpose and size, for large loans, so that a crowd that asks for the most holds up no smaller need.
+    /// The queues for large loans, by purpose and size, so that many very large loans cannot block a
+    /// smaller loan.
     turns: [[tokio::sync::Mutex<()>; QUEUES]; PURPOSES],
     shortage: Notify,
 }
 
-/// Returned when it is dropped.
+/// Memory borrowed from the pool, and returned on drop.
 pub struct Loan {
     pool: Arc<Pool>,
     purpose: Purpose,
@@ -70,7 +75,7 @@ impl Pool {
         })
     }
 
-    /// Counts what is in memory already, whether there is room or not.
+    /// Accounts for memory that is already allocated, even beyond the limit.
     pub fn force(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
         if self.total() > self.limit {
             self.shortage.notify_waiters();
@@ -87,8 +92,9 @@ impl Pool {
         Loan { pool: self.clone(), purpose, bytes }
     }
 
-    /// A loan always succeeds if no other of its purpose and size class is out, so that a low limit slows a node and does not stop it.
-    /// Work must also wait for the unsent replies of its size class, or unread answers would pile up one at a time.
+    /// Borrows without waiting. A loan succeeds if no other loan of its purpose and size class is
+    /// outstanding, so a low limit slows a node but cannot stop it. For `Work`, unsent replies of the same
+    /// size class count as outstanding too, or unread responses would pile up one at a time.
     pub fn try_borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Option<Loan> {
         let _turn = (bytes > SMALL).then(|| self.lending_much.lock());
         let lent =
@@ -110,7 +116,7 @@ impl Pool {
         Some(self.lend(purpose, bytes))
     }
 
-    /// Waits until those who hold the memory have finished or given way. Safe to cancel.
+    /// Waits until enough memory has been returned. Safe to cancel.
     pub async fn borrow(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
         let queue = || &self.turns[purpose as usize][((bytes / SMALL).ilog(4) as usize).min(QUEUES - 1)];
         let _turn = if bytes > SMALL { Some(queue().lock().await) } else { None };
@@ -124,7 +130,7 @@ impl Pool {
         }
     }
 
-    /// Returns when a connection that has waited for its client since then must give way.
+    /// Returns when a connection that has waited for its client since `since` must give up its memory.
     pub async fn recalls(&self, since: Instant) {
         sleep_until(since + GRACE).await;
         self.shortage.notified().await;

@@ -1,4 +1,4 @@
-//! A network whose outgoing connections use TLS, and have logged in.
+//! Wraps a network so that outgoing connections use TLS and SASL.
 
 use std::io;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use crate::security::tls::Connector;
 use crate::security::{Bearer, sasl, scram};
 
 const MAX_ANSWER_BYTES: u32 = 1 << 20;
-/// A login with this client id only tests a password, for a controller that has just started.
+/// The client id of a login that only checks a password, on behalf of a controller that has just started.
 pub const PASSWORD_CHECK: &str = "highwater-password-check";
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
@@ -27,7 +27,7 @@ pub struct Secured {
     tls: Option<Connector>,
     login: Option<Login>,
     bearer: Option<Bearer>,
-    /// When a refusal may next be logged, if they are.
+    /// The earliest time at which to log the next refusal. `None` if refusals are not logged.
     warn_at: Option<Mutex<Instant>>,
 }
 
@@ -42,7 +42,7 @@ impl Secured {
         Ok(Self { raw, host, tls, login: security.login, bearer, warn_at: None })
     }
 
-    /// For a node, whose calls are retried in silence.
+    /// Logs refused logins. A node needs this, because it retries its calls without reporting errors.
     pub fn logging_refusals(self) -> Self {
         Self { warn_at: Some(platform::now().into()), ..self }
     }
@@ -147,7 +147,7 @@ impl Exchange<'_> {
         }
     }
 
-    /// Reads nothing beyond the answer, since the connection is handed on.
+    /// Reads exactly one response and buffers nothing, because the connection is passed on after the login.
     async fn call<R: Request>(&mut self, request: &R) -> io::Result<R::Response> {
         let Self { connection, client_id } = self;
         let version = *R::VERSIONS.end();

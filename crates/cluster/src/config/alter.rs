@@ -5,24 +5,24 @@ use std::collections::BTreeSet;
 use super::catalog::{self, OF_A_GROUP, Setting, TUNING};
 use super::{Scope, Settings, kind, names};
 
-/// Whether a topic, or a running broker, can be given this value. Returns it as it is stored.
+/// Validates a dynamic config change, and returns the value in the form in which it is stored.
 pub fn validate(scope: Scope, name: &str, value: &str) -> Result<String, String> {
     let setting = changeable(scope, name)?;
-    // Appending can make a value that no response could carry.
+    // Repeated appends could exceed the protocol's limit on the length of a string.
     if value.len() > i16::MAX as usize {
         return Err(format!("{name} would be {} bytes long; shorten it to {}", value.len(), i16::MAX));
     }
     setting.kind.check(name, value)
 }
 
-/// Checks a topic's first settings, and returns them as they are stored.
+/// Validates a new topic's settings, and returns them in the form in which they are stored.
 pub fn for_new_topic(given: &Settings) -> Result<Settings, String> {
     let checked = given.iter().map(|(name, value)| Ok((name.clone(), validate(Scope::Topic, name, value)?)));
     let settings = checked.collect::<Result<_, String>>()?;
     check_together(&settings).map(|()| settings)
 }
 
-/// Whether a topic's settings, each of them valid, fit together.
+/// Checks the constraints between a topic's settings, which must each be valid already.
 pub fn check_together(settings: &Settings) -> Result<(), String> {
     let lag = |name| settings.get(name).and_then(|it| it.trim().parse::<i64>().ok());
     match lag("min.compaction.lag.ms").zip(lag("max.compaction.lag.ms")) {

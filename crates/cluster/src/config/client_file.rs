@@ -6,7 +6,7 @@ use super::providers::Providers;
 use super::sources::{STRAY_LINE, may_be_part_of_a_key};
 use super::{ClientSecurity, Settings, Surroundings, environment, jaas, properties};
 
-/// librdkafka's names for what Java has too.
+/// Pairs of a librdkafka setting and the equivalent setting of the Java client.
 const RENAMED: [(&str, &str); 9] = [
     ("metadata.broker.list", "bootstrap.servers"),
     ("sasl.mechanisms", "sasl.mechanism"),
@@ -18,7 +18,7 @@ const RENAMED: [(&str, &str); 9] = [
     ("ssl.key.pem", KEY),
     ("sasl.oauthbearer.method", "sasl.login.callback.handler.class"),
 ];
-/// librdkafka's files, and the settings that take their text.
+/// librdkafka settings that name a file, each with the Java setting that takes the file's contents.
 const FILES: [(&str, &str); 2] = [("ssl.certificate.location", CHAIN), ("ssl.key.location", KEY)];
 const LOGIN: [&str; 2] = ["sasl.username", "sasl.password"];
 const CHAIN: &str = "ssl.keystore.certificate.chain";
@@ -63,7 +63,8 @@ impl ClientFile {
     }
 }
 
-/// librdkafka's files have no escapes, so a backslash in a password is a backslash.
+/// Parses the file. A file with librdkafka's setting names is read without escapes, as librdkafka reads it,
+/// so that a backslash in a password is kept.
 fn entries(bytes: &[u8]) -> Result<Vec<(String, String)>, properties::ParseError> {
     let is_librdkafkas = |(name, _): &(String, String)| {
         RENAMED.iter().chain(&FILES).map(|(theirs, _)| theirs).chain(&LOGIN).any(|it| it == name)
@@ -73,7 +74,7 @@ fn entries(bytes: &[u8]) -> Result<Vec<(String, String)>, properties::ParseError
 }
 
 fn translate_librdkafka(settings: &mut Settings, surroundings: &Surroundings) -> Result<(), String> {
-    // It stands for the system's authorities, which are the default here.
+    // `probe` means the system's certificate authorities, which are the default here.
     settings.retain(|name, value| (name.as_str(), value.as_str()) != ("ssl.ca.location", "probe"));
     if let Some(algorithm) =
         settings.get_mut("ssl.endpoint.identification.algorithm").filter(|it| *it == "none")

@@ -6,20 +6,20 @@ use base64::engine::general_purpose::{GeneralPurpose, NO_PAD};
 use ring::digest::{SHA256, digest};
 use wire::Uuid;
 
-/// Every answer to Metadata carries it.
+/// Bounded because every Metadata response carries the cluster id.
 const MAX_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterId {
-    /// What clients are told.
+    /// The id that clients see.
     pub text: String,
-    /// What nodes and their directories compare.
+    /// The id that nodes compare, and store in their directories.
     pub uuid: Uuid,
 }
 
 impl ClusterId {
     pub(super) fn new(text: String) -> Result<Self, String> {
-        // Java ignores the last character's spare bits, and ids in wide circulation have them set.
+        // Java ignores the spare bits of the last character, and some widely copied ids have those bits set.
         const BASE64: GeneralPurpose =
             GeneralPurpose::new(&URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
         if text.len() > MAX_BYTES {

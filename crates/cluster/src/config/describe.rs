@@ -11,16 +11,16 @@ pub struct Described {
     pub value: Option<String>,
     pub source: Source,
     pub read_only: bool,
-    /// It has no value here, whether it is set or not.
+    /// A sensitive setting, whose value is never returned.
     pub is_secret: bool,
     /// Kafka's number for the setting's type.
     pub kind: i8,
     pub documentation: &'static str,
-    /// Every value that applies, under the name that it was given by, the winner first.
+    /// Every value that applies, with the name under which it was set, in order of precedence.
     pub synonyms: Vec<(&'static str, Option<String>, Source)>,
 }
 
-/// Sorted by name. A group's own values take the topic's place in `layers`.
+/// Describes the settings, sorted by name. For a group, `layers.topic` holds the group's own values.
 pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
     let mut all: Vec<_> = match scope {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),

@@ -14,7 +14,7 @@ pub(super) struct Variable<'a> {
     pub value: Result<String, String>,
 }
 
-/// Where two stand for one setting, the later wins.
+/// The environment variables that stand for settings. If two stand for the same setting, the later wins.
 pub(super) fn variables(surroundings: &Surroundings) -> Vec<Variable<'_>> {
     let mut found = Vec::new();
     for (name, value) in &surroundings.environment {
@@ -42,7 +42,7 @@ pub(super) fn variables(surroundings: &Surroundings) -> Vec<Variable<'_>> {
     found.into_iter().map(|(_, variable)| variable).collect()
 }
 
-/// The file that Kafka's scripts would give to Java.
+/// The JAAS file that `KAFKA_OPTS` names.
 pub(super) fn jaas_file(surroundings: &Surroundings) -> Option<&str> {
     let mut options = surroundings.variable("KAFKA_OPTS")?.split_whitespace().rev();
     let path = options.find_map(|it| it.trim_matches('"').strip_prefix("-D")?.strip_prefix(FILE_SETTING))?;
@@ -60,7 +60,8 @@ fn setting_name(variable: &str) -> Option<String> {
             | ["TOOLS", "LOG4J", ..]
             | ["VERSION" | "HOME" | "DEBUG" | "LOG"]
     );
-    // Kubernetes describes each service to every pod. No setting has either in its name.
+    // Kubernetes gives every pod `*_PORT*` and `*_SERVICE_HOST` variables for each service. No setting
+    // has such a name.
     let is_from_kubernetes = words.contains(&"PORT") || words.ends_with(&["SERVICE", "HOST"]);
     (!is_for_launcher && !is_from_kubernetes)
         .then(|| rest.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_"))

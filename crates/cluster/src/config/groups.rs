@@ -24,12 +24,13 @@ pub struct GroupConfig {
 }
 
 impl GroupConfig {
-    /// For a group with these settings of its own.
+    /// The session timeout of a group whose own settings are `own`.
     pub fn consumer_session_timeout(&self, own: &Settings) -> Duration {
         millis(own, "consumer.session.timeout.ms").unwrap_or(self.consumer_session_timeout)
     }
 
-    /// The two are set apart, and no pair of them may starve a session.
+    /// Capped at half of the session timeout. The two are set separately, and no combination may let sessions
+    /// expire between heartbeats.
     pub fn consumer_heartbeat_interval(&self, own: &Settings) -> Duration {
         let interval =
             millis(own, "consumer.heartbeat.interval.ms").unwrap_or(self.consumer_heartbeat_interval);

@@ -41,6 +41,6 @@ fn read_tls(values: Values) -> Result<TlsSettings, String> {
     if tls.keystore.is_none() {
         return Err("https needs a certificate; set ssl.keystore.location".into());
     }
-    // A probe has no certificate to show.
+    // Health probes have no client certificate.
     Ok(TlsSettings { client_auth: ClientAuth::None, ..tls })
 }

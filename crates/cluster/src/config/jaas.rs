@@ -1,6 +1,6 @@
-//! Java's login settings: one module in `sasl.jaas.config`, or a file of named sections with several each.
+//! Parses JAAS: a single login module in `sasl.jaas.config`, or a file of named sections of modules.
 //!
-//! An error quotes nothing, since any word may be a password.
+//! Errors do not quote a module's text, because any word of it may be a password.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
@@ -10,7 +10,8 @@ use std::str::Chars;
 use super::{Settings, Surroundings};
 
 pub(super) const FILE_SETTING: &str = "java.security.auth.login.config";
-/// Where the file's text is kept among the settings. The catalog lacks it, so nobody can set or see it.
+/// The key under which the settings hold the file's text. The catalog lacks this key, so nobody can set
+/// or describe it.
 const FILE_TEXT: &str = "java.security.auth.login.config text";
 
 /// A login module, and its `name="value"` options.
@@ -74,7 +75,7 @@ pub(super) fn load_file(
     Ok(())
 }
 
-/// The modules that the file has for a listener, or else for a client.
+/// The login modules in the JAAS file for `listener`, or for a client if `listener` is `None`.
 pub(super) fn section(settings: &Settings, listener: Option<&str>) -> Vec<Jaas> {
     let mut all = settings.get(FILE_TEXT).and_then(|it| sections(it).ok()).unwrap_or_default();
     let found = match listener {

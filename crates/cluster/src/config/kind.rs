@@ -7,7 +7,7 @@ const MAX_SHOWN_BYTES: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Bool,
-    /// A switch for something that Highwater lacks.
+    /// A switch for a feature that Highwater lacks, so only `false` is allowed.
     Off,
     /// Inclusive bounds.
     Int(i32, i32),
@@ -15,7 +15,7 @@ pub(super) enum Kind {
     Long(i64),
     GzipLevel,
     Ratio,
-    /// Above 0, and not always whole.
+    /// A number above 0, which may have a fraction.
     Rate,
     Text,
     /// Text that is never shown.
@@ -32,7 +32,7 @@ impl Kind {
         Self::Int(least, i32::MAX)
     }
 
-    /// Checks a value, and returns it spelled as programs expect to read it back.
+    /// Validates a value, and returns it in the canonical form that tools expect to read back.
     pub fn check(self, name: &str, value: &str) -> Result<String, String> {
         let value = value.trim();
         let shown = &value[..value.floor_char_boundary(MAX_SHOWN_BYTES)];

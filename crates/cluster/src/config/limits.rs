@@ -1,4 +1,4 @@
-//! What connections may cost a node.
+//! A node's limits on connections: their number, their memory and their timeouts.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -29,7 +29,7 @@ pub(super) struct Topology {
     pub listeners: Vec<ListenerConfig>,
     pub inter_broker_listener: String,
     pub controller_listener: String,
-    /// Of each listener that the node has or connects to.
+    /// The security protocol of each listener that the node has or connects to.
     pub protocols: BTreeMap<String, String>,
     pub voters: BTreeMap<NodeId, Address>,
     pub quorum_bootstrap: Vec<Address>,
@@ -59,7 +59,7 @@ pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
     if controller_names.is_empty() {
         errors.push("controller.listener.names names no listener; give one, such as CONTROLLER".into());
     }
-    // What follows would blame the entries that are missing only because they were malformed.
+    // Stop here, or the checks below would report malformed entries again as missing.
     if !errors.is_empty() {
         return topology;
     }
@@ -100,7 +100,8 @@ impl Topology {
         if is_unset && self.is_broker {
             bound.push((PLAINTEXT.into(), Address::new("localhost", 9092)));
         }
-        // Nobody else needs to find a lone node's controller, so moving its one port should be enough.
+        // No other node connects to a single-node cluster's controller. So its port follows the highest
+        // listener port, and the user has only one port to change.
         let is_lone = self.is_broker && self.names_no_quorum() && !values.is_set("controller.listener.names");
         if self.is_controller && (is_unset || is_lone) && find(&bound, controller_name).is_none() {
             let highest = bound.iter().map(|(_, address)| address.port).max().unwrap_or(9092);
@@ -159,7 +160,7 @@ impl Topology {
         errors: &mut Vec<String>,
     ) {
         for (name, address) in advertised {
-            // One template often serves both roles, so the other role's entries are let be.
+            // One template often serves both roles, so entries for the other role are allowed.
             let has_role = if controller_names.contains(name) { self.is_controller } else { self.is_broker };
             if has_role && !self.listeners.iter().any(|listener| listener.name == *name) {
                 errors.push(format!(
@@ -251,7 +252,7 @@ fn inter_broker_listener(values: Values, errors: &mut Vec<String>) -> String {
             "inter.broker.listener.name and security.inter.broker.protocol are both set; remove one".into(),
         );
     }
-    // PLAINTEXT is the default that templates spell out, whatever their listener is called.
+    // Templates spell out the default, PLAINTEXT, even if no listener has that name. Treat it as unset.
     if name.is_empty() && protocol != PLAINTEXT { protocol.into() } else { name }
 }
 

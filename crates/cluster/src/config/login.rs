@@ -104,9 +104,9 @@ impl Login {
     }
 }
 
-/// It has no options if it is not set.
+/// The JAAS login module for a mechanism. The module has no options if none is configured.
 pub(super) fn jaas(scoped: &Scoped, mechanism: Mechanism) -> Result<Jaas, String> {
-    // Java takes the options of any module, and people mix these two up.
+    // Java accepts the options of any module, so PLAIN and SCRAM modules are often swapped in practice.
     let modules: &[&str] = match mechanism {
         Mechanism::OAuthBearer => &["OAuthBearerLoginModule"],
         Mechanism::Plain => &["PlainLoginModule", "ScramLoginModule"],
@@ -121,7 +121,8 @@ pub(super) fn jaas(scoped: &Scoped, mechanism: Mechanism) -> Result<Jaas, String
     Ok(jaas)
 }
 
-/// A section serves every mechanism, so only the first of `modules` says who this one's users are.
+/// Merges the options of `modules` from the JAAS file. A section serves every mechanism, so `user_*` options
+/// are taken only from the first of `modules`, which is the mechanism's own.
 fn from_file(scoped: &Scoped, modules: &[&str]) -> Jaas {
     let (section, mut options) = (jaas::section(scoped.all, scoped.listener.as_deref()), BTreeMap::new());
     for (rank, module) in modules.iter().enumerate() {

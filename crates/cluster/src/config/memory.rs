@@ -7,7 +7,7 @@ impl NodeConfig {
     pub fn fit_into(&mut self, limit: u64) -> Vec<String> {
         let buffers = [
             ("log.cleaner.dedupe.buffer.size", &mut self.cleaner_map_bytes, 8),
-            // There is one for each broker that it follows.
+            // A small share, because a follower has such a buffer for each leader.
             ("replica.fetch.response.max.bytes", &mut self.replica_fetch_response_max_bytes, 64),
             ("queued.max.request.bytes", &mut self.limits.buffered_bytes, 4),
         ];

@@ -2,7 +2,7 @@
 
 use super::catalog::{self, TOPIC};
 
-/// The node setting that `name` nearly is. A topic setting's name leads to its name on a node.
+/// The node setting that `name` most resembles. A topic setting's name yields its synonym on a node.
 pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {
     let own = catalog::node_settings().map(|setting| setting.name);
     let by_topic_name =
@@ -11,7 +11,7 @@ pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {
     nearest(name, by_topic_name.chain(spellings))
 }
 
-/// A listener's prefix, and the security setting that the rest nearly is.
+/// Splits off a listener's prefix, and returns it with the security setting that the rest most resembles.
 pub(super) fn meant_on_listener(name: &str) -> Option<(&str, &'static str)> {
     let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
     let rest = &rest[rest.find("sasl.").unwrap_or(0)..];
@@ -25,7 +25,7 @@ pub fn name_on_node(of_topic: &str) -> Option<&'static str> {
     Some(catalog::topic_setting(of_topic)?.synonyms.first()?.name)
 }
 
-/// The topic setting that `name` nearly is. A name on a node leads to the topic's own.
+/// The topic setting that `name` most resembles. A node-level synonym yields the topic setting's name.
 pub(super) fn meant_on_topic(name: &str) -> Option<&'static str> {
     let spellings = TOPIC.iter().flat_map(|setting| {
         let synonyms = setting.synonyms.iter().map(|synonym| synonym.name);
@@ -34,17 +34,17 @@ pub(super) fn meant_on_topic(name: &str) -> Option<&'static str> {
     nearest(name, spellings)
 }
 
-/// Takes pairs of a spelling and the name that it stands for. Of equals, the first wins.
+/// Finds the closest match among pairs of a spelling and the name that it stands for. The first wins a tie.
 fn nearest(
     name: &str,
     spellings: impl Iterator<Item = (&'static str, &'static str)>,
 ) -> Option<&'static str> {
-    // No real name is near this long, and comparing costs time for each byte.
+    // No real name is this long, and the comparison is slow for long names.
     if name.len() > 100 {
         return None;
     }
     let name = name.to_ascii_lowercase().replace(['_', '-'], ".");
-    // What other images' variables (KAFKA_CFG_*) and pasted variable names start with.
+    // Strip the prefixes that remain from environment variables, such as `KAFKA_CFG_*`.
     let name = name.trim_start_matches("kafka.").trim_start_matches("cfg.");
     let near = spellings.filter_map(|(spelling, meant)| Some((distance(name, spelling)?, meant)));
     near.min_by_key(|&(distance, _)| distance).map(|(_, meant)| meant)

@@ -1,4 +1,4 @@
-//! What a node reads at its start.
+//! A node's static configuration, which is read at start-up.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
@@ -19,7 +19,8 @@ use super::{ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig
 /// docs/configuration.md says what each setting means.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeConfig {
-    /// The version of this program. The binary adds its commit, so that no library depends on that.
+    /// The version of this program. The binary appends the commit hash, so that a new commit does not
+    /// recompile the libraries.
     pub release: &'static str,
     pub node_id: NodeId,
     pub is_broker: bool,
@@ -27,12 +28,12 @@ pub struct NodeConfig {
     pub cluster_id: Option<ClusterId>,
     pub may_found_cluster: bool,
     pub rack: Option<String>,
-    /// Of a controller's listeners, the one that other nodes use comes first.
+    /// Among the controller listeners, the listener that other nodes use comes first.
     pub listeners: Vec<ListenerConfig>,
     pub inter_broker_listener: String,
     pub http: Option<HttpConfig>,
     pub controller_listener: String,
-    /// Empty only if `quorum_bootstrap` is not.
+    /// This and `quorum_bootstrap` are never both empty.
     pub voters: BTreeMap<NodeId, Address>,
     pub quorum_bootstrap: Vec<Address>,
     /// Never empty.
@@ -41,10 +42,10 @@ pub struct NodeConfig {
     /// `None` unless set explicitly.
     pub worker_threads: Option<usize>,
     pub retention_check_interval: Duration,
-    /// 0 if nothing is compacted.
+    /// 0 if compaction is disabled.
     pub cleaner_threads: usize,
     pub cleaner_backoff: Duration,
-    /// These two are shared among the threads.
+    /// All cleaner threads share this memory and the rate below.
     pub cleaner_map_bytes: usize,
     pub cleaner_bytes_per_second: f64,
     pub set_aside_bytes: u64,
@@ -83,8 +84,8 @@ pub struct NodeConfig {
     pub fetch_session_slots: usize,
     pub producer_id_expiration: Duration,
     pub max_partitions_per_describe: usize,
-    /// Everything set explicitly that Highwater knows, but for secrets and the listeners' own values.
-    /// Text from a config provider stands here as its reference.
+    /// Every known setting that was set explicitly, except secrets and per-listener overrides. A value from a
+    /// config provider appears as its `${...}` reference.
     pub explicit: Settings,
 }
 
@@ -104,14 +105,15 @@ impl fmt::Display for ConfigError {
 }
 
 impl NodeConfig {
-    /// Also returns notes for the log, one line each.
+    /// Reads and validates the settings. Also returns notes for the log, one line each.
     pub fn load(sources: &Sources) -> Result<(Self, Vec<String>), ConfigError> {
         let mut report = Report::default();
         let Read { settings, references, providers } =
             sources.read(&mut report).map_err(|error| ConfigError { problems: vec![error] })?;
         let values = Values(&settings);
 
-        // Checks against a default that stands in for a refused value would only mislead.
+        // If the roles or the node id were refused, their defaults stand in, and conflicts with those
+        // defaults would mislead.
         let mut conflicts = Vec::new();
         let topology = listeners::topology(values, &mut conflicts);
         if !report.refused.iter().any(|name| ["process.roles", "node.id", "broker.id"].contains(name)) {
@@ -152,7 +154,8 @@ impl NodeConfig {
     fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
         let log_dirs = log_dirs(values, &mut report.errors);
         let metadata_dir = values.explicit("metadata.log.dir").or_else(|| log_dirs.first().cloned());
-        // What is missing here may be just a value that was refused.
+        // After an earlier error, drop the security errors: a setting may seem missing only because its
+        // value was refused.
         let mut unasked = Vec::new();
         let errors = if report.errors.is_empty() { &mut report.errors } else { &mut unasked };
         let security = SecurityConfig::read(values, &topology, errors);

@@ -43,7 +43,7 @@ pub fn parse_literally(bytes: &[u8]) -> Result<Vec<(String, String)>, ParseError
     Ok(entries)
 }
 
-/// Each trimmed, with its number.
+/// The trimmed lines, each with its line number.
 fn lines(bytes: &[u8]) -> Vec<(String, usize)> {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n");
     // Files joined with `cat` have byte order marks in the middle too.
@@ -76,7 +76,7 @@ fn split(entry: &str) -> (&str, &str) {
 }
 
 fn unescape(text: &str) -> Option<String> {
-    // In UTF-16, because a character beyond it is written as two escapes.
+    // Collect UTF-16 code units, because a surrogate pair is written as two escapes.
     let mut units = Vec::new();
     let mut chars = text.chars();
     while let Some(c) = chars.next() {

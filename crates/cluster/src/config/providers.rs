@@ -1,4 +1,5 @@
-//! Kafka's config providers, which fill in `${file:PATH:KEY}`, `${directory:PATH:FILE}` and `${env:NAME}`.
+//! Kafka's config providers (KIP-297), which fill in `${file:PATH:KEY}`, `${directory:PATH:FILE}` and
+//! `${env:NAME}`.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,11 +13,11 @@ use crate::regex::{self, Regex};
 const LIST: &str = "config.providers";
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";
 
-/// What settings can refer to.
+/// The environment variables and files that settings can refer to.
 #[derive(Clone, Default)]
 pub struct Surroundings {
     pub environment: Vec<(String, String)>,
-    /// Without it, no file can be read.
+    /// If `None`, no file can be read.
     pub read_file: Option<ReadFile>,
 }
 
@@ -32,7 +33,7 @@ impl Surroundings {
         read.map_err(|error| format!("{} cannot be read: {error}", path.display()))
     }
 
-    /// Without the line break that editors and `echo` put at the end.
+    /// Reads a text file, without the line break that editors and `echo` put at the end.
     pub(super) fn text(&self, path: &Path) -> Result<String, String> {
         let bytes = self.bytes(path)?;
         match encoding_rs::UTF_8.decode(&bytes) {
@@ -48,7 +49,7 @@ enum Provider {
     Environment(Option<Regex>),
 }
 
-/// Empty for all.
+/// A provider's `allowed.paths`. An empty list allows every path.
 struct AllowedPaths(String);
 
 impl AllowedPaths {
@@ -99,7 +100,7 @@ impl<'a> Providers<'a> {
             };
             by_name.insert(name.to_owned(), provider);
         }
-        // A misspelt limit would be no limit.
+        // Refuse unknown parameters, because a misspelt restriction would silently allow everything.
         let is_of_listed = |name: &str| by_name.keys().any(|it| name.starts_with(&format!("{LIST}.{it}.")));
         if let Some(odd) = settings.keys().find(|it| is_of_listed(it) && !known.contains(it)) {
             return Err(format!(
@@ -110,7 +111,8 @@ impl<'a> Providers<'a> {
         Ok(Self { by_name, surroundings, filled: Vec::new() })
     }
 
-    /// A reference that stayed as it is could become a password that everyone knows.
+    /// Replaces the references in a value. An unresolved reference is an error, because its literal text
+    /// could otherwise become a password that anyone can guess.
     pub fn fill(&mut self, name: &str, value: &str, is_secret: bool) -> Result<String, String> {
         static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"\$\{(?:([A-Z][A-Z0-9_]*)|([^}:]*):(?:([^}:]*):)?([^}]*))\}").expect("it is valid")
@@ -172,7 +174,7 @@ impl<'a> Providers<'a> {
 
     /// Puts the references back into a message that quotes a value.
     pub fn conceal(&self, message: &mut String) {
-        // A value as short as a node's id would also match the message's own words.
+        // Skip very short values, such as a node id, which would also match the message's own words.
         for (value, reference) in self.filled.iter().filter(|(value, _)| value.trim().len() > 3) {
             for shown in [value.trim().to_owned(), value.trim().escape_debug().to_string()] {
                 *message = message

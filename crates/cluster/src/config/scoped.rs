@@ -2,7 +2,8 @@
 
 use super::{Mechanism, Settings, catalog};
 
-/// Settings as one listener sees them: its mechanism's, then its own, then the node's, then the default.
+/// The settings as one listener sees them. A look-up tries the mechanism's prefix, the listener's prefix, no
+/// prefix, and then the default.
 pub(super) struct Scoped<'a> {
     pub all: &'a Settings,
     /// In lower case.
@@ -30,13 +31,13 @@ impl<'a> Scoped<'a> {
         self.prefixes.iter().find_map(|prefix| self.all.get_key_value(&format!("{prefix}{name}")))
     }
 
-    /// `None` if it is empty.
+    /// The setting's value or default, or `None` if that is empty.
     pub fn get(&self, name: &str) -> Option<&'a str> {
         let default = || catalog::OF_A_LISTENER.iter().find(|it| it.name == name)?.default;
         self.find(name).map(|(_, value)| value.as_str()).or_else(default).filter(|it| !it.is_empty())
     }
 
-    /// The name under which it is set, or should be.
+    /// The full name under which the setting is set, or should be set.
     pub fn name_of(&self, name: &str) -> String {
         self.find(name).map_or_else(|| format!("{}{name}", self.prefixes[0]), |(name, _)| name.clone())
     }

@@ -50,7 +50,7 @@ pub struct SaslSettings {
 pub struct TokenRules {
     pub keys_url: String,
     pub keys_refresh: Duration,
-    /// Empty for any.
+    /// An empty list accepts any audience.
     pub audiences: Vec<String>,
     pub issuer: Option<String>,
     pub name_claim: String,
@@ -130,7 +130,8 @@ fn read_outgoing(
     })
 }
 
-/// `nodes_login` is how nodes log in here, if they do, and the setting that says so.
+/// If nodes log in on this listener, `nodes_login` holds their login and the setting that names
+/// its mechanism.
 fn read_listener(
     scoped: &Scoped,
     protocol: &str,
@@ -177,7 +178,7 @@ fn read_sasl(scoped: &Scoped, mechanism: Mechanism, own: Option<&Login>) -> Resu
     if let Some(Login::Password { user, password, .. }) = own {
         users.entry(user.clone()).or_insert_with(|| password.clone());
     }
-    // A template whose variable was not set leaves this behind.
+    // An empty password usually comes from a template whose variable was not set.
     if let Some((name, _)) = users.iter().find(|(_, password)| password.0.is_empty()) {
         return Err(format!("the password of {name} is empty; give it one"));
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 /// Values by setting name.
 pub type Settings = BTreeMap<String, String>;
 
-/// Settings on which the controller acts for whole partitions, so one broker cannot have its own.
+/// Settings that the controller applies to whole partitions, so they cannot be set for a single broker.
 pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
-/// The controller grows internal topics to these, so brokers tell it their values.
+/// The controller raises the internal topics to these replication factors, so brokers send it their values.
 pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
 pub const TRANSACTIONS_REPLICATION_FACTOR: &str = "transaction.state.log.replication.factor";
 

@@ -1,4 +1,4 @@
-//! Merges the file, the environment and the command line, and judges each name and value alone.
+//! Merges the config file, the environment and the command line, and validates each setting on its own.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use super::{Settings, Surroundings, environment, jaas, names, properties};
 /// Where a node's settings come from. Each field overrides the one before it.
 #[derive(Clone, Default)]
 pub struct Sources {
-    /// A name for use in errors, and the contents.
+    /// The config file's name, for error messages, and its contents.
     pub file: Option<(String, Vec<u8>)>,
-    /// Its `KAFKA_*` variables are settings.
+    /// The environment, whose `KAFKA_*` variables are settings.
     pub surroundings: Surroundings,
     pub overrides: Vec<(String, String)>,
 }
 
-/// What there is to say about a node's settings, a line for each point.
+/// The notes and errors about a node's settings, one line each.
 #[derive(Default)]
 pub(super) struct Report {
     pub notes: Vec<String>,
@@ -29,7 +29,8 @@ pub(super) struct Report {
 /// The valid values of the settings that Highwater knows.
 pub(super) struct Read<'a> {
     pub settings: Settings,
-    /// As they were written, for those whose text came from a provider and is not to be shown.
+    /// The original `${...}` text of the settings that a provider filled in, to show in place of
+    /// their values.
     pub references: Settings,
     pub providers: Providers<'a>,
 }
@@ -53,7 +54,8 @@ impl Sources {
             given.insert(name.trim().to_owned(), (value.clone(), "--config"));
         }
 
-        // As in Kafka's image, where other containers must be able to reach what is advertised.
+        // As in Kafka's Docker image, default to listening on every interface, so that other containers can
+        // reach the advertised addresses.
         if let Some((advertised, origin @ "KAFKA_ADVERTISED_LISTENERS")) =
             given.get("advertised.listeners").cloned()
         {
@@ -69,7 +71,7 @@ impl Sources {
         let of_providers = of_providers.map(|(name, (value, _))| (name, value)).collect();
         let mut providers = Providers::new(&of_providers, &self.surroundings)?;
 
-        // Such a file would start a cluster of one on every machine.
+        // A ZooKeeper-mode config would otherwise start a separate single-node cluster on every machine.
         if given.contains_key("zookeeper.connect") && !given.contains_key("process.roles") {
             report.errors.push(
                 "zookeeper.connect is set, but Highwater does not use ZooKeeper; set process.roles and \
@@ -98,7 +100,7 @@ impl Sources {
                 Some(setting) if value.is_empty() && empty_means_unset(&setting) => Ok(None),
                 Some(setting) => match setting.kind.check(&name, value) {
                     Ok(value) => {
-                        // Only a listener's name can be in another case.
+                        // Only a listener's name can contain upper case.
                         settings.insert(name.to_lowercase(), value);
                         Ok(remark(&setting))
                     }
@@ -129,7 +131,8 @@ fn on_every_interface(listeners: &str) -> String {
     listeners.split(',').map(without_host).collect::<Vec<_>>().join(",")
 }
 
-/// Templates leave `broker.rack=` behind. An empty cleanup policy is a value, though: keep everything.
+/// Whether an empty value means "unset", as when a template leaves `broker.rack=`. An empty cleanup policy is
+/// a real value, and keeps everything.
 fn empty_means_unset(setting: &Setting) -> bool {
     match setting.name {
         "ssl.endpoint.identification.algorithm" => false,
@@ -150,7 +153,7 @@ fn no_effect(name: &str) -> String {
     format!("{name} is a Kafka setting that has no effect in Highwater")
 }
 
-/// A note or an error. Neither shows the value, which may be a password.
+/// Returns a note or an error for an unknown setting. Neither shows the value, which may be a password.
 fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
     let shown = name.escape_debug();
     if let Some(feature) = missing_protection(name, value) {
@@ -176,13 +179,15 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
 pub const STRAY_LINE: &str =
     "a line that names no setting is ignored; to continue a value, end its lines with \\";
 
-/// PEM text that is pasted with bare line breaks reads as names, which must not be logged.
+/// Whether a name looks like base64. The lines of a PEM key that was pasted without continuations are parsed
+/// as names, and must not be logged.
 pub fn may_be_part_of_a_key(name: &str) -> bool {
     name.bytes().all(|it| it.is_ascii_alphanumeric() || b"+/".contains(&it))
         && name.contains(char::is_uppercase)
 }
 
-/// Ignoring one of these would leave a cluster more open than its operator believes.
+/// The missing security feature that a setting needs, if any. Ignoring such a setting would leave the cluster
+/// more open than its operator believes.
 fn missing_protection(name: &str, value: &str) -> Option<&'static str> {
     let words: Vec<_> = name.split('.').collect();
     let is_built_in = |class: &str| value.starts_with("org.apache.kafka.") && value.ends_with(class);

@@ -1,4 +1,4 @@
-//! The settings that slow replicas while they catch up.
+//! The settings of replication throttles (KIP-73), which slow replicas that are catching up.
 
 use wire::NodeId;
 
@@ -7,7 +7,7 @@ use super::catalog::THROTTLES;
 use super::kind::items;
 use super::topic::valid_value;
 
-/// Each end of a copy has a throttle of its own.
+/// The leader and the follower each have their own throttle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     Leader,
@@ -22,7 +22,7 @@ impl Side {
         value.parse().ok().filter(|&rate| rate < i64::MAX as u64)
     }
 
-    /// Whether the topic's settings put that replica under the rate.
+    /// Whether the topic's list of throttled replicas includes this replica.
     pub fn throttles(self, layers: &Layers, partition: i32, broker: NodeId) -> bool {
         let name = match self {
             Self::Leader => "leader.replication.throttled.replicas",

@@ -31,7 +31,7 @@ pub struct TlsSettings {
     pub client_auth: ClientAuth,
     pub checks_host_name: bool,
     pub protocols: Vec<String>,
-    /// Empty for all.
+    /// An empty list allows every suite.
     pub cipher_suites: Vec<String>,
 }
 

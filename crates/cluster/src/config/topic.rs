@@ -10,7 +10,7 @@ use super::Settings;
 use super::catalog::{self, Setting};
 use super::kind::items;
 
-/// The places that can set a value. The first that does wins.
+/// The places that can set a value, in order of precedence.
 #[derive(Clone, Copy, Debug)]
 pub struct Layers<'a> {
     pub topic: &'a Settings,
@@ -18,7 +18,7 @@ pub struct Layers<'a> {
     pub broker: &'a Settings,
     /// Set at run time for every broker.
     pub cluster: &'a Settings,
-    /// `NodeConfig::explicit`.
+    /// The node's static settings: `NodeConfig::explicit`.
     pub node: &'a Settings,
 }
 
@@ -36,7 +36,7 @@ pub enum Source {
 
 /// One layer's value for a topic setting.
 pub(super) struct Found {
-    /// The name under which that layer has it, and the value in that name's unit.
+    /// The name under which the layer sets the value. `written` is in this name's unit.
     pub name: &'static str,
     pub written: String,
     /// In the topic setting's unit.
@@ -88,7 +88,8 @@ impl<'a> Layers<'a> {
     }
 }
 
-/// Skips a value that this version does not allow, which a controller of another version may have.
+/// A layer's value for a setting. An invalid value is skipped, because a controller of another release may
+/// have accepted it.
 pub(super) fn valid_value(layer: &Settings, setting: &Setting) -> Option<String> {
     setting.kind.canonical(layer.get(setting.name)?.trim())
 }
@@ -109,7 +110,7 @@ pub struct TopicConfig {
     pub index_interval_bytes: u32,
     pub max_message_bytes: usize,
     pub compacted: bool,
-    /// Whether `cleanup.policy` has `delete`. Without it, the two limits do not apply.
+    /// Whether `cleanup.policy` includes `delete`. If not, `retention_ms` and `retention_bytes` do not apply.
     pub deletes: bool,
     /// `None` is no limit.
     pub retention_ms: Option<i64>,
@@ -118,7 +119,7 @@ pub struct TopicConfig {
     pub min_compaction_lag_ms: i64,
     pub max_compaction_lag_ms: i64,
     pub delete_retention_ms: i64,
-    /// `None` keeps the producer's.
+    /// `None` keeps the producer's codec.
     pub codec: Option<Codec>,
     pub levels: Levels,
     pub log_append_time: bool,

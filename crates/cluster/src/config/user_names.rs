@@ -51,7 +51,7 @@ impl UserNames {
         Ok(Self { text: text.into(), rules })
     }
 
-    /// By the first rule that matches the whole subject.
+    /// Maps a subject to a user name, by the first rule that matches the whole subject.
     pub fn of(&self, subject: &str) -> Option<String> {
         let rule = self.rules.iter().find(|it| it.pattern.is_match(subject))?;
         Some((rule.case)(&rule.pattern.replace(subject, &rule.replacement))).filter(|it| !it.is_empty())
@@ -67,7 +67,8 @@ fn up_to_slash(text: &str) -> Option<(&str, &str)> {
     })
 }
 
-/// In Java `$1a` is a group and a letter, and a backslash quotes.
+/// Converts a Java replacement string to the regex library's syntax. In Java, `$1a` is group 1 followed by
+/// `a`, and a backslash escapes the next character.
 fn with_braces(replacement: &str) -> String {
     let (mut chars, mut written) = (replacement.chars().peekable(), String::new());
     while let Some(c) = chars.next() {

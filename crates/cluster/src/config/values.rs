@@ -29,7 +29,8 @@ impl<'a> Values<'a> {
         self.is_set(name).then(|| self.get(name))
     }
 
-    /// "For ever" becomes a century, which can still be added to an instant.
+    /// A negative value, which means "for ever", becomes a century, so that adding it to an instant
+    /// cannot overflow.
     pub fn duration(self, name: &str) -> Duration {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
         let in_unit = if name.ends_with(".seconds") { Duration::from_secs } else { Duration::from_millis };

@@ -18,7 +18,7 @@ use crate::client::{CallError, Link};
 
 const RETRY: Duration = Duration::from_millis(20);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
-/// A controller logs each refusal, and only an operator can end it.
+/// The pause after being denied. The controller logs every denial, and only an operator can fix the cause.
 const AFTER_REFUSAL: Duration = Duration::from_secs(2);
 
 type Target = (NodeId, Address);
@@ -26,18 +26,19 @@ type Target = (NodeId, Address);
 pub struct Controllers {
     network: Arc<dyn Network>,
     seeds: Vec<Address>,
-    /// How long a controller may take over an answer that needs no work.
+    /// How long to wait for a response that needs no commit.
     patience: Duration,
     voters: Mutex<Vec<Target>>,
-    /// Voters that controllers other than the active one have named since.
+    /// Further voters that inactive controllers have named since `voters` was last updated.
     hearsay: Mutex<BTreeSet<Address>>,
-    /// What went wrong with the last probe of each.
+    /// Why the last probe of each address failed.
     obstacles: Mutex<BTreeMap<Address, String>>,
     active: watch::Sender<Option<Target>>,
-    /// Controllers of an older quorum are passed over.
+    /// The quorum generation that this broker knows. Controllers of an older generation are ignored.
     generation: AtomicU64,
     session: Duration,
-    /// When the last answered heartbeat was sent, and the controller's version at the first after a lapse.
+    /// When the last answered heartbeat was sent, and the controller's metadata version in the first response
+    /// since the session last lapsed.
     heard: ArcSwapOption<(Instant, u64)>,
 }
 
@@ -72,13 +73,14 @@ impl Controllers {
         self.heard.store(Some(Arc::new((sent_at, least))));
     }
 
-    /// Older metadata may not show that this broker was given up on. `None` while that could be happening.
+    /// The oldest metadata version that this broker may rely on. The broker may have been fenced while its
+    /// session had lapsed, and older metadata would not show that. `None` while the session has lapsed.
     pub fn least_trusted_version(&self) -> Option<u64> {
         let (sent_at, version) = *self.heard.load().as_deref()?;
         (wire::platform::now() < sent_at + self.session).then_some(version)
     }
 
-    /// Returns once no controller has been active for that long.
+    /// Returns once no controller has been active for `span`.
     pub async fn absent_for(&self, span: Duration) {
         let mut active = self.active.subscribe();
         loop {
@@ -104,7 +106,7 @@ impl Controllers {
         }
     }
 
-    /// Looks for the active controller whenever a request has lost it.
+    /// Searches for the active controller whenever it is unknown.
     pub async fn locate(&self) -> ! {
         let mut active = self.active.subscribe();
         loop {
@@ -138,10 +140,11 @@ impl Controllers {
         voters.chain(self.seeds.iter().cloned()).chain(self.hearsay.lock().clone()).collect()
     }
 
-    /// `None` if it has told of other controllers, which must be asked too.
+    /// Probes one controller until it is active. Returns `None` if it names unknown voters, so that the
+    /// caller probes those too.
     async fn await_activity(&self, address: &Address, known: &BTreeSet<Address>) -> Option<Target> {
         let mut link = Link::new(self.network.clone(), address.clone());
-        // The first answer comes at once, to name the other voters.
+        // The first probe does not wait, so that the other voters are learned at once.
         let mut request = ProbeRequest::waiting(Duration::ZERO);
         loop {
             let answer = link.call(&request, self.patience * 2).await;
@@ -181,7 +184,8 @@ impl Controllers {
         Line { controllers: self.clone(), link: None, is_vital: false }
     }
 
-    /// For what a broker cannot be without. Its silence begins a search for another controller.
+    /// A line for requests that a broker cannot do without. Any failure on this line starts a search for
+    /// another controller.
     pub fn vital_line(self: &Arc<Self>) -> Line {
         Line { is_vital: true, ..self.line() }
     }
@@ -204,7 +208,8 @@ impl Line {
         }
     }
 
-    /// Waits for an active controller, and asks it once, with a request that is made only then.
+    /// Waits for an active controller, and sends one request. The request is built after the wait, so that it
+    /// is up to date.
     pub(super) async fn try_ask<R: ControllerRequest, B: std::borrow::Borrow<R> + Send>(
         &mut self,
         request: impl FnOnce() -> B,
@@ -223,7 +228,8 @@ impl Line {
             answer = link.call(request.borrow(), limit) => answer,
             _ = active.wait_for(|it| it.as_ref().is_some_and(|other| *other != target)) => return None,
         };
-        // Another line's trouble may be its own, and must not stop the heartbeats.
+        // A failure on a line that is not vital may affect only that connection. Forgetting the controller
+        // would interrupt the heartbeats.
         let is_lost = match answer {
             Ok(answer) if !R::is_not_controller(&answer) => return Some(answer),
             Ok(_) | Err(CallError::Refused) => true,

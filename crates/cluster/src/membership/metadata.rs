@@ -27,7 +27,8 @@ pub enum MetadataError {
     Unreadable(#[from] DecodeError),
 }
 
-/// Publishes each new image. `known` names the history that this node's logs belong to, if any.
+/// Fetches the metadata and publishes each new image. `known` identifies the cluster that this node's logs
+/// belong to, if any.
 pub async fn follow_metadata(
     platform: &Platform,
     mut line: Line,
@@ -41,14 +42,16 @@ pub async fn follow_metadata(
             Ok(present) => present,
             Err(error) => return error,
         };
-        // A snapshot may be a little old, and a broker acts on its first image as on the present one.
+        // A snapshot may be slightly old. Publish only after catching up, because a broker treats its first
+        // image as current.
         if image.version > images.borrow().version && image.version >= present {
             images.send_replace(image.clone());
         }
     }
 }
 
-/// Returns the version that the controller has reached, if it says.
+/// Fetches once, and applies the response to `image`. Returns the controller's version after a snapshot,
+/// and otherwise 0.
 async fn catch_up(platform: &Platform, line: &mut Line, image: &mut Image) -> Result<u64, MetadataError> {
     let (Cluster { origin, generation, .. }, version) = (image.cluster, image.version);
     line.controllers.demand_generation(generation);
@@ -78,7 +81,7 @@ async fn catch_up(platform: &Platform, line: &mut Line, image: &mut Image) -> Re
     Ok(response.present_version)
 }
 
-/// Joins the pieces of a snapshot.
+/// Fetches metadata. If the response is a snapshot in pieces, fetches and joins them all.
 async fn fetch_whole(line: &mut Line, mut request: FetchMetadataRequest) -> FetchMetadataResponse {
     let mut whole = BytesMut::new();
     loop {

@@ -14,7 +14,7 @@ use super::Line;
 const BLOCK: u32 = 1000;
 const LIMIT: Duration = Duration::from_secs(5);
 
-/// It keeps a block in reserve, so that producers can start while the controller is away.
+/// Keeps a spare block, so that producers can start while no controller is active.
 pub struct ProducerIds {
     stock: Mutex<(Range<i64>, mpsc::Receiver<Range<i64>>)>,
     _refill: Task,

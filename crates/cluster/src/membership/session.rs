@@ -18,7 +18,7 @@ pub struct Pulse {
     pub wish: Wish,
 }
 
-/// Fails with the controller's reason if waiting cannot help.
+/// Registers the broker, with retries. Fails with the controller's reason if retrying cannot help.
 pub async fn register(
     line: &mut Line,
     config: &NodeConfig,
@@ -32,7 +32,8 @@ pub async fn register(
         match response.error_code {
             ErrorCode::NONE => return Ok(response.epoch),
             ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY | ErrorCode::REQUEST_TIMED_OUT => {}
-            // After a change of disk the rival is this node's dead self, which was heard a moment ago.
+            // After a disk is replaced, the duplicate is this node's previous process, whose session has
+            // yet to expire.
             ErrorCode::DUPLICATE_BROKER_REGISTRATION
                 if platform::now()
                     < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
@@ -42,7 +43,7 @@ pub async fn register(
     }
 }
 
-/// Touches no disk and no partition. A changed pulse is sent at once.
+/// Sends heartbeats, without touching any disk or partition. A change of `pulse` is sent at once.
 pub async fn send_heartbeats(
     mut line: Line,
     (node, epoch): (NodeId, BrokerEpoch),
@@ -56,7 +57,7 @@ pub async fn send_heartbeats(
             let Pulse { version, wish } = *pulse.borrow_and_update();
             HeartbeatRequest { node, epoch, version, wish }
         };
-        // A refusal needs no handling: the registration that replaced this one arrives as metadata.
+        // STALE_BROKER_EPOCH needs no handling here: the broker sees the newer registration in the metadata.
         let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };
         line.controllers.note_heartbeat(sent_at, response.version);
         let interval = interval.min(Duration::from_millis(response.interval_ms.into()));

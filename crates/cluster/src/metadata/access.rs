@@ -1,4 +1,4 @@
-//! Who may log in, what they may do, and how fast.
+//! The ACLs, SCRAM credentials and quotas in the metadata, and the evaluation of ACLs.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ wire_enum! {
         1 => RemoveAcl(Arc<Acl>),
         2 => Credential(((String, Scram), Arc<Credential>)),
         3 => RemoveCredential((String, Scram)),
-        /// One with no rate removes it.
+        /// A quota without any rate removes the entry.
         4 => Quota((QuotaSubject, Quota)),
         /// The version of the metadata in which a password was last deleted.
         5 => Deletion(((String, Scram), u64)),
@@ -28,11 +28,11 @@ type ByName = OrdMap<String, OrdSet<Arc<Acl>>>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     pub acls: OrdSet<Arc<Acl>>,
-    /// The same, by the types of their resource and pattern.
+    /// The same ACLs, indexed by resource type and pattern type, and then by name.
     index: OrdMap<(i8, i8), ByName>,
     pub credentials: OrdMap<(String, Scram), Arc<Credential>>,
     pub quotas: OrdMap<QuotaSubject, Quota>,
-    /// They are kept for good, or a password in a node's file would count again.
+    /// The deleted passwords. Kept for ever, or a password in a node's config file would become valid again.
     pub deletions: OrdMap<(String, Scram), u64>,
     text_bytes: usize,
 }
@@ -49,7 +49,7 @@ impl Access {
         self.text_bytes
     }
 
-    /// Of the item that a record replaces or removes.
+    /// The size of the item that `record` replaces or removes.
     fn text_bytes_of(&self, record: &AccessRecord) -> usize {
         use AccessRecord::*;
         match record {
@@ -58,7 +58,7 @@ impl Access {
                 self.credentials.get(key).map_or(0, |it| key.0.len() + it.salt.0.len())
             }
             Quota((subject, _)) if self.quotas.contains_key(subject) => to_bytes(subject, 0).len(),
-            // A deletion takes less than the password that it ends.
+            // A deletion counts as smaller than the password, so deleting is allowed even at the size limit.
             Deletion((key, _)) if self.deletions.contains_key(key) => key.0.len() / 2,
             _ => 0,
         }
@@ -105,7 +105,7 @@ impl Access {
             .chain(self.deletions.clone().into_iter().map(AccessRecord::Deletion))
     }
 
-    /// Whether the ACLs allow it, or `None` if none applies to that resource, for anyone.
+    /// Whether the ACLs allow the operation. `None` if the resource has no ACL for any principal.
     pub fn decide(&self, asker: Asker, operation: Operation, resource: Resource, name: &str) -> Option<bool> {
         let of = |pattern: Pattern| self.index.get(&(resource as i8, pattern as i8)).into_iter();
         let literal =
@@ -129,9 +129,10 @@ impl Access {
         verdict
     }
 
-    /// Whether the ACLs allow it on some resource of that type.
+    /// Whether the ACLs allow the operation on at least one resource of this type.
     pub fn allows_any(&self, asker: Asker, operation: Operation, resource: Resource) -> bool {
-        // A name that only the prefix covers stands for all under it, whichever of them are denied by name.
+        // For a prefix, test a made-up name under it. Literal denials do not match that name, and cannot deny
+        // every name under a prefix.
         [(Pattern::Literal, ""), (Pattern::Prefixed, "\0")].into_iter().any(|(pattern, rest)| {
             let mut names =
                 self.index.get(&(resource as i8, pattern as i8)).into_iter().flat_map(OrdMap::keys);
@@ -148,7 +149,7 @@ fn implies(granted: i8, wanted: Operation) -> bool {
     )
 }
 
-/// The entries whose keys begin `name`. Each look-up shortens what is left to match.
+/// The entries whose keys are prefixes of `name`, longest first.
 fn prefixes<'a>(named: &'a ByName, mut name: &'a str) -> impl Iterator<Item = &'a OrdSet<Arc<Acl>>> {
     std::iter::from_fn(move || {
         while let Some((key, acls)) = named.get_prev(name).filter(|_| !name.is_empty()) {

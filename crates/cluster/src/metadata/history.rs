@@ -11,30 +11,30 @@ const MAX_OTHER_EVENTS: usize = 2_000;
 message! {
     #[derive(Eq)]
     pub struct Event {
-        /// The version of the metadata that first held it.
+        /// The metadata version that added the event.
         version: u64,
         time_ms: i64,
-        /// One of the constants below. It is text, so that a later release can add kinds.
+        /// One of the constants below. A string, so that a later release can add kinds.
         kind: String,
         /// By name, since an event outlives its topic.
         topic: Option<String>,
-        /// -1 unless it is about one partition.
+        /// The partition's index, or -1 unless the event is about one partition.
         index: i32 = -1,
-        /// The nodes whose part changed.
+        /// The nodes whose role changed.
         nodes: Vec<NodeId>,
         text: String,
     }
 
-    /// An election after which committed records are gone, or may be.
+    /// A loss receipt: the record of an election that lost committed records, or may have.
     pub struct Loss {
         partition: PartitionId,
-        /// The epoch in which the winner began to overwrite them.
+        /// The leader epoch in which the winner began to overwrite the lost offsets.
         leader_epoch: LeaderEpoch,
         time_ms: i64,
         from: Offset,
-        /// The highest end of the logs that have been cut since. Their brokers alone know it.
+        /// The highest log end offset that a replica has since truncated from, as reported by the brokers.
         to: Option<Offset>,
-        /// The brokers that have set aside what they cut.
+        /// The brokers that have set aside the records that they truncated.
         set_aside_on: Vec<NodeId>,
         /// Groups that had committed an offset beyond `from`.
         groups: BTreeMap<String, Offset>,
@@ -47,7 +47,7 @@ impl Loss {
 
 impl Event {
     pub const MAX_TEXT_BYTES: usize = 2000;
-    /// How the text begins of an event that tells a group's settings.
+    /// The prefix of the text of an event about a group's settings.
     pub const OF_GROUP: &str = "the settings of group";
 
     pub const BROKER: &str = "broker";
@@ -88,7 +88,7 @@ pub struct History {
 }
 
 impl History {
-    /// They are counted apart, so that one failover of many partitions cannot push out its own cause.
+    /// Partition events have their own limit, so that a large failover cannot evict the event that caused it.
     pub const MAX_PARTITION_EVENTS: usize = 10_000;
 
     pub(super) fn push(&mut self, event: Arc<Event>) {
@@ -102,7 +102,8 @@ impl History {
         }
     }
 
-    /// Oldest first. Within a version, a cause comes before what it did to partitions.
+    /// The events after `version`, oldest first. Within a version, partition events come last,
+    /// after their cause.
     pub fn after(&self, version: u64) -> Vec<&Arc<Event>> {
         let mut events = Vec::new();
         for all in [&self.others, &self.of_partitions] {

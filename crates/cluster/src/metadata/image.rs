@@ -1,4 +1,5 @@
-//! The cluster at one version. A copy costs nothing, and a change costs what it touches.
+//! The cluster's metadata at one version. The maps share structure, so a clone is cheap and a change copies
+//! only what it touches.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::config::{Layers, Settings, TopicConfig};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
-    /// How many batches built it.
+    /// Rises by one with each batch, and jumps at a quorum recovery.
     pub version: u64,
     pub cluster: Cluster,
     cluster_name: Option<String>,
@@ -25,12 +26,12 @@ pub struct Image {
     pub partitions: OrdMap<PartitionId, Arc<Partition>>,
     /// The partitions that are being reassigned.
     pub moving: OrdSet<PartitionId>,
-    /// Under `None` are the defaults of all brokers.
+    /// Dynamic broker settings. The key `None` holds the cluster-wide defaults.
     settings: OrdMap<Option<NodeId>, Settings>,
-    /// Only the groups that have any.
+    /// Group settings, only for the groups that have any.
     pub groups: OrdMap<String, Settings>,
     pub next_producer_id: ProducerId,
-    /// The topics that set `flush.messages=1` themselves, but for the internal ones.
+    /// The topics that set `flush.messages=1` themselves, except internal topics.
     flushed: OrdSet<TopicId>,
     pub history: History,
     pub losses: OrdMap<(PartitionId, LeaderEpoch), Arc<Loss>>,
@@ -38,7 +39,7 @@ pub struct Image {
     pub maintenance_states: OrdMap<NodeId, MaintenanceState>,
     pub recovery: Recovery,
     pub access: Access,
-    /// Of the topics, the settings and the groups.
+    /// The size of the topics' names and of all topic, broker and group settings.
     text_bytes: usize,
 }
 
@@ -56,12 +57,12 @@ impl Image {
         follows
     }
 
-    /// About how much the names, settings, ACLs and users take, which operators can make as long as they like.
+    /// The approximate size of the names, settings, ACLs and users, whose lengths operators choose.
     pub fn text_bytes(&self) -> usize {
         self.text_bytes + self.access.text_bytes()
     }
 
-    /// Of the item that a record replaces or removes.
+    /// The size of the item that `record` replaces or removes.
     fn text_bytes_of(&self, record: &Record) -> usize {
         let of = |name: &str, settings: &Settings| {
             name.len() + settings.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
@@ -164,7 +165,7 @@ impl Image {
         image
     }
 
-    /// As clients and operators know it.
+    /// The cluster id that clients and operators see.
     pub fn cluster_id(&self) -> String {
         self.cluster_name.clone().unwrap_or_else(|| self.cluster.id.to_string())
     }
@@ -199,7 +200,7 @@ impl Image {
         self.partitions.range(all).map(|(id, partition)| (*id, partition))
     }
 
-    /// Those of which that broker has a replica. It visits every partition.
+    /// The partitions that have a replica on `broker`. Scans every partition.
     pub fn partitions_on(&self, broker: NodeId) -> Vec<PartitionId> {
         self.partitions.iter().filter(|(_, it)| it.replicas.contains(&broker)).map(|(id, _)| *id).collect()
     }
@@ -212,7 +213,7 @@ impl Image {
         }
     }
 
-    /// The first few by name, for a message.
+    /// The names of the first few partitions, for a message.
     pub fn names_of(&self, ids: &[PartitionId]) -> String {
         const SHOWN: usize = 8;
         let mut sorted = Vec::from_iter(ids);
@@ -230,7 +231,8 @@ impl Image {
         self.state_of(broker) == BrokerState::Active
     }
 
-    /// Whether it may have been a coordinator that has no successor yet.
+    /// Whether the broker has a replica of a leaderless internal partition, and so may be a coordinator that
+    /// has no successor yet.
     pub fn is_awaited(&self, broker: NodeId) -> bool {
         let internal =
             [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter().filter_map(|it| self.topics_by_name.get(it));
@@ -247,7 +249,7 @@ impl Image {
         self.brokers.get(&broker)?.rack.as_deref()
     }
 
-    /// Brokers without a rack count as one.
+    /// How many racks the brokers span. All brokers without a rack count as one rack.
     pub fn racks_among(&self, brokers: &[NodeId]) -> usize {
         BTreeSet::from_iter(brokers.iter().map(|&id| self.rack_of(id))).len()
     }
@@ -257,7 +259,7 @@ impl Image {
         self.losses.range((id, LeaderEpoch(0))..=(id, LeaderEpoch(i32::MAX))).map(|(_, loss)| loss)
     }
 
-    /// Refuses what nodes of an older release would not understand.
+    /// Fails if the cluster's format is below `format`, because older nodes would not understand the feature.
     pub fn require_format(&self, format: i16) -> Result<(), ApiError> {
         if self.cluster.format >= format {
             return Ok(());
@@ -273,7 +275,7 @@ impl Image {
         self.brokers.get(&broker).map(|broker| broker.epoch)
     }
 
-    /// Whether that very process may join an ISR.
+    /// Whether the broker is active with this broker epoch, and so may join an ISR (KIP-841, KIP-903).
     pub fn is_active_in(&self, broker: NodeId, epoch: BrokerEpoch) -> bool {
         self.brokers.get(&broker).is_some_and(|it| it.state == BrokerState::Active && it.epoch == epoch)
     }
@@ -297,10 +299,10 @@ impl Image {
         Layers { topic, broker, cluster: self.settings(None), node }
     }
 
-    /// A topic's settings on a broker whose file holds `node`.
+    /// A topic's effective settings on `broker`, whose static settings are `node`.
     pub fn topic_config(&self, topic: &Topic, broker: NodeId, node: &Settings) -> TopicConfig {
         let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
-        // Records that survive a power cut need their transactions' outcomes and their readers' offsets too.
+        // If any topic must survive a power cut, its transaction results and committed offsets must too.
         if is_internal(&topic.name) && !self.flushed.is_empty() {
             config.flush_messages = Some(1);
         }

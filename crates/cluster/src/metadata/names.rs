@@ -7,7 +7,7 @@ const MAX_LENGTH: usize = 249;
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
-/// Whether a coordinator keeps its state there, so that no client may write to it.
+/// Whether the topic holds a coordinator's state. Clients may not write to such a topic.
 pub fn is_internal(name: &str) -> bool {
     name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
 }

@@ -15,29 +15,33 @@ message! {
         epoch: PartitionEpoch,
         /// The in-sync replicas: a record is committed once all of them hold it.
         isr: Vec<NodeId>,
-        /// Eligible leader replicas: they left the ISR after commits stopped, so they miss none.
+        /// The eligible leader replicas (KIP-966). They left the ISR when commits had stopped, so they hold
+        /// every committed record.
         elr: Vec<NodeId>,
-        /// Those that would be eligible, had they not stopped in a way that can lose data.
+        /// The last known ELR: replicas that would be in the ELR, but may have lost data, as in an
+        /// unclean shutdown.
         last_known: Vec<NodeId>,
-        /// Nothing commits while the ISR is smaller. It is kept here so that the leader and the
-        /// controller never pair an ISR with different minimums.
+        /// Nothing commits while the ISR is smaller than this. Stored with the ISR, so that the leader and
+        /// the controller always judge an ISR by the same minimum.
         min_isr: u16,
         /// The replica to which the leader is asked to hand over.
         successor: Option<NodeId>,
         /// How the latest leader was chosen.
         election: Election = Election::Created,
-        /// While it is under way, `replicas` holds the replicas of both its ends.
+        /// During a reassignment, `replicas` holds both the original and the target replicas.
         reassignment: Reassignment [0..] tag 0,
         spread: Spread [0..] tag 1,
-        /// Where the replicas that compared their logs knew records to be deleted. The winner may not have heard.
+        /// The lowest log start offset that the leader may use. Set by an election that compared logs,
+        /// because the winner may have missed a deletion that other replicas applied.
         least_start: Offset [2..] tag 2,
     }
 
-    /// The racks that the ISR must span. It is empty unless the topic asks for more than one.
+    /// The racks that the ISR must span. Empty unless `min.insync.racks` is above 1.
     #[derive(Eq, Hash)]
     pub struct Spread {
         min_racks: u16,
-        /// Kept here for the same reason as `min_isr`. Brokers without a rack count as one rack.
+        /// Each replica's rack, stored here for the same reason as `min_isr`. Brokers without a rack
+        /// count as one rack.
         racks: BTreeMap<NodeId, Option<String>>,
     }
 
@@ -47,7 +51,7 @@ message! {
         /// The assignment before the move, to which a cancellation returns.
         from: Vec<NodeId>,
         to: Vec<NodeId>,
-        /// The bytes a second to which its brokers limit their copying, or 0.
+        /// The throttle in bytes a second for each broker, or 0 for none.
         rate: u64 [0..] tag 0,
     }
 }
@@ -57,7 +61,7 @@ wire_enum! {
     pub enum Election {
         0 => Created,
         1 => Handover,
-        /// The leader stayed, and began an epoch because a replica was removed.
+        /// The leader is unchanged. The leader epoch rose because a replica was removed.
         6 => Continued,
         2 => InSync,
         3 => Eligible,
@@ -102,7 +106,7 @@ impl Partition {
         !self.can_commit_with(self.isr.iter().copied())
     }
 
-    /// What a commit needs, in the words of the settings.
+    /// The minimum for a commit, written as settings, for messages.
     pub fn minimum(&self) -> String {
         match self.spread.min_racks {
             0 | 1 => format!("min.insync.replicas={}", self.min_isr),
@@ -110,7 +114,7 @@ impl Partition {
         }
     }
 
-    /// Whether that replica is counted on to hold every commit.
+    /// Whether the replica is in the ISR or the ELR, and so holds every committed record.
     pub fn trusts(&self, broker: NodeId) -> bool {
         self.isr.contains(&broker) || self.elr.contains(&broker)
     }
@@ -124,7 +128,7 @@ impl Partition {
         if self.is_moving() { &self.reassignment.from } else { &self.replicas }
     }
 
-    /// The assignment that it will have once it has stopped moving.
+    /// The assignment after the reassignment in progress, or the current assignment if there is none.
     pub fn target(&self) -> &[NodeId] {
         if self.is_moving() { &self.reassignment.to } else { &self.replicas }
     }
@@ -133,7 +137,7 @@ impl Partition {
         self.replicas_where(|id| self.target().contains(id) && !self.assignment().contains(id))
     }
 
-    /// Whether a move has added that replica, and it is not in sync.
+    /// Whether a reassignment is adding the replica, and the replica is not in the ISR yet.
     pub fn is_newcomer(&self, broker: NodeId) -> bool {
         self.is_moving() && !self.assignment().contains(&broker) && !self.isr.contains(&broker)
     }
@@ -159,7 +163,7 @@ impl Partition {
         self.replicas.iter().copied().filter(test).collect()
     }
 
-    /// What is wrong, and what would mend it, for an operator.
+    /// Tells an operator what is wrong with the partition, and which brokers it is waiting for.
     pub fn trouble(&self) -> Option<String> {
         let missing = self.replicas_where(|id| !self.isr.contains(id));
         Some(match self.health() {

@@ -27,29 +27,29 @@ wire_enum! {
         0 => Cluster(Cluster),
         1 => Broker(Arc<Broker>),
         2 => Topic(Arc<Topic>),
-        /// Removes its partitions too.
+        /// Removes a topic and its partitions.
         3 => RemoveTopic(TopicId),
         4 => Partition((PartitionId, Arc<Partition>)),
         /// Settings changed at run time, for one broker or as the default of all.
         5 => Settings((Option<NodeId>, Settings)),
         6 => NextProducerId(ProducerId),
-        /// Removes its settings too. No partition may have a replica on it.
+        /// Removes a broker and its settings. The broker must have no replicas.
         7 => RemoveBroker(NodeId),
-        /// The group need not exist.
+        /// A group's settings. The group need not exist.
         8 => GroupSettings((String, Settings)),
         9 => Event(Arc<Event>),
         10 => Loss(Arc<Loss>),
         11 => RemoveLoss((PartitionId, LeaderEpoch)),
         12 => MaintenanceState((NodeId, MaintenanceState)),
         13 => Recovery(Recovery),
-        /// The id that clients are told, where the operator gave one that no `Uuid` is written as.
+        /// The cluster id that clients see, if the configured `cluster.id` is not a `Uuid` in canonical form.
         14 => ClusterName(String),
         20 => Access(AccessRecord),
     }
 }
 
 impl Record {
-    /// The oldest format that can hold it.
+    /// The oldest format that can hold this record.
     pub fn format(&self) -> i16 {
         match self {
             Self::Cluster(cluster) => cluster.format,
@@ -78,9 +78,10 @@ wire_enum! {
     #[derive(Copy, Eq)]
     pub enum MaintenanceState {
         0 => InService,
-        /// The node may be stopped. It leads nothing, and counts as gone when another node asks to stop.
+        /// The node may be stopped. It hands over its leaderships, and counts as down when another node is
+        /// to be drained.
         1 => Drained,
-        /// The node gets no new replica, and is forgotten once it has no replica and has stopped.
+        /// The node gets no new replicas, and is unregistered once it is empty and has stopped.
         2 => Retired,
     }
 }
@@ -89,23 +90,26 @@ message! {
     #[derive(Copy, Eq)]
     pub struct Cluster {
         id: Uuid,
-        /// Names this history of the metadata. An operator can reuse an id; this is always random.
+        /// Identifies this history of the metadata. An operator can reuse `id`, but `origin` is
+        /// always random.
         origin: Uuid,
         /// The format that every node is known to read.
         format: i16 = OLDEST_FORMAT,
-        /// Rises each time that the quorum is made anew from a survivor. The older quorum is then void.
+        /// Rises with each `quorum recover`, which fences the quorum of the older generation.
         generation: u64 [0..] tag 0,
     }
 
-    /// What is left to do since the quorum was made anew.
+    /// The state of the latest quorum recovery.
     pub struct Recovery {
-        /// Brokers that have yet to say which logs they hold. Elections wait for them.
+        /// The brokers that must report their logs before elections resume. Emptied once all of
+        /// them are active.
         awaited: Vec<NodeId>,
         /// Former voters, which vote again once they have copied the metadata.
         returning_voters: Vec<NodeId>,
         /// Above every leader epoch that the lost metadata can have held.
         first_epoch: LeaderEpoch,
-        /// Their first election leaves a receipt, since no surviving replica was in sync. They are sorted.
+        /// The partitions that had no surviving replica in sync, sorted. Their first election leaves a
+        /// loss receipt.
         in_doubt: Vec<PartitionId>,
     }
 
@@ -133,7 +137,7 @@ message! {
 
     /// Records that take effect together.
     pub struct Batch {
-        /// The version of the image that they produce, from the one before it.
+        /// The version of the image after this batch. The batch applies only to the previous version.
         version: u64,
         records: Vec<Record>,
     }
@@ -142,10 +146,10 @@ message! {
 wire_enum! {
     #[derive(Copy, Eq)]
     pub enum BrokerState {
-        /// It leads nothing, is in no ISR, and clients are not told of it.
+        /// The broker leads nothing, is in no ISR, and is hidden from clients.
         0 => Fenced,
         1 => Active,
-        /// It is handing its leaderships over, and gets no new work.
+        /// The broker is in controlled shutdown: it hands over its leaderships, and gets no new work.
         2 => Stopping,
     }
 }
@@ -161,7 +165,8 @@ impl fmt::Display for BrokerState {
 }
 
 impl Batch {
-    /// In the oldest format that holds its records, so that older nodes read it during an upgrade.
+    /// Encodes the batch in the oldest format that holds its records, so that older nodes can read it
+    /// during an upgrade.
     pub fn encode(&self) -> Bytes {
         let format = self.records.iter().map(Record::format).max().unwrap_or(OLDEST_FORMAT);
         let mut writer = Writer::new(format, true);
@@ -170,7 +175,8 @@ impl Batch {
         writer.into_bytes()
     }
 
-    /// The header has no lower limit: the first release writes 0 there for some batches of format 1.
+    /// A header below `OLDEST_FORMAT` is accepted, because the first release writes 0 for some
+    /// format 1 batches.
     pub fn decode(bytes: Bytes) -> Result<Self, DecodeError> {
         let reader = &mut Reader::of_stored(bytes, 0);
         reader.version = i16::read(reader)?;

@@ -10,7 +10,7 @@ const BOUNDS_MICROS: [u64; 17] = [
 
 #[derive(Default)]
 pub struct Histogram {
-    /// The last is for all that exceeds the bounds.
+    /// The count of each bucket. The last bucket is for durations above every bound.
     counts: [AtomicU64; BOUNDS_MICROS.len() + 1],
     sum_micros: AtomicU64,
 }
@@ -22,7 +22,7 @@ impl Histogram {
         self.sum_micros.fetch_add(micros, Ordering::Relaxed);
     }
 
-    /// The sum, and each bucket's upper bound with its own count, in seconds.
+    /// Returns the sum, and each bucket's upper bound and non-cumulative count. Times are in seconds.
     pub(super) fn read(&self) -> (f64, Vec<(f64, u64)>) {
         let bounds = BOUNDS_MICROS.iter().map(|&it| it as f64 / 1e6).chain([f64::INFINITY]);
         let counts = self.counts.iter().map(|it| it.load(Ordering::Relaxed));

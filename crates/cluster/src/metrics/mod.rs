@@ -10,13 +10,13 @@ pub use histogram::Histogram;
 pub use scrape::{Labels, Scrape};
 pub use traffic::{Traffic, TrafficByTopic};
 
-/// A broker's running totals. All else is computed when someone asks.
+/// A broker's running totals. Every other metric is computed at the time of a scrape.
 #[derive(Default)]
 pub struct Meters {
     pub traffic: TrafficByTopic,
     pub isr_shrinks: AtomicU64,
     pub isr_expands: AtomicU64,
-    /// `None` where nobody could read them, because each costs a look at the clock.
+    /// `None` if the node serves no metrics, because each timing reads the clock.
     pub timings: Option<Timings>,
 }
 

@@ -1,4 +1,4 @@
-//! One answer to Prometheus.
+//! Collects the metrics of one Prometheus scrape, and encodes them as OpenMetrics text.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 
 use super::Histogram;
 
-/// Shared, because a partition has a dozen series.
+/// A set of labels. Reference-counted, because a partition's dozen series share the same labels.
 #[derive(Clone, Debug, Default)]
 pub struct Labels(Arc<Vec<(&'static str, String)>>);
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use wire::TopicId;
 use wire::inspect::TopicTraffic;
 
-/// Shared by a topic's replicas, so that a total does not fall when one of them moves away.
+/// A topic's counters. The topic's replicas share them, so a total does not fall when a replica moves away.
 #[derive(Default)]
 pub struct Traffic {
     records_in: AtomicU64,
@@ -33,14 +33,14 @@ impl Traffic {
     }
 }
 
-/// With the sum of the topics that it has forgotten.
+/// Each topic's counters, and the sum for the topics that have been pruned.
 #[derive(Default)]
 pub struct TrafficByTopic(Mutex<(BTreeMap<TopicId, Arc<Traffic>>, TopicTraffic)>);
 
 impl TrafficByTopic {
     pub fn of(&self, topic: TopicId) -> Arc<Traffic> {
         let (all, forgotten) = &mut *self.0.lock();
-        // Now and then, it forgets the topics of which no replica is left.
+        // Occasionally prune the topics that no longer have a replica on this broker.
         if !all.contains_key(&topic) && all.len() % 64 == 0 {
             all.extract_if(.., |_, it| Arc::strong_count(it) == 1).for_each(|(_, it)| it.add_to(forgotten));
         }
@@ -56,7 +56,7 @@ impl TrafficByTopic {
         self.0.lock().0.iter().map(total).collect()
     }
 
-    /// Of every topic that there has been, so that it never falls.
+    /// The total over all topics, including pruned topics, so that the total never falls.
     pub fn total(&self) -> TopicTraffic {
         let (all, forgotten) = &*self.0.lock();
         let mut total = forgotten.clone();

@@ -1,4 +1,4 @@
-//! Gets the token with which a client logs in.
+//! Gets the token for a client's OAUTHBEARER login (KIP-768).
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,7 +21,8 @@ impl Bearer {
         Self { source, kept: None.into() }
     }
 
-    /// From the file, or by the client credentials grant. One from an endpoint serves for half its life.
+    /// Reads the token from a file, or gets it by the client credentials grant. A token from an endpoint is
+    /// cached for half of its lifetime.
     pub async fn token(&self, host: &Arc<dyn Host>, network: &dyn Network) -> Result<String, String> {
         let TokenSource { url, client_id, client_secret, scope } = &self.source;
         let failed = |why| format!("cannot get a token from {}: {why}", urls::without_secrets(url));

@@ -1,4 +1,4 @@
-//! Decides what one request may do, and logs what it may not.
+//! Authorizes one request, and logs its denials.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -13,15 +13,16 @@ use super::{Operation, Principal, Resource};
 use crate::config::AclConfig;
 use crate::metadata::{Asker, Image};
 
-/// One request can name a million resources. The rest of its denials are counted in one line.
+/// The most denials that are logged for a request, which can name a million resources. The rest are
+/// counted in one line.
 const MAX_LOGGED: usize = 100;
 
 #[derive(Debug, Default)]
 pub struct Policy {
     pub acls: AclConfig,
-    /// Those under which this node calls others, and so expects to be called.
+    /// The principals as which this node calls other nodes, and so expects other nodes to call it.
     pub own_principals: BTreeSet<String>,
-    /// Neither this listener nor the one that nodes use can tell them from anyone else.
+    /// Neither this listener nor the nodes' own listener can tell a node from any other caller.
     pub nodes_are_anonymous: bool,
 }
 
@@ -30,7 +31,7 @@ impl Policy {
         self.acls.super_users.contains(principal.as_str())
     }
 
-    /// Whether the name alone lets its bearer act as a node.
+    /// Whether the principal may act as a node without any ACL.
     pub fn is_privileged(&self, principal: &Principal) -> bool {
         self.is_super_user(principal) || self.own_principals.contains(principal.as_str())
     }
@@ -73,7 +74,7 @@ impl Guard {
         Asker { principal: self.principal.as_str(), host: self.host }
     }
 
-    /// For leaving out what was not asked for by name, which is no denial.
+    /// Checks without logging a denial. For filtering resources that the request did not name.
     pub fn allows(&self, operation: Operation, resource: Resource, name: &str) -> bool {
         !self.is_bound
             || (self.image.access.decide(self.asker(), operation, resource, name))
@@ -93,7 +94,7 @@ impl Guard {
     }
 
     pub fn allows_any(&self, operation: Operation, resource: Resource) -> bool {
-        // Of the ACLs, only those for `*` apply to the empty name.
+        // Only wildcard ACLs match the empty name.
         self.allows(operation, resource, "")
             || self.image.access.allows_any(self.asker(), operation, resource)
     }
@@ -110,14 +111,16 @@ impl Guard {
         self.check(operation, Resource::Cluster, CLUSTER)
     }
 
-    /// An unknown id is refused here, or a topic created a moment later would be served unchecked.
+    /// Authorizes a topic by name or by id. An unknown id is refused here, or a topic that is created a
+    /// moment later would be served unchecked.
     pub fn check_topic(&self, operation: Operation, name: &str, id: TopicId) -> Result<(), ErrorCode> {
         let is_by_id = name.is_empty() && id != TopicId::ZERO;
         let name = if is_by_id { &self.image.find_topic(name, id)?.name } else { name };
         self.check(operation, Resource::Topic, name)
     }
 
-    /// For acting as a node, or letting another. An absence of ACLs allows it only where anyone can anyway.
+    /// Authorizes acting as a node, or enabling someone else to. An absence of ACLs allows this only if nodes
+    /// are anonymous, when anyone could act as a node anyway.
     pub fn check_privilege(&self, operation: Operation) -> Result<(), ErrorCode> {
         let by_acl = || self.image.access.decide(self.asker(), operation, Resource::Cluster, CLUSTER);
         let is_allowed = self.policy.is_privileged(&self.principal)
@@ -144,7 +147,7 @@ impl Guard {
         tracing::info!("audit: {} at {} is denied {what}, in {}", self.principal, self.host, self.request);
     }
 
-    /// What it may do to a resource, as the bits in which responses report that.
+    /// The caller's authorized operations on a resource, as the bit field of KIP-430.
     pub fn operations(&self, resource: Resource, name: &str) -> i32 {
         use Operation::*;
         let possible: &[Operation] = match resource {

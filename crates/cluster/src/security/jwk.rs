@@ -7,7 +7,7 @@ use ring::signature::{self as algorithms, RsaPublicKeyComponents, UnparsedPublic
 use serde::Deserialize;
 use serde_json::Value;
 
-/// Some issuers pad what the RFC says they should not.
+/// Accepts padding, which the RFC forbids but some issuers add.
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &URL_SAFE,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -15,19 +15,20 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
 
 pub struct Key {
     id: Option<String>,
-    /// The only one that the key may be used with, if the issuer names one.
+    /// The only algorithm that the key may be used with, if the issuer names an algorithm.
     algorithm: Option<String>,
     public: Public,
 }
 
 enum Public {
     Rsa(RsaPublicKeyComponents<Vec<u8>>),
-    /// A curve has one algorithm, of this name.
+    /// An elliptic-curve key, with the name of its curve's only algorithm.
     Curve(&'static str, UnparsedPublicKey<Vec<u8>>),
 }
 
 impl Key {
-    /// `None` for a key that is not for signatures, or that anyone who reads it could sign with.
+    /// `None` for a key that is unsupported, is not for signatures, or is symmetric: anyone who read a
+    /// symmetric key could sign tokens.
     fn parse(jwk: &Value) -> Option<Self> {
         let text = |name: &str| jwk[name].as_str();
         let verifies = jwk["key_ops"].as_array().is_none_or(|it| it.contains(&"verify".into()));

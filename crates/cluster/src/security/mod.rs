@@ -1,4 +1,4 @@
-//! Who is asking, by certificate or by login, and what and how much they are allowed.
+//! Authentication by TLS and SASL, authorization by ACLs, and client quotas.
 
 mod bearer;
 mod guard;
@@ -42,7 +42,7 @@ impl Principal {
     }
 }
 
-/// A name cannot forge a line of the log.
+/// Escapes control characters, so that a user name cannot forge a log line.
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|c| if c.is_control() { c.escape_debug().fmt(f) } else { c.fmt(f) })

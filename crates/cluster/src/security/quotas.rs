@@ -11,7 +11,7 @@ use wire::access::{MAX_NAME_BYTES, QuotaSubject, Whom};
 use crate::metadata::Access;
 use crate::token_bucket::TokenBucket;
 
-/// Beyond this many that are in use, further clients share one.
+/// The most token buckets. When this many are in debt, further clients share a single bucket.
 const MAX_ACCOUNTS: usize = 10_000;
 const LONGEST_DEBT: Duration = Duration::from_secs(24 * 3600);
 
@@ -41,7 +41,7 @@ impl Quotas {
         Self { burst, accounts: ArcSwap::default() }
     }
 
-    /// By the most specific quota that has a rate for the flow, in Kafka's order.
+    /// Finds the most specific quota that has a rate for `flow`, in Kafka's order of precedence.
     pub fn meter(&self, access: &Access, flow: Flow, user: &str, client: &str) -> Option<Meter<'_>> {
         if access.quotas.is_empty() {
             return None;
@@ -65,7 +65,7 @@ impl Quotas {
 }
 
 impl Meter<'_> {
-    /// What a client that has been quiet may move at once.
+    /// How many bytes an idle client may transfer without being throttled.
     pub fn burst_bytes(&self) -> usize {
         (self.rate * self.quotas.burst.as_secs_f64()) as usize
     }

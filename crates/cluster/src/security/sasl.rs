@@ -1,4 +1,4 @@
-//! The server's side of a login.
+//! The server's side of SASL authentication: PLAIN, SCRAM and OAUTHBEARER.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,10 +15,11 @@ use super::tokens::Validator;
 use crate::config::{Login, Mechanism, SaslSettings};
 use crate::metadata::{Access, Image};
 
-/// Of one listener.
+/// Authenticates the clients of one listener.
 pub struct Authenticator {
     mechanisms: BTreeMap<Mechanism, SaslSettings>,
-    /// Those of the users in the settings, with the origin of the cluster for which they were salted.
+    /// The SCRAM credentials of the users in the config, and the cluster origin from which their salts
+    /// were derived.
     credentials: Mutex<(Option<Uuid>, Credentials)>,
     validator: Option<Validator>,
     pinned: Option<String>,
@@ -27,10 +28,10 @@ pub struct Authenticator {
 
 type Credentials = BTreeMap<(String, Scram), Credential>;
 
-/// A login by SCRAM, which lasts until its password is deleted. A change of the password does not end it.
+/// A successful SCRAM login. Deleting the password revokes the login, but changing the password does not.
 pub struct Grant {
     key: (String, Scram),
-    /// Of the metadata that allowed it.
+    /// The metadata version at the time of the login.
     version: u64,
     was_stored: bool,
 }
@@ -40,7 +41,8 @@ impl Grant {
         &self.key.0
     }
 
-    /// Before format 2, a deletion leaves no trace but the absence.
+    /// Whether the password has been deleted. Format 1 has no deletion record, so a missing
+    /// credential counts too.
     pub fn is_revoked(&self, access: &Access) -> bool {
         access.deletions.get(&self.key).is_some_and(|&at| at > self.version)
             || self.was_stored && !access.credentials.contains_key(&self.key)
@@ -54,7 +56,7 @@ pub enum Step {
 
 #[derive(Debug)]
 pub struct Failure {
-    /// For the log alone.
+    /// The user name, for the log only.
     pub user: Option<String>,
     pub why: String,
 }
@@ -78,7 +80,8 @@ impl Authenticator {
         Ok(Self { mechanisms, credentials: Mutex::default(), validator, pinned: None, host })
     }
 
-    /// This user's password is always the one in the settings. Voters need theirs before they have the metadata.
+    /// Pins a user to the password in the config, whatever the metadata says. Voters must log in to each
+    /// other before they have the metadata.
     pub fn pinning(self, pinned: Option<String>) -> Self {
         Self { pinned, ..self }
     }
@@ -87,7 +90,7 @@ impl Authenticator {
         self.pinned.as_deref() == Some(user)
     }
 
-    /// The login in the settings whose password is the one that `challenge` asks for, if there is such a login.
+    /// The user's login from the config, if its password matches the credential in `challenge`.
     pub fn login_for(&self, mechanism: Mechanism, challenge: &Challenge) -> Option<Login> {
         let Challenge { user, scram: kind, credential, .. } = challenge;
         let password = self.mechanisms.get(&mechanism)?.users.get(user)?.clone();
@@ -101,7 +104,7 @@ impl Authenticator {
         self.mechanisms.keys().copied()
     }
 
-    /// Takes the client's next message. `challenge` is what its previous one led to.
+    /// Handles the client's next message. `challenge` is the result of the previous step, if any.
     pub async fn step(
         &self,
         mechanism: Mechanism,
@@ -170,7 +173,7 @@ impl Authenticator {
 
     fn known(&self, image: &Image, user: &str, kind: Scram) -> Option<Credential> {
         let (key, access) = ((user.to_owned(), kind), &image.access);
-        // For every user alike, so that the time does not tell who is in the settings.
+        // Look this up for every user, so that timing does not reveal which users are in the config.
         let in_settings = self.in_settings(image.cluster.origin, &key);
         match access.credentials.get(&key) {
             _ if self.is_pinned(user) => in_settings,
@@ -197,25 +200,26 @@ impl Authenticator {
         credentials.get(key).cloned()
     }
 
-    /// No password matches it.
+    /// A credential for an unknown user, which no password matches.
     fn decoy(&self, image: &Image, user: &str, kind: Scram) -> Credential {
         let (salted, salt) = (scram::random_text(&*self.host), salt(image.cluster.origin, user, kind));
         scram::credential(kind, salted.as_bytes(), &salt, *scram::ITERATIONS.start())
     }
 }
 
-/// The same on every node and after every start, as a stored salt is, so that challenges do not tell who exists.
+/// Derives a salt that is the same on every node and after every restart, like a stored salt. Challenges then
+/// do not reveal which users exist.
 fn salt(origin: Uuid, user: &str, kind: Scram) -> Vec<u8> {
     scram::text_of(&scram::sign(kind, &origin.0.to_be_bytes(), user.as_bytes())).into_bytes()
 }
 
-/// RFC 4616: whom to act as, the user and the password.
+/// Parses a PLAIN message (RFC 4616) into user and password. The authorization id must be empty or the user.
 fn plain(message: &str) -> Option<(&str, &str)> {
     let [acts_as, user, password] = Vec::from_iter(message.splitn(4, '\0')).try_into().ok()?;
     (!user.is_empty() && !password.is_empty() && ["", user].contains(&acts_as)).then_some((user, password))
 }
 
-/// RFC 7628: a header, then pairs between control characters.
+/// Parses an OAUTHBEARER message (RFC 7628) into the authorization id and the token.
 fn bearer_token(message: &str) -> Option<(Option<String>, &str)> {
     let (acts_as, pairs) = scram::split_header(message)?;
     let mut pairs = pairs.strip_prefix('\x01')?.strip_suffix("\x01\x01")?.split('\x01');

@@ -31,7 +31,7 @@ fn xor(left: &[u8], right: &[u8]) -> Vec<u8> {
     left.iter().zip(right).map(|(a, b)| a ^ b).collect()
 }
 
-/// In a time that does not tell where they differ.
+/// Compares in a time that does not reveal where the inputs differ.
 pub(super) fn are_equal(left: &[u8], right: &[u8]) -> bool {
     let key = hmac::Key::new(hmac::HMAC_SHA256, &[]);
     hmac::verify(&key, left, hmac::sign(&key, right).as_ref()).is_ok()
@@ -43,7 +43,7 @@ pub fn random_text(host: &dyn Host) -> String {
     text_of(&bytes)
 }
 
-/// The form of salts and nonces, from at least 24 bytes.
+/// Encodes the first 24 bytes as the text of a salt or a nonce.
 pub fn text_of(bytes: &[u8]) -> String {
     STANDARD.encode(&bytes[..24])
 }
@@ -70,7 +70,7 @@ pub fn credential(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> 
     }
 }
 
-/// Splits off the header that SCRAM shares with OAUTHBEARER, and returns the user that it asks to act as.
+/// Splits off the GS2 header of SCRAM and OAUTHBEARER. Returns its authorization id and the rest.
 pub(super) fn split_header(message: &str) -> Option<(Option<String>, &str)> {
     let (acts_as, rest) = message.strip_prefix(['n', 'y'])?.strip_prefix(',')?.split_once(',')?;
     Some((if acts_as.is_empty() { None } else { Some(unescape(acts_as.strip_prefix("a=")?)?) }, rest))
@@ -130,7 +130,7 @@ impl Challenge {
     pub fn verify(&self, message: &str) -> Option<String> {
         let (unproven, proof) = message.rsplit_once(",p=")?;
         let [header, nonce] = fields(unproven, ["c=", "r="])?;
-        // librdkafka before 2.6.1 puts its own nonce in front once more.
+        // librdkafka before 2.6.1 prepends the client's nonce a second time.
         let is_ours = nonce == self.nonce || nonce.strip_prefix(&self.client_nonce) == Some(&self.nonce);
         let proof = STANDARD.decode(proof).ok().filter(|it| it.len() == key_length(self.scram))?;
         let transcript = format!("{},{},{unproven}", self.client_first, self.text);

@@ -11,7 +11,8 @@ use super::jwk::{Key, Signed, parse_keys};
 use super::urls;
 use crate::config::TokenRules;
 
-/// Anyone can name an unknown key, and must not be able to flood the issuer by it.
+/// The shortest interval between fetches for unknown keys. Anyone can send a token with an unknown key id,
+/// and must not be able to flood the issuer.
 const BETWEEN_FETCHES: Duration = Duration::from_secs(2);
 const LONGEST_SESSION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -20,12 +21,13 @@ pub struct Validator {
     host: Arc<dyn Host>,
     network: Arc<dyn Network>,
     keys: Mutex<Arc<Vec<Key>>>,
-    /// When the keys were last asked for. It is held meanwhile.
+    /// When the keys were last fetched. The lock is held during a fetch.
     fetched_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
 impl Validator {
-    /// A file must be sound now. An issuer that is down must not keep a node from starting.
+    /// Fails if the keys are in a file that is invalid. Keys from a server are fetched later, so that a node
+    /// can start while the issuer is down.
     pub fn new(rules: TokenRules, host: Arc<dyn Host>, network: Arc<dyn Network>) -> Result<Self, String> {
         let read = urls::read_file(&*host, &rules.keys_url).map(|read| read.and_then(|it| parse_keys(&it)));
         let keys = read.transpose().map_err(|why| unusable(&rules.keys_url, &why))?;
@@ -73,7 +75,7 @@ impl Validator {
         }
     }
 
-    /// A login whose key is known waits for nobody else's fetch.
+    /// Fetches the keys if they are due. A login with a known key does not wait for another login's fetch.
     async fn refresh(&self, is_known: bool) {
         let lock =
             if is_known { self.fetched_at.try_lock().ok() } else { Some(self.fetched_at.lock().await) };

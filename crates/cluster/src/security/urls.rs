@@ -33,7 +33,8 @@ pub fn read_file(host: &dyn Host, url: &str) -> Option<Result<Vec<u8>, String>> 
     Some(host.read_file(Path::new(path.strip_prefix("//").unwrap_or(path))).map_err(|it| it.to_string()))
 }
 
-/// Posts the form, if there is one. A server's certificate is checked against the system's authorities.
+/// Reads a URL, with a POST if there is a form. A server's certificate is checked against the
+/// system's authorities.
 pub async fn fetch(
     host: &Arc<dyn Host>,
     network: &dyn Network,
@@ -47,7 +48,7 @@ pub async fn fetch(
     answer.map_err(|_| "there was no answer in time")?.map_err(|it| it.to_string())
 }
 
-/// For a log or an error: the user's part and the query can hold a password.
+/// The URL without its user info and query, which can hold a password. For logs and errors.
 pub fn without_secrets(url: &str) -> String {
     let url = url.split_once('?').map_or(url, |(before, _)| before);
     match (url.split_once("://"), url.rsplit_once('@')) {
@@ -56,7 +57,8 @@ pub fn without_secrets(url: &str) -> String {
     }
 }
 
-/// A form holds a secret, so it goes to the named server alone.
+/// Sends the request and follows redirects. A request with a form is never redirected, because the form
+/// holds a secret.
 async fn follow(
     host: &Arc<dyn Host>,
     network: &dyn Network,

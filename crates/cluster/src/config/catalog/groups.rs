@@ -83,7 +83,7 @@ pub(in crate::config) const GROUPS: &[Setting] = &[
     .default("16777216"),
 ];
 
-/// What one group can be given at run time. Each has a node setting named `group.` and its name.
+/// The dynamic settings of a single group. The node setting `group.<name>` holds the default of each.
 pub(in crate::config) const OF_A_GROUP: &[Setting] = &[
     Setting::new(
         "consumer.heartbeat.interval.ms",

@@ -27,7 +27,7 @@ pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
     TOPIC.iter().flat_map(|setting| setting.synonyms.iter().map(|synonym| synonym.of(setting)))
 }
 
-/// The settings that act, and that can change while a node runs.
+/// The node settings that can change at run time and that have an effect.
 pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
     topic_defaults().chain(THROTTLES.iter().copied())
 }

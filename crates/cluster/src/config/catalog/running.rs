@@ -25,8 +25,9 @@ const fn tuning(name: &'static str, kind: Kind) -> Setting {
     Setting::new(name, kind, "Tunes Kafka, and has no effect in Highwater.").effect(Unused)
 }
 
-/// Scripts set these on a running Kafka. Nothing that a client can see depends on them, so they are
-/// checked and kept. A limit, such as `max.connection.creation.rate`, would be a false promise and is refused.
+/// Kafka's dynamic tuning settings, which have no effect here. They are validated and stored so that existing
+/// scripts work; clients cannot see the difference. Limits such as `max.connection.creation.rate` are refused
+/// instead, because an operator would rely on them.
 pub(in crate::config) const TUNING: &[Setting] = &[
     tuning("background.threads", Kind::int_from(1)),
     tuning("log.cleaner.io.buffer.load.factor", Ratio),

@@ -6,7 +6,7 @@ use crate::config::kind::Kind::{self, Bool, List, ListOf, Long, OneOf, Password,
 const STORE_TYPES: Kind = OneOf(&["PEM", "PKCS12", "JKS"]);
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 
-/// A listener can have its own value of each, under `listener.name.NAME.`.
+/// Settings that a listener can override, with the prefix `listener.name.NAME.`.
 pub(in crate::config) const OF_A_LISTENER: &[Setting] = &[
     Setting::new(
         "ssl.keystore.location",

@@ -16,19 +16,19 @@ pub struct Setting {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Acts,
-    /// Acts, but is for tests, and is listed only where it is set.
+    /// Has an effect, but is meant for tests. DescribeConfigs lists the setting only where it is set.
     Hidden,
-    /// Checked and kept so that tools work, though Highwater has no use for it.
+    /// Validated and stored so that tools work, but has no effect in Highwater.
     Unused,
 }
 
-/// A topic setting's name on a node.
+/// A node setting that supplies a topic setting's default, such as `log.retention.hours` for `retention.ms`.
 #[derive(Clone, Copy, Debug)]
 pub struct Synonym {
     pub name: &'static str,
-    /// How many milliseconds its unit has, where that is not the topic setting's unit.
+    /// The synonym's unit in milliseconds, if it differs from the topic setting's unit.
     pub(super) unit_ms: Option<i64>,
-    /// The topic setting's default in that unit.
+    /// The topic setting's default, in the synonym's unit.
     pub(super) default: Option<&'static str>,
 }
 
@@ -65,7 +65,8 @@ impl Synonym {
             (Some(_), Kind::Long(least)) => Kind::int_from(least as i32),
             (_, kind) => kind,
         };
-        // Only the name that yields to all others has a default, or it would seem to override them.
+        // Only the synonym of lowest priority has a default. Another synonym's default would appear to
+        // override the synonyms after it.
         let is_last = setting.synonyms.last().is_some_and(|last| last.name == self.name);
         let default = self.default.or(setting.default).filter(|_| is_last);
         Setting { name: self.name, kind, default, ..*setting }

@@ -1,4 +1,4 @@
-//! What is read out of a certificate.
+//! Reads a certificate's subject and expiry.
 
 use std::borrow::Cow;
 
@@ -20,7 +20,7 @@ const NAMES: [(&str, &str); 9] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Certificate {
-    /// As Java writes it, so that ACLs made for Kafka name the same users.
+    /// The subject as Java formats it, so that ACLs written for Kafka name the same users.
     pub subject: String,
     /// Seconds since 1970.
     pub not_after: i64,
@@ -60,7 +60,7 @@ fn attribute(attribute: &AttributeTypeAndValue) -> String {
     }
 }
 
-/// Java takes a T61String for Latin-1, which is what those who write one mean.
+/// An attribute's text. Like Java, this decodes a T61String as Latin-1, which is what issuers mean by it.
 fn text<'a>(attribute: &'a AttributeTypeAndValue) -> Option<Cow<'a, str>> {
     let value = attribute.attr_value();
     match value.tag() {

@@ -1,4 +1,4 @@
-//! From settings and certificates to what rustls needs.
+//! Builds rustls's client and server configs from the settings and the certificates.
 
 use std::sync::Arc;
 
@@ -43,7 +43,8 @@ pub fn server(settings: &TlsSettings, material: Material) -> Result<ServerConfig
     let builder = match settings.client_auth {
         ClientAuth::None => builder.with_no_client_auth(),
         ClientAuth::Requested | ClientAuth::Required => {
-            // The system's authorities vouch for anyone's name, so they never stand in for a truststore here.
+            // Never fall back to the system's authorities for clients: anyone can get a
+            // certificate from those.
             let trust = Trust::new(material.trusted.unwrap_or_default(), provider(settings))?;
             let is_mandatory = matches!(settings.client_auth, ClientAuth::Required);
             builder.with_client_cert_verifier(Arc::new(Clients::new(trust, is_mandatory)))

@@ -1,4 +1,4 @@
-//! Private keys, from the forms that stores keep them in to one that signs. An error completes "the store ...".
+//! Decrypts private keys and converts them for signing. An error message continues "the keystore ...".
 
 use cbc::cipher::block_padding::Pkcs7;
 use cbc::cipher::{BlockModeDecrypt, KeyIvInit};
@@ -18,7 +18,7 @@ pub const WRONG_PASSWORD: &str = "has a key that cannot be decrypted; check ssl.
 const PBES2: &str = "1.2.840.113549.1.5.13";
 const PBE_SHA1_3DES: &str = "1.2.840.113549.1.12.1.3";
 
-/// What stores are known to hold, and Highwater cannot use.
+/// The names, by OID, of unsupported algorithms that occur in keystores, for error messages.
 const NAMES: [(&str, &str); 12] = [
     ("1.2.840.113549.1.5.3", "PBE-MD5-DES"),
     ("1.2.840.113549.1.5.10", "PBE-SHA1-DES"),
@@ -59,7 +59,7 @@ pub fn decrypt(encrypted: &[u8], password: &str) -> Result<Vec<u8>, String> {
         PBE_SHA1_3DES => decrypt_triple_des(&info, password),
         other => return Err(unsupported(name(other))),
     };
-    // One wrong password in 256 leaves sound padding.
+    // About one wrong password in 256 yields valid padding, so check that the result parses.
     plain.filter(|it| PrivateKeyInfoRef::from_der(it).is_ok()).ok_or(WRONG_PASSWORD.into())
 }
 
@@ -89,7 +89,7 @@ pub fn for_signing(key: Vec<u8>, certificate: &CertificateDer<'_>) -> Result<Pri
     };
     match public.parsed() {
         _ if !SIGNING.contains(&kind.as_str()) => Err(unsupported(name(&kind))),
-        // The library rounds down to whole bytes, and a key of 2048 bits can have one fewer.
+        // The library rounds the size down to whole bytes, and a 2048-bit modulus can have only 2047 bits.
         Ok(PublicKey::RSA(rsa)) if !(2040..=4096).contains(&rsa.key_size()) => {
             Err(unsupported(&format!("RSA with {} bits", rsa.key_size())))
         }
@@ -100,7 +100,8 @@ pub fn for_signing(key: Vec<u8>, certificate: &CertificateDer<'_>) -> Result<Pri
 
 const MISMATCH: &str = "has a key that does not belong to its first certificate";
 
-/// `keytool` leaves out the public half, which ring needs. Ring checks that the halves belong together.
+/// Adds the public key to an EC private key. `keytool` omits the public key, but ring needs it, and checks
+/// that the two match.
 fn with_public_key(key: &[u8], public_key: &[u8]) -> Option<PrivateKeyDer<'static>> {
     let bare = PrivateKeyInfoRef::from_der(key).map_or(key, |it| it.private_key.as_bytes());
     let key = EcPrivateKey::from_der(bare).ok()?;

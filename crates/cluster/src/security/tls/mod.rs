@@ -44,7 +44,7 @@ impl Acceptor {
         self.0.look(&mut self.0.state.lock());
     }
 
-    /// The one that the next client will be shown.
+    /// The certificate that the next client will be shown.
     pub fn certificate(&self) -> Certificate {
         self.0.current().1.expect("a server has one")
     }
@@ -77,7 +77,7 @@ struct Reloading<T> {
 
 struct State<T> {
     built: Built<T>,
-    /// As they were last read, sound or not, so that a fault is reported once.
+    /// The files as last read, even if invalid, so that each fault is logged only once.
     files: Result<Files, String>,
     looked_at: Instant,
 }

@@ -32,7 +32,7 @@ impl Files {
 }
 
 pub struct Material {
-    /// Its chain is not empty.
+    /// The certificate chain, which is never empty, and the private key.
     pub identity: Option<Identity>,
     pub trusted: Option<Chain>,
 }
@@ -58,7 +58,8 @@ enum Format<'a> {
     Jks { password: &'a str },
 }
 
-/// By the contents, because Java too opens either of its formats whatever `ssl.keystore.type` says.
+/// Detects a store's format from its contents. Java too opens JKS and PKCS#12 whatever
+/// `ssl.keystore.type` says.
 fn format<'a>(store: &'a Store, bytes: &[u8]) -> Result<Format<'a>, String> {
     let Store::File { path, password: Secret(password) } = store else { return Ok(Format::Pem) };
     match bytes {
@@ -69,7 +70,7 @@ fn format<'a>(store: &'a Store, bytes: &[u8]) -> Result<Format<'a>, String> {
             path.display(),
             path.with_added_extension("p12").display()
         )),
-        // A DER sequence with a long length, which no text begins like.
+        // The start of a DER sequence with a long length. No text file begins with these bytes.
         [0x30, 0x80..=0x84, ..] if x509_parser::parse_x509_certificate(bytes).is_ok() => {
             Err("is one certificate as DER; convert it with `openssl x509 -inform DER`".into())
         }
@@ -115,13 +116,14 @@ fn identity(store: &Store, bytes: &[u8], Secret(key_password): &Secret) -> Resul
     Ok((chain, key))
 }
 
-/// The chain of a key in the same file is not among them.
+/// The trusted certificates in a store. The chain of a private key in a PKCS#12 or JKS file is not trusted.
 fn trusted_entries(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
     let found: Chain = match format(store, bytes)? {
         Format::Pem => certificates(&pem_blocks(bytes)?),
         Format::Pkcs12 { password } => {
             let archive = Pkcs12Archive::from_pkcs12(bytes, password).map_err(pkcs12_fault)?;
-            // OpenSSL marks no certificate as trusted, and without a key they can be there for nothing else.
+            // OpenSSL marks no certificate as trusted. In a file without keys, the certificates can have no
+            // other purpose.
             let trusted = archive.certs.iter().filter(|it| it.trusted || archive.keys.is_empty());
             trusted.map(|it| it.cert.as_der().to_vec().into()).collect()
         }
@@ -139,7 +141,8 @@ fn trusted_entries(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
     )
 }
 
-/// Each block's label and bytes. A properties file joins a block's lines, which stricter readers refuse.
+/// Each PEM block's label and bytes. Parsed by hand, because a properties file joins a block's lines, and
+/// stricter parsers refuse that.
 fn pem_blocks(bytes: &[u8]) -> Result<Vec<(String, Vec<u8>)>, String> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     if text.contains("Proc-Type: 4,ENCRYPTED") {
@@ -178,7 +181,8 @@ fn utf16(password: &str) -> Vec<u8> {
     password.encode_utf16().flat_map(u16::to_be_bytes).collect()
 }
 
-/// As in Java, a store that is given no password is read unchecked, which is usual for a truststore.
+/// Reads a JKS file. As in Java, the integrity check is skipped without a password, which is usual for
+/// a truststore.
 fn jks_entries(bytes: &[u8], password: &str) -> Result<Vec<jks::Entry>, String> {
     let damaged = "is a damaged JKS file; copy it again";
     let (mut body, digest) = bytes.split_last_chunk::<20>().ok_or(damaged)?;

@@ -13,7 +13,7 @@ pub fn split(stream: impl AsyncRead + AsyncWrite + Send + 'static, peer: SocketA
     Connection { source: Box::new(source), sink: Box::new(Flushing { half, taken: None }), peer }
 }
 
-/// Nobody flushes a sink, so a write ends only when TLS has passed its bytes on.
+/// Flushes TLS after every write, because the users of a `Sink` never flush.
 struct Flushing<S> {
     half: WriteHalf<S>,
     /// How much of the write that is under way has been encrypted.

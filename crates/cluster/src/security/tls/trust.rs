@@ -1,4 +1,5 @@
-//! Whom a truststore vouches for: an authority for what it has signed, and any certificate for itself.
+//! Verifies certificates against a truststore. A certificate is trusted if an authority in the truststore
+//! signed it, or if the truststore holds the certificate itself.
 
 use std::sync::Arc;
 
@@ -66,7 +67,8 @@ fn parse<'a>(der: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, Certifi
     parse_x509_certificate(der).map(|(_, it)| it).map_err(|_| CertificateError::BadEncoding)
 }
 
-/// Version 1 has no extensions to say so, and old roots are of that version.
+/// Whether a certificate may sign others. X.509 version 1, which old roots use, has no extensions to say so;
+/// such a certificate counts if it is self-issued.
 fn is_authority(certificate: &X509Certificate) -> bool {
     if certificate.version() == X509Version::V1 {
         return certificate.subject() == certificate.issuer();
@@ -75,7 +77,7 @@ fn is_authority(certificate: &X509Certificate) -> bool {
     certificate.is_ca() && may_sign
 }
 
-/// The methods that both ends' verifiers have alike.
+/// The methods that the client's and the server's verifiers have in common.
 macro_rules! checks_signatures {
     () => {
         fn verify_tls12_signature(
@@ -139,7 +141,7 @@ pub struct Clients {
     trust: Trust,
     /// `None` if the truststore holds no authority.
     signed: Option<Arc<dyn ClientCertVerifier>>,
-    /// Java shows no certificate whose issuer the server has not named.
+    /// The issuers to name in the handshake. A Java client sends no certificate unless its issuer is named.
     issuers: Vec<DistinguishedName>,
     is_mandatory: bool,
 }
