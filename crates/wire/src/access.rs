@@ -69,9 +69,9 @@ numbered! {
     }
 }
 
-/// In a filter.
+/// The code that matches any value in an ACL filter.
 pub const ANY: i8 = 1;
-/// In a filter, the patterns that apply to a resource of that name.
+/// The pattern type in an ACL filter that matches every ACL that applies to the named resource.
 pub const MATCH: i8 = 2;
 /// The name of the one resource of type `Cluster`.
 pub const CLUSTER: &str = "kafka-cluster";
@@ -123,7 +123,7 @@ impl Acl {
     }
 }
 
-/// An address, and how many of its bits count.
+/// Parses an IP address or a CIDR range into an address and a prefix length.
 fn network(host: &str) -> Option<(IpAddr, u32)> {
     let (address, bits) = host.split_once('/').map_or((host, None), |(address, bits)| (address, Some(bits)));
     let address = address.parse::<IpAddr>().ok()?.to_canonical();
@@ -185,7 +185,7 @@ impl fmt::Debug for Hidden {
 
 impl Wire for Hidden {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
-        // A slice would keep the whole snapshot that it came in alive.
+        // Copy, because a slice would keep the whole snapshot's buffer alive.
         Bytes::read(reader).map(|it| Self(Bytes::copy_from_slice(&it)))
     }
 
@@ -224,17 +224,17 @@ wire_enum! {
     /// The user, or the client id, that a quota is for.
     #[derive(Default, Eq, PartialOrd, Ord)]
     pub enum Whom {
-        /// The quota does not tell them apart, so they share it.
+        /// The quota does not name this entity type, so all users, or all client ids, share the quota.
         #[default]
         0 => All,
-        /// Each that has none of its own.
+        /// Kafka's default entity: each user or client id without its own quota gets a separate allowance.
         1 => Each,
         2 => Named(String),
     }
 }
 
 message! {
-    /// It lets a server check a password, and lets nobody log in.
+    /// A stored SCRAM credential. It lets a server check a password, but is not enough to log in.
     pub struct Credential {
         salt: Hidden,
         iterations: u32,
@@ -263,7 +263,7 @@ message! {
 
     pub struct QuotaEdit {
         subject: QuotaSubject,
-        /// -1 keeps the rate.
+        /// -1 leaves a rate unchanged.
         produce: i64 = -1,
         fetch: i64 = -1,
     }

@@ -12,10 +12,11 @@ pub trait Wire: Sized {
     fn write(&self, writer: &mut Writer);
 }
 
-/// What a message can hold: any [`Wire`] type, or a library's type that another crate encodes.
+/// A type that can be a field of a message: any [`Wire`] type, or a library's type that another
+/// crate encodes.
 ///
-/// That crate may not implement `Wire` for a type that it does not own. It may implement this trait, with a type of its
-/// own as `Encoder`.
+/// The orphan rule stops that crate from implementing `Wire` for the library's type. The crate can implement
+/// this trait instead, with a type of its own as `Encoder`.
 pub trait Field<Encoder>: Sized {
     fn read_field(reader: &mut Reader) -> Result<Self, DecodeError>;
 
@@ -58,16 +59,18 @@ pub enum DecodeError {
 
 /// Memory that decoding may allocate beyond [`EXPANSION`] times the message's size.
 const BASE_BUDGET: usize = 64 * 1024;
-/// An honest message of short arrays of small structures grows about tenfold.
+/// How many times its own size a message may allocate. A legitimate message with short arrays of small
+/// structures grows about tenfold.
 const EXPANSION: usize = 32;
 const MAX_BUDGET: usize = 256 * 1024 * 1024;
-/// In all the arrays of a client's request. The answer to a one-byte item can take hundreds.
+/// The most items in all the arrays of a client's request. The response to a one-byte item can take
+/// hundreds of bytes.
 pub const MAX_CLIENT_ITEMS: usize = 250_000;
 
 pub struct Reader {
     bytes: Bytes,
     budget: usize,
-    /// How many more the arrays may hold.
+    /// How many more array items the message may hold.
     pub items: usize,
     pub version: i16,
     pub flexible: bool,
@@ -79,7 +82,8 @@ impl Reader {
         Self { bytes, budget, items: usize::MAX, version, flexible }
     }
 
-    /// For what a node has accepted and checksummed. A budget could only keep it from starting.
+    /// A reader without a memory budget, for data that a node has already accepted and checksummed. A budget
+    /// could only keep the node from starting.
     pub fn of_stored(bytes: Bytes, version: i16) -> Self {
         Self { budget: usize::MAX, ..Self::new(bytes, version, true) }
     }
@@ -267,7 +271,7 @@ impl Writer {
     }
 }
 
-/// Encodes a value flexibly, as everything that Highwater stores is.
+/// Encodes a value in the flexible encoding (KIP-482), which Highwater uses for stored values.
 pub fn to_bytes<T: Wire>(value: &T, version: i16) -> Bytes {
     let mut writer = Writer::new(version, true);
     value.write(&mut writer);

@@ -1,5 +1,5 @@
-//! What consumers put in the opaque bytes of the classic protocol. Other members, such as Kafka
-//! Connect's workers, have formats of their own.
+//! The subscriptions and assignments that consumers embed in the classic group protocol. Other kinds of
+//! member, such as Kafka Connect's workers, have their own formats.
 
 use bytes::Bytes;
 

@@ -170,11 +170,11 @@ impl Wire for Address {
     }
 }
 
-/// Record batches. None at all are written as length 0, because librdkafka cannot parse a null.
+/// Record batches. An empty set is written with length 0, because librdkafka cannot parse a null.
 #[derive(Clone, Debug)]
 pub enum Records {
     Memory(Bytes),
-    /// Still on disk; only ever written.
+    /// Batches that are still on disk. Decoding never produces this variant.
     File(FileRange),
 }
 

@@ -4,10 +4,10 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
 
-/// Kafka's requests have keys below this, and Highwater's the rest.
+/// Kafka's API keys are below this value. Highwater's own keys start here.
 const FIRST_OWN_KEY: i16 = 10_000;
 
-/// The one response whose header never has tagged fields, so that any client can read it.
+/// The ApiVersions response header never has tagged fields, so that any client can read it.
 const API_VERSIONS_KEY: i16 = 18;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
     frame.freeze()
 }
 
-/// A whole frame, with its size, in the pieces in which it is sent. None at all if no frame is that large.
+/// A whole frame with its size prefix, as the chunks to send. Empty if the response is too large for a frame.
 pub fn encode_response<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Vec<Chunk> {
     let mut writer = Writer::new(version, version >= R::FIRST_FLEXIBLE);
     (0i32, correlation_id).write(&mut writer);
@@ -92,7 +92,7 @@ fn frame_size(length: usize) -> Option<[u8; 4]> {
     i32::try_from(length).ok().map(i32::to_be_bytes)
 }
 
-/// What one read asks for at least, so that pipelined small frames cost one system call.
+/// The smallest read from a socket, so that several pipelined small frames cost one system call.
 pub const READ_AHEAD: usize = 16 * 1024;
 
 #[derive(Debug, thiserror::Error)]

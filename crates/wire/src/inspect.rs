@@ -1,5 +1,5 @@
-//! Highwater's own requests for the command line. Any broker answers from what it knows itself, so
-//! they work while the quorum is down. Only `Operate` changes anything.
+//! Highwater's own requests for the command line. A broker answers from its own state, so they work while the
+//! quorum is down. The exception is `Operate`, the only request here that changes anything.
 
 use bytes::Bytes;
 
@@ -30,7 +30,7 @@ message! {
         /// Why the replica cannot serve or follow, if it cannot.
         problem: Option<String>,
         last_epoch: Option<LeaderEpoch> [0..] tag 0,
-        /// Below it, compaction has made the replicas' batches differ.
+        /// Below this offset, compaction may have made the replicas' batches differ.
         compacted_to: Offset [0..] tag 1,
     }
 }
@@ -59,9 +59,9 @@ message! {
         troubled: Vec<TroubledPartition>,
         /// The format that the cluster uses.
         format: i16 [0..] tag 0,
-        /// Those that are not brokers too. Only an active controller can tell of them.
+        /// All controllers, including those that are not brokers. Known only while a controller is active.
         controllers: Vec<ControllerStatus> [0..] tag 1,
-        /// The id as clients are told it.
+        /// The cluster id that clients see.
         cluster_name: String [0..] tag 2,
     }
 
@@ -100,11 +100,11 @@ request!("DescribeImage", key 10102, versions 0..=0, flexible from 0,
 
 message! {
     pub struct DescribeImageRequest {
-        /// Records of a newer format are left out.
+        /// The newest format that the caller reads. Records of a newer format are left out.
         format: i16,
-        /// Only the events after this version of the metadata are wanted, and none if it is the highest.
+        /// Asks only for the events after this metadata version. `u64::MAX` asks for no events.
         events_after: u64,
-        /// Leaves out all but the events, and waits this long for one.
+        /// If not 0, asks only for events, and waits this long for an event.
         events_wait_ms: u32,
     }
 
@@ -114,7 +114,7 @@ message! {
         /// A snapshot of the metadata, without secrets and without topics that the caller may not see.
         snapshot: Bytes,
         voters: Vec<(NodeId, Address)>,
-        /// It has an error if no controller is active.
+        /// Has an error code if no controller is active.
         quorum: DescribeVotersResponse,
         /// The caller lacks DescribeConfigs on the cluster, or on a topic that it sees.
         withholds_settings: bool [0..] tag 0,
@@ -125,16 +125,17 @@ request!("DescribeBroker", key 10103, versions 0..=0, flexible from 0,
     DescribeBrokerRequest => DescribeBrokerResponse);
 
 message! {
-    /// Asks a broker what only it can see.
+    /// Asks a broker for its local state: its disks, its producers with weak acks, and the brokers it
+    /// cannot reach.
     pub struct DescribeBrokerRequest {}
 
     pub struct DescribeBrokerResponse {
         error_code: ErrorCode,
-        /// The highest if the caller may not see settings.
+        /// `replica.lag.time.max.ms`, or `u64::MAX` if the caller may not see settings.
         lag_limit_ms: u64,
         disks: Vec<DiskDescription>,
         weak_acks_producers: Vec<WeakAcksProducer>,
-        /// Brokers that are up, and to whose address this one cannot connect.
+        /// The unfenced brokers to which this broker cannot connect.
         unreachable: Vec<(NodeId, String)>,
     }
 
@@ -157,7 +158,8 @@ message! {
 request!("Fingerprint", key 10104, versions 0..=0, flexible from 0, FingerprintRequest => FingerprintResponse);
 
 message! {
-    /// Asks a broker to read some of its replica, from the batch that holds `from`.
+    /// Asks a broker for checksums of some of its replica's batches, starting with the batch that
+    /// holds `from`.
     pub struct FingerprintRequest {
         partition: PartitionId,
         from: Offset,
@@ -165,9 +167,10 @@ message! {
 
     pub struct FingerprintResponse {
         error_code: ErrorCode,
-        /// Each committed batch's end, and a checksum of all its bytes. None if there is no such batch.
+        /// Each committed batch's end offset, and a checksum of all its bytes. Empty if there is
+        /// no such batch.
         batches: Vec<(Offset, u32)>,
-        /// What follows those batches fails its checks.
+        /// The data after these batches fails its checks.
         is_damaged: bool,
     }
 }
@@ -176,7 +179,7 @@ request!("ReadSetAside", key 10105, versions 0..=0, flexible from 0,
     ReadSetAsideRequest => ReadSetAsideResponse);
 
 message! {
-    /// Asks a broker for the batches that it cut from its replica, all as one run of bytes.
+    /// Asks a broker for the batches that it truncated and set aside, as one stream of bytes.
     pub struct ReadSetAsideRequest {
         partition: PartitionId,
         position: u64,
@@ -235,7 +238,7 @@ message! {
         traffic: Vec<TopicTraffic>,
     }
 
-    /// Since the broker started.
+    /// A topic's totals since the broker started.
     pub struct TopicTraffic {
         topic: TopicId,
         records_in: u64,
@@ -247,7 +250,7 @@ message! {
 request!("MeasureLag", key 10121, versions 0..=0, flexible from 0, MeasureLagRequest => MeasureLagResponse);
 
 message! {
-    /// Asks a leader how far behind readers at these offsets are. It tells nothing of records' contents.
+    /// Asks a leader for the lag of consumers at these offsets. The response reveals no record contents.
     pub struct MeasureLagRequest {
         positions: Vec<(PartitionId, Offset)>,
     }
@@ -261,7 +264,7 @@ message! {
         error_code: ErrorCode,
         high_watermark: Offset,
         records: i64,
-        /// Of the first unread batch; -1 if it has no timestamp, or cannot be read.
+        /// The age of the first unread batch; -1 if the batch has no timestamp or cannot be read.
         age_ms: i64 = -1,
     }
 }

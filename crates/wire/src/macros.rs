@@ -1,4 +1,4 @@
-//! Declarations that become readers and writers.
+//! Macros that generate encoders and decoders from the declarations of messages.
 
 /// Declares structures of the protocol.
 ///
@@ -138,7 +138,8 @@ macro_rules! wire_enum {
     (@bind $value:ident $type:ty) => { $value };
 }
 
-/// Gives a structure random samples. The macro is chosen here, so that other crates' tests do not need `sample`.
+/// Implements `Sample` for a structure. `cfg(test)` selects the macro's definition and is not in its
+/// expansion, so other crates' tests do not need `sample`.
 #[cfg(test)]
 #[macro_export]
 macro_rules! samples_of {

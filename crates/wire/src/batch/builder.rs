@@ -35,7 +35,7 @@ impl BatchBuilder {
         self
     }
 
-    /// Makes it part of that producer's transaction.
+    /// Makes the batch part of the producer's transaction.
     pub fn transactional(&mut self) -> &mut Self {
         self.header.is_transactional = true;
         self

@@ -1,4 +1,4 @@
-//! What a leader demands of a producer's batch before it stores it.
+//! Validates a producer's batch before the leader appends it, like Kafka's `LogValidator`.
 
 use bytes::Bytes;
 
@@ -11,7 +11,7 @@ use super::{
 use crate::{ApiError, ErrorCode, Offset};
 
 const MAX_RECORD_ERRORS: usize = 100;
-/// Covers the largest batch that clients send by default, and takes about a millisecond.
+/// The largest batch that is checked inline. Clients' default batches fit, and take about a millisecond.
 const QUICK_BYTES: usize = 1280 << 10;
 
 /// The topic's settings, and what the request's version allows.
@@ -23,7 +23,7 @@ pub struct Rules {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     pub allows_zstd: bool,
-    /// The codec to store. `None` keeps the producer's.
+    /// The codec to store. `None` keeps the producer's codec.
     pub codec: Option<Codec>,
     pub levels: Levels,
 }
@@ -63,7 +63,7 @@ pub fn check(records: Bytes, rules: &Rules, now_ms: i64) -> Result<CheckedBatch,
     Inline::run_now(attempt).unwrap_or_else(|| Err(unreadable(Malformed::TooLarge).into()))
 }
 
-/// As `check`, for a thread that serves others: all but a quick check is left to `decompressor`.
+/// Like `check`, for a thread that serves connections. Any check that is not quick runs on `decompressor`.
 pub async fn check_on(
     decompressor: &impl Decompressor,
     records: Bytes,
@@ -80,13 +80,13 @@ pub async fn check_on(
 /// How much work a check may do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Effort {
-    /// Nothing is compressed, since a high level is slow even for a small batch.
+    /// Only small batches, and no recompression, because a high level is slow even for a small batch.
     Quick,
     /// The most bytes that the records may decompress to.
     Within(usize),
 }
 
-/// `None` if the batch takes more effort.
+/// Returns `None` if the batch needs more than `effort` allows.
 fn check_with(
     records: &Bytes,
     rules: &Rules,
@@ -115,7 +115,7 @@ fn check_with(
     let inspected = sent.codec.inspect(framed, limit, |plain, form| {
         let is_usual = form == Form::Usual && framed.len() == payload.len();
         let renumbered = record::renumbered(&header, plain);
-        // What is stored must be plain to every consumer.
+        // Encode an unusual payload again, so that every consumer can read what is stored.
         let is_kept = codec == sent.codec && is_usual && renumbered.is_none();
         if !is_kept && effort == Effort::Quick {
             return Ok(None);
@@ -154,7 +154,7 @@ fn invalid(message: impl Into<String>) -> ApiError {
     ErrorCode::INVALID_RECORD.because(message)
 }
 
-/// The CRC was right, so a retry would not help.
+/// The error for records that cannot be parsed. The CRC was right, so the error is not retriable.
 fn unreadable(error: Malformed) -> ApiError {
     match error {
         Malformed::TooLarge => ErrorCode::MESSAGE_TOO_LARGE.because(format!("{error}; send smaller batches")),
@@ -163,7 +163,7 @@ fn unreadable(error: Malformed) -> ApiError {
 }
 
 fn only_batch(records: &[u8]) -> Result<Batch<'_>, ApiError> {
-    // An older format's message can be shorter than this one's header.
+    // Check the magic byte first: a v0 or v1 message can be shorter than a v2 header.
     if let Some(magic @ 0..MAGIC) = records.get(MAGIC_AT).map(|&byte| byte as i8) {
         return Err(invalid(format!("{}; upgrade the client", Malformed::Magic(magic))));
     }

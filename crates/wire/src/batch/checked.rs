@@ -14,14 +14,14 @@ pub struct CheckedBatch {
 }
 
 impl CheckedBatch {
-    /// One that the broker has built.
+    /// Wraps a batch that the broker built itself, which needs no checks.
     pub(super) fn own(bytes: Bytes) -> Self {
         let encoded_header = *bytes.first_chunk().expect("a batch has a header");
         let header = BatchHeader::parse(&encoded_header).expect("it was built here");
         Self { header, encoded_header, payload: bytes.slice(HEADER_SIZE..) }
     }
 
-    /// As it will be stored, but for the base offset, which is 0, and the leader epoch.
+    /// The header as it will be stored, except for the base offset, which is still 0, and the leader epoch.
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }
@@ -33,7 +33,8 @@ impl CheckedBatch {
         bytes
     }
 
-    /// The records, exactly as they were sent unless the topic has another codec or their form is odd.
+    /// The records exactly as sent, unless they were encoded again for the topic's codec or for an
+    /// unusual form.
     pub fn payload(&self) -> &[u8] {
         &self.payload
     }

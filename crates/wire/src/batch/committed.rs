@@ -1,4 +1,5 @@
-//! A reader's part in `read_committed`: the broker sends aborted records too, and says which they are.
+//! The consumer's side of `read_committed`: drops the batches of the aborted transactions that a fetch
+//! response lists.
 
 use std::collections::BTreeSet;
 
@@ -6,9 +7,9 @@ use super::BatchHeader;
 use crate::ProducerId;
 use crate::kafka::AbortedTransaction;
 
-/// For the batches of one partition in one response.
+/// Filters the batches of one partition in one fetch response.
 pub struct Sieve {
-    /// The next to begin is last.
+    /// The aborted transactions that have not begun yet, in reverse order.
     upcoming: Vec<AbortedTransaction>,
     aborting: BTreeSet<ProducerId>,
 }
@@ -18,7 +19,7 @@ impl Sieve {
         Self { upcoming: aborted.into_iter().flatten().rev().collect(), aborting: BTreeSet::new() }
     }
 
-    /// Whether the batch's records are for the application. It must be shown every batch, in order.
+    /// Whether the batch's records are for the application. Must be called for every batch, in order.
     pub fn passes(&mut self, batch: &BatchHeader) -> bool {
         while let Some(begun) = self.upcoming.pop_if(|it| it.first_offset <= batch.last_offset()) {
             self.aborting.insert(begun.producer_id);

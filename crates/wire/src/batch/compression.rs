@@ -12,7 +12,7 @@ use super::Malformed;
 /// How much of its scratch buffer a thread keeps between batches.
 const SCRATCH_KEPT: usize = 4 << 20;
 
-/// Opens Java's form of snappy. Two version numbers follow, then blocks that each have a length.
+/// The start of Java's (xerial) snappy framing. Two version numbers follow, and then length-prefixed blocks.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_SIZE: usize = 16;
 
@@ -31,11 +31,11 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// How a payload is put together.
+/// Whether a compressed payload is framed in the usual way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Form {
     Usual,
-    /// Java reads it, and other clients may not.
+    /// Java can read the payload, but other clients may not.
     Odd,
 }
 
@@ -106,7 +106,7 @@ impl Codec {
             Self::Snappy => snappy_block(payload, plain, limit),
             Self::Lz4 => drain(lz4_flex::frame::FrameDecoder::new(payload), plain, limit),
             Self::Zstd => ZSTD.with_borrow_mut(|context| {
-                // The last batch may have left it in the middle of a frame.
+                // The previous batch may have left the context in the middle of a frame.
                 context.reset(ResetDirective::SessionOnly).expect("a session can always be reset");
                 read_all(zstd::Decoder::with_context(payload, context), plain, limit)
             }),
@@ -125,7 +125,8 @@ impl Codec {
             return Ok(look(payload, Form::Usual));
         }
         SCRATCH.with_borrow_mut(|plain| {
-            // Only the pages that are written count, and growing step by step would copy them all.
+            // Reserve it all at once. Untouched pages use no memory, and growing in steps would
+            // copy the data.
             if limit > SCRATCH_KEPT {
                 plain.reserve_exact(limit + 1024);
             }
@@ -180,7 +181,7 @@ fn drain(mut decoder: impl BufRead, plain: &mut Vec<u8>, limit: usize) -> Result
 fn gzip_members(mut rest: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Form, Malformed> {
     loop {
         read_all(flate2::bufread::GzDecoder::new(&mut rest), plain, limit)?;
-        // Some producers send their whole buffer, with the zeros that they did not fill.
+        // Some producers send their whole buffer, including the unused zeros at its end.
         if rest.iter().all(|&byte| byte == 0) {
             return Ok(if rest.is_empty() { Form::Usual } else { Form::Odd });
         }
@@ -207,7 +208,7 @@ fn xerial_blocks(payload: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<Fo
 
 fn snappy_block(block: &[u8], plain: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
     let (start, size) = (plain.len(), snap::raw::decompress_len(block).map_err(failure)?);
-    // Snappy's best is 64 bytes from 3, so a greater claim earns no allocation.
+    // Snappy expands 3 bytes to at most 64, so refuse a larger claim before allocating.
     if size / 22 > block.len() {
         return Err(failure("a snappy block claims an impossible size"));
     }

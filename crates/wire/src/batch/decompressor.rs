@@ -2,7 +2,7 @@
 
 use super::malformed::MAX_DECOMPRESSED;
 
-/// A batch does not say how large its records are, so work is tried with each of these limits in turn.
+/// A batch does not state its decompressed size, so decompression is tried with each of these limits in turn.
 pub const DECOMPRESSION_LIMITS: [usize; 3] = [4 << 20, 32 << 20, MAX_DECOMPRESSED];
 
 pub trait Decompressor: Sync {

@@ -1,4 +1,4 @@
-//! The LZ4 frames that Java can read, which are fewer than the library can.
+//! Checks that Java can read an LZ4 frame. The LZ4 library accepts more frames than Java does.
 
 use super::Malformed;
 
@@ -9,7 +9,8 @@ const CONTENT_SIZE: u8 = 1 << 3;
 const CONTENT_CHECKSUM: u8 = 1 << 2;
 const UNCOMPRESSED_BLOCK: u32 = 1 << 31;
 
-/// Returns the frame, without any zeros that pad it. A batch that fails this would stop every Java consumer for good.
+/// Returns the frame without any trailing zeros. If a batch that fails this check were stored, no Java
+/// consumer could read past it.
 pub(super) fn check_lz4(payload: &[u8]) -> Result<&[u8], Malformed> {
     let fault = |why: &str| Err(Malformed::Compression(why.into()));
     let Some([flags, _block_size, rest @ ..]) = payload.strip_prefix(&MAGIC) else {

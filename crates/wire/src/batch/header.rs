@@ -7,7 +7,7 @@ use crate::{LeaderEpoch, Offset, ProducerId};
 
 pub const HEADER_SIZE: usize = 61;
 
-/// The base offset and the length, which the length does not count.
+/// The size of the base offset and length fields, which the length does not include.
 const PREFIX_SIZE: usize = 12;
 pub(super) const MAGIC_AT: usize = 16;
 const CRC_AT: usize = 17;
@@ -26,7 +26,7 @@ const DELETE_HORIZON: u16 = 1 << 6;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchHeader {
     pub base_offset: Offset,
-    /// Of the whole batch, this header included.
+    /// The size of the whole batch, including this header.
     pub size: usize,
     /// Means nothing until a leader has appended the batch.
     pub leader_epoch: LeaderEpoch,
@@ -90,7 +90,7 @@ impl BatchHeader {
         self.last_offset().next()
     }
 
-    /// When the batch's tombstones may go. Compaction sets it the first time that it meets them.
+    /// When the batch's tombstones may be removed (KIP-534). Set by the first compaction that sees them.
     pub fn delete_horizon_ms(&self) -> Option<i64> {
         self.has_delete_horizon.then_some(self.base_timestamp)
     }
@@ -131,7 +131,7 @@ impl BatchHeader {
     }
 }
 
-/// Gives an encoded batch its place in a log. Its CRC stays valid.
+/// Sets an encoded batch's base offset and leader epoch. The CRC covers neither, so it stays valid.
 pub fn place(batch: &mut [u8], base_offset: Offset, leader_epoch: LeaderEpoch) {
     batch[..8].copy_from_slice(&base_offset.0.to_be_bytes());
     batch[PREFIX_SIZE..MAGIC_AT].copy_from_slice(&leader_epoch.0.to_be_bytes());

@@ -1,7 +1,7 @@
-//! The control batch that ends a transaction on one partition.
+//! The transaction marker: the control batch that ends a transaction on one partition.
 //!
-//! Its one record has Kafka's key and value. A header, which clients ignore, adds what the leader knew, so
-//! that a marker can be understood without the log before it.
+//! The marker's single record has Kafka's key and value. A record header, which clients ignore, adds the
+//! leader's transaction state, so that a marker can be interpreted without the log before it.
 
 use bytes::Bytes;
 
@@ -15,9 +15,9 @@ message! {
     #[derive(Copy, Eq)]
     pub struct Marker {
         result: TransactionResult,
-        /// The transaction's first offset here, if it wrote anything.
+        /// The transaction's first offset in this partition, if it wrote anything.
         first: Option<Offset>,
-        /// No transaction that began below it is open after this marker.
+        /// After this marker, no transaction that began below this offset is open.
         oldest_open: Offset,
     }
 }
@@ -26,7 +26,8 @@ impl Marker {
     /// No marker's batch is larger.
     pub const MAX_SIZE: usize = 160;
 
-    /// `payload` follows the header, and has been checked against its CRC.
+    /// Parses a control batch's marker. `payload` is the bytes after the header, and must have passed
+    /// the CRC check.
     pub fn of(header: &BatchHeader, payload: &[u8]) -> Option<Self> {
         let records = header.is_control.then(|| RecordBlock::new(*header, payload))?.ok()?;
         let (_, value) = records.iter().next()?.ok()?.headers.find(|(name, _)| *name == HEADER)?;

@@ -71,7 +71,8 @@ pub(super) fn walk<'a>(
     })
 }
 
-/// The same records with offset deltas that count up, if there are several and all have 0. Kafka takes those.
+/// Repairs a batch of several records whose offset deltas are all 0, which Kafka accepts. Returns the records
+/// with consecutive deltas, or `None` for any other batch.
 pub(super) fn renumbered(header: &BatchHeader, plain: &[u8]) -> Option<Vec<u8>> {
     if header.record_count < 2
         || !walk(header, plain).all(|it| it.is_ok_and(|it| it.offset == header.base_offset))

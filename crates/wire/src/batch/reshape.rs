@@ -1,4 +1,4 @@
-//! Making a stored batch over: with fewer records, or for another range of offsets.
+//! Rewrites a stored batch with fewer records, or for another range of offsets.
 
 use std::ops::Range;
 
@@ -19,14 +19,14 @@ impl Shape {
         Self(*header)
     }
 
-    /// A batch that holds nothing, and only keeps a log's offsets contiguous.
+    /// An empty batch, which only keeps a log's offsets contiguous.
     pub fn filler(offsets: Range<Offset>, leader_epoch: LeaderEpoch) -> Vec<u8> {
         Self(BatchHeader { leader_epoch, ..BatchHeader::default() })
             .covering(offsets)
             .fill([], Levels::DEFAULT)
     }
 
-    /// Sequence numbers go with offsets, so such a batch is no longer any producer's.
+    /// Changes the batch's offset range. Sequence numbers follow offsets, so the producer id is dropped.
     pub fn covering(self, offsets: Range<Offset>) -> Self {
         let span = offsets.end - offsets.start;
         assert!((1..=Self::MAX_SPAN).contains(&span), "a batch covers {span} offsets");
@@ -41,18 +41,20 @@ impl Shape {
         })
     }
 
-    /// For a batch whose transaction has ended. Readers then need no marker to know what to do with it.
+    /// Clears the transactional flag of a data batch whose transaction has ended, so readers need no
+    /// marker for it.
     pub fn outside_transaction(self) -> Self {
         Self(BatchHeader { is_transactional: self.0.is_control, ..self.0 })
     }
 
-    /// With the time at which its tombstones may go, if it has any.
+    /// Sets the time at which the batch's tombstones may be removed; `None` if it has no tombstones.
     pub fn with_delete_horizon(self, horizon_ms: Option<i64>) -> Self {
         let base_timestamp = horizon_ms.unwrap_or(self.0.base_timestamp);
         Self(BatchHeader { has_delete_horizon: horizon_ms.is_some(), base_timestamp, ..self.0 })
     }
 
-    /// The batch with all its records, if they need no new encoding.
+    /// Puts this header on the batch's payload. `None` if the base offset or base timestamp differs, because
+    /// the records must then be encoded again.
     pub fn relabel(mut self, batch: &Batch<'_>) -> Option<Vec<u8>> {
         let bases = |header: &BatchHeader| (header.base_offset, header.base_timestamp);
         let payload = &batch.bytes[HEADER_SIZE..];
@@ -89,7 +91,7 @@ impl Batch<'_> {
         block.iter().try_for_each(|record| record.map(drop))?;
         let within = block.iter().flatten().filter(|record| offsets.contains(&record.offset));
         let mut shape = Shape::of(&self.header).covering(offsets.clone());
-        // Its records may be aborted ones, which readers know by their producer.
+        // Keep the producer id: the records may be aborted, and readers identify aborted records by producer.
         if self.header.is_transactional {
             let BatchHeader { base_offset, last_offset_delta, .. } = shape.0;
             let skipped = (base_offset - self.header.base_offset) as i32;

@@ -39,7 +39,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The whole batches in `bytes`. A partial last one is ignored, and an error ends the walk.
+/// The whole batches in `bytes`. A partial batch at the end is ignored, and an error ends the iteration.
 pub fn batches(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, Malformed>> {
     std::iter::from_fn(move || {
         let batch = Batch::first(bytes).transpose()?;

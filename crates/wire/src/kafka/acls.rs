@@ -1,3 +1,5 @@
+//! Describes, creates and deletes ACLs.
+
 use crate::{ErrorCode, message, request};
 
 request!("DescribeAcls", key 29, versions 1..=3, flexible from 2, DescribeAclsRequest => DescribeAclsResponse);

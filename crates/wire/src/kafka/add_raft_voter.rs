@@ -1,4 +1,4 @@
-//! Gives a controller a vote in the metadata quorum.
+//! Adds a voter to the metadata quorum (KIP-853).
 
 use super::QuorumListener;
 use crate::{ErrorCode, NodeId, Uuid, message, request};

@@ -1,3 +1,5 @@
+//! Describes and alters client quotas (KIP-546).
+
 use crate::{ErrorCode, message, request};
 
 request!("DescribeClientQuotas", key 48, versions 0..=1, flexible from 1,
@@ -31,7 +33,7 @@ message! {
 
     pub struct QuotaEntity {
         entity_type: String,
-        /// `None` is the default.
+        /// `None` is the default entity.
         entity_name: Option<String>,
     }
 

@@ -39,7 +39,7 @@ message! {
         subscribed_topic_regex: Option<String>,
         assignment: DescribedAssignment,
         target_assignment: DescribedAssignment,
-        /// 0 if it speaks the classic protocol, or else 1.
+        /// 0 for a member that uses the classic protocol, and 1 for the consumer protocol.
         member_type: i8 [1..] = -1,
     }
 

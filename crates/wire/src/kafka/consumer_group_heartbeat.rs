@@ -1,4 +1,5 @@
-//! The one request of KIP-848's members: it joins, reports, learns of assignments and leaves.
+//! The heartbeat of the consumer group protocol (KIP-848), by which a member joins, acknowledges and receives
+//! assignments, and leaves.
 
 use crate::{DecodeError, ErrorCode, Reader, TopicId, Wire, Writer, message, request};
 
@@ -6,11 +7,11 @@ request!("ConsumerGroupHeartbeat", key 68, versions 0..=1, flexible from 0,
     ConsumerGroupHeartbeatRequest => ConsumerGroupHeartbeatResponse);
 
 message! {
-    /// What is `None` has not changed since the member's last heartbeat.
+    /// A field that is `None` has not changed since the member's last heartbeat.
     pub struct ConsumerGroupHeartbeatRequest {
         group_id: String,
         member_id: String,
-        /// 0 joins, -1 leaves, and -2 leaves for a while.
+        /// 0 joins and -1 leaves. -2 is a static member's temporary leave.
         member_epoch: i32,
         instance_id: Option<String>,
         rack_id: Option<String>,
@@ -18,7 +19,7 @@ message! {
         subscribed_topic_names: Option<Vec<String>>,
         subscribed_topic_regex: Option<String> [1..],
         server_assignor: Option<String>,
-        /// What the member is reading.
+        /// The partitions that the member owns.
         topic_partitions: Option<Vec<TopicIdPartitions>>,
     }
 

@@ -1,4 +1,4 @@
-//! Raises the start of partitions.
+//! Raises partitions' log start offsets.
 
 use crate::{ErrorCode, Offset, message, request};
 
@@ -18,7 +18,7 @@ message! {
 
     pub struct DeleteRecordsPartition {
         partition_index: i32,
-        /// The records below it go. -1 stands for the high watermark.
+        /// Records below this offset are deleted. -1 stands for the high watermark.
         offset: i64,
     }
 }

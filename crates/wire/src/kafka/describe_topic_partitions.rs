@@ -51,7 +51,7 @@ message! {
     }
 }
 
-/// A structure that may be null follows a byte that says whether it is.
+/// A nullable structure is preceded by a byte: -1 for null, and 1 otherwise.
 impl Wire for Option<Cursor> {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
         (i8::read(reader)? >= 0).then(|| Cursor::read(reader)).transpose()

@@ -15,7 +15,7 @@ message! {
     pub struct EndTxnResponse {
         throttle_time_ms: i32,
         error_code: ErrorCode,
-        /// For the next transaction.
+        /// The producer id and epoch for the next transaction (KIP-890).
         producer_id: Option<ProducerId> [5..],
         producer_epoch: i16 [5..] = -1,
     }

@@ -1,4 +1,4 @@
-//! Asks which broker coordinates a group.
+//! Asks which broker coordinates a group or a transactional id.
 
 use crate::{ErrorCode, NodeId, message, request};
 

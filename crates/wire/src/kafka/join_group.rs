@@ -34,7 +34,7 @@ message! {
         leader: String,
         skip_assignment: bool [9..],
         member_id: String,
-        /// Only the leader is told of them.
+        /// Empty except in the response to the group's leader.
         members: Vec<JoinGroupResponseMember>,
     }
 

@@ -1,4 +1,4 @@
-//! The things that have settings.
+//! Lists the resources that have settings.
 
 use crate::{ErrorCode, message, request};
 

@@ -22,7 +22,7 @@ message! {
     pub struct ListOffsetsPartition {
         partition_index: i32,
         current_leader_epoch: Option<LeaderEpoch> [4..],
-        /// A time, or a negative number that names a place in the log.
+        /// A timestamp, or a negative code such as -1 for the latest offset and -2 for the earliest.
         timestamp: i64,
     }
 }

@@ -9,7 +9,7 @@ message! {
     pub struct ListTransactionsRequest {
         state_filters: Vec<String>,
         producer_id_filters: Vec<ProducerId>,
-        /// Only those that began more than this many milliseconds ago.
+        /// Lists only the transactions that began more than this many milliseconds ago.
         duration_filter: i64 [1..] = -1,
         transactional_id_pattern: Option<String> [2..],
     }

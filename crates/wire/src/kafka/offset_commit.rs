@@ -1,4 +1,4 @@
-//! Stores how far a group has read.
+//! Commits a group's offsets.
 
 use crate::{ErrorCode, LeaderEpoch, Offset, TopicId, message, request};
 
@@ -8,7 +8,7 @@ request!("OffsetCommit", key 8, versions 2..=10, flexible from 8,
 message! {
     pub struct OffsetCommitRequest {
         group_id: String,
-        /// Negative from a client that is no member.
+        /// Negative if the client is not a member of the group.
         generation_id_or_member_epoch: i32 = -1,
         member_id: String,
         group_instance_id: Option<String> [7..],

@@ -1,4 +1,4 @@
-//! Asks how far groups have read. From version 8 on, one request can name many.
+//! Fetches committed offsets. From version 8 on, one request can name many groups.
 
 use crate::{ErrorCode, LeaderEpoch, Offset, TopicId, message, request};
 

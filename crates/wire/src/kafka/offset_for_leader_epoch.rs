@@ -1,4 +1,4 @@
-//! Where a leader epoch ended, by which a client detects truncation.
+//! Asks for a leader epoch's end offset, by which a consumer detects truncation (KIP-320).
 
 use crate::{ErrorCode, LeaderEpoch, Offset, message, request};
 

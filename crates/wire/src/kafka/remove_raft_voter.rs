@@ -1,4 +1,4 @@
-//! Takes a controller's vote away.
+//! Removes a voter from the metadata quorum (KIP-853).
 
 use crate::{ErrorCode, NodeId, Uuid, message, request};
 

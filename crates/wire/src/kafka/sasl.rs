@@ -1,3 +1,5 @@
+//! Chooses a SASL mechanism, and carries the messages of the login.
+
 use bytes::Bytes;
 
 use crate::{ErrorCode, message, request};

@@ -1,4 +1,4 @@
-//! Stores how far a group has read, if a transaction commits.
+//! Commits a group's offsets as part of a transaction.
 
 use super::PartitionError;
 use crate::{LeaderEpoch, Offset, ProducerId, TopicId, message, request};
@@ -12,7 +12,7 @@ message! {
         group_id: String,
         producer_id: ProducerId,
         producer_epoch: i16,
-        /// Or a member's epoch.
+        /// The classic group's generation, or the member epoch in a consumer group.
         generation_id: i32 [3..] = -1,
         member_id: String [3..],
         group_instance_id: Option<String> [3..],

@@ -1,3 +1,5 @@
+//! Describes and alters users' SCRAM credentials (KIP-554).
+
 use bytes::Bytes;
 
 use crate::{ErrorCode, message, request};

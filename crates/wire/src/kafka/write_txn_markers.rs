@@ -1,4 +1,5 @@
-//! Ends a transaction on some partitions. Here only an operator's tool sends it.
+//! Ends a transaction on some partitions. Only operators' tools send this; Highwater's coordinators use
+//! `peer::WriteMarkersRequest`.
 
 use super::PartitionError;
 use crate::{LeaderEpoch, ProducerId, message, request};

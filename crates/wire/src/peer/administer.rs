@@ -35,13 +35,13 @@ message! {
     }
 
     pub struct NewTopic {
-        /// The broker chooses it, so that a repeated request is recognised.
+        /// Chosen by the broker, so that the controller recognises a retried request.
         id: TopicId,
         name: String,
         /// -1 asks for the default, here and in `replication_factor`.
         partitions: i32,
         replication_factor: i16,
-        /// If not empty, it stands in for both counts.
+        /// If not empty, this replaces `partitions` and `replication_factor`.
         assignments: Vec<Vec<NodeId>>,
         settings: BTreeMap<String, String>,
     }
@@ -76,10 +76,11 @@ message! {
     /// A step of a plan.
     pub struct PlannedMove {
         partition: PartitionId,
-        /// The target that the plan was made on. If the partition has another by now, it is refused.
+        /// The partition's target when the plan was made. The move is refused if the target has
+        /// changed since.
         from: Vec<NodeId>,
         to: Vec<NodeId>,
-        /// Bytes a second for each broker, or 0.
+        /// The throttle in bytes a second for each broker, or 0 for none.
         rate: u64,
     }
 }
@@ -103,14 +104,14 @@ wire_enum! {
     /// The changes for which Kafka has no request.
     pub enum Order {
         0 => Move(PlannedMove),
-        /// REQUEST_TIMED_OUT means that it is granted, and that the node still leads something.
+        /// REQUEST_TIMED_OUT means that the node is drained, but still leads some partitions.
         1 => Drain(NodeId),
         2 => Retire(NodeId),
         /// Ends a drain or a retirement.
         3 => Restore(NodeId),
-        /// Drops a partition's receipts, and with them the records that were set aside.
+        /// Deletes a partition's loss receipts, and the records that were set aside.
         4 => ForgetLosses(PartitionId),
-        /// Begins to use this format.
+        /// Raises the cluster's format to this version.
         5 => Finalize(i16),
     }
 }

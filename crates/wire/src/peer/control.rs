@@ -1,4 +1,4 @@
-//! What a broker says to the controller about itself and its replicas.
+//! A broker's requests to the controller: registration, heartbeats, metadata fetches and ISR changes.
 
 use std::collections::BTreeMap;
 
@@ -25,11 +25,11 @@ message! {
         error_code: ErrorCode,
     }
 
-    /// Asks a controller who it is.
+    /// Asks a controller for its identity, its voters, and whether it is active.
     pub struct ProbeRequest {
         /// How long the answer may wait for that controller to become the active one.
         wait_ms: u32,
-        /// Without it, a caller that may not act as a node has its connection closed.
+        /// The caller understands `is_denied`. Otherwise an unauthorized caller's connection is closed.
         takes_denial: bool [0..] tag 0,
     }
 
@@ -37,7 +37,7 @@ message! {
         node: NodeId,
         /// Names this node's copy of the metadata log.
         store: Uuid,
-        /// It has never voted or stored an entry.
+        /// The controller has never voted or stored an entry.
         is_blank: bool,
         is_active: bool,
         voters: Vec<(NodeId, Address)>,
@@ -58,7 +58,8 @@ message! {
         node: NodeId,
         /// Names the process, so that a repeated request is recognised.
         incarnation: Uuid,
-        /// The registration that the sender knows of, so that a dead process's late request fails.
+        /// The broker epoch that the sender expects to replace, so that a dead process's delayed
+        /// request fails.
         replaces: Option<BrokerEpoch>,
         directory: Uuid,
         /// The sender's copy of the metadata log, if it is a controller too.
@@ -66,16 +67,17 @@ message! {
         rack: Option<String>,
         listeners: BTreeMap<String, Address>,
         peer_address: Address,
-        /// Those of its topic defaults on which the controller acts.
+        /// The topic defaults in the broker's config file that the controller needs.
         defaults: BTreeMap<String, String>,
-        /// The newest format of metadata and messages that it reads.
+        /// The newest format of metadata and messages that the broker reads.
         format: i16,
-        /// The epoch in which it last stopped cleanly.
+        /// The broker epoch at the broker's last clean shutdown, like `PreviousBrokerEpoch` in KIP-966.
         clean_epoch: Option<BrokerEpoch>,
-        /// Replicas that no longer hold what they did at that clean stop.
+        /// Replicas whose logs no longer hold what they held at that clean shutdown.
         changed: Vec<PartitionId>,
         release: String [0..] tag 0,
-        /// Its logs and their topics' names, if the quorum was made anew since it last registered.
+        /// The broker's logs and their topics' names. Sent only in the first registration after a
+        /// quorum recovery.
         found: Vec<(PartitionId, String)> [0..] tag 1,
     }
 
@@ -89,16 +91,17 @@ message! {
     pub struct HeartbeatRequest {
         node: NodeId,
         epoch: BrokerEpoch,
-        /// The metadata version on which its replicas act.
+        /// The metadata version that the broker has applied to its replicas.
         version: u64,
         wish: Wish = Wish::Serve,
     }
 
     pub struct HeartbeatResponse {
         error_code: ErrorCode,
-        /// The controller's own setting. Its session decides, so no broker may be slower than this.
+        /// The controller's heartbeat interval. The controller's session timeout is what counts, so a broker
+        /// must send heartbeats at least this often.
         interval_ms: u32,
-        /// Of the controller's metadata.
+        /// The controller's metadata version.
         version: u64 [0..] tag 0,
     }
 
@@ -107,34 +110,36 @@ message! {
         origin: Uuid,
         version: u64,
         wait_ms: u32,
-        /// That of the quorum which the sender last obeyed.
+        /// The generation of the quorum that the sender last followed.
         generation: u64 [0..] tag 0,
         takes_pieces: bool [0..] tag 1,
-        /// The snapshot of which the sender has a part, and how many bytes that is.
+        /// The id of the snapshot that the sender has partly received, and the number of bytes received.
         held: (Uuid, u64) [0..] tag 2,
     }
 
     pub struct FetchMetadataResponse {
         error_code: ErrorCode,
-        /// The one batch builds the whole image from nothing.
+        /// `batches` holds a snapshot, which replaces the whole image.
         is_snapshot: bool,
         batches: Vec<Bytes>,
         voters: Vec<(NodeId, Address)>,
-        /// If it is not zero, the one batch is the next piece of this snapshot, or the first if it is another.
+        /// If not zero, `batches` holds one piece of the snapshot with this id: the next piece if the id
+        /// matches the request's `held`, and otherwise the first.
         snapshot: Uuid [0..] tag 0,
         has_more: bool [0..] tag 1,
-        /// The controller's, which may be beyond that snapshot's.
+        /// The controller's current metadata version, which may be newer than the snapshot.
         present_version: u64 [0..] tag 2,
     }
 
-    /// The outcome of each part arrives as metadata. An acknowledgement only promises that it will.
+    /// Like Kafka's AlterPartition (KIP-497), except that each outcome arrives as a metadata change. The
+    /// response only confirms that the request was processed.
     pub struct AlterPartitionsRequest {
         node: NodeId,
         epoch: BrokerEpoch,
-        /// A controller that is behind this metadata version has been deposed.
+        /// The sender's metadata version. A controller that is behind this version has been deposed.
         version: u64,
         proposals: Vec<(PartitionId, Proposal)>,
-        /// How far the sender's replicas of leaderless partitions reach.
+        /// The state of the sender's logs of leaderless partitions, for elections that compare logs.
         logs: Vec<(PartitionId, LogReport)>,
         /// The sender's replicas whose disk has failed. They leave the ISR and the ELR (KIP-966).
         leaves_isr_and_elr: Vec<PartitionId>,
@@ -145,10 +150,11 @@ message! {
     pub struct Note {
         partition: PartitionId,
         time_ms: i64,
-        /// Those of an event. There is none if the text is empty.
+        /// The kind and the text of an event. An empty text means no event.
         kind: String,
         text: String,
-        /// The epoch of the election by which records were lost, if what follows tells of one.
+        /// The leader epoch of an election that lost records. If set, the fields below update its
+        /// loss receipt.
         lost_in: Option<LeaderEpoch>,
         cut_from: Option<Offset>,
         cut_to: Option<Offset>,
@@ -159,7 +165,7 @@ message! {
     /// A change that a leader asks for.
     #[derive(Eq, Hash)]
     pub struct Proposal {
-        /// The state on which it was made. It takes effect on that state or never.
+        /// The partition epoch on which the proposal was made. The proposal is ignored in any other epoch.
         epoch: PartitionEpoch,
         change: Proposed = Proposed::Resign,
         reason: String,
@@ -189,12 +195,12 @@ impl Note {
 }
 
 wire_enum! {
-    /// What a broker wants to be.
+    /// The state that a broker asks for in its heartbeat.
     #[derive(Copy, Eq)]
     pub enum Wish {
         0 => Serve,
         1 => Stop,
-        /// Its disk hangs, so it wants no work until that passes.
+        /// The broker's disk hangs, so the broker asks to be fenced until the disk recovers.
         2 => Rest,
     }
 }
@@ -202,17 +208,17 @@ wire_enum! {
 wire_enum! {
     #[derive(Eq, Hash)]
     pub enum Proposed {
-        /// Add these to the ISR, if they are still the processes that caught up.
+        /// Adds these brokers to the ISR, if their broker epochs are still current (KIP-903).
         0 => Expand(Vec<(NodeId, BrokerEpoch)>),
         1 => Shrink(Vec<NodeId>),
-        /// Ends a planned handover. Naming the leader itself calls it off.
+        /// Completes a handover to this replica. Naming the leader itself cancels the handover.
         2 => HandOver(NodeId),
         /// The leader cannot do its job. Another replica is to lead, and the old leader leaves the ISR.
         3 => Resign,
     }
 }
 
-/// What `is_denied` means.
+/// The message for an operator when a probe's response has `is_denied`.
 pub const DENIED: &str = "this node is denied ClusterAction (CLUSTER_AUTHORIZATION_FAILED); add its principal to \
     super.users on the controllers, or allow it ClusterAction on the cluster";
 

@@ -19,7 +19,7 @@ use super::{ErrorCode, Request};
 
 /// A request that only the active controller answers.
 pub trait ControllerRequest: Request {
-    /// The answer of any other node.
+    /// The response of a node that is not the active controller.
     fn not_controller() -> Self::Response;
 
     fn is_not_controller(response: &Self::Response) -> bool;

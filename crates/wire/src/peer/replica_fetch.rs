@@ -27,15 +27,15 @@ message! {
         max_bytes: u32,
         partition_max_bytes: u32,
         positions: Vec<(PartitionId, Position)>,
-        /// How much the response may hold for throttled positions that no commit waits for.
+        /// The most bytes that the response may hold for throttled replicas that no commit waits for.
         allowance: u32 [0..] tag 0 = u32::MAX,
     }
 
-    /// Where a follower stands. It acknowledges everything below `end`.
+    /// The state of a follower's replica. A position acknowledges every record below `end`.
     #[derive(Copy, Eq, Hash)]
     pub struct Position {
         leader_epoch: LeaderEpoch,
-        /// The epoch of its last batch.
+        /// The leader epoch of the follower's last batch.
         last_epoch: Option<LeaderEpoch>,
         end: Offset,
         synced_end: Offset,
@@ -44,13 +44,13 @@ message! {
         got_damage: bool,
         /// The follower's throttle covers this replica.
         is_throttled: bool [0..] tag 0,
-        /// The log start that the follower's disk holds, and the one that its next checkpoint will hold.
+        /// The log start offset on the follower's disk. `next_start` is the value for its next checkpoint.
         start: Offset [0..] tag 1,
         next_start: Offset [0..] tag 2,
         /// As in [`Compaction`]. The follower's disk holds this cleaner checkpoint.
         cleaner_checkpoint: Offset [0..] tag 3,
         tombstone_removal: Offset [0..] tag 4,
-        /// Consumers have read from it, and wait for its high watermark.
+        /// Consumers have fetched from this follower, and wait for its high watermark to advance.
         has_readers: bool [0..] tag 5,
         stream: u32 [0..] tag 6,
     }
@@ -58,7 +58,7 @@ message! {
     /// How far compaction has come in one log.
     #[derive(Copy, Eq)]
     pub struct Compaction {
-        /// The log holds no record that a later one below this offset replaces.
+        /// Below this offset, the log holds only the latest record for each key.
         cleaner_checkpoint: Offset,
         /// Every replica has been compacted up to this offset, so tombstones below it may have been removed.
         tombstone_removal: Offset,
@@ -72,7 +72,7 @@ message! {
 
     pub struct PartitionResponse {
         error_code: ErrorCode,
-        /// The start that the follower should take. The leader takes it last.
+        /// The log start offset that the follower should adopt. The leader adopts it after the followers.
         log_start: Offset,
         high_watermark: Offset,
         /// Set if the logs have diverged: where `diverging_epoch` ends in the leader's log.
@@ -81,7 +81,7 @@ message! {
         records: Records,
         /// The records were taken out of the request's allowance.
         is_throttled: bool [0..] tag 0,
-        /// With `OFFSET_OUT_OF_RANGE`: the state with which to start over, as the log encodes it.
+        /// With `OFFSET_OUT_OF_RANGE`: the log state from which the follower starts over, encoded by the log.
         origin: Bytes [0..] tag 1,
         compaction: Compaction [0..] tag 2,
         /// The leader commits only what is synced, whatever the follower's own settings say.
@@ -90,10 +90,11 @@ message! {
         stream: u32 [0..] tag 4,
     }
 
-    /// States positions between fetches, for example after a sync. It gets no response.
+    /// Sends a follower's positions between fetches, for example after a sync. There is no response.
     ///
-    /// Before format 2 it holds no positions. It then ends the wait of the open fetch, so that the follower can send
-    /// them with the next one. Tag 2 is taken: release 0.1.0 sends positions in it, and repeats them in that fetch.
+    /// Before format 2 the request holds no positions. It only makes the leader answer the open fetch, so
+    /// that the follower can send its positions in the next fetch. Tag 2 is taken: release 0.1.0 sends
+    /// positions there, and repeats them in the next fetch.
     pub struct ReplicaAckRequest {
         follower: NodeId [0..] tag 0,
         broker_epoch: BrokerEpoch [0..] tag 1,

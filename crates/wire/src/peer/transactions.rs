@@ -1,4 +1,4 @@
-//! What partitions and a transaction's coordinator tell each other.
+//! The requests between partition leaders and a transaction coordinator: verification (KIP-890) and markers.
 
 use crate::{ErrorCode, LeaderEpoch, Offset, ProducerId, message, request};
 
@@ -15,8 +15,8 @@ message! {
         epoch: i16,
     }
 
-    /// Where a coordinator's log stood when it said something. It orders all that is said of one producer,
-    /// however late any of it arrives.
+    /// The coordinator's epoch and log offset when it sent a message. This orders all the messages about a
+    /// producer, however late they arrive.
     #[derive(Copy, Eq, PartialOrd, Ord)]
     pub struct CoordinatorPosition {
         epoch: LeaderEpoch,
@@ -32,19 +32,20 @@ message! {
         coordinator_position: CoordinatorPosition,
     }
 
-    /// Comes before a transaction's first write to these partitions.
+    /// Sent by a partition's leader before a transaction's first write to these partitions.
     pub struct VerifyTransactionRequest {
         transactional_id: String,
         producer: Identity,
         partitions: Vec<NamedPartition>,
-        /// Or else the producer must have added them to the transaction itself.
+        /// Whether the coordinator may add the partitions to the transaction, as in transaction version 2. If
+        /// false, the producer must have added them already.
         may_add: bool,
     }
 
     pub struct VerifyTransactionResponse {
         error_code: ErrorCode,
         error_message: String,
-        /// The transaction was open then.
+        /// A position of the coordinator at which the transaction was open.
         coordinator_position: CoordinatorPosition,
     }
 
@@ -54,7 +55,7 @@ message! {
     }
 
     pub struct WriteMarkersResponse {
-        /// Those that are not known to have committed the marker.
+        /// The partitions that are not known to have committed the marker.
         unmarked: Vec<NamedPartition>,
     }
 }

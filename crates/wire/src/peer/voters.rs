@@ -1,4 +1,4 @@
-//! An administrator's dealings with the metadata quorum, which a broker passes on to the controller.
+//! Requests to describe and change the metadata quorum, which a broker forwards to the controller.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ request!("ChangeVoters", key 10017, versions 0..=0, flexible from 0,
 
 message! {
     pub struct DescribeVotersRequest {
-        /// They take a call to each controller.
+        /// Asks for `profiles`, which cost a call to each controller.
         wants_profiles: bool [0..] tag 0,
     }
 
@@ -26,25 +26,25 @@ message! {
         /// The name of the listener on which controllers are reached.
         listener: String,
         followers: Vec<MetadataFollower>,
-        /// Those of the controllers that answered.
+        /// The profiles of the controllers that answered.
         profiles: BTreeMap<NodeId, Profile> [0..] tag 0,
         /// The topic defaults in the leader's own file.
         defaults: BTreeMap<String, String> [0..] tag 1,
     }
 
-    /// A controller, the leader included, or a broker that is no controller.
+    /// A node that copies the metadata log: any controller, including the leader, or a broker-only node.
     pub struct MetadataFollower {
         node: NodeId,
         /// Names a controller's copy of the log, or a broker's directories.
         store: Uuid,
         votes: bool,
-        /// How far it is known to hold the log; -1 if that is unknown.
+        /// The node's log end offset as far as the leader knows; -1 if unknown.
         end: i64 = -1,
-        /// How long ago it last answered; -1 if never.
+        /// How long ago the node last answered; -1 if never.
         silence_ms: i64 = -1,
         /// Where a controller listens. A broker has none.
         addresses: Vec<Address>,
-        /// A controller that answers, and holds all that was committed a moment ago.
+        /// Whether the node is a controller that answers and is nearly caught up.
         is_live: bool [0..] tag 0,
     }
 

@@ -19,7 +19,7 @@ pub trait Disk: Send + Sync {
     /// Opens an existing file for reading and writing.
     async fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
-    /// Creates an empty file, emptying the one that is there.
+    /// Creates an empty file, or truncates the existing file.
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
     async fn create_dir_all(&self, path: &Path) -> io::Result<()>;
@@ -77,8 +77,8 @@ pub trait File: Send + Sync {
 
     async fn sync(&self) -> io::Result<()>;
 
-    /// Makes later reads from `position` on show only what is on the device or on its way there. After a failed
-    /// sync, the page cache can hold bytes that are neither.
+    /// Drops the cached pages from `position` on, so that later reads return only what is on the device or
+    /// waiting to be written. After a failed sync, the page cache can hold bytes that are neither.
     fn distrust_cache(&self, position: u64) -> io::Result<()>;
 
     /// The descriptor, if the file is one of the operating system's.
@@ -94,8 +94,8 @@ pub struct FileRange {
 }
 
 impl FileRange {
-    /// Whether to send the range straight from its file. A small range costs less if it is copied, and one that is
-    /// not in the page cache would make the sender wait for the device.
+    /// Whether to send the range with `sendfile`. A small range is cheaper to copy, and a range outside the
+    /// page cache would make the sender wait for the device.
     pub fn is_worth_sendfile(&self) -> bool {
         self.length >= SENDFILE_FROM && self.cached_descriptor().is_some()
     }

@@ -29,7 +29,7 @@ pub struct Platform {
     pub host: Arc<dyn Host>,
     /// Runs the quorum and the heartbeats, where clients' load cannot starve them.
     pub control: Handle,
-    /// Runs what must go on when a disk has blocked every other thread.
+    /// Runs the work that must continue when a hung disk has blocked every other thread.
     pub sentry: Handle,
     /// Runs compaction and other long work on logs, away from the threads that serve sockets.
     pub background: Handle,
@@ -74,13 +74,13 @@ impl Platform {
         self.host.offload(Box::new(move || _ = done.send(work())));
         match result.await {
             Ok(result) => result,
-            // The process is ending.
+            // The work was dropped, because the process is ending.
             Err(_) => std::future::pending().await,
         }
     }
 }
 
-/// What this process has taken of its machine.
+/// This process's resource usage.
 pub struct Usage {
     pub cpu_seconds: f64,
     pub resident_bytes: u64,

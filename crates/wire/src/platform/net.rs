@@ -23,7 +23,7 @@ pub trait Listener: Send + Sync {
     /// Safe to cancel.
     async fn accept(&self) -> io::Result<Connection>;
 
-    /// Shuts down the connections that it has accepted, whose tasks may be stuck on blocked threads.
+    /// Shuts down every accepted connection, even if its task is stuck on a blocked thread.
     fn sever(&self) {}
 }
 
@@ -40,7 +40,7 @@ pub trait Sink: AsyncWrite + Send + Unpin {
         copy_file(self, range).await
     }
 
-    /// Writes bytes that more will follow at once, so they need no packet of their own.
+    /// Writes bytes with a hint that more follow at once, so that they need no packet of their own.
     async fn send_prefix(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.write_all(bytes).await
     }

@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-/// Samples two bytes. The pages at both ends would prove nothing, since the headers there have just been read.
+/// Guesses whether a range is cached, from two bytes inside it. The ends would prove nothing, because the
+/// batch headers there have just been read.
 pub fn seems_cached(file: BorrowedFd<'_>, position: u64, length: u64) -> bool {
     let has = |at| read_cached(file, &mut [0], position + at).is_ok_and(|read| read == 1);
     has(length * 13 / 14) && has(length * 3 / 7)
@@ -14,7 +15,7 @@ pub fn seems_cached(file: BorrowedFd<'_>, position: u64, length: u64) -> bool {
 pub fn read_cached(file: BorrowedFd<'_>, buffer: &mut [u8], position: u64) -> io::Result<usize> {
     use rustix::io::{Errno, ReadWriteFlags, pread, preadv2};
     match preadv2(file, &mut [io::IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
-        // tmpfs, for one, cannot tell.
+        // Some file systems, such as tmpfs, do not support NOWAIT.
         Err(Errno::OPNOTSUPP) => Ok(pread(file, buffer, position)?),
         result => Ok(result?),
     }

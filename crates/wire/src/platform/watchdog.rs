@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::disk::{DirEntry, DirLock, Disk, File, Space};
 
-/// Calls are counted in two generations, so that none needs a clock or a lock.
+/// Counts the running calls in two generations, so that a call needs neither a clock nor a lock.
 #[derive(Default)]
 struct Calls {
     young: AtomicUsize,
@@ -21,7 +21,7 @@ struct Calls {
     on_sync: OnceLock<Box<dyn Fn(Duration) + Send + Sync>>,
 }
 
-/// One call, and the generation in which it is counted. It is in none while it waits for a thread.
+/// One disk call and the generation that counts it. A call that waits for a thread is not counted.
 struct Running {
     calls: Arc<Calls>,
     generation: Cell<Option<usize>>,
@@ -59,7 +59,7 @@ impl Calls {
     }
 }
 
-/// Keeps the disk call that is being made under watch until the result is dropped, even if its caller gives up.
+/// Keeps the current disk call counted until the returned guard is dropped, even if the caller gives up.
 pub(super) fn keep_watching() -> Option<impl Send + use<>> {
     let running = Running {
         calls: RUNNING.try_with(|running| running.calls.clone()).ok()?,
@@ -69,8 +69,7 @@ pub(super) fn keep_watching() -> Option<impl Send + use<>> {
     Some(running)
 }
 
-/// Stops the clock of the disk call that is being made, until `wait` is over. A long queue shows a busy disk, and not
-/// one that hangs.
+/// Stops counting the current disk call during `wait`. A long queue means a busy disk, not a hung disk.
 pub(super) async fn unwatched<T>(wait: impl Future<Output = T>) -> T {
     _ = RUNNING.try_with(Running::stop);
     let outcome = wait.await;
@@ -85,7 +84,7 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    /// The disk that is returned is the one watched.
+    /// Wraps `disk`. Only the calls through the returned disk are watched.
     pub fn over(disk: Arc<dyn Disk>) -> (Self, Arc<dyn Disk>) {
         let calls = Arc::<Calls>::default();
         (
@@ -99,7 +98,7 @@ impl Watchdog {
         self.calls.on_sync.get_or_init(|| Box::new(report));
     }
 
-    /// How long the oldest running call has lasted at least. Ask often, for a close answer.
+    /// A lower bound on the age of the oldest running call. Calling this more often tightens the bound.
     pub fn longest_call(&mut self, now: Instant) -> Duration {
         let old = 1 - self.calls.young.load(Ordering::Relaxed);
         if self.calls.running[old].load(Ordering::Relaxed) == 0 {

@@ -8,7 +8,7 @@ pub fn memory_limit() -> Option<u64> {
     limit_under(Path::new("/sys/fs/cgroup"), &read_to_string("/proc/self/cgroup").ok()?)
 }
 
-/// The lowest on the way up. In a container only the top of that way may exist.
+/// The lowest limit of the process's cgroup and its ancestors. A container may see only the root cgroup.
 fn limit_under(root: &Path, membership: &str) -> Option<u64> {
     let limits = membership.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;

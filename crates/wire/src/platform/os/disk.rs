@@ -55,10 +55,11 @@ impl Disk for OsDisk {
     }
 
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        // A new entry can wait for the device, behind all that is being written back.
+        // Creating a directory entry can wait for the device, behind all pending write-back.
         let file =
             self.on_thread(path, |path| open(&path, OpenOptions::new().create(true).truncate(false))).await?;
-        // Not on that thread, where a call that was cancelled could empty its successor's file.
+        // Truncate here and not on the disk thread, where a cancelled call could run late and empty a newer
+        // file of the same name.
         if file.metadata()?.len() > 0 {
             file.set_len(0)?;
         }
@@ -114,7 +115,8 @@ fn list(dir: PathBuf) -> io::Result<Vec<DirEntry>> {
         let kind = entry.file_type()?;
         let is_dir = match kind.is_symlink().then(|| fs::metadata(entry.path())) {
             None => kind.is_dir(),
-            // It may lead to a disk that is not mounted. Whoever needs the folder then fails to open it.
+            // A dangling link may point to a disk that is not mounted. Report a directory, so that opening it
+            // fails instead of the link being skipped.
             Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => true,
             Some(target) => target?.is_dir(),
         };
@@ -136,7 +138,7 @@ impl File for OsFile {
     }
 
     async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes> {
-        // A long walk through cached bytes would otherwise never let another task run.
+        // Yield now and then, or a long scan of cached data would starve the other tasks.
         tokio::task::consume_budget().await;
         let mut buffer = vec![0; length];
         let mut filled = read_cached(self.file.as_fd(), &mut buffer, position).unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Shares out the threads for calls that wait for one device.
+//! Limits the threads that blocking calls on one directory's device may use.
 
 use std::io;
 use std::sync::Arc;
@@ -59,7 +59,8 @@ async fn run<T: Send + 'static>(
         Ok(thread) => thread,
         Err(_) => watchdog::unwatched(lane.clone().acquire_owned()).await.expect("a lane is never closed"),
     };
-    // The call goes on if its caller gives up, so it keeps its place and its watch itself.
+    // The call continues if its caller gives up, so the call itself holds the permit and the
+    // watchdog's guard.
     let watch = watchdog::keep_watching();
     let call = move || {
         let _held = (thread, watch);

@@ -39,12 +39,12 @@ impl Runtimes {
         // Syncs and background work need a core too, and workers that share few cores waste a quarter of their
         // time waking each other.
         let workers = workers.unwrap_or((cores() - 1).max(1));
-        // The lanes are the real limits. A thread is started only when no other is idle.
+        // The lanes impose the real limits. Tokio starts a blocking thread only when none is idle.
         let blocking_threads = lanes::threads() * (directories.len() + 1) + OTHER_BLOCKING_THREADS;
         let runtime = |name: &str, builder: &mut Builder| {
             builder.thread_name(name).max_blocking_threads(blocking_threads).enable_all().build()
         };
-        // A lone worker has nobody to share tasks with, so the caller of `block_on` does its work more cheaply.
+        // With a single worker, it is cheaper to run the tasks on the thread that calls `block_on`.
         let data = match workers {
             1 => runtime("data", &mut Builder::new_current_thread())?,
             _ => runtime("data", Builder::new_multi_thread().worker_threads(workers))?,
@@ -53,7 +53,7 @@ impl Runtimes {
             data,
             control: runtime("control", Builder::new_multi_thread().worker_threads(1))?,
             sentry: runtime("sentry", Builder::new_multi_thread().worker_threads(1))?,
-            // One more, so that a repair does not wait for a compaction.
+            // One thread more than the cleaners, so that a repair does not wait for a compaction.
             background: runtime("background", Builder::new_multi_thread().worker_threads(cleaners + 1))?,
             disk: Arc::new(OsDisk::with_lanes_for(directories)),
         })
@@ -78,7 +78,7 @@ impl Runtimes {
     }
 }
 
-/// For name look-ups and long computations, which their callers limit.
+/// Threads for long computations and other blocking work, whose callers limit their own concurrency.
 const OTHER_BLOCKING_THREADS: usize = 512;
 
 /// A platform whose control plane shares the current runtime, as suits tools and tests.
@@ -103,7 +103,8 @@ pub fn raise_open_file_limit() {
     }
 }
 
-/// For settings and what they name, so that a path such as /dev/zero is refused at once.
+/// Reads a config file, or a file that a setting names. The size limit refuses a path such as
+/// /dev/zero at once.
 pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
     const MAX_BYTES: usize = 4 << 20;
     let mut bytes = Vec::new();
@@ -129,7 +130,7 @@ impl Host for OsHost {
     }
 
     fn usage(&self) -> Option<Usage> {
-        // Linux counts in these ticks for its programs, whatever its own timer does.
+        // `/proc` reports CPU time in USER_HZ, whatever the kernel's own tick rate is.
         const TICKS_PER_SECOND: f64 = 100.0;
         let (stat, status) =
             (read_to_string("/proc/self/stat").ok()?, read_to_string("/proc/self/status").ok()?);

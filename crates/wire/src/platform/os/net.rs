@@ -38,7 +38,8 @@ impl Network for OsNetwork {
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
         let Found { addresses, is_stale } = resolver::SYSTEM.resolve(&address.host).await?;
-        // A refusal proves a node dead only where it is known to live.
+        // Callers take a refusal as proof that a node is dead, so report one only if the
+        // addresses are current.
         let mut failure = match is_stale {
             true => io::Error::other(format!(
                 "{} cannot be looked up, and its last address refuses",
@@ -48,7 +49,8 @@ impl Network for OsNetwork {
         };
         for candidate in addresses.into_iter().map(|it| SocketAddr::new(it, address.port)) {
             match TcpStream::connect(candidate).await {
-                // The kernel may pick the very port that a stopped local node left free.
+                // Skip a connection to itself: the kernel may pick a stopped local node's port as
+                // the source port.
                 Ok(stream) if stream.local_addr()? == candidate => {}
                 Ok(stream) => return Ok(connection(stream, candidate)?.0),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {}
@@ -104,7 +106,7 @@ impl Listener for OsListener {
     }
 }
 
-/// Shared, so that another thread can shut it down.
+/// The socket is shared, so that `sever` can shut it down from another thread.
 struct OsSink(Arc<OwnedWriteHalf>);
 
 impl OsSink {
@@ -133,7 +135,8 @@ impl AsyncWrite for OsSink {
     }
 }
 
-/// Some file systems and sandboxes do. It is logged once.
+/// Whether the error means that `sendfile` is unsupported, as on some file systems and sandboxes. Logs the
+/// first occurrence.
 #[cfg(target_os = "linux")]
 fn lacks_sendfile(error: &io::Error) -> bool {
     use rustix::io::Errno;

@@ -1,6 +1,7 @@
-//! Look-ups of host names, which can hang for minutes when a name server fails.
+//! Resolves host names. A look-up can hang for minutes when a name server fails.
 //!
-//! Each runs on a thread of its own, apart from those that sync files, and a name has one at a time.
+//! So each look-up runs on its own thread, apart from the disk threads, and each name has at most one
+//! look-up in progress.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,7 +15,7 @@ use tokio::time::timeout;
 
 /// Callers that retry many times a second share an answer for this long.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// How long a caller waits for a new answer while there is an old one.
+/// How long a caller waits for a new answer before using the previous answer.
 const PATIENCE: Duration = Duration::from_millis(100);
 const MAX_NAMES: usize = 4096;
 
@@ -31,9 +32,9 @@ pub struct Resolver {
 
 #[derive(Default)]
 struct Name {
-    /// The last that were found.
+    /// The addresses from the last successful look-up.
     addresses: Vec<IpAddr>,
-    /// Of the last look-up.
+    /// The error of the last look-up, if it failed.
     failure: Option<String>,
     began_at: Option<Instant>,
     is_open: bool,
@@ -41,9 +42,9 @@ struct Name {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Found {
-    /// At least one, IPv4 first as in Kafka.
+    /// Never empty. IPv4 addresses come first, as in Kafka.
     pub addresses: Vec<IpAddr>,
-    /// The name server has not confirmed them, so the host may have moved.
+    /// The latest look-up has failed or has not finished, so the host may have moved.
     pub is_stale: bool,
 }
 
