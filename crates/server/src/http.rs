@@ -28,7 +28,7 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 const MAX_BODY_BYTES: usize = 16 << 10;
 /// How long a request may take to arrive, and so also how long a connection may stay idle.
 const READ_LIMIT: Duration = Duration::from_secs(30);
-/// The longest time from one request to the next. It closes a connection whose answer nobody reads.
+/// The longest time from one request to the next. This closes a connection whose client reads no answers.
 const EXCHANGE_LIMIT: Duration = Duration::from_secs(60);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

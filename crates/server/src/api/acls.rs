@@ -10,7 +10,7 @@ use wire::{ApiError, ErrorCode};
 use super::broker::ADMIN_TIMEOUT_MS;
 use super::{Broker, Caller, Handler, Reply};
 
-/// Each is compared with every ACL, on the controller's thread.
+/// Each filter is compared with every ACL, on the controller's thread.
 const MAX_FILTERS: usize = 1000;
 
 fn check_enforced(broker: &Broker) -> Result<(), ApiError> {

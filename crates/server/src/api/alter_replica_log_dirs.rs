@@ -1,6 +1,7 @@
-//! Confirms that replicas are in the directories that a plan names, and moves none between them.
+//! AlterReplicaLogDirs. Confirms that replicas are in the requested directories, but never moves a replica.
 //!
-//! The plan that `kafka-reassign-partitions` prints for a rollback names every replica's directory.
+//! The request is needed because the rollback plan that `kafka-reassign-partitions` prints names every
+//! replica's directory.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,7 +40,7 @@ async fn confirm(broker: &Broker, dir: Option<&Arc<LogDir>>, topic: &str, index:
         Ok(replica) if Arc::ptr_eq(replica.snapshot().log.dir(), dir) => ErrorCode::NONE,
         Ok(_) => ErrorCode::POLICY_VIOLATION,
         Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
-        // The tool asks again, until the move has brought the replica here.
+        // The tool retries this error until the reassignment has brought the replica here.
         Err(_) => ErrorCode::REPLICA_NOT_AVAILABLE,
     }
 }

@@ -16,7 +16,7 @@ pub fn of<R: Request>() -> ApiVersion {
     ApiVersion { api_key: R::KEY, min_version, max_version: *R::VERSIONS.end() }
 }
 
-/// In the layout of v0, which every client reads.
+/// The answer to an ApiVersions request that is too new. It uses v0, which every client can read.
 pub fn too_new(correlation_id: i32) -> Vec<Chunk> {
     let response = ApiVersionsResponse {
         api_keys: vec![of::<ApiVersionsRequest>()],
@@ -31,13 +31,13 @@ fn refusal(error_code: ErrorCode) -> ApiVersionsResponse {
 
 impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
     async fn handle(self, service: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
-        // Its wrappers give names of their own.
+        // Clients that wrap librdkafka report names of their own.
         let (name, release) = (&self.client_software_name, &self.client_software_version);
         caller.is_librdkafka =
             name.starts_with("confluent-kafka") || name.contains("rdkafka") || release.contains("rdkafka");
         Reply::Now(match (self.cluster_id, self.node_id) {
             (Some(_), None) | (None, Some(_)) => refusal(ErrorCode::INVALID_REQUEST),
-            // The address now belongs to another node than the client means.
+            // The client expects another cluster or node at this address.
             (Some(meant), Some(id)) if meant != service.image().cluster_id() || id != service.node() => {
                 refusal(ErrorCode::REBOOTSTRAP_REQUIRED)
             }

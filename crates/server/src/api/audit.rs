@@ -1,10 +1,10 @@
-//! An administrator's change in words for the log. A setting's value may be a secret, and is left out.
+//! Describes an administrative change for the audit log. A setting's value may be a secret, and is left out.
 
 use cluster::metadata::Image;
 use wire::access::AccessChange;
 use wire::peer::{Change, Outcome, Subject};
 
-/// As the operation, the resource and some detail.
+/// The text names the operation and the resource, and adds some detail.
 pub fn describe(image: &Image, change: &Change, outcome: &Outcome) -> String {
     let on_cluster = |detail: String| format!("Alter on Cluster: {detail}");
     match change {

@@ -28,7 +28,8 @@ use super::{Caller, audit, millis, shipments};
 
 /// For requests that name no timeout.
 pub const ADMIN_TIMEOUT_MS: i32 = 20_000;
-/// How many more partitions than exist a request may name, where each costs memory that lasts.
+/// A request may name this many more partitions than the cluster has. The bound is for requests that hold
+/// memory for each partition.
 pub const SPARE_PARTITIONS: usize = 1000;
 const LONGEST_ADMIN_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -107,7 +108,7 @@ impl Broker {
         }
     }
 
-    /// A former replica says that it does not lead, which sends clients to look for who does.
+    /// A broker that is no replica answers NOT_LEADER_OR_FOLLOWER, so that the client looks for the leader.
     pub(super) fn replica(&self, image: &Image, id: PartitionId) -> Result<Arc<Replica>, ErrorCode> {
         self.replicas.get(id).ok_or_else(|| match image.partitions.get(&id) {
             Some(_) if !self.replicas.newest_image().partitions.contains_key(&id) => {
@@ -128,13 +129,14 @@ impl Broker {
         self.replica(image, PartitionId { topic: find_topic(image, topic, TopicId::ZERO)?, index })
     }
 
-    /// Whether a leadership in `image` may have ended unbeknown to this broker. Its log may then lack what a client
-    /// has seen, and to say so would make a producer give up, or a consumer reset its position.
+    /// Whether this broker may have lost a leadership that `image` still shows. Its log may then lack records
+    /// that a client has seen. Reporting that would make a producer give up, or a consumer reset its
+    /// position.
     pub(super) fn may_be_deposed(&self, image: &Image) -> bool {
         self.controllers.least_trusted_version().is_none_or(|least| image.version < least)
     }
 
-    /// Names the leader beside an error that calls for it, and adds its address to `endpoints`.
+    /// The current leader, for an error that redirects the client (KIP-951). Adds its address to `endpoints`.
     pub(super) fn leader_hint(
         &self,
         (id, error): (PartitionId, ErrorCode),
@@ -153,12 +155,12 @@ impl Broker {
         Some(LeaderIdAndEpoch { leader_id: partition.leader, leader_epoch: Some(partition.leader_epoch) })
     }
 
-    /// Clients send administrative requests to "the controller", and any broker passes them on.
+    /// The broker to report as the controller. Any active broker will do, since all forward admin requests.
     pub(super) fn controller_for_clients(&self, image: &Image) -> Option<NodeId> {
         [self.config.node_id].into_iter().chain(image.brokers.keys().copied()).find(|&id| image.is_active(id))
     }
 
-    /// A topic with this broker's defaults, where it has its own.
+    /// A new topic with this broker's defaults, or with the settings of the internal topic of that name.
     pub(super) fn new_topic(&self, name: String) -> NewTopic {
         let mut new = NewTopic {
             id: TopicId(Uuid::random(&*self.platform.host)),
@@ -216,8 +218,8 @@ impl Broker {
         outcomes
     }
 
-    /// Has the controller make the changes that passed this broker's checks, and returns an outcome for
-    /// each once this broker's metadata shows them.
+    /// Forwards to the controller the changes that passed this broker's checks. Returns an outcome for each
+    /// change, once this broker's metadata shows the changes.
     pub(super) async fn pass_on(
         &self,
         caller: &Caller,
@@ -256,12 +258,12 @@ pub fn find_topic(image: &Image, name: &str, id: TopicId) -> Result<TopicId, Err
     image.find_topic(name, id).map(|topic| topic.id)
 }
 
-/// Where clients of that listener find a broker, unless it is down.
+/// A broker's address on `listener`. `None` if the broker is fenced.
 pub fn endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
     last_endpoint(image, id, listener).filter(|_| image.state_of(id) != BrokerState::Fenced)
 }
 
-/// The same, even if it is down.
+/// As `endpoint`, but also for a fenced broker.
 pub fn last_endpoint(image: &Image, id: NodeId, listener: &str) -> Option<NodeEndpoint> {
     let broker = image.brokers.get(&id)?;
     let address = broker.listeners.get(listener)?;
@@ -278,12 +280,12 @@ pub fn storage_error_as_known(code: ErrorCode, knows_it: bool) -> ErrorCode {
     if code == ErrorCode::KAFKA_STORAGE_ERROR && !knows_it { ErrorCode::NOT_LEADER_OR_FOLLOWER } else { code }
 }
 
-/// No client sends such a name, and handlers copy or compare it once for each partition.
+/// Whether a topic name is too long for any real client. Handlers copy or compare a name for each partition.
 pub fn is_absurd(topic: &str) -> bool {
     topic.len() > 1024
 }
 
-/// Refuses every item whose key another shares, since their order would decide the outcome.
+/// Returns a check that refuses every key that occurs twice, since the items' order would decide the outcome.
 pub fn refuse_repeats<K: Ord>(keys: impl Iterator<Item = K> + Clone) -> impl Fn(&K) -> Result<(), ApiError> {
     let mut seen = std::collections::BTreeMap::new();
     keys.for_each(|key| *seen.entry(key).or_insert(0) += 1);

@@ -1,4 +1,4 @@
-//! What lasts as long as a connection.
+//! The state of one connection: who the caller is, its login, its throttle and its borrowed memory.
 
 use std::fmt::Display;
 use std::net::IpAddr;
@@ -21,7 +21,7 @@ use super::session::Session;
 /// How one listener authenticates and authorizes its callers.
 pub struct ListenerSecurity {
     pub listener: Arc<str>,
-    /// Other nodes use this listener, so it takes their requests too.
+    /// Other nodes use this listener, so it also serves the requests between nodes.
     pub may_be_peer: bool,
     pub policy: Arc<Policy>,
     pub sasl: Option<Authenticator>,
@@ -33,36 +33,37 @@ pub struct ListenerSecurity {
 /// What a connection's reading and writing sides tell each other.
 #[derive(Default)]
 pub struct Signs {
-    /// Nobody is left to read a reply.
+    /// Set when nobody is left to read a reply.
     pub is_gone: SetOnce<()>,
     /// The SCRAM password with which the caller logged in.
     pub grant: OnceLock<Grant>,
 }
 
-/// Work that needs less is not worth counting.
+/// A request that needs no more memory than this does not borrow from the pool.
 const FREE_WORK_BYTES: usize = 16 << 10;
 
 pub struct Caller {
     pub(super) principal: Principal,
     pub host: IpAddr,
-    /// As its latest request gave it.
+    /// The client id of the latest request.
     pub client_id: String,
     /// The listener's name. Addresses in responses are those of the same listener.
     pub listener: Arc<str>,
     pub(super) listener_security: Arc<ListenerSecurity>,
     /// `None` on a listener without SASL.
     pub(super) session: Option<Box<Session>>,
-    /// Whether ACLs apply to it.
+    /// Whether ACLs apply to this caller.
     pub(super) is_bound: bool,
-    /// How long a quota keeps its next request waiting.
+    /// How long a quota delays the caller's next request.
     pub(super) pause: Option<Duration>,
-    /// By what its ApiVersions said.
+    /// Judged by the software name and version in the caller's ApiVersions request (KIP-511).
     pub(super) is_librdkafka: bool,
-    /// It connected soon after the start, and has sent only what a stalled producer does. See `stall`.
+    /// The caller connected soon after the broker's start, and has sent only what a stalled producer sends.
+    /// See `stall`.
     pub may_be_stalled: bool,
     pub signs: Arc<Signs>,
     pub(super) pool: Arc<Pool>,
-    /// For the work on its present request, and for the reply.
+    /// Memory borrowed for the current request and its reply.
     pub loan: Option<Loan>,
     pub(super) writer: produce::Writer,
     /// Set if the caller is a follower.
@@ -97,7 +98,7 @@ impl Caller {
         }
     }
 
-    /// It has logged in, or need not.
+    /// Whether the caller has logged in, or needs no login.
     pub fn is_admitted(&self) -> bool {
         self.session.as_ref().is_none_or(|it| it.has_logged_in())
     }
@@ -107,12 +108,12 @@ impl Caller {
         (self.is_librdkafka && self.may_be_stalled).then_some(super::stall::SILENCE)
     }
 
-    /// The connection ends once its replies have left.
+    /// Whether the login has failed. The connection then closes once its replies are sent.
     pub fn is_turned_away(&self) -> bool {
         self.session.as_ref().is_some_and(|it| it.has_failed())
     }
 
-    /// For what is safe to cancel, and of no use once the connection has closed.
+    /// Runs `work`, and cancels it if the connection closes first. `work` must be safe to cancel.
     pub(super) async fn unless_gone<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -142,7 +143,7 @@ impl Caller {
         if let Some(loan) = self.pool.try_borrow(Purpose::Decoded, bytes) {
             return Ok(Some((request, Some(loan))));
         }
-        // To wait with the decoded request would be to keep the memory.
+        // The decoded request would hold its memory during the wait, so drop it and decode again afterwards.
         drop(request);
         let Some(loan) = self.unless_gone(self.pool.borrow(Purpose::Decoded, bytes)).await else {
             return Ok(None);
@@ -154,7 +155,7 @@ impl Caller {
         self.pause.take()
     }
 
-    /// Returns the pause as responses report it.
+    /// Delays the caller's next request by `pause`, and returns the response's `throttle_time_ms`.
     pub(super) fn throttle(&mut self, pause: Duration) -> i32 {
         self.pause = Some(pause).filter(|it| !it.is_zero());
         pause.as_millis().try_into().unwrap_or(i32::MAX)

@@ -15,7 +15,7 @@ impl Decompressor for Broker {
     ) -> Option<T> {
         let work = Arc::new(work);
         for limit in DECOMPRESSION_LIMITS {
-            // A loan of half the pool excludes a second like it, and leaves room for the other clients.
+            // Two loans of half the pool cannot be held together, which leaves memory for the other clients.
             let bytes = limit.min(self.config.limits.buffered_bytes / 2);
             let loan = self.pool.borrow(Purpose::Decompression, bytes).await;
             let thread = self.decompression_threads.clone().acquire_owned().await;

@@ -49,7 +49,7 @@ impl Handler<Broker> for DescribeConfigsRequest {
     }
 }
 
-/// A broker's id can be spelled in many ways, and each would repeat a long answer.
+/// The key by which repeats are found. A broker id has many spellings, and each would repeat a long answer.
 fn subject_key(resource: &DescribeConfigsResource) -> (i8, String) {
     let name = match subject(resource.resource_type, &resource.resource_name) {
         Ok(Subject::Broker(id)) => id.to_string(),
@@ -86,7 +86,7 @@ fn describe(
     }
 }
 
-/// Unless it was set at run time, `min.insync.replicas` is what the controller chose, `min_isr`.
+/// A topic's settings. Unless `min.insync.replicas` was set dynamically, it shows the controller's `min_isr`.
 pub fn topic_settings(broker: &Broker, image: &Image, settings: &Settings, min_isr: u16) -> Vec<Described> {
     let mut all = config::describe(
         Scope::Topic,

@@ -34,7 +34,8 @@ impl Handler<Broker> for DescribeLogDirsRequest {
             if result.topics.last().is_none_or(|it| it.name != topic.name) {
                 result.topics.push(DescribeLogDirsTopic { name: topic.name.clone(), partitions: Vec::new() });
             }
-            // Kafka's lag is that behind the replica's own watermark, which never passes its log.
+            // The offset lag stays 0. Kafka measures it against the replica's own high watermark, which never
+            // passes the log end.
             let partition = DescribeLogDirsPartition {
                 partition_index: id.index,
                 partition_size: size.cast_signed(),

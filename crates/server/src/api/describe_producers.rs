@@ -17,7 +17,7 @@ impl Handler<Broker> for DescribeProducersRequest {
             let mut partitions = Vec::new();
             for partition_index in topic.partition_indexes {
                 let producers = match broker.replica_named(&image, &topic.name, partition_index) {
-                    // Each repeat would copy thousands of producers.
+                    // A repeated partition is skipped, because each answer may copy thousands of producers.
                     Ok(replica) if !seen.insert(replica.id) => continue,
                     Ok(replica) => replica.snapshot().producers(now_ms).await,
                     Err(code) => Err(code),

@@ -1,4 +1,4 @@
-//! From a frame to its handler. The lists here are also what ApiVersions advertises.
+//! Decodes a request and routes it to its handler. ApiVersions advertises the same lists of requests.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +19,12 @@ use super::identity::Identified;
 use super::refusal::Refusal;
 use super::{Broker, Caller, Handler, Reply, api_versions, login};
 
-/// Nodes try again at once, and each denial is logged.
+/// The pause before a denied node is disconnected. Nodes retry at once, and each denial is logged.
 const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
 
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
 
-/// What stands behind a listener.
+/// The broker or controller that answers a listener's requests.
 pub trait Service: Identified + 'static {
     fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> impl Future<Output = Answer> + Send;
 }
@@ -126,7 +126,7 @@ serve!(Driver {
         ChangeVotersRequest;
 });
 
-/// Inlined, all handlers would make one function, which takes the compiler many minutes.
+/// If this were inlined, all handlers would form one function, which takes many minutes to compile.
 #[inline(never)]
 fn call<'a, R: Handler<S> + Send + 'a, S: Identified>(
     service: &'a Arc<S>,
@@ -175,7 +175,7 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     Ok(match request.handle(service, caller, version).await {
         Reply::Now(response) => Reply::Now(finish(response)),
         Reply::Later(size, response) => Reply::Later(size, response.map(finish).boxed()),
-        // Closing is the only way to tell of a refusal.
+        // With acks=0 there is no response, so closing the connection is the only way to report a denial.
         Reply::Silent if !is_amended => Reply::Silent,
         Reply::Silent | Reply::Close => Reply::Close,
     })

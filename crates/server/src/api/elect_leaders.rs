@@ -67,7 +67,8 @@ fn orders(request: &ElectLeadersRequest, image: &Image) -> Vec<ElectionOrder> {
     }
 }
 
-/// The controller only asks each leader to hand over, and the client expects it done.
+/// Waits for the leaders to change. The controller only starts each handover, but the client expects the
+/// election to be complete.
 async fn await_handovers(
     broker: &Broker,
     orders: &[ElectionOrder],

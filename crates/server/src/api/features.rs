@@ -1,7 +1,7 @@
-//! Feature levels: what ApiVersions says of them, and UpdateFeatures.
+//! Feature levels (KIP-584): what ApiVersions advertises, and UpdateFeatures.
 //!
-//! Clients choose protocols by these, so a level is one that works. None can be switched off, so each
-//! feature supports its one level.
+//! Clients choose protocols by these levels, so only levels that work are advertised. No feature can be
+//! switched off, so each feature supports exactly one level.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ const LEVELS: [(&str, i16); 7] = [
     ("streams.version", 0),
     ("transaction.version", 2),
 ];
-/// Clients believe the broker with the highest, so it must rise with every change of `LEVELS`.
+/// Clients believe the broker with the highest features epoch, so raise this with every change of `LEVELS`.
 const EPOCH: i64 = 2;
 
 pub fn advertise(response: &mut ApiVersionsResponse, version: i16) {
@@ -45,7 +45,7 @@ pub fn advertise(response: &mut ApiVersionsResponse, version: i16) {
 }
 
 impl Handler<Broker> for UpdateFeaturesRequest {
-    /// One bad update fails them all.
+    /// If any update is invalid, the whole request fails.
     async fn handle(self, _: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<UpdateFeaturesResponse> {
         let once = refuse_repeats(self.feature_updates.iter().map(|it| &it.feature));
         let outcome =

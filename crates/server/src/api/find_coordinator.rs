@@ -11,7 +11,7 @@ use super::{Broker, Caller, Handler, Reply};
 
 const GROUP: i8 = 0;
 pub const TRANSACTION: i8 = 1;
-/// The client is held up this long at most. The creation goes on.
+/// The longest wait for the creation of the coordinators' topic. The creation goes on afterwards.
 const CREATION_TIMEOUT_MS: i32 = 2000;
 
 impl Handler<Broker> for FindCoordinatorRequest {

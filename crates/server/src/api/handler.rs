@@ -9,10 +9,10 @@ use super::{Caller, access};
 
 pub enum Reply<T> {
     Now(T),
-    /// The connection goes on to the next request meanwhile. With the memory that waiting takes.
+    /// A deferred response, with the bytes that it holds while waiting. The connection reads on meanwhile.
     Later(usize, BoxFuture<'static, T>),
     Silent,
-    /// Closing is the only way to tell the client.
+    /// Closes the connection, where no response can tell the client of an error.
     Close,
 }
 

@@ -14,7 +14,7 @@ impl Handler<Broker> for InitProducerIdRequest {
         caller: &mut Caller,
         version: i16,
     ) -> Reply<InitProducerIdResponse> {
-        // A new producer has cached nothing.
+        // A new producer has cached no coordinator, so it cannot be stalled. See `stall`.
         caller.may_be_stalled &= self.producer_id.is_some();
         let granted = identify(self, broker, caller).await;
         Reply::Now(InitProducerIdResponse {
@@ -40,7 +40,7 @@ async fn identify(
     let later = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
     broker.new_producers.admit(caller).await.map_err(|_| later)?;
     let Some(id) = transactional_id else {
-        // As in Kafka, it gets a new id even if it offers its old one.
+        // As in Kafka, an idempotent producer gets a new id even if it offers its old id.
         return Ok(Identity { id: broker.producer_ids.next().await.ok_or(later)?, epoch: 0 });
     };
     if id.is_empty() {

@@ -1,4 +1,4 @@
-//! What the command line asks beyond Kafka's requests.
+//! Highwater's own requests by which the command line inspects a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Handler<Broker> for DescribeStatusRequest {
 
 async fn dedicated_controllers(broker: &Broker) -> Option<Vec<ControllerStatus>> {
     broker.controllers.active()?;
-    // The controller waits an election timeout for a frozen one's profile.
+    // The active controller waits up to an election timeout for the profile of a frozen controller.
     let (request, limit) =
         (DescribeVotersRequest { wants_profiles: true }, broker.config.election_timeout * 2);
     let quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.ok()?;

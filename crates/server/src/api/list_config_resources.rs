@@ -8,7 +8,7 @@ use super::{Broker, Caller, Handler, Reply};
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const GROUP: i8 = 32;
-/// Kafka's loggers, and subscriptions to client metrics.
+/// The resource types BROKER_LOGGER and CLIENT_METRICS.
 const OTHERS: [i8; 2] = [8, 16];
 
 impl Handler<Broker> for ListConfigResourcesRequest {

@@ -21,7 +21,7 @@ impl Handler<Broker> for ListOffsetsRequest {
         let image = broker.replicas.image();
         let isolation = self.isolation_level.into();
         let mut response = ListOffsetsResponse::default();
-        // A search by time can take long, so a request that repeats one gets the first answer again.
+        // A search by time can be slow, so a search that a request repeats is done only once.
         let mut searched = BTreeMap::new();
         for topic in &self.topics {
             let mut partitions = Vec::new();

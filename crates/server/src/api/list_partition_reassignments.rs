@@ -10,7 +10,7 @@ use wire::kafka::{
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for ListPartitionReassignmentsRequest {
-    /// Partitions that do not move, or do not exist, are left out.
+    /// Partitions that are not being reassigned, or do not exist, are left out.
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         let image = broker.replicas.image();
         let moving: BTreeSet<PartitionId> = match &self.topics {

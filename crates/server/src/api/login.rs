@@ -72,7 +72,8 @@ pub async fn take_bare_token(
     Reply::Now(vec![Chunk::Memory([&(reply.len() as u32).to_be_bytes(), reply.as_bytes()].concat().into())])
 }
 
-/// Returns the server's message, and how long the session lasts if that was the last.
+/// One step of the SASL exchange. Returns the server's message, and after the last step the session's
+/// lifetime.
 async fn step(
     service: &impl Identified,
     caller: &mut Caller,
@@ -116,7 +117,8 @@ async fn step(
         }
         Ok(Step::Done { principal, reply, lifetime, grant }) => {
             grant.into_iter().for_each(|it| _ = caller.signs.grant.set(it));
-            // Nodes keep their connections for good, and a break would pass for a failure.
+            // A node's session never expires: nodes keep their connections, and a break would look like a
+            // failure.
             let lifetime = lifetime.filter(|_| {
                 !(listener_security.may_be_peer && listener_security.policy.is_privileged(&principal))
             });

@@ -13,10 +13,11 @@ use wire::{ErrorCode, NodeId, Request, TopicId};
 use super::broker::last_endpoint;
 use super::{Broker, Caller, Handler, Reply};
 
-/// The rest of the response is held up this long at most. The creation goes on.
+/// The longest wait for the auto-creation of topics. The creation goes on afterwards.
 const CREATION_TIMEOUT_MS: i32 = 500;
-/// librdkafka 2.16 can hang for good if it loses a broker that is still its coordinator or leader, so for it a broker
-/// that is down stays listed this long. Other clients would only try it in vain, and kafka-python gives up.
+/// For librdkafka, a broker that is down stays listed for this many session timeouts. Version 2.16 can hang
+/// for good if its coordinator or leader vanishes from the list. Other clients would only try the broker in
+/// vain, and kafka-python would give up.
 const SESSIONS_STILL_LISTED: u32 = 2;
 
 impl Handler<Broker> for MetadataRequest {
@@ -104,7 +105,7 @@ fn name_or_id(topic: &MetadataRequestTopic) -> (Option<String>, TopicId) {
     }
 }
 
-/// Creates the topics that are missing, and returns what to say of those that still are.
+/// Auto-creates the missing topics, and returns the error code for each topic that is still missing.
 async fn create(
     broker: &Broker,
     caller: &Caller,

@@ -1,4 +1,5 @@
-//! Answers requests: one file for each, with a call down and the response. `access` says who may send it.
+//! The request handlers, with a file for each request or family of requests. `access` has their
+//! authorization.
 
 mod access;
 mod acls;

@@ -1,4 +1,5 @@
-//! Slows a client that keeps bringing new producers, since partitions and coordinators remember each.
+//! Throttles a client that keeps starting new producers, since partitions and coordinators must remember
+//! every producer id.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
@@ -14,7 +15,7 @@ use super::Caller;
 const BURST: Duration = Duration::from_secs(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-/// Any more share one allowance.
+/// Client hosts beyond this many share one allowance.
 const MAX_HOSTS: usize = 10_000;
 
 pub struct NewProducers {
@@ -37,7 +38,7 @@ impl NewProducers {
         Self { per_second, hosts: Mutex::default() }
     }
 
-    /// Counts one, and holds the connection up for as long as the rate demands.
+    /// Counts one new producer, and delays the connection for as long as the rate demands.
     pub async fn admit(&self, caller: &Caller) -> Result<(), Flood> {
         let wait = self.charge(caller.host, &caller.client_id, platform::now())?;
         if !wait.is_zero() {
@@ -55,7 +56,7 @@ impl NewProducers {
         let key = if has_own { host } else { Ipv6Addr::UNSPECIFIED.into() };
         let bucket = TokenBucket::new(self.per_second.into(), Duration::ZERO, now);
         let account = hosts.entry(key).or_insert(Account { bucket, warned_at: None });
-        // A producer that is refused costs nothing, so a copy is charged first.
+        // A refused producer must cost no token, so a copy of the bucket is charged first.
         let mut charged = account.bucket;
         charged.take(1.0, now);
         let wait = charged.time_in_debt(now).saturating_sub(BURST);

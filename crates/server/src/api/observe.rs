@@ -1,4 +1,4 @@
-//! What the console and the metrics ask, often and at little cost.
+//! The cheap requests that the console and the metrics send often.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use wire::{ErrorCode, platform};
 
 use super::{Broker, Caller, Handler, Reply};
 
-/// Each may take a read from the disk, and the counts of records must not be late for that.
+/// The time allowed for measuring lag in seconds. Each age may need a disk read, which must not delay the lag
+/// in records.
 const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
 impl Handler<Broker> for SummaryRequest {

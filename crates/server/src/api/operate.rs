@@ -1,4 +1,4 @@
-//! What the command line needs to audit and to operate a cluster.
+//! Highwater's own requests by which the command line audits and operates a cluster.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,8 @@ impl Handler<Broker> for DescribeImageRequest {
             records = layout(&image);
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
-        // A tool has no use for it, and an older one would be denied the whole partition for it.
+        // Tools do not need `least_start`. It needs format 2, so an older tool could not be sent the
+        // partition.
         for record in &mut records {
             if let Record::Partition((_, partition)) = record
                 && partition.least_start > Offset(0)
@@ -58,7 +59,7 @@ impl Handler<Broker> for DescribeImageRequest {
     }
 }
 
-/// Where everything is, and how it is set.
+/// The metadata records that describe placement and settings.
 fn layout(image: &Image) -> Vec<Record> {
     let mut records = image.snapshot().records;
     records.retain(|record| {

@@ -12,7 +12,7 @@ use super::{Broker, Caller, Handler, Reply};
 
 const USER: &str = "user";
 const CLIENT: &str = "client-id";
-/// Tools ask about it, and there are none.
+/// Tools ask for quotas of this entity type, so filters accept it. No such quotas exist.
 const ADDRESS: &str = "ip";
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";

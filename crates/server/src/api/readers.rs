@@ -1,4 +1,4 @@
-//! Adds to each receipt of a loss the groups that had read the lost records.
+//! Adds to each loss receipt the groups that had read the lost records.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::Broker;
 const RETRY: Duration = Duration::from_millis(500);
 
 impl Broker {
-    /// It looks at once, because a group's next commit wipes out the evidence.
+    /// Checks as soon as a loss appears, because a group's next offset commit overwrites the evidence.
     pub async fn name_readers_of_lost_records(&self) -> ! {
         let (mut images, mut known) = (self.replicas.images(), None);
         loop {

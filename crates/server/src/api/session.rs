@@ -9,13 +9,13 @@ use wire::{Request, platform};
 
 use super::Refusal;
 
-/// A login takes five at most, with a second ApiVersions for an older broker.
+/// A login takes at most five requests, counting a second ApiVersions for an older broker.
 const MAX_REQUESTS_BEFORE_LOGIN: u8 = 10;
 
 #[derive(Default)]
 pub struct Session {
     pub(super) stage: Stage,
-    /// Of the last login that succeeded.
+    /// The mechanism of the last successful login.
     pub(super) mechanism: Option<Mechanism>,
     pub(super) ends_at: Option<Instant>,
     requests_before_login: u8,

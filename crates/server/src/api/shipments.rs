@@ -1,4 +1,4 @@
-//! Divides a request's changes, so that the controller gets no more at once than it can decide between heartbeats.
+//! Splits a request's changes into pieces that the controller can decide between two heartbeats.
 
 use cluster::metadata::PIECE_BYTES;
 use wire::peer::Change;
@@ -6,7 +6,7 @@ use wire::{ApiError, ErrorCode, to_bytes};
 
 const MAX_CHANGES: usize = 10_000;
 
-/// Returns whether each change is sent, and those that are, in order.
+/// Returns an error for each change that is not sent, and the other changes in order, split into shipments.
 pub fn pack(
     changes: impl Iterator<Item = Result<Change, ApiError>>,
 ) -> (Vec<Result<(), ApiError>>, Vec<Vec<Change>>) {

@@ -51,7 +51,7 @@ impl Handler<Broker> for DescribeUserScramCredentialsRequest {
 }
 
 impl Handler<Broker> for AlterUserScramCredentialsRequest {
-    /// All of one user's changes are made, or none.
+    /// The changes for one user are atomic.
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
         let mut edits = BTreeMap::<&String, Result<UserEdit, ApiError>>::new();
         let deletions = self.deletions.iter().map(|it| (&it.name, it.mechanism, None));

@@ -15,7 +15,7 @@ use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for AddRaftVoterRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<AddRaftVoterResponse> {
-        // The listeners are not needed: the controller gave its address when it began to observe.
+        // The request's listeners are ignored: the controller gave its address when it became an observer.
         let voter = (self.voter_id, self.voter_directory_id);
         let outcome =
             pass_on(broker, caller, self.cluster_id, VoterChange::Add, voter, self.timeout_ms).await;
@@ -68,7 +68,7 @@ async fn pass_on(
         );
     }
     let limit = admin_timeout(timeout_ms);
-    // The controller gives up first, because it can say why.
+    // The controller gets half the timeout, so that it gives up first and can say why.
     let request = ChangeVotersRequest { change, node, store, wait_ms: (limit / 2).as_millis() as u32 };
     let silence = || {
         caller.audit(format_args!("may have done Alter on Cluster: {:?} voter {node}", request.change));

@@ -1,4 +1,4 @@
-//! The console's files, as they are written.
+//! Serves the console's static files, unchanged.
 
 use crate::http::{Response, StatusCode};
 

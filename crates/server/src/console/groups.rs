@@ -26,7 +26,8 @@ struct Details {
     is_refused: bool,
 }
 
-/// With `id`, that group alone, with its members and a page of its partitions.
+/// A page of groups. With the query parameter `id`, only that group, with its members and a page of its
+/// partitions.
 pub async fn list(picture: &Picture, request: &Request) -> Value {
     let (id, matches) = (request.query("id"), search(request));
     let ask = async |broker| (broker, picture.ask(broker, &ListGroupsRequest::default()).await);
@@ -82,7 +83,7 @@ fn up(picture: &Picture) -> impl Iterator<Item = NodeId> {
         .into_iter()
 }
 
-/// Those of the groups that this broker coordinates.
+/// The details of those `groups` that `broker` coordinates.
 async fn describe(
     picture: &Picture,
     broker: NodeId,

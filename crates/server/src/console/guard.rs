@@ -1,4 +1,4 @@
-//! Keeps other web pages out.
+//! Protects the console from other web pages: against DNS rebinding and cross-site requests.
 
 use std::net::IpAddr;
 
@@ -7,7 +7,7 @@ use crate::http::Request;
 /// `names` are the host names that mean this server, besides `localhost`.
 pub fn check(request: &Request, names: &[String]) -> Result<(), &'static str> {
     let authority = request.header("host").unwrap_or_default();
-    // A page can point a name of its own at this address, and would then be of the same origin.
+    // DNS rebinding: a page can point its own host name at this address, and so gain the same origin.
     if !is_ours(authority, names) {
         return Err(
             "the console does not know itself by that host name; use its IP address, or on a node add the \
@@ -17,7 +17,7 @@ pub fn check(request: &Request, names: &[String]) -> Result<(), &'static str> {
     let is_own_origin = |origin: &str| origin.split_once("://").is_some_and(|(_, it)| it == authority);
     let is_foreign = request.header("origin").is_some_and(|it| !is_own_origin(it))
         || request.header("sec-fetch-site").is_some_and(|it| it != "same-origin" && it != "none");
-    // A link from elsewhere may open the page, which does nothing until its user does.
+    // A link from another site may open the front page, which does nothing until its user acts.
     if is_foreign && request.route() != ("GET", "/") {
         return Err("the console takes no requests from other pages");
     }

@@ -1,4 +1,4 @@
-//! Who is logged in. A login is a client of the cluster with that user's password, so the ACLs bind it.
+//! The console's logins. Each is a client of the cluster with its user's password, so that user's ACLs apply.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ use super::Watcher;
 use crate::http::{Request, Response, StatusCode};
 
 const MAX_SESSIONS: usize = 32;
-/// Each costs a password hash, and a wrong one the listener's delay, which together slow guessing down.
+/// Slows password guessing: each attempt costs a hash, and a failed attempt also the listener's delay.
 const CONCURRENT_ATTEMPTS: usize = 2;
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
 const IDLE_LIMIT: Duration = Duration::from_secs(30 * 60);
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
-/// Open connections outlive a change of password, so it is tried again this often.
+/// Open connections outlive a change of password, so a session's password is checked again this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A listener of this node that takes a password.
@@ -35,9 +35,10 @@ pub struct Way {
 pub struct Logins {
     platform: Platform,
     ways: Vec<Way>,
-    /// Browsers do not keep cookies apart by port, and one host may run several nodes.
+    /// The cookie's name includes the port: browsers share cookies between ports, and a host may run several
+    /// nodes.
     cookie: String,
-    /// By a hash of the cookie, so that a look-up's time tells nothing.
+    /// Keyed by a hash of the cookie, so that the time of a look-up reveals nothing.
     sessions: Mutex<BTreeMap<Vec<u8>, Session>>,
     attempts: Semaphore,
 }
@@ -118,7 +119,7 @@ impl Logins {
     fn admit(&self, session: Session) -> String {
         let (token, mut sessions) = (Uuid::random(&*self.platform.host).to_string(), self.sessions.lock());
         if sessions.len() >= MAX_SESSIONS {
-            // A user who logs in again and again ends only logins of their own.
+            // The user's own idlest session goes first, so that repeated logins do not evict other users.
             let idlest = sessions.iter().min_by_key(|(_, it)| (it.user != session.user, it.used_at));
             let key = idlest.map(|(key, _)| key.clone()).unwrap_or_default();
             sessions.remove(&key);

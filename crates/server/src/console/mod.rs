@@ -20,7 +20,7 @@ pub use watcher::{Picture, Watcher};
 
 use crate::http::{Request, Response, StatusCode};
 
-/// Each may visit every partition, so a crowd of viewers must not take a node's threads.
+/// An API request may visit every partition, so many viewers could otherwise occupy the node's threads.
 const CONCURRENT_QUESTIONS: usize = 4;
 
 pub struct Console {
@@ -32,7 +32,7 @@ pub struct Console {
 pub enum Entry {
     Open(Arc<Watcher>),
     Login(Logins),
-    /// With the reason.
+    /// Nobody may enter, for this reason.
     Closed(&'static str),
 }
 
@@ -41,7 +41,7 @@ impl Console {
         Self { entry, has_lab: false, questions: Semaphore::new(CONCURRENT_QUESTIONS) }
     }
 
-    /// Its pages show the lab's controls, whose routes are the caller's to serve.
+    /// A console whose pages show the lab's controls. The caller serves the routes of those controls.
     pub fn of_lab(watcher: Arc<Watcher>) -> Self {
         Self { has_lab: true, ..Self::new(Entry::Open(watcher)) }
     }

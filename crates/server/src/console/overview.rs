@@ -1,4 +1,4 @@
-//! The cluster's nodes, and its topics.
+//! The console's overview of the cluster's nodes and topics.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use wire::NodeId;
 use super::{Page, Picture, search};
 use crate::http::Request;
 
-/// A partition counts under its worst trouble only.
+/// A partition is counted only under its worst condition.
 #[derive(Default, Serialize)]
 struct Counts {
     total: usize,

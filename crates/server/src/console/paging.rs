@@ -28,7 +28,7 @@ impl<T> Page<T> {
     }
 }
 
-/// Whether a text holds what the user is searching for, in any case.
+/// Returns a test of whether a text contains the user's search term, ignoring case.
 pub fn search(request: &Request) -> impl Fn(&str) -> bool + use<> {
     let wanted = request.query("search").unwrap_or_default().trim().to_lowercase();
     move |text| wanted.is_empty() || text.to_lowercase().contains(&wanted)

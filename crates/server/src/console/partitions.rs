@@ -27,7 +27,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
         let wanted = image.partitions_of(it.id).filter(|(id, partition)| is_wanted(*id, partition));
         all.extend(wanted.map(|(id, partition)| (is_internal, id, &**partition)));
     }
-    // For a glimpse: the users' own partitions, and if they do not all fit, the worst.
+    // A glimpse leaves out internal topics, and shows the least healthy partitions if not all fit.
     if let Some(size) = request.query("glimpse").and(request.query("size")).and_then(|it| it.parse().ok()) {
         all.retain(|it| !it.0);
         if all.len() > size {
@@ -76,11 +76,12 @@ fn row(
         let role = role.into_iter().find(|it| it.0).map_or("out", |it| it.1);
         json!({"broker": broker, "rack": image.rack_of(broker), "role": role, "log": log})
     };
-    // A follower's mark can only trail the leader's.
+    // A follower's high watermark can only trail the leader's, so the highest is the most recent.
     let marks =
         partition.replicas.iter().filter(|&&it| partition.trusts(it)).filter_map(|&it| logs.get(&(id, it)));
     let high_watermark = marks.map(|it| it.replica.high_watermark).max();
-    // The brokers answer at different moments, and none in sync may seem to lack a commit for that.
+    // The brokers answer at different moments. Without this cap, an ISR member could seem to lack committed
+    // records.
     let ends = partition.isr.iter().filter_map(|&it| Some(logs.get(&(id, it))?.replica.log_end));
     let high_watermark = high_watermark.map(|mark| ends.fold(mark, Ord::min));
     json!({

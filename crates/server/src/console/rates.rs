@@ -9,7 +9,7 @@ use wire::{NodeId, TopicId};
 
 const SHORTEST_SPAN: Duration = Duration::from_millis(900);
 
-/// Each is for a second.
+/// All rates are per second.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Rate {
     pub records_in: f64,
@@ -21,7 +21,7 @@ pub struct Rate {
 pub struct Rates {
     at: Option<Instant>,
     totals: BTreeMap<NodeId, BTreeMap<TopicId, TopicTraffic>>,
-    /// False after the first look.
+    /// False until there are two samples to compare.
     pub is_known: bool,
     pub of_topics: BTreeMap<TopicId, Rate>,
     pub of_brokers: BTreeMap<NodeId, Rate>,
@@ -29,7 +29,7 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// `None` if it is too soon to tell.
+    /// The rates since the previous sample. `None` if that sample is too recent.
     pub fn next<'a>(
         &self,
         summaries: impl Iterator<Item = &'a SummaryResponse>,
@@ -40,7 +40,7 @@ impl Rates {
         let mut next = Self { at: Some(now), is_known: self.at.is_some(), ..Self::default() };
         for SummaryResponse { answered_by: broker, traffic, .. } in summaries {
             next.totals.insert(*broker, traffic.iter().map(|it| (it.topic, it.clone())).collect());
-            // What a broker did while it was not heard from belongs to no known span.
+            // A broker that was missing from the previous sample has no known interval, and so no rate.
             let Some(before) = self.totals.get(broker) else { continue };
             for new in traffic {
                 let old = before.get(&new.topic).cloned().unwrap_or_default();

@@ -7,7 +7,7 @@ use super::{Page, Picture, Watcher, search};
 use crate::diagnostics::{self, ClusterSnapshot, FailurePrediction, Target};
 use crate::http::Request;
 
-/// Of findings, and of a forecast's rows. The worst come first.
+/// The most findings, or rows of a prediction, that are sent. The worst come first.
 const MAX_ROWS: usize = 200;
 
 /// The newest first.
@@ -23,7 +23,7 @@ pub fn events(picture: &Picture, request: &Request) -> Value {
             && (shows_internal || !it.topic.as_deref().is_some_and(is_internal))
             && matches(&it.text)
     });
-    // Within one decision, the cause stays above what followed from it.
+    // The sort is stable, so among the events of one decision the cause stays above its effects.
     events.sort_by_key(|it| std::cmp::Reverse(it.version));
     Page::of(events, request).json(|it| diagnostics::event_json(it))
 }

@@ -1,4 +1,5 @@
-//! Follows a cluster through failures. It asks every broker, and believes the one that knows most.
+//! Keeps the console's picture of a cluster through failures. The watcher asks every broker, and believes the
+//! broker with the newest metadata.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,18 +17,19 @@ use wire::{ApiError, NodeId, Request};
 use super::rates::Rates;
 use crate::diagnostics::{self, ClusterSnapshot};
 
-/// A picture this young is shared, so that many viewers cost no more than one.
+/// A picture this recent is reused, so that many viewers cost no more than one.
 const FRESH: Duration = Duration::from_millis(40);
-/// The quorum can change while the metadata does not.
+/// How often the quorum is described again, since it can change while the metadata does not.
 const QUORUM_INTERVAL: Duration = Duration::from_secs(3);
 const LIMIT: Duration = Duration::from_millis(1500);
-/// For a broker that the cluster has given up on. One that is cut off still answers at once.
+/// The timeout for a broker that is not active. A broker that is only cut off from other nodes answers at
+/// once.
 const LIMIT_WHEN_DOWN: Duration = Duration::from_millis(200);
 
 pub struct Watcher {
     platform: Platform,
     seeds: Vec<Address>,
-    /// Whether to ask the brokers that the seeds name, too.
+    /// Whether to ask the brokers that the seeds list, as well as the seeds.
     roams: bool,
     latest: Mutex<Arc<Picture>>,
 }
@@ -35,16 +37,16 @@ pub struct Watcher {
 #[derive(Clone, Default)]
 pub struct Picture {
     pub time_ms: i64,
-    /// The metadata and the quorum. It stays as it was while no broker answers.
+    /// The metadata and the quorum. The last snapshot is kept while no broker answers.
     pub snapshot: Arc<ClusterSnapshot>,
-    /// It holds only the history.
+    /// An image that holds only the history of events.
     pub events: Image,
     /// The brokers that have just answered.
     pub brokers: BTreeMap<NodeId, Contact>,
     /// Why the brokers that were reached would not answer.
     pub refusal: Option<ApiError>,
     pub(super) rates: Arc<Rates>,
-    /// Asking again before the ACLs have changed would only fill the audit log.
+    /// Groups that the user was denied. Asking again before the ACLs change would only fill the audit log.
     pub(super) refused_groups: Arc<parking_lot::Mutex<BTreeSet<String>>>,
     named: Vec<(NodeId, Address)>,
     taken_at: Option<Instant>,
@@ -55,7 +57,7 @@ pub struct Picture {
 pub struct Contact {
     pub summary: SummaryResponse,
     pub address: Address,
-    /// It knows no other broker.
+    /// A client that talks to this broker only.
     line: Arc<Cluster>,
 }
 
@@ -126,7 +128,7 @@ impl Watcher {
 }
 
 impl Picture {
-    /// Of equals, it is one that reaches the controller.
+    /// The broker with the newest metadata. On a tie, a broker that knows an active controller wins.
     pub fn best(&self) -> Option<&Contact> {
         self.brokers.values().max_by_key(|it| (it.summary.version, it.summary.active_controller.is_some()))
     }
@@ -157,7 +159,7 @@ impl Picture {
             && let Ok(mut news) = diagnostics::events(&line, self.events.version, Duration::ZERO).await
         {
             if self.events.version > 0 && news.history.after(0).iter().any(|it| it.kind == Event::SECURITY) {
-                // What this user may see can have changed.
+                // This user's rights may have changed, so the history is fetched again.
                 (self.events, self.refused_groups) = Default::default();
                 let Ok(all) = diagnostics::events(&line, 0, Duration::ZERO).await else { return };
                 news = all;

@@ -1,4 +1,4 @@
-//! The audit: what could cost this cluster its data or its service, and the command that mends each.
+//! The audit behind `highwater check`: risks to the cluster's data or service, and the fix for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -13,7 +13,7 @@ use wire::{NodeId, PartitionId};
 use super::{ClusterSnapshot, bytes};
 
 const HOUR_MS: i64 = 3_600_000;
-/// Below it, one pause of a follower or of its disk is enough to evict it.
+/// With a lower lag limit, a single pause of a follower or of its disk drops the follower from the ISR.
 const LOWEST_LAG_LIMIT_MS: u64 = 2000;
 const EVICTIONS_THAT_FLAP: usize = 3;
 const FULL_PERCENT: u64 = 85;
@@ -23,7 +23,7 @@ pub struct Finding {
     /// Names the kind of finding, for programs.
     pub code: &'static str,
     pub problem: String,
-    /// A command, where one is enough.
+    /// The remedy, as a command if a command is enough.
     pub fix: String,
 }
 
@@ -33,7 +33,7 @@ struct Audit<'a> {
     findings: Vec<Finding>,
 }
 
-/// What is wrong now comes before what could go wrong.
+/// Returns the findings: current faults first, and then risks.
 pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
     let mut audit = Audit { snapshot, image: &snapshot.image, findings: Vec::new() };
     snapshot.image.losses.values().for_each(|loss| audit.loss(loss));

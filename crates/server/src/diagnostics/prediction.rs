@@ -35,15 +35,15 @@ impl FromStr for Target {
 pub struct FailurePrediction {
     pub nodes: BTreeSet<NodeId>,
     pub power_cut: bool,
-    /// Everything goes on, and nothing can be lost.
+    /// No service stops, and no data can be lost.
     pub survives: bool,
     pub quorum: QuorumPrediction,
     pub writable: usize,
     pub read_only: usize,
     pub offline: usize,
-    /// These are counted in one of the other three too.
+    /// These partitions are also counted as writable, read-only or offline.
     pub may_lose_data: usize,
-    /// Partitions of one topic that fare alike, the worst first.
+    /// The partitions, grouped by topic and outcome, the worst first.
     pub partitions: Vec<Alike>,
     pub coordinators: Vec<CoordinatorPrediction>,
 }
@@ -76,7 +76,7 @@ pub struct CoordinatorPrediction {
 }
 
 impl FailurePrediction {
-    /// With no targets, the loss is that of every node.
+    /// With no targets, every node fails.
     pub fn of(snapshot: &ClusterSnapshot, targets: &[Target], is_power_cut: bool) -> Result<Self, String> {
         let nodes = resolve(snapshot, targets)?;
         let defaults = snapshot.quorum.as_ref().map(|it| it.defaults.clone()).unwrap_or_default();
@@ -150,7 +150,8 @@ fn resolve(snapshot: &ClusterSnapshot, targets: &[Target]) -> Result<BTreeSet<No
     Ok(if targets.is_empty() { all.into_iter().collect() } else { nodes })
 }
 
-/// What a topic with these counts survives, with acks=all. `racks` gives each partition's replicas in each rack.
+/// Describes the failures that a topic survives with acks=all. `racks` has, for each partition, the number of
+/// replicas in each rack.
 pub fn survives(
     copies: usize,
     min_isr: usize,
@@ -162,7 +163,7 @@ pub fn survives(
         1 => format!("any one {noun}"),
         _ => format!("any {count} {noun}s"),
     };
-    // The fewest brokers whose loss leaves too few racks are those of the smallest racks.
+    // The worst case loses the smallest racks first, since that takes the fewest brokers.
     let spare_for_racks = |counts: &Vec<usize>| {
         let mut counts = counts.clone();
         counts.sort();

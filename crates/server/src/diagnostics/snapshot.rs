@@ -1,4 +1,4 @@
-//! Asks the brokers for the metadata, and for what each knows of itself.
+//! Asks the brokers for the metadata, and for each broker's own state.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub struct ClusterSnapshot {
     pub voters: Vec<(NodeId, Address)>,
     /// `None` if no controller is active, so that the image may be out of date.
     pub quorum: Option<DescribeVotersResponse>,
-    /// What the brokers that are up say of themselves, or why one said nothing.
+    /// Each running broker's description of itself, or why the broker did not answer.
     pub brokers: BTreeMap<NodeId, Result<DescribeBrokerResponse, String>>,
     pub replicas: BTreeMap<(PartitionId, NodeId), ReplicaDescription>,
 }
@@ -104,7 +104,7 @@ impl ClusterSnapshot {
         }
     }
 
-    /// That of a broker, or of a controller that runs.
+    /// The rack of a broker, or of a running controller.
     pub fn rack_of(&self, node: NodeId) -> Option<&str> {
         self.image.rack_of(node).or_else(|| self.quorum.as_ref()?.profiles.get(&node)?.rack.as_deref())
     }
@@ -122,7 +122,8 @@ impl ClusterSnapshot {
     }
 }
 
-/// The events after that version of the metadata, in an image that holds nothing else. It waits for a change.
+/// The events after metadata version `after`, in an image that holds nothing else. Waits up to `wait` for a
+/// change.
 pub async fn events(cluster: &Cluster, after: u64, wait: Duration) -> Result<Image, ClusterError> {
     Ok(describe_image(cluster, after, wait.max(Duration::from_millis(1))).await?.1)
 }

@@ -1,4 +1,4 @@
-//! Counts connections, in all and by address.
+//! Enforces the connection limits, in total and for each address.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -18,7 +18,7 @@ pub struct Admissions {
 struct Open {
     total: usize,
     by_address: BTreeMap<IpAddr, usize>,
-    /// Those that have yet to finish TLS and log in, the oldest first.
+    /// Connections that have yet to finish TLS and log in, the oldest first.
     strangers: BTreeMap<Source, BTreeMap<u64, Arc<Notify>>>,
     reserved_strangers: usize,
     tickets: u64,
@@ -50,8 +50,9 @@ impl Admissions {
         Arc::new(Self { limits, reserve: sixteenth, open: Mutex::default() })
     }
 
-    /// A `reserved` listener is open even when clients have taken every place. On any, a connection that has not
-    /// logged in gives up its place to a new one, or strangers could keep out clients and nodes.
+    /// A reserved listener accepts connections even when clients have reached the limit. On any listener, a
+    /// connection that has not logged in is evicted for a new connection. Otherwise unauthenticated callers
+    /// could lock out clients and nodes.
     pub fn admit(
         self: &Arc<Self>,
         address: IpAddr,
@@ -60,7 +61,8 @@ impl Admissions {
     ) -> Result<Ticket, String> {
         let ConnectionLimits { connections, per_address, per_address_overrides, .. } = &self.limits;
         let (open, source) = (&mut *self.open.lock(), Source { address, is_reserved });
-        // A client never takes the place of what may be a broker, unless those have outgrown their reserve.
+        // A client never evicts what may be a broker's connection, unless such connections exceed their
+        // reserve.
         let spares_brokers = !is_reserved && open.reserved_strangers <= self.reserve;
         let gives_way = |other: &Source| !(spares_brokers && other.is_reserved);
         let most = per_address_overrides.get(&address).unwrap_or(per_address);
@@ -85,7 +87,7 @@ impl Admissions {
 }
 
 impl Open {
-    /// The oldest from the busiest of those sources.
+    /// Evicts the oldest unauthenticated connection of the busiest source that passes `gives_way`.
     fn evict(&mut self, gives_way: impl Fn(&Source) -> bool) -> Option<()> {
         let sources = self.strangers.iter().filter(|(source, _)| gives_way(source));
         let (&source, all) = sources.max_by_key(|(_, all)| all.len())?;
@@ -104,7 +106,7 @@ impl Open {
 }
 
 impl Ticket {
-    /// The connection keeps its place from now on.
+    /// Marks the connection as logged in, so that it can no longer be evicted.
     pub fn confirm(&self) {
         self.admissions.open.lock().forget_stranger(self.source, self.number);
     }

@@ -21,7 +21,7 @@ use super::monitor::Serving;
 use super::{NodeError, Parts, Setup, origin};
 use crate::api::Broker;
 
-/// A disk call hangs once it has taken this many sessions. A busy disk can take several seconds to sync.
+/// A disk call counts as hung after this many session timeouts. A busy disk can take several seconds to sync.
 const SESSIONS_UNTIL_HUNG: u32 = 5;
 const SESSIONS_BETWEEN_DISMISSALS: u32 = 3;
 const SESSIONS_TO_HAND_OVER: u32 = 5;
@@ -32,7 +32,7 @@ struct Member<'a> {
     replicas: Arc<Replicas>,
     epoch: BrokerEpoch,
     pulse: watch::Sender<Pulse>,
-    /// True while the disk hangs.
+    /// Each send closes the broker's connections. The value is true while the disk hangs.
     dismissal: watch::Sender<bool>,
     is_stopping: Arc<AtomicBool>,
 }
@@ -88,7 +88,7 @@ pub async fn run(
         member.hand_over().await;
         member.replicas.close(epoch).await.map_err(NodeError::Unsynced)
     };
-    // The work goes on while the logs are closed, because some of it may hold their locks.
+    // The background work goes on while the logs are closed, because it may hold their locks.
     tokio::select! {
         biased;
         error = &mut work => Err(error),
@@ -110,7 +110,8 @@ async fn join(
     if known.origin == Uuid::ZERO {
         origin::adopt(setup, &image).await?;
     }
-    // The mark goes before any log is touched, so that a crash from here on counts as one.
+    // The clean-shutdown marker is removed before any log is touched, so that a later crash counts as
+    // unclean.
     let clean_stop: Option<CleanShutdown> = dirs
         .take_clean_marker()
         .await
@@ -161,7 +162,7 @@ fn is_for_the_controller(setting: &str) -> bool {
 async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {
     match images.wait_for(test).await.map(|image| image.clone()) {
         Ok(image) => image,
-        // The task that publishes them is about to say why it has ended.
+        // The task that publishes the images has ended, and is about to report its own error.
         Err(_) => std::future::pending().await,
     }
 }
@@ -210,7 +211,8 @@ impl Member<'_> {
         [Task::spawn_on(&platform.control, heartbeats), Task::spawn_on(&platform.sentry, watch_disk)]
     }
 
-    /// Older images are not acted on: they give this broker the roles of its former process.
+    /// Applies each new image. Images from before this registration are skipped, because they hold the roles
+    /// of the broker's previous process.
     async fn apply(&self, mut images: watch::Receiver<Image>) -> NodeError {
         let (me, mut wanted) = (self.setup.config.node_id, self.epoch.0.cast_unsigned());
         loop {
@@ -260,8 +262,8 @@ impl Member<'_> {
         }
     }
 
-    /// A broker that is cut off cannot learn that it was replaced, and its clients have no reason to
-    /// ask anyone else.
+    /// Closes client connections while no controller answers. A broker that is cut off cannot learn that it
+    /// was replaced as leader, and its clients would have no reason to ask another broker.
     async fn dismiss_when_cut_off(&self) -> ! {
         loop {
             self.controllers
@@ -276,7 +278,7 @@ impl Member<'_> {
         }
     }
 
-    /// Returns once the controller has moved all work away, or cannot.
+    /// Controlled shutdown. Returns once the controller has moved all leaderships away, or has failed to.
     async fn hand_over(&self) {
         let config = &self.setup.config;
         if !config.controlled_shutdown {

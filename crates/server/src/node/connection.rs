@@ -19,16 +19,16 @@ use super::security::Door;
 use super::terms::Terms;
 use crate::api::{Caller, Reply, Service, Signs};
 
-/// What the unsent replies of one connection may hold. Beyond it, no further request is read.
+/// The bytes that a connection's unsent replies may hold. Beyond this, no further request is read.
 const REPLY_BUDGET: usize = 1 << 20;
 const REPLY_OVERHEAD: usize = 1 << 10;
-/// How a TLS record begins, where a frame has its size.
+/// The first bytes of a TLS handshake, which a plaintext listener reads as the start of a frame's size.
 const TLS_HANDSHAKE: i32 = 0x1603;
 /// What a connection's unsent replies may hold before they count against the node's memory.
 const FREE_REPLY_BYTES: usize = 16 << 10;
-/// A larger reply is dropped at once if memory is short, since to wait would be to keep it.
+/// If memory is short, a larger reply is dropped at once, because waiting for a loan would keep it in memory.
 const PATIENT_REPLY_BYTES: usize = 64 << 10;
-/// Long enough for those who hold the memory now to have given way.
+/// Long enough for the current borrowers to have returned their memory.
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(
@@ -164,7 +164,7 @@ impl Requests<'_> {
             if goes_on != Ok(true) || caller.is_turned_away() {
                 return Ok(());
             }
-            // A client that ignores its throttle is held to it here.
+            // The throttle is enforced here, for a client that ignores `throttle_time_ms`.
             if let Some(pause) = caller.take_pause() {
                 _ = timeout(pause.min(limits.idle), replies.closed()).await;
             }
@@ -189,7 +189,7 @@ async fn enqueue<'a>(
     let mut loan = None;
     if memory + (REPLY_BUDGET - budget.available_permits()) > FREE_REPLY_BYTES {
         let bytes = memory + REPLY_OVERHEAD;
-        // The work's loan has kept a place for the reply.
+        // If the request had a loan, the reply takes its place without waiting.
         loan = of_work
             .map(|_| pool.force(Purpose::Reply, bytes))
             .or_else(|| pool.try_borrow(Purpose::Reply, bytes));

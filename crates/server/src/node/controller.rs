@@ -51,7 +51,7 @@ impl Controller {
 
 async fn run(setup: Setup, driver: Arc<Driver>, listeners: Vec<Bound>) -> NodeError {
     let never_hangs = watch::Sender::new(false);
-    // Apart from the broker's, so that clients cannot crowd out the quorum.
+    // The controller has its own memory pool, so that the broker's clients cannot crowd out the quorum.
     let pool = Pool::new(setup.config.limits.buffered_bytes);
     tokio::select! {
         biased;

@@ -44,8 +44,8 @@ pub async fn bind(platform: &Platform, config: &NodeConfig) -> Result<(Vec<Bound
     Ok(bound.into_iter().partition(|it| it.config.is_controller))
 }
 
-/// Each send of `dismissal` closes every connection, and so do new ones while it is true. A client that
-/// loses its connection looks for the leaders again.
+/// Accepts and serves connections. Each send on `dismissal` closes every connection, and new connections are
+/// closed while its value is true. A client that loses its connection looks for the leaders again.
 pub(super) async fn serve(
     listeners: Vec<Bound>,
     service: &Arc<impl Service>,
@@ -74,7 +74,7 @@ pub(super) async fn serve(
     }
 }
 
-/// Other changes of the metadata must not wake every connection.
+/// Tells connections of changed passwords only, so that other changes of the metadata do not wake them all.
 async fn publish_passwords(service: &impl Service, passwords: &watch::Sender<Access>) -> ! {
     loop {
         sleep(BETWEEN_LOOKS_AT_PASSWORDS).await;
@@ -88,7 +88,8 @@ async fn publish_passwords(service: &impl Service, passwords: &watch::Sender<Acc
     }
 }
 
-/// Among the listeners of one role, so that clients cannot crowd out the quorum.
+/// What the listeners of one role share. The roles share nothing, so that clients cannot crowd out the
+/// quorum.
 struct Shared {
     admissions: Arc<Admissions>,
     pool: Arc<Pool>,

@@ -41,7 +41,7 @@ pub async fn run(
     boxed(platform, config, Box::pin(stop), parts).await
 }
 
-/// A future is compiled in each crate that polls it, and this one is most of the product.
+/// A future is compiled in each crate that polls it. This future is most of the product, so it is boxed here.
 #[inline(never)]
 fn boxed<'a>(
     platform: Platform,

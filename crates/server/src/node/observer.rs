@@ -1,7 +1,7 @@
 //! Lets `kafka-metadata-quorum add-controller` find out who this controller is.
 //!
-//! That tool reads Kafka's `meta.properties` from the metadata directory. The file is there only while
-//! the node observes, because it would make Kafka take the directory for its own.
+//! That tool reads Kafka's `meta.properties` from the metadata directory. The file exists only while the node
+//! is an observer, because Kafka would take a directory with that file for its own.
 
 use std::io;
 

@@ -1,7 +1,7 @@
 //! Binds a broker's logs to one history of the metadata.
 //!
-//! A broker deletes the logs that its metadata does not name. Controllers that lost their disks and
-//! were given the old cluster id would name none, so the id alone is not enough.
+//! A broker deletes the logs that its metadata does not name. Controllers that lost their disks and were
+//! given the old cluster id would name no logs at all, so the cluster id alone does not identify the history.
 
 use std::io;
 use std::str::FromStr;
@@ -14,7 +14,7 @@ use super::{NodeError, Setup};
 const ORIGIN: &str = "origin";
 const GENERATION: &str = "generation";
 
-/// Zeros if the broker has seen no metadata yet.
+/// The stored origin and generation. Both are zero if the broker has seen no metadata yet.
 pub async fn read(setup: &Setup) -> Result<Cluster, NodeError> {
     Ok(Cluster {
         origin: load(setup, ORIGIN).await?,
@@ -31,7 +31,7 @@ pub async fn adopt(setup: &Setup, image: &Image) -> Result<(), NodeError> {
     store(setup, ORIGIN, image.cluster.origin).await
 }
 
-/// The quorum of that generation knows this broker's logs now, and no older one is obeyed again.
+/// Records that the quorum of `generation` knows this broker's logs. No older quorum is obeyed afterwards.
 pub async fn enter_generation(setup: &Setup, generation: u64) -> Result<(), NodeError> {
     store(setup, GENERATION, generation).await
 }

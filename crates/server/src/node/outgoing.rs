@@ -28,7 +28,7 @@ pub struct Outgoing<'a> {
 }
 
 impl Outgoing<'_> {
-    /// Replies that are ready together leave in one write, and none waits for a later one.
+    /// Replies that are ready together leave in one write, and no reply waits for a later reply.
     pub async fn send_all(&mut self, queue: &mut mpsc::UnboundedReceiver<Queued<'_>>) -> io::Result<()> {
         while let Some((reply, _permit)) = self.flush_unless_ready(queue.recv()).await? {
             let chunks = match reply {
@@ -85,7 +85,8 @@ impl Outgoing<'_> {
     }
 }
 
-/// Gives up on a client that reads nothing for long. `held` is memory that only this write keeps.
+/// Runs `write`, and gives up on a client that reads nothing for too long. `held` is the bytes of memory that
+/// only this write keeps.
 async fn patiently(
     terms: &Terms,
     peer: SocketAddr,

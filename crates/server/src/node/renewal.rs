@@ -1,4 +1,4 @@
-//! Makes a stopped controller the only voter of a new quorum.
+//! `quorum recover`: makes a stopped controller the only voter of a new quorum.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use wire::platform::Platform;
 
 use super::{NodeError, Security, Setup};
 
-/// It holds the node's directories, so that the node cannot start meanwhile.
+/// A planned recovery. It locks the node's directories, so that the node cannot start meanwhile.
 pub struct Renewal {
     setup: Setup,
     pub remains: Remains,
@@ -54,12 +54,12 @@ impl Renewal {
     /// The other voters, which vote again when they return with an empty metadata folder.
     pub fn other_voters(&self) -> Vec<NodeId> {
         let mut voters = self.remains.voters.clone();
-        // An earlier recovery may have left them so.
+        // An earlier recovery may still be waiting for some voters to return.
         voters.extend(&self.remains.image.recovery.returning_voters);
         voters.into_iter().filter(|&id| id != self.setup.config.node_id).collect()
     }
 
-    /// No partition waits for its replicas on the `lost` nodes.
+    /// Founds the new quorum. No partition will wait for its replicas on the `lost` nodes.
     pub async fn carry_out(self, lost: &[NodeId]) -> Result<Image, NodeError> {
         let Setup { platform, config, dirs, .. } = &self.setup;
         let image =

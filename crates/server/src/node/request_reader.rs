@@ -50,7 +50,8 @@ impl RequestReader {
                 }
                 return Ok((frame, loan));
             }
-            // A client must send some of a frame before the frame's size earns it any memory.
+            // A client must send part of a frame before any memory is borrowed for the size that the frame
+            // claims.
             let read = self.buffer.len();
             let wanted = missing.min(if read < READ_AHEAD / 2 { READ_AHEAD / 2 } else { missing });
             if self.loan.is_none() && self.buffer.capacity() - read < wanted.max(READ_AHEAD / 8) {
@@ -80,7 +81,7 @@ impl RequestReader {
         std::future::pending().await
     }
 
-    /// Borrows for the whole frame at once. Connections that each held a part could wait for each other.
+    /// Borrows for the whole frame at once. Connections that each borrowed a part could deadlock.
     async fn make_room(&mut self, more: usize, pool: &Arc<Pool>) {
         let total = self.buffer.len() + more;
         if total <= 3 * READ_AHEAD {

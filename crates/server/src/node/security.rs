@@ -18,11 +18,11 @@ pub struct Security {
     pub(super) to_brokers: Arc<dyn Network>,
     pub(super) to_controllers: Arc<dyn Network>,
     pub(super) http: Option<Acceptor>,
-    /// Where the node is more open than its operator may think.
+    /// Warnings of settings that leave the node more open than its operator may think.
     pub warnings: Vec<String>,
 }
 
-/// What a listener does with a new connection.
+/// A listener's TLS and authentication, which each new connection passes through.
 pub(super) struct Door {
     pub listener_security: Arc<ListenerSecurity>,
     tls: Option<(Acceptor, UserNames)>,
@@ -112,7 +112,7 @@ impl Security {
         of_doors.chain(self.http.iter().map(|it| ("http", it)))
     }
 
-    /// By listener, as they are now.
+    /// Each TLS listener's current certificate.
     pub fn certificates(&self) -> Vec<(&str, Certificate)> {
         self.acceptors().map(|(name, acceptor)| (name, acceptor.certificate())).collect()
     }
@@ -122,7 +122,7 @@ impl Security {
     }
 }
 
-/// Who this node is when it calls another that is set up like itself.
+/// The principals that this node has when it calls another node with the same settings.
 fn own_principals(
     config: &NodeConfig,
     acceptors: &BTreeMap<String, (Acceptor, UserNames)>,

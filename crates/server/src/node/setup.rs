@@ -13,7 +13,7 @@ use wire::platform::Platform;
 use super::Security;
 use super::monitor::Roles;
 
-/// A running node's parts, as they come into being, for whoever checks on it from outside.
+/// A running node's parts, each set as it starts, for code that inspects the node from outside.
 #[derive(Default)]
 pub struct Parts {
     pub driver: OnceLock<Arc<Driver>>,

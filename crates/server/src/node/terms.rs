@@ -13,8 +13,8 @@ pub struct Terms {
     pub limits: Arc<ConnectionLimits>,
     pub pool: Arc<Pool>,
     pub ticket: Ticket,
-    /// Whether it came soon after the start.
+    /// Whether the connection was made soon after the node's start.
     pub is_early: bool,
-    /// It changes with the SCRAM passwords.
+    /// Changes whenever a SCRAM password does.
     pub passwords: watch::Receiver<Access>,
 }

@@ -1,4 +1,4 @@
-//! Requests about the cluster as a whole, and those between nodes.
+//! Authorization of requests about the cluster as a whole, and of requests between nodes.
 
 use std::collections::BTreeSet;
 

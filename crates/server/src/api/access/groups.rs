@@ -1,4 +1,4 @@
-//! Requests about groups. Their offsets need the group, and each topic too.
+//! Authorization of requests about groups. A request about offsets needs ACLs on the group and on each topic.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,8 @@ whole! { |request, guard|
     ConsumerGroupHeartbeatRequest => check_subscriber(guard, request), error_message;
 }
 
-/// The coordinator keeps its regular expression to the topics that it may describe.
+/// A regular expression needs no check here: the coordinator matches only topics that the member may
+/// describe.
 fn check_subscriber(guard: &Guard, request: &ConsumerGroupHeartbeatRequest) -> Verdict {
     guard.check(Read, Resource::Group, &request.group_id)?;
     request
@@ -49,7 +50,7 @@ impl Authorized for FindCoordinatorRequest {
             ..Default::default()
         };
         let coordinators = sift(&mut self.coordinator_keys, judge, refuse);
-        // The handler would create the coordinators' topic.
+        // With no key left, skip the handler, which would still create the coordinators' internal topic.
         if self.coordinator_keys.is_empty() {
             return Authorization::Refuse(FindCoordinatorResponse { coordinators, ..Default::default() });
         }
@@ -96,7 +97,7 @@ impl Authorized for OffsetDeleteRequest {
 
 type Refused = Option<Vec<OffsetFetchResponseTopic>>;
 
-/// `None` if all of the group's offsets are asked for.
+/// Removes the denied topics, and returns their answers. `None` if the request asks for all offsets.
 fn sift_topics(guard: &Guard, asked: &mut Option<Vec<OffsetFetchRequestTopic>>) -> Refused {
     Some(sift(asked.as_mut()?, |it| guard.check_topic(Describe, &it.name, it.topic_id), refuse_fetch))
 }
@@ -113,7 +114,7 @@ impl Authorized for OffsetFetchRequest {
     fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response> {
         if version < 8 {
             if let Err(error_code) = guard.check(Describe, Resource::Group, &self.group_id) {
-                // The first version has no error for the whole group.
+                // Before v2 the response has no top-level error, so each partition carries the error.
                 let asked = self.topics.take().into_iter().flatten().filter(|_| version < 2);
                 let topics = asked.map(|it| refuse_fetch(it, error_code)).collect();
                 return Authorization::Refuse(OffsetFetchResponse {
@@ -136,7 +137,8 @@ impl Authorized for OffsetFetchRequest {
                 topics: Vec::new(),
             },
         );
-        // Of a group that is named twice, the first question is answered.
+        // If a group is named twice, only its first entry is answered. Reversing makes that entry win here
+        // too.
         let each =
             self.groups.iter_mut().rev().map(|it| (it.group_id.clone(), sift_topics(guard, &mut it.topics)));
         let mut refused = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! What each request needs to be allowed. A request can have a handler only if it implements [`Authorized`].
+//! The ACLs that each request needs. A request can have a handler only if it implements [`Authorized`].
 
 mod cluster;
 mod groups;
@@ -15,7 +15,7 @@ pub trait Authorized: Request {
     /// The request can let its sender act as a node, so it is checked even where there are no ACLs.
     const IS_PRIVILEGED: bool = false;
 
-    /// Takes out of the request what its sender may not ask.
+    /// Decides on the request, and removes from it the items that the sender is denied.
     fn authorize(&mut self, guard: &Guard, version: i16) -> Authorization<Self::Response>;
 }
 
@@ -68,7 +68,7 @@ fn adding<R: 'static, A: Send + 'static>(
     }
 }
 
-/// For requests that one verdict decides, and whose responses have one error code.
+/// Implements [`Authorized`] for requests that are allowed or denied as a whole, with one error code.
 macro_rules! whole {
     (|$request:ident, $guard:ident| $($kind:ty => $verdict:expr $(, $message:ident)?;)*) => {$(
         impl Authorized for $kind {

@@ -1,4 +1,4 @@
-//! Requests that write, read or measure records.
+//! Authorization of requests that write, read or measure records.
 
 use cluster::security::Operation::*;
 use cluster::security::{Guard, Resource};
@@ -39,7 +39,8 @@ impl Authorized for ProduceRequest {
 }
 
 impl Authorized for FetchRequest {
-    /// A session names partitions that the request does not, and each read of one needs Read on its topic.
+    /// A fetch session holds partitions that the request does not name, so the handler checks Read on the
+    /// topic at each read.
     fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         let poses_as_follower = self.replica_id.or(self.replica_state.replica_id).is_some();
         if !poses_as_follower || guard.check_privilege(ClusterAction).is_ok() {

@@ -1,4 +1,4 @@
-//! Highwater's own requests for its command line and its console.
+//! Authorization of Highwater's own requests, which the command line and the console send.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::{Authorization, Authorized, amend, unless, whole, why};
 
 whole! { |request, guard|
     DescribeReplicasRequest => request.topics.iter().try_for_each(|&id| match guard.check_topic(Describe, "", id) {
-        // A tool asks each broker, and one may not know a new topic yet.
+        // A tool asks every broker, and some broker may not know a new topic yet.
         Err(ErrorCode::UNKNOWN_TOPIC_ID) => Ok(()),
         verdict => verdict,
     });
@@ -22,11 +22,11 @@ whole! { |request, guard|
 }
 
 whole! { |_request, guard|
-    // Its handler passes each record through `shown`.
+    // The handler also filters each metadata record through `shown`.
     DescribeImageRequest => guard.check_cluster(Describe);
 }
 
-/// Those of a topic, or else those of the cluster and its nodes.
+/// Whether the caller may see the settings of `topic`, or with `None` those of the cluster and its nodes.
 pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
     match topic {
         Some(name) => guard.allows(DescribeConfigs, Resource::Topic, name),
@@ -36,13 +36,13 @@ pub fn sees_settings(guard: &Guard, topic: Option<&str>) -> bool {
 
 /// Cuts from the event what the caller may not know. Returns whether anything is left to show.
 fn authorize_event(guard: &Guard, event: &mut Event) -> bool {
-    // Some texts can name any topic, group or quota, which no ACL can be checked against.
-    // Whoever may change ACLs can give itself any right.
+    // Some event texts can name any topic, group or quota, so no single ACL covers them. A caller that may
+    // change ACLs sees those texts, because such a caller could grant itself any right.
     let sees_all = || guard.allows_on_cluster(Alter);
     match (event.topic.as_deref(), event.kind.as_str()) {
         (Some(topic), Event::SETTINGS) => sees_settings(guard, Some(topic)) && guard.sees(topic),
         (Some(topic), _) => guard.sees(topic),
-        // A watcher learns from it that what it may see can have changed.
+        // Every caller gets this event, because a watcher must learn that its rights may have changed.
         (None, Event::SECURITY) => {
             if !sees_all() {
                 event.text = "users, ACLs or quotas have changed".into();
@@ -55,7 +55,7 @@ fn authorize_event(guard: &Guard, event: &mut Event) -> bool {
     }
 }
 
-/// A record of the metadata without what the caller could not ask for by Kafka's requests.
+/// Strips from a metadata record whatever the caller could not learn through Kafka's requests.
 pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
     let is_shown = match &mut record {
         Record::Topic(topic) => {
@@ -83,7 +83,8 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
     is_shown.then_some(record)
 }
 
-/// Each needs Describe on the cluster, and has a list of which a caller sees only its own topics.
+/// For requests that need Describe on the cluster. The response lists only the topics that the caller may
+/// see.
 macro_rules! overviews {
     (|$guard:ident, $item:ident| $($kind:ty: $list:ident if $is_seen:expr;)*) => {$(
         impl Authorized for $kind {
@@ -139,7 +140,7 @@ impl Authorized for OperateRequest {
 }
 
 impl Authorized for BackupRequest {
-    /// It holds all that a node holds.
+    /// The response holds all the metadata, as a node has it.
     const IS_PRIVILEGED: bool = true;
 
     fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {

@@ -1,4 +1,4 @@
-//! Requests about topics and settings.
+//! Authorization of requests about topics and settings.
 
 use cluster::security::Operation::{self, *};
 use cluster::security::{Guard, Resource};
@@ -9,14 +9,14 @@ use super::{Authorization, Authorized, Verdict, adding, amend, sift, why};
 use crate::api::alter_configs::{GROUP, TOPIC};
 
 impl Authorized for MetadataRequest {
-    /// Describe on each topic, and Create on one that it would create.
+    /// The handler checks Describe on each topic, and Create before it auto-creates a topic.
     fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
         Authorization::LeaveToHandler
     }
 }
 
 impl Authorized for DescribeTopicPartitionsRequest {
-    /// Describe on each topic. Its cursor must not name any other.
+    /// The handler checks Describe on each topic, because the response's cursor must not name a hidden topic.
     fn authorize(&mut self, _: &Guard, _: i16) -> Authorization<Self::Response> {
         Authorization::LeaveToHandler
     }

@@ -1,4 +1,4 @@
-//! Requests about producer ids and transactions.
+//! Authorization of requests about producer ids and transactions.
 
 use cluster::security::Operation::*;
 use cluster::security::{Guard, Resource};

@@ -20,7 +20,7 @@ use wire::{ErrorCode, PartitionId, Records, Request, platform};
 use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
 
-/// What a fetch holds for each partition while it waits.
+/// The memory that a waiting fetch holds for each partition.
 const PARTITION_BYTES: usize = 1 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
@@ -98,7 +98,7 @@ struct Fetch<'a> {
     session: Session,
     max_bytes: usize,
     min_bytes: usize,
-    /// By rank.
+    /// What has been read for each partition, keyed by `Wanted::rank`.
     found: BTreeMap<u64, Found>,
 }
 
@@ -106,7 +106,7 @@ struct Found {
     key: Key,
     id: PartitionId,
     read: Result<Read, ErrorCode>,
-    /// What it counts for towards `min_bytes`.
+    /// The bytes that this partition counts towards `min_bytes`.
     available: usize,
 }
 
@@ -115,14 +115,14 @@ fn size(read: &Result<Read, ErrorCode>) -> usize {
 }
 
 impl Found {
-    /// The consumer must do something other than wait.
+    /// Whether the consumer must hear at once: of an error, a diverging epoch or a preferred read replica.
     fn is_urgent(&self) -> bool {
         !self.read.as_ref().is_ok_and(|it| it.divergence.is_none() && it.nearer.is_none())
     }
 }
 
 impl Fetch<'_> {
-    /// False if the fetch must end with what it has.
+    /// Waits for a partition to change. False if the fetch must be answered now.
     async fn await_news(&self, began: Instant, deadline: Instant) -> bool {
         let Caller { signs, pool, .. } = self.caller;
         tokio::select! {
@@ -141,7 +141,7 @@ impl Fetch<'_> {
         let due: BTreeMap<_, _> = std::mem::take(due).into_iter().filter_map(ranked).collect();
         self.found.retain(|rank, _| !due.contains_key(rank));
         let mut used = self.found.values().map(|it| size(&it.read)).sum();
-        // Asked at each read, so that an open session does not outlast an ACL.
+        // The ACLs are checked at each read, so that an open session does not outlast an ACL.
         let guard = self
             .caller
             .is_bound
@@ -181,9 +181,10 @@ impl Fetch<'_> {
         let read = replica.read(&order).await;
         let mut available = size(&read);
         if self.min_bytes > 1 && available < self.min_bytes {
-            // Whole batches seldom fill a limit, and waiting would not make them.
+            // Whole batches seldom fill a byte limit exactly, so `min_bytes` is compared with what an
+            // unlimited read finds.
             let unlimited = replica.read(&ReadOrder { max_bytes: i32::MAX as usize, ..order }).await;
-            // A read ends with its segment, and no wait would add to one that is complete.
+            // A read stops at the end of a segment. If more records follow, waiting would add nothing.
             let is_behind = unlimited.as_ref().is_ok_and(|it| it.is_partial);
             available =
                 if is_behind { self.min_bytes } else { available.max(size(&unlimited).min(partition_max)) };

@@ -13,9 +13,9 @@ use wire::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
 
 /// A session that has been idle this long gives its slot to a new one.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
-/// In all sessions, at about 200 bytes each.
+/// The limit for all sessions together. A partition takes about 200 bytes.
 const MAX_KEPT_PARTITIONS: usize = 500_000;
-/// No topic has a longer one.
+/// The longest legal topic name.
 const MAX_NAME_BYTES: usize = 249;
 const NO_SESSION: i32 = -1;
 const NEW_SESSION: i32 = 0;
@@ -25,20 +25,20 @@ pub type Key = (Arc<str>, TopicId, i32);
 
 pub struct Wanted {
     pub asked: FetchPartition,
-    /// Lower ranks are read first. One that gave records goes last, so that none starves.
+    /// Lower ranks are read first. A partition that returned records moves to the end, so that none starves.
     pub rank: u64,
     /// The log start and high watermark that the consumer was last told.
     pub told: Option<(Option<Offset>, Option<Offset>)>,
 }
 
-/// A fetch without a session uses one of these once.
+/// A fetch session. A sessionless fetch gets a temporary session too.
 #[derive(Default)]
 pub struct Session {
     pub id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
     pub wanted: BTreeMap<Key, Wanted>,
-    /// Those that must be read even if `inbox` is not told of them.
+    /// Partitions that must be read even if `inbox` reports no change.
     pub due: BTreeSet<Key>,
     pub inbox: Arc<Inbox>,
     pub watched: BTreeMap<PartitionId, Key>,
@@ -105,7 +105,8 @@ impl Sessions {
         self.kept.load().get(&id).map_or(0, |slot| slot.lock().size)
     }
 
-    /// The request's session with its changes made. Its id is zero if it will not be kept.
+    /// Takes out the request's session, with the request's changes applied. Id 0 means a session that is not
+    /// kept.
     pub fn take(
         &self,
         request: &mut FetchRequest,

@@ -50,7 +50,7 @@ impl Handler<Broker> for DescribeGroupsRequest {
             let (mut error_code, error_message) = ApiError::fields(&outcome);
             let mut described = outcome.unwrap_or_default();
             if error_code == ErrorCode::GROUP_ID_NOT_FOUND {
-                // Older clients know a missing group by its state alone.
+                // Before v6, a missing group has no error, and shows only as the state "Dead" (KIP-1043).
                 described.group_state = "Dead".into();
                 error_code = if version < 6 { ErrorCode::NONE } else { error_code };
             }

@@ -16,7 +16,7 @@ use crate::api::{Broker, Caller, Handler, Reply};
 fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Sender {
     Sender {
         client_id: caller.client_id.clone(),
-        // As Kafka's tools print it.
+        // Kafka's tools print the host with a leading slash.
         client_host: format!("/{}", caller.host),
         version,
         nonce: if member_id.is_empty() { Uuid::random(&*broker.platform.host) } else { Uuid::ZERO },

@@ -16,10 +16,11 @@ use wire::ApiError;
 
 use super::{Broker, Reply};
 
-/// What a reply is taken to hold while it waits, for each partition or member that it names.
+/// The estimated memory of a waiting reply, for each partition or member that the reply names.
 const ITEM_BYTES: usize = 128;
 
-/// The connection reads on meanwhile, so that a client's commits can share their replication.
+/// A deferred reply. The connection reads further requests meanwhile, so that a client's offset commits can
+/// be replicated together.
 fn later<T: 'static, R>(
     items: usize,
     answer: Answer<T>,
@@ -28,7 +29,7 @@ fn later<T: 'static, R>(
     Reply::Later(items * ITEM_BYTES, answer.map(respond).boxed())
 }
 
-/// Asks each group's machine, but only once, since an answer can be far longer than its question.
+/// Runs `job` on each group's coordinator. A repeated group is skipped, since an answer can be very long.
 async fn ask_each<Q: Send + 'static, T: Send + 'static>(
     broker: &Broker,
     questions: impl IntoIterator<Item = (String, Q), IntoIter: Send>,

@@ -86,7 +86,7 @@ impl Handler<Broker> for OffsetFetchRequest {
         if let Some(only) = response.groups.pop_if(|_| version < 8) {
             (response.error_code, response.topics) = (only.error_code, only.topics);
         }
-        // The first version has no error for the whole group.
+        // Before v2 the response has no top-level error, so each partition carries the error.
         if version < 2 && response.error_code.is_error() {
             response.topics =
                 self.topics.into_iter().flatten().map(|it| refuse_fetch(it, response.error_code)).collect();

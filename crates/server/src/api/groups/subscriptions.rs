@@ -1,4 +1,4 @@
-//! Bounds what all of a broker's groups keep of their members' subscriptions and assignments.
+//! Bounds the memory that all of a broker's groups use for their members' subscriptions and assignments.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use wire::{ApiError, ErrorCode, platform};
 
 const LEAST_LIMIT: usize = 16 << 20;
 const BETWEEN_COUNTS: Duration = Duration::from_secs(1);
-/// An estimate above this is checked from time to time, so that the memory of members that left is free again.
+/// An estimate above this is recounted periodically, to release the memory of members that have left.
 const WORTH_RECOUNTING: usize = 1 << 20;
 
 pub struct Subscriptions {
@@ -23,13 +23,14 @@ pub struct Subscriptions {
     is_large: Notify,
 }
 
-/// Members rejoin and leave unnoticed, and a new leadership brings others, so only a count is exact.
+/// The estimate does not see members rejoin or leave, nor groups arrive with a new leadership. Only a recount
+/// is exact.
 #[derive(Default)]
 struct Estimate {
     /// The bytes at the last count, plus all that has been admitted since.
     bytes: usize,
     counted_at: Option<Instant>,
-    /// Keeps requests and replies from using the same memory.
+    /// Reserves those bytes in the pool, so that requests and replies cannot use them too.
     loan: Option<Loan>,
 }
 
@@ -61,7 +62,7 @@ impl Subscriptions {
             self.hold(estimate, estimate.bytes + bytes);
             return Ok(());
         }
-        // Only a fresh count is a reason to give up.
+        // The error is fatal only after a fresh count. Otherwise the client gets an error that it retries.
         let code = if is_recent {
             ErrorCode::COORDINATOR_LOAD_IN_PROGRESS
         } else {

@@ -1,4 +1,4 @@
-//! A producer's request. `write` takes each of its batches.
+//! Produce. `write` handles the batch of each partition.
 
 mod weak_acks;
 mod write;
@@ -23,7 +23,7 @@ use super::broker::{find_topic, storage_error_as_known};
 use super::transactions::{abortable_as_known, verify_transaction};
 use super::{Broker, Caller, Handler, Reply, millis};
 
-/// For one request. The reasons are far longer than the records that they refuse.
+/// The limit for one request, since an error message can be far longer than the record that it refuses.
 const MAX_RECORD_ERRORS: usize = 1000;
 
 /// A response that is not sent yet, and what its partitions wait for.
@@ -33,10 +33,11 @@ struct Pending {
     partitions: Vec<(PartitionId, Option<oneshot::Receiver<()>>)>,
 }
 
-/// One that begins a transaction on its partition, and so waits for a permit.
+/// A write that begins a transaction on its partition, and so waits for verification (KIP-890).
 struct Held {
     write: Write,
-    /// Among the response's topics, among that topic's partitions, and among all partitions.
+    /// The indexes of the topic in the response, of the partition in that topic, and in
+    /// `Pending::partitions`.
     place: (usize, usize, usize),
 }
 
@@ -99,7 +100,7 @@ impl Handler<Broker> for ProduceRequest {
             pending.response.responses.push(TopicProduceResponse { name, topic_id, partition_responses });
         }
         if !held.is_empty() {
-            // Boxed, so that other requests do not pay for its size.
+            // Boxed, so that this large future does not enlarge the future of every produce.
             Box::pin(pending.append_held(
                 broker,
                 &mut caller.writer,
@@ -127,14 +128,15 @@ impl Handler<Broker> for ProduceRequest {
     }
 }
 
-/// An offset beside an error would be taken for a promise.
+/// Sets the error, and clears the offset, which a client could mistake for an acknowledgement.
 fn refuse(response: &mut PartitionProduceResponse, error: ApiError) {
     (response.error_code, response.error_message) = (error.code, Some(error.message));
     (response.base_offset, response.log_append_time_ms) = (None, -1);
 }
 
 impl Pending {
-    /// One permit covers them all. From version 12 on, asking for it adds them to the transaction.
+    /// Verifies all held writes with one request, and appends them. From v12 on, the verification also adds
+    /// their partitions to the transaction (KIP-890).
     async fn append_held(
         &mut self,
         broker: &Broker,

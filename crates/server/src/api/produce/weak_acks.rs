@@ -15,7 +15,8 @@ const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct WeakAcksProducers(Mutex<BTreeMap<TopicId, (String, i16, Instant)>>);
 
-/// The topics that one connection has reported lately. It spares most produces the broker's lock.
+/// The topics that one connection has reported lately, so that most produces need not take the broker-wide
+/// lock.
 #[derive(Default)]
 pub struct Reported {
     topics: BTreeSet<TopicId>,

@@ -1,4 +1,4 @@
-//! One partition's batch, from its bytes to the log.
+//! Validates one partition's batch, and appends it to the log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -93,7 +93,8 @@ impl Write {
                 self.doubts.overtakes_its_first = true;
                 return Ok(());
             }
-            // A client can make up producer ids, so these count as well as those that it asks for.
+            // A client can make up producer ids, so unknown ids count against the same limit as
+            // InitProducerId.
             let why = "the client starts producers faster than producer.ids.per.second allows";
             broker
                 .new_producers

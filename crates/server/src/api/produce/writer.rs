@@ -22,7 +22,7 @@ const RETRIED: [ErrorCode; 4] = [
 #[derive(Default)]
 pub struct Writer {
     pub(super) weak_acks: Reported,
-    /// The producer of the last batch. If it was new, it has been counted against the limit on new producers.
+    /// The producer of the last batch. A new producer has already been counted against the rate limit.
     pub(super) last: Option<ProducerId>,
     /// For each partition, the producer and sequence number of the earliest refused batch, which will be retried.
     refused: BTreeMap<PartitionId, (Identity, i32)>,
@@ -33,7 +33,7 @@ fn producer_of(batch: &BatchHeader) -> Option<Identity> {
 }
 
 impl Writer {
-    /// Whether an earlier batch of the same producer was refused, and has yet to come again.
+    /// Whether an earlier batch of the same producer was refused, and has not been retried yet.
     pub(super) fn overtakes(&self, id: PartitionId, batch: &BatchHeader) -> bool {
         let is_earlier =
             |&(producer, sequence)| Some(producer) == producer_of(batch) && sequence < batch.base_sequence;

@@ -33,7 +33,7 @@ impl Handler<Broker> for ListTransactionsRequest {
 
 impl Handler<Broker> for DescribeTransactionsRequest {
     async fn handle(mut self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
-        // An answer can be far longer than its question, so none is given twice.
+        // Repeated ids are dropped, because an answer can be far longer than its id.
         let mut seen = BTreeSet::new();
         self.transactional_ids.retain(|id| seen.insert(id.clone()));
         let mut response = DescribeTransactionsResponse::default();

@@ -16,11 +16,11 @@ use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::Broker;
 
-/// Pauses double up to this one.
+/// The pause between retries doubles up to this length.
 const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 
-/// Asks an id's machine. If the last transaction is still ending, that is over sooner than a client
-/// would come back, so the question is repeated here for a while.
+/// Runs `job` on the coordinator of a transactional id. CONCURRENT_TRANSACTIONS is retried here for a while,
+/// because the previous transaction usually ends sooner than the client would retry.
 async fn ask<T: Send + 'static>(
     broker: &Broker,
     id: &str,
@@ -37,7 +37,8 @@ async fn ask<T: Send + 'static>(
     }
 }
 
-/// For jobs that may need a new producer id, which a machine cannot fetch.
+/// As `ask`, for a job that may need a new producer id. The coordinator's state machine does no I/O, so the
+/// id is fetched here and the job runs again.
 pub async fn grant(
     broker: &Broker,
     id: &str,

@@ -17,7 +17,7 @@ use crate::api::find_coordinator::create_if_missing;
 use crate::api::groups::refuse_commit;
 use crate::api::{Broker, Caller, Handler, Reply};
 
-/// Where a group's offsets are.
+/// The partition of `__consumer_offsets` that holds the group's offsets.
 async fn home_of(broker: &Broker, caller: &Caller, group: &str) -> Result<NamedPartition, ApiError> {
     create_if_missing(broker, caller, OFFSETS_TOPIC).await?;
     let count = broker.replicas.image().topics_by_name.get(OFFSETS_TOPIC).map(|it| it.partitions);

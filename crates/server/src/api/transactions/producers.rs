@@ -1,4 +1,4 @@
-//! What a producer tells its coordinator during a transaction.
+//! The requests that a producer sends to its coordinator during a transaction.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ impl Handler<Broker> for AddPartitionsToTxnRequest {
     }
 }
 
-/// One bad partition fails them all.
+/// If any partition is unknown or internal, none is added.
 async fn add(
     broker: &Broker,
     asked: AddPartitionsToTxnTransaction,

@@ -1,4 +1,5 @@
-//! A controller's metrics. Only the active one counts, so that a sum over nodes is the cluster's figure.
+//! A controller's metrics. Only the active controller reports counts, so a sum over nodes is the cluster's
+//! figure.
 
 use cluster::metadata::{BrokerState, Image};
 use cluster::metrics::{Labels, Scrape};

@@ -1,4 +1,4 @@
-//! Who may see a node's console. It never acts with the node's own credentials.
+//! Decides who may use a node's console. The console never acts with the node's own credentials.
 
 use std::sync::Arc;
 
@@ -28,13 +28,15 @@ pub fn of(platform: &Platform, config: &NodeConfig, http: &HttpConfig, security:
         return Entry::Closed("on a secured node the console needs TLS; begin http.listener with https://");
     }
     if !config.security.acls.is_enforced && !own.iter().any(|(_, rules)| rules.authenticates()) {
-        // Everyone is anonymous here, the node too. That listener is sure to work from inside the cluster.
+        // Every caller is anonymous here, the node too. The inter-broker listener is sure to be reachable
+        // from a node.
         let platform = Platform { network: security.to_brokers.clone(), ..platform.clone() };
         return Entry::Open(Arc::new(Watcher::starting_at(&platform, of_brokers.advertised.clone())));
     }
     let mut ways = Vec::new();
     for (listener, rules) in own {
-        // The node's certificate must not stand in for one that the listener demands of the user.
+        // A listener that requires a client certificate is skipped: the node's must not stand in for the
+        // user's.
         if rules.tls.as_ref().is_none_or(|it| it.client_auth != ClientAuth::Required) {
             let tls = rules.tls.clone().map(|it| TlsSettings { keystore: None, ..it });
             let mechanisms = rules.sasl.keys().rev().filter(|&&it| it != Mechanism::OAuthBearer);

@@ -11,7 +11,7 @@ use wire::{NodeId, Offset, PartitionId};
 
 use super::Serving;
 
-/// What is not known by then is left out, so that a broker in trouble does not cost the whole scrape.
+/// Lag that is not known within this time is left out, so that a slow broker does not fail the whole scrape.
 const LIMIT: Duration = Duration::from_secs(2);
 
 type Position = (PartitionId, Offset);

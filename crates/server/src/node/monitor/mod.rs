@@ -34,11 +34,11 @@ pub struct Monitor {
     /// Whether the metrics name topics and groups.
     is_detailed: bool,
     console: Console,
-    /// Those by which a browser may know this node.
+    /// The host names by which a browser may address this node.
     names: Vec<String>,
     syncs: Arc<Histogram>,
-    /// A scrape's memory follows the number of partitions, so there is one at a time. A large one is kept, with
-    /// the time until which it is shared, so that callers who never read cannot each hold their own.
+    /// Scrapes run one at a time, because their memory grows with the partitions. A large result is shared
+    /// until the given time, so that callers who never read cannot each hold a copy.
     scraping: Mutex<Option<(Bytes, Instant)>>,
 }
 

@@ -1,4 +1,4 @@
-//! Whether this node does its whole share, so that another may be restarted.
+//! The readiness probe: whether this node does its whole share of the work, so that another node may restart.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,7 +17,7 @@ use super::{Monitor, Serving};
 const QUORUM_LIMIT: Duration = Duration::from_millis(800);
 
 impl Monitor {
-    /// How the active controller sees the quorum. Only a controller asks.
+    /// Asks the active controller to describe the quorum. `None` on a node that is no controller.
     pub(super) async fn ask_quorum(&self) -> Option<DescribeVotersResponse> {
         let quorum = &self.roles.driver.get()?.quorum;
         let ask = |(_, address)| async move {
@@ -77,7 +77,8 @@ impl Serving {
     }
 }
 
-/// A partition that waits for another broker does not count, or an ordered start would never reach that one.
+/// Whether this broker has yet to join the partition's ISR. A leaderless partition that waits for another
+/// broker does not count, or an ordered start would never get to that broker.
 fn is_behind(image: &Image, partition: &Partition, me: NodeId) -> bool {
     let awaits_another =
         || partition.leader.is_none() && !partition.replicas.iter().all(|&it| image.is_active(it));

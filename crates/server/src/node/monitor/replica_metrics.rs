@@ -1,4 +1,4 @@
-//! A broker's metrics. Only its leader tells of a partition's health, so that nothing is counted twice.
+//! A broker's metrics. Only a partition's leader reports its health, so that nothing is counted twice.
 
 use std::sync::atomic::Ordering;
 

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use crate::api::Broker;
 
-/// The monitor answers from the node's first moment, and learns of each role as that starts.
+/// The monitor starts before the roles do, so each role is filled in here as it starts.
 #[derive(Default)]
 pub struct Roles {
     pub driver: OnceLock<Arc<Driver>>,
