@@ -35,7 +35,7 @@ pub trait Machine: Send + 'static {
 
     fn next_alarm(&self) -> Option<Instant>;
 
-    /// Does what the passing of time calls for.
+    /// Acts on the timeouts that have passed.
     fn wake(&mut self, batch: &mut WriteBatch);
 
     /// Writes a record that changes nothing.

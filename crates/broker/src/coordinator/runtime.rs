@@ -1,4 +1,5 @@
-//! Keeps a shard for each partition that this broker leads, and brings requests to it.
+//! Keeps a shard for each partition of a coordinator's topic that this broker leads, and routes requests to
+//! it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,10 +19,10 @@ use super::shard::{Job, QUEUED_JOBS, Runner, Shard};
 use super::{Machine, Promise, WriteBatch, partition_of};
 use crate::replication::{CoordinatorLog, Replicas};
 
-/// Most loads are over sooner than a client that was turned away would come back.
+/// How long a request waits for its shard to load. Most loads end sooner than a refused client would retry.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
-/// The outcome of a job that has been queued. It comes once all that it tells of is committed.
+/// The outcome of a queued job. It resolves once all records on which the outcome rests are committed.
 pub type Answer<T> = BoxFuture<'static, Result<T, ApiError>>;
 
 pub struct Coordinator<M: Machine> {
@@ -33,7 +34,7 @@ pub struct Coordinator<M: Machine> {
 }
 
 struct Shards<M> {
-    /// Of the metadata that they follow.
+    /// The version of the metadata that the shards reflect.
     version: u64,
     led: BTreeMap<PartitionId, Handle<M>>,
     tasks: JoinSet<()>,
@@ -101,7 +102,7 @@ impl<M: Machine> Coordinator<M> {
         .await
     }
 
-    /// Queues a job that has its outcome at once.
+    /// As `submit`, for a job that returns its outcome directly.
     pub async fn ask<T: Send + 'static>(
         &self,
         key: &str,
@@ -138,7 +139,7 @@ impl<M: Machine> Coordinator<M> {
         for answer in futures_util::future::join_all(questions).await {
             match answer.await {
                 Ok(list) => all.extend(list),
-                // Another broker lists them now.
+                // The partition has moved, and its new coordinator lists these items.
                 Err(error) if error.code == ErrorCode::NOT_COORDINATOR => {}
                 Err(error) => return Err(error),
             }

@@ -38,9 +38,10 @@ pub struct Shard<M: Machine> {
 }
 
 impl<M: Machine> Shard<M> {
-    /// Returns once nobody can send it jobs. It is never cancelled, since it may be halfway through an append.
+    /// Returns once the job queue is closed. Never cancel this future, since it may be halfway through an
+    /// append.
     pub async fn run(mut self) {
-        // A machine whose records were not all appended is ahead of its log, and is built again.
+        // After a failed append the machine is ahead of its log, so the machine is loaded again.
         while let Err(code) = self.serve().await {
             tracing::debug!("{}: the coordinator has dropped its state: {code}", self.log.replica.name);
             self.is_loaded.send_replace(false);
@@ -50,7 +51,7 @@ impl<M: Machine> Shard<M> {
             }
             sleep(RELOAD_PAUSE).await;
         }
-        // An effect may be appending too.
+        // Effects are awaited and not cancelled, because an effect may be appending too.
         while self.effects.join_next().await.is_some() {}
     }
 
@@ -99,7 +100,7 @@ impl<M: Machine> Shard<M> {
             job(machine, &mut batch);
             batch.part();
         }
-        // After the jobs, so that a heartbeat which has waited here still counts.
+        // Timeouts are checked after the jobs, so that a heartbeat that waited in the queue still counts.
         machine.wake(&mut batch);
         batch.close(M::write_blank);
         let effects = machine.take_effects();

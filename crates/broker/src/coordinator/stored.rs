@@ -17,7 +17,7 @@ pub trait Stored: Wire {
         batch.write(&numbered(Self::KIND, key, false), value.as_deref());
     }
 
-    /// `key` stands after the kind.
+    /// The caller has already read the kind from `key`.
     fn decode(key: &mut Reader, value: Option<Bytes>) -> Result<(Self::Key, Option<Self>), DecodeError> {
         let decode = |bytes| {
             let reader = &mut Reader::new(bytes, Self::VERSION, Self::IS_FLEXIBLE);

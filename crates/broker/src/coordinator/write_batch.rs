@@ -13,8 +13,8 @@ use wire::{ApiError, ErrorCode};
 /// A record batch of this size is closed at the next call of `WriteBatch::part`.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// These errors end a client or its transaction. A deposed coordinator has stale state and could give them
-/// wrongly, so the coordinator confirms its leadership first.
+/// These errors are fatal to a client or its transaction. A deposed coordinator has stale state and could
+/// give them wrongly, so the coordinator confirms its leadership first.
 const FINAL: [ErrorCode; 6] = [
     ErrorCode::FENCED_INSTANCE_ID,
     ErrorCode::INVALID_PRODUCER_ID_MAPPING,

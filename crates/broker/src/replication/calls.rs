@@ -67,7 +67,7 @@ impl Calls {
             _ = is_down => None,
         };
         outcome.unwrap_or_else(|| {
-            // The others may be as dead, and each would take as long to show it.
+            // The other idle connections may be dead too, and each would take a whole timeout to fail.
             lines.idle.lock().clear();
             Err(CallError::TimedOut)
         })

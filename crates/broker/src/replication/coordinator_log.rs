@@ -21,7 +21,7 @@ pub struct CoordinatorLog {
 }
 
 impl CoordinatorLog {
-    /// Intact batches, committed or not, from the one that holds `from`. `None` at the log's end.
+    /// Intact batches, committed or not, starting with the batch that holds `from`. `None` at the log's end.
     pub async fn read(&self, from: Offset) -> Result<Option<Bytes>, ErrorCode> {
         let snapshot = self.replica.snapshot();
         snapshot.check_leader(Some(self.epoch))?;

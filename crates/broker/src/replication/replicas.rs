@@ -29,8 +29,8 @@ use super::{Inbox, Replica};
 
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
-/// A replica that is in the middle of a truncation takes its role late. It holds up no other while fewer than this
-/// many are late.
+/// A replica that is in the middle of a truncation takes its role late. Other replicas are not held up while
+/// fewer than this many are late.
 const CONCURRENT_ROLE_CHANGES: usize = 64;
 
 pub struct Replicas {
@@ -138,7 +138,7 @@ impl Replicas {
         }
         self.update_peers(&old, &image);
         let mut changed = image.changed_since(&old);
-        // Those that may have a log on disk without being open.
+        // The partitions that may have a log on disk which is not open.
         let mut unopened = self.unopened.take();
         if old.version == 0 {
             unopened.extend(self.dirs.stored());
@@ -191,7 +191,7 @@ impl Replicas {
                 let peer = peers.enter(broker.id);
                 let is_active = broker.state == BrokerState::Active;
                 if is_active && !peer.is_active {
-                    // Its silence counts only from now.
+                    // A broker that has just become active counts as silent only from now.
                     peer.fetched_at = Some(now);
                 }
                 // After a restart, this broker cannot know since when another has been down.
@@ -211,7 +211,7 @@ impl Replicas {
         });
     }
 
-    /// Whether a broker that could lead one of this one's partitions has stopped fetching.
+    /// Whether a broker that could take over one of this broker's partitions has stopped fetching.
     pub fn may_be_replaced(&self) -> bool {
         let (config, image, peers) = (&self.shared.config, self.image(), self.shared.peers.load());
         let is_heard = |&id: &NodeId| {
@@ -221,8 +221,8 @@ impl Replicas {
         image.partitions.values().any(|it| it.leader == Some(config.node_id) && !it.isr.iter().all(is_heard))
     }
 
-    /// Waits a little if a leader seems to have just died, for the controller to replace it. A client that was sent
-    /// back to it would not ask again for a second or more.
+    /// If a leader seems to have just died, waits briefly for the controller to replace it. A client that was
+    /// sent back to the dead leader would not ask again for a second or more.
     pub async fn await_failover(&self) {
         let patience = self.shared.config.session_timeout / 4;
         let give_up_at = platform::now() + patience;

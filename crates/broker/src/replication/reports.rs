@@ -24,7 +24,7 @@ impl Report {
     }
 }
 
-/// Beyond it the oldest go, as they would from the history.
+/// Beyond this many, the oldest notes are dropped, as they would be from the history.
 const MAX_NOTES: usize = 10_000;
 
 /// Holds each partition's latest report, and notes for the history.

@@ -72,7 +72,7 @@ impl Shared {
         }
     }
 
-    /// Answers are not read: what came of a report arrives as metadata, in order with all else.
+    /// Responses are ignored. A report's outcome arrives as metadata, in order with all other changes.
     pub async fn send_reports(&self, mut line: Line, epoch: BrokerEpoch) -> ! {
         loop {
             let request = self.outbox.next_request().await;
@@ -95,7 +95,8 @@ impl Shared {
         });
     }
 
-    /// How stale the time at which a peer was last heard may be. It spares most fetches the update.
+    /// How stale the time at which a peer was last heard may be. This spares most fetches an update of the
+    /// peers.
     pub fn peer_precision(&self) -> Duration {
         self.config.session_timeout / 64
     }

@@ -1,8 +1,8 @@
-//! Limits the bytes that replicas copy while they catch up.
+//! Replication throttles (KIP-73): limits the bytes that replicas copy while they catch up.
 //!
-//! The leader does all the holding back, because only it knows whom the high watermark waits for. A
-//! follower says which of its replicas are throttled and how much it will take for them, and goes on
-//! acknowledging meanwhile.
+//! The leader enforces both sides' throttles, because only the leader knows which followers the high
+//! watermark waits for. A follower says which of its replicas are throttled and how many bytes it will take
+//! for them, and goes on acknowledging meanwhile.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};

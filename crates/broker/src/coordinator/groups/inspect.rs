@@ -46,7 +46,7 @@ impl Groups {
         listed.collect()
     }
 
-    /// The groups whose offset in that partition is of the records that were lost.
+    /// The groups whose committed offset in `partition` shows that they had read lost records.
     pub fn readers_of(&self, partition: &NamedPartition, loss: &Loss) -> Vec<(String, Offset)> {
         let read_past = |(id, group): (&String, &Group)| {
             let committed = group.offsets.get(partition)?;
@@ -77,7 +77,7 @@ impl Groups {
     }
 }
 
-/// This error sends a client to the other request.
+/// GROUP_ID_NOT_FOUND makes a client try the describe request of the other group protocol.
 fn is_not_a(kind: &str, id: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} is not a {kind} group."))
 }

@@ -1,4 +1,4 @@
-//! Members' requests: each goes to the kind of group that has its id, which a join can change.
+//! Routes each member's request to the classic or consumer group of that id. A join can convert the group.
 
 use wire::kafka::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, GroupHeartbeatRequest, JoinGroupRequest,
@@ -25,7 +25,7 @@ impl Groups {
             request.rebalance_timeout_ms = request.session_timeout_ms;
         }
         self.with(&request.group_id.clone(), batch, |group, scope| {
-            // A group that is empty takes the protocol of whoever comes.
+            // An empty group takes the protocol of the first member to join.
             if let Members::Consumers(former) = &group.members
                 && former.is_empty()
             {
@@ -88,7 +88,7 @@ impl Groups {
         })
     }
 
-    /// An administrator names static members by their instance alone.
+    /// LeaveGroup. An administrator names a static member by its instance id alone.
     pub fn leave(
         &mut self,
         batch: &mut WriteBatch,
@@ -125,7 +125,7 @@ impl Groups {
             if let Members::Classic(classic) = &mut group.members {
                 match request.member_epoch {
                     0 => group.members = Members::Consumers(Consumers::succeed(classic, scope)?),
-                    // It has outlived its group, and this answer makes it join anew.
+                    // The member has outlived its group. This error makes the member join again.
                     1.. => return Err(unknown_member()),
                     _ => return Err(not_found(scope.id)),
                 }

@@ -46,13 +46,14 @@ pub struct Groups {
     fences: BTreeMap<ProducerId, Fence>,
 }
 
-/// One that is blank does not exist, and is not kept.
+/// A group with no state at all counts as nonexistent, and is not kept.
 #[derive(Default)]
 struct Group {
     members: Members,
     offsets: BTreeMap<NamedPartition, Committed>,
     pending: BTreeMap<NamedPartition, BTreeMap<ProducerId, Pending>>,
-    /// No timeout ends before it. A heartbeat moves its own deadline and leaves this one.
+    /// No timeout of the group ends before this time. A heartbeat moves its member's deadline, but not this
+    /// alarm.
     alarm: Option<Instant>,
 }
 
@@ -125,7 +126,7 @@ impl Groups {
         self.groups.values().map(of_group).sum()
     }
 
-    /// For requests that can make a group.
+    /// Checks the limits on groups, for a request that can create a group.
     fn check_room(&self, id: &str) -> Result<(), ApiError> {
         if id.len() > MAX_ID_BYTES {
             return Err(

@@ -25,7 +25,7 @@ impl Groups {
         self.commit_as(None, batch, request, version)
     }
 
-    /// With a producer, the offsets wait for its transaction.
+    /// With a `producer`, the offsets stay pending until that producer's transaction ends.
     pub(super) fn commit_as(
         &mut self,
         producer: Option<ProducerId>,
@@ -59,7 +59,7 @@ impl Groups {
         })
     }
 
-    /// At most how much `fetch` would answer, found without copying it.
+    /// An upper bound on the size of `fetch`'s answer, computed without copying any offsets.
     pub fn fetch_bytes(&self, batch: &WriteBatch, request: &OffsetFetchRequestGroup) -> usize {
         let group = self.groups.get(&request.group_id);
         let size = |it: Option<&Committed>| {
@@ -91,7 +91,7 @@ impl Groups {
         {
             consumers.admit_fetch(&request.member_id.unwrap_or_default(), request.member_epoch)?;
         }
-        // Each answer can be far longer than its question, so none is given twice.
+        // A repeated partition is skipped, because an answer can be far longer than its question.
         let mut seen = BTreeSet::new();
         let answer = |mut asked: OffsetFetchRequestTopic| {
             let topic = image.find_topic(&asked.name, asked.topic_id);
@@ -185,7 +185,7 @@ impl Group {
             let key = (scope.id.into(), partition);
             Committed::write_under(&key, committed.as_ref(), scope.batch);
             if committed.is_none() {
-                // Deletions need not go together, and all of a group's could outgrow a batch.
+                // Deletions need not be atomic, and all of a group's deletions could outgrow one batch.
                 scope.batch.part();
             }
             self.apply_offset(key.1, committed);
@@ -259,7 +259,8 @@ impl Group {
         if metadata.len() > scope.config.max_metadata_bytes {
             return Err(ErrorCode::OFFSET_METADATA_TOO_LARGE);
         }
-        // Every record repeats both names, so a short request could otherwise write gigabytes.
+        // Every record repeats the group id and the topic name, so a short request could otherwise write
+        // gigabytes.
         if scope.batch.last_batch_bytes() > MAX_GROUP_BYTES {
             return Err(ErrorCode::INVALID_COMMIT_OFFSET_SIZE);
         }
@@ -287,10 +288,10 @@ impl Group {
         }
     }
 
-    /// Removes offsets that nobody has used for too long, and then the group if nothing is left of it.
+    /// Removes expired offsets, and then the group if nothing is left of it.
     pub(super) fn expire(&mut self, scope: &mut Scope) {
         let (image, now_ms) = (scope.batch.image.clone(), scope.batch.now_ms);
-        // In the middle of a rebalance, not all of its members have said what they read.
+        // During a rebalance, some members' subscriptions are not known yet.
         let is_rebalancing = matches!(&self.members, Members::Classic(group) if group.is_rebalancing());
         let subscribed = self.subscribed_topics(&image).filter(|_| !is_rebalancing);
         let changed_ms = match &self.members {

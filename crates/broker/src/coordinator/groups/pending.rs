@@ -1,7 +1,7 @@
-//! Offsets that are committed in a transaction, and wait for its end.
+//! Offsets that are committed in a transaction, and stay pending until the transaction ends.
 //!
-//! They are records like any other. The end of the transaction replaces each with a committed offset, or
-//! with nothing, so a reader of the topic needs no knowledge of markers.
+//! A pending offset is an ordinary record. The end of the transaction replaces it with a committed offset, or
+//! deletes it, so a reader of the topic need not understand transaction markers.
 
 use cluster::metadata::TRANSACTIONS_TOPIC;
 use wire::kafka::{
@@ -16,7 +16,7 @@ use super::refusals::illegal_generation;
 use super::{Group, Groups, Scope};
 use crate::coordinator::WriteBatch;
 
-/// Far longer than any message is under way.
+/// How long a `Fence` is kept: far longer than any request can be delayed.
 const FENCE_LIFETIME_MS: i64 = 3_600_000;
 /// The first version of TxnOffsetCommit that knows the errors of the newer group protocol.
 const KNOWS_MEMBER_EPOCHS: i16 = 6;
@@ -34,7 +34,7 @@ impl Groups {
         if self.fences.get(&producer).is_some_and(|it| it.coordinator_position >= verified_at) {
             return Err(ErrorCode::TRANSACTION_ABORTABLE.because("the transaction has ended meanwhile"));
         }
-        // Any refusal makes the producer abort.
+        // Any error makes the producer abort, so a deposed coordinator must not answer from stale state.
         batch.confirm_leadership()?;
         let topics = self.commit_as(Some(producer), batch, request, version)?;
         if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
@@ -43,7 +43,7 @@ impl Groups {
         Ok(topics)
     }
 
-    /// An operator's order has no coordinator position.
+    /// Commits or drops the producer's pending offsets. An operator's abort has no `coordinator_position`.
     pub fn end_transaction(
         &mut self,
         batch: &mut WriteBatch,
@@ -59,7 +59,8 @@ impl Groups {
         for id in self.committers.remove(&producer).unwrap_or_default() {
             self.with(&id, batch, |group, scope| group.end_transaction(scope, producer, is_commit));
         }
-        // Last, so that a new coordinator that has only some of these records is told again.
+        // The fence is written last, so that a new coordinator that has only some of these records acts on
+        // the retry.
         let fence = Fence {
             coordinator_position: coordinator_position.or(known).unwrap_or_default(),
             written_ms: batch.now_ms,
@@ -69,7 +70,8 @@ impl Groups {
         Ok(())
     }
 
-    /// As `fetch`, for a reader that must not be told an offset that a transaction has replaced, or may.
+    /// As `fetch`, for `require_stable` (KIP-447): a partition with a pending offset gets
+    /// UNSTABLE_OFFSET_COMMIT.
     pub fn fetch_stable(
         &mut self,
         batch: &mut WriteBatch,
@@ -148,7 +150,8 @@ impl Group {
         self.put_pending(scope, &partition, producer, Some(Pending { offset, rank }));
     }
 
-    /// Commits or deletes an offset. That is the latest word on it, however open transactions end.
+    /// Commits or deletes an offset, and drops its pending offsets, so that no open transaction can overwrite
+    /// it.
     pub(super) fn overrule(
         &mut self,
         scope: &mut Scope,

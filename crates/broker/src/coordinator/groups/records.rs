@@ -1,4 +1,4 @@
-//! What `__consumer_offsets` holds. Each record replaces the last one with its key.
+//! The records of `__consumer_offsets`. Each record replaces the previous record with the same key.
 //!
 //! Offsets and classic groups are in Kafka's formats, which lag monitors read.
 
@@ -12,7 +12,7 @@ use wire::{LeaderEpoch, Offset, PartitionId, ProducerId, TopicId, message};
 pub use crate::coordinator::stored::Stored;
 
 impl Stored for Committed {
-    /// With the group's id.
+    /// The group id and the partition.
     type Key = (String, NamedPartition);
     const KIND: i16 = 1;
     const VERSION: i16 = 4;
@@ -32,14 +32,14 @@ impl Stored for ConsumerGroup {
 }
 
 impl Stored for Consumer {
-    /// The group's id and the member's.
+    /// The group id and the member id.
     type Key = (String, String);
     const KIND: i16 = 10_001;
     const VERSION: i16 = 0;
 }
 
 impl Stored for Pending {
-    /// With the group's id.
+    /// The group id, the partition and the producer.
     type Key = (String, (NamedPartition, ProducerId));
     const KIND: i16 = 10_002;
     const VERSION: i16 = 0;
@@ -55,7 +55,7 @@ message! {
     /// An offset in a transaction that has not ended.
     pub struct Pending {
         offset: Committed,
-        /// Orders it among those of other producers for the same partition.
+        /// Orders this offset among other producers' pending offsets for the same partition.
         rank: i64,
     }
 
@@ -72,11 +72,11 @@ message! {
         committed_ms: i64,
         /// The offset means nothing in a later topic of the same name.
         topic_id: TopicId [0..] tag 0,
-        /// Old clients can choose it.
+        /// The retention time that older versions of OffsetCommit can set, or -1.
         retention_ms: i64 [0..] tag 10_000 = -1,
     }
 
-    /// The last generation that got its assignment.
+    /// A classic group, as of the last generation that completed its rebalance.
     pub struct ClassicGroup {
         protocol_type: String,
         generation: i32,
@@ -92,18 +92,18 @@ message! {
         client_host: String,
         rebalance_timeout_ms: i32,
         session_timeout_ms: i32,
-        /// Its metadata for the group's protocol.
+        /// The member's metadata for the group's protocol.
         subscription: Bytes,
         assignment: Bytes,
     }
 
     #[derive(Copy)]
     pub struct ConsumerGroup {
-        /// Rises whenever the assignment must be worked out again.
+        /// The group epoch. It rises whenever a new target assignment is needed.
         epoch: i32,
-        /// The epoch for which it last was.
+        /// The group epoch for which the target assignment was computed.
         assignment_epoch: i32,
-        /// Of the topics that went into it.
+        /// A checksum of the topics and racks from which the target assignment was computed.
         checksum: u32,
         changed_ms: i64,
     }
@@ -117,22 +117,22 @@ message! {
         interest: Interest,
         epoch: i32,
         previous_epoch: i32,
-        /// What it is to end up with, in order.
+        /// The member's target assignment, sorted.
         target: Vec<PartitionId>,
-        /// What it may read, and since which epoch.
+        /// The partitions that the member may read, each with the epoch in which it was assigned.
         assigned: BTreeMap<PartitionId, i32>,
-        /// What it has been told to give up, and may still be reading.
+        /// The partitions that the member has been told to revoke, and may still be reading.
         revoking: BTreeMap<PartitionId, i32>,
         /// Set if the member speaks the classic protocol.
         classic_protocol: Option<String>,
         classic_session_timeout_ms: i32,
     }
 
-    /// All that a member contributes to the assignment.
+    /// A member's subscription: all of its input to the assignor.
     pub struct Interest {
-        /// In order.
+        /// Sorted.
         topics: Vec<String>,
-        /// Empty if it has none.
+        /// Empty if the member has no regular expression.
         regex: String,
         rack: Option<String>,
         assignor: Option<String>,
@@ -142,7 +142,7 @@ message! {
     /// Whose ACLs limit what a regular expression matches.
     #[derive(Eq, PartialOrd, Ord)]
     pub struct Viewer {
-        /// Empty if none do.
+        /// Empty if no ACLs apply.
         principal: String,
         host: String,
         sees_unlisted: bool,

@@ -1,4 +1,4 @@
-//! The refusals that both protocols share.
+//! The errors that both group protocols share.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ pub fn too_large(limit: &str) -> ApiError {
     ErrorCode::GROUP_MAX_SIZE_REACHED.because(format!("the group has reached {limit}"))
 }
 
-/// Refuses a member that the group does not have, or whose `group.instance.id` is another's.
+/// Refuses an unknown member, or a member whose `group.instance.id` belongs to another member.
 pub fn check_member<M>(
     members: &BTreeMap<String, M>,
     (id, instance): (&str, &Option<String>),

@@ -22,7 +22,7 @@ impl Scope<'_> {
         deadline
     }
 
-    /// If it has not, the group is woken when it has.
+    /// Whether the deadline has passed. If not, the group will be woken at the deadline.
     pub(super) fn has_passed(&mut self, deadline: Instant) -> bool {
         if deadline > self.batch.now {
             self.wake_by(deadline);

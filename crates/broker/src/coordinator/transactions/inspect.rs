@@ -12,7 +12,7 @@ use super::Transactions;
 use crate::coordinator::WriteBatch;
 use crate::coordinator::groups::compile_regex;
 
-/// The last two are Kafka's alone, and match nothing.
+/// Kafka's names for the states. The last two never occur here, but a filter may name them.
 const STATES: [&str; 8] = [
     "Empty",
     "Ongoing",
@@ -24,7 +24,7 @@ const STATES: [&str; 8] = [
     "PrepareEpochFence",
 ];
 
-/// An empty set passes all.
+/// The filters of ListTransactions. An empty set matches everything.
 pub struct Filter {
     states: BTreeSet<String>,
     producers: BTreeSet<ProducerId>,
@@ -66,7 +66,7 @@ impl Transactions {
         .collect()
     }
 
-    /// Of one that is ending, only the partitions that still lack a marker are shown.
+    /// For a transaction that is ending, only the partitions that still lack a marker are shown.
     pub fn describe(&self, id: &str) -> Result<DescribedTransaction, ApiError> {
         let unknown =
             || ErrorCode::TRANSACTIONAL_ID_NOT_FOUND.because(format!("there is no transactional id {id}"));

@@ -1,7 +1,7 @@
 //! The transactional ids of one partition of `__transaction_state`. docs/transactions.md explains them.
 //!
-//! This file moves each id along as time passes and markers are written. `requests` has what producers
-//! can do to an id, and `marker_sender` sends the markers.
+//! This file advances each id's state as timeouts pass and markers are written. `requests` handles the
+//! producers' requests, and `marker_sender` sends the markers.
 
 mod inspect;
 mod marker_sender;
@@ -33,7 +33,7 @@ const RETRY: Duration = Duration::from_millis(100);
 pub struct Transactions {
     config: TransactionConfig,
     by_id: BTreeMap<Arc<str>, Entry>,
-    /// The `alarm` of each id that has a transaction, and of each that has none.
+    /// Each id's `alarm`: in `busy` if the id has a transaction, and otherwise in `idle`.
     busy: BTreeSet<(Instant, Arc<str>)>,
     idle: BTreeSet<(Instant, Arc<str>)>,
     effects: Vec<(Arc<str>, WriteMarkersRequest)>,
@@ -42,9 +42,10 @@ pub struct Transactions {
 #[derive(Default)]
 struct Entry {
     stored: Transaction,
-    /// When it times out, sends its markers or expires. `None` while markers are under way.
+    /// When the transaction times out, its markers are sent, or the id expires. `None` while markers are in
+    /// flight.
     alarm: Option<Instant>,
-    /// While it ends: when that was decided, and where markers are still owed.
+    /// While the transaction is ending: the position of that decision. `unmarked` still need their markers.
     coordinator_position: CoordinatorPosition,
     unmarked: Vec<NamedPartition>,
 }
@@ -63,7 +64,7 @@ impl Transactions {
     }
 
     fn enter(&mut self, id: &str, stored: Transaction, batch: &WriteBatch) {
-        // The wall clock may have jumped, so it can shorten a wait but never lengthen one.
+        // The wall clock may have jumped, so it may shorten a timeout but never extend it.
         let rest = |since_ms: i64, limit: Duration| {
             limit.saturating_sub(Duration::from_millis(batch.now_ms.saturating_sub(since_ms).max(0) as u64))
         };
@@ -179,7 +180,8 @@ impl Machine for Transactions {
         Ok(())
     }
 
-    /// A transaction's time runs on through a failover, or repeated ones could hold readers back for ever.
+    /// A transaction's timeout keeps running through a failover. Otherwise repeated failovers could hold back
+    /// the last stable offset for ever.
     fn begin(&mut self, batch: &mut WriteBatch) {
         for (id, entry) in std::mem::take(&mut self.by_id) {
             self.enter(&id, entry.stored, batch);
@@ -197,7 +199,7 @@ impl Machine for Transactions {
         }
     }
 
-    /// No producer can have this id.
+    /// Writes a tombstone for the empty transactional id, which no producer can have.
     fn write_blank(batch: &mut WriteBatch) {
         Transaction::write_under(&String::new(), None, batch);
     }

@@ -23,7 +23,7 @@ wire_enum! {
 
 message! {
     pub struct Transaction {
-        /// While it ends, these two are what its markers carry.
+        /// While the transaction is ending, its markers carry this producer id and `epoch`.
         producer_id: ProducerId,
         epoch: i16,
         timeout_ms: i32,
@@ -32,9 +32,10 @@ message! {
         partitions: BTreeMap<String, Indexes>,
         updated_ms: i64,
         started_ms: i64 = -1,
-        /// Takes over once the markers are written, because the epochs have run out.
+        /// Set when the epochs have run out. This id replaces `producer_id` once the markers are written.
         next_producer_id: Option<ProducerId> [0..] tag 1,
-        /// Who the producer was before the last change. It may not have heard of that, and may ask again.
+        /// The producer id and epoch before the last change. A producer that missed the response may retry
+        /// with them.
         previous_id: Option<ProducerId> [0..] tag 10_000,
         previous_epoch: i16 [0..] tag 10_001,
     }
@@ -70,7 +71,7 @@ impl State {
 }
 
 impl Transaction {
-    /// What the producer must use from now on.
+    /// The producer id and epoch that the producer must use from now on.
     pub fn owner(&self) -> Identity {
         match self.next_producer_id {
             Some(id) => Identity { id, epoch: 0 },

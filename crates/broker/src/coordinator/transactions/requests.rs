@@ -8,10 +8,10 @@ use super::Transactions;
 use super::record::{State, Transaction};
 use crate::coordinator::WriteBatch;
 
-/// For each partition of the topic. Beyond it, the id that has been idle longest expires early.
+/// The limit for each partition of `__transaction_state`. Beyond it, the longest-idle id expires early.
 pub(super) const MAX_IDS: usize = 20_000;
 const MAX_ID_BYTES: usize = 1024;
-/// The epoch above it is kept for the markers that fence this one.
+/// A producer's highest epoch. `i16::MAX` is reserved for the markers that fence this epoch.
 pub(super) const LAST_EPOCH: i16 = i16::MAX - 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub enum Protocol {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grant {
     To(Identity),
-    /// Nothing has changed. Ask again, with an unused producer id.
+    /// Nothing has changed. The caller must try again with an unused producer id.
     NeedsId,
 }
 
@@ -142,7 +142,8 @@ impl Transactions {
         Ok(batch.coordinator_position)
     }
 
-    /// Decides the open transaction. The markers follow, whatever fails.
+    /// EndTxn: decides the open transaction. Once the decision is committed, the markers follow despite any
+    /// failure.
     pub fn end(
         &mut self,
         batch: &mut WriteBatch,
@@ -154,7 +155,7 @@ impl Transactions {
         let (known, raises) = (self.known_as(id, producer)?, protocol == Protocol::TransactionV2);
         let (owner, is_same) = (known.owner(), known.state.outcome() == Some(is_commit));
         if producer != owner {
-            // Its first attempt has raised the epoch, or else a timeout has.
+            // The producer's first attempt may have raised the epoch, or the transaction's timeout may have.
             let has_new_id = !is_commit && known.state == State::Empty;
             let is_retry = raises && (is_same || has_new_id) && known.previous() == Some(producer);
             return match (is_retry, owner.epoch > LAST_EPOCH) {
@@ -165,10 +166,11 @@ impl Transactions {
         }
         match known.state {
             State::Ongoing => {}
-            // It is a retry, unless the producer has begun another transaction with a newer coordinator.
+            // This is a retry, unless the producer has begun another transaction with a newer coordinator.
             _ if !raises && is_same => return batch.confirm_leadership().map(|()| Grant::To(owner)),
             state if raises && state.is_ending() => return Err(ending()),
-            // The producer cannot know whether any write has arrived, and needs a new epoch in any case.
+            // An abort with no open transaction is allowed: the producer cannot know whether any write has
+            // arrived, and needs a new epoch in any case.
             _ if raises && !is_commit => {}
             _ => return Err(ErrorCode::INVALID_TXN_STATE.because("the producer has no open transaction")),
         }

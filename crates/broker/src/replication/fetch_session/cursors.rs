@@ -156,8 +156,9 @@ impl Cursors {
         let cursor = self.open.get_mut(&id).expect("the position has a cursor");
         match cursor.replica.acknowledge(self.follower, self.broker_epoch, &cursor.position, first_batch) {
             Acknowledged::Counted => {}
-            // The follower's log is about to reach further. If it were told to start over now, it would do so after
-            // this leader had counted those records. So the acknowledgement of the last of them decides.
+            // Records that extend the follower's log are still in flight. If the follower were told to start
+            // over now, it would do so after this leader had counted those records. So the decision waits for
+            // their acknowledgement.
             Acknowledged::NeedsFirstBatch | Acknowledged::OutOfRange
                 if cursor.sent.end > cursor.position.end => {}
             Acknowledged::NeedsFirstBatch => cursor.read = Some(self.reads.first_batch(&cursor.replica)),

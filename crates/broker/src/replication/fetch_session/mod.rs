@@ -23,7 +23,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// it alone would double the number of responses.
 const HIGH_WATERMARK_DELAY: Duration = Duration::from_millis(10);
 
-/// It lasts as long as its connection.
+/// A follower's fetch session, which lasts as long as its connection.
 pub struct FetchSession {
     cursors: Mutex<Cursors>,
     /// Partitions that have changed on this leader.
@@ -40,7 +40,8 @@ pub struct FetchSession {
 #[derive(Default)]
 struct Pace {
     records_sent_at: Option<Instant>,
-    /// One timer that is put off again and again. A new timer for each fetch would wake the runtime each time.
+    /// A single timer that is reset for each fetch. A new timer for each fetch would wake the runtime each
+    /// time.
     lull: Option<Pin<Box<Sleep>>>,
 }
 

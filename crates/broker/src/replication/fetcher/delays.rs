@@ -9,7 +9,7 @@ use crate::replication::shared::Shared;
 /// Most refusals mean that the leader is a moment behind on the metadata.
 pub const FIRST_DELAY: Duration = Duration::from_millis(2);
 
-/// The leader takes a follower that is silent for a session to be gone.
+/// The leader takes a follower that is silent for a session timeout to be gone.
 pub fn longest_silence(shared: &Shared) -> Duration {
     shared.config.session_timeout / 4
 }
@@ -18,7 +18,7 @@ pub fn back_off(delay: Duration, shared: &Shared) -> Duration {
     (delay * 2).min(shared.config.replica_fetch_backoff).min(longest_silence(shared)).max(FIRST_DELAY)
 }
 
-/// Never returns if there is no time.
+/// Sleeps until `time`, or for ever with `None`.
 pub async fn until(time: Option<Instant>) {
     match time {
         Some(time) => sleep_until(time.into()).await,

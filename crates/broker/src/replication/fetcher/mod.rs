@@ -25,7 +25,7 @@ pub struct Fetcher {
     leader: NodeId,
     broker_epoch: BrokerEpoch,
     streams: Streams,
-    /// How long a response may take beyond its wait. It grows on a link that is too slow for it.
+    /// How long a response may take beyond the fetch's maximum wait. This grows on a slow link.
     patience: Duration,
     reconnect_delay: Duration,
     /// The first failure since the last response.

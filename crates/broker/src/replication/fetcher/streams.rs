@@ -38,7 +38,7 @@ struct Stream {
     expected: Option<(LeaderEpoch, Offset)>,
     /// Set while a slow response is being taken: the responses that have arrived since.
     backlog: Option<VecDeque<PartitionResponse>>,
-    /// How long the last setback made it wait, and until when if it is still waiting.
+    /// The back-off after the last setback. `retry_at` is set while the stream is still waiting.
     delay: Option<Duration>,
     retry_at: Option<Instant>,
     got_damage: bool,

@@ -25,7 +25,7 @@ pub async fn run(replicas: &Replicas) -> ! {
         sleep(if has_more { LEAST_REST } else { config.cleaner_backoff.max(LEAST_REST) }).await;
         let mut compacted = replicas.all();
         compacted.retain(|replica| replica.config().compacted);
-        // Each has a task of its own, so that it delays none of the broker's other background work.
+        // Each pass has a task of its own, so that it delays none of the broker's other background work.
         let spawn = |replica: Arc<Replica>| async move { Task::spawn(compact(replica)).join().await };
         let passes = stream::iter(compacted).map(spawn).buffer_unordered(config.cleaner_threads);
         has_more = passes.fold(false, |any, has_more| async move { any || has_more }).await;

@@ -16,11 +16,11 @@ const LONGEST_RETRY: Duration = Duration::from_secs(16);
 
 #[derive(Default)]
 pub struct Disposal {
-    /// Logs that are not gone yet. If their replica comes back, it must wait: the deletion would
-    /// take its new log too.
+    /// Logs that are not deleted yet. A replica that comes back must wait, or the deletion would take its new
+    /// log too.
     doomed: Mutex<BTreeSet<PartitionId>>,
     due: Inbox,
-    /// Rung when logs are gone.
+    /// Notified when logs have been deleted.
     pub has_cleared: Notify,
 }
 

@@ -59,7 +59,8 @@ async fn repair_some(replica: &Arc<Replica>, above: Offset) -> Option<Offset> {
     for &source in &sources {
         let Some((copy, compaction)) = read_copy(replica, source, from).await else { continue };
         if !replica.snapshot().log.can_repair_in_place(from, compaction) {
-            // A splice always begins with the log's first damage. If that could not be repaired, it would fail again.
+            // A splice always begins with the log's first damage. If that damage could not be repaired, a
+            // splice for later damage would fail too.
             let outcome = if above == Offset(0) { splice(replica, sources).await } else { Ok(false) };
             let is_repaired = rewrite::conclude(replica, "a repair", outcome).await.unwrap_or(false);
             return Some(if is_repaired { above } else { damage.end });

@@ -23,7 +23,7 @@ pub async fn install(replica: &Arc<Replica>, replacement: Replacement) -> Result
         if log.is_open() { log.replace(replacement) } else { Some(replacement) }
     };
     let Some(refused) = refused else { return Ok(retention::delete_from(replica).await?) };
-    // Recovery removes what this cannot.
+    // If this removal fails, recovery removes the files.
     _ = refused.discard().await;
     Err(RewriteError::Overtaken)
 }

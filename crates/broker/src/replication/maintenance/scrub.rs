@@ -8,7 +8,7 @@ use wire::Offset;
 use crate::replication::Replicas;
 use crate::replication::partition::Serving;
 
-/// Together they make 4 MiB a second.
+/// With the pause between steps, this makes 4 MiB a second.
 const STEP_BYTES: usize = 256 << 10;
 const STEP_INTERVAL: Duration = Duration::from_micros(62_500);
 const REST_BETWEEN_PASSES: Duration = Duration::from_secs(20);
@@ -24,7 +24,7 @@ pub async fn run(replicas: &Replicas) -> ! {
         let first = (u32::from_ne_bytes(random) as usize).checked_rem(all.len()).unwrap_or(0);
         all.rotate_left(first);
         let rest = REST_BETWEEN_PASSES.max(REST_PER_LOG * all.len() as u32);
-        // Small logs share a step, since waking up costs more than checking one.
+        // Small logs share a step, since waking up costs more than checking a small log.
         let mut read_since_pause = 0;
         for replica in all {
             let log = replica.snapshot().log;

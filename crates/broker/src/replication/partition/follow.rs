@@ -74,7 +74,7 @@ impl Replica {
         })
     }
 
-    /// `None` if the replica has moved on since it stood there.
+    /// Takes the log lock. `None` if the replica no longer follows in `epoch` with a log that ends at `end`.
     async fn writer_at(self: &Arc<Self>, epoch: LeaderEpoch, end: Offset) -> Option<(Writer<'_>, Snapshot)> {
         let writer = self.writer().await;
         let snapshot = self.snapshot();

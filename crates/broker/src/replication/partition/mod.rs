@@ -62,7 +62,7 @@ pub struct Replica {
     pub traffic: Arc<Traffic>,
     pub(super) shared: Arc<Shared>,
     signals: Arc<Signals>,
-    /// Apart from the state, so that batches are checked without the state lock.
+    /// Kept apart from the state, so that batches are checked without the state lock.
     config: RwLock<TopicConfig>,
     log: tokio::sync::Mutex<Log>,
     state: Mutex<State>,
@@ -263,7 +263,7 @@ impl Replica {
         }
     }
 
-    /// Logs it too, since the controller may not hear of it for a while.
+    /// Adds an event to the history, and logs it, since the controller may not hear of the event for a while.
     pub(in crate::replication) fn tell(&self, kind: &str, text: &str) {
         tracing::info!("{}: {text}", self.name);
         self.shared.outbox.note(self.event(kind, text));

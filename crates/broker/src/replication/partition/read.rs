@@ -35,7 +35,7 @@ pub struct ReadOrder<'a> {
     pub rack: Option<&'a str>,
     /// Another leader may have given the consumer records that this broker lacks.
     pub may_be_deposed: bool,
-    /// Is told of the replica's next change.
+    /// This inbox is told of the replica's next change.
     pub inbox: &'a Arc<Inbox>,
 }
 

@@ -50,7 +50,8 @@ impl Replica {
     fn move_high_watermark(&self, state: &mut State, now: Instant) {
         let ends = state.ends();
         let before = state.high_watermark;
-        // A truncation may have removed committed records, and whatever is deleted was committed.
+        // A truncation can lower the high watermark. A new log start can raise it, since only committed
+        // records are deleted.
         let kept = before.clamp(state.next_start(), ends.end);
         let after = match &mut state.role {
             Role::Leader(leadership) => {

@@ -131,7 +131,8 @@ impl Writer<'_> {
         }
     }
 
-    /// A new leader may have been away while records were deleted. It hides them before anyone can read from it.
+    /// A new leader may have been away while records were deleted. The leader hides those records before it
+    /// serves reads.
     async fn hide_deleted(&mut self, start: Offset) {
         let start = start.min(self.end());
         if start > self.start() {

@@ -14,7 +14,7 @@ use wire::{ErrorCode, LeaderEpoch, Offset, Records};
 use super::{Isolation, Replica, check_epoch};
 
 const STEP_BYTES: usize = 1 << 20;
-/// A consumer need not pass markers, so they are no lag. This bounds the search for a record among them.
+/// Transaction markers do not count as lag. This bounds the search for a record among markers.
 const MAX_MARKERS: usize = 16;
 
 pub struct Snapshot {

@@ -9,7 +9,7 @@ use wire::{ErrorCode, Offset};
 
 use super::{Replica, Role};
 
-/// The scrub finds what is dropped beyond this many.
+/// Suspect offsets beyond this many are dropped. The scrub finds that damage later.
 const MAX_SUSPECTS: usize = 16;
 const CHECKED_BYTES: usize = 256 << 10;
 

@@ -12,8 +12,8 @@ use wire::platform::{self, Task};
 
 use super::{Replica, Role, State};
 
-/// A restart reads about this much at most, beyond the small tails of many logs. A smaller burst is not held to the
-/// device's speed.
+/// Bounds the bytes that a restart must recover, besides the small tails of many logs. A smaller burst of
+/// writes is not slowed to the device's speed.
 const MAX_BACKLOG: u64 = 1 << 30;
 /// A checkpoint costs several times a sync. When many logs are dirty, one that has grown by less than this gets a
 /// checkpoint only once in `ROUNDS_BETWEEN_CHECKPOINTS`.

@@ -25,7 +25,7 @@ impl Replica {
         Writer { replica: self, log, appended: 0, may_have_changed: false }
     }
 
-    /// Looks at what no view has, such as the producers. It waits for a change in progress.
+    /// Reads state that no view has, such as the producers. Waits for the log lock.
     pub async fn with_log<T>(&self, look: impl FnOnce(&Log) -> T) -> T {
         look(&*self.log.lock().await)
     }

@@ -11,9 +11,9 @@ pub struct Peer {
     /// Neither down nor stopping.
     pub is_active: bool,
     pub rack: Option<String>,
-    /// When it last fetched from this broker.
+    /// When the peer last fetched from this broker.
     pub fetched_at: Option<Instant>,
-    /// When it last answered this broker's fetch.
+    /// When the peer last answered this broker's fetch.
     pub answered_at: Option<Instant>,
     /// When the connection for those fetches broke, if no new one could be made.
     pub lost_at: Option<Instant>,
@@ -21,7 +21,7 @@ pub struct Peer {
     pub needed_at: Option<Instant>,
 }
 
-/// This broker is among them.
+/// All brokers, including this broker.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Peers(BTreeMap<NodeId, Peer>);
 

@@ -1,4 +1,4 @@
-//! The first half of a rebalance: who is in the next generation, who leads it, and by which protocol.
+//! JoinGroup, the first half of a rebalance: chooses the next generation's members, leader and protocol.
 
 use bytes::Bytes;
 use wire::kafka::{JoinGroupRequest, JoinGroupRequestProtocol, JoinGroupResponse, JoinGroupResponseMember};
@@ -9,7 +9,7 @@ use crate::coordinator::Promise;
 use crate::coordinator::groups::refusals::{fenced_instance, inconsistent_protocol, rebalancing, too_large};
 use crate::coordinator::groups::{MAX_GROUP_BYTES, Scope, Sender, millis};
 
-/// Every join compares them with every member's.
+/// Each join compares its protocols with those of every member.
 const MAX_PROTOCOLS: usize = 32;
 
 impl Member {
@@ -34,7 +34,8 @@ impl Classic {
         }
         let id = if is_new { sender.new_member_id(instance) } else { request.member_id.clone() };
         if is_new && instance.is_none() && sender.version >= 4 {
-            // A client that never gets this answer then leaves no member behind.
+            // The client must join again with this id, so a client that misses the answer leaves no member
+            // behind (KIP-394).
             self.invited.insert(id.clone(), scope.after(millis(request.session_timeout_ms)));
             let error_code = ErrorCode::MEMBER_ID_REQUIRED;
             return scope
@@ -53,7 +54,7 @@ impl Classic {
         member.stored.client_host.clone_from(&sender.client_host);
         member.stored.rebalance_timeout_ms = request.rebalance_timeout_ms;
         member.stored.session_timeout_ms = request.session_timeout_ms;
-        // Copies, or they would keep the whole request's buffer alive.
+        // The metadata is copied, because a slice would keep the whole request's buffer alive.
         let copy = |it: JoinGroupRequestProtocol| JoinGroupRequestProtocol {
             metadata: it.metadata.to_vec().into(),
             ..it
@@ -73,7 +74,8 @@ impl Classic {
                 self.store(scope);
                 self.welcome_back(&id, former.filter(|_| leads), sender.version)
             }
-            // It has missed the answer. Only a leader asks for a rebalance without having changed.
+            // An unchanged member has missed its JoinGroup response, and gets it again. Only the leader of a
+            // stable group starts a rebalance without having changed.
             Phase::Stable if !is_new && is_unchanged && !leads => self.joined(&id),
             Phase::Syncing if !is_new && is_unchanged => self.joined(&id),
             _ => {
@@ -103,7 +105,8 @@ impl Classic {
         } else if former.is_none() && self.members.len() + self.invited.len() >= scope.config.max_size {
             return Err(too_large("group.max.size"));
         } else if !request.member_id.is_empty() && request.group_instance_id.is_some() {
-            // Static members are not invited, so this one would share its instance with another.
+            // Only dynamic members get MEMBER_ID_REQUIRED. With an instance id, this member could duplicate
+            // an instance.
             return Err(fenced_instance());
         }
         let others = || self.members.iter().filter(|&(id, _)| Some(id) != former).map(|(_, it)| it);
@@ -123,7 +126,8 @@ impl Classic {
         }
     }
 
-    /// A static member that has restarted keeps its assignment, so as a leader it must not make another.
+    /// The response for a restarted static member. The assignment stays, so a leader must not compute another
+    /// (KIP-814). Before v9, the response names the old member id as the leader to achieve that.
     fn welcome_back(&self, id: &str, led_as: Option<String>, version: i16) -> JoinGroupResponse {
         match led_as {
             Some(leader) if version < 9 => {
@@ -167,7 +171,7 @@ impl Classic {
         self.phase = Phase::Joining { deadline: scope.batch.now + self.rebalance_timeout(), not_before };
     }
 
-    /// Ends the joining if all are there, or if the others are too late.
+    /// Ends the join phase once all members have joined, or the rebalance timeout has passed.
     pub fn advance(&mut self, scope: &mut Scope) {
         let Phase::Joining { deadline, not_before } = self.phase else { return };
         let is_early = !self.members.is_empty() && not_before.is_some_and(|it| !scope.has_passed(it));
@@ -203,7 +207,7 @@ impl Classic {
         }
     }
 
-    /// Each member votes for its favourite among those that all have.
+    /// Each member votes for its preferred protocol among those that all members support.
     fn choose_protocol(&self) -> Option<String> {
         let is_common = |name: &&String| self.members.values().all(|it| it.metadata_for(name).is_some());
         let first = self.members.values().next()?;

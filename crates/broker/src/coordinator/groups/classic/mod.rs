@@ -30,7 +30,7 @@ pub struct Classic {
     leader: Option<String>,
     phase: Phase,
     members: BTreeMap<String, Member>,
-    /// Ids that have been given out, and by when each must be used.
+    /// Member ids that were given out with MEMBER_ID_REQUIRED, and the deadline for joining with each.
     invited: BTreeMap<String, Instant>,
 }
 
@@ -50,14 +50,14 @@ enum Phase {
 #[derive(Default)]
 struct Member {
     stored: ClassicMember,
-    /// In the order that it prefers.
+    /// In the member's order of preference.
     protocols: Vec<JoinGroupRequestProtocol>,
     join: Option<Promise<JoinGroupResponse>>,
     sync: Option<Promise<SyncGroupResponse>>,
     session_ends: Option<Instant>,
-    /// Set until it has asked for this generation's assignment.
+    /// Set until the member has sent SyncGroup for this generation.
     must_sync_by: Option<Instant>,
-    /// It was read from the log, and has sent nothing since.
+    /// The member was loaded from the log, and has sent nothing since.
     is_unheard: bool,
 }
 
@@ -131,7 +131,7 @@ impl Classic {
         ClassicGroup::write_under(&scope.id.into(), Some(&stored), scope.batch);
     }
 
-    /// Whoever waits is told to join again.
+    /// Deletes the group. Members with a waiting JoinGroup or SyncGroup are told to join again.
     pub fn delete(mut self, scope: &mut Scope) {
         self.members.values_mut().for_each(|member| member.refuse_waiting(scope, &rebalancing()));
         if self.generation > 0 {
@@ -184,7 +184,8 @@ impl Classic {
         self.begin_rebalance(scope);
     }
 
-    /// A failover forgets an id that a static member got during a rebalance. To be fenced would be fatal to it.
+    /// A failover forgets a member id that a static member got during a rebalance. FENCED_INSTANCE_ID would
+    /// be fatal to that member, so it gets UNKNOWN_MEMBER_ID and joins again.
     fn check_member(&self, who: (&str, &Option<String>)) -> Result<(), ApiError> {
         check_member(&self.members, who, |it| &it.stored.instance_id).map_err(|error| {
             if self.find_instance(who.1).is_some_and(|id| self.members[&id].is_unheard) {
@@ -200,7 +201,7 @@ impl Classic {
         self.members().find(|(_, it)| it.instance_id == *instance).map(|(id, _)| id.clone())
     }
 
-    /// `advance` must follow, once all who leave together have left.
+    /// Call `advance` after the last member of a LeaveGroup request has left.
     pub fn leave(&mut self, scope: &mut Scope, id: &str, instance: &Option<String>) -> Result<(), ApiError> {
         let id =
             if id.is_empty() { self.find_instance(instance).ok_or_else(unknown_member)? } else { id.into() };
@@ -211,7 +212,7 @@ impl Classic {
         Ok(())
     }
 
-    /// Renews the session of a member that knows the generation.
+    /// Checks the member and its generation, and renews its session.
     fn hear(
         &mut self,
         scope: &mut Scope,
@@ -237,7 +238,7 @@ impl Classic {
         if matches!(self.phase, Phase::Joining { .. }) { Err(rebalancing()) } else { Ok(()) }
     }
 
-    /// Members commit what they have read just before they join again, so that half of a rebalance allows it.
+    /// Members commit their offsets just before they rejoin, so commits are allowed during the join phase.
     pub fn admit_commit(
         &mut self,
         scope: &mut Scope,
@@ -266,7 +267,7 @@ impl Classic {
         if self.leader == Some(request.member_id) {
             self.members.values_mut().for_each(|it| it.stored.assignment = Bytes::new());
             for given in request.assignments {
-                // A copy, or it would keep the whole request's buffer alive.
+                // The assignment is copied, because a slice would keep the whole request's buffer alive.
                 let assignment = Bytes::copy_from_slice(&given.assignment);
                 self.members.entry(given.member_id).and_modify(|it| it.stored.assignment = assignment);
             }
@@ -307,7 +308,7 @@ impl Classic {
         millis(self.members().map(|(_, it)| it.rebalance_timeout_ms).max().unwrap_or(0))
     }
 
-    /// `None` if its members' metadata does not say.
+    /// `None` if some member's metadata is not a consumer's subscription.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         let mut topics = BTreeSet::new();
         for protocol in self.members.values().flat_map(|it| &it.protocols) {

@@ -1,4 +1,5 @@
-//! The assignors. Both put an even load first, and then a replica in the reader's rack.
+//! The server-side assignors (KIP-848). Both balance the load first, and then prefer a replica in the
+//! member's rack.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +7,7 @@ use wire::{PartitionId, TopicId};
 
 /// The first is the default.
 pub const ASSIGNORS: [&str; 2] = ["uniform", "range"];
-/// How many pairs of partitions are tried for a swap. A shard serves nobody meanwhile.
+/// How many pairs of partitions are tried for a swap. The coordinator's shard serves no request meanwhile.
 const SWAP_BUDGET: usize = 1_000_000;
 
 /// For each partition of each topic, the racks that hold it.
@@ -32,7 +33,7 @@ pub fn assign(assignor: &str, readers: &[Reader], racks: &Racks) -> Vec<Vec<Part
     plan.shares
 }
 
-/// Readers are known by their places.
+/// An assignment in progress. A reader is identified by its index in `readers`.
 struct Plan<'a> {
     readers: &'a [Reader<'a>],
     racks: &'a Racks<'a>,
@@ -48,20 +49,21 @@ impl Plan<'_> {
         (0..self.readers.len()).filter(|&reader| self.reads(reader, topic)).collect()
     }
 
-    /// A reader that names no rack is near nothing and far from nothing.
+    /// Whether the partition has no replica in the reader's rack. False if the racks of either are unknown.
     fn is_far(&self, reader: usize, partition: PartitionId) -> bool {
         let racks = &self.racks[&partition.topic][partition.index as usize];
         self.readers[reader].rack.is_some_and(|rack| !racks.is_empty() && !racks.contains(rack))
     }
 
-    /// Topics with the same readers and as many partitions are dealt alike, so that they can be joined.
+    /// Topics with the same readers and the same number of partitions are assigned alike (co-partitioned).
     fn range(&mut self) {
         let mut alike = BTreeMap::<_, Vec<_>>::new();
         for (&topic, partitions) in self.racks {
             alike.entry((self.readers_of(topic), partitions.len())).or_default().push(topic);
         }
         for ((mut readers, count), topics) in alike {
-            // A static member's id changes when it restarts, and its place must not.
+            // Sorted by instance id, because a static member gets a new member id at a restart and must keep
+            // its place.
             readers.sort_by_key(|&it| (self.readers[it].instance.is_none(), self.readers[it].instance));
             let quota = |place| count / readers.len() + usize::from(place < count % readers.len());
             let mut open: Vec<_> =
@@ -80,7 +82,7 @@ impl Plan<'_> {
         }
     }
 
-    /// Moves as little as it takes.
+    /// Balances the load, and moves as few partitions as possible.
     fn uniform(&mut self) {
         let mut kept = BTreeSet::new();
         for reader in 0..self.readers.len() {
@@ -101,7 +103,7 @@ impl Plan<'_> {
         self.bring_nearer();
     }
 
-    /// Lets each reader take from those that have at least two more. Says whether any did.
+    /// Moves partitions to each reader from readers that have at least two more. Returns whether any moved.
     fn level(&mut self) -> bool {
         let mut by_load = BTreeSet::from_iter(self.shares.iter().map(Vec::len).zip(0..));
         let (mut takers, mut has_moved) = (by_load.clone(), false);
@@ -124,11 +126,13 @@ impl Plan<'_> {
         has_moved
     }
 
-    /// The latest that the giver got go first, since it may not be reading them yet.
+    /// Chooses the partition to move. The giver's newest go first, since the giver may not be reading them
+    /// yet.
     fn best_gift(&self, giver: usize, taker: usize) -> Option<usize> {
         let fit =
             || self.shares[giver].iter().enumerate().rev().filter(|(_, it)| self.reads(taker, it.topic));
-        // A longer search would be quadratic where none is near, and swaps follow anyway.
+        // An unbounded search would be quadratic if no partition is in the taker's rack. `bring_nearer`
+        // follows anyway.
         fit()
             .take(64)
             .find(|&(_, &it)| !self.is_far(taker, it))
@@ -136,7 +140,7 @@ impl Plan<'_> {
             .map(|(place, _)| place)
     }
 
-    /// Swaps partitions wherever that leaves fewer of them far from their readers.
+    /// Swaps partitions wherever that puts more of them in their readers' racks.
     fn bring_nearer(&mut self) {
         let (mut budget, count) = (SWAP_BUDGET, self.readers.len());
         for one in 0..count {

@@ -1,4 +1,4 @@
-//! The heartbeat, by which a member joins, reports, learns of its partitions and leaves.
+//! ConsumerGroupHeartbeat, by which a member joins, reports its partitions, gets its assignment and leaves.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use crate::coordinator::groups::refusals::{check_member, too_large};
 use crate::coordinator::groups::{Scope, Sender};
 
 const LEAVING: i32 = -1;
-/// For a member that waits for others to let go of its partitions. librdkafka waits only this long for
-/// the next answer, so it must cover a commit and a slow link.
+/// The heartbeat interval of a member that is reconciling. librdkafka waits only this long for the next
+/// response, so the interval must cover a commit and a slow link.
 const EAGER_INTERVAL: Duration = Duration::from_secs(1);
-/// For the names of a member's topics together.
+/// The limit for all topic names of one subscription together.
 pub const MAX_SUBSCRIPTION_BYTES: usize = 1 << 20;
 
 pub fn check_heartbeat(request: &ConsumerGroupHeartbeatRequest, version: i16) -> Result<(), ApiError> {
@@ -89,7 +89,7 @@ impl Consumers {
             epoch => check_epoch(&self.members[&id].stored, epoch, owned.as_ref())?,
         }
 
-        // A member says everything again after an error, when it may have missed an assignment.
+        // After an error a member sends all its fields again, and may have missed an assignment.
         let has_subscription =
             request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
         let is_full = has_subscription && request.rebalance_timeout_ms >= 0 && owned.is_some();
@@ -98,7 +98,8 @@ impl Consumers {
         self.update(scope, &id, sender, |member| update(member, request));
         self.reconcile(scope, &id, owned.as_ref());
 
-        // After a timeout librdkafka does not, so an assignment is repeated until the member reports it.
+        // librdkafka sends no full request after a timeout, so an assignment is repeated until the member
+        // reports it.
         let Member { stored: member, has_confirmed, .. } = self.member(&id);
         let has_changed = member.assigned != before;
         *has_confirmed =
@@ -152,7 +153,7 @@ impl Consumers {
         Ok(())
     }
 
-    /// Takes what a member says of itself, renews its session, and brings the targets up to date.
+    /// Applies `change` to the member, renews its session, and brings the target assignment up to date.
     pub(super) fn update(
         &mut self,
         scope: &mut Scope,
@@ -168,7 +169,7 @@ impl Consumers {
             if next.interest.regex.is_empty() { Default::default() } else { sender.viewer.clone() };
         next.interest.topics.sort();
         next.interest.topics.dedup();
-        // A group that is about to be assigned anyway needs no further epoch.
+        // If a new target assignment is already due, the group epoch need not rise again.
         if next.interest != self.members[id].stored.interest
             && self.stored.epoch == self.stored.assignment_epoch
         {
@@ -183,7 +184,7 @@ impl Consumers {
         if epoch == LEAVING {
             return self.remove(scope, id);
         }
-        // Its partitions wait for it until its session ends.
+        // A static member keeps its partitions until its session ends.
         let away = Consumer { epoch, revoking: Default::default(), ..self.members[id].stored.clone() };
         self.put(scope, id, Some(away));
         self.expect_action(scope, id, false);
@@ -193,7 +194,7 @@ impl Consumers {
 fn update(member: &mut Consumer, request: ConsumerGroupHeartbeatRequest) {
     let interest = &mut member.interest;
     if request.member_epoch == 0 {
-        // What it leaves out it does not have, whatever its former self had.
+        // A joining member starts afresh: a field that it omits does not keep its earlier value.
         *interest = Default::default();
         (member.classic_protocol, member.classic_session_timeout_ms) = (None, 0);
     }
@@ -206,7 +207,8 @@ fn update(member: &mut Consumer, request: ConsumerGroupHeartbeatRequest) {
     }
 }
 
-/// A member that missed the answer which raised its epoch may go on, unless it reads what is not its own.
+/// A member that missed the response which raised its epoch may go on, unless it reports a partition that it
+/// has not been given.
 fn check_epoch(member: &Consumer, epoch: i32, owned: Option<&BTreeSet<PartitionId>>) -> Result<(), ApiError> {
     let is_own = |it: &PartitionId| member.assigned.contains_key(it) || member.revoking.contains_key(it);
     let missed_an_answer = epoch == member.previous_epoch && member.epoch != AWAY;

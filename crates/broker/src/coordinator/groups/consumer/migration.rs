@@ -1,6 +1,8 @@
-//! Classic members in such a group, so that an application can change protocol one process at a time.
+//! Classic members in a consumer group, so that an application can change protocol one process at a time
+//! (KIP-848).
 //!
-//! Each has a rebalance of its own, with no leader: its join is a heartbeat, and its epoch its generation.
+//! Each classic member rebalances alone, with no leader. Its JoinGroup acts as a heartbeat, and its member
+//! epoch serves as its generation.
 
 use std::collections::BTreeSet;
 
@@ -21,14 +23,14 @@ use crate::coordinator::groups::refusals::{
 use crate::coordinator::groups::{Classic, Scope, Sender};
 
 impl Consumers {
-    /// Takes a classic group's place, and its members with their partitions.
+    /// Converts a classic group to a consumer group. The members keep their partitions.
     pub fn succeed(classic: &mut Classic, scope: &mut Scope) -> Result<Self, ApiError> {
         let epoch = classic.generation;
         let members = classic.members().map(|(id, it)| {
             let is_consumer = classic.protocol_type == CONSUMER;
             let subscription =
                 decode_unless_empty::<Subscription>(&it.subscription).filter(|_| is_consumer)?;
-            // An assignor that sends its members data of its own cannot be replaced by ours.
+            // A client-side assignor that sends user data cannot be replaced by a server-side assignor.
             let assignment = decode_unless_empty::<Assignment>(&it.assignment)
                 .filter(|it| it.user_data.as_ref().is_none_or(|data| data.is_empty()))?;
             let assigned = ids(&scope.batch.image, &assignment.assigned_partitions);
@@ -96,7 +98,7 @@ impl Consumers {
             member.classic_session_timeout_ms = request.session_timeout_ms;
         });
         self.reconcile(scope, &id, Some(&owned));
-        // Its sync must follow.
+        // Restarts the rebalance timeout, within which the member must send SyncGroup.
         self.expect_action(scope, &id, false);
         self.expect_action(scope, &id, true);
         Ok(JoinGroupResponse {
@@ -144,7 +146,7 @@ impl Consumers {
         })
     }
 
-    /// Asks the member to join again when that would take it nearer to its target.
+    /// Answers REBALANCE_IN_PROGRESS if joining again would bring the member nearer to its target assignment.
     pub fn heartbeat_classic(
         &mut self,
         scope: &mut Scope,

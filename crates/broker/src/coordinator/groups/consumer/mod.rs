@@ -1,7 +1,7 @@
 //! A group whose partitions the coordinator assigns (KIP-848).
 //!
-//! Each member has a target, and moves towards it one heartbeat at a time. It is given a partition
-//! only once the last holder has let go, so no two members ever hold the same one.
+//! Each member has a target assignment, and moves towards it one heartbeat at a time. A member gets a
+//! partition only after the previous owner has revoked it, so two members never own the same partition.
 
 mod assign;
 mod heartbeat;
@@ -29,7 +29,7 @@ const AWAY: i32 = -2;
 pub struct Consumers {
     pub stored: ConsumerGroup,
     members: BTreeMap<String, Member>,
-    /// What any member has assigned or is revoking.
+    /// The partitions that any member is assigned or is still revoking.
     held: BTreeSet<PartitionId>,
     /// The members that have not reached their target assignments (KIP-848).
     reconciling: BTreeSet<String>,
@@ -40,9 +40,9 @@ pub struct Consumers {
 struct Member {
     stored: Consumer,
     session_ends: Option<Instant>,
-    /// Set while the group waits for it to do something.
+    /// The end of the rebalance timeout, while the group waits for the member to revoke, join or sync.
     must_act_by: Option<Instant>,
-    /// Whether it has reported the very partitions that it is assigned.
+    /// Whether the member has reported exactly the partitions that it is assigned.
     has_confirmed: bool,
 }
 
@@ -55,7 +55,8 @@ impl Consumer {
         self.revoking.is_empty() && self.assigned.keys().eq(&self.target)
     }
 
-    /// As in Kafka, one that joins with names and an expression gets the named topics a heartbeat earlier.
+    /// As in Kafka, a member that joins with both topic names and a regular expression gets only the named
+    /// topics at first. The other topics follow with the next heartbeat.
     fn gets_later(&self, partition: &PartitionId, image: &Image) -> bool {
         let (names, topic) = (&self.interest.topics, image.topics.get(&partition.topic));
         self.epoch == 0 && !names.is_empty() && topic.is_some_and(|it| names.binary_search(&it.name).is_err())
@@ -109,7 +110,7 @@ impl Consumers {
         ConsumerGroup::write_under(&scope.id.into(), Some(&self.stored), scope.batch);
     }
 
-    /// The next heartbeat works the targets out again.
+    /// Raises the group epoch, so that the next heartbeat computes a new target assignment.
     fn raise_epoch(&mut self, scope: &mut Scope) {
         self.stored.epoch += 1;
         self.store(scope);
@@ -142,7 +143,8 @@ impl Consumers {
     }
 
     pub fn begin(&mut self, scope: &mut Scope) {
-        // A compacted log can show a partition with its new holder before its old one has let go.
+        // Computed afresh, because a compacted log can show a partition's new owner before the old owner's
+        // revocation.
         self.held = self.members.values().flat_map(|it| it.stored.holds()).copied().collect();
         for id in Vec::from_iter(self.members.keys().cloned()) {
             self.renew(scope, &id);
@@ -162,7 +164,8 @@ impl Consumers {
         }
     }
 
-    /// Takes one step towards the member's target. `owned` is what it says that it reads, if it has said.
+    /// Takes one step towards the member's target. `owned` is the partitions that the member reported, if it
+    /// did.
     fn reconcile(&mut self, scope: &mut Scope, id: &str, owned: Option<&BTreeSet<PartitionId>>) {
         let (member, epoch) = (&self.members[id].stored, self.stored.assignment_epoch);
         let may_read = |partition: &PartitionId| owned.is_none_or(|owned| owned.contains(partition));
@@ -187,7 +190,8 @@ impl Consumers {
         self.expect_action(scope, id, must_revoke);
     }
 
-    /// A commit can cross a heartbeat that raised the epoch. It stands if its partitions have stayed put.
+    /// An offset commit can race with a heartbeat that raised the member epoch. The commit is accepted if the
+    /// member has owned its partitions since the commit's epoch.
     pub fn admit_commit(
         &self,
         id: &str,

@@ -1,4 +1,4 @@
-//! Keeps the members' targets in line with their subscriptions and with the cluster's topics.
+//! Keeps the target assignment in line with the members' subscriptions and with the cluster's topics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use super::assign::{self, ASSIGNORS, Racks, Reader};
 use crate::coordinator::groups::Scope;
 use crate::coordinator::groups::records::{Consumer, Interest, Viewer};
 
-/// What the group has last made of the metadata.
+/// The metadata against which the group last resolved its subscriptions.
 #[derive(Default)]
 pub struct Resolved {
     version: u64,
@@ -82,7 +82,7 @@ impl Consumers {
         self.interests().flat_map(|it| &it.topics).chain(matched).cloned().collect()
     }
 
-    /// The one that most members ask for.
+    /// The assignor that most members ask for.
     pub(super) fn assignor(&self) -> &'static str {
         let votes = |name: &&str| self.interests().filter(|it| it.assignor.as_deref() == Some(name)).count();
         ASSIGNORS.into_iter().rev().max_by_key(votes).expect("there are some")
@@ -94,7 +94,7 @@ impl Consumers {
         if std::mem::replace(&mut self.resolved.version, image.version) == image.version && is_current {
             return;
         }
-        // With racks, the partitions' replicas matter too.
+        // If a member names a rack, a change of replicas matters too, so the checksum below must decide.
         if !self.match_regexes(&image) && is_current && self.interests().all(|it| it.rack.is_none()) {
             return;
         }
@@ -111,7 +111,8 @@ impl Consumers {
         for (id, target) in Vec::from_iter(self.members.keys().cloned()).iter().zip(targets) {
             if self.members[id].stored.target != target {
                 self.put(scope, id, Some(Consumer { target, ..self.members[id].stored.clone() }));
-                // The epoch is stored last, so a new coordinator that has only some of these assigns again.
+                // The assignment epoch is stored last, so a new coordinator that finds only some targets
+                // assigns again.
                 scope.batch.part();
             }
         }
@@ -122,7 +123,8 @@ impl Consumers {
         tracing::info!("group {:?}: epoch {epoch} is assigned, to {count} members", scope.id);
     }
 
-    /// Looks only at the topics that have changed, and says whether any of them may concern the members.
+    /// Updates the regular expressions' matches from the topics that have changed. Returns whether any change
+    /// may concern the members.
     fn match_regexes(&mut self, image: &Image) -> bool {
         let mut known = std::mem::take(&mut self.resolved.matches);
         let before = std::mem::replace(&mut self.resolved.topics, image.topics_by_name.clone());
@@ -177,7 +179,8 @@ impl Consumers {
     }
 }
 
-/// Only the racks in which members are, so that a move between others disturbs nobody.
+/// The racks of each partition's replicas. Only the members' racks count, so that a reassignment between
+/// other racks causes no rebalance.
 fn racks_of<'a>(image: &'a Image, topic: TopicId, wanted: &BTreeSet<&str>) -> Vec<BTreeSet<&'a str>> {
     let rack = |id| image.brokers.get(id)?.rack.as_deref().filter(|it| wanted.contains(it));
     image.partitions_of(topic).map(|(_, it)| it.replicas.iter().filter_map(rack).collect()).collect()

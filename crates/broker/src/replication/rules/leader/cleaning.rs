@@ -36,14 +36,15 @@ impl Leader {
         self.followers.get(&follower).map(|it| it.start).unwrap_or_default()
     }
 
-    /// The start that every follower that could be elected has on its disk. Below the minimum ISR,
-    /// some of those are out of reach.
+    /// The log start that every electable follower has on its disk. `None` below the minimum ISR, when some
+    /// electable replicas are out of reach.
     pub fn replicated_start(&self) -> Option<Offset> {
         (!self.partition.is_under_min_isr()).then(|| self.start_in_isr())
     }
 
-    /// Returns the start for the leader's own log, which has `own`. Room to write matters more than
-    /// the chance that an election shows expired records again.
+    /// Returns the new start for the leader's log, whose start is now `own`. On a full disk, the start rises
+    /// even below the minimum ISR: room to write matters more than the chance that an election shows expired
+    /// records again.
     pub fn take_start(&mut self, own: Offset, is_disk_full: bool) -> Offset {
         self.start.wanted = self.start.wanted.max(own);
         let agreed = self.replicated_start().or(is_disk_full.then(|| self.start_in_isr()));
@@ -51,7 +52,7 @@ impl Leader {
         self.start.taken
     }
 
-    /// How far every replica is compacted, whether in sync or not. One that is away holds this back.
+    /// The lowest cleaner checkpoint of all replicas, in sync or not. A replica that is down holds this back.
     pub fn cleaned_by_all(&self, own: Offset) -> Offset {
         let others = self.partition.replicas.iter().filter(|&&id| id != self.me);
         others

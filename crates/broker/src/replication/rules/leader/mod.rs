@@ -167,7 +167,7 @@ impl Leader {
         self.high_watermark >= self.epoch_start
     }
 
-    /// What it has acknowledged since it last left the ISR.
+    /// What the follower has acknowledged since it last left the ISR.
     pub fn ends_of(&self, follower: NodeId) -> Option<Ends> {
         self.followers.get(&follower)?.ends
     }
@@ -181,7 +181,7 @@ impl Leader {
         self.partition.isr.iter().copied().find(serves).filter(|_| !is_near(self.me))
     }
 
-    /// Whether the passing of time alone can call for nothing.
+    /// Whether the leader needs no tick, because time alone can change nothing.
     pub fn is_at_rest(&self, peers: &Peers, now: Instant) -> bool {
         let is_level = |(id, it): (&NodeId, &Progress)| {
             self.partition.isr.contains(id) && it.end() == Some(self.log.end)

@@ -7,7 +7,7 @@ use wire::{BrokerEpoch, Offset};
 
 use crate::replication::rules::OPEN_FETCHES;
 
-/// The wait after a second eviction for lag. It doubles with each further one.
+/// The wait before rejoining the ISR, after a second eviction for lag. Each further eviction doubles it.
 const FIRST_PENALTY: Duration = Duration::from_secs(1);
 /// After this many lag limits in good standing, a follower's evictions are forgotten.
 const MEMORY: u32 = 10;
@@ -24,13 +24,13 @@ pub struct Progress {
     /// The process that reported `ends`.
     pub broker_epoch: BrokerEpoch,
     pub ends: Option<Ends>,
-    /// The log start that its disk holds.
+    /// The log start that the follower has on disk.
     pub start: Offset,
-    /// How far its disk is compacted.
+    /// The cleaner checkpoint that the follower has on disk.
     pub cleaner_checkpoint: Offset,
-    /// The last moment at which it is known to have held the leader's whole log.
+    /// The last moment at which the follower is known to have held the leader's whole log.
     pub caught_up_at: Option<Instant>,
-    /// What was committed when it first held all of that. Only a newcomer has one.
+    /// The committed offset at the time when the follower first caught up with it. Set only for a newcomer.
     pub arrived_at: Option<Offset>,
     /// The leader's log end at each of the follower's last few fetches, if the follower has yet to reach it.
     targets: VecDeque<(Instant, Offset)>,
@@ -47,11 +47,12 @@ impl Progress {
         if broker_epoch < self.broker_epoch {
             return;
         }
-        // A new process may have an empty disk, and must not be waited for on the old one's record.
+        // A restarted follower may have an empty disk, so the position of its previous process is void.
         if broker_epoch > self.broker_epoch && self.ends.is_some() {
             self.forget_position();
         }
-        // A leader never has a follower drop records that it has counted, so a smaller claim is one that was overtaken.
+        // A leader never has a follower truncate records that the leader has counted, so a lower position is
+        // stale.
         let known = self.ends.unwrap_or(ends);
         self.ends = Some(Ends { end: ends.end.max(known.end), synced: ends.synced.max(known.synced) });
         self.broker_epoch = broker_epoch;
@@ -72,7 +73,7 @@ impl Progress {
         self.end() != Some(leader_end) && self.caught_up_at.is_none_or(|at| now > at + limit)
     }
 
-    /// It must fetch again before it can come back.
+    /// The follower must fetch again before it can rejoin the ISR.
     pub fn forget_position(&mut self) {
         self.ends = None;
         self.caught_up_at = None;
@@ -80,7 +81,8 @@ impl Progress {
         self.arrived_at = None;
     }
 
-    /// Each visit of a slow replica stalls the partition for the lag limit, so visits are made rarer.
+    /// A slow replica stalls the partition for the lag limit each time it is in the ISR, so it must wait ever
+    /// longer to rejoin.
     pub fn evicted_for_lag(&mut self, limit: Duration, now: Instant) {
         if self.banned_until.is_some_and(|until| now > until + limit * MEMORY) {
             self.evictions = 0;

@@ -29,13 +29,13 @@ impl Leader {
     }
 
     fn expand(&self, peers: &Peers, now: Instant) -> Wanted {
-        // The watermark may trail what an earlier leader committed; the start of the epoch cannot.
+        // The high watermark may trail what an earlier leader committed, but the start of the epoch cannot.
         let committed = self.high_watermark.max(self.epoch_start);
-        // A frozen watermark is easy to reach, and says nothing of keeping up.
+        // Below the minimum ISR the high watermark is frozen, so reaching it is no proof of keeping up.
         let keeps_up = |it: &Progress| {
             !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now)
         };
-        // The replicas that it replaces have had those records on disk for long, and are about to go.
+        // A newcomer must sync its copy first, because the replicas that it replaces are about to be deleted.
         let has_synced = |id, it: &Progress| {
             !self.partition.is_newcomer(id)
                 || it.ends.zip(it.arrived_at).is_some_and(|(ends, at)| ends.synced >= at)
@@ -108,7 +108,7 @@ impl Leader {
         let is_heard = |id: &&NodeId| self.is_heard(**id, patience, peers, now);
         let heard = replicas.iter().filter(is_heard).count();
         let is_cut_off = if isr.len() == 1 {
-            // Worth it only if the others are enough to commit without this one.
+            // Resigning helps only if the other replicas are enough to commit without this leader.
             heard == 1 && self.partition.can_commit_with(replicas.iter().filter(is_active).copied())
         } else {
             let silent = isr.iter().filter(|id| !is_heard(id)).count();
