@@ -66,10 +66,10 @@ impl File for Tracked {
 }
 
 struct Handle {
-    /// `None` once another log has needed its place.
+    /// `None` once the file has been closed to make room for another log's file.
     file: Option<Arc<Tracked>>,
     folder: Weak<Folder>,
-    /// Since the last look for one to close.
+    /// Whether the file was used since the last search for a file to close.
     was_used: bool,
 }
 
@@ -107,7 +107,7 @@ impl Handles {
             let Some(oldest) = place.upgrade() else { continue };
             let handle = &mut *oldest.lock();
             let Some(file) = &handle.file else { continue };
-            // Whoever else holds it keeps it open anyway, and may be about to write.
+            // Another holder keeps the file open anyway, and may be about to write.
             if std::mem::take(&mut handle.was_used) || Arc::strong_count(file) > 1 {
                 queue.push_back(place);
                 continue;

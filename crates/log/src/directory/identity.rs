@@ -1,4 +1,4 @@
-//! Whose a data directory is, and the refusal of one that is not this node's.
+//! Records which node and cluster own a data directory, and refuses a directory that is not this node's.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ pub const LOCK_FILE: &str = "highwater.lock";
 /// Covers the layout of a directory and the format of its segments.
 const FORMAT: u32 = 1;
 pub const KAFKA_FILE: &str = "meta.properties";
-/// How that file begins if a controller wrote it, for Kafka's tools.
+/// The first line of a `meta.properties` that a Highwater controller wrote for Kafka's tools.
 pub const OWN_KAFKA_FILE: &str =
     "# Written by Highwater for kafka-metadata-quorum. This is no Kafka directory.";
 /// What a directory can hold and still be blank.

@@ -1,7 +1,8 @@
-//! One sync for many logs.
+//! The redo file, through which many logs share one sync.
 //!
-//! A log's newest bytes are copied to its directory's redo file, and only that is synced. A start writes them
-//! back before any log is opened, so to a log they are as durable as if its own file had been synced.
+//! A log's newest bytes are copied to its directory's redo file, and only that file is synced. At start-up
+//! the bytes are written back before any log is opened, so they are as durable as if the log's own file had
+//! been synced.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
@@ -20,10 +21,10 @@ use super::folder::{Folder, Kind, Name};
 
 const FILE: &str = "redo";
 const FRAME: Envelope = Envelope { magic: *b"HWRD", version: 1 };
-/// More is worth a sync of its own, and is then written only once.
+/// A larger append syncs its own segment instead, and so is written only once.
 const MAX_PIECE: usize = 32 << 10;
 const MAX_QUEUED: usize = 4 << 20;
-/// What a start may have to write back.
+/// Bounds the bytes that start-up may have to write back.
 const MAX_FILE: u64 = 64 << 20;
 const MAX_OPEN_IN_REPLAY: usize = 256;
 /// Enough for a journalling file system to share its commits, and few enough to leave room for others.
@@ -31,8 +32,8 @@ pub const CONCURRENT_SYNCS: usize = 8;
 
 message! {
     struct Frame {
-        /// Tells this pass over the file from what earlier ones left. No client can know it, so none can send
-        /// records that pass for a frame.
+        /// Tells the frames of this pass over the file from those of earlier passes. No client can know the
+        /// number, so no client can send records that look like a frame.
         pass: u64,
         pieces: Vec<Piece>,
     }
@@ -96,7 +97,7 @@ impl Redo {
             queue.bytes += length;
             queue.tails.push((tail, done));
         }
-        // Logs that were written together ask together.
+        // Yields, so that logs that were written together join the same sync.
         tokio::task::yield_now().await;
         let mut writer = tokio::select! {
             biased;
@@ -128,8 +129,8 @@ impl Redo {
         self.writer.lock().await.begin_pass(dir).await
     }
 
-    /// Makes sure that no start writes this log's old bytes to its files. Call it once they have been overwritten,
-    /// or the folder has been closed, or its truncation counted.
+    /// Makes sure that no restart writes this log's old bytes back from the redo file. Call this once the
+    /// bytes have been overwritten, the folder has been closed, or a truncation has been counted.
     pub async fn release(&self, folder: &Folder) -> io::Result<()> {
         let of_this_log = (folder.partition, Offset(0))..=(folder.partition, Offset(i64::MAX));
         let is_named = self.writer.lock().await.dirty.0.range(of_this_log).next().is_some();
@@ -138,7 +139,7 @@ impl Redo {
 }
 
 impl Writer {
-    /// A tail whose sender is dropped has not been taken.
+    /// Writes and syncs the tails. Dropping a tail's sender tells its log to sync its own file.
     async fn commit(&mut self, dir: &LogDir, tails: Vec<(Tail, oneshot::Sender<()>)>) -> io::Result<()> {
         if self.end.is_none() && self.dirty.0.is_empty() {
             self.begin_pass(dir).await?;
@@ -194,7 +195,7 @@ impl Writer {
 struct DirtySegment {
     path: PathBuf,
     folder: Weak<Folder>,
-    /// The log keeps it open until it is synced through this very handle.
+    /// The log keeps the file open until it is synced through this very handle.
     file: Weak<dyn File>,
 }
 
@@ -256,7 +257,7 @@ pub(crate) async fn replay(
                 dirty.add(folder, segment, &file);
                 written.insert((partition, segment), file);
             }
-            // Each stays open until it is synced, so that no failure to write it back is forgotten.
+            // Each file stays open until it is synced, so that the kernel cannot forget a failed write-back.
             if written.len() >= MAX_OPEN_IN_REPLAY {
                 std::mem::take(&mut dirty).sync(dir).await?;
                 written.clear();
@@ -277,7 +278,8 @@ async fn read_frame(redo: &dyn File, at: &mut u64) -> io::Result<Option<Frame>> 
         return Ok(None);
     }
     match FRAME.open(&redo.read_at(start, length as usize).await?) {
-        // Only the first is certain to be a frame. Others may be a client's records, left by an earlier pass.
+        // Only the first frame is certain to be real. Later bytes may be a client's records, left by an
+        // earlier pass.
         Err(Unreadable::Newer(version)) if is_first => Err(io::Error::new(
             io::ErrorKind::Unsupported,
             format!("its file '{FILE}' has version {version}, so start the newer Highwater that wrote it"),

@@ -18,7 +18,8 @@ use super::rewrite::{Draft, Replacement, Rewrite, RewriteError};
 use crate::Log;
 use crate::segment::{Aborted, OffsetPosition, Segment};
 
-/// More make a pass end early. It is above the limit on open transactions, so every pass gets further.
+/// More aborted transactions end a pass early. This exceeds the limit on open transactions, so every pass
+/// advances.
 const MAX_ABORTED: usize = 100_000;
 
 /// A topic's settings.
@@ -36,7 +37,7 @@ pub struct Policy {
 pub struct Budget {
     pub map_bytes: usize,
     pub bytes_per_second: f64,
-    /// Random, and kept from producers.
+    /// The salt of the key map's hash. It is random, and producers cannot learn it.
     pub salt: [u8; 16],
 }
 
@@ -53,7 +54,7 @@ pub struct Pass {
     dirty: Range<Offset>,
     /// Where the sources ended before a full map shortened them.
     end: Offset,
-    /// Only tombstones below it may go.
+    /// Only tombstones below this offset may be removed.
     tombstone_removal: Offset,
     pins: BTreeMap<ProducerId, Option<Offset>>,
     /// Each pinned producer's last batch among those mapped.

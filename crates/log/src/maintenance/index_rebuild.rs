@@ -89,7 +89,7 @@ impl IndexRebuild {
             }
             Err(error) => {
                 if !view.folder.is_closed() {
-                    // Recovery removes what this cannot.
+                    // If this removal fails, recovery removes the file.
                     _ = view.folder.remove(view.segments[place].name(), Kind::IndexDraft).await;
                 }
                 Err(if view.is_truncated() { RewriteError::Overtaken } else { error })

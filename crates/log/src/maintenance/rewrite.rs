@@ -52,7 +52,7 @@ pub(super) struct Draft {
     pub segment: Segment,
     file: Arc<dyn File>,
     unwritten: Vec<u8>,
-    /// The most that it may take of the disk.
+    /// The most disk space that the draft may take.
     pub room: u64,
 }
 
@@ -62,7 +62,8 @@ pub struct Replacement {
     folder: Arc<Folder>,
     truncations: u64,
     segment: Segment,
-    /// The log's cleaner checkpoint falls to the one here, and its other two offsets rise to those here.
+    /// On installation, the log's cleaner checkpoint falls to this value's, and its other two offsets rise to
+    /// this value's.
     compaction: Compaction,
 }
 
@@ -182,7 +183,8 @@ impl Rewrite {
         Ok(())
     }
 
-    /// Only a whole file gets a segment's name, for the sake of a recovery that has no checkpoint.
+    /// A draft gets a segment's name only when it is complete, because a recovery without a checkpoint goes
+    /// by the names.
     pub async fn finish(
         &mut self,
         mut draft: Draft,
@@ -190,7 +192,7 @@ impl Rewrite {
     ) -> Result<Replacement, RewriteError> {
         self.write(&mut draft).await?;
         let (folder, name) = (self.view.folder.clone(), draft.segment.name());
-        // Not in the folder's turn, since the log's own syncs would wait for this long one.
+        // This long sync skips the folder's sync lock, or the log's own syncs would wait for it.
         folder.dir.sync(&*draft.file).await?;
         let turn = folder.checkpoint_turn.lock().await;
         self.check()?;
@@ -211,7 +213,7 @@ impl Rewrite {
     /// Cleans up after a failure. If the log has been truncated meanwhile, the truncation is the cause.
     pub async fn conclude<T>(&mut self, outcome: Result<T, RewriteError>) -> Result<T, RewriteError> {
         let Err(error) = outcome else { return outcome };
-        // Recovery removes what this cannot.
+        // If this removal fails, recovery removes the files.
         _ = self.abandon().await;
         Err(if self.is_overtaken() { RewriteError::Overtaken } else { error })
     }
@@ -222,7 +224,7 @@ impl Log {
         Arc::strong_count(&self.rewriting) > 1
     }
 
-    /// `None` while another is under way, or while a truncation has yet to remove unknown files.
+    /// `None` while another rewrite is under way, or while a truncation has yet to remove unknown files.
     pub(super) fn begin_rewrite(&self) -> Option<Rewrite> {
         (!self.is_being_rewritten() && self.pending_truncation != PendingTruncation::Requested).then(|| {
             Rewrite {
@@ -236,8 +238,8 @@ impl Log {
         })
     }
 
-    /// Puts a segment in the place of those that cover the same offsets. It hands back one that a
-    /// truncation has overtaken.
+    /// Replaces the segments that cover the same offsets as `new`. Returns `new` if a truncation has
+    /// overtaken it.
     pub fn replace(&mut self, new: Replacement) -> Option<Replacement> {
         let Replacement { segment, compaction, .. } = &new;
         let place_at = |base| {

@@ -1,7 +1,7 @@
-//! Repairs a segment with batches that need not be the ones that it lost.
+//! Repairs a segment with another replica's batches, which may differ from the lost batches.
 //!
-//! Replicas compact at different times, so another's batches for the same offsets may have any size and
-//! any boundaries. The segment is written anew around them.
+//! Replicas compact at different times, so another replica's batches for the same offsets may have any size
+//! and any boundaries. The segment is therefore rewritten around those batches.
 
 use std::io;
 
@@ -118,7 +118,7 @@ impl Splice {
         Ok(draft.end() > from)
     }
 
-    /// Once nothing more is wanted. The splice must last until the log has taken the result.
+    /// Call this once `wanted` returns `None`. Keep the splice alive until the log has taken the result.
     pub async fn finish(&mut self) -> Result<Replacement, RewriteError> {
         let draft = self.draft.take().filter(|it| it.end() == self.source.end.offset);
         let outcome = self.rewrite.finish(draft.expect("nothing more is wanted"), self.compaction).await;

@@ -13,11 +13,11 @@ use wire::kafka::ProducerState;
 use wire::peer::{CoordinatorPosition, TransactionResult};
 use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
-/// As many as a producer may have in flight.
+/// As many batches as an idempotent producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
 pub const MAX_PRODUCERS: usize = 10_000;
 const SWEEP_INTERVAL_MS: u64 = 60_000;
-/// Recovery has no clock. The first sweep after it starts these producers' time.
+/// The time of producers that recovery has found, since recovery has no clock. The first sweep dates them.
 pub const UNKNOWN_TIME: i64 = i64::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ message! {
 
     pub struct Producer {
         epoch: i16,
-        /// Where its first batch is, and so how far back a search for its batches must go.
+        /// The offset of the producer's first batch, which bounds a search for its batches.
         first_offset: Offset,
         /// By the broker's clock, since records may carry any time.
         written_ms: i64,
@@ -155,7 +155,8 @@ impl Producers {
         let Some(producer) = header.producer_id else { return Ok(Sequence::New) };
         let (epoch, sent) = (header.producer_epoch, header.base_sequence);
         let expected = match self.live(producer, expired_before_ms) {
-            // Its first batch may have been overtaken, and could never be written after this one.
+            // The producer's first batch may have been overtaken, and could never be written after this
+            // batch.
             None if must_start_at_zero => 0,
             None => sent,
             Some(known) if epoch < known.epoch => {

@@ -8,7 +8,7 @@ use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
 use super::MAX_PRODUCERS;
 
-/// Well below the limit on producers, so that there are always others to forget.
+/// Well below the limit on producers, so that some producers without a transaction can always be evicted.
 const MAX_OPEN: usize = MAX_PRODUCERS / 2;
 
 /// The coordinator's confirmation that a transaction was open and included this partition (KIP-890).
@@ -160,7 +160,7 @@ impl Transactions {
         });
     }
 
-    /// Goes back to when the log ended at `end`. Markers below `pruned_to` take a `reopen` as well.
+    /// Restores the state of a log that ended at `end`. For markers below `pruned_to`, also call `reopen`.
     pub fn rewind(&mut self, end: Offset) {
         while let Some(Ending { producer, closed, replaced, .. }) = self.recent.pop_if(|it| it.offset >= end)
         {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::directory::Name;
 use crate::segment::Gap;
 
-/// What is dropped beyond this many is found again by the next read or scrub.
+/// Findings beyond this many are dropped. The next read or scrub finds them again.
 const MAX_FINDINGS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]

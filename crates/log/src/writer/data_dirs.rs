@@ -160,7 +160,7 @@ impl Inspected {
         Ok(identities)
     }
 
-    /// Any of them may be new.
+    /// Syncs the ancestors of `dir`, any of which may have just been created.
     async fn sync_ancestors(&self, dir: &Path) -> Result<(), OpenError> {
         use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         for ancestor in dir.ancestors().skip(1) {

@@ -147,7 +147,7 @@ impl Flush {
             match file {
                 Some(file) => folder.sync(&**file).await?,
                 None => match disk.open(&folder.file(*name, Kind::Batches)).await {
-                    // A later checkpoint has let it go.
+                    // A later checkpoint has dropped the segment, and its file has been removed.
                     Err(error)
                         if error.kind() == io::ErrorKind::NotFound && folder.removals() != self.removals => {}
                     opened => folder.sync(&*opened?).await?,
@@ -156,7 +156,7 @@ impl Flush {
         }
         for &name in &self.indexes {
             match disk.open(&folder.file(name, Kind::Index)).await {
-                // The next search rebuilds it.
+                // The next search finds the index missing, and has it rebuilt.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 opened => folder.sync(&*opened?).await?,
             }

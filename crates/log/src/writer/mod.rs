@@ -50,7 +50,8 @@ pub(crate) enum PendingTruncation {
     Requested,
 }
 
-/// It dereferences to a [`View`] of its present state. Clone that view to read while the log goes on changing.
+/// A replica's log. It dereferences to a [`View`] of its present state. Clone that view to read during
+/// changes.
 pub struct Log {
     pub(crate) view: View,
     pub(crate) config: LogConfig,

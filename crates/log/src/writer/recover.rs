@@ -29,7 +29,7 @@ impl Log {
                 log.restore(checkpoint, &files).await?;
                 log.remove_retired(&files, &mut names).await?;
             }
-            // Only a checkpoint moves the start, so either it or the first segment is missing.
+            // Only a checkpoint moves the start, so either the checkpoint or the first segment is missing.
             None => is_in_doubt = names.first().is_some_and(|name| name.base != log.start),
             Some(Err(Unreadable::Corrupt)) => {
                 tracing::error!("{} is damaged; reading the whole log instead", path.display());

@@ -205,7 +205,8 @@ impl Log {
         self.trim_active_segment().await?;
         self.folder.disk().sync_dir(&self.folder.path).await?;
 
-        // The truncation stays pending in memory until the disk has it closed, as it would void new batches.
+        // In memory the truncation stays pending until the closing checkpoint is on disk. Until then,
+        // recovery would discard new batches.
         self.pending_truncation = PendingTruncation::None;
         self.durable.note_change();
         let close = self.begin_flush(Some(self.stored_high_watermark()));
