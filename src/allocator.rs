@@ -1,4 +1,5 @@
-//! mimalloc, which keeps freed memory for a while, except for blocks so large that keeping them could break a limit.
+//! The global allocator: mimalloc, except for huge blocks. mimalloc keeps freed memory for a while, and
+//! keeping a huge block could exceed a memory limit.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -14,7 +15,7 @@ struct BySize;
 
 macro_rules! by_size {
     ($layout:ident, $($call:tt)*) => {
-        // SAFETY: a block's size decides its allocator, so each gets back only its own.
+        // SAFETY: a block's size decides its allocator, so each allocator gets back only its own blocks.
         unsafe { if $layout.size() < HUGE { MiMalloc.$($call)* } else { System.$($call)* } }
     };
 }

@@ -1,4 +1,4 @@
-//! The question before a command destroys or moves data.
+//! Asks for confirmation before a command destroys or moves data.
 
 use std::io::{self, IsTerminal, Write};
 
@@ -9,7 +9,7 @@ pub fn confirm(action: &str) -> Outcome {
     ask(action, ", and cannot be undone")
 }
 
-/// The same, for what destroys nothing.
+/// As `confirm`, for an action that destroys nothing.
 pub fn confirm_move(action: &str) -> Outcome {
     ask(action, "")
 }

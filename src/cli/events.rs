@@ -8,7 +8,8 @@ use wire::NodeId;
 
 use super::{Outcome, options, output, status};
 
-/// Shorter than the time after which a silent broker is passed over.
+/// How long each request waits for events. This must be shorter than the time after which the client gives up
+/// on a silent broker.
 const WAIT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
@@ -27,7 +28,7 @@ pub struct Arguments {
 
 pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     let cluster = client.cluster()?;
-    // It warns if the broker's history may be out of date.
+    // Called only for its warning that the broker's history may be out of date.
     status::ask(&cluster).await?;
     let concerns = |event: &Event| {
         subject.as_ref().is_none_or(|(name, index)| {
@@ -48,7 +49,7 @@ pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
                 false => output::line(format!("{time}  {:<10}  {}", event.kind, event.text))?,
             }
         }
-        // Another broker may answer next, and be behind.
+        // The next answer may come from another broker, whose metadata is older.
         seen = seen.max(image.version);
         if !follow {
             return Ok(());

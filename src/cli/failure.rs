@@ -32,7 +32,7 @@ impl Failure {
         Self { code, message: None }
     }
 
-    /// For a command whose code 1 is a verdict, which has been printed.
+    /// Turns exit code 1 of an error into 3, for a command that reserves code 1 for its printed verdict.
     pub fn inconclusive(self) -> Self {
         Self { code: if self.code == 1 && self.message.is_some() { 3 } else { self.code }, ..self }
     }

@@ -36,7 +36,7 @@ pub struct Lines<R> {
     /// Where the next line begins in `text`.
     start: usize,
     state: State,
-    /// Of the line that was returned last, from 1.
+    /// The number of the line that was returned last, counting from 1.
     pub number: u64,
 }
 
@@ -57,7 +57,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         self.text[self.start..].contains('\n')
     }
 
-    /// Without its line break.
+    /// The next line, without its line break.
     pub async fn next(&mut self) -> Outcome<Option<&str>> {
         self.number += 1;
         let (number, mut searched) = (self.number, 0);

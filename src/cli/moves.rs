@@ -1,4 +1,4 @@
-//! Shows a plan of moves, hands it to the controller, and follows it.
+//! Shows a plan of reassignments, submits it to the controller, and follows its progress.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -56,13 +56,13 @@ pub struct Step {
     partition: i32,
     pub from: Vec<NodeId>,
     pub to: Vec<NodeId>,
-    /// What its new replicas must copy in all.
+    /// The bytes that the partition's new replicas must copy in total.
     pub bytes: u64,
     pub copied_bytes: u64,
 }
 
 impl Step {
-    /// `sizes` are those of the snapshot.
+    /// `sizes` is `snapshot.sizes()`.
     pub fn of(
         snapshot: &ClusterSnapshot,
         sizes: &BTreeMap<PartitionId, u64>,
@@ -98,7 +98,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Has the controller check it, shows it, and asks.
+    /// Has the controller validate the plan, shows the plan, and asks for confirmation.
     pub async fn propose(
         flags: &'a Flags,
         client: &Client,
@@ -144,7 +144,7 @@ impl<'a> Plan<'a> {
         format!("{reassign} {partitions} and {copy} {replicas} ({})", bytes(self.bytes()))
     }
 
-    /// Says whether every move is done.
+    /// Starts the moves, and returns whether all of them have finished.
     pub async fn carry_out(&self, cluster: &Cluster) -> Outcome<bool> {
         if self.flags.dry_run {
             return Ok(false);

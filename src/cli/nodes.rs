@@ -83,7 +83,7 @@ struct Node<'a> {
     id: NodeId,
     roles: Vec<&'static str>,
     rack: Option<&'a str>,
-    /// `None` for a controller of which no active controller can tell.
+    /// `None` for a controller whose state is unknown, because no controller is active.
     state: Option<String>,
     standing: &'static str,
     leaders: usize,
@@ -173,7 +173,7 @@ async fn wait(cluster: &Cluster, node: NodeId) -> Outcome {
                 )),
                 None => return Ok(()),
             },
-            // It may be the very node that is awaited.
+            // The node that did not answer may be the very node that this command waits for.
             Err(error) if error.is_transient() => error.into(),
             Err(error) => return Err(error.into()),
         };

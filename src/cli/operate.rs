@@ -10,17 +10,17 @@ use wire::{ApiError, ErrorCode, PartitionId};
 use super::submit::submit;
 use super::{Failure, Outcome, options, output};
 
-/// Orders in one request, which bounds a batch of the metadata log.
+/// The most orders in one request. This bounds the size of a batch in the metadata log.
 const AT_ONCE: usize = 2000;
 
 pub type Selection = (String, Option<i32>);
 
-/// The metadata and the quorum. It warns if they may be out of date.
+/// The metadata and the quorum, with a warning if they may be out of date.
 pub async fn outline(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
     Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::outline(cluster).await).await?))
 }
 
-/// The same, with the events and with what each broker says of itself.
+/// As `outline`, with the events and with each broker's description of itself.
 pub async fn take_snapshot(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
     Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::take(cluster).await).await?))
 }
@@ -32,7 +32,7 @@ fn warn_if_stale(snapshot: ClusterSnapshot) -> ClusterSnapshot {
     snapshot
 }
 
-/// One outcome for each. Every order is safe to repeat.
+/// Returns an outcome for each order. Every order is safe to repeat.
 pub async fn try_orders(
     cluster: &Cluster,
     orders: &[Order],
@@ -62,7 +62,7 @@ pub fn failure(error: ApiError) -> Failure {
     }
 }
 
-/// The partitions of those topics, and those partitions. With none named, all.
+/// The partitions that `selections` name, by topic or singly. An empty list selects all partitions.
 pub fn select(image: &Image, selections: &[Selection]) -> Outcome<Vec<PartitionId>> {
     let everything = Vec::from_iter(image.topics_by_name.keys().map(|name| (name.clone(), None)));
     let mut ids = Vec::new();

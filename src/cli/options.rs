@@ -53,7 +53,7 @@ impl Client {
     }
 }
 
-/// Returns the file's bootstrap servers, and a network that connects as it says.
+/// Returns the file's bootstrap servers, and a network that uses the file's TLS and SASL settings.
 fn read_command_config(path: &Path) -> Outcome<(Vec<Address>, Arc<dyn Network>)> {
     let file = path.display();
     let bytes =
@@ -82,7 +82,7 @@ fn broker_address(text: &str) -> Result<Address, String> {
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    // Requests carry it as 31 bits of milliseconds.
+    // Requests carry the timeout in milliseconds, as an `i32`.
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
     let duration = humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration));
     duration.ok_or_else(|| "give a time with its unit, from 1ms to 24days, such as 30s".into())
@@ -100,7 +100,7 @@ pub fn topic_or_partition(text: &str) -> Result<(String, Option<i32>), String> {
     Ok((topic.into(), Some(index)))
 }
 
-/// Does not wait for a topic that is not there.
+/// Looks a topic up. A missing topic is the inner error, and is not retried.
 pub async fn find_topic(cluster: &Cluster, name: &str) -> Outcome<Result<Topic, Failure>> {
     let found = cluster.retry(async || match cluster.topic(name, false).await {
         Err(ClusterError::Refused(error)) if error.code == ErrorCode::UNKNOWN_TOPIC_OR_PARTITION => {
@@ -121,7 +121,7 @@ pub fn check_partition(topic: &Topic, index: Option<i32>) -> Outcome {
     }
 }
 
-/// Sends a change once, since a repeat could fail for the first one's success.
+/// Sends a change only once, because a retry could fail if the first attempt has succeeded.
 pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Response> {
     let sent = cluster.retry(async || cluster.call_once(request).await).await?;
     let response = sent.map_err(|error| {
@@ -131,7 +131,7 @@ pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Re
     Ok(response)
 }
 
-/// So that a script's next command finds a new user or ACL wherever it connects.
+/// Waits for every broker to have the change, so that a script's next command finds a new user or ACL.
 async fn await_every_broker(cluster: &Cluster) -> Result<(), ClusterError> {
     let first = cluster.call_any(&SummaryRequest {}).await?;
     for (broker, _) in first.brokers {

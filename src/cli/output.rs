@@ -56,7 +56,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt()
 }
 
-/// Clients choose these names, and could put a terminal's control codes in them.
+/// Escapes a name. Clients choose names, and could put a terminal's control codes in them.
 pub fn shown(name: &str) -> String {
     name.escape_debug().to_string()
 }
@@ -80,7 +80,7 @@ pub fn log_as_tool() {
     tracing_subscriber::registry().with(format).with(only_ours(LevelFilter::WARN)).init();
 }
 
-/// Openraft logs every failed call as an error; the node says what matters in its own words.
+/// Keeps only Highwater's own log lines, because openraft logs every failed call as an error.
 pub fn only_ours(level: LevelFilter) -> Targets {
     Targets::new().with_target("highwater", level)
 }

@@ -19,9 +19,9 @@ use super::output::{self, counted};
 use super::record_json::{Data, Line};
 use super::{Failure, Outcome, options};
 
-/// Lines wait for each other only until they add up to this, or the input pauses.
+/// Lines are batched until they add up to this many bytes, or the input pauses.
 const PENDING_BYTES: usize = 512 << 10;
-/// More than a record's framing takes.
+/// An upper bound on the bytes that a record's framing takes.
 const RECORD_OVERHEAD: usize = 32;
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
         output::note("Type one record on each line. Ctrl-D ends.");
     }
     let read = producer.read_input().await;
-    // The lines before a bad one are still written.
+    // The lines before an invalid line are still written.
     let outcome = producer.flush().await.and(read);
     let written = counted(producer.acknowledged, "record");
     outcome.map_err(|failure| failure.and(format!("{written} had been acknowledged.")))?;
@@ -118,7 +118,7 @@ impl<'a> Producer<'a> {
 
     async fn read_input(&mut self) -> Outcome {
         let mut input = Lines::new(tokio::io::stdin());
-        // Where a line has a form, a blank one is no record.
+        // With JSON or a key separator, a blank line is not a record.
         let skips_blanks = self.arguments.format == "json" || self.arguments.key_separator.is_some();
         while let Some(text) = input.next().await? {
             let is_keyed = self.arguments.key_separator.as_ref().is_some_and(|it| text.contains(it));
@@ -183,7 +183,7 @@ impl<'a> Producer<'a> {
                 let (batch, later) = rest.split_at(at_once.min(rest.len()));
                 match self.send(index, batch).await {
                     Ok(()) => rest = later,
-                    // The topic's limit is on a batch, and its lines may fit in smaller ones.
+                    // The topic's size limit applies to a batch, so the lines may fit in smaller batches.
                     Err(ClusterError::Refused(error)) if is_too_large(error.code) && batch.len() > 1 => {
                         at_once = batch.len() / 2;
                     }

@@ -84,7 +84,7 @@ async fn backup(client: &Client, path: &Path) -> Outcome {
             .into());
     }
     let version = Batch::decode(response.snapshot.clone()).map_err(Failure::refused)?.version;
-    // Only its owner can read a temporary file, and an earlier backup stays whole until this one is.
+    // A temporary file is readable only by its owner, and keeps an earlier backup intact until the rename.
     let write = || {
         let dir = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut file = tempfile::NamedTempFile::new_in(dir)?;

@@ -32,7 +32,7 @@ pub struct Line {
     pub partition: Option<i32>,
     pub timestamp: Option<i64>,
     pub key: Option<Data>,
-    /// It must be there, even if it is null, so that no other JSON passes for a tombstone.
+    /// The field is required even if null, so that unrelated JSON is not mistaken for a tombstone.
     #[serde(deserialize_with = "Option::deserialize")]
     pub value: Option<Data>,
     #[serde(default)]

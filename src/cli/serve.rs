@@ -16,7 +16,8 @@ use super::signals::{self, Signals};
 use super::{Context, Failure, Outcome, logs, options, output};
 use crate::dev::lab::Inside;
 
-/// How long an orphan tries to stop cleanly. Its controller is stopping too, so it may never manage.
+/// How long a node tries to stop cleanly after its parent has died. The controller is stopping too, so a
+/// controlled shutdown may never finish.
 const ORPHAN_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -70,7 +71,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let mut platform = runtimes.platform();
     let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));
     let (stop, stopped) = oneshot::channel();
-    // On the control thread, so that a node whose other threads are stuck still obeys.
+    // Signals are caught on the control thread, so that a node whose other threads are stuck still stops.
     let (signals, hangups) = {
         let _context = platform.control.enter();
         (Signals::catch()?, unix::signal(SignalKind::hangup()).context("cannot catch signals")?)
@@ -104,7 +105,7 @@ pub fn load(file: Option<&PathBuf>, overrides: &[(String, String)]) -> Outcome<(
     NodeConfig::load(&sources).map_err(Failure::refused)
 }
 
-/// Tokio would let the other tasks limp on without the one that found a broken invariant.
+/// Tokio would let the other tasks go on after a task has panicked on a broken invariant.
 fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

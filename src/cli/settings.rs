@@ -1,4 +1,4 @@
-//! `highwater settings`: those of the whole cluster, or of one broker.
+//! `highwater settings`: the settings of the whole cluster, or of one broker.
 
 use cluster::client::{Cluster, ClusterError};
 use cluster::config::{self, Scope, Source};
@@ -101,7 +101,8 @@ impl Get {
 
 impl Set {
     async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
-        // As in Kafka, a broker lets any name be deleted, so a mistyped one would pass in silence.
+        // As in Kafka, a broker accepts the deletion of any name, so a typo would go unnoticed without this
+        // check.
         for name in &self.delete_config {
             config::check_changeable(Scope::Broker, name).map_err(Failure::refused)?;
         }
@@ -143,7 +144,7 @@ impl Set {
     }
 }
 
-/// Only a broker itself knows its file.
+/// A broker's settings are asked of that broker, because no other node knows its properties file.
 async fn describe(
     cluster: &Cluster,
     node: Option<i32>,

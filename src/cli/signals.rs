@@ -1,4 +1,4 @@
-//! Requests to stop.
+//! Catches the signals that ask the process to stop.
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};

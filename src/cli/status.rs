@@ -20,7 +20,7 @@ pub async fn run(Arguments { client }: Arguments) -> Outcome {
     if problems.is_empty() { printed } else { Err(Failure::silent(1)) }
 }
 
-/// Also warns if what the broker knows may be out of date.
+/// Asks a broker for the cluster's status, and warns if the answer may be out of date.
 pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
     let status = cluster.retry(async || {
         let status = cluster.call_any(&DescribeStatusRequest {}).await?;

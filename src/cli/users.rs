@@ -116,7 +116,7 @@ fn mechanism(text: &str) -> Result<Scram, String> {
     named.ok_or_else(|| "use SCRAM-SHA-256 or SCRAM-SHA-512".into())
 }
 
-/// An argument would show in the list of processes, and a terminal would echo it.
+/// Reads from a pipe or a file only: an argument would show in the process list, and a terminal would echo.
 fn read_password() -> Outcome<String> {
     let text = if io::stdin().is_terminal() {
         String::new()

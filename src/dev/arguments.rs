@@ -48,7 +48,7 @@ impl Arguments {
         Self { brokers: Some(brokers), config, is_drill: true, ..Self::default() }
     }
 
-    /// Nobody is told the ports beforehand, so any will do.
+    /// Whether `dev` may pick any free ports, because nobody needs to know them in advance.
     pub(super) fn is_unattended(&self) -> bool {
         self.is_drill || !self.command.is_empty()
     }

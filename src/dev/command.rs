@@ -13,7 +13,7 @@ use crate::cli::options::BOOTSTRAP_VARIABLE;
 use crate::cli::signals::{self, Signals};
 use crate::cli::{Context, Failure, Outcome, output};
 
-/// A child that has been waited for has no id, so a reused one is never hit.
+/// A child that has been reaped has no id, so the signal never reaches a process that reuses the id.
 pub fn send(child: &Child, signal: Signal) {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
         _ = kill_process(pid, signal);

@@ -1,6 +1,8 @@
-//! How a command that is given no broker finds those of a running `dev`, even while the first is down.
+//! Lets a command without `--bootstrap-server` find the brokers of a running `dev`, even if the first is
+//! down.
 //!
-//! `dev` holds the UDP port of each broker's number, and answers on the first with all their ports.
+//! For each broker, `dev` holds the UDP port with the same number as the broker's TCP port. The first of
+//! those UDP ports answers with the ports of all brokers.
 
 use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
@@ -9,7 +11,7 @@ use std::time::Duration;
 use wire::platform::Address;
 
 pub const DEFAULT_PORT: u16 = 9092;
-/// A port that nobody holds refuses at once. This is for one that some other program holds.
+/// The wait for an answer, in case another program holds the port. A port that nobody holds refuses at once.
 const PATIENCE: Duration = Duration::from_millis(500);
 
 pub fn default_brokers() -> Vec<Address> {
@@ -17,7 +19,7 @@ pub fn default_brokers() -> Vec<Address> {
     ports.into_iter().map(|port| Address::new("localhost", port)).collect()
 }
 
-/// For as long as the process lives.
+/// Answers every datagram with `ports`, for as long as the process lives.
 pub fn answer(socket: UdpSocket, ports: &[u16]) {
     let answer = Vec::from_iter(ports.iter().flat_map(|port| port.to_be_bytes()));
     std::thread::spawn(move || {

@@ -57,7 +57,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
         if has_command {
             return run_command(&arguments.command, &lab.plan, &mut signals).await;
         }
-        // The cluster is no less useful if nobody reads this.
+        // A closed standard output is no reason to stop the cluster.
         _ = output::line(welcome(&lab, &dir));
         supervise(&lab.plan, &mut deaths, &mut signals).await;
         Ok(())
@@ -106,7 +106,7 @@ async fn await_brokers(plan: &Plan) {
     }
 }
 
-/// A dead node stays dead: killing one to see what happens is what this cluster is for.
+/// Reports nodes that die, and does not restart them: this cluster exists for trying out failures.
 async fn supervise(plan: &Plan, deaths: &mut UnboundedReceiver<Death>, signals: &mut Signals) {
     loop {
         tokio::select! {
@@ -125,12 +125,12 @@ async fn supervise(plan: &Plan, deaths: &mut UnboundedReceiver<Death>, signals: 
     }
 }
 
-/// As it was typed, because after `cargo run` there is no `highwater` on the PATH.
+/// The program's name as the user typed it, because after `cargo run` there is no `highwater` on the PATH.
 fn own_name() -> String {
     quoted(Path::new(&std::env::args_os().next().unwrap_or_else(|| "highwater".into())))
 }
 
-/// A path as a shell must be given it.
+/// Quotes a path for a shell, if needed.
 fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));

@@ -55,18 +55,18 @@ pub struct Node {
     /// Such as "broker 1".
     pub name: String,
     pub rack: Option<String>,
-    /// A broker's is the one that clients are told.
+    /// For a broker, the address that is advertised to clients.
     pub address: Address,
-    /// The one that other nodes connect to.
+    /// The port that other nodes connect to.
     pub peer_port: u16,
     pub http: Address,
     pub data: PathBuf,
     settings: Vec<(String, String)>,
-    /// The first is that of `address`.
+    /// The ports reserved for the node. The first is the port of `address`.
     ports: Vec<Port>,
 }
 
-/// That of the `dev` that is using `dir`, if one is.
+/// The console URL of the `dev` that is using `dir`, if any.
 pub fn find_console(dir: &Path) -> Option<String> {
     let is_running = File::open(dir.join(LOCK_FILE)).ok()?.try_lock_shared().is_err();
     fs::read_to_string(dir.join(CONSOLE_FILE)).ok().filter(|_| is_running)
@@ -107,7 +107,7 @@ impl Node {
 }
 
 impl Plan {
-    /// Checks all it can before it writes anything.
+    /// Validates as much as possible before writing anything.
     pub fn prepare(arguments: &Arguments, dir: &Path) -> Outcome<Self> {
         let shown = dir.display();
         if dir.to_str().is_none_or(|path| path.contains(',')) {
@@ -142,7 +142,7 @@ impl Plan {
             fs::create_dir_all(&node.data).context(cannot_write())?;
             fs::write(node.properties(), node.file_text()).context(cannot_write())?;
             fs::write(node.output(), "").context(cannot_write())?;
-            // The node may have been run by hand since they were taken.
+            // Old notes of unsynced writes are void, since the node may have been run by hand meanwhile.
             absent_is_fine(fs::remove_dir_all(node.notes())).context(cannot_write())?;
             fs::create_dir(node.notes()).context(cannot_write())?;
         }
@@ -169,7 +169,8 @@ impl Plan {
         self.brokers().map(|broker| Address::new(LOOPBACK, broker.address.port)).collect()
     }
 
-    /// Where the lab watches the brokers from, because it slows only their clients' listeners.
+    /// The brokers' inter-broker listeners. The lab watches through these, because it slows the client
+    /// listeners.
     pub fn peer_addresses(&self) -> Vec<Address> {
         self.brokers().map(|broker| Address::new(LOOPBACK, broker.peer_port)).collect()
     }

@@ -23,14 +23,14 @@ pub struct Port {
 impl Port {
     pub fn claim(number: u16) -> io::Result<Self> {
         let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number))?;
-        // It never listens, so a copy that a forked child holds for a moment is in nobody's way.
+        // The probe never listens, so a copy that a forked child briefly holds does not block the port.
         let probe = TcpSocket::new_v4()?;
         probe.set_reuseaddr(true)?;
         probe.bind((Ipv4Addr::LOCALHOST, number).into())?;
         Ok(Self { number, claim })
     }
 
-    /// Takes a port that the kernel lends out only if there is no other.
+    /// Picks a free port, from the kernel's ephemeral range only if no other port is free.
     pub fn pick() -> io::Result<Self> {
         let ephemeral = ephemeral_range();
         let (lent, mut kept): (Vec<u16>, Vec<u16>) = CANDIDATES.partition(|port| ephemeral.contains(port));

@@ -1,4 +1,4 @@
-//! `highwater consume --group`: membership, by the protocol of `group.protocol=consumer`.
+//! `highwater consume --group`: membership of a consumer group (KIP-848).
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use wire::{ErrorCode, Offset, PartitionId, TopicId, Uuid};
 use crate::cli::{Failure, Outcome, groups, output};
 
 const LEAVING: i32 = -1;
-/// How long it may take to give up a partition, while its output is not being read.
+/// How long this member may take to revoke a partition, as when nobody reads its output.
 const REBALANCE_TIMEOUT_MS: i32 = 300_000;
 
 pub struct Member<'a> {
@@ -19,12 +19,12 @@ pub struct Member<'a> {
     id: String,
     epoch: i32,
     pub partitions: BTreeSet<i32>,
-    /// For those of its partitions that have an offset.
+    /// The committed offsets of the member's partitions, where they have any.
     pub committed: BTreeMap<i32, Offset>,
 }
 
 impl<'a> Member<'a> {
-    /// Joins with its first heartbeat.
+    /// The member joins with its first heartbeat.
     pub async fn new(cluster: &'a Cluster, id: &str, topic: &Topic) -> Outcome<Self> {
         let group = Group::new(cluster, id);
         if groups::look_up(&group).await?.is_some_and(|it| it.protocol == "classic" && !it.members.is_empty())
@@ -44,7 +44,7 @@ impl<'a> Member<'a> {
         })
     }
 
-    /// Stores the positions that have moved.
+    /// Commits the offsets that have changed.
     pub async fn commit(&mut self, mut positions: BTreeMap<i32, Offset>) -> Outcome {
         positions.retain(|index, next| self.committed.get(index) != Some(next));
         if positions.is_empty() {
@@ -59,7 +59,7 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// All that has been read must have been committed, since any partition may be taken away.
+    /// Commit all that has been read before calling this, since the response may revoke any partition.
     pub async fn heartbeat(&mut self) -> Outcome {
         let partitions = Vec::from_iter(self.partitions.iter().copied());
         let owned =
@@ -90,7 +90,7 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// Whether no further partition is on its way here.
+    /// Whether the member has its whole target assignment.
     pub async fn has_its_share(&self) -> Outcome<bool> {
         let members = groups::look_up(&self.group).await?.map(|it| it.members).unwrap_or_default();
         Ok(members.iter().any(|it| it.id == self.id && it.has_its_share))
@@ -110,7 +110,8 @@ impl<'a> Member<'a> {
         ConsumerGroupHeartbeatRequest { group_id, member_id, member_epoch, ..Default::default() }
     }
 
-    /// A member that was silent for too long has lost its partitions.
+    /// If the group has evicted this member, drops its partitions so that it joins again. Other errors are
+    /// returned.
     fn start_over(&mut self, error: ClusterError) -> Outcome {
         const EVICTIONS: [ErrorCode; 3] =
             [ErrorCode::UNKNOWN_MEMBER_ID, ErrorCode::FENCED_MEMBER_EPOCH, ErrorCode::STALE_MEMBER_EPOCH];

@@ -212,7 +212,8 @@ impl Consumer<'_> {
             if self.trouble.borrow().is_some() || now() - start >= round {
                 return Ok(());
             }
-            // The first partitions of a request may use up its bytes.
+            // The first partitions of a fetch may use up its byte limit, so the partitions take turns at the
+            // front.
             indexes.rotate_left(1);
         }
     }

@@ -41,7 +41,7 @@ pub struct Member {
     host: String,
     #[serde(skip)]
     partitions: Vec<(String, i32)>,
-    /// It waits for no other member to give up a partition.
+    /// The member waits for no other member to revoke a partition.
     #[serde(skip)]
     pub has_its_share: bool,
 }
@@ -58,7 +58,7 @@ struct Progress {
     member: Option<String>,
 }
 
-/// All but its partitions, or `None` if there is no such group.
+/// Describes a group, without its partitions. `None` if there is no such group.
 pub async fn look_up(group: &Group<'_>) -> Outcome<Option<Description>> {
     let exists = |code, message| match code {
         ErrorCode::GROUP_ID_NOT_FOUND => Ok(false),
@@ -175,7 +175,7 @@ async fn describe(
 }
 
 impl Progress {
-    /// What a partition without a leader cannot tell stays unknown.
+    /// Fills in the high watermark and the lag. They stay unknown if the partition has no leader.
     async fn measure(&mut self, partition: Partition<'_>) {
         let Ok((start, end)) = partition.bounds().await else { return };
         self.high_watermark = Some(end);

@@ -122,7 +122,7 @@ impl Delete {
         }
         let request = DeleteGroupsRequest { groups_names: vec![id.clone()] };
         let deletion = group.call(&request, |response| -> Result<(), ApiError> {
-            // An earlier attempt may have worked, and lost its answer.
+            // An earlier attempt may have deleted the group, and its response may have been lost.
             let mut refusals =
                 response.results.into_iter().filter(|it| it.error_code != ErrorCode::GROUP_ID_NOT_FOUND);
             refusals.try_for_each(|it| group.verdict(it.error_code, it.error_message))

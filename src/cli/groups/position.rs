@@ -1,4 +1,4 @@
-//! Where things are in a partition, according to its leader.
+//! Looks up a partition's offsets and timestamps at its leader.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use wire::{ErrorCode, Offset, batch};
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-/// Each call is one attempt.
+/// The methods do not retry.
 #[derive(Clone, Copy)]
 pub struct Partition<'a> {
     pub cluster: &'a Cluster,
@@ -26,7 +26,7 @@ impl Partition<'_> {
         start.zip(end).ok_or_else(|| self.refusal(ErrorCode::OFFSET_NOT_AVAILABLE))
     }
 
-    /// The first record from that time on.
+    /// The offset of the first record at or after `timestamp`.
     pub async fn offset_at(self, timestamp: i64) -> Result<Option<Offset>, ClusterError> {
         let partitions =
             vec![ListOffsetsPartition { partition_index: self.index, timestamp, ..Default::default() }];

@@ -8,7 +8,7 @@ use wire::{ErrorCode, PartitionId};
 use crate::cli::Outcome;
 use crate::cli::submit::submit;
 
-/// Returns the partitions that have a new leader, and those that were refused one with the reason.
+/// Returns the partitions that have a new leader, and the partitions whose election failed, with the reason.
 pub async fn elect(
     cluster: &Cluster,
     image: &Image,

@@ -81,7 +81,7 @@ async fn rebalance(client: &Client, cluster: &Cluster, flags: &Flags) -> Outcome
     let plan = Plan::propose(flags, client, cluster, &snapshot, moves).await?;
     let is_done = plan.carry_out(cluster).await?;
     if is_done {
-        // One that is refused keeps its leader until the next automatic election.
+        // A partition whose election fails keeps its leader until the next automatic election.
         elect(cluster, &snapshot.image, &operate::select(&snapshot.image, &[])?, false).await?;
     }
     client.print(&plan.json(is_done), plan.verdict(is_done))

@@ -1,4 +1,4 @@
-//! `highwater partitions recover`: an unclean election, with its price shown first.
+//! `highwater partitions recover`: an unclean election, which first shows what would be lost.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::cli::options::Client;
 use crate::cli::output::{self, joined, or_dash, shown};
 use crate::cli::{Failure, Outcome, groups};
 
-/// The groups' coordinators may have gone with the same brokers.
+/// Bounds the search for affected groups, whose coordinators may be on the same failed brokers.
 const GROUPS_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct Recover {
 #[derive(Serialize)]
 struct Candidate {
     broker: NodeId,
-    /// It holds every commit, so its return would lose nothing.
+    /// The replica holds every committed record, so its return would lose nothing.
     complete: bool,
     last_epoch: Option<LeaderEpoch>,
     /// `None` if its broker is down.

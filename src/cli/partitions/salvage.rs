@@ -1,4 +1,4 @@
-//! `highwater partitions salvage`: the records that replicas had to cut.
+//! `highwater partitions salvage`: prints the committed records that replicas had to truncate.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -57,7 +57,8 @@ impl Salvage {
                 }
             }
         }
-        // Batches of one epoch and offset are the same on every replica.
+        // Batches with the same leader epoch and offset are identical on every replica, so duplicates are
+        // dropped.
         let sound = copies.iter().flat_map(|it| batches(it).map_while(Result::ok));
         let (sound, damaged): (Vec<_>, Vec<_>) = sound.partition(Batch::has_valid_crc);
         let all = BTreeMap::from_iter(

@@ -22,7 +22,7 @@ const PARTITIONS_AT_ONCE: usize = 4;
 struct Verdict {
     topic: String,
     partition: i32,
-    /// The offsets that every replica which answered was found to share.
+    /// The start of the range in which the replicas that answered were compared.
     compared_from: Offset,
     compared_to: Offset,
     problems: Vec<String>,
@@ -73,7 +73,8 @@ async fn verify(cluster: &Cluster, snapshot: &ClusterSnapshot, id: PartitionId) 
             None => verdict.problems.push(format!("broker {broker} is down or did not answer")),
         }
     }
-    // Each replica compacts by itself, so what lies below is only checked for damage, by the scrub.
+    // Each replica compacts by itself, so compacted ranges cannot be compared. The scrub checks them for
+    // damage.
     let from = logs.iter().map(|(_, it)| it.log_start.max(it.compacted_to)).max().unwrap_or_default();
     let goal = logs.iter().map(|(_, it)| it.high_watermark).max().unwrap_or_default();
     let mut cursors = Vec::from_iter(logs.iter().map(|&(broker, _)| Cursor {
@@ -87,7 +88,7 @@ async fn verify(cluster: &Cluster, snapshot: &ClusterSnapshot, id: PartitionId) 
         verdict.problems.extend(
             join_all(empty.map(|it| it.refill(cluster, id))).await.into_iter().filter_map(Result::err),
         );
-        // One that is behind, or has failed, drops out, and the others go on.
+        // A replica that is behind, or has failed, drops out of the comparison.
         cursors.retain(|it| !it.batches.is_empty());
         if cursors.is_empty() {
             break;

@@ -90,7 +90,7 @@ impl Create {
     }
 }
 
-/// Nothing, for a client that may not read the topic's settings.
+/// Describes the failures that the new topic survives. Empty if the client may not read the topic's settings.
 async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<String> {
     let number = |name| {
         let setting = created.configs.iter().flatten().find(|it| it.name == name)?;
@@ -144,7 +144,7 @@ impl Alter {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let name = &self.topic;
         let (topic, dry_run) = (options::find_topic(cluster, name).await??, self.flags.dry_run);
-        // These are several requests, so all are checked before any changes anything.
+        // The change takes several requests, so all are validated before any is carried out.
         self.apply(cluster, true).await?;
         let (mut json, mut moved) = (json!({}), String::new());
         if let Some(copies) = self.replication_factor {
@@ -236,7 +236,7 @@ impl Delete {
         if !self.yes {
             confirm(&format!("delete {what}"))?;
         }
-        // By id, so that a topic created under this name during the question is safe.
+        // Deletes by id, so that a topic that was recreated under this name during the prompt is safe.
         let request = DeleteTopicsRequest {
             topics: vec![DeleteTopicState { name: None, topic_id: topic.id }],
             topic_names: Vec::new(),
@@ -264,7 +264,8 @@ fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
     }
 }
 
-/// Lets the next command of a script see this one's change. The change is made whether or not it shows.
+/// Waits until the metadata shows the change, for a script's next command. A timeout is no error, since the
+/// change has been made.
 async fn await_visible(cluster: &Cluster, name: &str, shows: impl Fn(Option<&Topic>) -> bool) {
     let shown = async {
         while options::find_topic(cluster, name).await.is_ok_and(|found| !shows(found.as_ref().ok())) {

@@ -61,7 +61,7 @@ struct TopicView {
     name: String,
     id: String,
     min_insync_replicas: Option<u32>,
-    /// Those set on the topic itself.
+    /// The settings that are set on the topic itself.
     settings: Settings,
     partitions: Vec<PartitionView>,
 }

@@ -4,7 +4,7 @@ use cluster::client::{Cluster, Topic};
 
 use crate::cli::Outcome;
 
-/// How DescribeConfigs and IncrementalAlterConfigs say "a topic".
+/// The resource type of a topic, in DescribeConfigs and IncrementalAlterConfigs.
 pub const TOPIC_RESOURCE: i8 = 2;
 
 /// The named topics, or all of them, sorted by name.

@@ -57,7 +57,7 @@ impl Abort {
         Ok(!self.dry_run)
     }
 
-    /// Takes the id over, as a new producer would.
+    /// Aborts the open transaction by sending InitProducerId for its id, as a new producer would.
     async fn fence(&self, cluster: &Cluster, id: &str) -> Outcome<(String, usize)> {
         let (found, _) = look_up(cluster, id).await?;
         match &*found.transaction_state {

@@ -46,7 +46,7 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
     }
 }
 
-/// Ends with 1 if a transaction hangs.
+/// The exit code is 1 if a transaction hangs.
 async fn list(client: &Client, cluster: &Cluster, targets: &[(String, Option<i32>)]) -> Outcome {
     check_targets(cluster, targets).await?;
     let TransactionSnapshot { mut transactions, holds } =
@@ -73,7 +73,7 @@ async fn describe(client: &Client, cluster: &Cluster, id: &str) -> Outcome {
     let each =
         found.topics.iter().flat_map(|it| it.partitions.iter().map(|&index| (it.topic.clone(), Some(index))));
     let partitions = Vec::from_iter(each);
-    // A topic can be deleted while a transaction has it.
+    // A topic can be deleted while it is part of a transaction.
     let existing = cluster.retry(async || cluster.metadata(None, false).await).await?.topics;
     let mut scope = partitions.clone();
     scope.retain(|(name, _)| existing.iter().any(|it| it.name.as_ref() == Some(name)));

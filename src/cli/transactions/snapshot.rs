@@ -23,10 +23,10 @@ pub struct Hold {
     pub producer_epoch: i16,
     #[serde(skip)]
     pub coordinator_epoch: i32,
-    /// It is the partition's oldest, so readers of committed records stop at its first offset.
+    /// This is the partition's oldest open transaction, so its first offset is the last stable offset.
     pub is_last_stable_offset: bool,
     pub transactional_id: Option<String>,
-    /// No coordinator will end it.
+    /// No coordinator will end this transaction (KIP-664).
     pub is_hanging: bool,
 }
 
@@ -55,7 +55,7 @@ pub async fn take(cluster: &Cluster, scope: Scope<'_>) -> Result<TransactionSnap
             !described[id].iter().any(|it| it.topic == hold.topic && it.partitions.contains(&hold.partition));
         hold.transactional_id = Some(id.clone());
     }
-    // One that its coordinator no longer knew may simply have ended meanwhile.
+    // A transaction that its coordinator did not know may just have ended, so the partitions are asked again.
     if holds.iter().any(|it| it.is_hanging) {
         let later = cluster.retry(async || find_holds(cluster, scope).await).await?;
         let place = |it: &Hold| (it.topic.clone(), it.partition, it.first_offset);
@@ -64,7 +64,7 @@ pub async fn take(cluster: &Cluster, scope: Scope<'_>) -> Result<TransactionSnap
     Ok(TransactionSnapshot { transactions, holds })
 }
 
-/// With its coordinator. `None` if there is no such id.
+/// Describes a transactional id, and names its coordinator. `None` if there is no such id.
 pub async fn describe(
     cluster: &Cluster,
     id: &str,
@@ -82,7 +82,7 @@ pub async fn describe(
     Ok(found.await?.map(|it| (it, coordinator.node())))
 }
 
-/// All of them, or an error: one that is missed would be taken for hanging.
+/// Fails unless every coordinator answers, because a transaction that was missed would seem to hang.
 async fn list(cluster: &Cluster) -> Result<Vec<ListedTransaction>, ClusterError> {
     let leaders = async || {
         let found = cluster.metadata(Some(&[TRANSACTIONS_TOPIC.into()]), false).await?.topics;

@@ -107,7 +107,8 @@ async fn with_writer(arguments: &Arguments, lab: &Arc<Lab>, settings: Settings) 
     if verdict.passed { Ok(()) } else { Err(Failure::silent(1)) }
 }
 
-/// The story goes to standard error, since standard output is the command's.
+/// Runs the drill with the user's command. The narration goes to standard error, since the command has
+/// standard output.
 async fn with_command(
     arguments: &Arguments,
     lab: &Arc<Lab>,
@@ -124,7 +125,7 @@ async fn with_command(
         outcome = async {
             tokio::select! {
                 played = arguments.scenario.play(&stage) => if let Err(failure) = played {
-                    // A follower cannot fall behind a command that has stopped writing, for one.
+                    // For example, a follower cannot fall behind if the command has stopped writing.
                     output::note(format!("drill: giving up: {}", failure.into_message()));
                     lab.act(Action::Heal, &lab.all()).await?;
                 },

@@ -35,7 +35,7 @@ async fn leader_crash(stage: &Stage<'_>, leader: NodeId) -> Outcome {
     stage.act(Action::Isolate, &[leader]).await?;
     stage.linger().await?;
     stage.act(Action::Kill, &[leader]).await?;
-    // Its machine runs on, and refuses connections.
+    // The dead leader's machine is reachable again, so connections to the leader are refused.
     stage.lab.reconnect(&stage.lab.all()).await;
     stage.until_replaced(&[leader]).await?;
     stage.write_on().await
@@ -93,7 +93,7 @@ async fn all_replicas_down(stage: &Stage<'_>, leader: NodeId, followers: &[NodeI
     await_any_leader(stage).await
 }
 
-/// Gives the replicas that run their chance to lead, before the others return.
+/// Gives the running replicas a chance to be elected, before the other replicas return.
 async fn await_any_leader(stage: &Stage<'_>) -> Outcome {
     let partition = stage.partition();
     if stage.topic_config().is_some_and(|it| it.unclean_leader_election == Some(true))

@@ -9,7 +9,7 @@ pub struct Settings {
     pub acks_all: bool,
     pub is_idempotent: bool,
     pub brokers: u16,
-    /// A topic's settings are here too, as defaults, so that they hold for a command's own topics.
+    /// Topic settings are here too, as broker defaults, so that they apply to the topics of a user's command.
     pub of_nodes: Vec<(String, String)>,
 }
 

@@ -1,4 +1,4 @@
-//! What a scenario works with: the lab, the partition that it is about, and a voice.
+//! What a scenario works with: the lab, the partition under test, and the narration.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -20,9 +20,9 @@ use crate::dev::lab::{self, Action, Lab};
 
 const TICK: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(90);
-/// So many more records count as "writes go on".
+/// This many more acknowledged records show that writes go on.
 const RECORDS: u64 = 50;
-/// The same for a command, whose acknowledgements the drill cannot see.
+/// The wait that replaces `RECORDS` for a user's command, whose acknowledgements the drill cannot see.
 const SPELL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Serialize)]
@@ -40,11 +40,12 @@ pub struct Stage<'a> {
     writer: Option<&'a Writer>,
     voice: fn(&str),
     story: RefCell<Vec<Line>>,
-    /// The partition, when the drill began, and the last version of the metadata that has been told.
+    /// The partition under test, the drill's start time, and the last metadata version that has been
+    /// narrated.
     subject: Cell<Option<(PartitionId, i64, u64)>>,
     latest: RefCell<Arc<Picture>>,
     has_struck: Cell<bool>,
-    /// An action is told before what followed from it.
+    /// Pauses the narration of events, so that an action is printed before its effects.
     is_acting: Cell<bool>,
 }
 
@@ -66,7 +67,7 @@ impl<'a> Stage<'a> {
     fn tell(&self, time_ms: i64, by: &'static str, text: String) {
         let seconds =
             self.subject.get().map_or(0, |(_, began_ms, _)| (time_ms - began_ms).max(0)) as f64 / 1000.0;
-        // A broker dates an event before the controller records it.
+        // A broker dates an event before the controller records it, so times could otherwise run backwards.
         let seconds = seconds.max(self.story.borrow().last().map_or(0.0, |it| it.seconds));
         (self.voice)(&format!("{seconds:6.2}s  {}{text}", if by == "drill" { "" } else { "  " }));
         self.story.borrow_mut().push(Line { seconds, by, text });
@@ -76,7 +77,7 @@ impl<'a> Stage<'a> {
         self.tell(os::platform().host.wall_clock_ms(), "drill", text.into());
     }
 
-    /// Tells what the controller does, in the controller's own words.
+    /// Prints the cluster's events as they happen.
     pub async fn narrate(&self) -> ! {
         loop {
             let picture = self.watcher.look().await;
@@ -100,7 +101,7 @@ impl<'a> Stage<'a> {
         self.latest.borrow().clone()
     }
 
-    /// Waits for the first write, and makes its partition the subject.
+    /// Waits for the first write, and makes its partition the partition under test.
     pub async fn open(&self) -> Outcome {
         let id = loop {
             sleep(TICK * 2).await;
@@ -131,7 +132,7 @@ impl<'a> Stage<'a> {
             partition.minimum(),
             self.leader()?
         ));
-        // A command may not write for long.
+        // A user's command may stop writing soon, so only the drill's own writer is waited for.
         if self.writer.is_some() { self.write_on().await } else { Ok(()) }
     }
 
@@ -139,7 +140,7 @@ impl<'a> Stage<'a> {
         self.subject.get().expect("the stage is open").0
     }
 
-    /// Empty, if a command has deleted its topic.
+    /// The partition under test, or a default value if the user's command has deleted the topic.
     pub fn partition(&self) -> Arc<Partition> {
         self.picture().snapshot.image.partitions.get(&self.id()).cloned().unwrap_or_default()
     }
@@ -181,7 +182,7 @@ impl<'a> Stage<'a> {
         self.wait(what, async || is_over(&self.partition())).await
     }
 
-    /// Returns when those brokers have no part in the partition, as far as the cluster can arrange that.
+    /// Waits until none of `nodes` leads the partition or is in its ISR.
     pub async fn until_replaced(&self, nodes: &[NodeId]) -> Outcome {
         let is_out = |it: &Partition| nodes.iter().all(|id| it.leader != Some(*id) && !it.isr.contains(id));
         self.until("the cluster to go on without them", is_out).await
@@ -198,7 +199,7 @@ impl<'a> Stage<'a> {
         self.until("writes to go on", |it| writer.tally().acknowledged >= goal || refuses(it)).await
     }
 
-    /// Gives a leader that is cut off the moment that it needs to acknowledge what it should not.
+    /// Gives an isolated leader time to acknowledge writes that will be lost.
     pub async fn linger(&self) -> Outcome {
         if self.settings.acks_all {
             sleep(Duration::from_millis(50)).await;

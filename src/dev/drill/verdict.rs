@@ -1,4 +1,4 @@
-//! What was acknowledged, against what a consumer finds.
+//! Compares the records that were acknowledged with the records that a consumer finds.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,7 +17,7 @@ pub struct Verdict {
     lost: u64,
     duplicated: u64,
     longest_stall_seconds: f64,
-    /// The settings that would have prevented it.
+    /// The settings that would have prevented the loss or the duplicates.
     advice: Vec<&'static str>,
     story: Vec<Line>,
 }

@@ -19,7 +19,8 @@ use crate::cli::{Failure, Outcome};
 
 pub const TOPIC: &str = "drill";
 const PACE: Duration = Duration::from_millis(2);
-/// Both are far shorter than a client's defaults, so that a stall is the cluster's and not the writer's.
+/// This back-off and `REQUEST_LIMIT` are far shorter than the defaults of clients, so that a measured stall
+/// comes from the cluster.
 const BACKOFF: Duration = Duration::from_millis(10);
 const REQUEST_LIMIT: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,7 +70,8 @@ impl Writer {
         self.is_finished.set(true);
     }
 
-    /// Each turn asks another broker first, since one that is cut off still names itself as the leader.
+    /// Each attempt starts with a different broker, since an isolated leader still names itself as the
+    /// leader.
     fn cluster(&self, turn: usize) -> Cluster {
         let mut brokers = self.brokers.clone();
         brokers.rotate_left(turn % self.brokers.len());
@@ -141,7 +143,7 @@ impl Writer {
         if let Some((id, epoch, sequence)) = identity {
             batch.producer(id, epoch, sequence);
         }
-        // It is the key too, so that compaction removes nothing.
+        // The number is also the key, so that compaction removes nothing.
         let number = self.tally().acknowledged.to_string();
         batch.push(
             os::platform().host.wall_clock_ms(),

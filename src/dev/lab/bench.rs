@@ -1,4 +1,4 @@
-//! The machines of a lab, and all that can be done to them.
+//! The machines of a lab, and the faults that can be applied to them.
 
 use std::fs;
 use std::process::ExitStatus;
@@ -25,7 +25,7 @@ use crate::cli::{Context, Failure, Outcome};
 use crate::dev::plan::{Node, Plan};
 
 const STOP_LIMIT: Duration = Duration::from_secs(20);
-/// Someone may have frozen a node by hand.
+/// Bounds the wait for a node to apply new wiring, since someone may have frozen the node by hand.
 const REWIRE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,9 +48,10 @@ struct Machine {
     /// How the lab has ended its process, if it has.
     fate: Option<&'static str>,
     is_frozen: bool,
-    /// Since it was last seen ready.
+    /// Whether the disk was wiped since the node was last seen ready.
     was_wiped: bool,
-    /// Only machines on the same side reach each other. 0 is that of the healthy ones.
+    /// The side of a network partition. Only machines on the same side reach each other, and healthy machines
+    /// are on 0.
     side: u32,
     delay: Duration,
 }
@@ -83,7 +84,7 @@ pub struct Lab {
     deaths: mpsc::UnboundedSender<Death>,
 }
 
-/// A node that ended though the lab did nothing to it, by its index.
+/// The index and exit status of a node that ended without the lab's doing.
 pub type Death = (usize, ExitStatus);
 
 impl Lab {
@@ -127,7 +128,7 @@ impl Lab {
         self.plan.nodes.iter().zip(&*self.machines.lock()).map(state).collect()
     }
 
-    /// Returns what was done, in words, once it is in force.
+    /// Applies the action, waits until it is in force, and returns a description of it.
     pub async fn act(self: &Arc<Self>, action: Action, targets: &[usize]) -> Outcome<String> {
         let _turn = self.turn.lock().await;
         let who = self.name(targets);
@@ -194,7 +195,7 @@ impl Lab {
         self.rewire(targets, |it| (it.side, it.delay) = Default::default()).await;
     }
 
-    /// Without most of their disks the controllers never form a quorum again.
+    /// Refuses to wipe half of the controllers or more, since the rest could never form a quorum again.
     async fn check_wipe(&self, targets: &[usize]) -> Outcome {
         let controllers = self.select(|it| !it.is_broker);
         for &index in &controllers {
@@ -220,7 +221,7 @@ impl Lab {
         joined(targets.iter().map(|&it| &self.plan.nodes[it].name), " and ")
     }
 
-    /// Returns those that were not running.
+    /// Starts the targets that are not running, and returns them.
     fn start(self: &Arc<Self>, targets: &[usize]) -> Outcome<Vec<usize>> {
         let (mut machines, mut started) = (self.machines.lock(), Vec::new());
         for &index in targets {
@@ -287,8 +288,8 @@ impl Lab {
         _ = timeout(REWIRE_LIMIT, join_all(awaited.iter().map(|it| it.rewired()))).await;
     }
 
-    /// A link between nodes is worked by the one that connects. A slow broker's heartbeats are spared,
-    /// so that it stays up: for one that falls silent there are other faults.
+    /// The faults on a node's links. The node that connects applies a link's fault. A slow broker's
+    /// heartbeats are not delayed, so that the broker is not fenced: other faults cover a silent broker.
     fn wiring(&self, machines: &[Machine], index: usize) -> Wiring {
         let (own_node, own) = (&self.plan.nodes[index], &machines[index]);
         let mut wiring = Wiring::new();

@@ -1,4 +1,4 @@
-//! A node's side of the lab. Its orders come on standard input, so only its parent can give any.
+//! A node's side of the lab. Orders arrive on standard input, so only the node's parent can give them.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ impl Inside {
         this
     }
 
-    /// Takes one line, and answers with an empty one. False if the parent has gone.
+    /// Reads one line of wiring, and acknowledges it with an empty line. False if the parent has gone.
     pub fn obey(&self) -> bool {
         let line = io::stdin().lines().next().and_then(Result::ok);
         let Some(wiring) = line.and_then(|it| serde_json::from_str(&it).ok()) else { return false };

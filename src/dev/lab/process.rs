@@ -19,7 +19,7 @@ pub struct Process {
     pub pid: Option<u32>,
     signals: mpsc::UnboundedSender<Signal>,
     wanted: watch::Sender<Wiring>,
-    /// `None` until the node has taken its first.
+    /// The wiring that the node has acknowledged. `None` before the first acknowledgement.
     in_force: watch::Receiver<Option<Wiring>>,
     exit: watch::Receiver<Option<ExitStatus>>,
     _keeper: Task,
@@ -40,7 +40,7 @@ impl Process {
                 .arg("--stop-with-parent")
                 .arg("--in-lab")
                 .arg(node.notes());
-            // These would override the file, and were meant for some other Kafka.
+            // These variables would override the node's file, and were meant for some other Kafka.
             for (name, _) in std::env::vars_os() {
                 if name == "CLUSTER_ID" || name.as_encoded_bytes().starts_with(b"KAFKA_") {
                     command.env_remove(name);
@@ -48,7 +48,8 @@ impl Process {
             }
             let log = File::options().create(true).append(true).open(node.output())?;
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
-            // Out of Ctrl-C's reach, so that the controller can outlast the brokers.
+            // A process group of its own keeps Ctrl-C from the node, so that `dev` can stop the controller
+            // last.
             command.process_group(0).kill_on_drop(true).spawn()
         };
         let mut child = spawn().context(format!("cannot start {}", node.name))?;
@@ -100,7 +101,8 @@ fn own_binary() -> std::io::Result<std::path::PathBuf> {
     std::env::current_exe().map(|it| if is_replaced(&it) { "/proc/self/exe".into() } else { it })
 }
 
-/// It holds the node's standard input. The node stops when that closes, even if `dev` was killed.
+/// Sends each new wiring to the node's standard input. The node stops when that pipe closes, even if `dev`
+/// was killed.
 async fn relay(
     (mut input, mut output): (ChildStdin, ChildStdout),
     mut wanted: watch::Receiver<Wiring>,

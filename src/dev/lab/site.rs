@@ -20,7 +20,7 @@ const MAX_DELAY_MS: u32 = 60_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
-    /// No other page can read it, and so none can give an order.
+    /// Every order needs this token. Other web pages cannot read it, and so cannot give orders.
     pub token: String,
     pub nodes: Vec<NodeState>,
 }
@@ -109,7 +109,7 @@ impl LabSite {
         }
         let (lab, nodes) =
             (self.lab.clone(), targets.iter().map(|&it| self.lab.plan.nodes[it].id.0).collect());
-        // A task of its own, so that a client that leaves does not leave it half done.
+        // The action runs as its own task, so that a client that disconnects cannot leave it half done.
         let message = tokio::spawn(async move { lab.act(action, &targets).await })
             .await
             .map_err(Failure::refused)??;

@@ -1,8 +1,8 @@
-//! What a power cut takes from a node of the lab.
+//! Simulates a power cut for a node of the lab, by undoing its unsynced writes.
 //!
 //! Before the node changes a file, it notes how to undo the change, and a sync drops the notes that it
-//! covers. They are kept outside the process, so that a frozen or killed node can lose power too.
-//! Names and truncations count as durable at once, as they may be on a real disk.
+//! covers. The notes are kept in files, so that a frozen or killed node can lose power too. Changes of names
+//! and truncations count as durable at once, as they may be on a real disk.
 
 use std::collections::BTreeMap;
 use std::fs::{self, OpenOptions};
@@ -28,9 +28,10 @@ enum Undo {
 struct Notes {
     path: PathBuf,
     undo: Vec<Undo>,
-    /// How many have been dropped from the front of `undo`.
+    /// How many notes have been dropped from the front of `undo`.
     dropped: usize,
-    /// The file's length at the first write since a sync began. What lies beyond needs no note of its own.
+    /// The file's length at the first write since a sync began. Writes beyond that length need no further
+    /// note.
     floor: Option<u64>,
 }
 
@@ -49,7 +50,8 @@ impl Notes {
         }
         let draft = self.path.with_extension("tmp");
         fs::write(&draft, serde_json::to_vec(&self.undo)?)?;
-        // Renaming onto a file would make ext4 write the draft out. If a kill comes between, the bytes stay.
+        // Renaming over an existing file would make ext4 flush the draft. If the node is killed between these
+        // two calls, its unsynced bytes merely survive.
         absent_is_fine(fs::remove_file(&self.path))?;
         fs::rename(draft, &self.path)
     }
@@ -80,7 +82,7 @@ impl Notes {
         if count > 0 { self.store() } else { Ok(()) }
     }
 
-    /// What is written from now on needs notes beyond the mark.
+    /// Returns the number of notes so far, which a sync that begins now covers. Later writes get new notes.
     fn mark(&mut self) -> usize {
         self.floor = None;
         self.dropped + self.undo.len()
@@ -159,7 +161,7 @@ impl Disk for NotingDisk {
 
     async fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let file = self.wrap(self.inner.create(path).await?)?;
-        // The inode may have been another file's.
+        // The inode number may have been reused, so an earlier file's notes are dropped.
         let mark = file.notes.lock().mark();
         file.notes.lock().drop_up_to(mark)?;
         Ok(file)
@@ -214,7 +216,7 @@ impl File for NotingFile {
     }
 
     async fn write_at(&self, position: u64, parts: &[IoSlice<'_>]) -> io::Result<()> {
-        // A real write completes inline. Under the lock, no sync can begin between it and its note.
+        // A real write completes inline. The lock keeps a sync from beginning between the note and the write.
         let mut notes = self.notes.lock();
         let length = parts.iter().map(|it| it.len() as u64).sum();
         notes.before_write(descriptor(&*self.inner), position, length)?;

@@ -1,7 +1,7 @@
 //! The network of a node of the lab, whose links `dev` can cut or slow.
 //!
-//! A cut link holds its bytes, as TCP does while packets are dropped: nothing is refused, and whoever
-//! is still waiting when it heals goes on.
+//! A cut link holds its bytes back, as TCP does while packets are dropped. Nothing is refused, and a
+//! connection that is still open goes on when the link heals.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,7 +19,7 @@ use tokio::sync::watch;
 use tokio::time::{Sleep, sleep};
 use wire::platform::{Address, Connection, FileRange, Listener, Network, Sink};
 
-/// A slow link carries this much for each delay.
+/// A slow link carries this many bytes for each delay.
 const SLOW_CHUNK: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ pub struct Link {
     pub delay: Duration,
 }
 
-/// By the port that a connection was made to. All nodes of a lab are on one machine.
+/// The links, by destination port. A port is enough, since all nodes of a lab are on one machine.
 pub type Wiring = BTreeMap<u16, Link>;
 
 pub struct LabNetwork {
