@@ -30,6 +30,9 @@ type suite struct {
 	extra settings
 }
 
+// It needs root, and perf.
+const onlyIfNamed = "scaling"
+
 var suites = []suite{
 	{[]part{
 		{"throughput", "latency, single records, bulk writes and reads", []broker{kafka, highwater}, throughput},
@@ -39,6 +42,8 @@ var suites = []suite{
 	{[]part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}, nil},
 	{[]part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}, nil},
 	{[]part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}, nil},
+	{[]part{{onlyIfNamed, "the busiest task and lock with 16 workers; as root, and only if named", []broker{highwater}, scaling}},
+		settings{"num.worker.threads": "16"}},
 }
 
 func main() {
@@ -80,7 +85,7 @@ func main() {
 func (s suite) run(on broker, found *results) {
 	chosen := slices.DeleteFunc(slices.Clone(s.parts), func(it part) bool {
 		isForIt := slices.ContainsFunc(it.brokers, func(each broker) bool { return each.name == on.name })
-		return !isForIt || flag.NArg() > 0 && !slices.Contains(flag.Args(), it.name)
+		return !isForIt || (flag.NArg() > 0 || it.name == onlyIfNamed) && !slices.Contains(flag.Args(), it.name)
 	})
 	if len(chosen) == 0 {
 		return

@@ -77,7 +77,7 @@ impl Pool {
 
     /// Accounts for memory that is already allocated, even beyond the limit.
     pub fn force(self: &Arc<Self>, purpose: Purpose, bytes: usize) -> Loan {
-        if self.total() > self.limit {
+        if self.total() + bytes > self.limit {
             self.shortage.notify_waiters();
         }
         self.lend(purpose, bytes)

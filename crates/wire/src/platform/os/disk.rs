@@ -1,4 +1,5 @@
-//! Real files. Calls that the page cache answers run inline; those that wait for the device do not.
+//! Real files. Cached reads, writes to the page cache and opening a file run on the calling thread. Calls that
+//! usually wait for the device run on other threads.
 
 use std::fs::{self, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
