@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use cluster::metadata::Batch;
 use control::controller::recovery::in_doubt;
-use control::quorum::renewal::{Remains, backup_file};
+use control::quorum::recovery::{SurvivingMetadata, backup_file};
 use serde_json::json;
-use server::node::Renewal;
+use server::node::QuorumRecovery;
 use wire::inspect::BackupRequest;
 use wire::platform::os;
 use wire::{NodeId, PartitionId};
@@ -103,11 +103,13 @@ async fn backup(client: &Client, path: &Path) -> Outcome {
 impl Recover {
     async fn run(self) -> Outcome {
         let (config, _) = serve::load(self.file.as_ref(), &self.config)?;
-        let read =
-            |path: &PathBuf| std::fs::read(path).and_then(|bytes| Remains::of_backup(&bytes.into(), path));
+        let read = |path: &PathBuf| {
+            std::fs::read(path).and_then(|bytes| SurvivingMetadata::of_backup(&bytes.into(), path))
+        };
         let backup = self.from.as_ref().map(read).transpose().context("cannot use the backup")?;
         let node = config.node_id;
-        let renewal = Renewal::prepare(os::platform(), config, backup).await.map_err(Failure::refused)?;
+        let renewal =
+            QuorumRecovery::prepare(os::platform(), config, backup).await.map_err(Failure::refused)?;
         let (image, others) = (&renewal.remains.image, renewal.other_voters());
         let lost = self.lost.map_or(others.clone(), |ids| ids.into_iter().map(NodeId).collect());
         let is_orphan = |id: &&_| image.partitions[*id].replicas.iter().all(|it| lost.contains(it));

@@ -149,7 +149,8 @@ impl Alter {
         let (mut json, mut moved) = (json!({}), String::new());
         if let Some(copies) = self.replication_factor {
             let snapshot = operate::take_snapshot(cluster).await?;
-            let moves = Planner::new(&snapshot.image, &snapshot.sizes()).resize(topic.id, copies.into());
+            let moves = Planner::new(&snapshot.image, &snapshot.sizes())
+                .set_replication_factor(topic.id, copies.into());
             let plan =
                 Plan::propose(&self.flags, client, cluster, &snapshot, moves.map_err(Failure::refused)?)
                     .await?;

@@ -45,7 +45,7 @@ impl CoordinatorLog {
         self.replica.finish_read(log, read.await)
     }
 
-    /// Whether a write with acks=all would be taken now, and where the next batch will go.
+    /// Whether a write with acks=all would be accepted now, and where the next batch will go.
     pub async fn writable_position(&self) -> (bool, CoordinatorPosition) {
         match Appender::begin(&self.replica, Some(self.epoch), true).await {
             Ok(appender) => (!appender.is_disk_full(), appender.position()),

@@ -1,6 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, OF_A_GROUP, Setting, TOPIC, TUNING};
+use super::catalog::{self, Effect, PER_GROUP, Setting, TOPIC, TUNING};
 use super::kind::Kind;
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
@@ -24,7 +24,7 @@ pub struct Described {
 pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
     let mut all: Vec<_> = match scope {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
-        Scope::Group => OF_A_GROUP.iter().map(|setting| on_group(setting, layers)).collect(),
+        Scope::Group => PER_GROUP.iter().map(|setting| on_group(setting, layers)).collect(),
         Scope::Broker => {
             let fixed = catalog::fixed_settings()
                 .map(|setting| Described { read_only: true, ..on_broker(&setting, layers) });

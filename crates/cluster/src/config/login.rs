@@ -59,7 +59,7 @@ impl ClientSecurity {
     /// Whether `read` looks at a property.
     pub(super) fn uses(name: &str) -> bool {
         ["security.protocol", "sasl.mechanism", "sasl.login.callback.handler.class"].contains(&name)
-            || catalog::OF_A_LISTENER.iter().any(|it| it.name == name)
+            || catalog::PER_LISTENER.iter().any(|it| it.name == name)
     }
 }
 

@@ -15,7 +15,7 @@ pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {
 pub(super) fn meant_on_listener(name: &str) -> Option<(&str, &'static str)> {
     let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
     let rest = &rest[rest.find("sasl.").unwrap_or(0)..];
-    let spellings = catalog::OF_A_LISTENER.iter().map(|it| (it.name, it.name));
+    let spellings = catalog::PER_LISTENER.iter().map(|it| (it.name, it.name));
     let meant = nearest(rest, spellings).filter(|_| catalog::kafka_only().all(|known| known != rest))?;
     Some((&name[..name.len() - rest.len()], meant))
 }

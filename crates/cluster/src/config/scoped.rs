@@ -18,7 +18,7 @@ impl<'a> Scoped<'a> {
         Self { all, listener, prefixes: own.into_iter().chain([String::new()]).collect() }
     }
 
-    pub(super) fn under(&self, mechanism: Mechanism) -> Self {
+    pub(super) fn for_mechanism(&self, mechanism: Mechanism) -> Self {
         let own = format!("{}{}.", self.prefixes[0], mechanism.name().to_lowercase());
         Self {
             all: self.all,
@@ -33,7 +33,7 @@ impl<'a> Scoped<'a> {
 
     /// The setting's value or default, or `None` if that is empty.
     pub fn get(&self, name: &str) -> Option<&'a str> {
-        let default = || catalog::OF_A_LISTENER.iter().find(|it| it.name == name)?.default;
+        let default = || catalog::PER_LISTENER.iter().find(|it| it.name == name)?.default;
         self.find(name).map(|(_, value)| value.as_str()).or_else(default).filter(|it| !it.is_empty())
     }
 
@@ -46,10 +46,11 @@ impl<'a> Scoped<'a> {
         let is_known = |url: &&str| ["file:", "https://", "http://"].iter().any(|it| url.starts_with(it));
         let url = self.get(name).filter(is_known).map(String::from);
         url.ok_or(format!(
-            "OAUTHBEARER needs {name} as a file:, https: or http: URL; unsigned tokens are not taken"
+            "OAUTHBEARER needs {name} as a file:, https: or http: URL; unsigned tokens are not accepted"
         ))
     }
 
+    /// A span of time in the setting's own unit, at most `CENTURY_MS`. 0 if the setting is missing or invalid.
     pub(super) fn number(&self, name: &str) -> u64 {
         const CENTURY_MS: u64 = 100 * 365 * 24 * 3_600_000;
         self.get(name).and_then(|it| it.parse().ok()).map_or(0, |it: u64| it.min(CENTURY_MS))

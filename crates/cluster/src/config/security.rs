@@ -122,7 +122,7 @@ fn read_outgoing(
     let login = || {
         let mechanism =
             Mechanism::named(value).ok_or(format!("{setting} is not set; nodes need it to log in"))?;
-        Login::read(&scoped.under(mechanism), mechanism)
+        Login::read(&scoped.for_mechanism(mechanism), mechanism)
     };
     Ok(ClientSecurity {
         tls: protocol.ends_with("SSL").then(|| TlsSettings::read(scoped)).transpose()?,
@@ -160,7 +160,7 @@ fn read_listener(
         let enabled = scoped.get("sasl.enabled.mechanisms").ok_or("sasl.enabled.mechanisms is not set")?;
         for mechanism in items(enabled).filter_map(Mechanism::named) {
             let own = nodes_login.map(|(login, _)| login).filter(|it| it.mechanism() == mechanism);
-            listener.sasl.insert(mechanism, read_sasl(&scoped.under(mechanism), mechanism, own)?);
+            listener.sasl.insert(mechanism, read_sasl(&scoped.for_mechanism(mechanism), mechanism, own)?);
         }
     }
     match nodes_login {

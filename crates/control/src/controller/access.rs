@@ -60,10 +60,12 @@ fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> R
         check_room(credentials.len(), "SCRAM passwords")?;
     }
     // Deleting a user's last stored password also revokes the user's passwords in the nodes' config files.
+    // The user that voters log in as is exempt.
     let is_kept = |it: &Scram| !removed.contains(it) && credentials.contains_key(&(user.clone(), *it));
     let all = [Scram::Sha256, Scram::Sha512];
     let is_gone = !removed.is_empty() && set.is_empty() && !all.iter().any(is_kept);
-    // Format 1 has no record of a deletion.
+    // A `Deletion` record keeps a password in a config file from becoming valid again. Metadata format 1
+    // cannot store it.
     if draft.image().cluster.format >= 2 {
         for &scram in if is_gone { &all[..] } else { removed } {
             draft.write(Record::Access(AccessRecord::Deletion(((user.clone(), scram), draft.version()))));
@@ -84,6 +86,7 @@ fn edit_quota(draft: &mut Draft, QuotaEdit { subject, produce, fetch }: &QuotaEd
     let quotas = &draft.image().access.quotas;
     let old = quotas.get(subject).copied().unwrap_or_default();
     let new = Quota {
+        // A rate of -1 stays as it is.
         produce: u64::try_from(*produce).unwrap_or(old.produce),
         fetch: u64::try_from(*fetch).unwrap_or(old.fetch),
     };

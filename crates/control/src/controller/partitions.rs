@@ -42,7 +42,7 @@ impl Surroundings for View<'_> {
 
     fn log(&self, broker: NodeId) -> Option<LogReport> {
         let log = self.report(broker).flatten().filter(|_| self.image.recovery.awaited.is_empty())?;
-        // Format 1 cannot store `least_start`, so the reported log start offsets are ignored.
+        // Metadata format 1 cannot store `least_start`, so the reported log start offsets are ignored.
         Some(if self.image.cluster.format < 2 { LogReport { start: Default::default(), ..log } } else { log })
     }
 

@@ -41,7 +41,7 @@ impl<'a> Planner<'a> {
     /// Spreads each partition over racks, then evens out the brokers' replicas and preferred leaderships.
     pub fn rebalance(mut self) -> Vec<PlannedMove> {
         for id in Vec::from_iter(self.targets.keys().copied()) {
-            while let Some((from, to)) = self.wider_spread(id) {
+            while let Some((from, to)) = self.move_to_less_used_rack(id) {
                 self.replace(id, from, to);
             }
         }
@@ -68,7 +68,11 @@ impl<'a> Planner<'a> {
         Ok(self.finish())
     }
 
-    pub fn resize(mut self, topic: TopicId, copies: usize) -> Result<Vec<PlannedMove>, String> {
+    pub fn set_replication_factor(
+        mut self,
+        topic: TopicId,
+        copies: usize,
+    ) -> Result<Vec<PlannedMove>, String> {
         for (id, partition) in self.image.partitions_of(topic) {
             let mut replicas = self.targets[&id].clone();
             while replicas.len() < copies {
@@ -135,7 +139,7 @@ impl<'a> Planner<'a> {
         free.min_by_key(|&it| (self.in_rack_of(it, replicas), self.load(it, id.topic)))
     }
 
-    fn wider_spread(&self, id: PartitionId) -> Option<(NodeId, NodeId)> {
+    fn move_to_less_used_rack(&self, id: PartitionId) -> Option<(NodeId, NodeId)> {
         let replicas = &self.targets[&id];
         let from =
             *replicas.iter().max_by_key(|&&it| (self.in_rack_of(it, replicas), self.load(it, id.topic)))?;

@@ -11,7 +11,7 @@ mod log_store;
 mod log_writer;
 mod messages;
 mod network;
-pub mod renewal;
+pub mod recovery;
 mod state;
 mod succession;
 mod types;

@@ -40,7 +40,7 @@ pub struct LogConfig {
     pub producer_expiry_ms: i64,
 }
 
-/// What the files may hold beyond the end of the log, and must lose before the next write.
+/// Leftover data past the log's end, which must be removed from the files before the next write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PendingTruncation {
     None,
@@ -59,7 +59,7 @@ pub struct Log {
     pub(crate) producers: Producers,
     pub(crate) durable: Durability,
     pub(crate) pending_truncation: PendingTruncation,
-    /// The one rewrite or index rebuild that may be under way holds a clone.
+    /// A running rewrite or index rebuild holds a clone of this `Arc`. No other starts while the clone exists.
     pub(crate) rewriting: Arc<()>,
     lost_synced_data: bool,
 }

@@ -84,7 +84,7 @@ pub(in crate::config) const GROUPS: &[Setting] = &[
 ];
 
 /// The dynamic settings of a single group. The node setting `group.<name>` holds the default of each.
-pub(in crate::config) const OF_A_GROUP: &[Setting] = &[
+pub(in crate::config) const PER_GROUP: &[Setting] = &[
     Setting::new(
         "consumer.heartbeat.interval.ms",
         Kind::int_from(100),

@@ -1,17 +1,17 @@
 //! The one definition of every setting.
 
+mod dynamic;
 mod groups;
 mod node;
-mod running;
 mod security;
 mod setting;
 mod topic;
 mod transactions;
 
-pub(super) use groups::{GROUPS, OF_A_GROUP};
+pub(super) use dynamic::{THROTTLES, TUNING};
+pub(super) use groups::{GROUPS, PER_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
-pub(super) use running::{THROTTLES, TUNING};
-pub(super) use security::{OF_A_LISTENER, SECURITY};
+pub(super) use security::{PER_LISTENER, SECURITY};
 pub(super) use setting::{Effect, Setting, Synonym};
 pub(super) use topic::TOPIC;
 pub(super) use transactions::TRANSACTIONS;
@@ -22,19 +22,19 @@ pub(super) fn topic_setting(name: &str) -> Option<&'static Setting> {
     TOPIC.iter().find(|setting| setting.name == name)
 }
 
-/// The nodes' defaults for topic settings.
+/// The node settings that supply topic defaults, such as `log.retention.ms`.
 pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
     TOPIC.iter().flat_map(|setting| setting.synonyms.iter().map(|synonym| synonym.of(setting)))
 }
 
-/// The node settings that can change at run time and that have an effect.
+/// The node settings that can change at run time, except those in `TUNING`.
 pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
     topic_defaults().chain(THROTTLES.iter().copied())
 }
 
 /// The settings that a node reads once, at its start.
 pub(super) fn fixed_settings() -> impl Iterator<Item = Setting> {
-    [NODE, GROUPS, TRANSACTIONS, OF_A_LISTENER, SECURITY].into_iter().flatten().copied()
+    [NODE, GROUPS, TRANSACTIONS, PER_LISTENER, SECURITY].into_iter().flatten().copied()
 }
 
 /// Everything that Highwater knows in a node's file.
@@ -51,7 +51,7 @@ pub(super) fn listener_setting(name: &str) -> Option<Setting> {
     let (_, rest) = name.strip_prefix("listener.name.")?.split_once('.')?;
     let of_mechanism =
         rest.split_once('.').filter(|(first, _)| Mechanism::named(&first.to_uppercase()).is_some());
-    OF_A_LISTENER.iter().find(|it| it.name == of_mechanism.map_or(rest, |(_, rest)| rest)).copied()
+    PER_LISTENER.iter().find(|it| it.name == of_mechanism.map_or(rest, |(_, rest)| rest)).copied()
 }
 
 /// The settings of Apache Kafka 4.4's nodes that Highwater does not have.

@@ -134,7 +134,7 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new(
         "log.set.aside.max.bytes",
         Long(0),
-        "How much a replica keeps of the committed records that it had to cut. Not a Kafka setting.",
+        "Bytes of truncated, committed records that a replica keeps for inspection. Not a Kafka setting.",
     )
     .default("67108864"),
     Setting::new(

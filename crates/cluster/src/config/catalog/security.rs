@@ -7,7 +7,7 @@ const STORE_TYPES: Kind = OneOf(&["PEM", "PKCS12", "JKS"]);
 const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"];
 
 /// Settings that a listener can override, with the prefix `listener.name.NAME.`.
-pub(in crate::config) const OF_A_LISTENER: &[Setting] = &[
+pub(in crate::config) const PER_LISTENER: &[Setting] = &[
     Setting::new(
         "ssl.keystore.location",
         Text,

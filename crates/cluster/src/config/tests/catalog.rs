@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    Effect, GROUPS, NODE, OF_A_GROUP, OF_A_LISTENER, SECURITY, Setting, THROTTLES, TOPIC, TRANSACTIONS,
+    Effect, GROUPS, NODE, PER_GROUP, PER_LISTENER, SECURITY, Setting, THROTTLES, TOPIC, TRANSACTIONS,
     kafka_only, node_settings,
 };
 use crate::config::kind::Kind;
@@ -50,7 +50,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
         table(NODE.iter()),
         table(GROUPS.iter()),
         table(TRANSACTIONS.iter()),
-        table(OF_A_LISTENER.iter()),
+        table(PER_LISTENER.iter()),
         table(SECURITY.iter()),
         table(THROTTLES.iter()),
         topic(&[Effect::Acts, Effect::Hidden]),
@@ -81,7 +81,7 @@ fn table<'a>(settings: impl Iterator<Item = &'a Setting>) -> String {
 
 #[test]
 fn the_docs_class_every_setting_of_kafka() {
-    let ours = || node_settings().chain(TOPIC.iter().chain(OF_A_GROUP).copied());
+    let ours = || node_settings().chain(TOPIC.iter().chain(PER_GROUP).copied());
     let kafkas = || ours().filter(|it| !it.documentation.contains("Not a Kafka setting"));
     let docs = include_str!("../../../../../docs/compatibility.md");
     let differences =

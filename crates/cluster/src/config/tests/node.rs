@@ -283,7 +283,7 @@ fn protection_that_is_incomplete_or_not_implemented_stops_the_start() {
         ("security.inter.broker.protocol=SSL", "cannot be SSL"),
         (&format!("{sasl}=GSSAPI"), "use a list of PLAIN"),
         (&format!("{sasl}=PLAIN"), "add user_NAME"),
-        (&format!("{sasl}=OAUTHBEARER"), "unsigned tokens are not taken"),
+        (&format!("{sasl}=OAUTHBEARER"), "unsigned tokens are not accepted"),
         (
             &format!("{sasl}=OAUTHBEARER sasl.oauthbearer.jwks.endpoint.url=file:k"),
             "expected.audience is not set",

@@ -69,9 +69,9 @@ fn a_broker_is_not_vacated_at_the_cost_of_a_copy_or_a_promised_rack() {
 fn fewer_replicas_keep_those_that_are_in_sync() {
     let mut cluster = Cluster::with_partition();
     cluster.silence(&[1, 2]);
-    let plan = Planner::new(&cluster.image, &NO_SIZES).resize(FIRST.topic, 1).unwrap();
+    let plan = Planner::new(&cluster.image, &NO_SIZES).set_replication_factor(FIRST.topic, 1).unwrap();
     assert_eq!(ids(&plan[0].to), [3]);
-    assert!(Planner::new(&cluster.image, &NO_SIZES).resize(FIRST.topic, 4).is_err());
+    assert!(Planner::new(&cluster.image, &NO_SIZES).set_replication_factor(FIRST.topic, 4).is_err());
 }
 
 #[test]

@@ -61,12 +61,13 @@ fn a_record_does_not_wait_for_the_acknowledgement_of_the_one_before() {
 fn a_follower_is_not_told_to_start_over_while_records_that_carry_it_past_the_start_are_on_their_way() {
     stage().node_setting("replica.lag.time.max.ms", 600).tell(|story| {
         let acknowledgements = story.hold(Requests(ReplicaFetchRequest::KEY), &[B], &[A]);
+        let mut writes = Vec::new();
         for (end, value) in (1..).zip(["paid", "shipped", "billed"]) {
-            story.append(value);
+            writes.push(story.send(A, record(value)));
             story.await_end(B, end);
         }
         story.await_isr(&[A, C]);
-        story.await_watermark(A, 3);
+        writes.into_iter().for_each(|write| assert!(matches!(story.outcome(write), Some(Ok(_)))));
         assert_eq!(story.delete(A, 2), Some(Ok(Offset(2))));
 
         // B's first acknowledgement is now below the start. If B started over, it would drop a record that its third

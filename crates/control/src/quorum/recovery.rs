@@ -17,12 +17,12 @@ use super::state::State;
 use super::types::{EncodedSnapshot, LogId, Members, SnapshotMeta, Vote, Voter};
 
 /// A surviving copy of the metadata, and the voters of its quorum.
-pub struct Remains {
+pub struct SurvivingMetadata {
     pub image: Image,
     pub voters: BTreeSet<NodeId>,
 }
 
-impl Remains {
+impl SurvivingMetadata {
     /// Reads a stopped voter's files. Every entry is applied, because any entry may have been committed.
     pub async fn of_voter(platform: &Platform, dir: &Path) -> io::Result<Option<Self>> {
         let state = State::open(platform, dir).await?;

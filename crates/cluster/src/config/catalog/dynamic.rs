@@ -16,7 +16,7 @@ pub(in crate::config) const THROTTLES: &[Setting] = &[
     Setting::new(
         "follower.replication.throttled.rate",
         Long(0),
-        "Bytes a second that a broker takes for those of its throttled replicas that are catching up.",
+        "Bytes a second that a broker fetches for its throttled replicas while they catch up.",
     )
     .default(NO_LIMIT),
 ];

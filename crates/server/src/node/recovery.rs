@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cluster::config::NodeConfig;
 use cluster::metadata::Image;
 use control::controller::recovery;
-use control::quorum::renewal::{self, Remains};
+use control::quorum::recovery::{SurvivingMetadata, found};
 use log::{DataDirs, OpenError};
 use wire::NodeId;
 use wire::platform::Platform;
@@ -13,16 +13,16 @@ use wire::platform::Platform;
 use super::{NodeError, Security, Setup};
 
 /// A planned recovery. It locks the node's directories, so that the node cannot start meanwhile.
-pub struct Renewal {
+pub struct QuorumRecovery {
     setup: Setup,
-    pub remains: Remains,
+    pub remains: SurvivingMetadata,
 }
 
-impl Renewal {
+impl QuorumRecovery {
     pub async fn prepare(
         platform: Platform,
         config: NodeConfig,
-        backup: Option<Remains>,
+        backup: Option<SurvivingMetadata>,
     ) -> Result<Self, NodeError> {
         let refusal = |why: &str| NodeError::Quorum(why.into());
         if !config.is_controller {
@@ -38,7 +38,7 @@ impl Renewal {
         let dir = setup.metadata_folder();
         let remains = match backup {
             Some(backup) => Some(backup),
-            None => Remains::of_voter(&setup.platform, &dir)
+            None => SurvivingMetadata::of_voter(&setup.platform, &dir)
                 .await
                 .map_err(|error| NodeError::Storage { dir, error })?,
         };
@@ -71,7 +71,7 @@ impl Renewal {
         let dir = self.setup.metadata_folder();
         let founded = async {
             self.setup.create_metadata_folder().await?;
-            renewal::found(platform, &dir, (config.node_id, address), &image).await
+            found(platform, &dir, (config.node_id, address), &image).await
         };
         let founded = founded.await;
         founded.map(|()| image).map_err(|error| NodeError::Storage { dir, error })
