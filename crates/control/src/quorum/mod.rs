@@ -37,7 +37,7 @@ use parking_lot::Mutex;
 pub use state::Applied;
 use state::State;
 use tokio::sync::{Notify, watch};
-use types::{LogId, Payload, Runtime, Types, Voter};
+use types::{LogId, Members, Payload, Runtime, Types, Voter};
 use wire::peer::ProbeResponse;
 use wire::platform::{self, Address, Host, Network, Platform};
 use wire::{NodeId, Uuid};
@@ -260,8 +260,11 @@ impl Quorum {
 
     pub fn voters(&self) -> Vec<(NodeId, Address)> {
         let members = self.metrics.borrow_watched().membership_config.clone();
-        let address =
-            |voter: Voter| self.configured.get(&voter.node).or(members.membership().get_node(&voter));
+        self.voters_in(members.membership())
+    }
+
+    fn voters_in(&self, members: &Members) -> Vec<(NodeId, Address)> {
+        let address = |voter: Voter| self.configured.get(&voter.node).or(members.get_node(&voter));
         let voters: BTreeMap<_, _> =
             members.voter_ids().filter_map(|voter| Some((voter.node, address(voter)?.clone()))).collect();
         voters.into_iter().collect()

@@ -9,7 +9,7 @@ use openraft::raft::TransferLeaderRequest;
 use tokio::time::sleep;
 use wire::{Uuid, platform};
 
-use super::types::Vote;
+use super::types::{Members, Vote};
 use super::{HEARTBEATS_PER_TIMEOUT, Quorum};
 
 /// Voters stand one after the other, so that they do not split the vote.
@@ -123,25 +123,23 @@ impl Quorum {
     pub(super) async fn watch_leaders(&self) -> ! {
         let mut metrics = self.raft.server_metrics();
         loop {
-            let vote = metrics.borrow_watched().vote;
-            let changed = async {
-                while metrics.borrow_watched().vote == vote {
-                    if metrics.changed().await.is_err() {
-                        std::future::pending::<()>().await;
-                    }
-                }
+            let (vote, members) = {
+                let metrics = metrics.borrow_watched();
+                (metrics.vote, metrics.membership_config.clone())
             };
+            // The watch begins again when the members change too: a new voter hears its leader before it has them.
             tokio::select! {
                 biased;
-                () = changed => {}
-                () = self.outlive(vote), if vote.committed && vote.leader_id.node_id != self.me => {}
+                Ok(()) = metrics.changed() => {}
+                () = self.outlive(vote, members.membership()), if vote.committed && vote.leader_id.node_id != self.me => {}
+                else => std::future::pending().await,
             }
         }
     }
 
-    async fn outlive(&self, vote: Vote) {
+    async fn outlive(&self, vote: Vote, members: &Members) {
         let leader = vote.leader_id.node_id;
-        let voters = self.voters();
+        let voters = self.voters_in(members);
         let address = voters.iter().find(|(id, _)| *id == leader.node).map(|(_, address)| address);
         let rank = voters.iter().filter(|(id, _)| *id != leader.node).position(|(id, _)| *id == self.me.node);
         let (Some(address), Some(rank)) = (address, rank) else { return sleep(self.patience()).await };

@@ -123,6 +123,18 @@ fn leaders_leave_a_vanished_node_within_three_seconds_though_it_was_the_controll
     });
 }
 
+#[test]
+fn a_killed_controller_is_replaced_before_its_lease_ends_even_in_a_new_cluster() {
+    let simulate = |seed| {
+        let mut cluster = Cluster::new(stage().controllers(&[A, B, C]).layout, seed);
+        cluster.await_brokers();
+        let victim = cluster.active_controller().unwrap();
+        cluster.kill(victim);
+        assert!(cluster.run_at_most(400, |it| it.active_controller().is_some_and(|id| id != victim)));
+    };
+    seeds::for_each((0..16).collect(), Box::new(simulate));
+}
+
 /// The active controller is killed, and then its successor vanishes. Each is replaced by one that stays.
 fn replace_controllers(sync_ms: Millis, round_trip: Millis, setup: Millis) {
     stage().controllers(&VOTERS).tell(|story| {
