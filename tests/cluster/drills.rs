@@ -69,11 +69,11 @@ fn the_death_of_all_replicas_loses_only_with_an_unclean_election() {
 }
 
 #[test]
-fn a_power_cut_of_every_node_loses_unless_records_are_flushed() {
+fn a_power_cut_of_every_node_loses_only_with_write_caching() {
     // So that no background sync can come just before the cut.
     let lazy = "replica.high.watermark.checkpoint.interval.ms=3600000";
-    keeps_all("power-cut", &format!("{lazy} flush.messages=1"), "Cut the power of every node");
-    loses("power-cut", lazy, "flush.messages=1");
+    keeps_all("power-cut", lazy, "Cut the power of every node");
+    loses("power-cut", &format!("{lazy} write.caching=true"), "write.caching=false");
 }
 
 #[test]

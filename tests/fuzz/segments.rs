@@ -78,7 +78,7 @@ async fn recover(input: &[u8]) -> Verdict {
     let mut from = log.start();
     while from < log.end() {
         _ = log.read(from, log.end(), 500, true).await;
-        let Ok(next) = log.scrub(from, 500).await else { break };
+        let Ok(next) = log.scrub(from, 500).await.map(|step| step.end) else { break };
         log.record_findings();
         assert!(next > from, "the scrub stands still");
         from = next;

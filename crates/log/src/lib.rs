@@ -13,12 +13,13 @@ pub mod sim;
 mod view;
 mod writer;
 
-pub use directory::{CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError};
+pub use directory::sectors::is_unreadable;
+pub use directory::{CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError, Tail};
 pub use maintenance::{
     Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice,
 };
 pub use producers::{MAX_PRODUCERS, OpenTransactions, Producers, Sequence, SequenceError, Verification};
-pub use view::{CopySlice, FileSlice, ReadError, Timestamped, View};
+pub use view::{CopySlice, FileSlice, ReadError, Scrubbed, Suspect, Timestamped, View};
 pub use writer::{
     CleanShutdown, CopyError, DataDirs, Flush, Flushed, Inspected, InvalidCopy, Log, LogConfig, Origin,
     Removal, Removed, Retention,

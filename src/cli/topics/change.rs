@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cluster::client::{Cluster, Topic};
+use cluster::metadata::Durability;
 use control::controller::plan::Planner;
 use serde_json::json;
 use server::diagnostics::{self, ClusterSnapshot};
@@ -92,10 +93,8 @@ impl Create {
 
 /// Describes the failures that the new topic survives. Empty if the client may not read the topic's settings.
 async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<String> {
-    let number = |name| {
-        let setting = created.configs.iter().flatten().find(|it| it.name == name)?;
-        setting.value.as_ref()?.trim().parse::<usize>().ok()
-    };
+    let value = |name| created.configs.iter().flatten().find(|it| it.name == name)?.value.as_deref();
+    let number = |name| value(name)?.trim().parse::<usize>().ok();
     let (Some(min_isr), Ok(copies)) =
         (number("min.insync.replicas"), usize::try_from(created.replication_factor))
     else {
@@ -109,9 +108,10 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
     };
     let racks =
         Vec::from_iter(image.partitions_of(created.topic_id).map(|(_, it)| in_each_rack(&it.replicas)));
-    let (min_racks, is_flushed) =
-        (number("min.insync.racks").unwrap_or(1), number("flush.messages") == Some(1));
-    diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, is_flushed)
+    let min_racks = number("min.insync.racks").unwrap_or(1);
+    let is_cached = value("write.caching").is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
+    let durability = Durability::of(is_cached, number("flush.messages").map(|it| it as u64));
+    diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, durability)
 }
 
 #[derive(clap::Args)]

@@ -47,7 +47,7 @@ const EXAMPLES: &str = "\
 Try:
   highwater drill leader-crash
   highwater drill leader-crash --config acks=1
-  highwater drill power-cut --config flush.messages=1
+  highwater drill power-cut --config write.caching=true
   highwater drill rolling-restart -- pytest
 
 Exit codes: 0 if every acknowledged record is there exactly once, and 1 if not.";

@@ -36,7 +36,7 @@ impl Verdict {
         let (lost, duplicated) = compare(tally.acknowledged, found);
         let (settings, config) = (&stage.settings, stage.topic_config());
         let is_unclean = config.as_ref().is_some_and(|it| it.unclean_leader_election == Some(true));
-        let is_flushed = config.is_some_and(|it| it.flush_messages == Some(1));
+        let is_cached = config.is_some_and(|it| !it.durability.is_synced());
         let is_only_copy = stage.partition().replicas.len() == 1;
         let advice = [
             (
@@ -49,8 +49,8 @@ impl Verdict {
             ),
             (lost > 0 && is_only_copy, "replication.factor=3: there was only one copy"),
             (
-                lost > 0 && !is_flushed && (scenario == Scenario::PowerCut || is_only_copy),
-                "flush.messages=1: copies that are only in memory do not survive a power cut of them all",
+                lost > 0 && is_cached && (scenario == Scenario::PowerCut || is_only_copy),
+                "write.caching=false: copies that are only in memory do not survive a power cut of them all",
             ),
             (
                 duplicated > 0 && !settings.is_idempotent,

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use log::ReadError;
 use tokio::sync::oneshot;
-use wire::batch::{self, CheckedBatch};
+use wire::batch::CheckedBatch;
 use wire::peer::CoordinatorPosition;
 use wire::{ErrorCode, LeaderEpoch, Offset};
 
@@ -31,16 +30,7 @@ impl CoordinatorLog {
             let Some(slice) = log.read_for_consumer(from, log.end(), READ_BYTES, true).await? else {
                 return Ok(None);
             };
-            let mut suspect = slice.validate_headers().await?;
-            let bytes = slice.range.read().await?;
-            let is_damaged =
-                |batch: &Result<batch::Batch, _>| !batch.as_ref().is_ok_and(|it| it.has_valid_crc());
-            if let Some(damaged) = batch::batches(&bytes).find(is_damaged) {
-                suspect.get_or_insert(damaged.map_or(from, |batch| batch.header.base_offset));
-            }
-            let Some(suspect) = suspect else { return Ok(Some(bytes)) };
-            self.replica.suspect(suspect);
-            Err(ReadError::Damaged)
+            self.replica.unless_damaged(slice.read().await).map(Some)
         };
         self.replica.finish_read(log, read.await)
     }

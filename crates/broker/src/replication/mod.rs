@@ -17,6 +17,7 @@ mod reports;
 pub mod rules;
 mod shard;
 mod shared;
+mod syncer;
 mod tasks;
 mod throttle;
 

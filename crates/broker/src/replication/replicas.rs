@@ -56,7 +56,7 @@ impl Replicas {
     ) -> Arc<Self> {
         let shared = Arc::new(Shared::new(platform, config));
         let replicas = Arc::new(Self {
-            shards: (0..shared.shard_count).map(|_| Shard::new(shared.clone())).collect(),
+            shards: (0..shared.shard_count).map(|_| Shard::new(shared.clone(), dirs.dirs())).collect(),
             shared,
             dirs,
             image: ArcSwap::default(),
@@ -134,7 +134,7 @@ impl Replicas {
         let image = Arc::new(image);
         self.shared.image.store(image.clone());
         if image.cluster.format >= 2 {
-            self.dirs().iter().for_each(|dir| dir.enable_summaries());
+            self.dirs().iter().for_each(|dir| dir.enable_format_2());
         }
         self.update_peers(&old, &image);
         let mut changed = image.changed_since(&old);
@@ -271,8 +271,9 @@ impl Replicas {
         let log =
             log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
         let shard = self.shard_of(id);
+        let syncer = shard.syncer_of(log.dir()).inbox.clone();
         let replica =
-            Arc::new(Replica::new(id, name, log, config, self.shared.clone(), shard.signals.clone()));
+            Arc::new(Replica::new(id, name, log, config, self.shared.clone(), shard.signals.clone(), syncer));
         shard.replicas.write().insert(id, replica.clone());
         Some(replica)
     }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use log::LogDir;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use wire::platform::Task;
@@ -11,28 +12,39 @@ use wire::{BrokerEpoch, NodeId, PartitionId};
 
 use super::fetcher::Fetcher;
 use super::shared::{Shared, Signals};
+use super::syncer::Syncer;
 use super::{Inbox, Replica, ReplicaMap};
 
 pub struct Shard {
     pub shared: Arc<Shared>,
     pub replicas: Arc<ReplicaMap>,
     pub signals: Arc<Signals>,
+    /// One for each log directory, so that a slow disk holds up no other.
+    pub syncers: Vec<Syncer>,
     /// For each leader, the task that fetches from it, and that task's inbox.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
 }
 
 impl Shard {
-    pub fn new(shared: Arc<Shared>) -> Arc<Self> {
+    pub fn new(shared: Arc<Shared>, dirs: &[Arc<LogDir>]) -> Arc<Self> {
         Arc::new(Self {
             shared,
             replicas: Arc::default(),
             signals: Arc::default(),
+            syncers: dirs.iter().map(|dir| Syncer { dir: dir.clone(), inbox: Arc::default() }).collect(),
             fetchers: Mutex::default(),
         })
     }
 
     pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
         self.replicas.read().get(&id).cloned()
+    }
+
+    pub fn syncer_of(&self, dir: &Arc<LogDir>) -> &Syncer {
+        self.syncers
+            .iter()
+            .find(|syncer| Arc::ptr_eq(&syncer.dir, dir))
+            .expect("a log is in one of the directories")
     }
 
     /// The inbox of the task that fetches this shard's partitions from `leader`. The first call starts that task.

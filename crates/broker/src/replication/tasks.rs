@@ -22,14 +22,21 @@ impl Replicas {
                 never = writeback::run(&shard) => never,
             }
         };
-        let mut shards: Vec<Task> =
+        let mut tasks: Vec<Task> =
             self.shards.iter().map(|shard| Task::spawn(run_shard(shard.clone()))).collect();
+        for shard in &self.shards {
+            tasks.extend((0..shard.syncers.len()).map(|place| {
+                let shard = shard.clone();
+                Task::spawn(async move { shard.syncers[place].run(&shard.replicas).await })
+            }));
+        }
+        let interval = self.shared.config.high_watermark_checkpoint_interval;
+        tasks.extend(self.dirs().iter().map(|dir| Task::spawn(writeback::drain_redo(dir.clone(), interval))));
         tokio::select! {
             biased;
             () = self.watch_dirs() => {}
-            _ = select_all(shards.iter_mut().map(|shard| shard.join().boxed())) => unreachable!("a shard never ends"),
+            _ = select_all(tasks.iter_mut().map(|task| task.join().boxed())) => unreachable!("these tasks never end"),
             never = self.shared.send_reports(line, epoch) => never,
-            never = writeback::drain_redo(self) => never,
             never = self.dispose() => never,
             never = repair::run(self) => never,
             never = scrub::run(self) => never,

@@ -48,6 +48,7 @@ pub struct NodeConfig {
     /// All cleaner threads share this memory and the rate below.
     pub cleaner_map_bytes: usize,
     pub cleaner_bytes_per_second: f64,
+    pub scrub_interval: Duration,
     pub set_aside_bytes: u64,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
@@ -191,6 +192,7 @@ impl NodeConfig {
             cleaner_bytes_per_second: values
                 .explicit("log.cleaner.io.max.bytes.per.second")
                 .unwrap_or(f64::INFINITY),
+            scrub_interval: values.duration("log.scrub.interval.ms"),
             set_aside_bytes: values.get("log.set.aside.max.bytes"),
             heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),
             session_timeout: values.duration("broker.session.timeout.ms"),

@@ -9,6 +9,7 @@ use wire::batch::{Codec, Levels};
 use super::Settings;
 use super::catalog::{self, Setting};
 use super::kind::items;
+use crate::metadata::Durability;
 
 /// The places that can set a value, in order of precedence.
 #[derive(Clone, Copy, Debug)]
@@ -125,6 +126,7 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    pub durability: Durability,
     pub flush_messages: Option<u64>,
     pub flush_interval: Option<Duration>,
     /// `None` if no layer sets it; the default depends on the number of replicas.
@@ -164,6 +166,7 @@ impl TopicConfig {
             log_append_time: layers.get::<String>("message.timestamp.type") == "LogAppendTime",
             timestamp_before_max_ms: layers.get("message.timestamp.before.max.ms"),
             timestamp_after_max_ms: layers.get("message.timestamp.after.max.ms"),
+            durability: Durability::of(layers.get("write.caching"), layers.limit("flush.messages")),
             flush_messages: layers.limit("flush.messages"),
             flush_interval: layers.limit("flush.ms").map(Duration::from_millis),
             min_insync_replicas: layers

@@ -9,8 +9,8 @@ use imbl::{OrdMap, OrdSet};
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Access, Batch, Broker, BrokerState, Cluster, History, Loss, MaintenanceState, OFFSETS_TOPIC, Partition,
-    Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
+    Access, Batch, Broker, BrokerState, Cluster, Durability, History, Loss, MaintenanceState, OFFSETS_TOPIC,
+    Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 
@@ -31,8 +31,6 @@ pub struct Image {
     /// Group settings, only for the groups that have any.
     pub groups: OrdMap<String, Settings>,
     pub next_producer_id: ProducerId,
-    /// The topics that set `flush.messages=1` themselves, except internal topics.
-    flushed: OrdSet<TopicId>,
     pub history: History,
     pub losses: OrdMap<(PartitionId, LeaderEpoch), Arc<Loss>>,
     /// Only the nodes that are not in service.
@@ -90,20 +88,12 @@ impl Image {
             Record::ClusterName(name) => self.cluster_name = Some(name),
             Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
             Record::Topic(topic) => {
-                let flush_messages =
-                    topic.settings.get("flush.messages").and_then(|it| it.trim().parse().ok());
-                if flush_messages == Some(1) && !is_internal(&topic.name) {
-                    self.flushed.insert(topic.id);
-                } else {
-                    self.flushed.remove(&topic.id);
-                }
                 self.topics_by_name.insert(topic.name.clone(), topic.clone());
                 self.topics.insert(topic.id, topic);
             }
             Record::RemoveTopic(id) => {
                 let topic = self.topics.remove(&id).expect("only a topic that exists is removed");
                 self.topics_by_name.remove(&topic.name);
-                self.flushed.remove(&id);
                 let losses = self.losses.clone();
                 losses.keys().filter(|it| it.0.topic == id).for_each(|key| _ = self.losses.remove(key));
                 for index in 0..topic.partitions {
@@ -302,9 +292,9 @@ impl Image {
     /// A topic's effective settings on `broker`, whose static settings are `node`.
     pub fn topic_config(&self, topic: &Topic, broker: NodeId, node: &Settings) -> TopicConfig {
         let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
-        // If any topic must survive a power cut, its transaction results and committed offsets must too.
-        if is_internal(&topic.name) && !self.flushed.is_empty() {
-            config.flush_messages = Some(1);
+        // Synced records would be of little use if the offsets and transaction results that refer to them were lost.
+        if is_internal(&topic.name) && !config.durability.is_synced() {
+            config.durability = Durability::MinimumSynced;
         }
         config
     }
@@ -315,10 +305,7 @@ impl Image {
         if self.settings != old.settings {
             changed.extend(self.partitions.keys());
         }
-        let internal = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].into_iter();
-        let internal = internal.filter_map(|name| Some(self.topics_by_name.get(name)?.id));
-        let follow_others = internal.filter(|_| self.flushed.is_empty() != old.flushed.is_empty());
-        for topic in changed_keys(&old.topics, &self.topics).chain(follow_others) {
+        for topic in changed_keys(&old.topics, &self.topics) {
             changed.extend(self.partitions_of(topic).map(|(id, _)| id));
         }
         changed
@@ -375,7 +362,8 @@ mod tests {
         image.apply(Record::Settings((None, [("a".into(), "b".into())].into())));
         image.apply(Record::NextProducerId(ProducerId(1000)));
         image.apply(Record::GroupSettings(("billing".into(), [("c".into(), "d".into())].into())));
-        let reassignment = Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5 };
+        let reassignment =
+            Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5, awaits_sync: true };
         image.apply(Record::Event(Arc::new(Event { version: 3, ..Event::default() })));
         image.apply(Record::Loss(Arc::new(Loss { partition: id(1, 0), ..Loss::default() })));
         image.apply(Record::MaintenanceState((NodeId(2), MaintenanceState::Drained)));

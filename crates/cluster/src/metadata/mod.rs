@@ -1,6 +1,7 @@
 //! The cluster's state: the records that change it, and the immutable image that they build.
 
 mod access;
+mod durability;
 mod history;
 mod image;
 mod names;
@@ -8,6 +9,7 @@ mod partition;
 mod records;
 
 pub use access::{Access, AccessRecord, Asker};
+pub use durability::Durability;
 pub use history::{Event, History, Loss};
 pub use image::Image;
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};

@@ -34,6 +34,9 @@ message! {
         /// The lowest log start offset that the leader may use. Set by an election that compared logs,
         /// because the winner may have missed a deletion that other replicas applied.
         least_start: Offset [2..] tag 2,
+        /// Former members of the three sets above, whose disks may hold synced copies of a commit that the ISR has
+        /// yet to sync. They stay here until the leader confirms that the ISR has synced every commit.
+        departed: Vec<NodeId> [2..] tag 3,
     }
 
     /// The racks that the ISR must span. Empty unless `min.insync.racks` is above 1.
@@ -53,6 +56,8 @@ message! {
         to: Vec<NodeId>,
         /// The throttle in bytes a second for each broker, or 0 for none.
         rate: u64 [0..] tag 0,
+        /// The move completes once the leader confirms that the target replicas have synced every commit.
+        awaits_sync: bool [2..] tag 1,
     }
 }
 
@@ -119,6 +124,22 @@ impl Partition {
         self.isr.contains(&broker) || self.elr.contains(&broker)
     }
 
+    /// The replicas whose logs an election must compare, once the ISR and the ELR are empty.
+    pub fn to_compare(&self) -> Vec<NodeId> {
+        self.replicas_where(|id| self.last_known.contains(id) || self.departed.contains(id))
+    }
+
+    /// Whether the replica may hold a copy of a commit that the partition cannot do without.
+    pub fn relies_on(&self, broker: NodeId) -> bool {
+        self.trusts(broker) || self.last_known.contains(&broker) || self.departed.contains(&broker)
+    }
+
+    /// The oldest metadata format that can hold this state.
+    pub(super) fn format(&self) -> i16 {
+        let is_new = self.least_start.0 > 0 || !self.departed.is_empty() || self.reassignment.awaits_sync;
+        if is_new { 2 } else { 1 }
+    }
+
     pub fn is_moving(&self) -> bool {
         !self.reassignment.to.is_empty()
     }
@@ -169,7 +190,7 @@ impl Partition {
         Some(match self.health() {
             Health::Offline if self.elr.is_empty() => format!(
                 "no leader: waiting for brokers {:?}, which all stopped uncleanly, to compare their logs",
-                self.last_known
+                self.to_compare()
             ),
             Health::Offline => {
                 format!("no leader: waiting for one of brokers {:?}, which hold every commit", self.elr)

@@ -53,12 +53,11 @@ impl Record {
     pub fn format(&self) -> i16 {
         match self {
             Self::Cluster(cluster) => cluster.format,
-            Self::Partition((_, partition)) if partition.least_start.0 > 0 => 2,
+            Self::Partition((_, partition)) => partition.format(),
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)
-            | Self::Partition(_)
             | Self::Settings(_)
             | Self::NextProducerId(_)
             | Self::RemoveBroker(_)

@@ -4,11 +4,14 @@
 //! ISR is below its minimum, so a replica whose departure leaves the ISR below the minimum misses nothing,
 //! and joins the ELR. An unclean restart may lose unsynced records, so it moves a replica from the ELR to the
 //! last known ELR. A leader is chosen from the ISR, then from the ELR, then by comparing the logs of the last
-//! known ELR, and last, if allowed, by an unclean election.
+//! known ELR and of the departed, and last, if allowed, by an unclean election.
 //!
 //! Example, with replicas `[1,2,3]`, leader 1 and `min.insync.replicas=2`. Broker 3 lags and leaves the ISR.
 //! Commits go on without it, so it is not eligible. Broker 2 lags next: the ISR is `[1]`, commits stop, and
 //! the ELR is `[2]`. If broker 1 now loses power, broker 2 is elected and no committed record is lost.
+//!
+//! A commit is synced on only some members of the ISR. So a replica that leaves all three sets is kept among the
+//! departed, until the leader confirms that the ISR has synced every commit.
 
 mod moves;
 
@@ -32,6 +35,9 @@ pub trait Surroundings {
     fn has_failed(&self, broker: NodeId) -> bool;
 
     fn allows_unclean_election(&self) -> bool;
+
+    /// Whether the metadata format can store the departed, and that a move awaits a sync.
+    fn tracks_syncs(&self) -> bool;
 
     /// The minimum ISR that the partition would have on these replicas.
     fn min_isr_on(&self, replicas: &[NodeId]) -> u16;
@@ -57,11 +63,13 @@ pub struct Transition<'a> {
     around: &'a dyn Surroundings,
     /// The leader has just cancelled a handover, and must accept writes for a while before another begins.
     is_called_off: bool,
+    /// The leader has just confirmed that the target of the move has synced every commit.
+    is_target_synced: bool,
 }
 
 impl<'a> Transition<'a> {
     pub fn new(old: &'a Partition, around: &'a dyn Surroundings) -> Self {
-        Self { old, next: old.clone(), around, is_called_off: false }
+        Self { old, next: old.clone(), around, is_called_off: false, is_target_synced: false }
     }
 
     /// Removes a replica that may have lost records from the ISR and the ELR.
@@ -141,6 +149,12 @@ impl<'a> Transition<'a> {
                     self.install(successor, Election::Handover);
                 }
             }
+            Proposed::ConfirmSync => {
+                self.is_target_synced = self.old.reassignment.awaits_sync;
+                if !self.old.is_under_min_isr() {
+                    self.next.departed.clear();
+                }
+            }
             Proposed::Resign => {
                 // If a follower has also stopped sending heartbeats, the fault is probably the follower's and
                 // not the leader's. The follower is about to be fenced.
@@ -200,6 +214,7 @@ impl<'a> Transition<'a> {
     /// minimum, because then nothing can commit without them.
     fn set_isr(&mut self, isr: Vec<NodeId>) {
         let next = &mut self.next;
+        let relied_on = next.replicas_where(|&id| next.relies_on(id));
         let former = std::mem::replace(&mut next.isr, isr);
         if next.is_under_min_isr() {
             let was_complete = |id: &NodeId| former.contains(id) || next.elr.contains(id);
@@ -208,6 +223,10 @@ impl<'a> Transition<'a> {
         } else {
             next.elr.clear();
             next.last_known.clear();
+        }
+        if self.around.tracks_syncs() {
+            next.departed.clear();
+            next.departed = relied_on.into_iter().filter(|&id| !next.relies_on(id)).collect();
         }
         if next.leader.is_some_and(|leader| !next.isr.contains(&leader)) {
             self.set_leader(None);
@@ -242,6 +261,7 @@ impl<'a> Transition<'a> {
             // The other replicas will truncate to the winner's log, so they are no longer candidates.
             self.next.elr.clear();
             self.next.last_known.clear();
+            self.next.departed.clear();
         }
         if self.next.isr.is_empty() {
             self.set_isr(vec![winner]);
@@ -277,14 +297,14 @@ impl<'a> Transition<'a> {
             .or_else(|| self.most_complete_of_the_living().map(by(Election::Unclean)))
     }
 
-    /// Elects by comparing logs, once the ELR is empty. Any member of the last known ELR may hold the only
-    /// copy of a committed record, so every member must have reported its log.
+    /// Elects by comparing logs, once the ELR is empty. Any of the replicas to compare may hold the only
+    /// copy of a committed record, so each of them must have reported its log.
     fn most_complete_of_last_known(&self) -> Option<NodeId> {
         if !self.next.elr.is_empty() {
             return None;
         }
-        let (_, best) = self.most_complete(&self.next.last_known)?;
-        // A replica outside the last known ELR may have a higher epoch on a divergent log, so it can win only
+        let (_, best) = self.most_complete(&self.next.to_compare())?;
+        // Any other replica may have a higher epoch on a divergent log, so it can win only
         // if its log extends the best log.
         let extends = |log: LogReport| {
             best.last_epoch.is_none() || log.last_epoch == best.last_epoch && log.end >= best.end

@@ -1,6 +1,6 @@
 //! Describes a change of a partition as an event for the cluster's history.
 
-use cluster::metadata::{Election, Event, Partition};
+use cluster::metadata::{Election, Event, Partition, Reassignment};
 use wire::{NodeId, PartitionId};
 
 use super::Draft;
@@ -16,7 +16,7 @@ pub fn change_of(
     let has_left = |id: &NodeId| !new.isr.contains(id) && new.replicas.contains(id);
     let kind = if new.leader != old.leader || new.successor != old.successor {
         Event::ELECTION
-    } else if (&new.replicas, &new.reassignment) != (&old.replicas, &old.reassignment) {
+    } else if new.replicas != old.replicas || has_new_move(old, new) {
         Event::MOVE
     } else if new.minimum() != old.minimum() {
         Event::SETTINGS
@@ -33,6 +33,11 @@ pub fn change_of(
     nodes.dedup();
     nodes.retain(|&id| part(old, id) != part(new, id));
     Some(draft.event_of(id, kind, nodes, &format!("{}, because {why}", changes.join("; "))))
+}
+
+fn has_new_move(old: &Partition, new: &Partition) -> bool {
+    let Reassignment { from, to, rate, .. } = &old.reassignment;
+    *from != new.reassignment.from || *to != new.reassignment.to || *rate != new.reassignment.rate
 }
 
 fn describe(old: &Partition, new: &Partition) -> Vec<String> {
@@ -53,7 +58,7 @@ fn describe(old: &Partition, new: &Partition) -> Vec<String> {
             None => new.trouble(),
         });
     }
-    if new.is_moving() && new.reassignment != old.reassignment {
+    if new.is_moving() && has_new_move(old, new) {
         changes.push(format!("moving from {:?} to {:?}", new.assignment(), new.target()));
     } else if !new.is_moving() && (old.is_moving() || old.replicas != new.replicas) {
         changes.push(format!("its replicas are now {:?}", new.replicas));

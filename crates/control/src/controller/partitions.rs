@@ -58,6 +58,10 @@ impl Surroundings for View<'_> {
                 == Some(true)
     }
 
+    fn tracks_syncs(&self) -> bool {
+        self.image.cluster.format >= 2
+    }
+
     fn rack(&self, broker: NodeId) -> Option<String> {
         self.image.rack_of(broker).map(String::from)
     }

@@ -58,6 +58,7 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
             isr: Vec::new(),
             elr: Vec::new(),
             last_known: if surviving.is_empty() { partition.replicas.clone() } else { surviving },
+            departed: Vec::new(),
             successor: None,
             ..Partition::clone(partition)
         };

@@ -124,15 +124,15 @@ fn loss(image: &Image, id: PartitionId, question: &Question, is_unclean: bool) -
     let partition = &image.partitions[&id];
     let is_lost = |id: &NodeId| question.nodes.contains(id);
     let complete = partition.replicas_where(|&it| partition.trusts(it));
-    // With the ISR and the ELR empty, any member of the last known ELR may hold the only copy of a commit.
+    // With the ISR and the ELR empty, any of the replicas to compare may hold the only copy of a commit.
     let hits_all = if complete.is_empty() {
-        partition.last_known.iter().any(is_lost)
+        partition.to_compare().iter().any(is_lost)
     } else {
         complete.iter().all(is_lost)
     };
     let syncs = |broker: &NodeId| {
         let config = image.topic_config(&image.topics[&id.topic], *broker, &image.brokers[broker].defaults);
-        config.flush_messages == Some(1)
+        config.durability.is_synced()
     };
     if is_unclean {
         Some("an unclean election would choose a replica that is out of sync")
@@ -142,6 +142,6 @@ fn loss(image: &Image, id: PartitionId, question: &Question, is_unclean: bool) -
         Some("every complete copy is on those nodes")
     } else {
         (!partition.replicas.iter().all(syncs))
-            .then_some("every complete copy loses power, and flush.messages is not 1")
+            .then_some("every complete copy loses power, and the topic has write.caching=true")
     }
 }

@@ -78,6 +78,14 @@ impl Listing {
     }
 }
 
+/// How much of a log survives a power cut.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SyncedEnd {
+    pub offset: Offset,
+    /// Where that offset is in its segment. It means nothing if the offset begins a segment.
+    pub position: u64,
+}
+
 /// Shared by a log, its flushes and [`crate::DataDirs`].
 pub struct Folder {
     pub dir: Arc<LogDir>,
@@ -87,6 +95,8 @@ pub struct Folder {
     is_closed: AtomicBool,
     /// Counts truncations. Each one voids the flushes that began before it.
     truncations: AtomicU64,
+    /// Kept here, so that a sync finishes without the log's writer. A truncation is counted under this lock.
+    synced_end: parking_lot::Mutex<SyncedEnd>,
     /// Counts the segments that retention or a rewrite has taken out of the log.
     retirements: AtomicU64,
     /// Counts the files that were removed because no checkpoint needs them any more.
@@ -111,6 +121,7 @@ impl Folder {
             exists: exists.into(),
             is_closed: false.into(),
             truncations: 0.into(),
+            synced_end: Default::default(),
             retirements: 0.into(),
             removals: 0.into(),
             checkpoint_turn: Mutex::new(0),
@@ -131,6 +142,10 @@ impl Folder {
         let (rest, topic) = name.rsplit_once('.')?;
         let (_, index) = rest.rsplit_once('-')?;
         Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? })
+    }
+
+    pub fn own_name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn disk(&self) -> &(dyn Disk + 'static) {
@@ -232,8 +247,24 @@ impl Folder {
         self.remove(name, Kind::Draft).await
     }
 
-    /// Returns the new count.
-    pub fn count_truncation(&self) -> u64 {
+    pub fn synced_end(&self) -> SyncedEnd {
+        *self.synced_end.lock()
+    }
+
+    /// A sync that began after `truncations` truncations has reached `end`. A later truncation voids it.
+    pub fn raise_synced_end(&self, truncations: u64, end: SyncedEnd) {
+        let mut synced = self.synced_end.lock();
+        if truncations == self.truncations() && end.offset > synced.offset {
+            *synced = end;
+        }
+    }
+
+    /// The log now ends at `end`. Returns the new count.
+    pub fn count_truncation(&self, end: SyncedEnd) -> u64 {
+        let mut synced = self.synced_end.lock();
+        if synced.offset >= end.offset {
+            *synced = end;
+        }
         self.truncations.fetch_add(1, Ordering::SeqCst) + 1
     }
 

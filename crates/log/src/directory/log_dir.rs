@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{fmt, io};
 
 use rustix::io::Errno;
 use wire::platform::{Disk, File, Space};
 
 use super::handles::Handles;
-use super::redo::Redo;
+use super::redo::{Redo, Tail};
+use super::sectors::UnreadableEnd;
 
 const MIN_RESERVE: u64 = 32 << 20;
 const MAX_RESERVE: u64 = 1 << 30;
@@ -30,9 +31,11 @@ pub struct LogDir {
     path: PathBuf,
     pub(crate) handles: Arc<Handles>,
     pub(crate) redo: Redo,
+    /// The memory in which its logs keep their newest bytes.
+    pub(crate) recent_bytes: Arc<AtomicUsize>,
     is_failed: AtomicBool,
     is_full: AtomicBool,
-    writes_summaries: AtomicBool,
+    has_format_2: AtomicBool,
 }
 
 impl LogDir {
@@ -42,9 +45,10 @@ impl LogDir {
             path,
             handles,
             redo,
+            recent_bytes: Arc::default(),
             is_failed: false.into(),
             is_full: false.into(),
-            writes_summaries: false.into(),
+            has_format_2: false.into(),
         })
     }
 
@@ -62,13 +66,14 @@ impl LogDir {
         self.is_full.load(Ordering::SeqCst)
     }
 
-    /// From now on, sealed segments get summaries and checkpoints leave them out. Release 0.1.0 cannot open such a log.
-    pub fn enable_summaries(&self) {
-        self.writes_summaries.store(true, Ordering::Relaxed);
+    /// From now on, sealed segments get summaries, there are two redo files, and a redo file can stand in for a new
+    /// segment. Release 0.1.0 cannot open such a directory.
+    pub fn enable_format_2(&self) {
+        self.has_format_2.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn writes_summaries(&self) -> bool {
-        self.writes_summaries.load(Ordering::Relaxed)
+    pub(crate) fn has_format_2(&self) -> bool {
+        self.has_format_2.load(Ordering::Relaxed)
     }
 
     /// Marks the directory as full or as failed, whichever `error` shows.
@@ -80,7 +85,8 @@ impl LogDir {
                 "cannot open a file in {}: {error}; raise the limit on open files",
                 self.path.display()
             );
-        } else if !Closed::caused(error) {
+        } else if !Closed::caused(error) && !error.get_ref().is_some_and(|cause| cause.is::<UnreadableEnd>())
+        {
             self.take_offline(error);
         }
     }
@@ -98,7 +104,18 @@ impl LogDir {
         }
     }
 
-    /// Syncs the segments whose newest bytes are durable only in the redo file, and empties that file.
+    /// Makes the tails durable with one sync, which raises their logs' synced ends. A log whose synced end has not
+    /// risen afterwards must be flushed by itself.
+    pub async fn sync_tails(&self, tails: Vec<Tail>) {
+        self.redo.sync(self, tails).await;
+    }
+
+    /// Returns once a redo file holds so much that it should be drained.
+    pub async fn redo_is_filling(&self) {
+        self.redo.is_filling.notified().await;
+    }
+
+    /// Syncs the segments whose newest bytes are durable only in a redo file, and empties that file.
     pub async fn drain_redo(&self) -> io::Result<()> {
         self.redo.drain(self).await.inspect_err(|error| self.fail(error))
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use wire::{LeaderEpoch, Offset};
 
+use crate::directory::sectors::is_unreadable;
 use crate::{ReadError, View};
 
 const EXTENSION: &str = ".aside";
@@ -38,7 +39,10 @@ impl SetAside<'_> {
                 Ok(None) | Err(ReadError::Damaged) => break,
                 Err(ReadError::Io(error)) => return Err(error),
             };
-            let bytes = slice.range.read().await?;
+            let bytes = match slice.range.read().await {
+                Err(error) if is_unreadable(&error) => break,
+                read => read?,
+            };
             file.write_at(size, &[IoSlice::new(&bytes)]).await?;
             next = slice.end();
             size += bytes.len() as u64;

@@ -10,7 +10,8 @@ use wire::batch::Batch;
 use wire::peer::Compaction;
 
 use super::rewrite::{Draft, Replacement, Rewrite, RewriteError};
-use crate::segment::{OffsetPosition, Segment};
+use crate::directory::sectors::is_unreadable;
+use crate::segment::{LONG_READS, OffsetPosition, Segment};
 use crate::writer::copied_batch;
 use crate::{Log, View};
 
@@ -26,9 +27,21 @@ pub struct Splice {
 
 impl View {
     /// Whether the first damaged part above `from` can be overwritten with the batches of `peer`.
-    pub fn can_repair_in_place(&self, from: Offset, peer: Compaction) -> bool {
+    pub async fn can_repair_in_place(&self, from: Offset, peer: Compaction) -> io::Result<bool> {
         let alike_from = self.start.max(self.compaction.rewritten).max(peer.rewritten);
-        self.damage_above(from).is_some_and(|damage| damage.start >= alike_from)
+        let Some((place, gap)) = self.gap_above(from).filter(|(_, gap)| gap.start.offset >= alike_from)
+        else {
+            return Ok(false);
+        };
+        // To write part of a page, the kernel must first read that page. So an unreadable sector needs a new file.
+        let file = self.reader(place).await?.file;
+        for position in (gap.start.position..gap.end.position).step_by(LONG_READS) {
+            match file.read_at(position, LONG_READS.min((gap.end.position - position) as usize)).await {
+                Err(error) if is_unreadable(&error) => return Ok(false),
+                read => read?,
+            };
+        }
+        Ok(true)
     }
 }
 

@@ -12,6 +12,7 @@ use wire::platform::File;
 use wire::{Offset, message};
 
 use super::{NO_TIMESTAMP, OffsetPosition};
+use crate::directory::sectors::read_sound_part;
 use crate::directory::{Folder, Kind, Name};
 
 /// The kind of file, and its version.
@@ -131,7 +132,7 @@ fn position_of(slot: u64) -> u64 {
 }
 
 async fn read_entry(file: &Arc<dyn File>, slot: u64) -> io::Result<Option<Entry>> {
-    let bytes = file.read_at(position_of(slot), ENTRY_SIZE).await?;
+    let bytes = read_sound_part(&**file, position_of(slot), ENTRY_SIZE).await?;
     let Some((mut fields, mut crc)) = bytes.split_at_checked(ENTRY_SIZE - 4) else { return Ok(None) };
     if crc.try_get_u32() != Ok(crc32c::crc32c(fields)) {
         return Ok(None);

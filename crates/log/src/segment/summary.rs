@@ -6,6 +6,7 @@ use wire::message;
 
 use super::{Epochs, Segment};
 use crate::directory::envelope::Envelope;
+use crate::directory::sectors::read_sound_file;
 use crate::directory::{Folder, Kind, Name};
 
 const ENVELOPE: Envelope = Envelope { magic: *b"HWSS", version: 1 };
@@ -33,7 +34,7 @@ impl Summary {
 
     /// `None` if the file is missing or damaged, or describes a segment of another history than `epochs`.
     pub async fn read(folder: &Folder, name: Name, epochs: &Epochs) -> io::Result<Option<Segment>> {
-        let bytes = folder.disk().read(&folder.file(name, Kind::Summary)).await?;
+        let bytes = read_sound_file(folder.disk(), &folder.file(name, Kind::Summary)).await?;
         let summary = bytes.and_then(|bytes| ENVELOPE.open::<Self>(&bytes).ok());
         let belongs = |summary: &Self| {
             summary.segment.name() == name

@@ -8,6 +8,7 @@ use wire::batch::{Batch, BatchHeader, HEADER_SIZE, Marker};
 use wire::platform::File;
 
 use super::OffsetPosition;
+use crate::directory::sectors::read_sound_part;
 
 /// Reaches from one index entry to the next at the default interval.
 pub const SHORT_READS: usize = 4096 + HEADER_SIZE;
@@ -28,6 +29,11 @@ pub struct Walk {
 impl Walk {
     pub fn new(file: Arc<dyn File>, at: OffsetPosition, limit: u64, read_size: usize) -> Self {
         Self { file, at, limit, read_size, window: Bytes::new(), window_position: 0 }
+    }
+
+    /// `bytes` are those from `self.at` on, which the caller has already read.
+    pub fn over(self, bytes: Bytes) -> Self {
+        Self { window: bytes, window_position: self.at.position, ..self }
     }
 
     /// The header at `self.at`, if it has the right offset and its batch ends within the limit.
@@ -64,7 +70,7 @@ impl Walk {
         }
         let bytes = match self.at.position.checked_sub(self.window_position) {
             Some(start) => self.window.slice(start as usize..),
-            None => self.file.read_at(self.at.position, header.size).await?,
+            None => read_sound_part(&*self.file, self.at.position, header.size).await?,
         };
         // A second read may differ from the first.
         let is_intact = |it: Batch<'_>| it.header == *header && it.has_valid_crc();
@@ -90,7 +96,7 @@ impl Walk {
         let window_end = self.window_position + self.window.len() as u64;
         if position < self.window_position || position + wanted as u64 > window_end {
             let length = self.limit.saturating_sub(position).min(self.read_size as u64);
-            self.window = self.file.read_at(position, length as usize).await?;
+            self.window = read_sound_part(&*self.file, position, length as usize).await?;
             self.window_position = position;
         }
         Ok(&self.window[(position - self.window_position) as usize..])

@@ -3,27 +3,30 @@
 mod aborted;
 mod findings;
 mod read;
+mod recent;
 mod scrub;
 mod segment_reader;
 mod slice;
+mod tail;
 mod time;
 
-use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 pub(crate) use findings::{Finding, Findings};
 pub use read::CopySlice;
+pub(crate) use recent::Recent;
+pub use scrub::Scrubbed;
 pub(crate) use segment_reader::SegmentReader;
-pub use slice::FileSlice;
+pub use slice::{FileSlice, Suspect};
 pub use time::Timestamped;
 use wire::peer::Compaction;
 use wire::platform::File;
 use wire::{LeaderEpoch, Offset};
 
 use crate::directory::{Folder, LogDir};
-use crate::segment::{Epochs, Gap, OffsetPosition, Segment, Segments};
+use crate::segment::{Epochs, Gap, Segment, Segments};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -45,12 +48,11 @@ pub struct View {
     /// Only a checkpoint raises the start, so no crash brings back the records below it.
     pub(crate) start: Offset,
     pub(crate) next_start: Offset,
-    pub(crate) synced_end: Offset,
     /// The first segment begins at or below the start.
     pub(crate) segments: Segments,
     pub(crate) size: u64,
-    /// Where the active segment's newest batches start. A read at the tail needs no index.
-    pub(crate) recent: VecDeque<OffsetPosition>,
+    /// The active segment's newest batches. `None` until it has been written to.
+    pub(crate) recent: Option<Arc<Recent>>,
     /// The active segment's file, for as long as the writer keeps it open.
     pub(crate) active_file: Option<Weak<dyn File>>,
     pub(crate) epochs: Arc<Epochs>,
@@ -67,10 +69,9 @@ impl View {
             retirements: 0,
             start: Offset(0),
             next_start: Offset(0),
-            synced_end: Offset(0),
             segments: Segments::default(),
             size: 0,
-            recent: VecDeque::new(),
+            recent: None,
             active_file: None,
             epochs: Arc::default(),
             compaction: Compaction::default(),
@@ -90,11 +91,6 @@ impl View {
     /// The offset that the next record gets.
     pub fn end(&self) -> Offset {
         self.segments.active().map_or(self.start, |segment| segment.end.offset)
-    }
-
-    /// Every record below this offset survives a power cut.
-    pub fn synced_end(&self) -> Offset {
-        self.synced_end
     }
 
     /// The bytes of all batches.

@@ -1,14 +1,13 @@
 //! Finds the bytes for a range of offsets.
 
 use std::io;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use wire::Offset;
 use wire::batch::{Batch, BatchHeader, HEADER_SIZE};
-use wire::platform::{File, FileRange};
+use wire::platform::FileRange;
 
-use super::{FileSlice, ReadError, View};
+use super::{FileSlice, ReadError, SegmentReader, View};
 use crate::segment::{OffsetPosition, SHORT_READS};
 
 /// Bounds the work of one read among batches that compaction has emptied.
@@ -55,7 +54,7 @@ impl View {
         if end == start || !start.leads_to(end) {
             return Err(ReadError::Damaged);
         }
-        Ok(Some(self.slice(reader.file, start, end)))
+        Ok(Some(self.slice(&reader, start, end)))
     }
 
     /// As `read`, but it begins with a batch that has records if there is one. Many consumers stall on an answer
@@ -78,26 +77,18 @@ impl View {
         max_bytes: usize,
     ) -> Result<Option<CopySlice>, ReadError> {
         let Some(slice) = self.read(from, self.end(), max_bytes, true).await? else { return Ok(None) };
-        let mut suspect = slice.start.position;
         if slice.start.offset == from {
-            // A follower notices a flipped epoch itself, unless the epoch has become that of a neighbouring batch.
-            let before = self.epochs.at((from + -1).max(self.first_stored()));
-            let after = self.epochs.at(slice.end.offset.min(self.end() + -1));
-            if before == after || slice.validate_headers().await?.is_none() {
-                return Ok(Some(CopySlice::Whole(slice)));
-            }
-            suspect = slice.end.position;
+            return Ok(Some(CopySlice::Whole(slice)));
         }
         let reader = self.reader_at(from).await?;
         let mut walk = reader.walk(slice.start, SHORT_READS);
-        if slice.start.offset < from
-            && let Some(header) = reader.sound_header(&mut walk).await?
+        if let Some(header) = reader.sound_header(&mut walk).await?
             && let Some(bytes) = walk.checked_bytes(&header).await?
             && from < header.end_offset()
         {
             return Ok(Some(CopySlice::Straddling(header, bytes)));
         }
-        reader.find_gap(slice.start, suspect).await?;
+        reader.find_gap(slice.start, slice.start.position).await?;
         Err(ReadError::Damaged)
     }
 
@@ -115,10 +106,10 @@ impl View {
         Ok(found.at.offset < offset && found.next.is_none())
     }
 
-    fn slice(&self, file: Arc<dyn File>, start: OffsetPosition, end: OffsetPosition) -> FileSlice {
-        let range =
-            FileRange { file, position: start.position, length: (end.position - start.position) as usize };
-        FileSlice { range, start, end, epochs: self.epochs.clone() }
+    fn slice(&self, reader: &SegmentReader<'_>, start: OffsetPosition, end: OffsetPosition) -> FileSlice {
+        let length = (end.position - start.position) as usize;
+        let range = FileRange { file: reader.file.clone(), position: start.position, length };
+        FileSlice { range, start, end, epochs: self.epochs.clone(), recent: reader.recent().cloned() }
     }
 
     /// An offset in the first batch from `from` on that has records, or else in the last batch below `below`.

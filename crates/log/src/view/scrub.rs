@@ -7,13 +7,20 @@ use wire::Offset;
 use super::{Finding, View};
 use crate::segment::{Gap, LONG_READS, SHORT_READS};
 
+/// One step of a scrub.
+pub struct Scrubbed {
+    /// The offset to go on from, which is the log's end once all is checked.
+    pub end: Offset,
+    pub bytes: u64,
+}
+
 impl View {
     /// Checks about `max_bytes` of batches, and at least one, from the batch that holds `from`. What it finds waits
-    /// for [`crate::Log::record_findings`]. Returns the offset to go on from, which is the end once all is checked.
-    pub async fn scrub(&self, from: Offset, max_bytes: usize) -> io::Result<Offset> {
+    /// for [`crate::Log::record_findings`].
+    pub async fn scrub(&self, from: Offset, max_bytes: usize) -> io::Result<Scrubbed> {
         let from = from.max(self.start);
         if from >= self.end() {
-            return Ok(self.end());
+            return Ok(Scrubbed { end: self.end(), bytes: 0 });
         }
         let reader = self.reader_at(from).await?;
         let segment = reader.segment;
@@ -36,6 +43,6 @@ impl View {
             }
         }
         healed.into_iter().for_each(|run| reader.report(Finding::Sound(run)));
-        Ok(walk.at.offset)
+        Ok(Scrubbed { end: walk.at.offset, bytes: walk.at.position.saturating_sub(start.position) })
     }
 }

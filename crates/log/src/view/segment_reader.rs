@@ -7,8 +7,8 @@ use wire::Offset;
 use wire::batch::{BatchHeader, HEADER_SIZE, Marker};
 use wire::platform::File;
 
-use super::View;
 use super::findings::{Finding, Report};
+use super::{Recent, View};
 use crate::segment::{Entry, Found, Gap, LONG_READS, OffsetPosition, SHORT_READS, Segment, Walk};
 
 pub struct SegmentReader<'a> {
@@ -50,6 +50,10 @@ impl SegmentReader<'_> {
         Walk::new(self.file.clone(), from, self.segment.size(), read_size)
     }
 
+    pub fn recent(&self) -> Option<&Arc<Recent>> {
+        self.view.recent.as_ref().filter(|_| self.is_active)
+    }
+
     /// The start of the batch that holds `offset`, or of the gap that hides that batch.
     pub async fn seek_offset(&self, offset: Offset) -> io::Result<Boundary> {
         self.seek(|at| at.offset <= offset).await
@@ -78,12 +82,8 @@ impl SegmentReader<'_> {
             }
             from = gap.end;
         }
-        if self.is_active {
-            let recent = &self.view.recent;
-            let later = recent.partition_point(|&at| qualifies(at));
-            if later > 0 {
-                return known(recent[later - 1], Some(recent.get(later).copied().unwrap_or(segment.end)));
-            }
+        if let Some((at, next)) = self.recent().and_then(|recent| recent.seek(&qualifies)) {
+            return known(at, Some(next.unwrap_or(segment.end)));
         }
         from = from.max(self.search_index(|entry| qualifies(entry.at)).await?.floor.at);
         let mut passed_damage = None;

@@ -6,6 +6,7 @@ use wire::batch::{Batch, BatchHeader, Decompressor, Malformed, Record};
 use wire::{LeaderEpoch, Offset};
 
 use super::{ReadError, SegmentReader, View};
+use crate::directory::sectors::read_sound_part;
 use crate::segment::{LONG_READS, NO_TIMESTAMP, OffsetPosition, SHORT_READS, Walk};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +116,7 @@ impl View {
         wanted: i64,
         decompressor: &impl Decompressor,
     ) -> Result<Scan, ReadError> {
-        let bytes = reader.file.read_at(at.position, header.size).await?;
+        let bytes = read_sound_part(&*reader.file, at.position, header.size).await?;
         let start = self.start;
         let attempt = move |limit| match Scan::of(&bytes, start, wanted, limit) {
             Err(Malformed::TooLarge) => None,

@@ -9,11 +9,11 @@ use wire::{LeaderEpoch, Offset};
 
 use super::{Log, LogConfig, PendingTruncation};
 use crate::View;
+use crate::directory::sectors::{UnreadableEnd, is_unreadable};
 use crate::directory::{Kind, Name};
 use crate::producers::UNKNOWN_TIME;
 use crate::segment::Segment;
-
-const RECENT_BATCHES: usize = 128;
+use crate::view::Recent;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
@@ -129,7 +129,8 @@ impl Log {
         let limit = self.config.segment_bytes;
         if let Some(active) = self.segments.active() {
             let used = active.size();
-            if used == 0 || used + header.size as u64 <= limit && !self.is_too_old(active, header, now_ms) {
+            let fits = used + header.size as u64 <= limit && self.unreadable_end != Some(active.name());
+            if used == 0 || fits && !self.is_too_old(active, header, now_ms) {
                 if active.index.is_due() {
                     self.store_index().await?;
                 }
@@ -169,7 +170,7 @@ impl Log {
 
     pub(super) fn add_segment(&mut self, name: Name) {
         self.view.segments.edit(|segments| segments.push(Arc::new(Segment::new(name))));
-        self.view.recent.clear();
+        self.view.recent = None;
         self.view.active_file = None;
         self.durable.note_new_file();
     }
@@ -187,17 +188,29 @@ impl Log {
 
     async fn write(&mut self, parts: &[IoSlice<'_>]) -> io::Result<()> {
         let active = self.view.segments.active().expect("room was made");
+        let name = active.name();
         let position = active.size();
-        let file = self.open.get(&self.view.folder, active.name()).await?;
+        let file = self.open.get(&self.view.folder, name).await?;
         self.view.active_file = Some(Arc::downgrade(&file));
         self.pending_truncation = PendingTruncation::PartialWrite;
         if let Err(error) = file.write_at(position, parts).await {
             // If this fails too, the next write tries again before it adds anything.
             _ = self.finish_pending_truncation().await;
+            // To write part of a page, the kernel must first read that page.
+            if position > 0 && file.read_at(position - 1, 1).await.is_err_and(|error| is_unreadable(&error)) {
+                self.unreadable_end = Some(name);
+                return Err(io::Error::other(UnreadableEnd));
+            }
             return Err(error);
         }
         self.pending_truncation = PendingTruncation::None;
+        self.recent().add_bytes(position, parts);
         Ok(())
+    }
+
+    fn recent(&mut self) -> &Recent {
+        let View { recent, folder, .. } = &mut self.view;
+        recent.get_or_insert_with(|| Arc::new(Recent::new(folder.dir.recent_bytes.clone())))
     }
 
     /// Accounts for a batch that the active segment's file holds at its end.
@@ -205,10 +218,7 @@ impl Log {
         let view = &mut self.view;
         let active = view.segments.active_mut().expect("a batch is in a segment");
         assert_eq!(header.base_offset, active.end.offset, "a log's batches are contiguous");
-        if view.recent.len() == RECENT_BATCHES {
-            view.recent.pop_front();
-        }
-        view.recent.push_back(active.end);
+        let start = active.end;
         if active.size() == 0 || active.created_ms == UNKNOWN_TIME {
             active.created_ms = now_ms;
         }
@@ -218,6 +228,7 @@ impl Log {
         if view.epochs.last() < Some(header.leader_epoch) {
             Arc::make_mut(&mut view.epochs).push(header.leader_epoch, header.base_offset);
         }
+        self.recent().add_boundary(start);
         self.producers.record(header, marker, now_ms);
         self.durable.note_change();
     }

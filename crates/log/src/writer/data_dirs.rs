@@ -61,11 +61,10 @@ struct Placement {
 }
 
 impl Placement {
-    fn insert(&mut self, partition: PartitionId, folder: Arc<Folder>) -> Option<Arc<Folder>> {
-        let old = self.remove(partition);
+    fn insert(&mut self, partition: PartitionId, folder: Arc<Folder>) {
+        self.remove(partition);
         *self.counts.entry(folder.dir.path().to_owned()).or_default() += 1;
         self.folders.insert(partition, folder);
-        old
     }
 
     fn remove(&mut self, partition: PartitionId) -> Option<Arc<Folder>> {
@@ -111,15 +110,19 @@ impl Inspected {
             LogDir::new(self.disk.clone(), path.clone(), handles, redo)
         };
         let dirs: Vec<_> = log_dirs.map(new_dir).collect();
-        let mut placement = Placement::default();
+        let mut folders = BTreeMap::new();
         for dir in &dirs {
-            find_logs(dir, &mut placement).await?;
-            match redo::replay(dir, &placement.folders).await {
+            find_logs(dir, &mut folders).await?;
+        }
+        for dir in &dirs {
+            match redo::replay(dir, &mut folders).await {
                 // Its logs must not open without those bytes, but the other directories can serve.
                 Err(error) if error.kind() != io::ErrorKind::Unsupported => dir.take_offline(&error),
                 replayed => replayed.map_err(OpenError::io(dir.path()))?,
             }
         }
+        let mut placement = Placement::default();
+        folders.into_iter().for_each(|(partition, folder)| placement.insert(partition, folder));
         let combined = identities.iter().fold(0, |bits, identity| bits ^ identity.directory.0);
         Ok(DataDirs {
             setup: self,
@@ -180,13 +183,16 @@ impl Inspected {
 }
 
 /// Also finishes the removals that were interrupted.
-async fn find_logs(dir: &Arc<LogDir>, placement: &mut Placement) -> Result<(), OpenError> {
+async fn find_logs(
+    dir: &Arc<LogDir>,
+    folders: &mut BTreeMap<PartitionId, Arc<Folder>>,
+) -> Result<(), OpenError> {
     let entries = dir.disk().list(dir.path()).await.map_err(OpenError::io(dir.path()))?;
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let path = dir.path().join(&entry.name);
         if let Some(partition) = Folder::parse_name(&entry.name) {
             if let Some(twin) =
-                placement.insert(partition, Folder::new(dir.clone(), partition, path.clone(), true))
+                folders.insert(partition, Folder::new(dir.clone(), partition, path.clone(), true))
             {
                 return Err(OpenError::SamePartition { first: twin.path.clone(), second: path });
             }

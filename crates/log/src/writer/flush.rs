@@ -5,21 +5,19 @@ use std::io;
 use std::sync::Arc;
 
 use wire::Offset;
-use wire::platform::{File, FileRange};
+use wire::platform::File;
 
 use super::checkpoint::{self, Checkpoint};
 use super::{Log, PendingTruncation};
+use crate::directory::folder::SyncedEnd;
 use crate::directory::log_dir::Closed;
-use crate::directory::redo::Tail;
 use crate::directory::{Folder, Kind, Name};
 use crate::segment::{Epochs, Segment, Summary};
 
-/// How much of a log is on the disk for certain. Only a finished flush advances it, so every flush
+/// What a log has yet to bring to disk. Only a finished flush advances this, so every flush
 /// covers all that is outstanding, and any may fail or be dropped.
 #[derive(Default)]
 pub(crate) struct Durability {
-    /// Where the synced end is in its segment.
-    pub position: u64,
     pub high_watermark: Offset,
     /// The sealed segments whose summaries are on disk, as the summaries describe them. A segment that changes
     /// afterwards is a new copy, and so returns to the checkpoints.
@@ -86,8 +84,6 @@ pub struct Flush {
     checkpoint: Option<Checkpoint>,
     /// The segments in the checkpoint that get a summary after it.
     to_summarize: Vec<Arc<Segment>>,
-    /// Set if the directory's redo file may take the place of all the above.
-    tail: Option<Tail>,
     goal: Goal,
 }
 
@@ -97,8 +93,7 @@ struct Goal {
     truncations: u64,
     start: Offset,
     cleaner_checkpoint: Offset,
-    end: Offset,
-    position: u64,
+    end: SyncedEnd,
     /// Set if a checkpoint is written.
     high_watermark: Option<Offset>,
 }
@@ -138,11 +133,6 @@ impl Flush {
     async fn write(&mut self) -> io::Result<Vec<Arc<Segment>>> {
         let (folder, disk) = (&self.folder, self.folder.disk());
         folder.check_writable()?;
-        if let Some(tail) = self.tail.take()
-            && folder.dir.redo.cover(&folder.dir, tail).await
-        {
-            return Ok(Vec::new());
-        }
         for (name, file) in &self.segments {
             match file {
                 Some(file) => folder.sync(&**file).await?,
@@ -193,12 +183,15 @@ impl Log {
     /// Plans to sync all that has been appended. With a high watermark, the flush also writes a checkpoint, which
     /// shortens recovery. `None` if there is nothing to do.
     pub fn begin_flush(&mut self, high_watermark: Option<Offset>) -> Option<Flush> {
+        self.recent.iter().for_each(|recent| recent.drop_bytes());
         let end = self.end();
+        let whole = self.whole_log();
+        let synced_end = self.synced_end();
         let is_stale = self.durable.changed_at > self.durable.checkpointed_at;
         let high_watermark = high_watermark
             .map(|offset| offset.clamp(self.next_start, end))
             .filter(|&offset| is_stale || offset != self.durable.high_watermark);
-        if !self.folder.exists() || (high_watermark.is_none() && self.synced_end == end) {
+        if !self.folder.exists() || (high_watermark.is_none() && synced_end == end) {
             return None;
         }
         let mut to_summarize = Vec::new();
@@ -209,7 +202,7 @@ impl Log {
         }
         let checkpoint = high_watermark.map(|high_watermark| self.describe(high_watermark));
         let Self { view, durable, open, .. } = self;
-        let synced = view.segments.partition_point(|segment| segment.end.offset <= view.synced_end);
+        let synced = view.segments.partition_point(|segment| segment.end.offset <= synced_end);
         let unsynced =
             view.segments.starting_at(synced).map(|segment| (segment.name(), open.peek(segment.name())));
         Some(Flush {
@@ -222,14 +215,12 @@ impl Log {
             syncs_parent: durable.synced_at == 0,
             checkpoint,
             to_summarize,
-            tail: None,
             goal: Goal {
                 began_at: durable.tick(),
                 truncations: view.truncations,
                 start: view.next_start,
                 cleaner_checkpoint: view.compaction.cleaner_checkpoint,
-                end,
-                position: view.segments.active().map_or(0, Segment::size),
+                end: whole,
                 high_watermark,
             },
         })
@@ -250,37 +241,17 @@ impl Log {
         }
     }
 
-    /// As `begin_flush` with no checkpoint, for a producer that waits. A few new bytes share one sync with those of
-    /// the directory's other logs, at the cost of being written twice.
-    pub fn begin_shared_flush(&mut self) -> Option<Flush> {
-        let mut flush = self.begin_flush(None)?;
-        if let [(name, Some(file))] = &flush.segments[..]
-            && self.segments.active().map(Segment::name) == Some(*name)
-            && name.generation == 0
-            && self.pending_truncation == PendingTruncation::None
-            && !flush.syncs_folder
-        {
-            let length = self.unsynced_bytes();
-            let position = flush.goal.position - length;
-            flush.tail = Some(Tail {
-                folder: Arc::downgrade(&self.folder),
-                truncations: self.truncations,
-                segment: name.base,
-                range: FileRange { file: file.clone(), position, length: length as usize },
-            });
-        }
-        Some(flush)
+    /// The synced end that the log has once all of it is synced.
+    pub(super) fn whole_log(&self) -> SyncedEnd {
+        SyncedEnd { offset: self.end(), position: self.segments.active().map_or(0, Segment::size) }
     }
 
     /// Flushes may finish in any order. A flush that a truncation overtook counts for nothing.
     pub fn finish_flush(&mut self, flushed: Flushed) {
         let Some(goal) = flushed.goal.filter(|goal| goal.truncations == self.truncations) else { return };
         let Self { view, durable, .. } = self;
-        if goal.began_at > durable.synced_at {
-            durable.synced_at = goal.began_at;
-            durable.position = goal.position;
-            view.synced_end = goal.end;
-        }
+        durable.synced_at = durable.synced_at.max(goal.began_at);
+        view.folder.raise_synced_end(goal.truncations, goal.end);
         if let Some(high_watermark) = goal.high_watermark.filter(|_| goal.began_at > durable.checkpointed_at)
         {
             durable.checkpointed_at = goal.began_at;
@@ -290,7 +261,7 @@ impl Log {
             view.stored_cleaner_checkpoint = goal.cleaner_checkpoint;
             self.producers.transactions.prune(high_watermark);
             let active = view.segments.active().map(Segment::name);
-            self.open.close_synced(|name| Some(name) != active && name.base < goal.end);
+            self.open.close_synced(|name| Some(name) != active && name.base < goal.end.offset);
         }
         self.note_summaries(flushed.summarized);
     }
@@ -302,12 +273,5 @@ impl Log {
             self.finish_flush(flushed);
         }
         self.folder.check_open()
-    }
-
-    pub fn unsynced_bytes(&self) -> u64 {
-        let unsynced = self.segments.iter().rev().take_while(|segment| segment.end.offset > self.synced_end);
-        let synced_part =
-            |segment: &Segment| if segment.base < self.synced_end { self.durable.position } else { 0 };
-        unsynced.map(|segment| segment.size().saturating_sub(synced_part(segment))).sum()
     }
 }

@@ -27,8 +27,8 @@ pub use retention::{Removal, Removed, Retention};
 use wire::batch::CheckedBatch;
 use wire::{ApiError, Offset};
 
-use crate::directory::Folder;
 use crate::directory::handles::OpenSegments;
+use crate::directory::{Folder, Name};
 use crate::{Producers, Sequence, Verification, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,8 @@ pub struct Log {
     pub(crate) pending_truncation: PendingTruncation,
     /// A running rewrite or index rebuild holds a clone of this `Arc`. No other starts while the clone exists.
     pub(crate) rewriting: Arc<()>,
+    /// A segment that takes no more appends, because its last page cannot be read.
+    unreadable_end: Option<Name>,
     lost_synced_data: bool,
 }
 
@@ -82,6 +84,7 @@ impl Log {
             durable: Durability::default(),
             pending_truncation: PendingTruncation::None,
             rewriting: Arc::default(),
+            unreadable_end: None,
             lost_synced_data: false,
         }
     }

@@ -11,16 +11,18 @@ use super::{Log, LogConfig, PendingTruncation};
 use crate::directory::envelope::Unreadable;
 use crate::directory::folder::Listing;
 use crate::directory::log_dir::is_out_of_space;
+use crate::directory::sectors::{read_sound_file, read_sound_part};
 use crate::directory::{Folder, Kind, Name};
 use crate::producers::UNKNOWN_TIME;
-use crate::segment::{Gap, LONG_READS, Segment, Walk};
+use crate::segment::{Gap, LONG_READS, Walk};
 
 impl Log {
     pub(super) async fn recover(folder: Arc<Folder>, config: LogConfig) -> io::Result<Self> {
         let files = folder.list().await?;
         let mut names = files.of(Kind::Batches);
         let path = folder.path.join(checkpoint::FILE);
-        let stored = folder.disk().read(&path).await?.map(|bytes| checkpoint::ENVELOPE.open(&bytes));
+        let stored =
+            read_sound_file(folder.disk(), &path).await?.map(|bytes| checkpoint::ENVELOPE.open(&bytes));
         let mut log = Self::empty(folder, config);
         // Whether what recovery drops might have been synced, and so must be kept for a person.
         let mut is_in_doubt = false;
@@ -77,9 +79,9 @@ impl Log {
         }
         log.record_findings();
         log.producers.swept_ms = 0;
-        log.view.recent = Default::default();
+        log.view.recent = None;
         log.open.close_synced(|_| true);
-        for segment in log.view.segments.iter().filter(|segment| segment.end.offset > log.view.synced_end) {
+        for segment in log.view.segments.iter().filter(|segment| segment.end.offset > log.view.synced_end()) {
             log.open.hold_until_synced(&log.view.folder, segment.name()).await?;
         }
         Ok(log)
@@ -98,8 +100,7 @@ impl Log {
         let loaded = self.load_segments(checkpoint.segments, checkpoint.first_base, files).await?;
         self.view.size = loaded.iter().map(|segment| segment.size()).sum();
         self.view.segments.edit(|segments| *segments = loaded);
-        self.view.synced_end = self.end();
-        self.durable.position = self.segments.active().map_or(0, Segment::size);
+        self.folder.raise_synced_end(self.truncations, self.whole_log());
         self.durable.high_watermark = checkpoint.high_watermark.max(checkpoint.start);
         Ok(())
     }
@@ -195,7 +196,8 @@ impl Log {
             if header.leader_epoch < self.last_epoch().unwrap_or_default() {
                 // No CRC covers an epoch, so the damaged epoch may be that of the batch before. A log must
                 // not win an election with it.
-                if let Some(previous) = self.recent.back().map(|at| at.offset)
+                if let Some(previous) =
+                    self.recent.as_ref().and_then(|it| it.seek(|_| true)).map(|(at, _)| at.offset)
                     && self.epoch_at(previous + -1) < self.last_epoch()
                 {
                     self.truncate_in_memory(previous).await?;
@@ -231,7 +233,7 @@ impl Log {
             }
             let copy = disk.create(&aside).await?;
             for position in (from..size).step_by(LONG_READS) {
-                let bytes = file.read_at(position, LONG_READS).await?;
+                let bytes = read_sound_part(&*file, position, LONG_READS).await?;
                 copy.write_at(position - from, &[IoSlice::new(&bytes)]).await?;
             }
             self.folder.sync(&*copy).await?;

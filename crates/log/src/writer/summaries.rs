@@ -28,7 +28,7 @@ impl Log {
 
     /// A segment that is damaged, deleted or without a sound index will change again, and stays in the checkpoint.
     pub(super) fn segments_to_summarize(&self) -> Vec<Arc<Segment>> {
-        if !self.dir().writes_summaries() || self.dir().is_full() {
+        if !self.dir().has_format_2() || self.dir().is_full() {
             return Vec::new();
         }
         let is_due = |segment: &&Arc<Segment>| {

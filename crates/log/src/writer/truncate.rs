@@ -8,6 +8,7 @@ use wire::Offset;
 use super::{Log, Origin, PendingTruncation};
 use crate::Producers;
 use crate::directory::Kind;
+use crate::directory::folder::SyncedEnd;
 use crate::segment::{LONG_READS, OffsetPosition, SHORT_READS, Segment};
 
 /// How much of the log a rewind of producers reads at a time, going backwards.
@@ -37,7 +38,7 @@ impl Log {
         self.folder.create().await?;
         self.view.start = start;
         self.view.next_start = start;
-        self.view.synced_end = start;
+        self.folder.raise_synced_end(self.truncations, SyncedEnd { offset: start, position: 0 });
         self.view.segments = Default::default();
         self.view.epochs = Arc::new(origin.epochs);
         self.view.compaction = Default::default();
@@ -152,25 +153,22 @@ impl Log {
     /// Declares void whatever the files hold beyond the log in memory.
     pub(super) fn begin_truncation(&mut self) {
         let end = self.end();
+        let whole = self.whole_log();
         let Self { view, durable, open, .. } = self;
         let active = view.segments.active().map(Segment::name);
         view.size = view.segments.iter().map(|segment| segment.size()).sum();
-        view.recent.clear();
+        view.recent = None;
         view.active_file = None;
         open.discard(|name| Some(name) > active);
         // The start can lie inside a batch that has gone.
         view.start = view.start.min(end);
         view.next_start = view.next_start.min(end);
-        if view.synced_end >= end {
-            view.synced_end = end;
-            durable.position = view.segments.active().map_or(0, Segment::size);
-        }
         // The truncation removes the files of retired segments too, and their names may be used again.
         durable.forget_retired(|_| true);
         durable.summarized.retain(|&name, _| Some(name) < active);
         durable.high_watermark = durable.high_watermark.min(end);
         durable.note_change();
-        view.truncations = view.folder.count_truncation();
+        view.truncations = view.folder.count_truncation(whole);
         self.pending_truncation = PendingTruncation::Requested;
     }
 

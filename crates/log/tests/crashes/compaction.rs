@@ -353,7 +353,7 @@ async fn a_reader_keeps_its_bytes_and_a_new_one_begins_at_a_record() {
     let table = written.table();
     for &from in written.records.keys() {
         let slice = log.read_for_consumer(from, log.end(), 1, true).await.unwrap().unwrap();
-        assert_eq!(slice.validate_headers().await.unwrap(), None);
+        assert!(slice.checked(0).await.unwrap().is_ok());
         let bytes = slice.range.read().await.unwrap();
         let (batch, next) = (batches(&bytes).next().unwrap().unwrap(), table.range(from..).next());
         assert!(batch.header.end_offset() > from);

@@ -22,7 +22,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join;
 use highwater_log::sim::{Crash, SimDisk};
-use highwater_log::{DataDirs, Flush, Flushed, Log, LogConfig, Origin};
+use highwater_log::{DataDirs, Flush, Flushed, Log, LogConfig, Origin, Tail};
 use model::Model;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -56,6 +56,8 @@ struct Run {
     doubts: Vec<Outcome>,
     begun: Vec<Flush>,
     ran: Vec<Flushed>,
+    /// Tails that were taken, perhaps long ago, and have not been handed to the redo file.
+    tails: Vec<Tail>,
     crashes_seen: u64,
     planned_crash: Crash,
 }
@@ -86,6 +88,7 @@ impl Run {
             doubts: Vec::new(),
             begun: Vec::new(),
             ran: Vec::new(),
+            tails: Vec::new(),
             crashes_seen: 0,
             planned_crash: Crash::Kill,
         }
@@ -135,6 +138,10 @@ impl Run {
                 if self.random.random() {
                     self.begin_flush();
                 }
+                if let Some(tail) = self.tails.pop() {
+                    let sync = tokio::time::timeout(patience, self.log.dir().sync_tails(vec![tail]));
+                    return sync.await.is_ok() && !self.log.dir().is_failed();
+                }
                 let Some(flush) = self.take_flush() else { return true };
                 let Ok(Ok(flushed)) = tokio::time::timeout(patience, flush.run()).await else { return false };
                 self.ran.push(flushed);
@@ -158,7 +165,7 @@ impl Run {
         self.begun.extend(match self.random.random_range(0..5) {
             0..2 => self.log.begin_flush(Some(high_watermark)),
             2 => self.log.begin_flush(None),
-            _ => self.log.begin_shared_flush(),
+            _ => return self.tails.extend(self.log.unsynced_tail()),
         });
     }
 
@@ -244,6 +251,7 @@ impl Run {
     async fn restart(&mut self, mut crash: Crash) {
         self.begun.clear();
         self.ran.clear();
+        self.tails.clear();
         // Recovery can crash too.
         (self.dirs, self.log) = loop {
             let (next, crashes) = (

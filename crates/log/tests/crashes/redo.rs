@@ -27,18 +27,25 @@ async fn open(disk: &SimDisk, count: usize) -> Option<(DataDirs, Vec<Log>)> {
     Some((dirs, logs))
 }
 
-/// Whether a new record has become durable.
-async fn write(log: &mut Log, size: usize) -> bool {
-    if log.append(&plain(size), EPOCH, NOW).await.is_ok()
-        && let Ok(flushed) = log.begin_shared_flush().unwrap().run().await
+/// Syncs as a broker does: through the redo file if that works. Says whether the whole log is then durable.
+async fn sync(log: &mut Log) -> bool {
+    if let Some(tail) = log.unsynced_tail() {
+        log.dir().sync_tails(vec![tail]).await;
+    }
+    if log.synced_end() < log.end()
+        && let Ok(flushed) = log.begin_flush(None).unwrap().run().await
     {
         log.finish_flush(flushed);
-        return log.synced_end() == log.end();
     }
-    false
+    log.synced_end() == log.end()
 }
 
-/// Each has two records, and the second is synced only in the redo file.
+/// Whether a new record has become durable.
+async fn write(log: &mut Log, size: usize) -> bool {
+    log.append(&plain(size), EPOCH, NOW).await.is_ok() && sync(log).await
+}
+
+/// Each has two records, which are synced only in the redo file.
 async fn indebted(disk: &SimDisk, count: usize) -> (DataDirs, Vec<Log>) {
     let (dirs, mut logs) = open(disk, count).await.unwrap();
     for log in &mut logs {
@@ -55,17 +62,83 @@ async fn after_a_power_cut(disk: &SimDisk) -> Vec<u8> {
 #[tokio::test]
 async fn logs_that_are_written_together_share_one_sync() {
     let disk = SimDisk::new(0);
+    let (dirs, mut logs) = indebted(&disk, 10).await;
+    let before = disk.counts().syncs;
+    for log in &mut logs {
+        log.append(&plain(100), EPOCH, NOW).await.unwrap();
+    }
+    dirs.dirs()[0].sync_tails(logs.iter().map(|log| log.unsynced_tail().unwrap()).collect()).await;
+    assert!(logs.iter().all(|log| log.synced_end() == log.end()));
+    assert_eq!(disk.counts().syncs - before, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn those_who_arrive_during_a_sync_share_the_next() {
+    let disk = SimDisk::new(0);
     let (_dirs, mut logs) = indebted(&disk, 10).await;
+    disk.slow_down_syncs(Duration::from_millis(5));
     let before = disk.counts().syncs;
     assert_eq!(join_all(logs.iter_mut().map(|log| write(log, 100))).await, [true; 10]);
-    assert_eq!(disk.counts().syncs - before, 1);
+    assert_eq!(disk.counts().syncs - before, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_takes_one_sync_even_during_a_drain() {
+    const SYNC: Duration = Duration::from_millis(5);
+    let disk = SimDisk::new(0);
+    let (dirs, mut logs) = indebted(&disk, 40).await;
+    disk.slow_down_syncs(SYNC);
+    let writes = async {
+        for _ in 0..30 {
+            logs[0].append(&plain(100), EPOCH, NOW).await.unwrap();
+            let began_at = tokio::time::Instant::now();
+            dirs.dirs()[0].sync_tails(vec![logs[0].unsynced_tail().unwrap()]).await;
+            assert_eq!((logs[0].synced_end(), began_at.elapsed()), (logs[0].end(), SYNC));
+        }
+    };
+    join(writes, dirs.dirs()[0].drain_redo()).await.1.unwrap();
+    let written = read_all(&mut logs[0]).await;
+    assert_eq!(after_a_power_cut(&disk).await, written);
+}
+
+#[tokio::test]
+async fn a_new_log_needs_no_sync_of_its_own() {
+    for seed in 0..20 {
+        let disk = SimDisk::new(seed);
+        let (_dirs, mut logs) = open(&disk, 2).await.unwrap();
+        assert!(write(&mut logs[1], 10).await);
+        let before = disk.counts().syncs;
+        assert!(write(&mut logs[0], 10).await);
+        assert_eq!(disk.counts().syncs - before, 1);
+        let written = read_all(&mut logs[0]).await;
+        assert_eq!(after_a_power_cut(&disk).await, written);
+    }
+}
+
+#[tokio::test]
+async fn before_format_2_a_start_needs_only_the_first_file_and_creates_nothing() {
+    for seed in 0..20 {
+        let disk = SimDisk::new(seed);
+        let dirs = rig::claim_in_format_1(&disk, &["/data"], 100).await.unwrap();
+        let mut log = dirs.open_log(id(0), "orders", CONFIG).await.unwrap();
+        for _ in 0..3 {
+            assert!(write(&mut log, 10).await && write(&mut log, 20).await);
+            dirs.dirs()[0].drain_redo().await.unwrap();
+        }
+        assert!(write(&mut log, 30).await);
+        let redo = disk.mount().read(Path::new(REDO)).await.unwrap().unwrap();
+        assert!(redo.windows(30).any(|it| it == [b'x'; 30]) && !redo.windows(6).any(|it| it == b"orders"));
+        assert!(!disk.files().iter().any(|(path, _)| path.ends_with("redo.1")));
+        let written = read_all(&mut log).await;
+        assert_eq!(after_a_power_cut(&disk).await, written);
+    }
 }
 
 #[tokio::test]
 async fn a_large_tail_is_written_only_once() {
     let disk = SimDisk::new(0);
     let (_dirs, mut logs) = open(&disk, 1).await.unwrap();
-    assert!(write(&mut logs[0], 10).await && write(&mut logs[0], 100_000).await);
+    assert!(write(&mut logs[0], 100_000).await && write(&mut logs[0], 100_000).await);
     assert!(!disk.files().iter().any(|(path, _)| path == Path::new(REDO)));
 }
 
@@ -87,19 +160,21 @@ async fn a_start_brings_back_nothing_that_was_cut_or_deleted() {
 }
 
 #[tokio::test]
-async fn a_flush_that_a_cut_overtook_leaves_nothing_for_a_start() {
+async fn a_tail_that_a_cut_overtook_leaves_nothing_for_a_start() {
     let disk = SimDisk::new(0);
     let (_dirs, mut logs) = indebted(&disk, 1).await;
     let log = &mut logs[0];
     log.append(&plain(30), EPOCH, NOW).await.unwrap();
-    let late = log.begin_shared_flush().unwrap();
+    let late = log.unsynced_tail().unwrap();
     log.truncate(Offset(1)).await.unwrap();
     log.append(&plain(500), EPOCH, NOW).await.unwrap();
     let syncs = disk.counts().syncs;
-    log.finish_flush(late.run().await.unwrap());
-    assert_eq!((log.synced_end(), disk.counts().syncs - syncs), (Offset(1), 1));
-    let redo = disk.mount().read(Path::new(REDO)).await.unwrap().unwrap();
-    assert!(!redo.windows(25).any(|it| it == [b'x'; 25]));
+    log.dir().sync_tails(vec![late]).await;
+    assert_eq!((log.synced_end(), disk.counts().syncs - syncs), (Offset(1), 0));
+    for path in [REDO, "/data/redo.1"] {
+        let redo = disk.mount().read(Path::new(path)).await.unwrap().unwrap();
+        assert!(!redo.windows(25).any(|it| it == [b'x'; 25]));
+    }
 }
 
 #[tokio::test]
@@ -126,7 +201,12 @@ async fn records_that_an_earlier_pass_left_cannot_stop_a_start() {
     let disk = SimDisk::new(0);
     let written = read_all(&mut indebted(&disk, 1).await.1[0]).await;
     let redo = disk.mount().open(Path::new(REDO)).await.unwrap();
-    redo.write_at(redo.size().await.unwrap(), &[IoSlice::new(&newer_frame())]).await.unwrap();
+    let frames = disk.mount().read(Path::new(REDO)).await.unwrap().unwrap();
+    let mut end = 0;
+    while let length @ 1.. = u32::from_be_bytes(*frames[end..].first_chunk().unwrap()) {
+        end += 4 + length as usize;
+    }
+    redo.write_at(end as u64, &[IoSlice::new(&newer_frame())]).await.unwrap();
     redo.sync().await.unwrap();
     assert_eq!(after_a_power_cut(&disk).await, written);
 }

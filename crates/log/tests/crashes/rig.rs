@@ -56,12 +56,21 @@ pub async fn claim(disk: &SimDisk, paths: &[&str]) -> Result<DataDirs, OpenError
 }
 
 async fn claim_within(disk: &SimDisk, paths: &[&str], open_files: usize) -> Result<DataDirs, OpenError> {
+    let dirs = claim_in_format_1(disk, paths, open_files).await?;
+    dirs.dirs().iter().for_each(|dir| dir.enable_format_2());
+    Ok(dirs)
+}
+
+pub async fn claim_in_format_1(
+    disk: &SimDisk,
+    paths: &[&str],
+    open_files: usize,
+) -> Result<DataDirs, OpenError> {
     let paths: Vec<_> = paths.iter().map(PathBuf::from).collect();
     DataDirs::inspect(disk.mount(), &paths, &paths[0], NodeId(1), None)
         .await?
         .claim(&CountingHost { open_files })
         .await
-        .inspect(|dirs| dirs.dirs().iter().for_each(|dir| dir.enable_summaries()))
 }
 
 pub async fn try_open(disk: &SimDisk, config: LogConfig) -> Result<(DataDirs, Log), Box<dyn Error>> {
@@ -117,7 +126,7 @@ pub async fn read_all(log: &mut Log) -> Vec<u8> {
 pub async fn scrub(log: &mut Log, step: usize) -> Option<Range<Offset>> {
     let mut from = log.start();
     while from < log.end() {
-        let next = log.scrub(from, step).await.unwrap();
+        let next = log.scrub(from, step).await.unwrap().end;
         log.record_findings();
         assert!(next > from);
         from = next;

@@ -16,7 +16,7 @@ use super::rig::{self, has_extension};
 /// Says whether the peer had all that the log needs.
 async fn repair(log: &mut Log, peer: &mut Log) -> Result<bool, RewriteError> {
     while let Some(damage) = log.damage() {
-        if log.can_repair_in_place(Offset(0), peer.compaction()) {
+        if log.can_repair_in_place(Offset(0), peer.compaction()).await? {
             match log.repair(fetch(peer, damage.start, 300).await).await {
                 Err(highwater_log::CopyError::Io(error)) => return Err(error.into()),
                 outcome => outcome.unwrap(),

@@ -100,7 +100,7 @@ async fn a_segment_that_is_gone_with_its_summary_is_damage_that_another_replica_
     assert_eq!(log.end(), model.end());
 
     let (mut peer, _) = summarized(&SimDisk::new(1)).await;
-    assert!(!log.can_repair_in_place(log.start(), peer.compaction()));
+    assert!(!log.can_repair_in_place(log.start(), peer.compaction()).await.unwrap());
     let mut splice = log.begin_splice().await.unwrap().unwrap();
     while let Some(from) = splice.wanted().await.unwrap() {
         assert!(splice.take(&fetch(&mut peer, from, 3000).await, peer.compaction()).await.unwrap());

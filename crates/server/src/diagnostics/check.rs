@@ -308,6 +308,16 @@ impl Audit<'_> {
                 format!("{alter} --config unclean.leader.election.enable=false"),
             );
         }
+        let caches = |id: &NodeId| {
+            let config = image.brokers.get(id).map(|broker| image.topic_config(topic, *id, &broker.defaults));
+            config.is_some_and(|config| !config.durability.is_synced())
+        };
+        if weakest.replicas.iter().any(caches) && !self.snapshot.lacks_settings {
+            let problem = format!(
+                "topic {name} caches writes, so a power cut of its brokers can lose acknowledged records"
+            );
+            self.find("write-caching", problem, format!("{alter} --config write.caching=false"));
+        }
         self.racks(&partitions);
     }
 

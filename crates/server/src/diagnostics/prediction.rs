@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::metadata::{Durability, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use control::controller::what_if::{Fate, Question, Service, forecast};
 use serde::Serialize;
 use wire::NodeId;
@@ -157,7 +157,7 @@ pub fn survives(
     min_isr: usize,
     min_racks: usize,
     racks: &[Vec<usize>],
-    is_flushed: bool,
+    durability: Durability,
 ) -> Vec<String> {
     let any = |count: usize, noun: &str| match count {
         1 => format!("any one {noun}"),
@@ -184,10 +184,10 @@ pub fn survives(
         0 => "One lost disk can lose acknowledged records, because min.insync.replicas is 1.".into(),
         disks => format!("Records acknowledged with acks=all survive the loss of {}.", any(disks, "disk")),
     };
-    let power = match is_flushed {
+    let power = match durability.is_synced() {
         true => "They survive a power cut of every broker.",
         false => {
-            "A power cut of all its brokers at once can lose the last seconds; flush.messages=1 prevents that."
+            "A power cut of all its brokers at once can lose the last seconds, because of write.caching=true."
         }
     };
     vec![writes, disks, power.into()]
@@ -200,7 +200,7 @@ mod tests {
     #[test]
     fn a_new_topic_is_promised_no_more_than_its_worst_partition_survives() {
         let writes = |copies, min_isr, min_racks, racks: &[Vec<usize>]| {
-            survives(copies, min_isr, min_racks, racks, false).remove(0)
+            survives(copies, min_isr, min_racks, racks, Durability::Cached).remove(0)
         };
         assert_eq!(
             writes(3, 2, 1, &[vec![1, 1, 1]]),
@@ -209,6 +209,6 @@ mod tests {
         assert_eq!(writes(3, 2, 1, &[vec![1, 1, 1], vec![2, 1]]), "Writes go on without any one broker.");
         assert_eq!(writes(5, 3, 1, &[]), "Writes go on without any 2 brokers.");
         assert_eq!(writes(3, 2, 2, &[vec![2, 1]]), "Writes stop when any one of its brokers is down.");
-        assert!(survives(3, 1, 1, &[], true)[1].starts_with("One lost disk can lose"));
+        assert!(survives(3, 1, 1, &[], Durability::MinimumSynced)[1].starts_with("One lost disk can lose"));
     }
 }

@@ -215,6 +215,9 @@ wire_enum! {
         2 => HandOver(NodeId),
         /// The leader cannot do its job. Another replica is to lead, and the old leader leaves the ISR.
         3 => Resign,
+        /// Enough of the ISR has synced every commit, and so has enough of a move's target if the move awaits that.
+        /// Only a partition state of format 2 asks for this.
+        4 => ConfirmSync,
     }
 }
 

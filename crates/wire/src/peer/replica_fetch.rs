@@ -84,7 +84,7 @@ message! {
         /// With `OFFSET_OUT_OF_RANGE`: the log state from which the follower starts over, encoded by the log.
         origin: Bytes [0..] tag 1,
         compaction: Compaction [0..] tag 2,
-        /// The leader commits only what is synced, whatever the follower's own settings say.
+        /// The leader's commits wait for syncs, so the follower syncs at once, whatever its own settings say.
         needs_sync: bool [0..] tag 3,
         /// The stream number of the position that this answers.
         stream: u32 [0..] tag 4,

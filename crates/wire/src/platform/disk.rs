@@ -77,6 +77,12 @@ pub trait File: Send + Sync {
 
     async fn sync(&self) -> io::Result<()>;
 
+    /// A write and then a sync. The caller's thread does neither.
+    async fn write_and_sync(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        self.write_at(position, &[IoSlice::new(&bytes)]).await?;
+        self.sync().await
+    }
+
     /// Drops the cached pages from `position` on, so that later reads return only what is on the device or
     /// waiting to be written. After a failed sync, the page cache can hold bytes that are neither.
     fn distrust_cache(&self, position: u64) -> io::Result<()>;

@@ -57,6 +57,15 @@ impl Calls {
         running.start();
         RUNNING.scope(running, call).await
     }
+
+    async fn time_sync<T>(self: &Arc<Self>, sync: impl Future<Output = T>) -> T {
+        let timer = self.on_sync.get().map(|report| (report, super::clock::now()));
+        let outcome = self.count(sync).await;
+        if let Some((report, began_at)) = timer {
+            report(super::clock::now() - began_at);
+        }
+        outcome
+    }
 }
 
 /// Keeps the current disk call counted until the returned guard is dropped, even if the caller gives up.
@@ -183,12 +192,11 @@ impl File for Watched<dyn File> {
     }
 
     async fn sync(&self) -> io::Result<()> {
-        let timer = self.calls.on_sync.get().map(|report| (report, super::clock::now()));
-        let outcome = self.calls.count(self.inner.sync()).await;
-        if let Some((report, began_at)) = timer {
-            report(super::clock::now() - began_at);
-        }
-        outcome
+        self.calls.time_sync(self.inner.sync()).await
+    }
+
+    async fn write_and_sync(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        self.calls.time_sync(self.inner.write_and_sync(position, bytes)).await
     }
 
     fn distrust_cache(&self, position: u64) -> io::Result<()> {

@@ -58,7 +58,9 @@ async fn repair_some(replica: &Arc<Replica>, above: Offset) -> Option<Offset> {
     let sources = snapshot.partition.replicas_where(|&id| id != replica.shared.config.node_id);
     for &source in &sources {
         let Some((copy, compaction)) = read_copy(replica, source, from).await else { continue };
-        if !replica.snapshot().log.can_repair_in_place(from, compaction) {
+        let log = replica.snapshot().log;
+        let fits = log.can_repair_in_place(from, compaction).await;
+        if !replica.finish_read(&log, fits.map_err(Into::into)).ok()? {
             // A splice always begins with the log's first damage. If that damage could not be repaired, a
             // splice for later damage would fail too.
             let outcome = if above == Offset(0) { splice(replica, sources).await } else { Ok(false) };

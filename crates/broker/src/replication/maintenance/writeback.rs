@@ -1,12 +1,13 @@
 //! Syncs and checkpoints every log that has changed, at intervals.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use log::CONCURRENT_SYNCS;
-use tokio::time::{sleep, timeout};
+use log::{CONCURRENT_SYNCS, LogDir};
+use tokio::time::timeout;
 
-use crate::replication::Replicas;
 use crate::replication::shard::Shard;
 
 /// With more dirty logs than this on the broker, those that have barely grown get fewer checkpoints.
@@ -26,10 +27,10 @@ pub async fn run(shard: &Shard) -> ! {
 }
 
 /// Keeps the redo files short, so that a start has little to write back.
-pub async fn drain_redo(replicas: &Replicas) -> ! {
+pub async fn drain_redo(dir: Arc<LogDir>, interval: Duration) {
     loop {
-        sleep(replicas.shared.config.high_watermark_checkpoint_interval).await;
-        for dir in replicas.dirs().iter().filter(|dir| !dir.is_failed()) {
+        _ = timeout(interval, dir.redo_is_filling()).await;
+        if !dir.is_failed() {
             _ = dir.drain_redo().await;
         }
     }

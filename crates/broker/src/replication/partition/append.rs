@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use cluster::metadata::Durability;
 use log::{Sequence, Verification};
 use tokio::sync::oneshot;
 use wire::batch::CheckedBatch;
@@ -131,7 +132,9 @@ impl Replica {
         let log_start = appender.writer.start();
         let durable = appender.finish(|leadership| match acks {
             Acks::All => Some(leadership.awaiting_commit.add_timed(end, Some(now))),
-            Acks::Leader if self.needs_sync() => Some(leadership.awaiting_sync.add(end)),
+            Acks::Leader if self.durability() == Durability::AllSynced => {
+                Some(leadership.awaiting_sync.add(end))
+            }
             Acks::Leader | Acks::None => None,
         })?;
         Ok(Appended { base_offset, log_start, timestamp, durable })

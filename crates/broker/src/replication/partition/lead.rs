@@ -167,7 +167,7 @@ impl Replica {
             log_start: leader.wanted_start(),
             high_watermark: state.high_watermark,
             compaction: state.compaction_for_followers(),
-            needs_sync: self.needs_sync(),
+            needs_sync: self.durability().is_synced(),
             ..PartitionResponse::default()
         };
         if sent.end < state.log.end() {

@@ -62,6 +62,8 @@ pub struct Replica {
     pub traffic: Arc<Traffic>,
     pub(super) shared: Arc<Shared>,
     signals: Arc<Signals>,
+    /// The inbox of the task that syncs this replica's log.
+    syncer: Arc<Inbox>,
     /// Kept apart from the state, so that batches are checked without the state lock.
     config: RwLock<TopicConfig>,
     log: tokio::sync::Mutex<Log>,
@@ -71,6 +73,8 @@ pub struct Replica {
 struct State {
     /// The log as its last writer left it.
     log: Arc<View>,
+    /// What the last reconciliation saw of the synced end.
+    synced_end: Offset,
     transactions: OpenTransactions,
     has_segments_to_delete: bool,
     /// What the leader's rules have decided since the last writer. The next writer puts it into the log.
@@ -178,10 +182,12 @@ impl Replica {
         config: TopicConfig,
         shared: Arc<Shared>,
         signals: Arc<Signals>,
+        syncer: Arc<Inbox>,
     ) -> Self {
         let high_watermark = log.stored_high_watermark().clamp(log.start(), log.end());
         let state = State {
             log: Arc::new(View::clone(&log)),
+            synced_end: log.synced_end(),
             transactions: log.producers().open_transactions(high_watermark),
             has_segments_to_delete: log.has_segments_to_delete(),
             decided: Cleaning::default(),
@@ -203,6 +209,7 @@ impl Replica {
             traffic: shared.meters.traffic.of(id.topic),
             shared,
             signals,
+            syncer,
             config: RwLock::new(config),
             log: log.into(),
             state: state.into(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use log::{FileSlice, ReadError, View};
+use log::{FileSlice, View};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, platform};
 
 use super::{Replica, Role, State, check_epoch};
@@ -146,16 +146,13 @@ impl Replica {
             && answered_at.is_some_and(|at| platform::now() <= at + config.session_timeout)
     }
 
-    /// Checks what a read has found, just before it is sent.
-    pub async fn validate_headers(self: &Arc<Self>, records: &Records) -> Result<(), ErrorCode> {
-        let outcome = match records.slice.validate_headers().await {
-            Ok(None) => Ok(()),
-            Ok(Some(suspect)) => {
-                self.suspect(suspect);
-                Err(ReadError::Damaged)
-            }
-            Err(error) => Err(error.into()),
-        };
-        self.finish_read(&records.log, outcome)
+    /// Checks what a read has found, just before it is sent. `max_copied` is as for `FileSlice::checked`.
+    pub async fn check(
+        self: &Arc<Self>,
+        records: &Records,
+        max_copied: usize,
+    ) -> Result<wire::Records, ErrorCode> {
+        let checked = records.slice.checked(max_copied).await;
+        self.finish_read(&records.log, self.unless_damaged(checked))
     }
 }

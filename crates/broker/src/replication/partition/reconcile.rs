@@ -9,6 +9,7 @@ use wire::platform;
 use super::{Replica, Role, State};
 use crate::replication::reports::Report;
 use crate::replication::rules::follower;
+use crate::replication::rules::leader::Ends;
 
 /// A new controller has not heard what the old one was told, so a report that still holds is repeated.
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +38,13 @@ impl Replica {
             state.role = Role::Idle;
             state.wake_all(self.id);
         }
-        self.move_high_watermark(state, now);
+        let ends = state.ends();
+        if std::mem::replace(&mut state.synced_end, ends.synced) != ends.synced
+            && let Role::Follower(following) = &state.role
+        {
+            following.fetcher.post(self.id);
+        }
+        self.move_high_watermark(state, ends, now);
         if matches!(state.role, Role::Closed) {
             return;
         }
@@ -47,8 +54,7 @@ impl Replica {
     }
 
     /// The only place that changes the high watermark, and that answers the producers who wait for it.
-    fn move_high_watermark(&self, state: &mut State, now: Instant) {
-        let ends = state.ends();
+    fn move_high_watermark(&self, state: &mut State, ends: Ends, now: Instant) {
         let before = state.high_watermark;
         // A truncation can lower the high watermark. A new log start can raise it, since only committed
         // records are deleted.
@@ -60,7 +66,7 @@ impl Replica {
                     "{}: a leader's log was truncated below its high watermark",
                     self.name
                 );
-                leadership.rules.needs_sync = self.needs_sync();
+                leadership.rules.durability = self.durability();
                 leadership.rules.log_changed(ends, now);
                 let committed = leadership.rules.advance(&self.shared.peers.load(), now);
                 let waits = self.shared.meters.timings.as_ref().map(|timings| &timings.replication);
@@ -111,6 +117,10 @@ impl Replica {
         let State { log, partition, .. } = state;
         if log.dir().is_failed() {
             return Report::of_failure(partition, self.shared.config.node_id);
+        }
+        // An election must not count on records that another power cut could take back.
+        if self.durability().is_synced() && state.synced_end < log.end() {
+            return None;
         }
         // Followers could not get past damage that may have no other copy, so only the records before it count.
         let end = log.damage_above(state.high_watermark).map_or(log.end(), |damage| damage.start);

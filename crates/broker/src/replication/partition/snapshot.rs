@@ -182,7 +182,13 @@ impl Snapshot {
         }
         let read = async {
             match self.log.read(from, self.high_watermark, STEP_BYTES, true).await {
-                Ok(Some(slice)) => Ok(Some(slice.range.read().await?)),
+                Ok(Some(slice)) => match slice.range.read().await {
+                    Err(error) if log::is_unreadable(&error) => {
+                        self.replica.suspect(from);
+                        Ok(Some(Bytes::new()))
+                    }
+                    read => Ok(Some(read?)),
+                },
                 Ok(None) => Ok(None),
                 Err(ReadError::Damaged) => Ok(Some(Bytes::new())),
                 Err(error) => Err(error),
@@ -238,11 +244,9 @@ impl Replica {
         let read = async {
             Ok(match log.read_for_replica(from, max_bytes).await? {
                 None => (Records::default(), from),
-                Some(CopySlice::Whole(slice)) if slice.range.is_worth_sendfile() => {
-                    let end = slice.end();
-                    (Records::File(slice.range), end)
+                Some(CopySlice::Whole(slice)) => {
+                    (self.unless_damaged(slice.checked(usize::MAX).await)?, slice.end())
                 }
-                Some(CopySlice::Whole(slice)) => (Records::Memory(slice.range.read().await?), slice.end()),
                 Some(CopySlice::Straddling(header, bytes)) => {
                     let rest = self.shared.platform.compute(move || CopySlice::rest_of(header, &bytes, from));
                     (Records::Memory(rest.await?), header.end_offset())

@@ -1,9 +1,10 @@
 //! What happens when a read goes wrong. The reader gets an error that clients retry, and a task looks into it.
 
+use std::io;
 use std::sync::Arc;
 
 use cluster::metadata::Event;
-use log::{ReadError, View};
+use log::{ReadError, Suspect, View};
 use wire::platform::Task;
 use wire::{ErrorCode, Offset};
 
@@ -33,6 +34,17 @@ impl Replica {
             }
             Err(ReadError::Io(error)) => Err(self.disk_failed(&error).code),
         }
+    }
+
+    /// Has the damage looked into, if the check of a slice has found any.
+    pub(in crate::replication) fn unless_damaged<T>(
+        self: &Arc<Self>,
+        checked: io::Result<Result<T, Suspect>>,
+    ) -> Result<T, ReadError> {
+        checked?.map_err(|Suspect(offset)| {
+            self.suspect(offset);
+            ReadError::Damaged
+        })
     }
 
     /// Has the batches from `offset` on checked soon.
@@ -68,7 +80,7 @@ impl Replica {
             let Some(suspect) = suspect else { continue };
             // One step may cover no more than the suspect, although the batch after it is the damaged one.
             let checked =
-                async { Ok(log.scrub(log.scrub(suspect, CHECKED_BYTES).await?, CHECKED_BYTES).await?) };
+                async { Ok(log.scrub(log.scrub(suspect, CHECKED_BYTES).await?.end, CHECKED_BYTES).await?) };
             _ = self.finish_read(&log, checked.await);
         }
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use log::{Flush, Log};
-use tokio::task::yield_now;
+use cluster::metadata::Durability;
+use log::{Flush, Log, Tail};
 use tokio::time::sleep;
+use wire::Offset;
 use wire::platform::{self, Task};
 
 use super::{Replica, Role, State};
@@ -20,10 +21,20 @@ const MAX_BACKLOG: u64 = 1 << 30;
 const WORTH_A_CHECKPOINT: usize = 64 << 10;
 const ROUNDS_BETWEEN_CHECKPOINTS: u32 = 12;
 
+/// The sync that the topic's settings have called for. A replica has one at a time.
+#[derive(Default)]
+enum PendingSync {
+    #[default]
+    None,
+    /// The shard's syncer has been asked.
+    Shared,
+    /// A task waits for `flush.ms`, or flushes this log alone.
+    Own { _task: Task },
+}
+
 #[derive(Default)]
 pub(super) struct WriteBack {
-    /// The sync that the topic's settings have called for, while it runs.
-    sync: Option<Task>,
+    sync: PendingSync,
     /// Bytes appended since the last checkpoint began.
     growth: usize,
     /// When the periodic write-back last gave the log a checkpoint.
@@ -33,8 +44,8 @@ pub(super) struct WriteBack {
 }
 
 impl Replica {
-    pub(super) fn needs_sync(&self) -> bool {
-        self.config.read().flush_messages == Some(1)
+    pub(super) fn durability(&self) -> Durability {
+        self.config.read().durability
     }
 
     pub(super) fn note_growth(&self, state: &mut State, bytes: usize) {
@@ -58,34 +69,65 @@ impl Replica {
         self.mark_dirty(&mut self.state.lock());
     }
 
-    /// Starts the sync that `flush.messages` or `flush.ms` calls for. Whatever is appended during one sync shares the
-    /// next.
+    /// Starts the sync that the topic's durability, `flush.messages` or `flush.ms` calls for.
     pub(super) fn sync_if_due(self: &Arc<Self>, state: &mut State) {
-        let unsynced = (state.log.end() - state.log.synced_end()).cast_unsigned();
-        if unsynced == 0 || state.write_back.sync.is_some() || state.log.dir().is_failed() {
+        let unsynced = (state.log.end() - state.synced_end).cast_unsigned();
+        if unsynced == 0 || !matches!(state.write_back.sync, PendingSync::None) || state.log.dir().is_failed()
+        {
             return;
         }
         let config = self.config.read();
-        let is_due = config.flush_messages.is_some_and(|limit| unsynced >= limit)
+        let is_due = config.durability.is_synced()
+            || config.flush_messages.is_some_and(|limit| unsynced >= limit)
             || matches!(&state.role, Role::Follower(following) if following.leader_needs_sync);
         // The periodic write-back meets any longer interval by itself.
         let period = self.shared.config.high_watermark_checkpoint_interval;
-        let interval = config.flush_interval.filter(|&interval| interval < period);
-        let Some(delay) = is_due.then_some(Duration::ZERO).or(interval) else { return };
+        if is_due {
+            self.ask_syncer(state);
+        } else if let Some(interval) = config.flush_interval.filter(|&interval| interval < period) {
+            let replica = self.clone();
+            let _task = Task::spawn(async move {
+                sleep(interval).await;
+                replica.ask_syncer(&mut replica.state.lock());
+            });
+            state.write_back.sync = PendingSync::Own { _task };
+        }
+    }
+
+    fn ask_syncer(&self, state: &mut State) {
+        state.write_back.sync = PendingSync::Shared;
+        self.syncer.post(self.id);
+    }
+
+    /// Gives the syncer the unsynced bytes, and the offset at which they end. A log whose bytes are too many for a redo
+    /// file is flushed beside the syncer's rounds instead, so that small writes do not wait for it.
+    pub(in crate::replication) fn begin_sync(self: &Arc<Self>) -> Option<(Tail, Offset)> {
+        let state = &mut *self.state.lock();
+        let tail = state.log.unsynced_tail();
+        if tail.is_none() {
+            self.flush_alone(state);
+        }
+        Some((tail?, state.log.end()))
+    }
+
+    /// The syncer's round for the records below `end` is over.
+    pub(in crate::replication) fn finish_sync(self: &Arc<Self>, end: Offset) {
+        self.update(|state| match state.log.synced_end() < end {
+            true => self.flush_alone(state),
+            false => state.write_back.sync = PendingSync::None,
+        });
+    }
+
+    fn flush_alone(self: &Arc<Self>, state: &mut State) {
         let replica = self.clone();
-        state.write_back.sync = Some(Task::spawn(async move {
-            // Even with no delay, requests that have already arrived go first, and share this sync.
-            if delay.is_zero() {
-                yield_now().await
-            } else {
-                sleep(delay).await
-            }
-            if replica.flush(Log::begin_shared_flush).await.is_err() {
+        let _task = Task::spawn(async move {
+            if replica.flush(|log| log.begin_flush(None)).await.is_err() {
                 // A full disk fails again at once.
                 sleep(Duration::from_millis(100)).await;
             }
-            replica.update(|state| state.write_back.sync = None);
-        }));
+            replica.update(|state| state.write_back.sync = PendingSync::None);
+        });
+        state.write_back.sync = PendingSync::Own { _task };
     }
 
     pub(in crate::replication) async fn checkpoint(self: &Arc<Self>) -> io::Result<()> {

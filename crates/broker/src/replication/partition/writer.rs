@@ -55,7 +55,7 @@ impl Writer<'_> {
             if log.start() != before.start() {
                 state.consumers.wake(replica.id);
             }
-            let stored = |log: &View| (log.synced_end(), log.start(), log.stored_cleaner_checkpoint());
+            let stored = |log: &View| (log.start(), log.stored_cleaner_checkpoint());
             if let Role::Follower(following) = &state.role
                 && stored(log) != stored(&before)
             {

@@ -132,6 +132,13 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "The most that compaction reads and writes in a second. Unset, there is no limit.",
     ),
     Setting::new(
+        "log.scrub.interval.ms",
+        Long(1),
+        "The time within which the scrub checks every stored record. It reads at least 4 MiB a second. Not a \
+         Kafka setting.",
+    )
+    .default("604800000"),
+    Setting::new(
         "log.set.aside.max.bytes",
         Long(0),
         "Bytes of truncated, committed records that a replica keeps for inspection. Not a Kafka setting.",

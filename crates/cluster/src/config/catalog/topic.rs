@@ -1,4 +1,4 @@
-//! Topic settings: all of Apache Kafka 4.4's, with its ranges.
+//! Topic settings: all of Apache Kafka 4.4's, with its ranges, and a few of our own.
 
 use super::Effect::{Hidden, Unused};
 use super::{Setting, Synonym};
@@ -77,11 +77,12 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     Setting::new(
         "flush.messages",
         Long(1),
-        "Sync the log to disk after this many records. By default replicas alone keep data safe.",
+        "With 1, a commit waits until every replica in sync has synced the record to disk. A higher value matters \
+         only with write.caching, and has the log synced after that many records.",
     )
     .default(NEVER)
     .on_node(&[named("log.flush.interval.messages")]),
-    Setting::new("flush.ms", Long(0), "Sync the log to disk this long after a write.")
+    Setting::new("flush.ms", Long(0), "With write.caching, the log is synced to disk this long after a write.")
         .default(NEVER)
         .on_node(&[named("log.flush.interval.ms"), named("log.flush.scheduler.interval.ms")]),
     Setting::new(
@@ -232,4 +233,12 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     )
     .default("false")
     .on_node(&[named("unclean.leader.election.enable")]),
+    Setting::new(
+        "write.caching",
+        Bool,
+        "Commits records without waiting for any sync to disk, as Kafka does. A power cut of every replica can \
+         then lose acknowledged records. Internal topics ignore it. Not a Kafka setting.",
+    )
+    .default("false")
+    .on_node(&[named("log.write.caching")]),
 ];

@@ -2,10 +2,10 @@
 //! wait until they are in sync, then remove the old replicas.
 //!
 //! Invariant: no replica of the original assignment is removed until every added replica is in the ISR, and
-//! the target's in-sync replicas alone meet the minimum ISR and the minimum of racks.
+//! the target's in-sync replicas alone meet the minimum ISR and the minimum of racks, and have synced every commit.
 //!
 //! Example: to move from `[1,2,3]` to `[2,3,4]`, the replicas first become `[2,3,4,1]`. When broker 4 has
-//! joined the ISR, leader 1 hands over to broker 2. Only then is broker 1 removed.
+//! joined the ISR, leader 1 hands over to broker 2. Broker 2 confirms the sync, and only then is broker 1 removed.
 
 use cluster::metadata::{Election, Reassignment};
 use wire::NodeId;
@@ -18,7 +18,7 @@ impl Transition<'_> {
         let others = self.next.replicas_where(|id| !to.contains(id));
         let from = self.next.assignment().to_vec();
         self.set_replicas([&to[..], &others].concat());
-        self.next.reassignment = Reassignment { from, to, rate: 0 };
+        self.next.reassignment = Reassignment { from, to, ..Reassignment::default() };
     }
 
     /// Sets the throttle of the reassignment in progress, in bytes a second.
@@ -42,7 +42,7 @@ impl Transition<'_> {
     /// Returns to the original assignment. Fails if the added replicas may hold the only copy of a record.
     pub fn cancel_move(&mut self) -> Result<(), String> {
         let from = self.next.assignment().to_vec();
-        let holders = self.next.replicas_where(|&id| !from.contains(&id) && self.is_counted_on(id));
+        let holders = self.next.replicas_where(|&id| !from.contains(&id) && self.next.relies_on(id));
         if !holders.is_empty() && !from.iter().any(|id| self.next.isr.contains(id)) {
             return Err(format!(
                 "none of its former replicas {from:?} is in sync, so brokers {holders:?} may hold its only \
@@ -58,9 +58,10 @@ impl Transition<'_> {
         if !self.next.is_moving() {
             return;
         }
+        self.next.reassignment.awaits_sync = false;
         let Reassignment { from, to, .. } = self.next.reassignment.clone();
         // Remove the replicas that an abandoned target added, unless they may hold the only copy of a commit.
-        let stays = |&id: &NodeId| to.contains(&id) || from.contains(&id) || self.is_counted_on(id);
+        let stays = |&id: &NodeId| to.contains(&id) || from.contains(&id) || self.next.relies_on(id);
         self.set_replicas(self.next.replicas_where(stays));
 
         let (isr, adding) = (&self.next.isr, self.next.adding());
@@ -85,15 +86,15 @@ impl Transition<'_> {
             }
             return;
         }
+        let removes_copies = self.next.removing().into_iter().any(|id| self.next.relies_on(id));
+        if removes_copies && self.around.tracks_syncs() && !self.is_target_synced {
+            self.next.reassignment.awaits_sync = true;
+            return;
+        }
         self.set_replicas(to);
         self.next.reassignment = Reassignment::default();
         self.set_min_isr(min_isr);
         self.set_isr(self.next.isr.clone());
-    }
-
-    /// Whether the replica may hold a committed record that no other replica has.
-    fn is_counted_on(&self, broker: NodeId) -> bool {
-        self.next.trusts(broker) || self.next.last_known.contains(&broker)
     }
 
     fn set_replicas(&mut self, replicas: Vec<NodeId>) {
@@ -107,7 +108,7 @@ impl Transition<'_> {
                 next.election = Election::Continued;
             }
         }
-        for set in [&mut next.isr, &mut next.elr, &mut next.last_known] {
+        for set in [&mut next.isr, &mut next.elr, &mut next.last_known, &mut next.departed] {
             *set = replicas.iter().copied().filter(|id| set.contains(id)).collect();
         }
         next.successor = next.successor.filter(|id| replicas.contains(id));

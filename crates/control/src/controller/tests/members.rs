@@ -53,6 +53,7 @@ fn a_broker_is_unregistered_only_when_it_is_empty_and_down_and_may_join_again() 
     cluster.reassign(&[1, 3]);
     assert_eq!(unregister(&mut cluster, 2), ErrorCode::INVALID_REQUEST);
     cluster.catch_up(&[3]);
+    cluster.confirm_sync();
     assert_eq!(unregister(&mut cluster, 2), ErrorCode::NONE);
     assert_eq!(unregister(&mut cluster, 2), ErrorCode::BROKER_ID_NOT_REGISTERED);
 

@@ -24,6 +24,13 @@ impl Cluster {
         self.propose(self.partition().leader.unwrap().0, Proposed::Expand(members));
     }
 
+    /// The move has stopped short of its end, and ends when the leader confirms the sync.
+    #[track_caller]
+    pub(super) fn confirm_sync(&mut self) {
+        assert!(self.partition().reassignment.awaits_sync);
+        self.propose(self.partition().leader.unwrap().0, Proposed::ConfirmSync);
+    }
+
     fn evict(&mut self, brokers: &[i32]) {
         self.propose(self.partition().leader.unwrap().0, Proposed::Shrink(nodes(brokers)));
     }
@@ -60,6 +67,7 @@ fn old_replicas_go_only_when_every_new_one_is_in_sync_and_then_in_a_new_leader_e
     assert_eq!(cluster.plan(), [vec![4, 5, 1, 2, 3], vec![4, 5], vec![2, 3]]);
     assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(0));
     cluster.catch_up(&[5]);
+    cluster.confirm_sync();
     cluster.expect_at_rest_on(&[4, 5, 1]);
     assert_eq!(cluster.roles(), (Some(1), vec![4, 5, 1], vec![]));
     assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(1));
@@ -75,6 +83,7 @@ fn a_move_waits_rather_than_leave_fewer_than_the_minimum_in_sync() {
     cluster.catch_up(&[3]);
     assert_eq!(cluster.partition().successor, Some(NodeId(3)));
     cluster.propose(1, Proposed::HandOver(NodeId(3)));
+    cluster.confirm_sync();
     cluster.expect_at_rest_on(&[2, 3, 4]);
     assert_eq!(cluster.roles(), (Some(3), vec![3, 4], vec![]));
 }
@@ -90,12 +99,13 @@ fn a_handover_that_was_called_off_is_tried_again_only_later() {
 }
 
 #[test]
-fn a_leader_that_dies_instead_of_handing_over_is_dropped_with_the_election() {
+fn a_leader_that_dies_instead_of_handing_over_is_dropped_once_its_successor_has_synced() {
     let mut cluster = Cluster::with_replicas(&[1, 2]);
     cluster.reassign(&[2]);
     cluster.silence(&[1]);
-    cluster.expect_at_rest_on(&[2]);
     assert_eq!((cluster.roles().0, cluster.partition().election), (Some(2), Election::InSync));
+    cluster.confirm_sync();
+    cluster.expect_at_rest_on(&[2]);
 }
 
 #[test]
@@ -110,6 +120,7 @@ fn the_default_minimum_follows_the_count_only_once_the_move_is_complete() {
 
     cluster.silence(&[2, 3]);
     cluster.reassign(&[1, 2]);
+    cluster.confirm_sync();
     cluster.expect_at_rest_on(&[1, 2]);
     assert_eq!((cluster.roles(), cluster.partition().min_isr), ((Some(1), vec![1], vec![]), 1));
 }
@@ -142,6 +153,7 @@ fn a_new_target_drops_what_the_last_one_added_and_a_cancellation_returns_to_the_
     cluster.reassign(&[5, 2]);
     assert_eq!(cluster.plan(), [vec![5, 2, 3, 1], vec![5], vec![3, 1]]);
     assert_eq!(cluster.cancel(), ErrorCode::NONE);
+    cluster.confirm_sync();
     cluster.expect_at_rest_on(&[1, 2]);
     assert_eq!(cluster.roles(), (Some(1), vec![1, 2], vec![]));
 }
@@ -164,6 +176,7 @@ fn a_cancellation_never_drops_a_copy_that_the_partition_rests_on() {
     assert_eq!(cluster.plan(), [vec![1, 2, 3, 4], vec![], vec![4]]);
     cluster.catch_up(&[2]);
     cluster.propose(4, Proposed::HandOver(NodeId(1)));
+    cluster.confirm_sync();
     cluster.expect_at_rest_on(&[1, 2, 3]);
 }
 

@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::Rng;
+use rustix::io::Errno;
 use wire::platform::{DirEntry, DirLock, Disk, File, Space};
 
 use super::tree::{DirNode, FileChange, FileNode, Node};
@@ -208,6 +209,9 @@ impl File for SimFile {
         let read = |state: &mut State| {
             let file = self.node.lock();
             let rest = file.bytes.get(position as usize..).unwrap_or_default();
+            if file.meets_bad_page(position as usize, length.min(rest.len())) {
+                return Err(Errno::IO.into());
+            }
             let bytes = Bytes::copy_from_slice(&rest[..length.min(rest.len())]);
             state.counts.bytes_read += bytes.len() as u64;
             Ok(bytes)
@@ -218,6 +222,9 @@ impl File for SimFile {
     async fn write_at(&self, position: u64, parts: &[IoSlice<'_>]) -> io::Result<()> {
         let write = |state: &mut State, fails: bool| {
             let mut bytes = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
+            if self.node.lock().meets_bad_page(position as usize, bytes.len()) {
+                return Err(Errno::IO.into());
+            }
             let mut outcome = Ok(());
             if state.capacity.is_some() {
                 let size = self.node.lock().bytes.len() as u64;

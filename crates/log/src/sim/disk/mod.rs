@@ -189,6 +189,19 @@ impl SimDisk {
         file.lock().flip(position as usize, bit);
     }
 
+    /// Makes the page at `position` unreadable, for as long as the file has that page or until [`Self::mend_sectors`].
+    pub fn spoil_sector(&self, path: &Path, position: u64) {
+        let file = self.state.lock().find(path).and_then(Node::into_file).expect("the file exists");
+        file.lock().bad_pages.insert(position as usize / tree::PAGE);
+    }
+
+    pub fn mend_sectors(&self) {
+        for (path, _) in self.files() {
+            let file = self.state.lock().find(&path).and_then(Node::into_file).expect("it was just listed");
+            file.lock().bad_pages.clear();
+        }
+    }
+
     /// Flips a bit in a file that `may_hit` allows and says where, unless all those are empty.
     pub fn flip_random_bit(&self, may_hit: impl Fn(&Path) -> bool) -> Option<(PathBuf, u64)> {
         let files: Vec<_> = self.files().into_iter().filter(|(path, _)| may_hit(path)).collect();

@@ -1,12 +1,14 @@
 //! Files and directories that know which of their changes are not synced yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rand::Rng;
 use rand::rngs::StdRng;
+
+pub const PAGE: usize = 4096;
 
 #[derive(Clone)]
 pub enum Node {
@@ -20,6 +22,8 @@ pub struct FileNode {
     pub bytes: Vec<u8>,
     /// How many times the file is open.
     pub handles: usize,
+    /// The pages that cannot be read, and so cannot be written in part either.
+    pub bad_pages: BTreeSet<usize>,
     synced: Vec<u8>,
     unsynced: Vec<FileChange>,
 }
@@ -46,8 +50,14 @@ fn write(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 }
 
 impl FileNode {
+    pub fn meets_bad_page(&self, position: usize, length: usize) -> bool {
+        length > 0 && self.bad_pages.range(position / PAGE..=(position + length - 1) / PAGE).next().is_some()
+    }
+
     pub fn change(&mut self, change: FileChange) {
         change.apply(&mut self.bytes);
+        let size = self.bytes.len();
+        self.bad_pages.retain(|page| page * PAGE < size);
         self.unsynced.push(change);
     }
 
@@ -98,6 +108,7 @@ impl FileNode {
             }
         }
         self.bytes.clone_from(&self.synced);
+        self.bad_pages.retain(|page| page * PAGE < self.bytes.len());
     }
 }
 

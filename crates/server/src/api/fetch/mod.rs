@@ -22,6 +22,8 @@ use super::{Broker, Caller, Handler, Reply, millis};
 
 /// The memory that a waiting fetch holds for each partition.
 const PARTITION_BYTES: usize = 1 << 10;
+/// The most records that a response holds in memory. The rest are sent from their files.
+const COPIED_BYTES: usize = 48 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
 impl Handler<Broker> for FetchRequest {
@@ -76,7 +78,7 @@ impl Handler<Broker> for FetchRequest {
                 fetch.read_due().await;
             }
         }
-        fetch.drop_damaged().await;
+        fetch.check_records().await;
         let mut response = fetch.respond(&caller.listener);
         broker
             .fetch_sessions
@@ -106,6 +108,8 @@ struct Found {
     key: Key,
     id: PartitionId,
     read: Result<Read, ErrorCode>,
+    /// The records of `read`, once they have been checked.
+    checked: Records,
     /// The bytes that this partition counts towards `min_bytes`.
     available: usize,
 }
@@ -115,6 +119,10 @@ fn size(read: &Result<Read, ErrorCode>) -> usize {
 }
 
 impl Found {
+    fn new(key: Key, id: PartitionId, read: Result<Read, ErrorCode>, available: usize) -> Self {
+        Self { key, id, read, checked: Records::default(), available }
+    }
+
     /// Whether the consumer must hear at once: of an error, a diverging epoch or a preferred read replica.
     fn is_urgent(&self) -> bool {
         !self.read.as_ref().is_ok_and(|it| it.divergence.is_none() && it.nearer.is_none())
@@ -148,7 +156,7 @@ impl Fetch<'_> {
             .then(|| self.caller.guard(&self.broker.replicas.image(), FetchRequest::NAME));
         for (rank, key) in due {
             let found = match guard.as_ref().map(|it| it.check_topic(Operation::Read, &key.0, key.1)) {
-                Some(Err(code)) => Found { key, id: PartitionId::default(), read: Err(code), available: 0 },
+                Some(Err(code)) => Found::new(key, PartitionId::default(), Err(code), 0),
                 _ => self.read(key, used).await,
             };
             used += size(&found.read);
@@ -162,7 +170,7 @@ impl Fetch<'_> {
         let id = PartitionId { topic: topic.unwrap_or_default(), index: key.2 };
         let replica = match topic.and_then(|_| self.broker.replica(&image, id)) {
             Ok(replica) => replica,
-            Err(code) => return Found { key, id, read: Err(code), available: 0 },
+            Err(code) => return Found::new(key, id, Err(code), 0),
         };
         self.session.watched.entry(id).or_insert_with(|| key.clone());
         let asked = &self.session.wanted[&key].asked;
@@ -189,7 +197,7 @@ impl Fetch<'_> {
             available =
                 if is_behind { self.min_bytes } else { available.max(size(&unlimited).min(partition_max)) };
         }
-        Found { key, id, read, available }
+        Found::new(key, id, read, available)
     }
 
     fn has_enough(&self) -> bool {
@@ -199,15 +207,23 @@ impl Fetch<'_> {
             || self.found.values().map(|it| it.available).sum::<usize>() >= self.min_bytes
     }
 
-    async fn drop_damaged(&mut self) {
+    /// Gives each partition its checked records, or an error if they are damaged.
+    async fn check_records(&mut self) {
+        let mut may_copy = COPIED_BYTES;
         for found in self.found.values_mut() {
-            if let Ok(Read { records: Some(records), .. }) = &found.read
-                && let Some(replica) = self.broker.replicas.get(found.id)
-            {
-                match replica.validate_headers(records).await {
-                    Ok(()) => replica.traffic.read(records.slice.range.length),
-                    Err(code) => found.read = Err(code),
-                }
+            let Ok(Read { records: Some(records), .. }) = &found.read else { continue };
+            let checked = async {
+                let replica = self.broker.replicas.get(found.id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
+                let checked = replica.check(records, may_copy).await?;
+                replica.traffic.read(checked.len());
+                Ok(checked)
+            };
+            match checked.await {
+                Ok(checked) => found.checked = checked,
+                Err(code) => found.read = Err(code),
+            }
+            if let Records::Memory(bytes) = &found.checked {
+                may_copy -= bytes.len();
             }
         }
     }
@@ -216,13 +232,13 @@ impl Fetch<'_> {
         let mut response = FetchResponse { session_id: self.session.id, ..FetchResponse::default() };
         for found in std::mem::take(&mut self.found).into_values() {
             let (is_urgent, last_rank) = (found.is_urgent(), self.session.next_rank());
-            let Found { key, id, read, .. } = found;
+            let Found { key, id, read, checked, .. } = found;
             let wanted = self.session.wanted.get_mut(&key).expect("only what is wanted is read");
             let has_more = |it: &Read| it.is_from_follower || wanted.asked.fetch_offset < it.high_watermark;
             if is_urgent || read.as_ref().is_ok_and(has_more) {
                 self.session.due.insert(key.clone());
             }
-            let mut data = describe(key.2, read, self.request.isolation_level.into());
+            let mut data = describe(key.2, read, checked, self.request.isolation_level.into());
             let marks = Some((data.log_start_offset, data.high_watermark));
             let has_moved = std::mem::replace(&mut wanted.told, marks) != marks;
             if !data.records.is_empty() {
@@ -253,7 +269,12 @@ impl Fetch<'_> {
     }
 }
 
-fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isolation) -> PartitionData {
+fn describe(
+    partition_index: i32,
+    read: Result<Read, ErrorCode>,
+    records: Records,
+    isolation: Isolation,
+) -> PartitionData {
     let empty = PartitionData { partition_index, ..PartitionData::default() };
     match read {
         Err(error_code) => PartitionData { error_code, ..empty },
@@ -271,7 +292,7 @@ fn describe(partition_index: i32, read: Result<Read, ErrorCode>, isolation: Isol
                     .collect()
             }),
             preferred_read_replica: read.nearer,
-            records: read.records.map(|records| Records::File(records.slice.range)).unwrap_or_default(),
+            records,
             ..empty
         },
     }

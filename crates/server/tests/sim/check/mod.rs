@@ -140,7 +140,10 @@ impl Checker {
     }
 
     pub fn may_have_lost_unsynced_data(&mut self, node: NodeId) {
-        self.partitions.values_mut().filter(|it| !it.is_flushed).for_each(|truth| truth.suspect(node));
+        self.partitions
+            .values_mut()
+            .filter(|it| !it.durability.is_synced())
+            .for_each(|truth| truth.suspect(node));
     }
 
     pub fn may_have_lost_anything(&mut self, node: NodeId) {

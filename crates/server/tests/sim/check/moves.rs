@@ -35,7 +35,7 @@ pub fn check_step(name: &str, old: &Partition, new: &Partition) {
 
     let dropped = old.replicas_where(|id| !new.replicas.contains(id));
     demand(dropped.is_empty() || new.leader_epoch > old.leader_epoch, "a replica went within a leader epoch");
-    let was_needed = |id: &NodeId| old.trusts(*id) || old.last_known.contains(id);
+    let was_needed = |id: &NodeId| old.relies_on(*id);
     demand(!dropped.iter().any(was_needed) || !new.is_under_min_isr(), "a move has thinned the ISR");
     let gained = new.replicas_where(|id| new.assignment().contains(id) && !old.assignment().contains(id));
     demand(gained.iter().all(|id| new.isr.contains(id)), "a move ended before its new replicas were in sync");

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cluster::metadata::{Election, Event, Image, Partition};
+use cluster::metadata::{Durability, Election, Event, Image, Partition};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::cleaning::Starts;
@@ -13,8 +13,7 @@ use crate::world::trace;
 #[derive(Default)]
 pub struct Truth {
     name: String,
-    /// The topic has `flush.messages=1`.
-    pub is_flushed: bool,
+    pub durability: Durability,
     pub is_deleted: bool,
     is_compacted: bool,
     /// As the controller last decided it.
@@ -24,6 +23,8 @@ pub struct Truth {
     pub views: BTreeMap<NodeId, View>,
     /// How each replica's earlier processes were last seen.
     former: Vec<(NodeId, View)>,
+    /// The most that each replica has been seen to have synced, of what is committed. A restart forgets its own.
+    synced: BTreeMap<NodeId, History>,
     pub ledger: Ledger,
     pub starts: Starts,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
@@ -63,13 +64,14 @@ macro_rules! demand {
 impl Truth {
     pub fn new(image: &Image, id: PartitionId) -> Self {
         let settings = &image.topics[&id.topic].settings;
-        let is_flushed = settings.get("flush.messages").is_some_and(|it| it == "1");
+        let first = &image.brokers[&image.partitions[&id].replicas[0]];
+        let durability = image.topic_config(&image.topics[&id.topic], first.id, &first.defaults).durability;
         let is_compacted = settings.get("cleanup.policy").is_some_and(|it| it.contains("compact"));
         let (name, state) = (image.name_of(id), Partition::clone(&image.partitions[&id]));
         Self {
             ledger: Ledger::new(&name),
             name,
-            is_flushed,
+            durability,
             is_compacted,
             copies: usize::MAX,
             min_racks: settings.get("min.insync.racks").map_or(1, |it| it.parse().unwrap()),
@@ -167,6 +169,8 @@ impl Truth {
         }
         for (what, has_happened) in [
             ("ISR shrink", isr.len() < old.isr.len()),
+            ("sync confirmed", state.departed.len() < old.departed.len() && *isr == old.isr),
+            ("move that awaits a sync", state.reassignment.awaits_sync),
             ("ISR expansion", isr.len() > old.isr.len() && is_same_term),
             ("under the minimum ISR", state.is_under_min_isr() && !old.is_under_min_isr()),
         ] {
@@ -197,7 +201,7 @@ impl Truth {
         // A winner that died at once shows no log, and will not lead in this epoch.
         let kept = kept_by(&winner);
         if election == Election::MostComplete && !self.ledger.has_losses() {
-            let rivals = self.state.last_known.iter().filter_map(kept_by);
+            let rivals = self.state.last_known.iter().chain(&self.state.departed).filter_map(kept_by);
             demand!(
                 self,
                 kept.is_none() || rivals.max() <= kept,
@@ -240,6 +244,10 @@ impl Truth {
             );
         }
         self.starts.saw(&old, &view);
+        let synced = self.synced.entry(node).or_default();
+        if synced.shared_with(history) < view.synced {
+            *synced = history.below(view.synced);
+        }
         let kept = history.shared_with(&old.history);
         if kept < old.history.end() {
             trace::reach("truncation");
@@ -282,7 +290,7 @@ impl Truth {
 
     /// With `flush.messages=1`, a record is committed only once the whole ISR has synced it.
     fn check_syncs(&self) {
-        if self.is_flushed && !self.ledger.has_excuses() {
+        if self.durability == Durability::AllSynced && !self.ledger.has_excuses() {
             for (node, view) in
                 self.views.iter().filter(|(id, it)| self.state.isr.contains(id) && !it.is_stale)
             {
@@ -293,6 +301,29 @@ impl Truth {
                 );
             }
         }
+    }
+
+    /// Every commit is synced on the minimum of the replicas that an election would wait for after a power cut. A replica
+    /// that has lost its disk since still counts, because the fault budget covers that.
+    fn check_minimum_synced(&self) {
+        let is_blind = self.has_blind_spot || self.ledger.has_excuses() || self.is_deleted;
+        if !self.durability.is_synced() || is_blind || self.committed.end() == Offset(0) {
+            return;
+        }
+        let may_have_synced = |id: &NodeId| {
+            self.suspects.contains(id)
+                || self.views.get(id).is_some_and(|it| it.is_stale)
+                || self
+                    .synced
+                    .get(id)
+                    .is_some_and(|it| it.shared_with(&self.committed) == self.committed.end())
+        };
+        let holders = self.state.replicas_where(|id| self.state.relies_on(*id) && may_have_synced(id));
+        demand!(
+            self,
+            holders.len() >= self.copies,
+            "of those that an election waits for, only {holders:?} have synced"
+        );
     }
 
     /// A replica that cannot be seen may hold the commit too. One that acknowledged it and then lost it still
@@ -314,6 +345,7 @@ impl Truth {
 
     /// Whoever could be elected without a comparison of logs holds every commit.
     fn check(&self) {
+        self.check_minimum_synced();
         let (Partition { isr, elr, leader_epoch, .. }, end) = (&self.state, self.committed.end());
         let electable = || isr.iter().chain(elr);
         for (node, view) in

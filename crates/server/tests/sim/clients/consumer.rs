@@ -21,8 +21,6 @@ pub struct Consumer {
     client: Client,
     topic: Topic,
     pub rack: Option<String>,
-    /// Whether disks spoil bytes in this run. Brokers leave the CRC of a read to the consumer.
-    pub expects_damage: bool,
     pub position: Offset,
     /// Of the last batch that it has read.
     pub last_epoch: Option<LeaderEpoch>,
@@ -33,15 +31,7 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(client: &Client, topic: Topic) -> Self {
         let (position, known_end) = (Offset(0), Offset(0));
-        Self {
-            client: client.clone(),
-            topic,
-            rack: None,
-            expects_damage: false,
-            position,
-            last_epoch: None,
-            known_end,
-        }
+        Self { client: client.clone(), topic, rack: None, position, last_epoch: None, known_end }
     }
 
     pub fn fetch_request(&self, epoch: Option<LeaderEpoch>, max_wait_ms: i32) -> FetchRequest {
@@ -109,7 +99,7 @@ impl Consumer {
             if !data.records.is_empty() {
                 trace::reach(if is_leader { "read from a leader" } else { "read from a follower" });
             }
-            self.take(route, data)?;
+            self.take(route, data);
             progress.send_replace(self.position);
             self.client.pause(0..=150).await;
         }
@@ -125,15 +115,14 @@ impl Consumer {
         Some(())
     }
 
-    fn take(&mut self, route: Route, data: PartitionData) -> Option<()> {
+    fn take(&mut self, route: Route, data: PartitionData) {
         let Records::Memory(bytes) = data.records else { unreachable!("a response is read into memory") };
         let high_watermark = data.high_watermark.expect("a read tells the watermark");
         self.known_end = self.known_end.max(high_watermark);
         for batch in batches(&bytes) {
-            let Some(batch) = batch.ok().filter(|it| it.has_valid_crc()) else {
-                self.demand(self.expects_damage, route, "a batch is damaged");
-                return None;
-            };
+            // A default librdkafka consumer checks no CRC, so this one never discards a batch and asks again.
+            let batch =
+                batch.ok().filter(|it| it.has_valid_crc()).expect("a broker has served a damaged batch");
             let header = batch.header;
             self.demand(header.base_offset == self.position, route, "the next batch is not at its position");
             assert!(header.end_offset() <= high_watermark, "node {} served beyond its watermark", route.node);
@@ -145,7 +134,6 @@ impl Consumer {
             }
             (self.position, self.last_epoch) = (header.end_offset(), Some(header.leader_epoch));
         }
-        Some(())
     }
 
     /// For what must hold unless committed records were lost beyond the fault budget.

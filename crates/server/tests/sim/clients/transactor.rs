@@ -266,7 +266,8 @@ impl Client {
         let mut reading = Reading { end: from, last_stable, high_watermark, ..Reading::default() };
         let mut sieve = Sieve::new(data.aborted_transactions);
         for batch in batches(&data.records.into_bytes()) {
-            let batch = batch.ok().filter(|it| it.has_valid_crc())?;
+            let batch =
+                batch.ok().filter(|it| it.has_valid_crc()).expect("a broker has served a damaged batch");
             if sieve.passes(&batch.header) {
                 reading.records.extend(records(&batch).into_iter().filter(|&(offset, _)| offset >= from));
             }

@@ -11,6 +11,7 @@ pub enum Fault {
     PowerCutOfAll,
     Wipe,
     FlipBit,
+    SpoilSector,
     DiskErrors,
     SlowDisk,
     HungDisk,
@@ -29,7 +30,7 @@ pub enum Fault {
 }
 
 /// With their weights.
-pub const FAULTS: [(Fault, u32); 23] = [
+pub const FAULTS: [(Fault, u32); 24] = [
     (Fault::Kill, 6),
     (Fault::Stop, 5),
     (Fault::Pause, 4),
@@ -39,6 +40,7 @@ pub const FAULTS: [(Fault, u32); 23] = [
     (Fault::PowerCutOfAll, 1),
     (Fault::Wipe, 2),
     (Fault::FlipBit, 12),
+    (Fault::SpoilSector, 4),
     (Fault::DiskErrors, 2),
     (Fault::SlowDisk, 3),
     (Fault::HungDisk, 2),

@@ -38,6 +38,8 @@ const MUST_REACH: &[&str] = &[
     "election: Unclean",
     "ISR shrink",
     "ISR expansion",
+    "sync confirmed",
+    "move that awaits a sync",
     "under the minimum ISR",
     "truncation",
     "repair",
@@ -72,7 +74,7 @@ fn simulate(seed: u64) {
         for rack in std::iter::once(None).chain(nearby.map(Some)) {
             let (mut consumer, (progress, position)) =
                 (Consumer::new(&cluster.client, topic), watch::channel(Offset(0)));
-            (consumer.rack, consumer.expects_damage) = (rack, plan.rotten.is_some());
+            consumer.rack = rack;
             cluster.spawn(consumer.run(progress));
             positions.push((topic, position));
         }

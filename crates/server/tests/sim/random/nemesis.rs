@@ -6,7 +6,7 @@ use std::time::Duration;
 use cluster::metadata::Health;
 use log::sim::{Call, Crash};
 use rand::Rng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use tokio::sync::watch;
 use wire::peer::{AlterPartitionsRequest, FetchMetadataRequest, HeartbeatRequest, ReplicaFetchRequest};
 use wire::{NodeId, Request};
@@ -218,7 +218,7 @@ impl<'a> Nemesis<'a> {
                 cluster.net.slow_down(node, delay);
                 return Some(vec![Remedy::SpeedUp(node)]);
             }
-            Fault::FlipBit => return self.flip_bit(topic).map(|()| Vec::new()),
+            Fault::FlipBit | Fault::SpoilSector => return self.rot(fault, topic).map(|()| Vec::new()),
             Fault::ClockJump | Fault::Reset | Fault::PreferredElection | Fault::ChangeMinIsr => {
                 self.disturb(fault, topic, node);
                 return Some(Vec::new());
@@ -271,13 +271,26 @@ impl<'a> Nemesis<'a> {
     }
 
     /// Only where another replica holds the same records.
-    fn flip_bit(&mut self, topic: Topic) -> Option<()> {
+    fn rot(&mut self, fault: Fault, topic: Topic) -> Option<()> {
         let (node, state) = (self.plan.rotten?, self.cluster.state(topic));
         let history = |node| self.cluster.view(topic, node).history;
         let is_level = state.replicas.iter().all(|&other| history(other) == history(node));
         (state.replicas.len() > 1 && state.health() == Health::Whole && !state.is_moving() && is_level)
             .then_some(())?;
         let files = self.cluster.files(topic, node, "");
+        if fault == Fault::SpoilSector {
+            let stored = self
+                .cluster
+                .disk(node)
+                .files()
+                .into_iter()
+                .filter(|(path, size)| files.contains(path) && *size > 0);
+            let (path, size) = stored.choose(&mut self.cluster.random)?;
+            let position = self.cluster.random.random_range(0..size);
+            self.cluster.rotting_disk(node).spoil_sector(&path, position);
+            trace::note(format_args!("node {node} cannot read byte {position} of {}", path.display()));
+            return Some(());
+        }
         let (path, position) =
             self.cluster.rotting_disk(node).flip_random_bit(|path| files.iter().any(|it| it == path))?;
         trace::note(format_args!("a bit flips on node {node}, at byte {position} of {}", path.display()));

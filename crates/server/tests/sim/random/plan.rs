@@ -42,7 +42,7 @@ impl Plan {
         // Leaving kinds out lets the rest pile up in ways that an even mix would seldom reach.
         let is_drawn = |&(fault, _): &(Fault, u32)| match fault {
             Fault::Kill => true,
-            Fault::FlipBit => rotten.is_some(),
+            Fault::FlipBit | Fault::SpoilSector => rotten.is_some(),
             _ => random.random_bool(0.5) && !(rotten.is_some() && fault.loses_data()),
         };
         Self {
@@ -97,7 +97,7 @@ pub fn topic(random: &mut StdRng, name: &'static str, layout: &Layout, may_lose:
     replicas.shuffle(random);
     replicas.truncate(pick(random, &[1, 2, 3, 3, 3, 3, 3, 3, 4, 5]));
     let racks = BTreeSet::from_iter(replicas.iter().map(|&id| layout.rack_of(id))).len();
-    let choices: [(_, &[_]); 7] = [
+    let choices: [(_, &[_]); 8] = [
         (
             "min.insync.racks",
             &[None, None, None, None, (racks >= 2).then_some("2"), (racks >= 3).then_some("3")],
@@ -105,7 +105,8 @@ pub fn topic(random: &mut StdRng, name: &'static str, layout: &Layout, may_lose:
         ("min.insync.replicas", &[None, None, Some("1"), Some("2"), Some("2"), Some("3")]),
         ("internal.segment.bytes", &[None, Some("1"), Some("500"), Some("2000")]),
         ("index.interval.bytes", &[None, Some("0"), Some("300")]),
-        ("flush.messages", &[None, None, None, None, Some("1"), Some("1"), Some("4")]),
+        ("write.caching", &[None, None, None, Some("true")]),
+        ("flush.messages", &[None, None, None, None, None, Some("1"), Some("4")]),
         ("message.timestamp.type", &[None, None, Some("LogAppendTime")]),
         ("unclean.leader.election.enable", &[None, None, None, None, None, may_lose.then_some("true")]),
     ];

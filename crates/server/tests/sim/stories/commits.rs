@@ -11,6 +11,7 @@ fn lag_out_c(story: &mut Story) -> Vec<Cut> {
     story.append("paid");
     story.await_isr(&[A, B]);
     story.await_watermark(A, 1);
+    story.await_sync_confirmed();
     starved
 }
 

@@ -14,9 +14,20 @@ fn spoil(story: &mut Story, node: NodeId) {
     story.rotting_disk(node).flip_bit(&segment, end as u64 - 2, 0);
 }
 
-/// Too large for the redo file, so its own segment is synced.
+/// Too large for the redo file, so its own segment is synced, and too large for a log to keep in memory.
 fn bulky(value: &str) -> String {
-    value.repeat(10_000)
+    value.repeat(20_000)
+}
+
+/// The broker then has nothing in memory, and serves its reads from the disk.
+fn restart_as_leader(story: &mut Story, node: NodeId) {
+    story.stop(node);
+    story.recover();
+    let election = story.client.elect(story.topic, false);
+    story.perform("the election is ordered", election);
+    story.await_leader(node);
+    // The scrub has been by.
+    story.run_for(A_WHILE);
 }
 
 fn problem(story: &mut Story, node: NodeId) -> Option<String> {
@@ -64,11 +75,9 @@ fn a_replica_with_damage_in_its_redo_file_loses_the_election_to_a_whole_one() {
         let (redo, _) = story.disk(A).files().into_iter().find(|(path, _)| path.ends_with("redo")).unwrap();
         story.rotting_disk(A).flip_bit(&redo, 10, 0);
         // The power cut may have spared what the segment had not synced.
-        let segment = story.files(story.topic, A, ".log").remove(0);
-        let stored = story.stored(story.topic, A);
-        let synced = batches(&stored).next().unwrap().unwrap().bytes.len();
-        if stored.len() > synced {
-            story.rotting_disk(A).flip_bit(&segment, synced as u64, 0);
+        if !story.stored(story.topic, A).is_empty() {
+            let segment = story.files(story.topic, A, ".log").remove(0);
+            story.rotting_disk(A).flip_bit(&segment, 0, 0);
         }
 
         [A, B, C].into_iter().for_each(|node| story.start(node));
@@ -82,6 +91,7 @@ fn a_replica_with_damage_in_its_redo_file_loses_the_election_to_a_whole_one() {
 fn a_consumer_is_not_served_damage_that_no_crc_covers() {
     stage().tell(|story| {
         story.commit(&["paid", "shipped", "billed"]);
+        restart_as_leader(story, A);
         let (sound, consumer) = (story.stored(story.topic, A), story.consumer_at(0));
         let segment = story.files(story.topic, A, ".log").remove(0);
         let sizes: Vec<_> = batches(&sound).map(|it| it.unwrap().bytes.len()).collect();
@@ -105,17 +115,79 @@ fn a_follower_does_not_copy_its_leaders_damage() {
         story.kill(C);
         story.await_isr(&[A, B]);
         story.commit(&["paid", "shipped", "billed"]);
+        story.await_end(B, 3);
+        // More than the leader keeps in memory.
+        story.commit(&[&bulky("closed")]);
         spoil(story, A);
 
         story.recover();
-        assert!(trace::times_logged(C, "the leader sent bad records") > 0);
-        assert_eq!([story.log(A), story.log(C)], [["paid", "shipped", "billed"]; 2]);
+        assert_eq!(trace::times_logged(C, "the leader sent bad records"), 0);
+        assert!(trace::times_logged(A, "repaired the log at offset 1") > 0);
+        assert!(story.log(A) == story.log(C) && story.log(C)[..3] == ["paid", "shipped", "billed"]);
+    });
+}
+
+/// Fetches until the whole log has come. Returns the values, and how many fetches were refused.
+fn read_everything(story: &mut Story, node: NodeId) -> (Vec<String>, usize) {
+    let (mut values, mut refusals) = (Vec::new(), 0);
+    while (values.len() as i64) < story.watermark(node) {
+        let answer = story.fetch(node, &story.consumer_at(values.len() as i64), None);
+        refusals += usize::from(answer.error_code == ErrorCode::KAFKA_STORAGE_ERROR);
+        let bytes = answer.records.into_bytes();
+        values.extend(batches(&bytes).flat_map(|batch| records(&batch.unwrap())).map(|(_, value)| value));
+        assert!(refusals < 20, "the read does not go on");
+        story.run_for(50);
+    }
+    (values, refusals)
+}
+
+#[test]
+fn a_consumer_never_gets_a_batch_that_fails_its_crc_and_reads_on_after_the_repair() {
+    // The broker copies the small read, and checks the large one before it sends it from the file.
+    for values in [["paid", "shipped", "billed"].map(String::from), ["paid", "shipped", "billed"].map(bulky)]
+    {
+        stage().tell(|story| {
+            story.commit(&values.each_ref().map(String::as_str));
+            restart_as_leader(story, A);
+            spoil(story, A);
+            let (read, refusals) = read_everything(story, A);
+            assert!(read == values && refusals > 0);
+        });
+    }
+}
+
+#[test]
+fn a_sector_that_cannot_be_read_is_repaired_and_its_directory_stays_in_service() {
+    stage().tell(|story| {
+        let values = ["paid", "shipped", "billed"].map(bulky);
+        story.commit(&values.each_ref().map(String::as_str));
+        restart_as_leader(story, A);
+        let segment = story.files(story.topic, A, ".log").remove(0);
+        story.rotting_disk(A).spoil_sector(&segment, 100_000);
+        assert!(read_everything(story, A).0 == values);
+        story.commit(&["closed"]);
+        assert!(trace::times_logged(A, "writing a segment anew") > 0);
+        assert_eq!((story.partition().leader, problem(story, A)), (Some(A), None));
+    });
+}
+
+#[test]
+fn appends_go_to_a_new_segment_if_the_last_sector_cannot_be_read() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        let segment = story.files(story.topic, A, ".log").remove(0);
+        story.rotting_disk(A).spoil_sector(&segment, 0);
+        assert_eq!(story.attempt(A, record("refused")), Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)));
+        story.commit(&["shipped"]);
+        assert_eq!(read_everything(story, A).0, ["paid", "shipped"]);
+        assert_eq!((story.partition().leader, problem(story, A)), (Some(A), None));
     });
 }
 
 #[test]
 fn damage_without_a_good_copy_is_reported_and_nothing_is_deleted() {
-    stage().tell(|story| {
+    // Otherwise the redo file would have a good copy.
+    stage().caching().tell(|story| {
         story.commit(&["paid", "shipped", "billed"]);
         [A, B, C].into_iter().for_each(|node| spoil(story, node));
         let spoiled = story.stored(story.topic, A);
@@ -188,7 +260,8 @@ fn a_restart_after_a_failed_sync_does_not_trust_the_page_cache() {
 #[test]
 fn an_empty_replica_is_filled_once_damage_without_a_good_copy_is_deleted() {
     stage().setting("index.interval.bytes", 0).tell(|story| {
-        story.commit(&["paid", "shipped", "billed"]);
+        let billed = bulky("billed");
+        story.commit(&["paid", "shipped", &billed]);
         [A, B].into_iter().for_each(|node| spoil(story, node));
         story.wipe(C);
         story.bring_back(C);
@@ -198,7 +271,7 @@ fn an_empty_replica_is_filled_once_damage_without_a_good_copy_is_deleted() {
         let deletion = story.client.delete_records(story.topic, A, 2, 60_000);
         assert_eq!(story.perform("the records are deleted", deletion), Some(Ok(Offset(2))));
         story.await_isr(&[A, B, C]);
-        assert_eq!(story.log(C), ["billed"]);
+        assert!(story.log(C) == [billed]);
     });
 }
 

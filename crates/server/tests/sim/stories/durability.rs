@@ -1,10 +1,15 @@
 //! What each mix of settings survives, and what it does not. docs/durability.md is the table.
 
+use std::time::Duration;
+
 use wire::ErrorCode;
 
 use super::*;
 
 const TOO_FEW: Outcome = Some(Err(ErrorCode::NOT_ENOUGH_REPLICAS));
+const SLOW_SYNC: Duration = Duration::from_millis(200);
+/// Long enough for a whole story, and not so long that the disk counts as hung.
+const STUCK_SYNC: Duration = Duration::from_secs(9);
 
 /// The kernel has written none of the records back.
 fn black_out(story: &mut Story) {
@@ -12,9 +17,86 @@ fn black_out(story: &mut Story) {
     story.recover();
 }
 
+/// Removes what a power cut may have spared of a replica that has synced nothing.
+fn lose_power_and_everything_unsynced(story: &mut Story, node: NodeId) {
+    story.cut_power_keeping(node, 0);
+    story.disk(node).heal();
+}
+
+#[test]
+fn a_commit_waits_for_two_syncs_and_never_for_the_slowest_disk() {
+    for slow in [A, C] {
+        stage().tell(|story| {
+            story.disk(slow).slow_down_syncs(STUCK_SYNC);
+            let began_at = story.now();
+            story.commit(&["paid", "shipped"]);
+            assert!(story.now() - began_at < 100 && story.view(story.topic, slow).synced == Offset(0));
+
+            story.disk(B).slow_down_syncs(SLOW_SYNC);
+            let write = story.send(A, record("billed"));
+            [A, B, C].into_iter().for_each(|node| story.await_end(node, 3));
+            story.run_for(100);
+            assert_eq!(story.watermark(A), 2, "consumers see nothing that a power cut could take back");
+            assert_eq!(story.outcome(write), Some(Ok(Offset(2))));
+        });
+    }
+}
+
+#[test]
+fn the_defaults_survive_a_power_cut_of_every_node_together_with_a_lost_disk() {
+    for wiped in [A, B] {
+        stage().tell(|story| {
+            story.disk(C).slow_down_syncs(STUCK_SYNC);
+            story.commit(&["paid"]);
+            lose_power_and_everything_unsynced(story, C);
+            [A, B, CONTROLLER].into_iter().for_each(|node| story.cut_power(node));
+            story.wipe(wiped);
+            story.recover();
+            assert_eq!([story.log(A), story.log(B), story.log(C)], [["paid"]; 3]);
+        });
+    }
+}
+
+#[test]
+fn an_election_waits_for_a_departed_replica_whose_sync_a_commit_counted_on() {
+    stage().tell(|story| {
+        story.disk(C).slow_down_syncs(STUCK_SYNC);
+        story.commit(&["paid"]);
+        story.cut_power(B);
+        story.await_isr(&[A, C]);
+        story.run_for(A_WHILE);
+        assert_eq!(story.partition().departed, [B]);
+
+        story.wipe(A);
+        lose_power_and_everything_unsynced(story, C);
+        story.await_isr(&[]);
+        [A, C].into_iter().for_each(|node| story.bring_back(node));
+        story.run_for(2 * SESSION);
+        assert_eq!(story.partition().leader, None);
+        story.bring_back(B);
+        story.await_leader(B);
+        story.recover();
+        assert_eq!(story.log(A), ["paid"]);
+    });
+}
+
+#[test]
+fn a_departed_replica_is_forgotten_once_the_isr_has_synced_every_commit() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        story.kill(B);
+        story.await_state("B is forgotten", |it| it.isr == [A, C] && it.departed.is_empty());
+        [A, C].into_iter().for_each(|node| story.cut_power(node));
+        story.await_isr(&[]);
+        [A, C].into_iter().for_each(|node| story.bring_back(node));
+        story.await_isr(&[A, C]);
+        assert_eq!(story.log(C), ["paid"]);
+    });
+}
+
 #[test]
 fn followers_sync_at_once_if_only_their_leaders_file_asks_for_it() {
-    stage().tell(|story| {
+    stage().caching().tell(|story| {
         story.stop(A);
         story.edit_file(A, "log.flush.interval.messages", "1");
         story.bring_back(A);
@@ -27,8 +109,8 @@ fn followers_sync_at_once_if_only_their_leaders_file_asks_for_it() {
 }
 
 #[test]
-fn one_replica_survives_a_kill_but_not_a_power_cut() {
-    stage().replicas(&[A]).tell(|story| {
+fn one_caching_replica_survives_a_kill_but_not_a_power_cut() {
+    stage().caching().replicas(&[A]).tell(|story| {
         story.commit(&["paid"]);
         story.kill(A);
         story.recover();
@@ -40,9 +122,21 @@ fn one_replica_survives_a_kill_but_not_a_power_cut() {
 }
 
 #[test]
-fn one_flushed_replica_survives_a_power_cut_but_not_a_lost_disk() {
+fn with_flush_messages_1_even_acks_1_waits_for_the_leaders_sync() {
     stage().replicas(&[A]).setting("flush.messages", 1).tell(|story| {
+        story.disk(A).slow_down_syncs(SLOW_SYNC);
         story.append("paid");
+        story.cut_power(A);
+        story.recover();
+        assert_eq!(story.log(A), ["paid"]);
+    });
+}
+
+#[test]
+fn one_replica_survives_a_power_cut_but_not_a_lost_disk() {
+    stage().replicas(&[A]).tell(|story| {
+        story.disk(A).slow_down_syncs(SLOW_SYNC);
+        story.commit(&["paid"]);
         story.cut_power(A);
         story.recover();
         assert_eq!(story.log(A), ["paid"]);
@@ -92,8 +186,8 @@ fn the_defaults_write_on_without_one_broker_and_survive_a_lost_disk_besides() {
 }
 
 #[test]
-fn the_defaults_survive_a_kill_of_every_node_but_not_a_power_cut_of_all() {
-    stage().controllers(&[A, B, C]).tell(|story| {
+fn write_caching_survives_a_kill_of_every_node_but_not_a_power_cut_of_all() {
+    stage().caching().controllers(&[A, B, C]).tell(|story| {
         story.commit(&["paid"]);
         [A, B, C].into_iter().for_each(|node| story.kill(node));
         story.recover();
@@ -152,7 +246,7 @@ fn with_two_racks_a_commit_can_lie_in_one_and_be_lost_with_it() {
 #[test]
 fn a_follower_tells_of_its_sync_without_hearing_from_the_leader_again() {
     stage().setting("flush.messages", 1).tell(|story| {
-        story.disk(B).slow_down(std::time::Duration::from_millis(100));
+        story.disk(B).slow_down(Duration::from_millis(100));
         let write = story.send(A, record("paid"));
         story.await_end(B, 1);
         story.starve(&[B], A);
@@ -165,7 +259,8 @@ fn a_follower_tells_of_its_sync_without_hearing_from_the_leader_again() {
 #[test]
 fn a_crowd_of_slow_logs_is_synced_in_every_round_and_checkpointed_in_few() {
     const ROUND: Millis = 200;
-    let stage = stage().replicas(&[A]).node_setting("replica.high.watermark.checkpoint.interval.ms", ROUND);
+    let stage = stage().replicas(&[A]).node_setting("log.write.caching", true);
+    let stage = stage.node_setting("replica.high.watermark.checkpoint.interval.ms", ROUND);
     stage.tell(|story| {
         let topics =
             Vec::from_iter((0..260).map(|it| story.create_topic(format!("t{it}").leak(), &[A], &[])));

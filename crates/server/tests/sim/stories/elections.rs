@@ -18,7 +18,7 @@ fn make_b_eligible(story: &mut Story) {
 
 #[test]
 fn the_last_replica_standing_does_not_lead_after_losing_its_tail() {
-    stage().tell(|story| {
+    stage().caching().tell(|story| {
         make_b_eligible(story);
         story.cut_power_keeping(A, 0);
         story.bring_back(A);
@@ -49,7 +49,7 @@ fn the_watermark_passes_an_eligible_replica_only_once_it_is_eligible_no_more() {
 
 #[test]
 fn after_a_total_power_cut_the_most_complete_log_wins() {
-    stage().tell(|story| {
+    stage().caching().tell(|story| {
         story.commit(&["paid", "shipped", "billed"]);
         story.cut_power(CONTROLLER);
         [(A, 1), (B, 3), (C, 2)].into_iter().for_each(|(node, kept)| story.cut_power_keeping(node, kept));

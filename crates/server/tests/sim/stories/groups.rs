@@ -47,15 +47,13 @@ fn keeps_its_place_and_its_commits(story: &mut Story, protocol: Protocol) {
 }
 
 #[test]
-fn commits_survive_a_power_cut_of_every_node_while_any_topic_is_flushed() {
-    stage().tell(|story| {
+fn commits_survive_a_power_cut_of_every_node_even_where_nodes_cache_writes() {
+    stage().node_setting("log.write.caching", true).tell(|story| {
         let (group, member) = working_member(story, Protocol::Consumer);
-        let unsynced =
-            |story: &Story| story.view(group.offsets, B).history.end() - story.view(group.offsets, B).synced;
-        assert!(unsynced(story) > 0);
-        story.create_topic("payments", &[A, B, C], &[("flush.messages", "1".into())]);
         let mut member = count_to(story, member, 2);
-        assert_eq!(unsynced(story), 0);
+        assert!(
+            story.view(story.topic, B).synced == Offset(0) && story.view(group.offsets, B).synced > Offset(0)
+        );
 
         let committed = story.view(group.offsets, B).high_watermark;
         story.nodes().into_iter().for_each(|node| story.cut_power(node));

@@ -16,7 +16,8 @@ fn while_one_partitions_reads_hang_the_others_keep_committing() {
         story.commit(&["paid"]);
         story.bad_disk(A).hang_reads_of("orders");
         // Both followers' sessions now wait for a read of this record, on the connections that `refunds` uses too.
-        let stuck = story.send(A, record("shipped"));
+        // It is too large for the leader to keep in memory.
+        let stuck = story.send(A, record(&"shipped".repeat(10_000)));
         let search = search_by_time(story.topic);
         let client = story.client.clone();
         let _search =

@@ -81,6 +81,10 @@ impl Stage {
         self
     }
 
+    fn caching(self) -> Self {
+        self.setting("write.caching", true)
+    }
+
     fn node_setting(mut self, name: &'static str, value: impl ToString) -> Self {
         self.layout.settings.push((name, value.to_string()));
         self
@@ -282,6 +286,13 @@ impl Story {
     #[track_caller]
     fn await_isr(&mut self, isr: &[NodeId]) {
         self.await_state(&format!("the ISR is {isr:?}"), |it| it.isr == isr);
+    }
+
+    /// Returns once the controller has forgotten the replicas that left the ISR, and the leader knows that.
+    #[track_caller]
+    fn await_sync_confirmed(&mut self) {
+        self.await_state("the leader has confirmed the sync", |it| it.departed.is_empty());
+        self.await_any_leader();
     }
 
     #[track_caller]

@@ -57,6 +57,19 @@ impl Story {
 }
 
 #[test]
+fn a_move_deletes_no_replica_until_those_that_stay_have_synced_every_commit() {
+    stage().tell(|story| {
+        story.disk(B).slow_down_syncs(std::time::Duration::from_secs(5));
+        story.commit(&["paid"]);
+        story.reassign(&[A, B]);
+        story.run_for(SESSION);
+        assert_eq!((story.view(story.topic, B).synced, story.partition().isr), (Offset(0), vec![A, B, C]));
+        story.await_replicas(&[A, B]);
+        assert_eq!(story.view(story.topic, B).synced, Offset(1));
+    });
+}
+
+#[test]
 fn a_move_does_not_thin_the_isr() {
     stage_with_spare().tell(|story| {
         story.commit(&["paid"]);
@@ -65,6 +78,7 @@ fn a_move_does_not_thin_the_isr() {
         story.await_isr(&[A]);
         story.reassign(&[B, C, D]);
         story.await_isr(&[D, A]);
+        story.await_sync_confirmed();
         story.expect_calm(5 * SESSION);
         story.commit(&["shipped"]);
         assert_eq!(story.listed(A), [[[D], [A]]]);
@@ -186,9 +200,12 @@ fn a_replica_that_returns_while_its_log_is_being_deleted_gets_a_whole_new_one() 
 fn a_leader_that_missed_a_removal_does_not_count_on_the_deleted_log() {
     stage().tell(|story| {
         story.commit(&["paid"]);
-        let news = story.hold(Answers(FetchMetadataRequest::KEY), &[CONTROLLER], &[A]);
+        let proposals = story.hold(Requests(wire::peer::AlterPartitionsRequest::KEY), &[A], &[CONTROLLER]);
         story.reassign(&[A, B]);
         let topic = story.topic;
+        story.run_until("A confirms the sync", |it| it.view(topic, A).state.reassignment.awaits_sync);
+        let news = story.hold(Answers(FetchMetadataRequest::KEY), &[CONTROLLER], &[A]);
+        story.mend(&proposals);
         story.run_until("C has deleted its log", |it| it.files(topic, C, "").is_empty());
         story.starve(&[C], A);
         story.reassign(&[A, B, C]);

@@ -21,11 +21,12 @@ fn a_restarted_follower_keeps_what_lies_above_its_stale_watermark() {
 
 #[test]
 fn a_new_epoch_exposes_different_records_at_the_same_offset() {
-    stage().replicas(&[A, B]).tell(|story| {
+    stage().caching().replicas(&[A, B]).tell(|story| {
         story.commit(&["paid", "shipped"]);
         story.await_watermark(B, 2);
         story.isolate(B);
         story.await_isr(&[A]);
+        story.await_sync_confirmed();
 
         story.cut_power_keeping(A, 1);
         story.bring_back(A);

@@ -175,6 +175,7 @@ impl Cluster {
             self.net.slow_down(node, 0);
             self.resume(node);
             self.mend_disk(node);
+            self.disk(node).mend_sectors();
         }
         // A node that has met a bad disk may still be on its way out.
         self.run_for(100);

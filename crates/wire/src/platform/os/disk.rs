@@ -184,6 +184,11 @@ impl File for OsFile {
         self.lanes.sync(move || file.sync_data()).await
     }
 
+    async fn write_and_sync(&self, position: u64, bytes: Bytes) -> io::Result<()> {
+        let file = self.file.clone();
+        self.lanes.sync(move || file.write_all_at(&bytes, position).and_then(|()| file.sync_data())).await
+    }
+
     fn distrust_cache(&self, position: u64) -> io::Result<()> {
         // Only whole pages are dropped, and they can be this large.
         const HUGE_PAGE: u64 = 2 << 20;

@@ -5,6 +5,7 @@
 mod cleaning;
 mod progress;
 mod proposals;
+mod syncs;
 #[cfg(test)]
 mod tests;
 
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cleaning::Start;
-use cluster::metadata::Partition;
+use cluster::metadata::{Durability, Partition};
 pub use progress::Ends;
 use progress::Progress;
 use wire::peer::{Proposal, Proposed};
@@ -45,8 +46,7 @@ pub struct Leader {
     pending: Option<Proposal>,
     draining_since: Option<Instant>,
     resigned_at: Option<Instant>,
-    /// A record counts as held only once it is synced.
-    pub needs_sync: bool,
+    pub durability: Durability,
     /// The leader's log has damage that stops the followers, and none of them has a copy to repair it with.
     pub is_unfit: bool,
 }
@@ -73,7 +73,7 @@ impl Leader {
             pending: None,
             draining_since: None,
             resigned_at: None,
-            needs_sync: false,
+            durability: Durability::default(),
             is_unfit: false,
         };
         leader.update(partition, now);
@@ -130,25 +130,41 @@ impl Leader {
     /// A follower's log is a prefix of the leader's, and reaches this far.
     pub fn acknowledge(&mut self, follower: NodeId, broker_epoch: BrokerEpoch, ends: Ends, now: Instant) {
         assert!(ends.end <= self.log.end, "a follower is ahead of its leader");
+        let committed = self.possibly_committed();
         if let Some(progress) = self.followers.get_mut(&follower) {
             progress.fetched(broker_epoch, ends, self.log.end, now);
-            let committed = self.high_watermark.max(self.epoch_start);
-            if self.partition.is_newcomer(follower) && progress.end() >= Some(committed) {
+            if !self.partition.isr.contains(&follower) && progress.end() >= Some(committed) {
                 progress.arrived_at.get_or_insert(committed);
             }
         }
     }
 
-    /// Commits what every replica that could be elected holds, and returns the high watermark.
+    /// Commits what every replica that could be elected holds, and enough of them have synced. Returns the high
+    /// watermark.
     pub fn advance(&mut self, peers: &Peers, now: Instant) -> Offset {
         // The members of the ELR (KIP-966) hold every commit only because nothing commits below the minimum ISR.
-        if !self.partition.is_under_min_isr() {
-            let counts = |id, follower: &Progress| self.counts_on(id, follower, peers, now);
-            let awaited = self.followers.iter().filter(|&(&id, follower)| counts(id, follower));
-            let held = awaited.map(|(_, it)| it.ends.map_or(self.high_watermark, |ends| self.held(ends)));
-            self.high_watermark = self.high_watermark.max(held.fold(self.held(self.log), Offset::min));
+        if self.partition.is_under_min_isr() || self.high_watermark == self.log.end {
+            return self.high_watermark;
+        }
+        let counts = |id, follower: &Progress| self.counts_on(id, follower, peers, now);
+        let awaited = self.followers.iter().filter(|&(&id, follower)| counts(id, follower));
+        let held = awaited.map(|(_, it)| it.ends.map_or(self.high_watermark, |ends| self.held(ends)));
+        let reached = held.fold(self.held(self.log), Offset::min);
+        if reached <= self.high_watermark {
+            return self.high_watermark;
+        }
+        let reached = reached.min(self.synced_by_minimum());
+        // A departed replica may have records of a later epoch at the same offsets, and would win a comparison of logs.
+        // So records of an earlier epoch commit only with a record of this epoch, as in Raft, or once it is forgotten.
+        if self.partition.departed.is_empty() || reached > self.epoch_start {
+            self.high_watermark = self.high_watermark.max(reached);
         }
         self.high_watermark
+    }
+
+    /// The high watermark may trail what an earlier leader committed, but the start of the epoch cannot.
+    fn possibly_committed(&self) -> Offset {
+        self.high_watermark.max(self.epoch_start)
     }
 
     /// Whether commits wait for that follower, so that nothing may slow it.
@@ -193,7 +209,7 @@ impl Leader {
     }
 
     fn held(&self, ends: Ends) -> Offset {
-        if self.needs_sync { ends.synced } else { ends.end }
+        if self.durability == Durability::AllSynced { ends.synced } else { ends.end }
     }
 
     /// The controller may already have accepted a proposed member, so it counts (KIP-497).

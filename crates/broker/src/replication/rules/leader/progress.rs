@@ -30,7 +30,7 @@ pub struct Progress {
     pub cleaner_checkpoint: Offset,
     /// The last moment at which the follower is known to have held the leader's whole log.
     pub caught_up_at: Option<Instant>,
-    /// The committed offset at the time when the follower first caught up with it. Set only for a newcomer.
+    /// The committed offset at the time when the follower first caught up with it, from outside the ISR.
     pub arrived_at: Option<Offset>,
     /// The leader's log end at each of the follower's last few fetches, if the follower has yet to reach it.
     targets: VecDeque<(Instant, Offset)>,

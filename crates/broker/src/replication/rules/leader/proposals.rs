@@ -19,7 +19,8 @@ impl Leader {
             let (change, reason) = (self.hand_over(peers, now))
                 .or_else(|| self.resign(peers, now))
                 .or_else(|| self.expand(peers, now))
-                .or_else(|| self.shrink(now))?;
+                .or_else(|| self.shrink(now))
+                .or_else(|| self.confirm_sync())?;
             if change == Proposed::Resign {
                 self.resigned_at = Some(now);
             }
@@ -29,15 +30,15 @@ impl Leader {
     }
 
     fn expand(&self, peers: &Peers, now: Instant) -> Wanted {
-        // The high watermark may trail what an earlier leader committed, but the start of the epoch cannot.
-        let committed = self.high_watermark.max(self.epoch_start);
+        let committed = self.possibly_committed();
         // Below the minimum ISR the high watermark is frozen, so reaching it is no proof of keeping up.
         let keeps_up = |it: &Progress| {
             !self.partition.is_under_min_isr() || !it.lags(self.log.end, self.limits.lag, now)
         };
-        // A newcomer must sync its copy first, because the replicas that it replaces are about to be deleted.
+        // A replica syncs its copy first, because that copy may take the place of a lost disk. With write caching
+        // only a newcomer does, because the replicas that it replaces are about to be deleted.
         let has_synced = |id, it: &Progress| {
-            !self.partition.is_newcomer(id)
+            !(self.durability.is_synced() || self.partition.is_newcomer(id))
                 || it.ends.zip(it.arrived_at).is_some_and(|(ends, at)| ends.synced >= at)
         };
         let joins = |&(id, it): &(&NodeId, &Progress)| {
@@ -69,6 +70,10 @@ impl Leader {
         };
         let reason = || Vec::from_iter(ids.iter().map(evidence)).join(" and ");
         (!ids.is_empty()).then(|| (Proposed::Shrink(ids.clone()), reason()))
+    }
+
+    fn confirm_sync(&self) -> Wanted {
+        self.can_confirm_sync().then(|| (Proposed::ConfirmSync, "the ISR has synced every commit".into()))
     }
 
     /// The successor first gets the whole log, so that even acks=1 writes survive.

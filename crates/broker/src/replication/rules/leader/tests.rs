@@ -22,7 +22,8 @@ impl Story {
         for id in [A, B, C] {
             peers.enter(id).is_active = true;
         }
-        let leader = Leader::new(Arc::new(partition), unsynced(end), Offset(high_watermark), LIMITS, now);
+        let mut leader = Leader::new(Arc::new(partition), unsynced(end), Offset(high_watermark), LIMITS, now);
+        leader.durability = Durability::Cached;
         Self { leader, peers, now }
     }
 
@@ -33,6 +34,21 @@ impl Story {
     fn fetch(&mut self, follower: NodeId, end: i64) {
         self.peers.enter(follower).fetched_at = Some(self.now);
         self.leader.acknowledge(follower, self.peers.get(follower).epoch, unsynced(end), self.now);
+    }
+
+    fn by_default(isr: &[NodeId], end: i64, high_watermark: i64) -> Self {
+        let mut story = Self::new(isr, end, high_watermark);
+        story.leader.durability = Durability::default();
+        story
+    }
+
+    /// The replica holds the leader's whole log, and has synced this much of it.
+    fn sync(&mut self, id: NodeId, synced: i64) {
+        let ends = Ends { end: self.leader.log.end, synced: Offset(synced) };
+        match id {
+            A => self.leader.log_changed(ends, self.now),
+            _ => self.leader.acknowledge(id, BrokerEpoch(0), ends, self.now),
+        }
     }
 
     /// Time passes while these followers keep their connections alive.
@@ -195,9 +211,9 @@ fn a_follower_that_keeps_lagging_waits_longer_each_time() {
 }
 
 #[test]
-fn a_topic_that_syncs_commits_only_what_every_member_has_synced() {
+fn flush_messages_1_commits_only_what_every_member_has_synced() {
     let mut story = Story::new(&[A, B], 0, 0);
-    story.leader.needs_sync = true;
+    story.leader.durability = Durability::AllSynced;
     story.append(10);
     story.leader.acknowledge(B, BrokerEpoch(0), Ends { end: Offset(10), synced: Offset(8) }, story.now);
     assert_eq!(story.high_watermark(), 0);
@@ -283,4 +299,52 @@ fn a_follower_that_is_behind_by_its_open_fetches_does_not_lag_however_often_it_r
         story.wait(1, &[B]);
         assert_eq!(story.proposal(), None);
     }
+}
+
+#[test]
+fn by_default_a_commit_needs_the_syncs_of_the_minimum_and_not_the_leaders() {
+    let mut story = Story::by_default(&[A, B, C], 0, 0);
+    story.append(10);
+    story.sync(B, 10);
+    story.sync(C, 0);
+    assert_eq!(story.high_watermark(), 0);
+    story.sync(C, 7);
+    assert_eq!(story.high_watermark(), 7);
+}
+
+#[test]
+fn the_syncs_must_span_the_minimum_of_racks() {
+    let mut story = Story::by_default(&[A, B, C], 0, 0);
+    let rack = |id| Some(if id == C { "far" } else { "near" }.to_owned());
+    story.controller_commits(|it| it.spread = cluster::metadata::Spread::of(2, &[A, B, C], rack));
+    story.append(10);
+    [(A, 10), (B, 10), (C, 4)].into_iter().for_each(|(id, synced)| story.sync(id, synced));
+    assert_eq!(story.high_watermark(), 4);
+}
+
+#[test]
+fn a_follower_syncs_its_copy_before_it_joins_and_its_syncs_count_only_once_it_has() {
+    let mut story = Story::by_default(&[A, B], 10, 10);
+    story.sync(C, 9);
+    assert_eq!(story.proposal(), None);
+    story.sync(C, 10);
+    assert_eq!(story.proposal(), expand(C));
+    story.append(5);
+    [(A, 15), (B, 10), (C, 15)].into_iter().for_each(|(id, synced)| story.sync(id, synced));
+    assert_eq!(story.high_watermark(), 10);
+    story.controller_commits(|it| it.isr = vec![A, B, C]);
+    assert_eq!(story.high_watermark(), 15);
+}
+
+#[test]
+fn while_a_replica_is_departed_an_earlier_epoch_commits_only_with_a_record_of_this_one() {
+    let mut story = Story::by_default(&[A, B], 10, 0);
+    story.controller_commits(|it| it.departed = vec![C]);
+    [(A, 10), (B, 9)].into_iter().for_each(|(id, synced)| story.sync(id, synced));
+    assert_eq!((story.high_watermark(), story.proposal()), (0, None));
+    story.sync(B, 10);
+    assert_eq!((story.high_watermark(), story.proposal()), (0, Some(Proposed::ConfirmSync)));
+    story.append(1);
+    [A, B].into_iter().for_each(|id| story.sync(id, 11));
+    assert_eq!(story.high_watermark(), 11);
 }
