@@ -28,6 +28,8 @@ type broker struct {
 var (
 	kafka     = broker{name: "Kafka", isKafka: true}
 	highwater = broker{name: "Highwater"}
+	// natsJetStream takes none of Kafka's settings or clients.
+	natsJetStream = broker{name: "NATS JetStream, synced"}
 	// hastyKafka has Highwater's heartbeat and session.
 	hastyKafka = broker{"Kafka, 2 s sessions", true, settings{
 		"broker.heartbeat.interval.ms": "250", "broker.session.timeout.ms": "2000",
@@ -59,8 +61,9 @@ type node struct {
 type cluster struct {
 	broker
 	nodes []*node
-	// wrapper goes before each node's command, to limit it.
+	// wrapper goes before each node's command.
 	wrapper []string
+	relays  []net.Listener
 	admin   *kgo.Client
 	topics  int
 	found   *results
@@ -78,8 +81,8 @@ func freeAddresses(count int) (free []string) {
 }
 
 // newCluster writes the settings and formats the disks, and starts nothing.
-func newCluster(broker broker, extra settings, found *results) *cluster {
-	c, addresses := &cluster{broker: broker, found: found}, freeAddresses(9)
+func newCluster(broker broker, of suite, found *results) *cluster {
+	c, addresses := &cluster{broker: broker, wrapper: of.wrapper, found: found}, freeAddresses(9)
 	check(os.MkdirAll(*output, 0o755))
 	for index := range 3 {
 		id, client, peer, controller := index+1, addresses[index], addresses[3+index], addresses[6+index]
@@ -99,7 +102,11 @@ func newCluster(broker broker, extra settings, found *results) *cluster {
 			"log.segment.delete.delay.ms":    "100",
 		}
 		maps.Copy(all, broker.extra)
-		maps.Copy(all, extra)
+		maps.Copy(all, of.extra)
+		if of.hasZones {
+			c.relays = append(c.relays, relay(peer))
+			all["advertised.listeners"] = fmt.Sprintf("CLIENT://%s,PEER://%s", client, c.relays[index].Addr())
+		}
 		var file strings.Builder
 		for name, value := range all {
 			fmt.Fprintf(&file, "%s=%s\n", name, value)
@@ -161,6 +168,9 @@ func (c *cluster) kill(nodes ...*node) {
 func (c *cluster) remove() {
 	c.admin.Close()
 	c.kill(c.nodes...)
+	for _, relay := range c.relays {
+		check(relay.Close())
+	}
 	for _, node := range c.nodes {
 		check(os.RemoveAll(node.stem))
 	}

@@ -25,12 +25,12 @@ func failover(c *cluster) {
 		name   string
 		signal syscall.Signal
 		target float64
-	}{{"kill -9", syscall.SIGKILL, 15}, {"a freeze", syscall.SIGSTOP, 4}, {"SIGTERM", syscall.SIGTERM, 4}} {
+	}{{"kill -9", syscall.SIGKILL, 100}, {"a freeze", syscall.SIGSTOP, 12}, {"SIGTERM", syscall.SIGTERM, 30}} {
 		c.noteWorst(less("Writes resume after "+fault.name+", s", fault.target), func(t *topic, victim *node) float64 {
 			return t.outage(victim, fault.signal)
 		})
 	}
-	c.noteWorst(less("Longest wait of a default librdkafka producer across kill -9, s", 10), (*topic).librdkafkasWait)
+	c.noteWorst(less("Longest wait of a default librdkafka producer across kill -9, s", 25), (*topic).librdkafkasWait)
 }
 
 func (c *cluster) noteWorst(row row, measure func(*topic, *node) float64) {

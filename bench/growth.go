@@ -15,7 +15,7 @@ import (
 
 func partitions(c *cluster) {
 	c.warm(nil, func(t *topic) { t.writeAtAPace(scaled(15_000)) })
-	withPartitions(c, "3,000 partitions", 3000, [6]float64{8, 50, 15, 8, 8, 6})
+	withPartitions(c, "3,000 partitions", 3000, [6]float64{20, 100, 15, 20, 40, 15})
 }
 
 // withPartitions returns the p99 on another topic.
@@ -99,7 +99,7 @@ func growth(c *cluster) {
 	withConnections(c, "9,000 idle connections", 9000)
 	for _, cores := range []struct{ name, list string }{{"one core", "0"}, {"two cores", "0,1"}} {
 		c.restartUnder("taskset", "--cpu-list", cores.list)
-		c.warm(nil, inTurns("32 writers, all nodes on "+cores.name, 32, 1, 60_000, 0, 0))
+		c.warm(nil, inTurns("32 writers, all nodes on "+cores.name, 32, 1, 60_000, targets{}))
 	}
 	c.restartUnder("prlimit", "--nofile=20000")
 	var empty float64

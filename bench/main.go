@@ -12,7 +12,8 @@ import (
 
 var (
 	highwaterPath = flag.String("highwater", "", "the binary to measure")
-	only          = flag.String("only", "", "measure only `BROKER`: kafka or highwater")
+	natsPath      = flag.String("nats", "", "the NATS server")
+	only          = flag.String("only", "", "measure only `BROKER`: kafka, highwater or nats")
 	rounds        = flag.Int("rounds", 3, "how often the brokers take turns")
 	brief         = flag.Bool("brief", false, "a tenth of each load and no warming, to see that it runs")
 	output        = flag.String("output", "target/bench", "the `FOLDER` for the clusters' data, the table and the chart")
@@ -28,22 +29,28 @@ type part struct {
 type suite struct {
 	parts []part
 	extra settings
+	// wrapper goes before each node's command.
+	wrapper []string
+	// hasZones puts a delay between the brokers.
+	hasZones bool
 }
 
 // It needs root, and perf.
 const onlyIfNamed = "scaling"
 
 var suites = []suite{
-	{[]part{
-		{"throughput", "latency, single records, bulk writes and reads", []broker{kafka, highwater}, throughput},
+	{parts: []part{
+		{"throughput", "latency, single records, bulk writes and reads; NATS too", []broker{kafka, highwater}, throughput},
 		{"mixed", "keyed producers, a reader of cold data, retention and compression", []broker{kafka, highwater}, mixed},
 		{"failover", "kill -9, a freeze and SIGTERM", []broker{kafka, hastyKafka, highwater}, failover},
-	}, eagerRetention},
-	{[]part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}, nil},
-	{[]part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}, nil},
-	{[]part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}, nil},
-	{[]part{{onlyIfNamed, "the busiest task and lock with 16 workers; as root, and only if named", []broker{highwater}, scaling}},
-		settings{"num.worker.threads": "16"}},
+	}, extra: eagerRetention},
+	{parts: []part{{"slow-disks", "every sync takes 2 ms more", []broker{kafka, highwater}, slowDisks}}, wrapper: slowSyncs},
+	{parts: []part{{"zones", "2 ms between the brokers", []broker{kafka, highwater}, zones}}, hasZones: true},
+	{parts: []part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}},
+	{parts: []part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}},
+	{parts: []part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}},
+	{parts: []part{{onlyIfNamed, "the busiest task and lock with 16 workers; as root, and only if named", []broker{highwater}, scaling}},
+		extra: settings{"num.worker.threads": "16"}},
 }
 
 func main() {
@@ -64,7 +71,7 @@ func main() {
 	isUnknown := func(name string) bool {
 		return !slices.ContainsFunc(parts, func(it part) bool { return it.name == name })
 	}
-	if slices.ContainsFunc(flag.Args(), isUnknown) || !slices.Contains([]string{"", "kafka", "highwater"}, *only) {
+	if slices.ContainsFunc(flag.Args(), isUnknown) || !slices.Contains([]string{"", "kafka", "highwater", "nats"}, *only) {
 		flag.Usage()
 		os.Exit(2)
 	}
@@ -73,10 +80,13 @@ func main() {
 	for range *rounds {
 		for _, suite := range suites {
 			for _, broker := range []broker{kafka, hastyKafka, highwater} {
-				if *only == "" || broker.isKafka == (*only == "kafka") {
+				if *only == "" || *only == "kafka" && broker.isKafka || *only == "highwater" && !broker.isKafka {
 					suite.run(broker, &found)
 				}
 			}
+		}
+		if (*only == "" || *only == "nats") && (flag.NArg() == 0 || slices.Contains(flag.Args(), "throughput")) {
+			raftPeer(&found)
 		}
 	}
 	fmt.Print(found.table())
@@ -92,8 +102,11 @@ func (s suite) run(on broker, found *results) {
 	}
 	// Clients retry for ever.
 	defer time.AfterFunc(2*time.Hour, func() { log.Fatalf("%s hangs; see the logs in %s", on.name, *output) }).Stop()
-	cluster := newCluster(on, s.extra, found)
+	cluster := newCluster(on, s, found)
+	// A start on slow disks or links is another figure.
+	found.isMuted = s.wrapper != nil || s.hasZones
 	coldStart(cluster)
+	found.isMuted = false
 	for _, part := range chosen {
 		part.measure(cluster)
 		found.save(*output)

@@ -109,8 +109,10 @@ func (r *results) table() string {
 	}
 	for _, row := range r.rows {
 		line(row.name, row, kafka, row.target)
-		if r.summary(row, hastyKafka) != "" && !strings.HasPrefix(row.name, "Cold") {
-			line("… against "+hastyKafka.name, row, hastyKafka, 0)
+		for _, rival := range []broker{hastyKafka, natsJetStream} {
+			if r.summary(row, rival) != "" && !strings.HasPrefix(row.name, "Cold") {
+				line("… against "+rival.name, row, rival, 0)
+			}
 		}
 	}
 	return table.String()
