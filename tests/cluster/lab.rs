@@ -105,8 +105,10 @@ fn a_node_comes_back_on_its_ports_from_a_kill_a_stop_a_freeze_and_a_wipe() {
 }
 
 #[test]
-fn a_power_cut_discards_what_a_kill_keeps() {
-    let dev = Dev::start("--brokers 1 --config replica.high.watermark.checkpoint.interval.ms=3600000");
+fn a_power_cut_discards_cached_writes_that_a_kill_keeps() {
+    let dev = Dev::start(
+        "--brokers 1 --config log.write.caching=true --config replica.high.watermark.checkpoint.interval.ms=3600000",
+    );
     let restart_after = |faults: &[&str]| {
         faults.iter().for_each(|fault| _ = dev.run(&format!("lab {fault} 1")).succeeds());
         dev.run("lab start 1 --wait").succeeds();

@@ -120,13 +120,14 @@ fn each_finding_comes_with_the_command_that_mends_it() {
     cluster.run("topics create lax --config min.insync.replicas=1").succeeds();
     cluster.run("topics create strict --config min.insync.replicas=3").succeeds();
     cluster.run("topics create rash --config unclean.leader.election.enable=true").succeeds();
+    cluster.run("topics create hasty --config write.caching=true").succeeds();
     cluster.run_with("produce lone", "paid\n").succeeds();
     let outlook = cluster.run(&format!("what-if {} --json", cluster.leader("lone"))).findings();
     assert_eq!(
         (&outlook["offline"], &outlook["read_only"], &outlook["may_lose_data"]),
         (&json!(1), &json!(1), &json!(1))
     );
-    assert_eq!(cluster.run("what-if --power-cut --json").findings()["may_lose_data"], 10);
+    assert_eq!(cluster.run("what-if --power-cut --json").findings()["may_lose_data"], 1);
     assert_eq!(cluster.run("what-if 100 --json").findings()["quorum"]["survives"], false);
     cluster.run("what-if rack:z").fails(1, &["no node is in rack z"]);
     for (code, topic) in [
@@ -134,6 +135,7 @@ fn each_finding_comes_with_the_command_that_mends_it() {
         ("min-isr-1", "lax"),
         ("min-isr-too-high", "strict"),
         ("unclean-election", "rash"),
+        ("write-caching", "hasty"),
     ] {
         cluster.mend(code, topic);
     }
@@ -148,7 +150,7 @@ fn each_finding_comes_with_the_command_that_mends_it() {
     };
     assert_eq!(
         ["under-replicated", "at-min-isr", "under-min-isr", "unavailable"].map(filtered),
-        [5, 5, 0, 0]
+        [6, 6, 0, 0]
     );
     cluster.run("nodes wait 3 --timeout 1ms").fails(1, &["it is not up"]);
     cluster.node(3).start();

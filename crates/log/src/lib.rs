@@ -13,8 +13,9 @@ pub mod sim;
 mod view;
 mod writer;
 
-pub use directory::sectors::is_unreadable;
-pub use directory::{CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError, Tail};
+pub use directory::{
+    CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError, Tail, background_syncs,
+};
 pub use maintenance::{
     Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice,
 };

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 
 use crate::platform::FileRange;
 
@@ -186,31 +186,49 @@ impl Chunk {
 
 pub struct Writer {
     finished: Vec<Chunk>,
-    buffer: BytesMut,
+    buffer: Vec<u8>,
+    /// Attached bytes are copied, because the buffer's length is being measured.
+    is_flat: bool,
     pub version: i16,
     pub flexible: bool,
 }
 
+/// Room for most messages, and for what follows the records in the others.
+const SMALL: usize = 256;
+
 impl Writer {
     pub fn new(version: i16, flexible: bool) -> Self {
-        Self { finished: Vec::new(), buffer: BytesMut::with_capacity(256), version, flexible }
+        Self { finished: Vec::new(), buffer: Vec::with_capacity(SMALL), is_flat: false, version, flexible }
     }
 
+    /// A writer for [`Self::into_vec`], which copies what it is given to attach.
+    pub fn flat(version: i16, flexible: bool) -> Self {
+        Self { is_flat: true, ..Self::new(version, flexible) }
+    }
+
+    #[inline]
     pub fn put(&mut self, bytes: &[u8]) {
-        self.buffer.put_slice(bytes);
+        if bytes.len() > SMALL {
+            self.buffer.reserve(bytes.len() + SMALL);
+        }
+        self.buffer.extend_from_slice(bytes);
     }
 
     /// Adds a piece without copying it.
     pub fn attach(&mut self, chunk: Chunk) {
-        self.finished.extend([Chunk::Memory(self.buffer.split().freeze()), chunk]);
+        match chunk {
+            Chunk::Memory(bytes) if self.is_flat => self.put(&bytes),
+            Chunk::File(_) if self.is_flat => panic!("a file range cannot be flattened"),
+            chunk => self.finished.extend([Chunk::Memory(std::mem::take(&mut self.buffer).into()), chunk]),
+        }
     }
 
     pub fn varint(&mut self, mut value: u32) {
         while value >= 0x80 {
-            self.buffer.put_u8(value as u8 | 0x80);
+            self.buffer.push(value as u8 | 0x80);
             value >>= 7;
         }
-        self.buffer.put_u8(value as u8);
+        self.buffer.push(value as u8);
     }
 
     /// The length of a string, or `None` for null.
@@ -218,8 +236,7 @@ impl Writer {
         if self.flexible {
             return self.length(length);
         }
-        let length = length.map_or(Ok(-1), i16::try_from).expect("strings are cut to fit");
-        self.buffer.put_i16(length);
+        self.put(&length.map_or(Ok(-1), i16::try_from).expect("strings are cut to fit").to_be_bytes());
     }
 
     /// The length of an array or of bytes, or `None` for null.
@@ -228,46 +245,66 @@ impl Writer {
         if self.flexible {
             self.varint(length.wrapping_add(1) as u32);
         } else {
-            self.buffer.put_i32(length);
+            self.put(&length.to_be_bytes());
         }
     }
 
-    /// A tagged field's encoding, or `None` if it has its default and is left out.
-    pub fn tagged<T: Wire + PartialEq>(&self, tag: u32, value: &T, default: &T) -> Option<(u32, Bytes)> {
-        (self.flexible && value != default).then(|| (tag, to_bytes(value, self.version)))
+    /// Ends a structure. `fields` calls [`Self::tagged`] for each of its tagged fields, in the order of their tags, and
+    /// returns how many that was.
+    #[inline]
+    pub fn tagged_fields(&mut self, fields: impl FnOnce(&mut Self) -> u8) {
+        if self.flexible {
+            let count_at = self.buffer.len();
+            self.buffer.push(0);
+            let count = fields(self);
+            assert!(count < 0x80, "the count of tagged fields fits in one byte");
+            self.buffer[count_at] = count;
+        }
     }
 
-    /// The fields must be in the order of their tags.
-    pub fn tagged_fields(&mut self, fields: &[Option<(u32, Bytes)>]) {
-        if !self.flexible {
-            return;
+    pub fn tagged(&mut self, tag: u32, value: &impl Wire) {
+        self.varint(tag);
+        let start = self.buffer.len();
+        let was_flat = std::mem::replace(&mut self.is_flat, true);
+        value.write(self);
+        self.is_flat = was_flat;
+        // The size goes in front of the value, and is known only now.
+        let size = self.buffer.len() - start;
+        self.varint(size as u32);
+        self.buffer[start..].rotate_left(size);
+    }
+
+    /// Overwrites the first four bytes with the size of the rest. `None` if that is too large for a frame.
+    pub fn into_frame(mut self) -> Option<Vec<Chunk>> {
+        let size = self.finished.iter().map(Chunk::size).sum::<usize>() + self.buffer.len() - 4;
+        let prefix = i32::try_from(size).ok()?.to_be_bytes();
+        match self.finished.first_mut() {
+            None => self.buffer[..4].copy_from_slice(&prefix),
+            Some(Chunk::Memory(first)) => *first = [&prefix, &first[4..]].concat().into(),
+            Some(Chunk::File(_)) => unreachable!("a frame begins in memory"),
         }
-        self.varint(fields.iter().flatten().count() as u32);
-        for (tag, value) in fields.iter().flatten() {
-            self.varint(*tag);
-            self.varint(value.len() as u32);
-            self.put(value);
-        }
+        Some(self.into_chunks())
     }
 
     pub fn into_chunks(mut self) -> Vec<Chunk> {
         if !self.buffer.is_empty() {
-            self.finished.push(Chunk::Memory(self.buffer.freeze()));
+            self.finished.push(Chunk::Memory(self.buffer.into()));
         }
         self.finished
     }
 
     /// The message in one piece. It must hold no file range.
-    pub fn into_bytes(self) -> Bytes {
+    pub fn into_vec(self) -> Vec<u8> {
         if self.finished.is_empty() {
-            return self.buffer.freeze();
+            return self.buffer;
         }
-        let mut whole = BytesMut::new();
-        for chunk in self.into_chunks() {
-            let Chunk::Memory(bytes) = chunk else { panic!("a file range cannot be flattened") };
-            whole.put(bytes);
-        }
-        whole.freeze()
+        let mut whole = Self::flat(self.version, self.flexible);
+        self.into_chunks().into_iter().for_each(|chunk| whole.attach(chunk));
+        whole.buffer
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.into_vec().into()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The size and the header that precede every request and response.
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
 
@@ -46,19 +46,19 @@ pub fn decode_measured_request<R: Request>(rest: Bytes, version: i16) -> Result<
 
 /// A whole frame, with its size.
 pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32, client_id: &str) -> Bytes {
-    let mut writer = Writer::new(version, false);
+    let mut writer = Writer::flat(version, false);
     0i32.write(&mut writer);
     (R::KEY, version).write(&mut writer);
     correlation_id.write(&mut writer);
     writer.short_length(Some(client_id.len()));
     writer.put(client_id.as_bytes());
     writer.flexible = version >= R::FIRST_FLEXIBLE;
-    writer.tagged_fields(&[]);
+    writer.tagged_fields(|_| 0);
     request.write(&mut writer);
-    let mut frame = BytesMut::from(writer.into_bytes());
-    let size = frame_size(frame.len() - 4).expect("no request reaches 2 GiB");
-    frame[..4].copy_from_slice(&size);
-    frame.freeze()
+    let mut frame = writer.into_vec();
+    let size = i32::try_from(frame.len() - 4).expect("no request reaches 2 GiB");
+    frame[..4].copy_from_slice(&size.to_be_bytes());
+    frame.into()
 }
 
 /// A whole frame with its size prefix, as the chunks to send. Empty if the response is too large for a frame.
@@ -66,16 +66,10 @@ pub fn encode_response<R: Request>(response: &R::Response, version: i16, correla
     let mut writer = Writer::new(version, version >= R::FIRST_FLEXIBLE);
     (0i32, correlation_id).write(&mut writer);
     if R::KEY != API_VERSIONS_KEY {
-        writer.tagged_fields(&[]);
+        writer.tagged_fields(|_| 0);
     }
     response.write(&mut writer);
-    let mut chunks = writer.into_chunks();
-    let Some(size) = frame_size(chunks.iter().map(Chunk::size).sum::<usize>() - 4) else { return Vec::new() };
-    let Chunk::Memory(first) = &mut chunks[0] else { unreachable!("the header is in memory") };
-    let mut head = BytesMut::from(std::mem::take(first));
-    (&mut head[..4]).put_slice(&size);
-    *first = head.freeze();
-    chunks
+    writer.into_frame().unwrap_or_default()
 }
 
 /// Reads a frame without its size, and returns the correlation id too.
@@ -86,10 +80,6 @@ pub fn decode_response<R: Request>(frame: Bytes, version: i16) -> Result<(i32, R
         reader.tagged_fields(|_, _| Ok(()))?;
     }
     Ok((correlation_id, Wire::read(reader)?))
-}
-
-fn frame_size(length: usize) -> Option<[u8; 4]> {
-    i32::try_from(length).ok().map(i32::to_be_bytes)
 }
 
 /// The smallest read from a socket, so that several pipelined small frames cost one system call.

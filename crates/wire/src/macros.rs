@@ -56,6 +56,7 @@ macro_rules! message {
                 Ok(this)
             }
 
+            #[allow(unused_mut, unused_variables)]
             fn write(&self, writer: &mut $crate::Writer) {
                 $(
                     if $crate::message!(@in_line writer $(, $versions $(, $tag)?)?) {
@@ -67,12 +68,16 @@ macro_rules! message {
                         $crate::Field::write_field(value, writer);
                     }
                 )*
-                let tagged = [$($($(
-                    writer
-                        .tagged($tag, &self.$field, &Self::default().$field)
-                        .filter(|_| ($versions).contains(&writer.version)),
-                )?)?)*];
-                writer.tagged_fields(&tagged);
+                writer.tagged_fields(|writer| {
+                    let mut count = 0;
+                    $($($(
+                        if ($versions).contains(&writer.version) && self.$field != Self::default().$field {
+                            writer.tagged($tag, &self.$field);
+                            count += 1;
+                        }
+                    )?)?)*
+                    count
+                });
             }
         }
 

@@ -25,9 +25,23 @@ impl Inbox {
         std::mem::take(&mut self.partitions.lock())
     }
 
+    /// Ends the reader's present or next `stirred`, without posting anything.
+    pub fn stir(&self) {
+        self.arrived.notify_one();
+    }
+
+    /// Returns after a post or a stir, or for no reason. Safe to cancel.
+    pub async fn stirred(&self) {
+        self.arrived.notified().await;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.partitions.lock().is_empty()
+    }
+
     /// Returns once there is something to take. Safe to cancel.
     pub async fn filled(&self) {
-        while self.partitions.lock().is_empty() {
+        while self.is_empty() {
             self.arrived.notified().await;
         }
     }

@@ -271,7 +271,7 @@ impl Replicas {
         let log =
             log.inspect_err(|error| tracing::error!("{name}: its log cannot be opened: {error}")).ok()?;
         let shard = self.shard_of(id);
-        let syncer = shard.syncer_of(log.dir()).inbox.clone();
+        let syncer = shard.syncer_of(log.dir()).clone();
         let replica =
             Arc::new(Replica::new(id, name, log, config, self.shared.clone(), shard.signals.clone(), syncer));
         shard.replicas.write().insert(id, replica.clone());

@@ -20,7 +20,7 @@ pub struct Shard {
     pub replicas: Arc<ReplicaMap>,
     pub signals: Arc<Signals>,
     /// One for each log directory, so that a slow disk holds up no other.
-    pub syncers: Vec<Syncer>,
+    pub syncers: Vec<Arc<Syncer>>,
     /// For each leader, the task that fetches from it, and that task's inbox.
     fetchers: Mutex<BTreeMap<NodeId, (Arc<Inbox>, Task)>>,
 }
@@ -31,7 +31,7 @@ impl Shard {
             shared,
             replicas: Arc::default(),
             signals: Arc::default(),
-            syncers: dirs.iter().map(|dir| Syncer { dir: dir.clone(), inbox: Arc::default() }).collect(),
+            syncers: dirs.iter().map(|dir| Arc::new(Syncer::new(dir.clone()))).collect(),
             fetchers: Mutex::default(),
         })
     }
@@ -40,7 +40,7 @@ impl Shard {
         self.replicas.read().get(&id).cloned()
     }
 
-    pub fn syncer_of(&self, dir: &Arc<LogDir>) -> &Syncer {
+    pub fn syncer_of(&self, dir: &Arc<LogDir>) -> &Arc<Syncer> {
         self.syncers
             .iter()
             .find(|syncer| Arc::ptr_eq(&syncer.dir, dir))

@@ -1,27 +1,47 @@
 //! Syncs a shard's logs in one directory, round after round. Whatever is appended during one round shares the next.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use log::LogDir;
 use tokio::task::{consume_budget, yield_now};
+use wire::platform;
 
 use super::{Inbox, ReplicaMap};
 
 /// Bounds the memory of one round, and how long its first records wait for the last to be copied.
 const ROUND_BYTES: usize = 4 << 20;
 
+/// A follower on a quick disk waits this long for its sync, so that one acknowledgement tells of both the write and the
+/// sync. The timer can add another millisecond.
+pub const SYNC_PATIENCE: Duration = Duration::from_millis(1);
+
 pub struct Syncer {
     pub dir: Arc<LogDir>,
     /// The replicas that have asked for a sync.
-    pub inbox: Arc<Inbox>,
+    pub inbox: Inbox,
+    is_quick: AtomicBool,
 }
 
 impl Syncer {
+    pub fn new(dir: Arc<LogDir>) -> Self {
+        Self { dir, inbox: Inbox::default(), is_quick: false.into() }
+    }
+
+    /// Whether the last round was quick enough for a follower to wait for the next.
+    pub fn is_quick(&self) -> bool {
+        self.is_quick.load(Ordering::Relaxed)
+    }
+
     pub async fn run(&self, replicas: &ReplicaMap) -> ! {
         loop {
-            self.inbox.filled().await;
-            // Requests that have already arrived go first, and share this sync.
-            yield_now().await;
+            if self.inbox.is_empty() {
+                self.inbox.filled().await;
+            } else {
+                // Under load, requests that have already arrived go first, and share this sync.
+                yield_now().await;
+            }
             let mut waiting = self.inbox.take().into_iter().peekable();
             while waiting.peek().is_some() {
                 let mut tails = Vec::new();
@@ -29,7 +49,7 @@ impl Syncer {
                 let mut bytes = 0;
                 while let Some(id) = waiting.next_if(|_| bytes < ROUND_BYTES) {
                     let Some(replica) = replicas.read().get(&id).cloned() else { continue };
-                    if let Some((tail, end)) = replica.begin_sync() {
+                    if let Some((tail, end)) = replica.begin_sync(self) {
                         bytes += tail.size();
                         tails.push(tail);
                         members.push((replica, end));
@@ -37,7 +57,9 @@ impl Syncer {
                     consume_budget().await;
                 }
                 if !tails.is_empty() {
+                    let began_at = platform::now();
                     self.dir.sync_tails(tails).await;
+                    self.is_quick.store(platform::now() < began_at + SYNC_PATIENCE * 2, Ordering::Relaxed);
                 }
                 for (replica, end) in members {
                     replica.finish_sync(end);

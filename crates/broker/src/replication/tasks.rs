@@ -25,13 +25,16 @@ impl Replicas {
         let mut tasks: Vec<Task> =
             self.shards.iter().map(|shard| Task::spawn(run_shard(shard.clone()))).collect();
         for shard in &self.shards {
-            tasks.extend((0..shard.syncers.len()).map(|place| {
+            tasks.extend(shard.syncers.iter().cloned().map(|syncer| {
                 let shard = shard.clone();
-                Task::spawn(async move { shard.syncers[place].run(&shard.replicas).await })
+                Task::spawn(async move { syncer.run(&shard.replicas).await })
             }));
         }
-        let interval = self.shared.config.high_watermark_checkpoint_interval;
-        tasks.extend(self.dirs().iter().map(|dir| Task::spawn(writeback::drain_redo(dir.clone(), interval))));
+        tasks.extend(
+            self.dirs()
+                .iter()
+                .map(|dir| Task::spawn(writeback::drain_redo(dir.clone(), self.shared.clone()))),
+        );
         tokio::select! {
             biased;
             () = self.watch_dirs() => {}

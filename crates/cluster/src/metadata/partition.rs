@@ -189,7 +189,7 @@ impl Partition {
         let missing = self.replicas_where(|id| !self.isr.contains(id));
         Some(match self.health() {
             Health::Offline if self.elr.is_empty() => format!(
-                "no leader: waiting for brokers {:?}, which all stopped uncleanly, to compare their logs",
+                "no leader: waiting for brokers {:?}, any of which may hold the only copy of a commit, to compare their logs",
                 self.to_compare()
             ),
             Health::Offline => {

@@ -1,7 +1,7 @@
 //! What surrounds a small binary file: its kind and version in front, a checksum behind.
 
 use bytes::Bytes;
-use wire::{Reader, Wire, to_bytes};
+use wire::{Reader, Wire, Writer};
 
 pub struct Envelope {
     pub magic: [u8; 4],
@@ -16,9 +16,16 @@ pub enum Unreadable {
 
 impl Envelope {
     pub fn seal(&self, value: &impl Wire) -> Vec<u8> {
-        let mut bytes =
-            [&self.magic[..], &self.version.to_be_bytes(), &to_bytes(value, self.version)].concat();
-        bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
+        self.seal_after(&[], value)
+    }
+
+    /// As `seal`, behind a prefix that is no part of the envelope.
+    pub fn seal_after(&self, prefix: &[u8], value: &impl Wire) -> Vec<u8> {
+        let mut writer = Writer::flat(self.version, true);
+        [prefix, &self.magic, &self.version.to_be_bytes()].into_iter().for_each(|part| writer.put(part));
+        value.write(&mut writer);
+        let mut bytes = writer.into_vec();
+        bytes.extend(crc32c::crc32c(&bytes[prefix.len()..]).to_be_bytes());
         bytes
     }
 

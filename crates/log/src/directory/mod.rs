@@ -11,4 +11,4 @@ pub mod sectors;
 pub use folder::{Folder, Kind, Name};
 pub use identity::{KAFKA_FILE, OWN_KAFKA_FILE, OpenError};
 pub use log_dir::LogDir;
-pub use redo::{CONCURRENT_SYNCS, Tail};
+pub use redo::{CONCURRENT_SYNCS, Tail, background_syncs};

@@ -4,8 +4,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use rustix::io::Errno;
-use wire::platform::{Disk, File};
+use wire::platform::{BadSector, Disk, File};
 
 /// The page cache reads nothing smaller.
 const PAGE: u64 = 4096;
@@ -19,7 +18,7 @@ pub struct UnreadableEnd;
 /// checksum.
 pub async fn read_sound_part(file: &dyn File, position: u64, length: usize) -> io::Result<Bytes> {
     match file.read_at(position, length).await {
-        Err(error) if is_unreadable(&error) => Box::pin(read_page_by_page(file, position, length)).await,
+        Err(error) if BadSector::caused(&error) => Box::pin(read_page_by_page(file, position, length)).await,
         outcome => outcome,
     }
 }
@@ -35,11 +34,6 @@ pub async fn read_sound_file(disk: &dyn Disk, path: &Path) -> io::Result<Option<
     }
 }
 
-/// Linux reports a medium error as EIO, and a block that fails the file system's own checksum as EIO or EBADMSG.
-pub fn is_unreadable(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::IO | Errno::BADMSG))
-}
-
 async fn read_page_by_page(file: &dyn File, mut position: u64, length: usize) -> io::Result<Bytes> {
     let end = position + length as u64;
     let mut sound = Vec::new();
@@ -48,10 +42,17 @@ async fn read_page_by_page(file: &dyn File, mut position: u64, length: usize) ->
         match file.read_at(position, step as usize).await {
             Ok(bytes) if bytes.is_empty() => break,
             Ok(bytes) => sound.extend_from_slice(&bytes),
-            Err(error) if is_unreadable(&error) => break,
+            Err(error) if BadSector::caused(&error) => {
+                tracing::error!("a sector cannot be read, at byte {position} of a file; check the disk");
+                break;
+            }
             Err(error) => return Err(error),
         }
         position += step;
     }
     Ok(sound.into())
+}
+
+pub async fn meets_bad_sector(file: &dyn File, position: u64, length: usize) -> bool {
+    file.read_at(position, length).await.is_err_and(|error| BadSector::caused(&error))
 }

@@ -4,9 +4,9 @@ use std::io::{self, IoSlice};
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use wire::platform::BadSector;
 use wire::{LeaderEpoch, Offset};
 
-use crate::directory::sectors::is_unreadable;
 use crate::{ReadError, View};
 
 const EXTENSION: &str = ".aside";
@@ -40,7 +40,7 @@ impl SetAside<'_> {
                 Err(ReadError::Io(error)) => return Err(error),
             };
             let bytes = match slice.range.read().await {
-                Err(error) if is_unreadable(&error) => break,
+                Err(error) if BadSector::caused(&error) => break,
                 read => read?,
             };
             file.write_at(size, &[IoSlice::new(&bytes)]).await?;

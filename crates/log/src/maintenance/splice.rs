@@ -8,9 +8,9 @@ use std::io;
 use wire::Offset;
 use wire::batch::Batch;
 use wire::peer::Compaction;
+use wire::platform::BadSector;
 
 use super::rewrite::{Draft, Replacement, Rewrite, RewriteError};
-use crate::directory::sectors::is_unreadable;
 use crate::segment::{LONG_READS, OffsetPosition, Segment};
 use crate::writer::copied_batch;
 use crate::{Log, View};
@@ -37,7 +37,7 @@ impl View {
         let file = self.reader(place).await?.file;
         for position in (gap.start.position..gap.end.position).step_by(LONG_READS) {
             match file.read_at(position, LONG_READS.min((gap.end.position - position) as usize)).await {
-                Err(error) if is_unreadable(&error) => return Ok(false),
+                Err(error) if BadSector::caused(&error) => return Ok(false),
                 read => read?,
             };
         }

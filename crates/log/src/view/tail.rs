@@ -32,8 +32,7 @@ impl View {
         }
         let position = if active.base < synced.offset { synced.position } else { 0 };
         let length = active.size().checked_sub(position)? as usize;
-        // Release 0.1.0 would not create a segment that a power cut has taken back.
-        if length > MAX_TAIL || position == 0 && !self.dir().has_format_2() {
+        if length > MAX_TAIL {
             return None;
         }
         Some(Tail {

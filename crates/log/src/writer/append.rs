@@ -9,7 +9,7 @@ use wire::{LeaderEpoch, Offset};
 
 use super::{Log, LogConfig, PendingTruncation};
 use crate::View;
-use crate::directory::sectors::{UnreadableEnd, is_unreadable};
+use crate::directory::sectors::{UnreadableEnd, meets_bad_sector};
 use crate::directory::{Kind, Name};
 use crate::producers::UNKNOWN_TIME;
 use crate::segment::Segment;
@@ -194,13 +194,17 @@ impl Log {
         self.view.active_file = Some(Arc::downgrade(&file));
         self.pending_truncation = PendingTruncation::PartialWrite;
         if let Err(error) = file.write_at(position, parts).await {
-            // If this fails too, the next write tries again before it adds anything.
-            _ = self.finish_pending_truncation().await;
-            // To write part of a page, the kernel must first read that page.
-            if position > 0 && file.read_at(position - 1, 1).await.is_err_and(|error| is_unreadable(&error)) {
+            // To write or to trim part of a page, the kernel must first read that page.
+            if position > 0
+                && meets_bad_sector(&*file, position - 1, 1).await
+                && file.size().await.is_ok_and(|size| size == position)
+            {
+                self.pending_truncation = PendingTruncation::None;
                 self.unreadable_end = Some(name);
                 return Err(io::Error::other(UnreadableEnd));
             }
+            // If this fails too, the next write tries again before it adds anything.
+            _ = self.finish_pending_truncation().await;
             return Err(error);
         }
         self.pending_truncation = PendingTruncation::None;

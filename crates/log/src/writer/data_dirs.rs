@@ -115,10 +115,12 @@ impl Inspected {
             find_logs(dir, &mut folders).await?;
         }
         for dir in &dirs {
-            match redo::replay(dir, &mut folders).await {
+            // A node that cannot tell which logs a directory holds would open them empty in another.
+            let leftovers =
+                redo::find_leftovers(dir, &mut folders).await.map_err(OpenError::io(dir.path()))?;
+            if let Err(error) = redo::replay(dir, &folders, leftovers).await {
                 // Its logs must not open without those bytes, but the other directories can serve.
-                Err(error) if error.kind() != io::ErrorKind::Unsupported => dir.take_offline(&error),
-                replayed => replayed.map_err(OpenError::io(dir.path()))?,
+                dir.take_offline(&error);
             }
         }
         let mut placement = Placement::default();

@@ -17,7 +17,7 @@ use crate::segment::{Epochs, Segment, Summary};
 /// What a log has yet to bring to disk. Only a finished flush advances this, so every flush
 /// covers all that is outstanding, and any may fail or be dropped.
 #[derive(Default)]
-pub(crate) struct Durability {
+pub(crate) struct FlushState {
     pub high_watermark: Offset,
     /// The sealed segments whose summaries are on disk, as the summaries describe them. A segment that changes
     /// afterwards is a new copy, and so returns to the checkpoints.
@@ -34,7 +34,7 @@ pub(crate) struct Durability {
     checkpointed_at: u64,
 }
 
-impl Durability {
+impl FlushState {
     fn tick(&mut self) -> u64 {
         self.clock += 1;
         self.clock

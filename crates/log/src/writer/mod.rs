@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub(crate) use append::copied_batch;
 pub use append::{CopyError, InvalidCopy};
 pub use data_dirs::{CleanShutdown, DataDirs, Inspected};
-use flush::Durability;
+use flush::FlushState;
 pub use flush::{Flush, Flushed};
 pub use origin::Origin;
 pub use retention::{Removal, Removed, Retention};
@@ -57,7 +57,7 @@ pub struct Log {
     pub(crate) config: LogConfig,
     pub(crate) open: OpenSegments,
     pub(crate) producers: Producers,
-    pub(crate) durable: Durability,
+    pub(crate) durable: FlushState,
     pub(crate) pending_truncation: PendingTruncation,
     /// A running rewrite or index rebuild holds a clone of this `Arc`. No other starts while the clone exists.
     pub(crate) rewriting: Arc<()>,
@@ -81,7 +81,7 @@ impl Log {
             config,
             open: OpenSegments::default(),
             producers: Producers::default(),
-            durable: Durability::default(),
+            durable: FlushState::default(),
             pending_truncation: PendingTruncation::None,
             rewriting: Arc::default(),
             unreadable_end: None,

@@ -101,6 +101,24 @@ async fn a_write_takes_one_sync_even_during_a_drain() {
     assert_eq!(after_a_power_cut(&disk).await, written);
 }
 
+#[tokio::test(start_paused = true)]
+async fn truncations_that_wait_together_share_one_drain() {
+    let disk = SimDisk::new(0);
+    let (_dirs, mut logs) = indebted(&disk, 9).await;
+    let (busy, others) = logs.split_first_mut().unwrap();
+    disk.slow_down_syncs(Duration::from_millis(5));
+    let truncations = join_all(others.iter_mut().map(|log| log.truncate(Offset(1))));
+    let writes = async {
+        for _ in 0..100 {
+            assert!(write(busy, 30).await);
+        }
+    };
+    assert!(join(truncations, writes).await.0.iter().all(Result::is_ok));
+    // After a second drain, most of the writes would be in the first file.
+    let in_first = disk.mount().read(Path::new(REDO)).await.unwrap().unwrap();
+    assert!(in_first.windows(30).filter(|it| *it == [b'x'; 30]).count() < 10);
+}
+
 #[tokio::test]
 async fn a_new_log_needs_no_sync_of_its_own() {
     for seed in 0..20 {
@@ -128,6 +146,7 @@ async fn before_format_2_a_start_needs_only_the_first_file_and_creates_nothing()
         assert!(write(&mut log, 30).await);
         let redo = disk.mount().read(Path::new(REDO)).await.unwrap().unwrap();
         assert!(redo.windows(30).any(|it| it == [b'x'; 30]) && !redo.windows(6).any(|it| it == b"orders"));
+        assert!(redo[4..].starts_with(b"HWRD\0\x01"));
         assert!(!disk.files().iter().any(|(path, _)| path.ends_with("redo.1")));
         let written = read_all(&mut log).await;
         assert_eq!(after_a_power_cut(&disk).await, written);
@@ -191,7 +210,7 @@ async fn after_a_clean_stop_the_segments_hold_everything() {
 }
 
 fn newer_frame() -> Vec<u8> {
-    let mut frame = b"HWRD\0\x02".to_vec();
+    let mut frame = b"HWRD\0\x03".to_vec();
     frame.extend(crc32c::crc32c(&frame).to_be_bytes());
     [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()
 }
@@ -249,7 +268,7 @@ async fn a_redo_file_of_a_newer_version_is_refused_and_kept() {
     let contents = newer_frame();
     disk.mount().write_atomically(Path::new(REDO), &contents).await.unwrap();
     let refusal = claim(&disk, &["/data"]).await.err().unwrap().to_string();
-    assert!(refusal.contains("version 2") && refusal.contains("newer Highwater"), "{refusal}");
+    assert!(refusal.contains("version 3") && refusal.contains("newer Highwater"), "{refusal}");
     assert_eq!(disk.mount().read(Path::new(REDO)).await.unwrap().unwrap(), contents);
 }
 

@@ -17,6 +17,7 @@ use super::outgoing::{Outgoing, Queued};
 use super::request_reader::{ReadError, RequestReader};
 use super::security::Door;
 use super::terms::Terms;
+use super::wakes::only_when_woken;
 use crate::api::{Caller, Reply, Service, Signs};
 
 /// The bytes that a connection's unsent replies may hold. Beyond this, no further request is read.
@@ -52,30 +53,37 @@ pub(super) async fn serve(
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
     // Never cancelled, because a handler may be halfway through an append.
-    let read = async {
+    let read = pin!(async {
         let requests = Requests { reader: RequestReader::new(source), peer, terms: &terms, login_by };
         if requests.answer(&service, caller, replies, &budget).await.is_err() {
             has_left.notify_one();
         }
-    };
-    let write = async {
+    });
+    let write = pin!(async {
         let stands = *dismissal.borrow();
         let mut outgoing = Outgoing { sink, gathered: Vec::new(), peer, terms: &terms };
+        let reader_has_left = pin!(has_left.notified());
+        let must_close = pin!(async {
+            tokio::select! {
+                biased;
+                true = async { stands || dismissal.changed().await.is_ok() } => {}
+                () = terms.ticket.evicted() => {}
+                user = revoked(&signs, terms.passwords.clone()) => {
+                    tracing::info!("audit: closing the connection of {user:?} at {}, whose password is deleted", peer.ip());
+                }
+            }
+        });
         tokio::select! {
             biased;
-            true = async { stands || dismissal.changed().await.is_ok() } => {}
-            () = terms.ticket.evicted() => {}
-            user = revoked(&signs, terms.passwords.clone()) => {
-                tracing::info!("audit: closing the connection of {user:?} at {}, whose password is deleted", peer.ip());
-            }
+            () = only_when_woken(must_close) => {}
             _ = outgoing.send_all(&mut queue) => {}
-            () = has_left.notified() => {}
+            () = only_when_woken(reader_has_left) => {}
         }
         drop(queue);
         _ = signs.is_gone.set(());
         budget.close();
-    };
-    tokio::join!(biased; read, write);
+    });
+    tokio::join!(biased; only_when_woken(read), only_when_woken(write));
 }
 
 async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str {
@@ -107,6 +115,8 @@ impl Requests<'_> {
         let (signs, mut is_confirmed) = (caller.signs.clone(), false);
         let (mut active_at, mut timer) =
             (Instant::now(), pin!(sleep_until(self.login_by.min(Instant::now() + limits.idle))));
+        let replies_end = pin!(replies.closed());
+        let mut replies_end = pin!(only_when_woken(replies_end));
         loop {
             if !is_confirmed && caller.is_admitted() {
                 ticket.confirm();
@@ -121,7 +131,7 @@ impl Requests<'_> {
             let frame = tokio::select! {
                 biased;
                 frame = self.reader.next(limit, pool), if !replies.is_closed() => frame,
-                () = replies.closed() => return Ok(()),
+                () = &mut replies_end => return Ok(()),
                 () = &mut timer => {
                     if wake_at.is_some() {
                         return Ok(());

@@ -15,6 +15,7 @@ mod request_reader;
 mod security;
 mod setup;
 mod terms;
+mod wakes;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

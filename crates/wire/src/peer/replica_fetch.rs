@@ -2,7 +2,7 @@
 //!
 //! The connection is the fetch session. A request names only the partitions whose position has changed, and a response
 //! only those for which the leader has something new. The follower states a partition's position again after every
-//! response that names the partition.
+//! response that names the partition, except for a notice.
 //!
 //! From format 2 on, fetches are pipelined. The follower keeps several fetches open, and gives each position a stream
 //! number. The leader goes on from the last record that it sent for as long as that number stays the same, without
@@ -88,6 +88,8 @@ message! {
         needs_sync: bool [0..] tag 3,
         /// The stream number of the position that this answers.
         stream: u32 [0..] tag 4,
+        /// Only the high watermark has moved, so the follower need not state its position again. Never set for stream 0.
+        is_notice: bool [0..] tag 5,
     }
 
     /// Sends a follower's positions between fetches, for example after a sync. There is no response.

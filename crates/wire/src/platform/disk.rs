@@ -63,11 +63,22 @@ impl dyn Disk {
     }
 }
 
+/// Why a read fails if the device cannot read those bytes, and works otherwise.
+#[derive(Debug, thiserror::Error)]
+#[error("a sector cannot be read")]
+pub struct BadSector;
+
+impl BadSector {
+    pub fn caused(error: &io::Error) -> bool {
+        error.get_ref().is_some_and(|cause| cause.is::<Self>())
+    }
+}
+
 #[async_trait]
 pub trait File: Send + Sync {
     async fn size(&self) -> io::Result<u64>;
 
-    /// Up to `length` bytes; fewer only at the end of the file.
+    /// Up to `length` bytes; fewer only at the end of the file. See also [`BadSector`].
     async fn read_at(&self, position: u64, length: usize) -> io::Result<Bytes>;
 
     /// Writes all of `parts`, one after the other. After an error any prefix may have been written.
@@ -77,7 +88,7 @@ pub trait File: Send + Sync {
 
     async fn sync(&self) -> io::Result<()>;
 
-    /// A write and then a sync. The caller's thread does neither.
+    /// A write and then a sync, for which a commit is waiting. In one directory, such calls take turns.
     async fn write_and_sync(&self, position: u64, bytes: Bytes) -> io::Result<()> {
         self.write_at(position, &[IoSlice::new(&bytes)]).await?;
         self.sync().await

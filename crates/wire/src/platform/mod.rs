@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use clock::now;
-pub use disk::{DirEntry, DirLock, Disk, File, FileRange, Space};
+pub use disk::{BadSector, DirEntry, DirLock, Disk, File, FileRange, Space};
 pub use net::{Address, COPY_STEP, Connection, Listener, Network, Sink};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;

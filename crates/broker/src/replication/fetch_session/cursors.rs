@@ -231,7 +231,10 @@ impl Cursors {
             match cursor.replica.offer(self.follower, &cursor.position, cursor.sent, room, &self.inbox) {
                 Offer::Nothing => {}
                 Offer::Throttled(side) => _ = self.throttled[side as usize].insert(id),
-                Offer::HighWatermark(answer) => _ = self.high_watermarks.insert(id, answer),
+                Offer::HighWatermark(answer) => {
+                    let is_notice = cursor.position.stream != 0;
+                    self.high_watermarks.insert(id, PartitionResponse { is_notice, ..answer });
+                }
                 Offer::Urgent(answer) => self.send(id, answer, None, response),
                 Offer::Records(offer) => match offer.throttled_by() {
                     Some(side) if must_wait => _ = self.throttled[side as usize].insert(id),
@@ -285,7 +288,7 @@ impl Cursors {
         cursor.sent = Sent {
             end: end.unwrap_or(cursor.sent.end),
             high_watermark: answer.high_watermark,
-            is_answered: true,
+            is_answered: cursor.sent.is_answered || !answer.is_notice,
         };
         if stream == 0 || answer.error_code.is_error() {
             self.close(id);

@@ -3,13 +3,13 @@
 mod cursors;
 mod reads;
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use cursors::{Cursors, Response};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 use tokio::task::consume_budget;
 use tokio::time::{Sleep, sleep};
 use wire::peer::{Position, ReplicaAckRequest, ReplicaFetchRequest, ReplicaFetchResponse};
@@ -26,36 +26,31 @@ const HIGH_WATERMARK_DELAY: Duration = Duration::from_millis(10);
 /// A follower's fetch session, which lasts as long as its connection.
 pub struct FetchSession {
     cursors: Mutex<Cursors>,
-    /// Partitions that have changed on this leader.
+    /// Partitions that have changed on this leader. It is stirred when positions arrive, and for an interruption.
     inbox: Arc<Inbox>,
-    /// Positions have arrived, perhaps while an earlier fetch is waiting.
-    has_positions: Notify,
-    /// Ends the wait of the fetches that are open.
-    interruptions: watch::Sender<()>,
+    /// Rises to end the wait of the fetches that are open.
+    interruptions: AtomicU64,
     /// Held by the fetch that is being answered.
     pace: tokio::sync::Mutex<Pace>,
 }
 
-/// Tells whether more records are likely to follow soon.
-#[derive(Default)]
+/// The timers are reset for each fetch, which costs far less than new timers would.
 struct Pace {
+    deadline: Pin<Box<Sleep>>,
     records_sent_at: Option<Instant>,
-    /// A single timer that is reset for each fetch. A new timer for each fetch would wake the runtime each
-    /// time.
-    lull: Option<Pin<Box<Sleep>>>,
+    /// Runs while more records are likely to follow soon.
+    lull: Pin<Box<Sleep>>,
 }
 
 impl Pace {
-    fn note_records(&mut self, now: Instant) {
-        if self.records_sent_at.replace(now).is_some_and(|before| now <= before + HIGH_WATERMARK_DELAY) {
-            let lull = self.lull.get_or_insert_with(|| Box::pin(sleep(HIGH_WATERMARK_DELAY)));
-            lull.as_mut().reset((now + HIGH_WATERMARK_DELAY).into());
-        }
+    fn new() -> Self {
+        let timer = || Box::pin(sleep(Duration::ZERO));
+        Self { deadline: timer(), records_sent_at: None, lull: timer() }
     }
 
-    async fn lull(&mut self) {
-        if let Some(lull) = &mut self.lull {
-            lull.await;
+    fn note_records(&mut self, now: Instant) {
+        if self.records_sent_at.replace(now).is_some_and(|before| now <= before + HIGH_WATERMARK_DELAY) {
+            self.lull.as_mut().reset((now + HIGH_WATERMARK_DELAY).into());
         }
     }
 }
@@ -66,16 +61,15 @@ impl FetchSession {
         Arc::new(Self {
             cursors: Cursors::new(replicas.shared.clone(), inbox.clone()).into(),
             inbox,
-            has_positions: Notify::new(),
-            interruptions: watch::Sender::default(),
-            pace: Default::default(),
+            interruptions: AtomicU64::new(0),
+            pace: Pace::new().into(),
         })
     }
 
     pub async fn acknowledge(&self, replicas: &Replicas, request: ReplicaAckRequest) {
         if request.positions.is_empty() {
-            self.interruptions.send_replace(());
-            return;
+            self.interruptions.fetch_add(1, Ordering::Relaxed);
+            return self.inbox.stir();
         }
         self.take(replicas, (request.follower, request.broker_epoch), request.positions, request.allowance)
             .await;
@@ -89,8 +83,8 @@ impl FetchSession {
     ) -> impl Future<Output = ReplicaFetchResponse> + use<> {
         let positions = std::mem::take(&mut request.positions);
         self.take(replicas, (request.follower, request.broker_epoch), positions, request.allowance).await;
-        let interrupted = self.interruptions.subscribe();
-        async move { self.answer(&request, interrupted).await }
+        let interruptions = self.interruptions.load(Ordering::Relaxed);
+        async move { self.answer(&request, interruptions).await }
     }
 
     async fn take(
@@ -105,16 +99,13 @@ impl FetchSession {
             self.cursors.lock().take_position(id, replicas.get(id), position);
             consume_budget().await;
         }
-        self.has_positions.notify_one();
+        self.inbox.stir();
     }
 
-    async fn answer(
-        &self,
-        request: &ReplicaFetchRequest,
-        mut interrupted: watch::Receiver<()>,
-    ) -> ReplicaFetchResponse {
+    async fn answer(&self, request: &ReplicaFetchRequest, interruptions: u64) -> ReplicaFetchResponse {
         let pace = &mut *self.pace.lock().await;
-        let mut deadline = pin!(sleep(Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT)));
+        let deadline = platform::now() + Duration::from_millis(request.wait_ms.into()).min(MAX_WAIT);
+        pace.deadline.as_mut().reset(deadline.into());
         let max_bytes = (request.max_bytes as usize).clamp(1, MAX_BYTES);
         let min_bytes = (request.min_bytes as usize).clamp(1, max_bytes);
         let mut response = Response::new(max_bytes, request.partition_max_bytes as usize);
@@ -123,18 +114,17 @@ impl FetchSession {
             while self.cursors.lock().serve_next(&mut response) {
                 consume_budget().await;
             }
-            if response.is_urgent || response.bytes >= min_bytes {
+            let is_interrupted = self.interruptions.load(Ordering::Relaxed) != interruptions;
+            if response.is_urgent || response.bytes >= min_bytes || is_interrupted {
                 break;
             }
             let has_high_watermarks = self.cursors.lock().has_high_watermarks();
             let throttled_for = self.cursors.lock().throttled_for();
             tokio::select! {
                 biased;
-                () = self.inbox.filled() => {}
-                () = self.has_positions.notified() => {}
-                _ = interrupted.changed() => break,
-                () = &mut deadline => break,
-                () = pace.lull(), if has_high_watermarks => break,
+                () = self.inbox.stirred() => {}
+                () = &mut pace.deadline => break,
+                () = &mut pace.lull, if has_high_watermarks => break,
                 () = async { sleep(throttled_for.unwrap_or_default().min(MAX_WAIT)).await }, if throttled_for.is_some() => {}
             }
         }

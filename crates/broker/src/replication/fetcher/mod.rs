@@ -58,7 +58,7 @@ impl Fetcher {
         loop {
             while self.streams.is_empty() {
                 self.streams.changed().await;
-                self.streams.forget_departed();
+                self.streams.forget_unfollowed();
             }
             let Err(error) = self.session().await else { continue };
             tracing::debug!("fetching from broker {} failed: {error}", self.leader);
@@ -128,7 +128,9 @@ impl Fetcher {
     ) -> Result<(), CallError> {
         let config = &self.shared.config;
         let mut positions = self.streams.positions(is_pipelined).await;
-        let mut wanted = if is_pipelined { OPEN_FETCHES } else { 1 };
+        // The next fetch can carry the acknowledgement that is about to follow.
+        let may_wait = positions.is_empty() && self.streams.is_holding();
+        let mut wanted = if is_pipelined && !may_wait { OPEN_FETCHES } else { 1 };
         let mut wait = longest_wait;
         let mut allowance = u32::MAX;
         if self.shared.throttles.is_limiting(Side::Follower) {

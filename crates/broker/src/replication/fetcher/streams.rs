@@ -13,6 +13,7 @@ use wire::{LeaderEpoch, NodeId, Offset, PartitionId, platform};
 use super::delays::{FIRST_DELAY, back_off, until};
 use crate::replication::partition::Next;
 use crate::replication::shared::Shared;
+use crate::replication::syncer::SYNC_PATIENCE;
 use crate::replication::{Inbox, Replica, ReplicaMap};
 
 pub struct Streams {
@@ -24,6 +25,8 @@ pub struct Streams {
     followed: BTreeMap<PartitionId, Stream>,
     /// Partitions whose position the leader must hear.
     due: BTreeSet<PartitionId>,
+    /// When to acknowledge the writes that wait for their sync, if that has not come by then. Oldest first.
+    held: VecDeque<(Instant, PartitionId)>,
     /// When to try again the partitions that had a setback.
     retries: BTreeSet<(Instant, PartitionId)>,
     /// Responses that have to wait for the device, such as those that truncate. They hold up no other partition.
@@ -42,6 +45,8 @@ struct Stream {
     delay: Option<Duration>,
     retry_at: Option<Instant>,
     got_damage: bool,
+    /// Its time in `Streams::held`. An entry with another time is stale.
+    held_until: Option<Instant>,
 }
 
 impl Streams {
@@ -53,6 +58,7 @@ impl Streams {
             inbox,
             followed: BTreeMap::new(),
             due: BTreeSet::new(),
+            held: VecDeque::new(),
             retries: BTreeSet::new(),
             slow: JoinSet::new(),
             last_number: 0,
@@ -65,27 +71,31 @@ impl Streams {
 
     /// Returns once there may be a new position to state. Safe to cancel.
     pub async fn changed(&mut self) {
+        let next_due =
+            [self.retries.first(), self.held.front()].into_iter().flatten().map(|&(at, _)| at).min();
         tokio::select! {
             biased;
             Some(done) = self.slow.join_next() => self.finish_slow(done),
             () = self.inbox.filled() => self.due.append(&mut self.inbox.take()),
-            () = until(self.retries.first().map(|&(at, _)| at)) => {}
+            () = until(next_due) => {}
         }
     }
 
     /// Drops the partitions that are due and no longer follow this leader.
-    pub fn forget_departed(&mut self) {
+    pub fn forget_unfollowed(&mut self) {
         for id in std::mem::take(&mut self.due) {
             if self.look_up(id).is_some() {
                 self.due.insert(id);
             }
         }
+        // An entry whose time has passed would otherwise end every `changed` at once.
+        self.release_held();
     }
 
     /// For a new connection, which knows no position.
     pub fn restate_all(&mut self) {
         self.due.extend(self.followed.keys());
-        self.forget_departed();
+        self.forget_unfollowed();
     }
 
     /// The partition's stream and its position, unless it no longer follows this leader.
@@ -109,6 +119,7 @@ impl Streams {
     }
 
     pub async fn positions(&mut self, is_pipelined: bool) -> Vec<(PartitionId, Position)> {
+        self.release_held();
         self.due.append(&mut self.inbox.take());
         while let Some(done) = self.slow.try_join_next() {
             self.finish_slow(done);
@@ -121,7 +132,27 @@ impl Streams {
             positions.extend(self.state(id, is_pipelined).map(|position| (id, position)));
             consume_budget().await;
         }
+        self.release_held();
         positions
+    }
+
+    /// Drops the stale entries at the front, and makes those due whose sync is late.
+    fn release_held(&mut self) {
+        while let Some(&(at, id)) = self.held.front() {
+            if let Some(stream) = self.followed.get_mut(&id).filter(|stream| stream.held_until == Some(at)) {
+                if at > platform::now() {
+                    return;
+                }
+                stream.held_until = None;
+                self.inbox.post(id);
+            }
+            self.held.pop_front();
+        }
+    }
+
+    /// Whether an acknowledgement is about to follow.
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
     }
 
     fn state(&mut self, id: PartitionId, is_pipelined: bool) -> Option<Position> {
@@ -136,6 +167,7 @@ impl Streams {
             stream.number = new_number;
         }
         stream.expected = stands_at;
+        stream.held_until = None;
         let got_damage = std::mem::take(&mut stream.got_damage);
         let position = Position { stream: stream.number, got_damage, is_throttled, ..position };
         if let Some(at) = stream.retry_at.take() {
@@ -163,8 +195,10 @@ impl Streams {
         }
         let Some((epoch, end)) = stream.expected else { return };
         let replica = stream.replica.clone();
+        let is_notice = answer.is_notice;
         let mut taking = Box::pin(async move { (id, replica.follow(epoch, end, answer).await) });
         match (&mut taking).now_or_never() {
+            Some((_, Next::Continue(_))) if is_notice => {}
             Some((_, next)) => self.finish(id, next),
             None => {
                 stream.backlog = Some(VecDeque::new());
@@ -191,7 +225,12 @@ impl Streams {
         };
         if let Next::Continue(_) | Next::Restart = next {
             stream.delay = None;
-            self.due.insert(id);
+            let may_hold = next != Next::Restart && stream.number != 0 && stream.replica.expects_quick_sync();
+            if !may_hold {
+                self.due.insert(id);
+            } else if stream.held_until.is_none() {
+                self.held.push_back((*stream.held_until.insert(platform::now() + SYNC_PATIENCE), id));
+            }
         } else {
             let delay = stream.delay.map_or(FIRST_DELAY, |delay| back_off(delay, &self.shared));
             let retry_at = platform::now() + delay;
@@ -214,6 +253,7 @@ impl Stream {
             delay: None,
             retry_at: None,
             got_damage: false,
+            held_until: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads every log slowly, over and over, to find damage before a client needs those records.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -55,15 +56,18 @@ pub async fn run(replicas: &Replicas) -> ! {
         // Records that arrive during a pass are left to the next, or the pass would outlast its time.
         let extent = |replica: Arc<Replica>| {
             let log = replica.snapshot().log;
-            (log.size(), (replica, log.end()))
+            (log.size(), (replica, log.start()..log.end()))
         };
         let (sizes, mut all): (Vec<_>, Vec<_>) = replicas.all().into_iter().map(extent).unzip();
         let first = (u32::from_ne_bytes(random) as usize).checked_rem(all.len()).unwrap_or(0);
         all.rotate_left(first);
         let rest = REST_BETWEEN_PASSES.max(REST_PER_LOG * all.len() as u32).min(interval / 10);
         let mut pace = Pace::new(sizes.into_iter().sum(), interval);
-        for (replica, end) in all {
-            scrub(&replica, end, &mut pace).await;
+        for (replica, offsets) in all {
+            // A log that takes longer than the node stays up must not always be begun at its start either.
+            let middle = offsets.start + (offsets.end - offsets.start) / 256 * i64::from(random[0]);
+            scrub(&replica, middle..offsets.end, &mut pace).await;
+            scrub(&replica, offsets.start..middle, &mut pace).await;
             if replica.snapshot().log.needs_repair() {
                 replicas.shared.damaged.post(replica.id);
             }
@@ -73,9 +77,9 @@ pub async fn run(replicas: &Replicas) -> ! {
     }
 }
 
-async fn scrub(replica: &Arc<Replica>, end: Offset, pace: &mut Pace) {
-    let mut from = Offset(0);
-    while from < end {
+async fn scrub(replica: &Arc<Replica>, offsets: Range<Offset>, pace: &mut Pace) {
+    let mut from = offsets.start;
+    while from < offsets.end {
         let snapshot = replica.snapshot();
         let log = &snapshot.log;
         if snapshot.serving == Serving::Closed || snapshot.check_disk().is_err() || from >= log.end() {

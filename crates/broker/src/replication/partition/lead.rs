@@ -239,7 +239,7 @@ impl Replica {
                 // Clients retry this error.
                 _ => return Err(ErrorCode::LEADER_NOT_AVAILABLE),
             };
-            leadership.awaiting_start.forget_departed();
+            leadership.awaiting_start.forget_abandoned();
             let done = leadership.awaiting_start.add(offset);
             if leadership.rules.want_start(offset) {
                 state.followers.wake(self.id);

@@ -51,6 +51,7 @@ use super::reports::Report;
 use super::rules::gaps::Gaps;
 use super::rules::leader::{Ends, Leader};
 use super::shared::{Shared, Signals};
+use super::syncer::Syncer;
 
 /// One shard's replicas.
 pub type ReplicaMap = RwLock<BTreeMap<PartitionId, Arc<Replica>>>;
@@ -62,8 +63,7 @@ pub struct Replica {
     pub traffic: Arc<Traffic>,
     pub(super) shared: Arc<Shared>,
     signals: Arc<Signals>,
-    /// The inbox of the task that syncs this replica's log.
-    syncer: Arc<Inbox>,
+    syncer: Arc<Syncer>,
     /// Kept apart from the state, so that batches are checked without the state lock.
     config: RwLock<TopicConfig>,
     log: tokio::sync::Mutex<Log>,
@@ -182,7 +182,7 @@ impl Replica {
         config: TopicConfig,
         shared: Arc<Shared>,
         signals: Arc<Signals>,
-        syncer: Arc<Inbox>,
+        syncer: Arc<Syncer>,
     ) -> Self {
         let high_watermark = log.stored_high_watermark().clamp(log.start(), log.end());
         let state = State {

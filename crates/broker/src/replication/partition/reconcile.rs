@@ -28,7 +28,7 @@ impl Replica {
         self.update(|state| {
             state.needs_tick = false;
             if let Role::Leader(leadership) = &mut state.role {
-                leadership.awaiting_commit.forget_departed();
+                leadership.awaiting_commit.forget_abandoned();
             }
         });
     }
@@ -93,6 +93,8 @@ impl Replica {
     fn report(&self, state: &mut State, now: Instant) {
         let mut is_at_rest = true;
         let report = match &mut state.role {
+            // The next tick will look.
+            Role::Leader(leadership) if state.needs_tick && leadership.rules.is_undisturbed() => return,
             Role::Leader(leadership) => {
                 let peers = self.shared.peers.load();
                 let proposal = leadership.rules.propose(&peers, now).cloned();

@@ -9,6 +9,7 @@ use wire::batch::{self, BatchHeader, Decompressor, HEADER_SIZE};
 use wire::inspect::{FingerprintResponse, Lag, ReplicaDescription};
 use wire::kafka::ProducerState;
 use wire::peer::ReadCopyResponse;
+use wire::platform::BadSector;
 use wire::{ErrorCode, LeaderEpoch, Offset, Records};
 
 use super::{Isolation, Replica, check_epoch};
@@ -183,7 +184,7 @@ impl Snapshot {
         let read = async {
             match self.log.read(from, self.high_watermark, STEP_BYTES, true).await {
                 Ok(Some(slice)) => match slice.range.read().await {
-                    Err(error) if log::is_unreadable(&error) => {
+                    Err(error) if BadSector::caused(&error) => {
                         self.replica.suspect(from);
                         Ok(Some(Bytes::new()))
                     }

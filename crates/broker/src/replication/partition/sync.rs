@@ -12,6 +12,7 @@ use wire::Offset;
 use wire::platform::{self, Task};
 
 use super::{Replica, Role, State};
+use crate::replication::syncer::Syncer;
 
 /// Bounds the bytes that a restart must recover, besides the small tails of many logs. A smaller burst of
 /// writes is not slowed to the device's speed.
@@ -96,12 +97,21 @@ impl Replica {
 
     fn ask_syncer(&self, state: &mut State) {
         state.write_back.sync = PendingSync::Shared;
-        self.syncer.post(self.id);
+        self.syncer.inbox.post(self.id);
+    }
+
+    /// Whether the synced end is about to rise.
+    pub(in crate::replication) fn expects_quick_sync(&self) -> bool {
+        self.syncer.is_quick() && matches!(self.state.lock().write_back.sync, PendingSync::Shared)
     }
 
     /// Gives the syncer the unsynced bytes, and the offset at which they end. A log whose bytes are too many for a redo
     /// file is flushed beside the syncer's rounds instead, so that small writes do not wait for it.
-    pub(in crate::replication) fn begin_sync(self: &Arc<Self>) -> Option<(Tail, Offset)> {
+    pub(in crate::replication) fn begin_sync(self: &Arc<Self>, syncer: &Syncer) -> Option<(Tail, Offset)> {
+        // The request may have come from a replica of the same id, in another directory.
+        if !std::ptr::eq(syncer, &*self.syncer) {
+            return None;
+        }
         let state = &mut *self.state.lock();
         let tail = state.log.unsynced_tail();
         if tail.is_none() {

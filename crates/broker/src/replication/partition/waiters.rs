@@ -36,7 +36,7 @@ impl Waiters {
         }
     }
 
-    pub fn forget_departed(&mut self) {
+    pub fn forget_abandoned(&mut self) {
         self.0.retain(|(_, waiter, _)| !waiter.is_closed());
     }
 }

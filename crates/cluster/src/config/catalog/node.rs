@@ -134,8 +134,8 @@ pub(in crate::config) const NODE: &[Setting] = &[
     Setting::new(
         "log.scrub.interval.ms",
         Long(1),
-        "The time within which the scrub checks every stored record. It reads at least 4 MiB a second. Not a \
-         Kafka setting.",
+        "The most time that one pass of the scrub over all stored records takes. It reads at least \
+         4 MiB a second. Not a Kafka setting.",
     )
     .default("604800000"),
     Setting::new(

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use wire::platform::File;
 use wire::{Offset, PartitionId};
 
-use super::CONCURRENT_SYNCS;
+use super::background_syncs;
 use crate::directory::LogDir;
 use crate::directory::folder::{Folder, Kind, Name};
 
@@ -50,7 +50,8 @@ impl DirtySegments {
     pub async fn sync(&self, dir: &LogDir) -> io::Result<()> {
         let syncs: Vec<_> = self.0.values().map(|segment| segment.sync(dir)).collect();
         // One error must not cancel the others, since a failed sync is reported only once.
-        let outcomes: Vec<_> = stream::iter(syncs).buffer_unordered(CONCURRENT_SYNCS).collect().await;
+        let outcomes: Vec<_> =
+            stream::iter(syncs).buffer_unordered(background_syncs(self.0.len())).collect().await;
         outcomes.into_iter().collect::<io::Result<()>>()?;
         if self.0.values().any(|segment| segment.is_new) {
             dir.disk().sync_dir(dir.path()).await?;

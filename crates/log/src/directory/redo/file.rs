@@ -1,6 +1,6 @@
 //! One redo file: frames, which are overwritten in passes.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +12,8 @@ use crate::directory::envelope::{Envelope, Unreadable};
 use crate::directory::sectors::read_sound_part;
 
 pub const FILES: [&str; 2] = ["redo", "redo.1"];
-const FRAME: Envelope = Envelope { magic: *b"HWRD", version: 1 };
+/// The versions share one layout. Release 0.1.0 refuses version 2, whose files it would write back only in part.
+const FRAME: Envelope = Envelope { magic: *b"HWRD", version: 2 };
 /// A sync costs about half as much if the file's length has not changed. So the file grows in steps, of up to this
 /// many zeros, and never shrinks.
 const MAX_GROWTH: u64 = 256 << 10;
@@ -40,17 +41,23 @@ pub struct RedoFile {
     file: Option<Arc<dyn File>>,
     size: u64,
     pass: u64,
+    version: i16,
     end: Option<u64>,
 }
 
 impl RedoFile {
     pub fn new(name: &'static str) -> Self {
-        Self { name, file: None, size: 0, pass: 0, end: None }
+        Self { name, file: None, size: 0, pass: 0, version: 1, end: None }
     }
 
     /// Where the next frame goes. `None` before the first pass, and after a write that is in doubt.
     pub fn end(&self) -> Option<u64> {
         self.end
+    }
+
+    /// Whether this pass may hold the first bytes of a segment, whose file a start may then have to create.
+    pub fn can_begin_segments(&self) -> bool {
+        self.version >= 2
     }
 
     /// Voids every frame.
@@ -62,6 +69,7 @@ impl RedoFile {
             self.file = Some(file);
         }
         self.pass = pass;
+        self.version = if dir.has_format_2() { 2 } else { 1 };
         self.end = Some(0);
         self.append(dir, Vec::new()).await.map(drop)
     }
@@ -70,15 +78,23 @@ impl RedoFile {
     pub async fn append(&mut self, dir: &LogDir, pieces: Vec<Piece>) -> io::Result<u64> {
         let (file, at) = self.file.as_ref().zip(self.end.take()).expect("a pass has begun");
         dir.check_healthy()?;
-        let frame = FRAME.seal(&Frame { pass: self.pass, pieces });
-        let mut bytes = [&(frame.len() as u32).to_be_bytes(), &frame[..]].concat();
+        let mut bytes = Envelope { version: self.version, ..FRAME }
+            .seal_after(&[0; 4], &Frame { pass: self.pass, pieces });
+        let length = bytes.len() as u32 - 4;
+        bytes[..4].copy_from_slice(&length.to_be_bytes());
         let end = at + bytes.len() as u64;
         let mut size = self.size;
         if end > size {
             size = end + end.min(MAX_GROWTH);
             bytes.resize((size - at) as usize, 0);
         }
-        file.write_and_sync(at, bytes.into()).await?;
+        if at == 0 {
+            // No commit waits for the start of a pass, so it must not take the turn of one.
+            file.write_at(at, &[IoSlice::new(&bytes)]).await?;
+            file.sync().await?;
+        } else {
+            file.write_and_sync(at, bytes.into()).await?;
+        }
         self.size = size;
         self.end = Some(end);
         Ok(end)

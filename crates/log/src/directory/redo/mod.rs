@@ -17,7 +17,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use dirty::DirtySegments;
 use file::{FILES, Piece, RedoFile};
-pub(crate) use replay::replay;
+pub(crate) use replay::{find_leftovers, replay};
 use tokio::sync::{Mutex, Notify, oneshot};
 use wire::Offset;
 use wire::platform::FileRange;
@@ -33,6 +33,12 @@ const DRAIN_AT: u64 = 16 << 20;
 const MAX_FILE: u64 = 64 << 20;
 /// Enough for a journalling file system to share its commits, and few enough to leave room for others.
 pub const CONCURRENT_SYNCS: usize = 8;
+
+/// How many of that many logs to write back at once, in the background. A commit's sync queues behind those writes, so
+/// a few logs take turns. Thousands must still finish within seconds.
+pub fn background_syncs(logs: usize) -> usize {
+    logs.div_ceil(32).clamp(1, CONCURRENT_SYNCS)
+}
 
 /// A log's unsynced bytes, which are all at the end of one segment that was never rewritten.
 pub struct Tail {
@@ -97,22 +103,27 @@ impl Redo {
             _ = taken_care_of => return,
             writer = self.writer.lock() => writer,
         };
-        let (tails, _done): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.queue.lock()).into_iter().unzip();
+        let (tails, callers): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.queue.lock()).into_iter().unzip();
         match writer.commit(dir, tails.into_iter().flatten()).await {
             Ok(filled) if filled >= DRAIN_AT => self.is_filling.notify_one(),
             Ok(_) => {}
             Err(error) => dir.fail(&error),
         }
         // The other callers must hear before the lock is free, or one of them would take it for nothing.
-        drop(_done);
+        drop(callers);
     }
 
     /// Syncs the segments that have bytes in a redo file, and empties the files of those bytes.
     pub async fn drain(&self, dir: &LogDir) -> io::Result<()> {
+        self.drain_if(dir, |dirty| !dirty.is_empty()).await
+    }
+
+    /// `is_needed` is asked only once it is this caller's turn, so that those who wait together share one drain.
+    async fn drain_if(&self, dir: &LogDir, is_needed: impl FnOnce(&DirtySegments) -> bool) -> io::Result<()> {
         let spare = &mut *self.spare.lock().await;
         // An earlier drain may have failed halfway.
         self.empty_spare(dir, spare).await?;
-        if self.writer.lock().await.dirty.is_empty() {
+        if !is_needed(&self.writer.lock().await.dirty) {
             return Ok(());
         }
         if spare.is_none() && dir.has_format_2() {
@@ -151,7 +162,10 @@ impl Redo {
             let writer = self.writer.lock().await;
             writer.dirty.has_any_of(folder.partition) || writer.draining.has_any_of(folder.partition)
         };
-        if is_named { self.drain(&folder.dir).await } else { Ok(()) }
+        if !is_named {
+            return Ok(());
+        }
+        self.drain_if(&folder.dir, |dirty| dirty.has_any_of(folder.partition)).await
     }
 }
 
@@ -174,8 +188,10 @@ impl Writer {
         for Tail { folder, truncations, segment, end, range, bytes } in tails {
             let bytes = if bytes.is_some() { bytes } else { range.read().await.ok() };
             let is_valid = folder.truncations() == truncations && !folder.is_closed();
-            let Some(bytes) = bytes.filter(|_| is_valid) else { continue };
             let position = range.position;
+            let fits = position > 0 || file.can_begin_segments();
+            let Some(bytes) = bytes.filter(|_| is_valid && fits) else { continue };
+            assert!(std::ptr::eq(&*folder.dir, dir), "a tail goes to its own directory");
             let folder_name = if position == 0 { folder.own_name() } else { String::new() };
             pieces.push(Piece { partition: folder.partition, segment, position, bytes, folder_name });
             self.dirty.add(&folder, segment, position, &range.file);

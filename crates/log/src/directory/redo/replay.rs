@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use wire::platform::File;
@@ -9,27 +10,51 @@ use wire::{Offset, PartitionId};
 
 use super::dirty::{DirtySegments, open, path_of};
 use super::file::{FILES, Piece, read_frame};
-use crate::directory::sectors::is_unreadable;
+use crate::directory::sectors::meets_bad_sector;
 use crate::directory::{Folder, LogDir};
 
 const MAX_OPEN: usize = 256;
 
 struct Replay<'a> {
     dir: &'a Arc<LogDir>,
-    folders: &'a mut BTreeMap<PartitionId, Arc<Folder>>,
+    folders: &'a BTreeMap<PartitionId, Arc<Folder>>,
     dirty: DirtySegments,
     /// Each file stays open until it is synced, so that the kernel cannot forget a failed write-back.
     open: BTreeMap<(PartitionId, Offset), Arc<dyn File>>,
 }
 
-/// Also removes the files. `folders` holds those of all directories, and gains those that a power cut took back.
-pub async fn replay(dir: &Arc<LogDir>, folders: &mut BTreeMap<PartitionId, Arc<Folder>>) -> io::Result<()> {
-    let mut found = Vec::new();
+/// What a directory's redo files hold.
+pub struct Leftovers {
+    /// The files that hold pieces, the older first, each with the number of its pass.
+    passes: Vec<(u64, Arc<dyn File>)>,
+    /// The files that are not known to be empty.
+    to_remove: Vec<PathBuf>,
+}
+
+/// Changes nothing on disk. `folders` holds the folders of all directories, and gains those that a power cut took back.
+pub async fn find_leftovers(
+    dir: &Arc<LogDir>,
+    folders: &mut BTreeMap<PartitionId, Arc<Folder>>,
+) -> io::Result<Leftovers> {
+    let mut to_remove = Vec::new();
     let mut passes = Vec::new();
     for path in FILES.map(|name| dir.path().join(name)) {
         let Some(file) = open(dir, &path).await? else { continue };
-        found.push(path);
-        passes.extend(read_frame(&*file, &mut 0).await?.map(|first| (first.pass, file)));
+        let pass = read_frame(&*file, &mut 0).await?.map(|first| first.pass);
+        let mut is_empty = pass.is_some();
+        let mut at = 0;
+        while let Some(frame) = read_frame(&*file, &mut at).await?.filter(|frame| Some(frame.pass) == pass) {
+            is_empty &= frame.pieces.is_empty();
+            for Piece { partition, folder_name, .. } in frame.pieces.into_iter().filter(Piece::begins_segment)
+            {
+                let folder = || Folder::new(dir.clone(), partition, dir.path().join(folder_name), true);
+                folders.entry(partition).or_insert_with(folder);
+            }
+        }
+        if !is_empty {
+            to_remove.push(path);
+            passes.extend(pass.map(|pass| (pass, file)));
+        }
     }
     // The numbers wrap around.
     if let [(first, _), (second, _)] = passes[..]
@@ -37,6 +62,15 @@ pub async fn replay(dir: &Arc<LogDir>, folders: &mut BTreeMap<PartitionId, Arc<F
     {
         passes.reverse();
     }
+    Ok(Leftovers { passes, to_remove })
+}
+
+/// Writes the pieces back, and removes the files.
+pub async fn replay(
+    dir: &Arc<LogDir>,
+    folders: &BTreeMap<PartitionId, Arc<Folder>>,
+    Leftovers { passes, to_remove }: Leftovers,
+) -> io::Result<()> {
     let mut replay = Replay { dir, folders, dirty: DirtySegments::default(), open: BTreeMap::new() };
     for (pass, file) in passes {
         let mut at = 0;
@@ -47,30 +81,34 @@ pub async fn replay(dir: &Arc<LogDir>, folders: &mut BTreeMap<PartitionId, Arc<F
         }
     }
     replay.sync().await?;
-    for path in found {
+    for path in to_remove {
         dir.disk().remove_file(&path).await?;
         dir.disk().sync_dir(dir.path()).await?;
     }
     Ok(())
 }
 
+impl Piece {
+    fn begins_segment(&self) -> bool {
+        Folder::parse_name(&self.folder_name) == Some(self.partition)
+    }
+}
+
 impl Replay<'_> {
     async fn write(&mut self, piece: Piece) -> io::Result<()> {
-        let Piece { partition, segment, position, bytes, folder_name } = piece;
+        let begins_segment = piece.begins_segment();
+        let Piece { partition, segment, position, bytes, .. } = piece;
         let dir = self.dir;
-        let begins_segment = Folder::parse_name(&folder_name) == Some(partition);
-        if begins_segment && !self.folders.contains_key(&partition) {
-            let path = dir.path().join(folder_name);
-            self.folders.insert(partition, Folder::new(dir.clone(), partition, path.clone(), true));
-            dir.disk().create_dir_all(&path).await?;
-        }
         let Some(folder) = self.folders.get(&partition).filter(|it| Arc::ptr_eq(&it.dir, dir)) else {
             return Ok(());
         };
         // If cleaning had removed the segment, recovery removes it again.
         let file = match self.open.get(&(partition, segment)) {
             Some(file) => Some(file.clone()),
-            None if begins_segment => Some(folder.open_or_create(&path_of(folder, segment)).await?),
+            None if begins_segment => {
+                dir.disk().create_dir_all(&folder.path).await?;
+                Some(folder.open_or_create(&path_of(folder, segment)).await?)
+            }
             None => open(dir, &path_of(folder, segment)).await?,
         };
         // A hole would hide from recovery that a file has lost synced bytes.
@@ -79,8 +117,7 @@ impl Replay<'_> {
         {
             match file.write_at(position, &[IoSlice::new(&bytes)]).await {
                 // The page has an unreadable sector. Recovery or the scrub finds that damage, and a peer repairs it.
-                Err(error)
-                    if is_unreadable(&error) && meets_bad_sector(&*file, position, bytes.len()).await => {}
+                Err(_) if meets_bad_sector(&*file, position.saturating_sub(1), bytes.len() + 1).await => {}
                 written => written?,
             }
             self.dirty.add(folder, segment, position, &file);
@@ -97,8 +134,4 @@ impl Replay<'_> {
         self.open.clear();
         Ok(())
     }
-}
-
-async fn meets_bad_sector(file: &dyn File, position: u64, length: usize) -> bool {
-    file.read_at(position.saturating_sub(1), length + 1).await.is_err_and(|error| is_unreadable(&error))
 }

@@ -9,8 +9,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::Rng;
-use rustix::io::Errno;
-use wire::platform::{DirEntry, DirLock, Disk, File, Space};
+use wire::platform::{BadSector, DirEntry, DirLock, Disk, File, Space};
 
 use super::tree::{DirNode, FileChange, FileNode, Node};
 use super::{Call, SimDisk, State, broken};
@@ -210,7 +209,7 @@ impl File for SimFile {
             let file = self.node.lock();
             let rest = file.bytes.get(position as usize..).unwrap_or_default();
             if file.meets_bad_page(position as usize, length.min(rest.len())) {
-                return Err(Errno::IO.into());
+                return Err(io::Error::other(BadSector));
             }
             let bytes = Bytes::copy_from_slice(&rest[..length.min(rest.len())]);
             state.counts.bytes_read += bytes.len() as u64;
@@ -223,7 +222,7 @@ impl File for SimFile {
         let write = |state: &mut State, fails: bool| {
             let mut bytes = parts.iter().map(|part| &part[..]).collect::<Vec<_>>().concat();
             if self.node.lock().meets_bad_page(position as usize, bytes.len()) {
-                return Err(Errno::IO.into());
+                return Err(broken());
             }
             let mut outcome = Ok(());
             if state.capacity.is_some() {

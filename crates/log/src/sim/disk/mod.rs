@@ -78,7 +78,7 @@ struct State {
 }
 
 fn broken() -> io::Error {
-    io::Error::other("simulated I/O error")
+    rustix::io::Errno::IO.into()
 }
 
 impl State {

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::lanes::Lanes;
+use super::sectors::{read_or_blame, try_device};
 use crate::platform::page_cache::{drop_clean_pages, read_cached};
 use crate::platform::{DirEntry, DirLock, Disk, File, Space};
 
@@ -24,7 +25,8 @@ pub struct OsDisk {
 
 impl OsDisk {
     pub fn with_lanes_for(directories: &[PathBuf]) -> Self {
-        let by_directory = directories.iter().map(|path| (path.clone(), Arc::default())).collect();
+        let by_directory =
+            directories.iter().map(|path| (path.clone(), Arc::new(Lanes::of(path.clone())))).collect();
         Self { by_directory, ..Self::default() }
     }
 
@@ -147,10 +149,13 @@ impl File for OsFile {
             return Ok(buffer.into());
         }
         let file = self.file.clone();
+        let lanes = self.lanes.clone();
         self.lanes
             .other(move || {
+                let try_device = || try_device(lanes.directory.as_deref().ok_or(io::ErrorKind::Unsupported)?);
                 while filled < length {
-                    match file.read_at(&mut buffer[filled..], position + filled as u64) {
+                    let read = || file.read_at(&mut buffer[filled..], position + filled as u64);
+                    match read_or_blame(read, try_device) {
                         Ok(0) => break,
                         Ok(read) => filled += read,
                         Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -186,7 +191,7 @@ impl File for OsFile {
 
     async fn write_and_sync(&self, position: u64, bytes: Bytes) -> io::Result<()> {
         let file = self.file.clone();
-        self.lanes.sync(move || file.write_all_at(&bytes, position).and_then(|()| file.sync_data())).await
+        self.lanes.commit(move || file.write_all_at(&bytes, position).and_then(|()| file.sync_data())).await
     }
 
     fn distrust_cache(&self, position: u64) -> io::Result<()> {

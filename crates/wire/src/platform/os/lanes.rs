@@ -1,9 +1,11 @@
 //! Limits the threads that blocking calls on one directory's device may use.
 
 use std::io;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
 
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, oneshot};
 
 use crate::platform::watchdog;
 
@@ -12,15 +14,21 @@ const SYNC_THREADS: usize = 32;
 
 /// Syncs have threads of their own, so that a sync never queues behind cold reads or deletions.
 pub struct Lanes {
+    /// `None` for the files outside every directory that has lanes.
+    pub directory: Option<PathBuf>,
     syncs: Arc<Semaphore>,
     others: Arc<Semaphore>,
+    /// Feeds the thread for commits, once that has been started.
+    commits: Mutex<Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>>,
 }
 
 impl Default for Lanes {
     fn default() -> Self {
         Self {
+            directory: None,
             syncs: Arc::new(Semaphore::new(SYNC_THREADS)),
             others: Arc::new(Semaphore::new(other_threads())),
+            commits: Mutex::default(),
         }
     }
 }
@@ -39,8 +47,39 @@ pub fn threads() -> usize {
 }
 
 impl Lanes {
+    pub fn of(directory: PathBuf) -> Self {
+        Self { directory: Some(directory), ..Self::default() }
+    }
+
     pub async fn sync(&self, call: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
         run(&self.syncs, call).await
+    }
+
+    /// For the syncs that commits wait for, which come one after the other. They all run on one thread. The pool would
+    /// wake another thread for each, whose caches are cold, and would make that thread wait for the pool's lock.
+    pub async fn commit(&self, call: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+        let (done, outcome) = oneshot::channel();
+        let watch = watchdog::keep_watching();
+        self.send_to_commit_thread(Box::new(move || {
+            let result = call();
+            drop(watch);
+            _ = done.send(result);
+        }))?;
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    fn send_to_commit_thread(&self, call: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+        let commits = match &mut *self.commits.lock() {
+            Some(commits) => commits.clone(),
+            unstarted => {
+                let (commits, calls) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+                std::thread::Builder::new()
+                    .name("commit".into())
+                    .spawn(|| calls.into_iter().for_each(|call| call()))?;
+                unstarted.insert(commits).clone()
+            }
+        };
+        commits.send(call).map_err(|_| io::Error::other("the thread for commits has ended"))
     }
 
     pub async fn other<T: Send + 'static>(

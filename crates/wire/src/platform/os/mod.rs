@@ -7,6 +7,7 @@ mod disk;
 mod lanes;
 mod net;
 mod resolver;
+mod sectors;
 
 use std::fs::read_to_string;
 use std::io::{self, Read};

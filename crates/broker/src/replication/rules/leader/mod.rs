@@ -208,6 +208,17 @@ impl Leader {
             && self.reachable_isr(peers, now).count() == self.partition.isr.len()
     }
 
+    /// Whether only the passing of time could call for a proposal.
+    pub fn is_undisturbed(&self) -> bool {
+        let Partition { replicas, isr, departed, successor, .. } = &*self.partition;
+        isr.len() == replicas.len()
+            && departed.is_empty()
+            && successor.is_none()
+            && !self.partition.is_moving()
+            && self.pending.is_none()
+            && !self.is_unfit
+    }
+
     fn held(&self, ends: Ends) -> Offset {
         if self.durability == Durability::AllSynced { ends.synced } else { ends.end }
     }
