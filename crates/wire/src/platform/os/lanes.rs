@@ -9,6 +9,8 @@ use tokio::sync::{Semaphore, oneshot};
 
 use crate::platform::watchdog;
 
+type Job = Box<dyn FnOnce() + Send>;
+
 /// A device merges the syncs that are in progress together, so many are worth having at once.
 const SYNC_THREADS: usize = 32;
 
@@ -19,7 +21,7 @@ pub struct Lanes {
     syncs: Arc<Semaphore>,
     others: Arc<Semaphore>,
     /// Feeds the thread for commits, once that has been started.
-    commits: Mutex<Option<mpsc::Sender<Box<dyn FnOnce() + Send>>>>,
+    commits: Mutex<Option<mpsc::Sender<Job>>>,
 }
 
 impl Default for Lanes {
