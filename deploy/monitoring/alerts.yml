@@ -33,6 +33,21 @@ groups:
         annotations:
           summary: "Partitions that refuse acks=all writes: {{ $value }}. See `highwater status`."
 
+      # Unlike the two above, this also sees dead leaders without a quorum, and full disks.
+      - alert: HighwaterUnwritablePartitions
+        expr: max by (job) (highwater_unwritable_partitions) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions that take no writes: {{ $value }}. `highwater status` gives the cause and the remedy."
+
+      - alert: HighwaterBrokerImpaired
+        expr: sum by (job) (highwater_impaired_brokers) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Brokers that are slow or silent: {{ $value }}. `highwater check` gives the evidence."
+
       - alert: HighwaterUnderReplicatedPartitions
         expr: sum by (job) (kafka_server_replicamanager_underreplicatedpartitions{job=~"highwater.*"}) > 0
         for: 30s

@@ -17,7 +17,7 @@ use super::output::{self, counted, joined};
 use super::{Failure, Outcome, operate};
 
 const SHOWN: usize = 50;
-const POLL: Duration = Duration::from_millis(300);
+pub const POLL: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -27,7 +27,7 @@ pub struct Flags {
 
     /// Return once the moves have begun
     #[arg(long)]
-    no_wait: bool,
+    pub no_wait: bool,
 
     /// Show what would be done, and change nothing
     #[arg(long)]
@@ -35,7 +35,7 @@ pub struct Flags {
 
     /// Do not ask first
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
 }
 
 pub fn rate(text: &str) -> Result<u64, String> {
@@ -127,6 +127,10 @@ impl<'a> Plan<'a> {
             confirm_move(&plan.summary("reassign", "copy"))?;
         }
         Ok(plan)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.moves.is_empty()
     }
 
     fn orders(&self) -> Vec<Order> {

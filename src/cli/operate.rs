@@ -20,7 +20,12 @@ pub async fn outline(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
     Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::outline(cluster).await).await?))
 }
 
-/// As `outline`, with the events and with each broker's description of itself.
+/// As `outline`, with what the brokers observe.
+pub async fn observed(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
+    Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::observed(cluster).await).await?))
+}
+
+/// As `observed`, with the events and with each broker's description of itself.
 pub async fn take_snapshot(cluster: &Cluster) -> Outcome<ClusterSnapshot> {
     Ok(warn_if_stale(cluster.retry(async || ClusterSnapshot::take(cluster).await).await?))
 }

@@ -133,10 +133,10 @@ pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Re
 
 /// Waits for every broker to have the change, so that a script's next command finds a new user or ACL.
 async fn await_every_broker(cluster: &Cluster) -> Result<(), ClusterError> {
-    let first = cluster.call_any(&SummaryRequest {}).await?;
+    let first = cluster.call_any(&SummaryRequest::default()).await?;
     for (broker, _) in first.brokers {
         let is_behind = |it: SummaryResponse| !it.error_code.is_error() && it.version < first.version;
-        while cluster.call(broker, &SummaryRequest {}, Duration::ZERO).await.is_ok_and(is_behind) {
+        while cluster.call(broker, &SummaryRequest::default(), Duration::ZERO).await.is_ok_and(is_behind) {
             tokio::time::sleep(Cluster::PAUSE / 10).await;
         }
     }

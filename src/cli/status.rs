@@ -46,17 +46,17 @@ fn state(controller: &ControllerStatus) -> &'static str {
 }
 
 fn problems(status: &DescribeStatusResponse) -> Vec<String> {
-    let mut problems = Vec::new();
-    if status.active_controller.is_none() {
-        problems.push(
-            "no controller is active, so no leader can be elected; start a majority of the voters".into(),
-        );
+    let mut problems = status.problems.clone();
+    if problems.is_empty() {
+        // A broker of release 0.1.0 lists no problems itself.
+        problems.extend(status.active_controller.is_none().then(|| "no controller is active".into()));
+        let absent = status.brokers.iter().filter(|broker| broker.state != "up");
+        problems.extend(absent.map(|broker| format!("broker {} is {}", broker.id, broker.state)));
     }
-    let absent = status.brokers.iter().filter(|broker| broker.state != "up");
-    problems.extend(absent.map(|broker| format!("broker {} is {}", broker.id, broker.state)));
     for (count, trouble) in [
         (status.offline, "offline"),
         (status.under_min_isr, "below min.insync.replicas"),
+        (status.stalled, "stalled"),
         (status.under_replicated, "under-replicated"),
     ] {
         if count > 0 {
@@ -73,7 +73,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
             broker.id.to_string(),
             or_dash(broker.rack.as_ref()),
             broker.address.to_string(),
-            broker.state.clone(),
+            joined([&broker.state, &broker.impairment].into_iter().filter(|it| !it.is_empty()), ", "),
             broker.leaders.to_string(),
             broker.replicas.to_string(),
             or_dash(version(&broker.release)),
@@ -98,9 +98,12 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
         sections.push(output::table(["CONTROLLER", "STATE", "VERSION"], rows));
     }
     if !status.troubled.is_empty() {
-        let rows = status.troubled.iter().map(|it| [format!("{}:{}", it.topic, it.index), it.reason.clone()]);
-        let mut table = output::table(["PARTITION", "TROUBLE"], rows);
-        let all = (status.offline + status.under_min_isr + status.under_replicated) as usize;
+        let rows = status
+            .troubled
+            .iter()
+            .map(|it| [format!("{}:{}", it.topic, it.index), it.reason.clone(), it.remedy.clone()]);
+        let mut table = output::table(["PARTITION", "TROUBLE", "REMEDY"], rows);
+        let all = (status.offline + status.under_min_isr + status.stalled + status.under_replicated) as usize;
         if all > status.troubled.len() {
             table += &format!("\nand {} more; see `highwater topics describe`", all - status.troubled.len());
         }
@@ -121,6 +124,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
             "rack": broker.rack,
             "address": broker.address.to_string(),
             "state": broker.state,
+            "impairment": Some(&broker.impairment).filter(|it| !it.is_empty()),
             "leaders": broker.leaders,
             "replicas": broker.replicas,
             "version": version(&broker.release),
@@ -130,10 +134,9 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
         .controllers
         .iter()
         .map(|it| json!({"id": it.id, "state": state(it), "version": version(&it.release)}));
-    let troubled = status
-        .troubled
-        .iter()
-        .map(|it| json!({"topic": it.topic, "partition": it.index, "reason": it.reason}));
+    let troubled = status.troubled.iter().map(
+        |it| json!({"topic": it.topic, "partition": it.index, "reason": it.reason, "remedy": it.remedy}),
+    );
     json!({
         "healthy": problems.is_empty(),
         "problems": problems,
@@ -148,6 +151,7 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
         "partitions": status.partitions,
         "offline": status.offline,
         "under_min_isr": status.under_min_isr,
+        "stalled": status.stalled,
         "under_replicated": status.under_replicated,
         "troubled": Value::from_iter(troubled),
     })

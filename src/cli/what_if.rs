@@ -20,13 +20,14 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { lost, power_cut, client }: Arguments) -> Outcome {
-    let snapshot = operate::outline(&client.cluster()?).await?;
+    let snapshot = operate::observed(&client.cluster()?).await?;
     if snapshot.lacks_settings {
         output::note(
             "Default settings are assumed, because this user lacks DescribeConfigs on the cluster or on a topic.",
         );
     }
-    let prediction = FailurePrediction::of(&snapshot, &lost, power_cut).map_err(Failure::refused)?;
+    let prediction =
+        FailurePrediction::of(&snapshot, snapshot.verdict(), &lost, power_cut).map_err(Failure::refused)?;
     client.print(&prediction, as_text(&prediction))?;
     if prediction.survives { Ok(()) } else { Err(Failure::silent(1)) }
 }

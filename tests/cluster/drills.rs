@@ -77,6 +77,13 @@ fn a_power_cut_of_every_node_loses_only_with_write_caching() {
 }
 
 #[test]
+fn a_leader_that_limps_hands_over_and_loses_nothing() {
+    keeps_all("stuttering-node", "", "drill:0: broker");
+    keeps_all("slow-disk", "", "its syncs take");
+    keeps_all("full-disk", "", "is full");
+}
+
+#[test]
 fn a_command_meets_the_failure_once_it_writes_and_its_exit_code_is_returned() {
     let script = r#"
         "$0" lab status | grep -c running

@@ -156,6 +156,25 @@ fn a_slow_follower_leaves_the_isr_for_its_lag_while_it_stays_up() {
 }
 
 #[test]
+fn a_slow_or_full_node_is_left_out_and_named_until_it_is_healed() {
+    let dev = Dev::start("");
+    for (fault, problem) in [("slow --delay 300ms", "is slow"), ("stutter", "is slow"), ("fill", "is full")] {
+        let follower = dev.with_role("isr");
+        dev.run(&format!("lab {fault} {follower}")).succeeds();
+        wait_until("its eviction", || {
+            dev.write(fault);
+            dev.replicas()[&follower]["role"] == "out"
+        });
+        wait_until("status to name it", || {
+            let status = dev.run("status");
+            status.code == Some(1) && status.stdout.contains(&format!("broker {follower} {problem}"))
+        });
+        dev.run("lab heal --wait").succeeds();
+        wait_until("a healthy cluster", || dev.run("status").code == Some(0));
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     let dev = Dev::start("--brokers 1");
     dev.run("lab kill 7").fails(1, &["'7'", "lab status"]);

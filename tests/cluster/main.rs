@@ -11,6 +11,7 @@ mod as_root;
 mod commands;
 mod console;
 mod console_login;
+mod degraded;
 mod deploy;
 mod dev;
 mod drills;

@@ -187,6 +187,7 @@ fn shared_racks_wrong_addresses_and_a_low_lag_limit_are_found() {
     cluster.await_finding("replicas-share-rack", "orders:0");
     cluster.await_finding("voters-share-rack", "[1, 2]");
     cluster.await_finding("lag-limit-low", "1500");
+    cluster.await_finding("quick-rule-off", "set replica.lag.time.max.ms");
     cluster.run("topics alter orders --config min.insync.racks=3").fails(1, &["min.insync.racks is 3"]);
 
     // It accepts no connection, and refuses none, since a refusal would show the broker to be dead.

@@ -172,7 +172,8 @@ fn an_unclean_election_shows_its_price_and_its_records_can_be_written_again() {
 
     cluster.node(old).start();
     cluster.await_finding("lost-records", "lost offsets 1 to 2");
-    cluster.await_healthy();
+    cluster.await_topic("orders", "a full ISR", |partition| partition.isr.contains(&old));
+    assert!(cluster.run("status --json").findings()["problems"].to_string().contains("records are lost"));
     let vacate = format!("nodes decommission {old} --dry-run");
     cluster.run("topics delete __consumer_offsets --yes").succeeds();
     cluster.run(&vacate).fails(1, &["has set aside records"]);
@@ -182,6 +183,7 @@ fn an_unclean_election_shows_its_price_and_its_records_can_be_written_again() {
     assert_eq!(cluster.run("consume orders --partition 0 --offset 1 --until-end --json").succeeds(), lost);
     cluster.run("partitions salvage orders:0 --dismiss --yes").succeeds();
     assert!(cluster.check().iter().all(|it| it["code"] != "lost-records"));
+    cluster.await_healthy();
 }
 
 #[test]

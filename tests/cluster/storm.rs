@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 
-use crate::harness::{Cluster, Writer, number_in, wait_until};
+use crate::harness::{Cluster, DEFAULT_STALL_LIMIT, Writer, number_in, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -27,7 +27,8 @@ const FAULTS: [Fault; 5] = [Fault::Kill, Fault::Stop, Fault::Freeze, Fault::Boun
 #[test]
 fn a_storm_of_faults_loses_duplicates_and_reorders_nothing() {
     let mut random = SmallRng::seed_from_u64(number_in("HIGHWATER_STORM_SEED", 1));
-    let mut cluster = Cluster::start_combined(3, &["leader.imbalance.check.interval.seconds=1"]);
+    let mut cluster =
+        Cluster::start_combined(3, &["leader.imbalance.check.interval.seconds=1", DEFAULT_STALL_LIMIT]);
     let writer = Writer::start(&cluster);
     for round in 0..number_in("HIGHWATER_STORM_ROUNDS", 8) {
         let mut ids = [1, 2, 3];
@@ -79,7 +80,7 @@ fn a_storm_of_faults_loses_duplicates_and_reorders_nothing() {
 #[test]
 #[ignore = "it takes every core for ten minutes"]
 fn full_load_alone_causes_no_election_and_no_shrink() {
-    let mut cluster = Cluster::start_combined(3, &[]);
+    let mut cluster = Cluster::start_combined(3, &[DEFAULT_STALL_LIMIT]);
     let writer = Writer::start(&cluster);
     let said = |cluster: &mut Cluster| [1, 2, 3].map(|id| cluster.node(id).process().stderr());
     // The reader's first question about its group makes this topic, and whichever node is the controller says so.

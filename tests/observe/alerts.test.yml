@@ -49,3 +49,17 @@ tests:
       - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
         eval_time: 10m
         exp_samples: [{labels: '{alertname="HighwaterIsrFlapping", job="highwater-a"}', value: 1}]
+
+  - name: one survivor sees that writes have stopped, and a broker stays slow
+    interval: 1m
+    input_series:
+      - {series: 'highwater_unwritable_partitions{job="highwater-a"}', values: "0 3x5"}
+      - {series: 'highwater_impaired_brokers{job="highwater-b", kind="slow"}', values: "0 1x5"}
+      - {series: 'highwater_unwritable_partitions{job="highwater"}', values: "0x6"}
+      - {series: 'highwater_impaired_brokers{job="highwater", kind="slow"}', values: "0 0 0 0 1 0 0"}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="HighwaterUnwritablePartitions", job="highwater-a"}', value: 1}
+          - {labels: '{alertname="HighwaterBrokerImpaired", job="highwater-b"}', value: 1}

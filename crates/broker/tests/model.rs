@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cluster::metadata::{BrokerState, Durability, Election, Partition};
+use cluster::metadata::{BrokerState, Durability, Election, Impairment, Partition};
 use control::controller::election::{Surroundings, Transition};
 use highwater_broker::replication::rules::follower::{self, Action, Epochs, Standpoint};
 use highwater_broker::replication::rules::leader::{Ends, Leader, Limits};
@@ -104,6 +104,13 @@ enum Event {
     MetadataArrives(usize),
     /// The broker is fenced and unfenced, and does not know it yet.
     Stall(usize),
+    /// The controller finds the broker slow or silent, and at once well again.
+    Impair(usize, Impairment),
+    /// For a moment, the leader finds that replica's disk full.
+    DiskFills {
+        leader: usize,
+        replica: usize,
+    },
     Crash(usize, Loss),
     LogsAreCompared,
 }
@@ -119,6 +126,8 @@ struct Rules {
     brokers: usize,
     /// If set, the partition begins on the first three brokers, and is being moved to the last three.
     moves: bool,
+    /// Whether brokers can be slow or full. That has too many orders to try them all.
+    limps: bool,
     durability: Durability,
     now: Instant,
     records: u8,
@@ -133,6 +142,7 @@ struct Rules {
 struct Around<'a> {
     world: &'a World,
     fenced: Option<usize>,
+    impaired: Option<(usize, Impairment)>,
     /// The replicas that have reported their logs.
     reporters: &'a [NodeId],
 }
@@ -140,6 +150,12 @@ struct Around<'a> {
 impl Surroundings for Around<'_> {
     fn state(&self, broker: NodeId) -> BrokerState {
         if self.fenced.map(node) == Some(broker) { BrokerState::Fenced } else { BrokerState::Active }
+    }
+
+    fn impairment(&self, broker: NodeId) -> Impairment {
+        self.impaired
+            .filter(|&(id, _)| node(id) == broker)
+            .map_or(Impairment::None, |(_, impairment)| impairment)
     }
 
     fn epoch(&self, broker: NodeId) -> Option<BrokerEpoch> {
@@ -185,7 +201,7 @@ impl World {
         reporters: &[NodeId],
         change: impl FnOnce(&mut Transition<'_>),
     ) {
-        let around = Around { world: self, fenced, reporters };
+        let around = Around { world: self, fenced, impaired: None, reporters };
         let mut transition = Transition::new(&self.controller.partition, &around);
         change(&mut transition);
         if let Some(next) = transition.reconcile() {
@@ -395,6 +411,16 @@ impl Model for Rules {
                 // With min.insync.replicas=2, one replica may lose its data.
                 (may_fail && !world.has_lost_a_log, Event::Crash(id, Loss::Disk)),
             ];
+            if self.limps && may_change {
+                events.extend(
+                    [Impairment::Slow, Impairment::Silent].map(|impairment| Event::Impair(id, impairment)),
+                );
+                events.extend(
+                    (0..self.brokers)
+                        .filter(|_| leads)
+                        .map(|replica| Event::DiskFills { leader: id, replica }),
+                );
+            }
             events
                 .extend(possible.into_iter().filter_map(|(is_possible, event)| is_possible.then_some(event)));
         }
@@ -423,6 +449,20 @@ impl Model for Rules {
             }
             Event::MetadataArrives(id) => self.learn(&mut world, id),
             Event::Stall(id) => self.fail(&mut world, id, false),
+            Event::Impair(id, impairment) => {
+                let around =
+                    Around { world: before, fenced: None, impaired: Some((id, impairment)), reporters: &[] };
+                world.controller.partition =
+                    Arc::new(Transition::new(&before.controller.partition, &around).reconcile()?);
+            }
+            Event::DiskFills { leader, replica } => {
+                for is_full in [true, false] {
+                    let rules = world.brokers[leader].leader.as_mut()?;
+                    rules.is_full = is_full && replica == leader;
+                    rules.acknowledge_room(node(replica), is_full);
+                    self.reconcile(&mut world, leader, self.now);
+                }
+            }
             Event::Crash(id, loss) => {
                 let broker = &mut world.brokers[id];
                 (broker.leader, broker.high_watermark, broker.sent) = (None, 0, None);
@@ -477,6 +517,7 @@ impl Model for Rules {
             Property::sometimes("a move completes", |rules: &Self, world: &World| {
                 rules.moves && !world.controller.partition.is_moving() && !world.committed.0.is_empty()
             }),
+            Property::sometimes("a leader hands over", |_, world| elected(world, Election::Handover)),
             Property::sometimes("the ISR elects", |_, world| elected(world, Election::InSync)),
             Property::sometimes("the ELR elects", |_, world| elected(world, Election::Eligible)),
             Property::sometimes("the logs elect", |_, world| elected(world, Election::MostComplete)),
@@ -494,6 +535,7 @@ fn rules(brokers: usize, usual: &str) -> Rules {
     Rules {
         brokers,
         moves: false,
+        limps: false,
         durability: Durability::default(),
         now: wire::platform::now(),
         records: bounds[0],
@@ -545,6 +587,7 @@ fn walk(rules: &Rules) -> Result<BTreeSet<&'static str>, (&'static str, Vec<Even
 fn weight(event: &Event) -> u32 {
     match event {
         Event::Crash(..) | Event::Stall(_) | Event::FetchWithUnfitLog(_) => 1,
+        Event::Impair(..) | Event::DiskFills { .. } => 1,
         Event::LagLimitPasses(_) => 3,
         Event::Sync(_) | Event::Write(_) => 15,
         Event::Fetch(_) | Event::ProposalArrives(_) | Event::MetadataArrives(_) | Event::LogsAreCompared => {
@@ -594,6 +637,13 @@ fn no_order_of_events_loses_a_commit_of_four_replicas() {
 fn long_random_histories_of_three_to_five_replicas_lose_no_commit() {
     for brokers in 3..=5 {
         sample(rules(brokers, "5,8,25"), &EVERY_ELECTION);
+    }
+}
+
+#[test]
+fn long_random_histories_with_slow_and_full_brokers_lose_no_commit() {
+    for brokers in 3..=4 {
+        sample(Rules { limps: true, ..rules(brokers, "5,4,25") }, &["a leader hands over", "the logs elect"]);
     }
 }
 

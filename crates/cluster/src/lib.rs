@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod config;
+pub mod evidence;
 pub mod http;
 pub mod membership;
 pub mod metadata;

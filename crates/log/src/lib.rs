@@ -17,11 +17,11 @@ pub use directory::{
     CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError, Tail, background_syncs,
 };
 pub use maintenance::{
-    Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice,
+    Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice, Trim,
 };
 pub use producers::{MAX_PRODUCERS, OpenTransactions, Producers, Sequence, SequenceError, Verification};
 pub use view::{CopySlice, FileSlice, ReadError, Scrubbed, Suspect, Timestamped, View};
 pub use writer::{
     CleanShutdown, CopyError, DataDirs, Flush, Flushed, Inspected, InvalidCopy, Log, LogConfig, Origin,
-    Removal, Removed, Retention,
+    Relocation, Removal, Removed, Retention,
 };

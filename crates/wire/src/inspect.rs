@@ -1,10 +1,14 @@
 //! Highwater's own requests for the command line. A broker answers from its own state, so they work while the
 //! quorum is down. The exception is `Operate`, the only request here that changes anything.
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use super::peer::{DescribeVotersResponse, Order, Outcome};
-use super::{ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, Uuid, message, request};
+use super::{
+    ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, Uuid, message, request, wire_enum,
+};
 use crate::platform::Address;
 
 request!("DescribeReplicas", key 10100, versions 0..=0, flexible from 0,
@@ -32,6 +36,10 @@ message! {
         last_epoch: Option<LeaderEpoch> [0..] tag 0,
         /// Below this offset, compaction may have made the replicas' batches differ.
         compacted_to: Offset [0..] tag 1,
+        /// The directory's place in the broker's `log.dirs`.
+        directory: u16 [0..] tag 2,
+        /// The replica is being copied to another of its broker's directories.
+        is_relocating: bool [0..] tag 3,
     }
 }
 
@@ -41,7 +49,7 @@ request!("DescribeStatus", key 10101, versions 0..=0, flexible from 0,
 message! {
     pub struct DescribeStatusRequest {}
 
-    /// A partition counts in at most one of `offline`, `under_min_isr` and `under_replicated`: the worst.
+    /// A partition counts in at most one of `offline`, `under_min_isr`, `stalled` and `under_replicated`: the worst.
     pub struct DescribeStatusResponse {
         error_code: ErrorCode,
         cluster_id: Uuid,
@@ -63,6 +71,9 @@ message! {
         controllers: Vec<ControllerStatus> [0..] tag 1,
         /// The cluster id that clients see.
         cluster_name: String [0..] tag 2,
+        stalled: u32 [0..] tag 3,
+        /// What is wrong besides the partitions' health.
+        problems: Vec<String> [0..] tag 4,
     }
 
     pub struct ControllerStatus {
@@ -80,12 +91,15 @@ message! {
         leaders: u32,
         replicas: u32,
         release: String [0..] tag 0,
+        /// Empty unless the broker is up, and yet slow or silent.
+        impairment: String [0..] tag 1,
     }
 
     pub struct TroubledPartition {
         topic: String,
         index: i32,
         reason: String,
+        remedy: String [0..] tag 0,
     }
 }
 
@@ -137,6 +151,9 @@ message! {
         weak_acks_producers: Vec<WeakAcksProducer>,
         /// The unfenced brokers to which this broker cannot connect.
         unreachable: Vec<(NodeId, String)>,
+        /// As in [`super::peer::Profile`]. False if the caller may not see settings.
+        tolerates_silence: bool [0..] tag 0,
+        tolerates_slowness: bool [0..] tag 1,
     }
 
     pub struct DiskDescription {
@@ -225,7 +242,10 @@ request!("Glance", key 10120, versions 0..=0, flexible from 0, SummaryRequest =>
 
 message! {
     /// Asks for a summary of a broker's view. The answer is cheap enough to ask of every broker each second.
-    pub struct SummaryRequest {}
+    pub struct SummaryRequest {
+        /// The broker then asks all other brokers, and may wait for one that is frozen.
+        wants_observation: bool [0..] tag 0,
+    }
 
     pub struct SummaryResponse {
         error_code: ErrorCode,
@@ -236,6 +256,7 @@ message! {
         /// All brokers, even those that are down, at their addresses for the caller's listener.
         brokers: Vec<(NodeId, Address)>,
         traffic: Vec<TopicTraffic>,
+        observation: Observation [0..] tag 0,
     }
 
     /// A topic's totals since the broker started.
@@ -244,6 +265,35 @@ message! {
         records_in: u64,
         bytes_in: u64,
         bytes_out: u64,
+    }
+}
+
+request!("Observe", key 10123, versions 0..=0, flexible from 0, ObserveRequest => Observation);
+
+message! {
+    /// One broker asks another what keeps it from taking writes.
+    pub struct ObserveRequest {}
+
+    /// What one broker, or all of them, can see now and the metadata does not show.
+    pub struct Observation {
+        lacks_controller: bool,
+        /// Brokers that the metadata counts as running, and that have not answered.
+        unanswered: Vec<NodeId>,
+        obstacles: BTreeMap<PartitionId, Obstacle>,
+        full_disks: Vec<(NodeId, String)>,
+        failed_disks: Vec<(NodeId, String)>,
+    }
+}
+
+wire_enum! {
+    /// Why a partition's leader does not commit writes.
+    pub enum Obstacle {
+        0 => NoLog,
+        /// The leader's own disk is full, or those of followers that the minimum ISR needs.
+        1 => FullDisks(Vec<NodeId>),
+        /// These members of the ISR have stopped fetching.
+        2 => Unheard(Vec<NodeId>),
+        3 => SlowCommit,
     }
 }
 
@@ -266,6 +316,8 @@ message! {
         records: i64,
         /// The age of the first unread batch; -1 if the batch has no timestamp or cannot be read.
         age_ms: i64 = -1,
+        /// The position lies beyond the log's end, so records have been lost. `records` then means nothing.
+        is_beyond_end: bool [0..] tag 0,
     }
 }
 

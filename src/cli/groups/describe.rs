@@ -55,6 +55,8 @@ struct Progress {
     lag: Option<i64>,
     /// The age of the oldest record that the group has not committed.
     lag_seconds: Option<f64>,
+    /// The offset lies beyond the high watermark, as it does after a loss of records.
+    beyond_end: bool,
     member: Option<String>,
 }
 
@@ -162,6 +164,7 @@ async fn describe(
             high_watermark: None,
             lag: None,
             lag_seconds: None,
+            beyond_end: false,
             member: readers.get(key).map(|&id| id.clone()),
         };
         if let Some(topic) = topics.get(&key.0) {
@@ -169,8 +172,13 @@ async fn describe(
         }
         progress
     };
-    let all = BTreeSet::from_iter(offsets.keys().chain(readers.keys().copied()));
-    let partitions = stream::iter(all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await;
+    // A partition for which the group has no offset yet is wholly unread.
+    let mut all = BTreeSet::from_iter(offsets.keys().chain(readers.keys().copied()).cloned());
+    let names = BTreeSet::from_iter(all.iter().map(|(topic, _)| topic.clone()));
+    for topic in names.iter().filter_map(|name| topics.get(name)) {
+        all.extend(topic.partitions.iter().map(|it| (topic.name.clone(), it.partition_index)));
+    }
+    let partitions = stream::iter(&all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await;
     Ok(Description { partitions, coordinator: group.coordinator(), ..found })
 }
 
@@ -179,7 +187,11 @@ impl Progress {
     async fn measure(&mut self, partition: Partition<'_>) {
         let Ok((start, end)) = partition.bounds().await else { return };
         self.high_watermark = Some(end);
-        let Some(next) = self.offset.map(|it| it.max(start).min(end)) else { return };
+        let next = self.offset.map_or(start, |offset| offset.max(start));
+        self.beyond_end = next > end;
+        if self.beyond_end {
+            return;
+        }
         self.lag = Some(end - next);
         let now_ms = os::platform().host.wall_clock_ms();
         let written_ms = if next == end { Some(now_ms) } else { partition.time_at(next).await };
@@ -201,7 +213,7 @@ fn as_text(group: &Description) -> String {
             format!("{}:{}", shown(&it.topic), it.partition),
             or_dash(it.offset),
             or_dash(it.high_watermark),
-            or_dash(it.lag),
+            if it.beyond_end { "beyond the end".into() } else { or_dash(it.lag) },
             or_dash(it.lag_seconds.map(|it| format!("{it:.1}"))),
             or_dash(it.member.as_deref().map(shown)),
         ]

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cluster::client::{Cluster, Group};
+use cluster::metadata::OFFSETS_TOPIC;
 pub use describe::look_up;
 use refusals::{check_empty, missing};
 use serde_json::{Value, json};
@@ -61,7 +62,14 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
 pub async fn all(cluster: &Cluster) -> Outcome<BTreeMap<String, (String, String)>> {
     let ask_all = async || {
         let mut groups = BTreeMap::new();
-        for broker in cluster.metadata(Some(&[]), false).await?.brokers {
+        let metadata = cluster.metadata(Some(&[OFFSETS_TOPIC.into()]), false).await?;
+        if metadata.topics.iter().flat_map(|topic| &topic.partitions).any(|share| share.leader_id.is_none()) {
+            let why = format!(
+                "some groups cannot be listed, because {OFFSETS_TOPIC} is partly offline; see `highwater status`"
+            );
+            return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why).into());
+        }
+        for broker in metadata.brokers {
             let response =
                 cluster.call(broker.node_id, &ListGroupsRequest::default(), Duration::ZERO).await?;
             if response.error_code.is_error() {

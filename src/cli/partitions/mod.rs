@@ -1,5 +1,6 @@
 //! `highwater partitions`.
 
+mod directories;
 mod election;
 mod moves;
 mod recover;
@@ -34,7 +35,7 @@ enum Verb {
         #[arg(value_parser = options::topic_or_partition)]
         partitions: Vec<Selection>,
     },
-    /// Spread replicas over racks, and even out the brokers' replicas and leaderships
+    /// Spread replicas over racks, and even out the brokers' replicas, bytes, leaderships and directories
     Rebalance(Flags),
     /// List the moves that are under way, or throttle or cancel them
     Moves(moves::Moves),
@@ -84,5 +85,15 @@ async fn rebalance(client: &Client, cluster: &Cluster, flags: &Flags) -> Outcome
         // A partition whose election fails keeps its leader until the next automatic election.
         elect(cluster, &snapshot.image, &operate::select(&snapshot.image, &[])?, false).await?;
     }
-    client.print(&plan.json(is_done), plan.verdict(is_done))
+    // Until the replicas have arrived, it is not known which directories they will fill.
+    let relocations = match (plan.is_empty(), is_done) {
+        (true, _) => directories::plan(&snapshot),
+        (false, true) => directories::plan(&operate::take_snapshot(cluster).await?),
+        (false, false) => Vec::new(),
+    };
+    let relocated = directories::carry_out(client, cluster, flags, &relocations).await?;
+    let mut json = plan.json(is_done);
+    json["directory_moves"] = json!(relocations);
+    let reassigned = Some(plan.verdict(is_done)).filter(|_| !plan.is_empty() || relocated.is_none());
+    client.print(&json, output::joined(reassigned.into_iter().chain(relocated), "\n"))
 }

@@ -12,13 +12,14 @@ use wire::{NodeId, PartitionId};
 
 use crate::cli::confirm::confirm;
 use crate::cli::operate::{self, Selection};
-use crate::cli::options::Client;
+use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
 use crate::cli::{Failure, Outcome, record_json};
 
 #[derive(clap::Args)]
 pub struct Salvage {
-    #[arg(value_parser = operate::partition)]
+    /// A partition, or with --dismiss a whole topic
+    #[arg(value_parser = options::topic_or_partition)]
     partition: Selection,
 
     /// Print those of transactions that are not known to have committed too
@@ -41,11 +42,20 @@ pub struct Salvage {
 impl Salvage {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let image = operate::outline(cluster).await?.image;
-        let id = operate::select(&image, std::slice::from_ref(&self.partition))?[0];
-        let name = image.name_of(id);
+        let mut ids = operate::select(&image, std::slice::from_ref(&self.partition))?;
+        let (topic, index) = &self.partition;
+        let name = index.map_or(topic.clone(), |_| image.name_of(ids[0]));
         if self.dismiss {
-            return self.dismiss(client, cluster, id, &name).await;
+            // If there is no loss, the controller is left to say so.
+            if ids.iter().any(|&id| image.losses_of(id).next().is_some()) {
+                ids.retain(|&id| image.losses_of(id).next().is_some());
+            }
+            return self.dismiss(client, cluster, &ids, &name).await;
         }
+        let (Some(_), [id]) = (index, &ids[..]) else {
+            return Err(Failure::usage(format!("name one partition, such as {topic}:0")));
+        };
+        let id = *id;
         cluster.metadata(Some(&[]), false).await?;
         let (mut copies, mut is_whole) = (Vec::new(), true);
         for &broker in &image.partitions[&id].replicas {
@@ -110,9 +120,9 @@ impl Salvage {
         (kept, withheld)
     }
 
-    async fn dismiss(&self, client: &Client, cluster: &Cluster, id: PartitionId, name: &str) -> Outcome {
+    async fn dismiss(&self, client: &Client, cluster: &Cluster, ids: &[PartitionId], name: &str) -> Outcome {
         let (orders, what) = (
-            [Order::ForgetLosses(id)],
+            Vec::from_iter(ids.iter().copied().map(Order::ForgetLosses)),
             format!("the receipts of {name}, and the records that were set aside"),
         );
         operate::order(cluster, &orders, true).await?;

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, Topic};
 use cluster::config::{Settings, Source};
-use cluster::metadata::Partition;
+use cluster::metadata::{Health, Partition};
 use futures_util::future::join_all;
 use serde::Serialize;
-use server::diagnostics::ClusterSnapshot;
+use server::diagnostics::{ClusterSnapshot, Verdict};
 use wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
 use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
@@ -27,7 +27,7 @@ pub struct Filters {
     #[arg(long)]
     under_replicated_partitions: bool,
 
-    /// Only partitions with no leader
+    /// Only partitions with no leader that answers, or whose writes are stalled
     #[arg(long)]
     unavailable_partitions: bool,
 
@@ -48,9 +48,9 @@ impl Filters {
             || self.at_min_isr_partitions
     }
 
-    fn pass(&self, partition: &Partition) -> bool {
+    fn pass(&self, partition: &Partition, health: Health) -> bool {
         self.under_replicated_partitions && partition.isr.len() < partition.assignment().len()
-            || self.unavailable_partitions && partition.leader.is_none()
+            || self.unavailable_partitions && matches!(health, Health::Offline | Health::Stalled)
             || self.under_min_isr_partitions && partition.is_under_min_isr()
             || self.at_min_isr_partitions && partition.isr.len() == usize::from(partition.min_isr)
     }
@@ -74,6 +74,10 @@ struct PartitionView {
     isr: Vec<NodeId>,
     log_start: Option<Offset>,
     high_watermark: Option<Offset>,
+    /// Whether it takes writes with acks=all. `None` if it has just been created or deleted.
+    writable: Option<bool>,
+    /// The cause and the remedy, unless it is writable.
+    trouble: Option<String>,
     replicas: Vec<ReplicaView>,
 }
 
@@ -94,11 +98,16 @@ type Reports = BTreeMap<NodeId, BTreeMap<PartitionId, ReplicaDescription>>;
 pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: &Filters) -> Outcome {
     let brokers = status::ask(cluster).await?.brokers;
     let mut topics = super::look_up(cluster, names).await?;
+    let snapshot = cluster.retry(async || ClusterSnapshot::observed(cluster).await).await?;
+    let verdict = snapshot.verdict();
     if filters.are_set() {
-        let image = cluster.retry(async || ClusterSnapshot::outline(cluster).await).await?.image;
         for topic in &mut topics {
-            let state = |index| image.partitions.get(&PartitionId { topic: topic.id, index });
-            topic.partitions.retain(|it| state(it.partition_index).is_some_and(|it| filters.pass(it)));
+            let passes = |index| {
+                let id = PartitionId { topic: topic.id, index };
+                let partition = snapshot.image.partitions.get(&id);
+                partition.is_some_and(|partition| filters.pass(partition, verdict.health(id, partition)))
+            };
+            topic.partitions.retain(|it| passes(it.partition_index));
         }
         topics.retain(|it| !it.partitions.is_empty());
     }
@@ -106,7 +115,10 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
     let mut settings = ask_settings(cluster, &topics).await?;
     let view = |topic: &Topic| {
         let (min_insync_replicas, settings) = settings.remove(&topic.name).unwrap_or_default();
-        let partitions = topic.partitions.iter().map(|it| view_partition(topic, it, &brokers, &reports));
+        let partitions = topic
+            .partitions
+            .iter()
+            .map(|it| view_partition(topic, it, &brokers, &reports).judged(topic, verdict));
         TopicView {
             name: topic.name.clone(),
             id: topic.id.to_string(),
@@ -202,7 +214,23 @@ fn view_partition(
         isr: partition.isr_nodes.clone(),
         log_start: leader.map(|leader| leader.log_start),
         high_watermark: leader.map(|leader| leader.high_watermark),
+        writable: None,
+        trouble: None,
         replicas: replicas.collect(),
+    }
+}
+
+impl PartitionView {
+    fn judged(self, topic: &Topic, verdict: Verdict) -> Self {
+        let id = PartitionId { topic: topic.id, index: self.partition };
+        let Some(partition) = verdict.image.partitions.get(&id) else { return self };
+        let is_writable = verdict.health(id, partition) >= Health::UnderReplicated;
+        let trouble = verdict.trouble(id, partition).filter(|_| !is_writable);
+        Self {
+            writable: Some(is_writable),
+            trouble: trouble.map(|it| format!("{}; {}", it.cause, it.remedy)),
+            ..self
+        }
     }
 }
 
@@ -247,5 +275,15 @@ fn as_text(topic: &TopicView) -> String {
         "LAG",
         "STATE",
     ];
-    format!("Topic {}: {}\n{}", topic.name, facts.join(", "), output::table(header, rows))
+    let troubles = topic
+        .partitions
+        .iter()
+        .filter_map(|it| Some(format!("\n{}:{}: {}", topic.name, it.partition, it.trouble.as_ref()?)));
+    format!(
+        "Topic {}: {}\n{}{}",
+        topic.name,
+        facts.join(", "),
+        output::table(header, rows),
+        joined(troubles, "")
+    )
 }

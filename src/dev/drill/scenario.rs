@@ -17,6 +17,12 @@ pub enum Scenario {
     AllReplicasDown,
     /// Every node loses power at the same moment
     PowerCut,
+    /// The leader stops for 300 ms in every 400, and never for long enough to be declared down
+    StutteringNode,
+    /// Each sync of the leader's disk takes 300 ms
+    SlowDisk,
+    /// The leader's disk runs out of room
+    FullDisk,
 }
 
 impl Scenario {

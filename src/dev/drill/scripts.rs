@@ -21,6 +21,9 @@ impl Scenario {
             Self::RackOutage => rack_outage(stage, leader).await?,
             Self::RollingRestart => rolling_restart(stage, leader).await?,
             Self::AllReplicasDown => all_replicas_down(stage, leader, &followers).await?,
+            Self::StutteringNode => limp(stage, leader, Action::Stutter).await?,
+            Self::SlowDisk => limp(stage, leader, Action::SlowDisk { delay_ms: 300 }).await?,
+            Self::FullDisk => limp(stage, leader, Action::Fill).await?,
             Self::PowerCut => {
                 stage
                     .act(Action::PowerCut, &Vec::from_iter(stage.lab.plan.nodes.iter().map(|it| it.id)))
@@ -39,6 +42,12 @@ async fn leader_crash(stage: &Stage<'_>, leader: NodeId) -> Outcome {
     stage.lab.reconnect(&stage.lab.all()).await;
     stage.until_replaced(&[leader]).await?;
     stage.write_on().await
+}
+
+/// The leader stays alive, and stays impaired until the drill ends.
+async fn limp(stage: &Stage<'_>, leader: NodeId, fault: Action) -> Outcome {
+    stage.act(fault, &[leader]).await?;
+    stage.until_handed_over(leader).await
 }
 
 async fn slow_follower(stage: &Stage<'_>, leader: NodeId, follower: Option<NodeId>) -> Outcome {

@@ -188,6 +188,18 @@ impl<'a> Stage<'a> {
         self.until("the cluster to go on without them", is_out).await
     }
 
+    /// Waits until another broker leads and takes writes, unless the partition needs every replica.
+    pub async fn until_handed_over(&self, leader: NodeId) -> Outcome {
+        let is_hopeless = |it: &Partition| it.replicas.len() <= it.min_isr.into();
+        if is_hopeless(&self.partition()) {
+            self.say("The partition cannot do without any of its replicas.");
+            sleep(SPELL).await;
+            return Ok(());
+        }
+        self.until("another broker to lead", |it| it.leader.is_some_and(|now| now != leader)).await?;
+        self.write_on().await
+    }
+
     /// Lets more records be acknowledged, unless the partition refuses them.
     pub async fn write_on(&self) -> Outcome {
         let Some(writer) = self.writer else {
@@ -219,7 +231,7 @@ impl<'a> Stage<'a> {
     /// Heals everything, and waits until the partition is whole and takes writes.
     pub async fn close(&self) -> Outcome {
         let troubled =
-            self.lab.states().into_iter().filter(|it| it.pid.is_none() || it.isolated || it.delay_ms > 0);
+            self.lab.states().into_iter().filter(|it| it.state != "running" || !it.faults().is_empty());
         let troubled = Vec::from_iter(troubled.map(|it| NodeId(it.id)));
         if !troubled.is_empty() {
             self.act(Action::Heal, &troubled).await?;

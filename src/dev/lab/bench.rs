@@ -1,5 +1,6 @@
 //! The machines of a lab, and the faults that can be applied to them.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -12,14 +13,14 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use server::diagnostics;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use wire::NodeId;
-use wire::platform::Address;
 use wire::platform::os::OsNetwork;
+use wire::platform::{Address, Task};
 
 use super::process::Process;
 use super::unsynced;
-use super::wiring::{Link, Wiring};
+use super::wiring::{DiskFaults, Link, Wiring};
 use crate::cli::output::joined;
 use crate::cli::{Context, Failure, Outcome};
 use crate::dev::plan::{Node, Plan};
@@ -27,6 +28,8 @@ use crate::dev::plan::{Node, Plan};
 const STOP_LIMIT: Duration = Duration::from_secs(20);
 /// Bounds the wait for a node to apply new wiring, since someone may have frozen the node by hand.
 const REWIRE_LIMIT: Duration = Duration::from_secs(10);
+const STUTTER_PAUSE: Duration = Duration::from_millis(300);
+const STUTTER_RUN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -37,6 +40,9 @@ pub enum Action {
     Freeze,
     Isolate,
     Slow { delay_ms: u32 },
+    Stutter,
+    SlowDisk { delay_ms: u32 },
+    Fill,
     PowerCut,
     Wipe,
     Heal,
@@ -48,12 +54,15 @@ struct Machine {
     /// How the lab has ended its process, if it has.
     fate: Option<&'static str>,
     is_frozen: bool,
+    /// Keeps pausing the process. Any other signal ends this.
+    stutter: Option<Task>,
     /// Whether the disk was wiped since the node was last seen ready.
     was_wiped: bool,
     /// The side of a network partition. Only machines on the same side reach each other, and healthy machines
     /// are on 0.
     side: u32,
     delay: Duration,
+    disk: DiskFaults,
 }
 
 impl Machine {
@@ -70,10 +79,25 @@ pub struct NodeState {
     pub address: String,
     pub http: String,
     pub pid: Option<u32>,
-    /// "running", "frozen", or how it ended.
+    /// "running", "frozen", "stuttering", or how it ended.
     pub state: String,
     pub isolated: bool,
     pub delay_ms: u64,
+    pub sync_delay_ms: u64,
+    pub disk_full: bool,
+}
+
+impl NodeState {
+    /// The faults of its network and its disk, in words.
+    pub fn faults(&self) -> Vec<String> {
+        let faults = [
+            self.isolated.then(|| "isolated".into()),
+            (self.delay_ms > 0).then(|| format!("slow by {} ms", self.delay_ms)),
+            (self.sync_delay_ms > 0).then(|| format!("syncs slow by {} ms", self.sync_delay_ms)),
+            self.disk_full.then(|| "disk full".into()),
+        ];
+        faults.into_iter().flatten().collect()
+    }
 }
 
 pub struct Lab {
@@ -119,11 +143,14 @@ impl Lab {
             state: match machine.running() {
                 None => machine.fate.unwrap_or("exited"),
                 Some(_) if machine.is_frozen => "frozen",
+                Some(_) if machine.stutter.is_some() => "stuttering",
                 Some(_) => "running",
             }
             .into(),
             isolated: machine.side != 0,
             delay_ms: machine.delay.as_millis() as u64,
+            sync_delay_ms: machine.disk.sync_delay.as_millis() as u64,
+            disk_full: machine.disk.is_full,
         };
         self.plan.nodes.iter().zip(&*self.machines.lock()).map(state).collect()
     }
@@ -133,7 +160,8 @@ impl Lab {
         let _turn = self.turn.lock().await;
         let who = self.name(targets);
         let is_any_running = targets.iter().any(|&it| self.machines.lock()[it].running().is_some());
-        if matches!(action, Action::Kill | Action::Stop | Action::Freeze) && !is_any_running {
+        if matches!(action, Action::Kill | Action::Stop | Action::Freeze | Action::Stutter) && !is_any_running
+        {
             return Err(Failure::refused(format!(
                 "no process runs for {who}; `highwater lab start` starts one"
             )));
@@ -164,6 +192,22 @@ impl Lab {
                 self.rewire(targets, |it| it.delay = Duration::from_millis(delay_ms.into())).await;
                 format!("Slowed {who} by {delay_ms} ms for each exchange.")
             }
+            Action::Stutter => {
+                self.signal(targets, Signal::CONT);
+                for &index in targets {
+                    let machine = &mut self.machines.lock()[index];
+                    machine.stutter = machine.running().map(|process| Task::spawn(stutter(process)));
+                }
+                format!("Made {who} stop for 300 ms in every 400.")
+            }
+            Action::SlowDisk { delay_ms } => {
+                self.rewire(targets, |it| it.disk.sync_delay = Duration::from_millis(delay_ms.into())).await;
+                format!("Slowed each sync of {who} by {delay_ms} ms.")
+            }
+            Action::Fill => {
+                self.rewire(targets, |it| it.disk.is_full = true).await;
+                format!("Filled the disk of {who}.")
+            }
             Action::PowerCut => {
                 self.end(targets, Signal::KILL, "without power").await;
                 let discard = |node: &Node| unsynced::discard(&node.data, &node.notes());
@@ -192,7 +236,7 @@ impl Lab {
     }
 
     pub async fn reconnect(&self, targets: &[usize]) {
-        self.rewire(targets, |it| (it.side, it.delay) = Default::default()).await;
+        self.rewire(targets, |it| (it.side, it.delay, it.disk) = Default::default()).await;
     }
 
     /// Refuses to wipe half of the controllers or more, since the rest could never form a quorum again.
@@ -237,6 +281,7 @@ impl Lab {
             let process = Process::start(&self.plan.nodes[index], self.wiring(&machines, index), on_exit)?;
             let machine = &mut machines[index];
             (machine.process, machine.fate, machine.is_frozen) = (Some(Arc::new(process)), None, false);
+            machine.stutter = None;
             started.push(index);
         }
         Ok(started)
@@ -246,6 +291,7 @@ impl Lab {
         let mut machines = self.machines.lock();
         let send = |&index: &usize| {
             machines[index].is_frozen = signal == Signal::STOP;
+            machines[index].stutter = None;
             machines[index].running().inspect(|it| it.signal(signal))
         };
         targets.iter().filter_map(send).collect()
@@ -292,20 +338,29 @@ impl Lab {
     /// heartbeats are not delayed, so that the broker is not fenced: other faults cover a silent broker.
     fn wiring(&self, machines: &[Machine], index: usize) -> Wiring {
         let (own_node, own) = (&self.plan.nodes[index], &machines[index]);
-        let mut wiring = Wiring::new();
+        let mut links = BTreeMap::new();
         for (node, other) in self.plan.nodes.iter().zip(machines).filter(|(it, _)| it.id != own_node.id) {
             let delay = match (own_node.is_broker, node.is_broker) {
                 (true, false) => other.delay,
                 (false, true) => own.delay,
                 _ => own.delay.max(other.delay),
             };
-            wiring.insert(node.peer_port, Link { is_cut: own.side != other.side, delay });
+            links.insert(node.peer_port, Link { is_cut: own.side != other.side, delay });
         }
         if own_node.is_broker {
-            wiring.insert(own_node.address.port, Link { is_cut: false, delay: own.delay });
+            links.insert(own_node.address.port, Link { is_cut: false, delay: own.delay });
         }
-        wiring.retain(|_, it| *it != Link::default());
-        wiring
+        links.retain(|_, it| *it != Link::default());
+        Wiring { links, disk: own.disk }
+    }
+}
+
+async fn stutter(process: Arc<Process>) {
+    loop {
+        process.signal(Signal::STOP);
+        sleep(STUTTER_PAUSE).await;
+        process.signal(Signal::CONT);
+        sleep(STUTTER_RUN).await;
     }
 }
 

@@ -17,7 +17,7 @@ impl Inside {
     pub fn enter(platform: &mut Platform, notes_dir: PathBuf) -> Self {
         let this = Self(watch::Sender::default());
         this.obey();
-        platform.disk = Arc::new(NotingDisk::new(platform.disk.clone(), notes_dir));
+        platform.disk = Arc::new(NotingDisk::new(platform.disk.clone(), notes_dir, this.0.subscribe()));
         platform.network =
             Arc::new(LabNetwork { inner: platform.network.clone(), wiring: this.0.subscribe() });
         this

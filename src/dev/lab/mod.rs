@@ -77,11 +77,23 @@ enum Verb {
         #[arg(long, default_value = "500ms", value_name = "DURATION", value_parser = humantime::parse_duration)]
         delay: Duration,
     },
+    /// Pause the process for 300 ms in every 400, as a noisy neighbour would
+    Stutter(Targets),
+    /// Delay each sync of its disk
+    SlowDisk {
+        #[command(flatten)]
+        targets: Targets,
+        /// What each sync takes longer
+        #[arg(long, default_value = "300ms", value_name = "DURATION", value_parser = humantime::parse_duration)]
+        delay: Duration,
+    },
+    /// Make its disk report that it has no room left
+    Fill(Targets),
     /// Kill it, and discard all that it had not synced to disk
     PowerCut(Targets),
     /// Kill it, and erase its disk
     Wipe(Targets),
-    /// Thaw, reconnect and start it
+    /// Undo its faults, and start it
     Heal {
         #[arg(default_value = "all", value_name = "TARGET")]
         names: Vec<String>,
@@ -113,6 +125,7 @@ pub async fn run(arguments: Arguments) -> Outcome {
             .and(HOW_TO_FIND)
     })?;
     let State { token, nodes } = ask(address, &[], None).await?;
+    let millis = |delay: Duration| delay.as_millis().try_into().unwrap_or(u32::MAX);
     let (action, targets, wait) = match arguments.verb {
         Verb::Status => return status(nodes, arguments.json).await,
         Verb::Kill(it) => (Action::Kill, it.names, false),
@@ -120,11 +133,12 @@ pub async fn run(arguments: Arguments) -> Outcome {
         Verb::Start { targets, wait } => (Action::Start, targets.names, wait),
         Verb::Freeze(it) => (Action::Freeze, it.names, false),
         Verb::Isolate(it) => (Action::Isolate, it.names, false),
-        Verb::Slow { targets, delay } => (
-            Action::Slow { delay_ms: delay.as_millis().try_into().unwrap_or(u32::MAX) },
-            targets.names,
-            false,
-        ),
+        Verb::Slow { targets, delay } => (Action::Slow { delay_ms: millis(delay) }, targets.names, false),
+        Verb::Stutter(it) => (Action::Stutter, it.names, false),
+        Verb::SlowDisk { targets, delay } => {
+            (Action::SlowDisk { delay_ms: millis(delay) }, targets.names, false)
+        }
+        Verb::Fill(it) => (Action::Fill, it.names, false),
         Verb::PowerCut(it) => (Action::PowerCut, it.names, false),
         Verb::Wipe(it) => (Action::Wipe, it.names, false),
         Verb::Heal { names, wait } => (Action::Heal, names, wait),
@@ -181,8 +195,6 @@ async fn status(nodes: Vec<NodeState>, as_json: bool) -> Outcome {
         return output::json(&nodes);
     }
     let rows = nodes.iter().zip(ready).map(|(it, is_ready)| {
-        let slow = (it.delay_ms > 0).then(|| format!("slow by {} ms", it.delay_ms));
-        let state = [Some(it.state.clone()), it.isolated.then(|| "isolated".into()), slow];
         [
             format!("{} {}", it.role, it.id),
             or_dash(it.rack.as_ref()),
@@ -190,7 +202,7 @@ async fn status(nodes: Vec<NodeState>, as_json: bool) -> Outcome {
             it.http.clone(),
             or_dash(it.pid),
             if is_ready { "yes" } else { "no" }.into(),
-            joined(state.into_iter().flatten(), ", "),
+            joined([it.state.clone()].into_iter().chain(it.faults()), ", "),
         ]
     });
     output::line(output::table(["NODE", "RACK", "ADDRESS", "HTTP", "PID", "READY", "STATE"], rows))

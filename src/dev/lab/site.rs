@@ -93,7 +93,8 @@ impl LabSite {
         }
         let Order { action, targets: names } = serde_json::from_slice(body)
             .map_err(|error| Failure::usage(format!("that is no order: {error}")))?;
-        if matches!(action, Action::Slow { delay_ms } if delay_ms > MAX_DELAY_MS) {
+        if matches!(action, Action::Slow { delay_ms } | Action::SlowDisk { delay_ms } if delay_ms > MAX_DELAY_MS)
+        {
             return Err(Failure::usage(
                 "a delay can be a minute at most; to stop all traffic, isolate or freeze",
             ));

@@ -1,4 +1,5 @@
-//! Simulates a power cut for a node of the lab, by undoing its unsynced writes.
+//! Simulates a power cut for a node of the lab, by undoing its unsynced writes. The same disk can be slow or
+//! full.
 //!
 //! Before the node changes a file, it notes how to undo the change, and a sync drops the notes that it
 //! covers. The notes are kept in files, so that a frozen or killed node can lose power too. Changes of names
@@ -16,7 +17,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use wire::platform::{DirEntry, DirLock, Disk, File, Space};
+
+use super::wiring::Wiring;
 
 #[derive(Serialize, Deserialize)]
 enum Undo {
@@ -126,12 +130,13 @@ pub fn discard(data: &Path, notes_dir: &Path) -> io::Result<u64> {
 pub struct NotingDisk {
     inner: Arc<dyn Disk>,
     notes_dir: PathBuf,
+    wiring: watch::Receiver<Wiring>,
     open: Mutex<BTreeMap<u64, Weak<Mutex<Notes>>>>,
 }
 
 impl NotingDisk {
-    pub fn new(inner: Arc<dyn Disk>, notes_dir: PathBuf) -> Self {
-        Self { inner, notes_dir, open: Mutex::default() }
+    pub fn new(inner: Arc<dyn Disk>, notes_dir: PathBuf, wiring: watch::Receiver<Wiring>) -> Self {
+        Self { inner, notes_dir, wiring, open: Mutex::default() }
     }
 
     fn wrap(&self, inner: Arc<dyn File>) -> io::Result<Arc<NotingFile>> {
@@ -145,7 +150,7 @@ impl NotingDisk {
             open.retain(|_, it| it.strong_count() > 0);
         }
         open.insert(inode, Arc::downgrade(&notes));
-        Ok(Arc::new(NotingFile { inner, notes }))
+        Ok(Arc::new(NotingFile { inner, notes, wiring: self.wiring.clone() }))
     }
 }
 
@@ -196,13 +201,15 @@ impl Disk for NotingDisk {
     }
 
     async fn space(&self, dir: &Path) -> io::Result<Space> {
-        self.inner.space(dir).await
+        let space = self.inner.space(dir).await?;
+        Ok(if self.wiring.borrow().disk.is_full { Space { available: 0, ..space } } else { space })
     }
 }
 
 struct NotingFile {
     inner: Arc<dyn File>,
     notes: Arc<Mutex<Notes>>,
+    wiring: watch::Receiver<Wiring>,
 }
 
 #[async_trait]
@@ -232,6 +239,10 @@ impl File for NotingFile {
 
     async fn sync(&self) -> io::Result<()> {
         let mark = self.notes.lock().mark();
+        let delay = self.wiring.borrow().disk.sync_delay;
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         self.inner.sync().await?;
         self.notes.lock().drop_up_to(mark)
     }
@@ -255,7 +266,13 @@ mod tests {
     async fn a_power_cut_keeps_exactly_what_was_synced() {
         let (data, notes) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let (draft, path) = (data.path().join("draft"), data.path().join("log"));
-        let boot = || NotingDisk::new(Arc::new(OsDisk::default()), notes.path().into());
+        let boot = || {
+            NotingDisk::new(
+                Arc::new(OsDisk::default()),
+                notes.path().into(),
+                watch::channel(Wiring::default()).1,
+            )
+        };
         let write = async |file: &Arc<dyn File>, at, text: &str| {
             file.write_at(at, &[IoSlice::new(text.as_bytes())]).await.unwrap();
         };

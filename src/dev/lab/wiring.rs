@@ -28,8 +28,19 @@ pub struct Link {
     pub delay: Duration,
 }
 
-/// The links, by destination port. A port is enough, since all nodes of a lab are on one machine.
-pub type Wiring = BTreeMap<u16, Link>;
+/// The faults that a node applies to itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wiring {
+    /// By destination port. A port is enough, since all nodes of a lab are on one machine.
+    pub links: BTreeMap<u16, Link>,
+    pub disk: DiskFaults,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DiskFaults {
+    pub sync_delay: Duration,
+    pub is_full: bool,
+}
 
 pub struct LabNetwork {
     pub inner: Arc<dyn Network>,
@@ -83,11 +94,12 @@ struct Gate {
 
 impl Gate {
     fn poll_open(&mut self, context: &mut Context<'_>) -> Poll<Link> {
-        let link = self.wiring.borrow().get(&self.port).copied().unwrap_or_default();
+        let link = self.wiring.borrow().links.get(&self.port).copied().unwrap_or_default();
         if link.is_cut {
             let (mut wiring, port) = (self.wiring.clone(), self.port);
-            let healed =
-                async move { _ = wiring.wait_for(|it| it.get(&port).is_none_or(|it| !it.is_cut)).await };
+            let healed = async move {
+                _ = wiring.wait_for(|it| it.links.get(&port).is_none_or(|it| !it.is_cut)).await
+            };
             ready!(self.healed.get_or_insert_with(|| Box::pin(healed)).as_mut().poll(context));
         }
         self.healed = None;

@@ -21,6 +21,16 @@ fn worker_threads() -> &'static str {
     if hash.is_multiple_of(2) { "num.worker.threads=4" } else { "" }
 }
 
+pub const DEFAULT_STALL_LIMIT: &str = "replica.stall.time.max.ms=200";
+
+/// Tests share their cores and their disk, so one node may really be slow for a moment. That must not move leaders
+/// under a test that is about something else.
+fn stall_limit(settings: &[&str]) -> &'static str {
+    let sets_a_timeout =
+        |it: &&str| it.starts_with("replica.lag.time.max.ms") || it.starts_with("broker.session.timeout.ms");
+    if settings.iter().any(sets_a_timeout) { "" } else { "replica.stall.time.max.ms=2000" }
+}
+
 pub struct Node {
     pub id: i32,
     pub data: PathBuf,
@@ -202,6 +212,7 @@ impl Cluster {
                 format!("controller.quorum.voters={}", quorum.join(",")),
                 format!("log.dirs={}", node.data.display()),
                 worker_threads().into(),
+                stall_limit(settings).into(),
                 // These come last, so they override the lines above.
                 settings.join("\n"),
             ];

@@ -12,7 +12,7 @@ mod writer;
 
 use std::time::{Duration, Instant};
 
-pub use cluster::{Cluster, Node};
+pub use cluster::{Cluster, DEFAULT_STALL_LIMIT, Node};
 pub use command::{Finished, HIGHWATER, highwater, run};
 pub use ports::Port;
 pub use process::Process;

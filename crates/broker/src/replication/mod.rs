@@ -12,6 +12,7 @@ mod fetcher;
 mod inbox;
 mod maintenance;
 mod partition;
+mod pings;
 mod replicas;
 mod reports;
 pub mod rules;

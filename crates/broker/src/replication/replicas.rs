@@ -8,11 +8,12 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use cluster::client::{CallError, Connection};
 use cluster::config::{NodeConfig, TopicConfig};
+use cluster::evidence::Complaints;
 use cluster::metadata::{BrokerState, Image};
 use cluster::metrics::Meters;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use imbl::ordmap::DiffItem;
-use log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, LogDir};
+use log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, Log, LogDir};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use wire::peer::Note;
@@ -27,7 +28,6 @@ use super::shard::Shard;
 use super::shared::Shared;
 use super::{Inbox, Replica};
 
-const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const REOPEN_INTERVAL: Duration = Duration::from_secs(5);
 /// A replica that is in the middle of a truncation takes its role late. Other replicas are not held up while
 /// fewer than this many are late.
@@ -35,7 +35,7 @@ const CONCURRENT_ROLE_CHANGES: usize = 64;
 
 pub struct Replicas {
     pub(super) shared: Arc<Shared>,
-    dirs: Arc<DataDirs>,
+    pub(super) dirs: Arc<DataDirs>,
     pub(super) shards: Vec<Arc<Shard>>,
     /// The image that every replica has acted on. Clients are told of no newer one.
     image: ArcSwap<Image>,
@@ -85,6 +85,23 @@ impl Replicas {
         changed
     }
 
+    /// The replicas that have lost records which they had synced. After the loss of a directory, that may be every
+    /// replica without a log.
+    pub async fn depleted(&self, image: &Image) -> Vec<PartitionId> {
+        let me = self.shared.config.node_id;
+        let has_lost_a_disk = image.brokers.get(&me).is_some_and(|it| self.dirs.lacks_some_of(it.directory));
+        let stored = self.dirs.stored();
+        let mut depleted = Vec::new();
+        for id in image.partitions_on(me) {
+            let is_depleted = match self.get(id) {
+                Some(replica) => replica.with_log(Log::lost_synced_data).await,
+                None => has_lost_a_disk && stored.binary_search(&id).is_err(),
+            };
+            depleted.extend(is_depleted.then_some(id));
+        }
+        depleted
+    }
+
     pub fn get(&self, id: PartitionId) -> Option<Arc<Replica>> {
         self.shard_of(id).get(id)
     }
@@ -97,13 +114,17 @@ impl Replicas {
     }
 
     /// A topic's partitions go round the shards, from a place that the topic's id picks.
-    fn shard_of(&self, id: PartitionId) -> &Arc<Shard> {
+    pub(super) fn shard_of(&self, id: PartitionId) -> &Arc<Shard> {
         let first = id.topic.0.0 as u32 as usize;
         &self.shards[(first + id.index.unsigned_abs() as usize) % self.shards.len()]
     }
 
     pub fn meters(&self) -> &Meters {
         &self.shared.meters
+    }
+
+    pub fn complaints(&self) -> Arc<Complaints> {
+        self.shared.complaints.clone()
     }
 
     pub fn dirs(&self) -> &[Arc<LogDir>] {
@@ -205,6 +226,8 @@ impl Replicas {
                 }
                 peer.epoch = broker.epoch;
                 peer.is_active = is_active;
+                peer.is_impaired = broker.impairment.is_some();
+                peer.is_left_out = broker.impairment.leaves_isrs();
                 peer.rack.clone_from(&broker.rack);
             }
             peers
@@ -295,23 +318,6 @@ impl Replicas {
     /// Deletes the logs of the replicas that this broker no longer has.
     pub(super) async fn dispose(&self) -> ! {
         self.disposal.run(&self.dirs).await
-    }
-
-    /// Returns if every log directory has failed.
-    pub(super) async fn watch_dirs(&self) {
-        let (dirs, mut known_failures) = (self.dirs.dirs(), 0);
-        while known_failures < dirs.len() {
-            sleep(SPACE_CHECK_INTERVAL).await;
-            for dir in dirs.iter().filter(|dir| !dir.is_failed()) {
-                dir.check_space().await;
-            }
-            let failures = dirs.iter().filter(|dir| dir.is_failed()).count();
-            if std::mem::replace(&mut known_failures, failures) != failures {
-                self.all()
-                    .iter()
-                    .for_each(|replica| self.shard_of(replica.id).signals.needs_tick.post(replica.id));
-            }
-        }
     }
 
     /// Ends all service, syncs every log, and records that the stop was clean.

@@ -4,13 +4,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cluster::evidence::Trouble;
 use log::LogDir;
 use parking_lot::Mutex;
 use tokio::time::sleep;
-use wire::platform::Task;
+use wire::peer::Symptom;
+use wire::platform::{self, Task};
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
 use super::fetcher::Fetcher;
+use super::rules::stalls::Readings;
 use super::shared::{Shared, Signals};
 use super::syncer::Syncer;
 use super::{Inbox, Replica, ReplicaMap};
@@ -66,19 +69,44 @@ impl Shard {
         self.fetchers.lock().clear();
     }
 
+    /// Ticks the replicas that need it, and complains of the followers that hold up commits.
     pub async fn keep_time(&self) -> ! {
         let config = &self.shared.config;
+        let (limit, step) = (config.stall.limit, config.stall.step());
+        // The last two steps before the limit are watched closely. If this broker has just been paused, they give it
+        // time to read the acknowledgements that have arrived.
+        let unwatched = limit - step * 2;
+        let longest_pause = (config.session_timeout.min(config.replica_lag_time_max) / 8).min(unwatched);
+        let mut pause = longest_pause;
+        let mut awake_since = platform::now();
         loop {
-            self.signals.needs_tick.filled().await;
-            sleep(config.session_timeout.min(config.replica_lag_time_max) / 8).await;
-            self.tick().await;
+            if self.signals.needs_tick.is_empty() {
+                self.signals.needs_tick.filled().await;
+                pause = longest_pause;
+            }
+            let due_at = platform::now() + pause;
+            sleep(pause).await;
+            let now = platform::now();
+            if now > due_at + step * 2 {
+                awake_since = now;
+            }
+            let readings = self.tick().await;
+            let judgement = self.shared.stalls.lock().judge(readings, now - awake_since, limit, now);
+            for (follower, wait) in judgement.blamed {
+                let trouble = Trouble { is_lasting: true, wait };
+                self.shared.complaints.set(follower, Symptom::HoldsUpCommits, Some(trouble));
+            }
+            pause = unwatched.saturating_sub(judgement.longest_stall).max(step).min(longest_pause);
         }
     }
 
-    pub async fn tick(&self) {
+    pub async fn tick(&self) -> Readings {
+        let mut readings = Readings::default();
         for replica in self.signals.needs_tick.take().into_iter().filter_map(|id| self.get(id)) {
             replica.tick();
+            readings.extend(replica.read_pace());
             tokio::task::consume_budget().await;
         }
+        readings
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use cluster::client::{CallError, Connection, Dialer};
 use cluster::config::NodeConfig;
+use cluster::evidence::Complaints;
 use cluster::membership::Line;
 use cluster::metadata::Image;
 use cluster::metrics::{Meters, Timings};
@@ -18,8 +19,10 @@ use wire::platform::Platform;
 use wire::{BrokerEpoch, NodeId};
 
 use super::Inbox;
+use super::maintenance::relocation::Relocations;
 use super::reports::Outbox;
 use super::rules::peers::{Peer, Peers};
+use super::rules::stalls::Stalls;
 use super::throttle::Throttles;
 
 const MAX_SHARDS: usize = 32;
@@ -37,7 +40,15 @@ pub struct Shared {
     pub damaged: Inbox,
     /// Replicas with a new start to store, or with segments to delete.
     pub deleting: Inbox,
+    /// Replicas whose first segment may be mostly deleted.
+    pub trimming: Inbox,
+    /// Leaders of partitions that have a replica on a full disk. Their retention does not wait for its interval.
+    pub short_of_room: Inbox,
+    pub relocations: Relocations,
     pub meters: Meters,
+    pub complaints: Arc<Complaints>,
+    /// Only the shards' timers use this.
+    pub stalls: Mutex<Stalls>,
     dialers: Mutex<BTreeMap<NodeId, Arc<Dialer>>>,
 }
 
@@ -60,6 +71,8 @@ impl Shared {
         Self {
             meters: Meters { timings: config.http.as_ref().map(|_| Timings::default()), ..Meters::default() },
             shard_count: workers.min(MAX_SHARDS),
+            complaints: Arc::new(Complaints::new(config.stall)),
+            stalls: Mutex::default(),
             platform,
             config,
             peers: ArcSwap::default(),
@@ -68,6 +81,9 @@ impl Shared {
             throttles: Throttles::default(),
             damaged: Inbox::default(),
             deleting: Inbox::default(),
+            trimming: Inbox::default(),
+            short_of_room: Inbox::default(),
+            relocations: Relocations::default(),
             dialers: Mutex::default(),
         }
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use cluster::evidence::SyncTimes;
 use log::LogDir;
+use parking_lot::Mutex;
 use tokio::task::{consume_budget, yield_now};
 use wire::platform;
 
@@ -21,12 +23,30 @@ pub struct Syncer {
     pub dir: Arc<LogDir>,
     /// The replicas that have asked for a sync.
     pub inbox: Inbox,
+    pub times: Mutex<SyncTimes>,
+    timing_turn: tokio::sync::Mutex<()>,
     is_quick: AtomicBool,
 }
 
 impl Syncer {
     pub fn new(dir: Arc<LogDir>) -> Self {
-        Self { dir, inbox: Inbox::default(), is_quick: false.into() }
+        Self {
+            dir,
+            inbox: Inbox::default(),
+            times: Mutex::default(),
+            timing_turn: Default::default(),
+            is_quick: false.into(),
+        }
+    }
+
+    /// Times the flush of one log. Only one is timed at a time, so that a moment's delay does not count many times.
+    pub async fn time<T>(&self, flush: impl Future<Output = T>) -> T {
+        let (turn, began_at) = (self.timing_turn.try_lock(), platform::now());
+        let outcome = flush.await;
+        if turn.is_ok() {
+            self.times.lock().record(platform::now() - began_at, platform::now());
+        }
+        outcome
     }
 
     /// Whether the last round was quick enough for a follower to wait for the next.
@@ -58,8 +78,11 @@ impl Syncer {
                 }
                 if !tails.is_empty() {
                     let began_at = platform::now();
+                    self.times.lock().begin(began_at);
                     self.dir.sync_tails(tails).await;
-                    self.is_quick.store(platform::now() < began_at + SYNC_PATIENCE * 2, Ordering::Relaxed);
+                    let now = platform::now();
+                    self.times.lock().finish(now);
+                    self.is_quick.store(now < began_at + SYNC_PATIENCE * 2, Ordering::Relaxed);
                 }
                 for (replica, end) in members {
                     replica.finish_sync(end);

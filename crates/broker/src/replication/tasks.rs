@@ -8,9 +8,9 @@ use futures_util::future::select_all;
 use wire::BrokerEpoch;
 use wire::platform::Task;
 
-use super::Replicas;
-use super::maintenance::{compaction, repair, retention, scrub, writeback};
+use super::maintenance::{compaction, disks, relocation, repair, retention, scrub, writeback};
 use super::shard::Shard;
+use super::{Replicas, pings};
 
 impl Replicas {
     /// Does the background work. It returns only if every log directory has failed.
@@ -37,14 +37,17 @@ impl Replicas {
         );
         tokio::select! {
             biased;
-            () = self.watch_dirs() => {}
+            () = disks::watch(self) => {}
             _ = select_all(tasks.iter_mut().map(|task| task.join().boxed())) => unreachable!("these tasks never end"),
             never = self.shared.send_reports(line, epoch) => never,
+            never = pings::run(self) => never,
             never = self.dispose() => never,
             never = repair::run(self) => never,
             never = scrub::run(self) => never,
             never = retention::expire_segments(self) => never,
             never = retention::delete_segments(self) => never,
+            never = retention::trim_segments(self) => never,
+            never = relocation::run(self) => never,
             never = compaction::run(self) => never,
         }
     }

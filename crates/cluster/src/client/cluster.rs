@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use wire::kafka::{
     MetadataRequest, MetadataRequestTopic, MetadataResponse, MetadataResponsePartition, MetadataResponseTopic,
@@ -168,7 +169,9 @@ impl Cluster {
         limit: Duration,
     ) -> Result<R::Response, CallError> {
         let idle = self.known.lock().idle.remove(address);
-        let mut connection = match idle {
+        // A broker closes idle connections, and that is no sign that it is down.
+        let mut connection = match idle.and_then(|mut it| it.closed().now_or_never().is_none().then_some(it))
+        {
             Some(connection) => connection,
             None => Connection::open(&*self.network, address, Self::ATTEMPT).await?,
         };

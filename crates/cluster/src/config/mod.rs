@@ -27,6 +27,7 @@ mod secret;
 mod security;
 mod settings;
 mod sources;
+mod stall;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -55,7 +56,8 @@ pub use settings::{
     CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, Scope, Settings, TRANSACTIONS_REPLICATION_FACTOR,
 };
 pub use sources::Sources;
-pub use throttle::Side;
+pub use stall::StallConfig;
+pub use throttle::{Side, relocation_rate};
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};
 pub use transactions::TransactionConfig;

@@ -14,7 +14,9 @@ use super::listeners::{self, ListenerConfig, Topology};
 use super::sources::{Read, Report};
 use super::transactions::TransactionConfig;
 use super::values::Values;
-use super::{ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources};
+use super::{
+    ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources, StallConfig,
+};
 
 /// docs/configuration.md says what each setting means.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +58,7 @@ pub struct NodeConfig {
     /// Metadata batches between snapshots.
     pub snapshot_interval_records: u64,
     pub replica_lag_time_max: Duration,
+    pub stall: StallConfig,
     pub replica_fetch_wait_max: Duration,
     /// The cap of a growing back-off.
     pub replica_fetch_backoff: Duration,
@@ -148,6 +151,11 @@ impl NodeConfig {
         }
     }
 
+    /// How long a broker may send no heartbeat before the quick rule counts it as silent.
+    pub fn longest_silence(&self) -> Duration {
+        self.heartbeat_interval + self.stall.limit
+    }
+
     pub fn cluster_uuid(&self) -> Option<Uuid> {
         self.cluster_id.as_ref().map(|it| it.uuid)
     }
@@ -199,6 +207,7 @@ impl NodeConfig {
             election_timeout: values.duration("controller.quorum.election.timeout.ms"),
             snapshot_interval_records: values.get("metadata.log.max.batches.between.snapshots"),
             replica_lag_time_max: values.duration("replica.lag.time.max.ms"),
+            stall: StallConfig::read(values),
             replica_fetch_wait_max: values.duration("replica.fetch.wait.max.ms"),
             replica_fetch_backoff: values.duration("replica.fetch.backoff.ms"),
             replica_fetch_max_bytes: values.get("replica.fetch.max.bytes"),

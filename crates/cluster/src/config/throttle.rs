@@ -3,7 +3,7 @@
 use wire::NodeId;
 
 use super::Layers;
-use super::catalog::THROTTLES;
+use super::catalog::{Setting, THROTTLES};
 use super::kind::items;
 use super::topic::valid_value;
 
@@ -17,9 +17,7 @@ pub enum Side {
 impl Side {
     /// Bytes a second for the whole broker, or `None` if there is no limit.
     pub fn rate(self, layers: &Layers) -> Option<u64> {
-        let setting = &THROTTLES[self as usize];
-        let value = layers.below_topic().into_iter().find_map(|(layer, _)| valid_value(layer, setting))?;
-        value.parse().ok().filter(|&rate| rate < i64::MAX as u64)
+        rate(&THROTTLES[self as usize], layers)
     }
 
     /// Whether the topic's list of throttled replicas includes this replica.
@@ -33,6 +31,16 @@ impl Side {
         let list = layers.topic.get(name).map_or("", String::as_str);
         items(list).any(|item| item == "*" || item.split_once(':').is_some_and(names_it))
     }
+}
+
+/// As `Side::rate`, for moves between a broker's own directories.
+pub fn relocation_rate(layers: &Layers) -> Option<u64> {
+    rate(&THROTTLES[2], layers)
+}
+
+fn rate(setting: &Setting, layers: &Layers) -> Option<u64> {
+    let value = layers.below_topic().into_iter().find_map(|(layer, _)| valid_value(layer, setting))?;
+    value.parse().ok().filter(|&rate| rate < i64::MAX as u64)
 }
 
 #[cfg(test)]

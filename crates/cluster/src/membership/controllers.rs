@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwapOption;
 use futures_util::future::select_all;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use wire::NodeId;
 use wire::peer::{ControllerRequest, DENIED, ProbeRequest};
-use wire::platform::{Address, Network};
+use wire::platform::{self, Address, Network};
 
 use crate::client::{CallError, Link};
 
@@ -34,12 +34,23 @@ pub struct Controllers {
     /// Why the last probe of each address failed.
     obstacles: Mutex<BTreeMap<Address, String>>,
     active: watch::Sender<Option<Target>>,
+    /// Starts a search, without giving up the controller that is known.
+    is_in_doubt: Notify,
     /// The quorum generation that this broker knows. Controllers of an older generation are ignored.
     generation: AtomicU64,
     session: Duration,
-    /// When the last answered heartbeat was sent, and the controller's metadata version in the first response
-    /// since the session last lapsed.
-    heard: ArcSwapOption<(Instant, u64)>,
+    lease: ArcSwapOption<Lease>,
+    /// The version of the newest metadata that has arrived. The replicas may not have acted on it yet.
+    received_version: AtomicU64,
+}
+
+/// What the answers to heartbeats have told.
+struct Lease {
+    session_ends_at: Instant,
+    /// From then on, the controller may replace this broker as a silent leader.
+    ends_at: Instant,
+    /// The controller's metadata version in the first answer since the lease last ran out.
+    least_version: u64,
 }
 
 impl Controllers {
@@ -56,7 +67,9 @@ impl Controllers {
             active: watch::Sender::default(),
             generation: 0.into(),
             session: session_timeout,
-            heard: ArcSwapOption::empty(),
+            lease: ArcSwapOption::empty(),
+            received_version: 0.into(),
+            is_in_doubt: Notify::new(),
         }
     }
 
@@ -68,16 +81,45 @@ impl Controllers {
         self.active.borrow().as_ref().map(|(node, _)| *node)
     }
 
-    pub(super) fn note_heartbeat(&self, sent_at: Instant, version: u64) {
-        let least = self.least_trusted_version().unwrap_or(version);
-        self.heard.store(Some(Arc::new((sent_at, least))));
+    /// `longest_silence` is set if the controller replaces a silent leader before its session ends.
+    pub(super) fn note_heartbeat(&self, sent_at: Instant, version: u64, longest_silence: Option<Duration>) {
+        let running = self.lease.load_full().filter(|lease| platform::now() < lease.ends_at);
+        self.lease.store(Some(Arc::new(Lease {
+            session_ends_at: sent_at + self.session,
+            ends_at: sent_at + longest_silence.unwrap_or(self.session).min(self.session),
+            least_version: running.map_or(version, |lease| lease.least_version),
+        })));
     }
 
-    /// The oldest metadata version that this broker may rely on. The broker may have been fenced while its
-    /// session had lapsed, and older metadata would not show that. `None` while the session has lapsed.
-    pub fn least_trusted_version(&self) -> Option<u64> {
-        let (sent_at, version) = *self.heard.load().as_deref()?;
-        (wire::platform::now() < sent_at + self.session).then_some(version)
+    pub(super) fn note_metadata(&self, version: u64) {
+        self.received_version.store(version, Ordering::Relaxed);
+    }
+
+    /// Whether the broker's session is alive, and the metadata of that version shows what became of the broker while it
+    /// was last out of touch.
+    pub fn is_in_touch(&self, version: u64) -> bool {
+        let lease = self.lease.load();
+        lease
+            .as_ref()
+            .is_some_and(|lease| platform::now() < lease.session_ends_at && version >= lease.least_version)
+    }
+
+    /// Whether the broker may have lost a leadership that the metadata of that version still shows.
+    pub fn may_have_deposed(&self, version: u64) -> bool {
+        let lease = self.lease.load();
+        version < self.received_version.load(Ordering::Relaxed)
+            || lease
+                .as_ref()
+                .is_none_or(|lease| platform::now() >= lease.ends_at || version < lease.least_version)
+    }
+
+    pub(super) async fn found(&self) {
+        _ = self.active.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// The active controller is slow to answer, and may have been replaced.
+    pub(super) fn doubt(&self) {
+        self.is_in_doubt.notify_waiters();
     }
 
     /// Returns once no controller has been active for `span`.
@@ -106,18 +148,24 @@ impl Controllers {
         }
     }
 
-    /// Searches for the active controller whenever it is unknown.
+    /// Searches for the active controller whenever it is unknown or in doubt.
     pub async fn locate(&self) -> ! {
         let mut active = self.active.subscribe();
         loop {
-            _ = active.wait_for(Option::is_none).await;
+            tokio::select! {
+                biased;
+                _ = active.wait_for(Option::is_none) => {}
+                () = self.is_in_doubt.notified() => {}
+            }
             let known = self.known_addresses();
             let probes =
                 select_all(known.iter().map(|address| Box::pin(self.await_activity(address, &known))));
             match timeout(COMPLAINT_INTERVAL, probes).await {
                 Ok((found, ..)) => {
                     self.obstacles.lock().clear();
-                    self.active.send_replace(found);
+                    if found.is_some() {
+                        self.active.send_replace(found);
+                    }
                 }
                 Err(_) => tracing::warn!("{}", self.why_absent()),
             }

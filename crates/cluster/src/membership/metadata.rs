@@ -45,6 +45,7 @@ pub async fn follow_metadata(
         // A snapshot may be slightly old. Publish only after catching up, because a broker treats its first
         // image as current.
         if image.version > images.borrow().version && image.version >= present {
+            line.controllers.note_metadata(image.version);
             images.send_replace(image.clone());
         }
     }

@@ -1,14 +1,16 @@
 //! A broker's registration, and the heartbeats that keep it alive.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
-use wire::peer::{HeartbeatRequest, RegisterRequest, Wish};
+use tokio::time::sleep;
+use wire::peer::{HeartbeatRequest, RegisterRequest, Symptom, Wish};
 use wire::{BrokerEpoch, ErrorCode, NodeId, platform};
 
 use super::Line;
 use crate::config::NodeConfig;
+use crate::evidence::{self, Complaints, Punctuality};
 use crate::metadata::Image;
 
 /// What the next heartbeat says.
@@ -43,26 +45,52 @@ pub async fn register(
     }
 }
 
-/// Sends heartbeats, without touching any disk or partition. A change of `pulse` is sent at once.
+/// Sends heartbeats, without touching any disk or partition. A change of `pulse` or of the complaints is sent at once.
 pub async fn send_heartbeats(
     mut line: Line,
     (node, epoch): (NodeId, BrokerEpoch),
     interval: Duration,
     mut pulse: watch::Receiver<Pulse>,
+    complaints: Arc<Complaints>,
 ) {
-    let limit = line.controllers.patience();
+    let controllers = line.controllers.clone();
+    let rules = complaints.config;
+    let mut controller = None;
+    let mut punctuality = Punctuality::default();
     loop {
+        controllers.found().await;
         let sent_at = platform::now();
         let heartbeat = || {
             let Pulse { version, wish } = *pulse.borrow_and_update();
-            HeartbeatRequest { node, epoch, version, wish }
+            HeartbeatRequest { node, epoch, version, wish, complaints: complaints.current() }
         };
+        let overdue = rules.limit + punctuality.distance.unwrap_or_default();
+        let on_wait = |waited| {
+            if waited >= overdue {
+                controllers.doubt();
+            }
+        };
+        let call = line.try_ask::<HeartbeatRequest, _>(heartbeat, controllers.patience());
         // STALE_BROKER_EPOCH needs no handling here: the broker sees the newer registration in the metadata.
-        let Some(response) = line.try_ask::<HeartbeatRequest, _>(heartbeat, limit).await else { continue };
-        line.controllers.note_heartbeat(sent_at, response.version);
-        let interval = interval.min(Duration::from_millis(response.interval_ms.into()));
-        if let Ok(Err(_)) = timeout(interval, pulse.changed()).await {
-            sleep(interval).await;
+        let (Some(response), timed) = evidence::time(call, rules.step(), on_wait).await else { continue };
+
+        if std::mem::replace(&mut controller, controllers.active()) != controller {
+            punctuality = Punctuality::default();
+        }
+        punctuality.record(timed);
+        if let Some(controller) = controller {
+            complaints.set(controller, Symptom::SlowController, punctuality.lateness(rules.limit));
+        }
+        // The other brokers allow for the distance before they call this broker silent.
+        let longest_silence = Some(Duration::from_millis(response.longest_silence_ms.into()))
+            .filter(|silence| !silence.is_zero())
+            .map(|silence| silence + punctuality.distance.unwrap_or_default() * 2);
+        controllers.note_heartbeat(sent_at, response.version, longest_silence);
+        tokio::select! {
+            biased;
+            Ok(()) = pulse.changed() => {}
+            () = complaints.changed() => {}
+            () = sleep(interval.min(Duration::from_millis(response.interval_ms.into()))) => {}
         }
     }
 }

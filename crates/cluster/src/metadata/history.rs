@@ -38,6 +38,8 @@ message! {
         set_aside_on: Vec<NodeId>,
         /// Groups that had committed an offset beyond `from`.
         groups: BTreeMap<String, Offset>,
+        /// Every replica took part in the election, so no other copy of the records can turn up.
+        is_final: bool [2..] tag 0,
     }
 }
 
@@ -61,6 +63,8 @@ impl Event {
     pub const REPAIR: &str = "repair";
     pub const SECURITY: &str = "security";
     pub const SETTINGS: &str = "settings";
+    /// A decision about a node that is slow or silent, with its evidence.
+    pub const SLOW: &str = "slow";
     pub const TOPIC: &str = "topic";
     pub const TRUNCATION: &str = "truncation";
 

@@ -9,8 +9,8 @@ use imbl::{OrdMap, OrdSet};
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Access, Batch, Broker, BrokerState, Cluster, Durability, History, Loss, MaintenanceState, OFFSETS_TOPIC,
-    Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
+    Access, Batch, Broker, BrokerState, Cluster, Durability, History, Impairment, Loss, MaintenanceState,
+    OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 
@@ -221,6 +221,10 @@ impl Image {
         self.state_of(broker) == BrokerState::Active
     }
 
+    pub fn impairment_of(&self, broker: NodeId) -> Impairment {
+        self.brokers.get(&broker).map_or(Impairment::None, |broker| broker.impairment)
+    }
+
     /// Whether the broker has a replica of a leaderless internal partition, and so may be a coordinator that
     /// has no successor yet.
     pub fn is_awaited(&self, broker: NodeId) -> bool {
@@ -297,6 +301,14 @@ impl Image {
             config.durability = Durability::MinimumSynced;
         }
         config
+    }
+
+    /// Whether the topic commits without a sync under any of these brokers.
+    pub fn caches_writes(&self, topic: TopicId, brokers: &[NodeId]) -> bool {
+        let mut brokers = brokers.iter().filter_map(|id| self.brokers.get(id));
+        brokers.any(|broker| {
+            !self.topic_config(&self.topics[&topic], broker.id, &broker.defaults).durability.is_synced()
+        })
     }
 
     /// The partitions that were added or removed, or whose state or settings differ from `old`'s.

@@ -4,6 +4,7 @@ mod access;
 mod durability;
 mod history;
 mod image;
+mod impairment;
 mod names;
 mod partition;
 mod records;
@@ -12,6 +13,7 @@ pub use access::{Access, AccessRecord, Asker};
 pub use durability::Durability;
 pub use history::{Event, History, Loss};
 pub use image::Image;
+pub use impairment::Impairment;
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{

@@ -37,6 +37,8 @@ message! {
         /// Former members of the three sets above, whose disks may hold synced copies of a commit that the ISR has
         /// yet to sync. They stay here until the leader confirms that the ISR has synced every commit.
         departed: Vec<NodeId> [2..] tag 3,
+        /// Those of the last known and the departed that have lost records which they had synced.
+        depleted: Vec<NodeId> [2..] tag 4,
     }
 
     /// The racks that the ISR must span. Empty unless `min.insync.racks` is above 1.
@@ -82,6 +84,8 @@ wire_enum! {
 pub enum Health {
     Offline,
     UnderMinIsr,
+    /// The metadata shows nothing wrong, and yet writes are not being committed.
+    Stalled,
     UnderReplicated,
     Whole,
 }
@@ -105,6 +109,16 @@ impl Partition {
     /// Whether copies on these replicas are enough for a commit.
     pub fn can_commit_with(&self, members: impl Iterator<Item = NodeId> + Clone) -> bool {
         members.clone().count() >= self.min_isr.into() && self.spread.is_met_by(members)
+    }
+
+    /// Whether the ISR can do without a slow replica. It must keep its minimum, two members, and two racks if it would
+    /// span two with that replica.
+    pub fn can_spare<R: Ord>(&self, slow: NodeId, rack_of: impl Fn(NodeId) -> R) -> bool {
+        let others = self.isr.iter().copied().filter(|&id| id != slow);
+        let racks = BTreeSet::from_iter(others.clone().map(&rack_of));
+        others.clone().count() >= 2
+            && self.can_commit_with(others)
+            && (racks.len() >= 2 || racks.contains(&rack_of(slow)))
     }
 
     pub fn is_under_min_isr(&self) -> bool {
@@ -136,7 +150,10 @@ impl Partition {
 
     /// The oldest metadata format that can hold this state.
     pub(super) fn format(&self) -> i16 {
-        let is_new = self.least_start.0 > 0 || !self.departed.is_empty() || self.reassignment.awaits_sync;
+        let is_new = self.least_start.0 > 0
+            || !self.departed.is_empty()
+            || !self.depleted.is_empty()
+            || self.reassignment.awaits_sync;
         if is_new { 2 } else { 1 }
     }
 
@@ -205,7 +222,7 @@ impl Partition {
                 self.min_isr
             ),
             Health::UnderReplicated => format!("brokers {missing:?} are out of sync"),
-            Health::Whole => return None,
+            Health::Stalled | Health::Whole => return None,
         })
     }
 }

@@ -11,7 +11,7 @@ use wire::{
     Writer, message, wire_enum,
 };
 
-use super::{AccessRecord, Event, Loss, Partition};
+use super::{AccessRecord, Event, Impairment, Loss, Partition};
 use crate::config::Settings;
 
 /// The newest format of records, and of messages between nodes, that this release reads.
@@ -54,6 +54,8 @@ impl Record {
         match self {
             Self::Cluster(cluster) => cluster.format,
             Self::Partition((_, partition)) => partition.format(),
+            Self::Broker(broker) if broker.times_impaired > 0 => 2,
+            Self::Loss(loss) if loss.is_final => 2,
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
@@ -125,6 +127,9 @@ message! {
         defaults: Settings,
         format: i16,
         release: String [0..] tag 0,
+        impairment: Impairment [2..] tag 1 = Impairment::None,
+        /// How often this process has lately been found impaired. Each time doubles its probation.
+        times_impaired: u16 [2..] tag 2,
     }
 
     pub struct Topic {
@@ -167,7 +172,12 @@ impl Batch {
     /// Encodes the batch in the oldest format that holds its records, so that older nodes can read it
     /// during an upgrade.
     pub fn encode(&self) -> Bytes {
-        let format = self.records.iter().map(Record::format).max().unwrap_or(OLDEST_FORMAT);
+        self.encode_up_to(FORMAT)
+    }
+
+    /// For a tool that reads no format beyond `newest`. Fields of later formats are left out.
+    pub fn encode_up_to(&self, newest: i16) -> Bytes {
+        let format = self.records.iter().map(Record::format).max().unwrap_or(OLDEST_FORMAT).min(newest);
         let mut writer = Writer::new(format, true);
         format.write(&mut writer);
         self.write(&mut writer);

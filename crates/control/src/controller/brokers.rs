@@ -42,6 +42,7 @@ impl Controller {
             defaults: request.defaults.clone(),
             format: request.format,
             release: request.release.clone(),
+            ..Broker::default()
         })));
         Self::restarted(draft, id);
         self.adopt(draft, id, &request.found);
@@ -58,10 +59,13 @@ impl Controller {
             format!("broker {id} restarted after {} stop", if was_clean { "a clean" } else { "an unclean" });
         draft.explain(Event::of_node(Event::BROKER, id, why.clone()));
         let changed: BTreeSet<_> = request.changed.iter().collect();
+        let depleted: BTreeSet<_> = request.depleted.iter().collect();
         let hosted = draft.image().partitions_on(id);
         for &partition in &hosted {
             self.change(draft, partition, &why, |next| {
-                if !was_clean || changed.contains(&partition) {
+                if depleted.contains(&partition) {
+                    next.deplete(id);
+                } else if !was_clean || changed.contains(&partition) {
                     next.distrust(id);
                 }
             });
@@ -103,7 +107,7 @@ impl Controller {
         running.filter_map(progress).collect()
     }
 
-    /// Records a heartbeat. Returns true if the broker's state may have to change, which needs a tick.
+    /// Records a heartbeat. Returns true if a broker's state may have to change, which needs a tick.
     pub fn heartbeat(
         &mut self,
         image: &Image,
@@ -116,7 +120,8 @@ impl Controller {
         let broker = image.brokers.get(&request.node).filter(|it| it.epoch == request.epoch);
         let broker = broker.ok_or(ErrorCode::STALE_BROKER_EPOCH)?;
         self.sessions.heard(broker, request, now);
-        Ok(broker.state != BrokerState::Active || request.wish != Wish::Serve)
+        let is_urgent = request.complaints.iter().any(|complaint| complaint.is_lasting);
+        Ok(broker.state != BrokerState::Active || request.wish != Wish::Serve || is_urgent)
     }
 
     /// Records that the broker's port refused a connection that was attempted at `at`.

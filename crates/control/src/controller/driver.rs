@@ -3,6 +3,7 @@
 mod answers;
 mod commits;
 mod snapshots;
+mod stepping_down;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 use cluster::client::{CallError, Connection};
 use cluster::config::NodeConfig;
-use cluster::metadata::{Broker, BrokerState, Cluster, Event, FORMAT, Record};
+use cluster::metadata::{Broker, BrokerState, Cluster, Event, FORMAT, Impairment, Record};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -43,6 +44,7 @@ pub struct Driver {
     offer: tokio::sync::Mutex<Option<snapshots::Offer>>,
     must_tick: Notify,
     must_probe: Notify,
+    may_be_slow: Notify,
 }
 
 /// Held while a broker's heartbeat connection is open. When a broker's last `Presence` is dropped, the driver
@@ -75,11 +77,17 @@ impl Driver {
             offer: tokio::sync::Mutex::default(),
             must_tick: Notify::new(),
             must_probe: Notify::new(),
+            may_be_slow: Notify::new(),
         }
     }
 
     pub async fn run(&self) -> ! {
-        tokio::join!(biased; self.keep_time(), self.commit_batches(), self.probe_absent_brokers()).0
+        tokio::join!(biased; self.keep_time(), self.commit_batches(), self.probe_absent_brokers(), self.step_down_when_slow()).0
+    }
+
+    /// How often this node has given a broker each mark, since it last became the active controller.
+    pub fn impairments_found(&self) -> BTreeMap<Impairment, u64> {
+        self.consult(|controller| controller.impairments_found.clone()).unwrap_or_default()
     }
 
     async fn keep_time(&self) -> ! {
@@ -100,6 +108,9 @@ impl Driver {
             };
             let is_active = self.ticks.decide(tick).await.is_some();
             self.is_active.send_if_modified(|was| std::mem::replace(was, is_active) != is_active);
+            if self.unfitness().is_some() {
+                self.may_be_slow.notify_one();
+            }
             // A follower can sleep longer: winning an election applies an entry, which wakes this loop.
             let has_duties = self.quorum.is_leader() || self.controller.lock().is_some();
             let pause = self.config.session_timeout / if has_duties { 20 } else { 1 };

@@ -13,9 +13,10 @@
 //! A commit is synced on only some members of the ISR. So a replica that leaves all three sets is kept among the
 //! departed, until the leader confirms that the ISR has synced every commit.
 
+mod impaired;
 mod moves;
 
-use cluster::metadata::{BrokerState, Election, Partition, Spread};
+use cluster::metadata::{BrokerState, Election, Impairment, Partition, Spread};
 use wire::peer::{LogReport, Proposed};
 use wire::{BrokerEpoch, NodeId, Offset};
 
@@ -51,6 +52,15 @@ pub trait Surroundings {
         false
     }
 
+    fn impairment(&self, _broker: NodeId) -> Impairment {
+        Impairment::None
+    }
+
+    /// Whether leaderships may be handed to the broker.
+    fn is_fit(&self, broker: NodeId) -> bool {
+        self.is_active(broker) && !self.is_drained(broker) && !self.impairment(broker).is_some()
+    }
+
     fn is_active(&self, broker: NodeId) -> bool {
         self.state(broker) == BrokerState::Active
     }
@@ -76,6 +86,19 @@ impl<'a> Transition<'a> {
     pub fn distrust(&mut self, broker: NodeId) {
         self.remove_from_isr(|id| id == broker);
         self.demote_from_elr(|id| id == broker);
+    }
+
+    /// As `distrust`, for a replica that has lost even records that it had synced.
+    pub fn deplete(&mut self, broker: NodeId) {
+        self.distrust(broker);
+        if self.around.tracks_syncs() {
+            self.next.depleted =
+                self.next.replicas_where(|&id| id == broker || self.next.depleted.contains(&id));
+        }
+    }
+
+    pub fn depleted(&self) -> Vec<NodeId> {
+        self.next.replicas_where(|&id| self.next.depleted.contains(&id) && self.next.relies_on(id))
     }
 
     pub fn set_min_isr(&mut self, min_isr: u16) {
@@ -111,8 +134,7 @@ impl<'a> Transition<'a> {
     /// Starts a handover to the preferred replica. Returns whether the preferred replica is able to lead.
     pub fn prefer_first_replica(&mut self) -> bool {
         let first = self.next.replicas[0];
-        let can_lead =
-            self.next.isr.contains(&first) && self.around.is_active(first) && !self.around.is_drained(first);
+        let can_lead = self.next.isr.contains(&first) && self.around.is_fit(first);
         if can_lead && self.next.leader != Some(first) {
             self.next.successor = Some(first);
         }
@@ -148,6 +170,9 @@ impl<'a> Transition<'a> {
                     }
                     self.install(successor, Election::Handover);
                 }
+            }
+            &Proposed::StepDown(successor) => {
+                self.next.successor = Some(successor).filter(|&id| id != leader)
             }
             Proposed::ConfirmSync => {
                 self.is_target_synced = self.old.reassignment.awaits_sync;
@@ -187,6 +212,7 @@ impl<'a> Transition<'a> {
             BrokerState::Stopping => Some(id) != leader,
             BrokerState::Fenced => true,
         });
+        self.leave_out_impaired();
         if self.next.leader.is_none()
             && let Some((winner, election)) = self.choose()
         {
@@ -199,10 +225,14 @@ impl<'a> Transition<'a> {
             let successor = self.fittest(self.next.isr.iter().copied().filter(|&id| id != leader));
             if around.state(leader) == BrokerState::Stopping {
                 self.next.successor = successor;
-            } else if around.is_drained(leader) && !self.is_called_off {
-                self.next.successor = successor.filter(|&id| !around.is_drained(id));
+            } else if (around.is_drained(leader) || around.impairment(leader).gives_up_leading())
+                && !self.is_called_off
+            {
+                self.next.successor = successor.filter(|&id| around.is_fit(id));
             }
         }
+        let to_compare = self.next.to_compare();
+        self.next.depleted.retain(|id| to_compare.contains(id));
         if self.next == *self.old {
             return None;
         }
@@ -282,9 +312,11 @@ impl<'a> Transition<'a> {
         self.next.replicas.iter().filter_map(start).max().filter(|&start| start > won.start)
     }
 
-    /// The first active broker, preferring brokers that are not drained.
+    /// The first active broker, preferring brokers that are neither impaired nor drained.
     fn fittest(&self, brokers: impl Iterator<Item = NodeId>) -> Option<NodeId> {
-        brokers.filter(|&id| self.around.is_active(id)).min_by_key(|&id| self.around.is_drained(id))
+        brokers
+            .filter(|&id| self.around.is_active(id))
+            .min_by_key(|&id| (self.around.impairment(id), self.around.is_drained(id)))
     }
 
     /// Picks a leader by the safest kind of election that is possible now.

@@ -48,9 +48,7 @@ fn describe(old: &Partition, new: &Partition) -> Vec<String> {
             Election::Continued => "as it did before",
             Election::InSync => "from the ISR",
             Election::Eligible => "from the ELR",
-            Election::MostComplete => {
-                "with the most complete log, which lacks commits if every disk that had them lost data"
-            }
+            Election::MostComplete => "with the most complete log",
             Election::Unclean => "by UNCLEAN election, which may have lost committed records",
         };
         changes.extend(match new.leader {

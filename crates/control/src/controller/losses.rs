@@ -1,8 +1,8 @@
-//! Keeps the loss receipts of unclean elections, and applies brokers' notes to the receipts and the history.
+//! Keeps the loss receipts of elections that may have lost commits, and applies brokers' notes to the receipts and the history.
 
 use std::sync::Arc;
 
-use cluster::metadata::{Event, Loss, Record};
+use cluster::metadata::{Event, Loss, Partition, Record};
 use wire::peer::Note;
 use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
 
@@ -17,11 +17,36 @@ impl Controller {
         partition: PartitionId,
         leader_epoch: LeaderEpoch,
         from: Offset,
+        is_final: bool,
     ) {
         let oldest = draft.image().losses_of(partition).nth_back(MAX_RECEIPTS - 1).map(|it| it.leader_epoch);
         oldest.into_iter().for_each(|epoch| draft.write(Record::RemoveLoss((partition, epoch))));
-        let loss = Loss { partition, leader_epoch, time_ms: draft.time_ms, from, ..Loss::default() };
+        let loss =
+            Loss { partition, leader_epoch, time_ms: draft.time_ms, from, is_final, ..Loss::default() };
         draft.write(Record::Loss(Arc::new(loss)));
+    }
+
+    /// Leaves a receipt if the most complete log, which ends at `end`, may lack commits. Each commit was synced on the
+    /// minimum ISR, so it is safe unless that many replicas are depleted, or the topic does not sync.
+    pub(super) fn audit_comparison(
+        draft: &mut Draft,
+        id: PartitionId,
+        elected: &Partition,
+        depleted: &[NodeId],
+        end: Offset,
+    ) {
+        let cause = if draft.image().cluster.format < 2 {
+            return;
+        } else if depleted.len() >= elected.min_isr.into() {
+            format!("brokers {depleted:?} have lost their copies")
+        } else if draft.image().caches_writes(id.topic, &elected.replicas) {
+            "the topic caches writes, and every complete replica stopped uncleanly".into()
+        } else {
+            return;
+        };
+        let text = format!("committed records from offset {end} on may be LOST, because {cause}");
+        draft.explain(draft.event_of(id, Event::LOSS, depleted.to_vec(), &text));
+        Self::open_receipt(draft, id, elected.leader_epoch, end, true);
     }
 
     pub(super) fn take_note(draft: &mut Draft, sender: NodeId, note: &Note) {
@@ -39,7 +64,7 @@ impl Controller {
         }
         let Some(key) = note.lost_in.map(|epoch| (note.partition, epoch)) else { return };
         if let Some(from) = note.cut_from.filter(|_| !draft.image().losses.contains_key(&key)) {
-            Self::open_receipt(draft, key.0, key.1, from);
+            Self::open_receipt(draft, key.0, key.1, from, false);
         }
         let Some(old) = draft.image().losses.get(&key).cloned() else { return };
         let mut loss = Loss::clone(&old);

@@ -5,10 +5,12 @@
 mod access;
 mod administer;
 mod brokers;
+mod diagnosis;
 mod draft;
 mod driver;
 pub mod election;
 mod explain;
+mod impairments;
 mod losses;
 mod partitions;
 mod placement;
@@ -26,6 +28,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use cluster::config::NodeConfig;
+use cluster::metadata::Impairment;
 pub use draft::Draft;
 pub use driver::{Driver, Presence};
 use sessions::Sessions;
@@ -48,6 +51,8 @@ pub struct Controller {
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,
     began_at: Instant,
+    /// How often this controller has found a broker to be in each state.
+    impairments_found: BTreeMap<Impairment, u64>,
 }
 
 impl Controller {
@@ -59,6 +64,7 @@ impl Controller {
             next_revisit: now,
             grew_at: image.topics.is_empty().then_some(now),
             began_at: now,
+            impairments_found: BTreeMap::new(),
             config,
         }
     }
@@ -74,11 +80,13 @@ impl Controller {
     pub fn tick(&mut self, draft: &mut Draft, now: Instant) {
         self.sessions.tick(now);
         self.update_brokers(draft, now);
+        self.update_impairments(draft, now);
         if now >= self.next_revisit {
             self.next_revisit = now + self.config.session_timeout * SESSIONS_BETWEEN_REVISITS;
             self.sessions.forget_unless(|id| draft.image().brokers.contains_key(&id));
             self.revisit_moves(draft);
             self.revisit_stops(draft, now);
+            self.revisit_impairments(draft);
         }
         self.end_recovery(draft, now);
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {

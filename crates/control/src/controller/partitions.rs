@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cluster::config::{Settings, TopicConfig};
-use cluster::metadata::{BrokerState, Election, Event, Image, MaintenanceState, Partition, Record};
+use cluster::metadata::{
+    BrokerState, Election, Event, Image, Impairment, MaintenanceState, Partition, Record,
+};
 use wire::peer::{AlterPartitionsRequest, LogReport};
 use wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
@@ -68,6 +70,10 @@ impl Surroundings for View<'_> {
 
     fn is_drained(&self, broker: NodeId) -> bool {
         self.image.maintenance_state_of(broker) == MaintenanceState::Drained
+    }
+
+    fn impairment(&self, broker: NodeId) -> Impairment {
+        self.image.impairment_of(broker)
     }
 
     fn min_isr_on(&self, replicas: &[NodeId]) -> u16 {
@@ -148,14 +154,23 @@ impl Controller {
         let view = View { controller: self, image: draft.image(), id, forced };
         let mut transition = Transition::new(&old, &view);
         let outcome = change(&mut transition);
+        let depleted = transition.depleted();
         if let Some(new) = transition.reconcile() {
             let recovery = &draft.image().recovery;
             let is_in_doubt =
                 old.leader_epoch == recovery.first_epoch && recovery.in_doubt.binary_search(&id).is_ok();
             let may_lose = old.leader.is_none() && (new.election == Election::Unclean || is_in_doubt);
             let winners_log = new.leader.filter(|_| may_lose).and_then(|winner| view.log(winner));
+            let compared =
+                new.leader.filter(|_| old.leader.is_none() && new.election == Election::MostComplete);
+            let compared_log = compared.filter(|_| !may_lose).and_then(|winner| view.log(winner));
             explain::change_of(draft, id, (&old, &new), why).into_iter().for_each(|it| draft.explain(it));
-            winners_log.into_iter().for_each(|log| Self::open_receipt(draft, id, new.leader_epoch, log.end));
+            winners_log
+                .into_iter()
+                .for_each(|log| Self::open_receipt(draft, id, new.leader_epoch, log.end, false));
+            compared_log
+                .into_iter()
+                .for_each(|log| Self::audit_comparison(draft, id, &new, &depleted, log.end));
             draft.write(Record::Partition((id, Arc::new(new))));
         }
         Some(outcome)

@@ -1,12 +1,16 @@
 //! Plans reassignments: to rebalance, to empty a broker, or to change a replication factor. A plan copies as
 //! few replicas as it can, and keeps each partition spread over racks.
 
+mod bytes;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::metadata::{Image, MaintenanceState};
 use wire::peer::PlannedMove;
 use wire::{NodeId, PartitionId, TopicId};
+
+pub use self::bytes::{Directory, level_directories};
 
 /// Builds one plan. Brokers that are down, drained or retired get no new replicas.
 pub struct Planner<'a> {
@@ -38,7 +42,7 @@ impl<'a> Planner<'a> {
         planner
     }
 
-    /// Spreads each partition over racks, then evens out the brokers' replicas and preferred leaderships.
+    /// Spreads each partition over racks, then evens out the brokers' replicas, bytes and preferred leaderships.
     pub fn rebalance(mut self) -> Vec<PlannedMove> {
         for id in Vec::from_iter(self.targets.keys().copied()) {
             while let Some((from, to)) = self.move_to_less_used_rack(id) {
@@ -46,6 +50,7 @@ impl<'a> Planner<'a> {
             }
         }
         while self.level_replicas() {}
+        self.level_bytes();
         self.level_leaders();
         self.finish()
     }
@@ -176,17 +181,16 @@ impl<'a> Planner<'a> {
         topics.sort_by_cached_key(|(topic, all)| {
             (Reverse(all.len().saturating_sub(self.load(to, **topic).1)), all.first().copied())
         });
-        let can_move = |&id: &PartitionId| {
-            !self.targets[&id].contains(&to) && {
-                let (before, after) = self.crowding(id, from, to);
-                after <= before
-            }
-        };
         topics
             .into_iter()
-            .filter_map(|(_, all)| all.iter().map(|(_, id)| *id).find(can_move))
+            .filter_map(|(_, all)| all.iter().map(|(_, id)| *id).find(|&id| self.can_move(id, from, to)))
             .take(count)
             .collect()
+    }
+
+    fn can_move(&self, id: PartitionId, from: NodeId, to: NodeId) -> bool {
+        let (before, after) = self.crowding(id, from, to);
+        !self.targets[&id].contains(&to) && after <= before
     }
 
     /// Evens out the preferred leaders by reordering replicas, which copies no data.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use cluster::metadata::Broker;
-use wire::peer::{HeartbeatRequest, Wish};
+use wire::peer::{Complaint, HeartbeatRequest, Wish};
 use wire::{BrokerEpoch, NodeId};
 
 pub struct Sessions {
@@ -29,6 +29,9 @@ pub struct Session {
     pub version: u64,
     /// The version at which a stopping broker had nothing left to hand over.
     pub drained_at: Option<u64>,
+    complaints: Vec<Complaint>,
+    /// The last time at which something counted against the broker while it was impaired.
+    pub troubled_at: Option<Instant>,
 }
 
 impl Sessions {
@@ -57,10 +60,19 @@ impl Sessions {
         session
     }
 
+    pub fn get(&self, broker: &Broker) -> Option<&Session> {
+        self.sessions.get(&broker.id).filter(|session| session.epoch == broker.epoch)
+    }
+
+    pub fn complaints_of(&self, broker: &Broker) -> &[Complaint] {
+        self.get(broker).map_or(&[], |session| &session.complaints)
+    }
+
     pub fn heard(&mut self, broker: &Broker, heartbeat: &HeartbeatRequest, now: Instant) {
         let session = self.of(broker);
         session.heard_at = Some(now);
         session.refused = false;
+        session.complaints.clone_from(&heartbeat.complaints);
         session.version = session.version.max(heartbeat.version);
         // Heartbeats can arrive out of order. A broker never cancels its shutdown, so `Serve` after
         // `Stop` is stale.
@@ -76,16 +88,20 @@ impl Sessions {
     }
 
     /// Why the broker must be fenced, or `None` if its session is alive.
-    pub fn death(&mut self, broker: &Broker, now: Instant) -> Option<String> {
-        let (timeout, listening_since) = (self.timeout, self.listening_since);
-        let before = self.predecessor.filter(|(id, _)| *id == broker.id).map_or(Duration::ZERO, |it| it.1);
-        let session = self.of(broker);
-        if session.refused {
+    pub fn death(&self, broker: &Broker, now: Instant) -> Option<String> {
+        if self.get(broker).is_some_and(|session| session.refused) {
             return Some(format!("its port {} refuses connections", broker.peer_address));
         }
-        let silence =
-            session.heard_at.map_or(now - listening_since + before, |at| now - at.max(listening_since));
-        (silence > timeout).then(|| format!("it sent no heartbeat for {} ms", silence.as_millis()))
+        let silence = self.silence(broker, now);
+        (silence > self.timeout).then(|| format!("it sent no heartbeat for {} ms", silence.as_millis()))
+    }
+
+    pub fn silence(&self, broker: &Broker, now: Instant) -> Duration {
+        let before = self.predecessor.filter(|(id, _)| *id == broker.id).map_or(Duration::ZERO, |it| it.1);
+        match self.get(broker).and_then(|session| session.heard_at) {
+            Some(at) => now - at.max(self.listening_since),
+            None => now - self.listening_since + before,
+        }
     }
 
     pub fn was_heard_within(&self, broker: NodeId, span: Duration) -> bool {

@@ -48,7 +48,7 @@ impl Controller {
                     MaintenanceState::Drained,
                     "is drained, and may be stopped",
                 );
-                self.hand_over_from(draft, node);
+                self.hand_over_from(draft, node, &format!("broker {node} is drained"));
             }
         }
         let image = draft.image();
@@ -101,7 +101,7 @@ impl Controller {
         for (node, maintenance_state) in draft.image().maintenance_states.clone() {
             let Some(broker) = draft.image().brokers.get(&node).cloned() else { continue };
             if maintenance_state == MaintenanceState::Drained {
-                self.hand_over_from(draft, node);
+                self.hand_over_from(draft, node, &format!("broker {node} is drained"));
             } else if self.sessions.death(&broker, now).is_some() {
                 // This fails while the broker still has replicas, and is retried on the next visit.
                 _ = Self::unregister(draft, node);
@@ -109,10 +109,10 @@ impl Controller {
         }
     }
 
-    fn hand_over_from(&self, draft: &mut Draft, node: NodeId) {
+    pub(super) fn hand_over_from(&self, draft: &mut Draft, node: NodeId, why: &str) {
         for id in draft.image().partitions_on(node) {
             if draft.image().partitions[&id].leader == Some(node) {
-                self.change(draft, id, &format!("broker {node} is drained"), |_| ());
+                self.change(draft, id, why, |_| ());
             }
         }
     }

@@ -1,4 +1,5 @@
 mod bounds;
+mod impairments;
 mod members;
 mod moves;
 mod plans;
@@ -20,6 +21,8 @@ struct Cluster {
     now: Instant,
     /// The brokers that send heartbeats.
     running: BTreeMap<i32, Wish>,
+    /// What those heartbeats carry, by sender.
+    complaints: Vec<(i32, Complaint)>,
 }
 
 fn ids(nodes: &[NodeId]) -> Vec<i32> {
@@ -32,7 +35,7 @@ impl Cluster {
         let (mut image, now) = (Image::default(), wire::platform::now());
         image.cluster.format = cluster::metadata::FORMAT;
         let controller = Controller::new(NodeConfig::load(&Sources::default()).unwrap().0, &image, now);
-        let mut cluster = Self { controller, image, now, running: BTreeMap::new() };
+        let mut cluster = Self { controller, image, now, running: BTreeMap::new(), complaints: Vec::new() };
         for (id, rack) in (1..).zip(racks.chars()) {
             cluster.register(id, |it| it.rack = Some(rack.into())).unwrap();
         }
@@ -76,8 +79,14 @@ impl Cluster {
             self.now += Duration::from_millis(100);
             for (&id, &wish) in &self.running {
                 let (node, version) = (NodeId(id), self.image.version);
-                let request =
-                    HeartbeatRequest { node, epoch: self.image.epoch_of(node).unwrap(), version, wish };
+                let complaints = self.complaints.iter().filter(|it| it.0 == id).map(|it| it.1).collect();
+                let request = HeartbeatRequest {
+                    node,
+                    epoch: self.image.epoch_of(node).unwrap(),
+                    version,
+                    wish,
+                    complaints,
+                };
                 self.controller.heartbeat(&self.image, &request, self.now).unwrap();
             }
             self.decide(|controller, draft, now| controller.tick(draft, now));

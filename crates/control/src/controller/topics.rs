@@ -149,22 +149,28 @@ impl Controller {
     }
 
     fn add_partitions(&self, draft: &mut Draft, mut topic: Topic, assignments: Vec<Vec<NodeId>>) {
+        let mut impaired = Vec::new();
         for replicas in assignments {
             let image = draft.image();
             let isr: Vec<_> = replicas.iter().copied().filter(|&id| image.is_active(id)).collect();
             let min_isr = self.min_isr(image, &topic.settings, &replicas);
-            let leader = isr
-                .iter()
-                .copied()
-                .min_by_key(|&id| image.maintenance_state_of(id) == MaintenanceState::Drained);
+            let leader = isr.iter().copied().min_by_key(|&id| {
+                (image.impairment_of(id), image.maintenance_state_of(id) == MaintenanceState::Drained)
+            });
             let spread =
                 Spread::of(min_racks(&topic.settings), &replicas, |id| image.rack_of(id).map(String::from));
             let partition = Partition { leader, replicas, isr, min_isr, spread, ..Partition::default() };
             let id = PartitionId { topic: topic.id, index: topic.partitions };
+            impaired.extend(
+                partition.isr.iter().any(|&member| image.impairment_of(member).is_some()).then_some(id),
+            );
             draft.write(Record::Partition((id, Arc::new(partition))));
             topic.partitions += 1;
         }
         draft.write(Record::Topic(Arc::new(topic)));
+        for id in impaired {
+            self.change(draft, id, "one of its brokers is slow", |_| ());
+        }
     }
 }
 

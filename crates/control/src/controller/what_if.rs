@@ -17,6 +17,12 @@ pub struct Question {
     pub is_power_cut: bool,
     /// Each voter, and whether it is running now.
     pub voters: BTreeMap<NodeId, bool>,
+    /// No controller is active now.
+    pub lacks_quorum: bool,
+    /// Brokers that are down already, although the metadata does not say so.
+    pub unanswered: BTreeSet<NodeId>,
+    /// Partitions that commit nothing now, although the metadata does not say so.
+    pub stalled: BTreeSet<PartitionId>,
     /// The topic defaults in the active controller's file.
     pub defaults: Settings,
 }
@@ -48,9 +54,9 @@ pub struct Forecast {
 }
 
 pub fn forecast(image: &Image, question: &Question) -> Forecast {
-    let is_left = |id: &NodeId| !question.nodes.contains(id);
+    let is_left = |id: &NodeId| !question.nodes.contains(id) && !question.unanswered.contains(id);
     let voters_left = question.voters.iter().filter(|&(id, &runs)| runs && is_left(id)).count();
-    let has_quorum = voters_left * 2 > question.voters.len();
+    let has_quorum = !question.lacks_quorum && voters_left * 2 > question.voters.len();
     let mut config = NodeConfig::load(&Sources::default()).expect("the defaults are valid").0;
     config.explicit = question.defaults.clone();
     let mut controller = Controller::new(config, image, platform::now());
@@ -67,6 +73,12 @@ pub fn forecast(image: &Image, question: &Question) -> Forecast {
         } else {
             let (service, reason) = without_elections(before, is_left);
             (service, before.leader.filter(is_left), reason, false)
+        };
+        let (service, reason) = match service {
+            Service::Writable if question.stalled.contains(&id) => {
+                (Service::ReadOnly, "its writes are stalled already")
+            }
+            _ => (service, reason),
         };
         let loss = loss(image, id, question, is_unclean);
         (id, Fate { service, leader, may_lose: loss.is_some(), reason: loss.unwrap_or(reason) })
@@ -130,10 +142,6 @@ fn loss(image: &Image, id: PartitionId, question: &Question, is_unclean: bool) -
     } else {
         complete.iter().all(is_lost)
     };
-    let syncs = |broker: &NodeId| {
-        let config = image.topic_config(&image.topics[&id.topic], *broker, &image.brokers[broker].defaults);
-        config.durability.is_synced()
-    };
     if is_unclean {
         Some("an unclean election would choose a replica that is out of sync")
     } else if !hits_all {
@@ -141,7 +149,8 @@ fn loss(image: &Image, id: PartitionId, question: &Question, is_unclean: bool) -
     } else if !question.is_power_cut {
         Some("every complete copy is on those nodes")
     } else {
-        (!partition.replicas.iter().all(syncs))
+        image
+            .caches_writes(id.topic, &partition.replicas)
             .then_some("every complete copy loses power, and the topic has write.caching=true")
     }
 }

@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use cluster::evidence::{SyncTimes, Trouble};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use wire::platform::{self, Disk, File};
@@ -34,8 +35,7 @@ pub struct Queue {
 #[derive(Default)]
 struct State {
     jobs: VecDeque<(Job, Vec<Done>)>,
-    busy_since: Option<Instant>,
-    last_took: Duration,
+    syncs: SyncTimes,
 }
 
 impl Queue {
@@ -54,12 +54,15 @@ impl Queue {
 
     /// How long the last write took, or how long the present write has taken if that is longer.
     pub fn sync_time(&self) -> Duration {
-        let state = self.state.lock();
-        state.last_took.max(state.busy_since.map_or(Duration::ZERO, |since| platform::now() - since))
+        self.state.lock().syncs.latest(platform::now())
+    }
+
+    pub fn slowness(&self, stall_limit: Duration) -> Option<Trouble> {
+        self.state.lock().syncs.slowness(stall_limit, platform::now())
     }
 
     pub fn is_stalled(&self) -> bool {
-        self.state.lock().busy_since.is_some_and(|since| platform::now() > since + STALLED)
+        self.state.lock().syncs.running(platform::now()) > STALLED
     }
 
     async fn next(&self) -> (Job, Vec<Done>) {
@@ -93,11 +96,9 @@ impl LogWriter {
         loop {
             let (job, waiting) = queue.next().await;
             if outcome.is_ok() {
-                let began = platform::now();
-                queue.state.lock().busy_since = Some(began);
+                queue.state.lock().syncs.begin(platform::now());
                 outcome = self.perform(job).await;
-                let mut state = queue.state.lock();
-                (state.busy_since, state.last_took) = (None, platform::now() - began);
+                queue.state.lock().syncs.finish(platform::now());
             }
             let copy =
                 |error: &io::Error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display()));

@@ -25,6 +25,7 @@ use std::time::{Duration, Instant};
 
 use clock::Clock;
 use cluster::config::NodeConfig;
+use cluster::evidence::Trouble;
 use cluster::metadata::{Batch, Image};
 use connections::{Connections, LONGEST_CALL};
 use log_store::LogStore;
@@ -177,6 +178,15 @@ impl Quorum {
 
     pub fn store(&self) -> Uuid {
         self.me.store
+    }
+
+    /// How long the latest write of the log took.
+    pub fn sync_time(&self) -> Duration {
+        self.log_writes.sync_time()
+    }
+
+    pub fn slow_syncs(&self, stall_limit: Duration) -> Option<Trouble> {
+        self.log_writes.slowness(stall_limit)
     }
 
     /// Reaches the other controllers.

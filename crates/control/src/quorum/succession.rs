@@ -7,7 +7,8 @@ use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::sleep;
-use wire::{Uuid, platform};
+use wire::platform::{self, Address};
+use wire::{NodeId, Uuid};
 
 use super::types::{Members, Vote};
 use super::{HEARTBEATS_PER_TIMEOUT, Quorum};
@@ -90,7 +91,16 @@ impl Quorum {
             return sleep(self.election_timeout).await;
         }
         if !lease().is_zero() {
-            return sleep(lease()).await;
+            sleep(lease()).await;
+            // All leases on one leader end together, so the voters can stand in turn without a random wait.
+            let vote = self.clock.lock().vote();
+            if let Some(turn) = self.turn_to_succeed(vote, &self.voters()).filter(|_| lease().is_zero()) {
+                sleep(turn).await;
+                if lease().is_zero() {
+                    self.stand(vote).await;
+                }
+            }
+            return;
         }
         let (vote, longest) = {
             let clock = self.clock.lock();
@@ -101,6 +111,13 @@ impl Quorum {
         if lease().is_zero() {
             self.stand(vote).await;
         }
+    }
+
+    /// How long this node waits before it stands to replace the leader of `vote`. `None` if it is no successor.
+    fn turn_to_succeed(&self, vote: Vote, voters: &[(NodeId, Address)]) -> Option<Duration> {
+        let mut others = voters.iter().filter(|(id, _)| vote.committed && *id != vote.leader_id.node_id.node);
+        let rank = others.position(|(id, _)| *id == self.me.node)?;
+        Some(CANDIDACY_STAGGER / 2 + CANDIDACY_STAGGER * rank as u32)
     }
 
     /// Starts a pre-vote, unless this node now holds a later vote than `vote`.
@@ -141,8 +158,8 @@ impl Quorum {
         let leader = vote.leader_id.node_id;
         let voters = self.voters_in(members);
         let address = voters.iter().find(|(id, _)| *id == leader.node).map(|(_, address)| address);
-        let rank = voters.iter().filter(|(id, _)| *id != leader.node).position(|(id, _)| *id == self.me.node);
-        let (Some(address), Some(rank)) = (address, rank) else { return sleep(self.patience()).await };
+        let turn = self.turn_to_succeed(vote, &voters);
+        let (Some(address), Some(turn)) = (address, turn) else { return sleep(self.patience()).await };
         match Connection::open(&*self.network(), address, COMPLAINT_INTERVAL).await {
             Ok(mut connection) => {
                 connection.closed().await;
@@ -151,7 +168,7 @@ impl Quorum {
             }
             Err(CallError::Refused) => {
                 self.clock.lock().release(vote);
-                sleep(CANDIDACY_STAGGER / 2 + CANDIDACY_STAGGER * rank as u32).await;
+                sleep(turn).await;
                 self.stand(vote).await;
                 sleep(CANDIDACY_STAGGER * voters.len() as u32).await;
             }

@@ -91,6 +91,10 @@ impl Quorum {
         plan(&members, &live.collect(), request)
     }
 
+    pub async fn transfer_leadership(&self, successor: &MetadataFollower) {
+        _ = self.raft.trigger().transfer_leader(Voter { node: successor.node, store: successor.store }).await;
+    }
+
     fn committed_members(&self) -> Option<Members> {
         let metrics = self.metrics.borrow_watched();
         let members = &metrics.membership_config;
@@ -111,11 +115,7 @@ impl Quorum {
                 let voters =
                     self.describe_members().into_iter().flat_map(|it| it.followers).filter(|it| it.votes);
                 if let Some(successor) = voters.max_by_key(|it| (it.end, -it.silence_ms)) {
-                    _ = self
-                        .raft
-                        .trigger()
-                        .transfer_leader(Voter { node: successor.node, store: successor.store })
-                        .await;
+                    self.transfer_leadership(&successor).await;
                 }
             }
         }

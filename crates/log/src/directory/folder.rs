@@ -76,6 +76,14 @@ impl Listing {
         names.sort();
         names
     }
+
+    /// The files that hold what the log had to drop, and that only a person reads.
+    pub fn kept_for_people(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .iter()
+            .map(|entry| &*entry.name)
+            .filter(|name| name.ends_with(".aside") || name.ends_with(".cut"))
+    }
 }
 
 /// How much of a log survives a power cut.
@@ -101,6 +109,8 @@ pub struct Folder {
     retirements: AtomicU64,
     /// Counts the files that were removed because no checkpoint needs them any more.
     removals: AtomicU64,
+    /// Counts the repairs that changed bytes in place.
+    overwrites: AtomicU64,
     /// The number of the newest flush that began to write a checkpoint. Held during the write.
     pub checkpoint_turn: Mutex<u64>,
     /// The kernel reports a failed sync only once, so no other sync may overlap it.
@@ -124,6 +134,7 @@ impl Folder {
             synced_end: Default::default(),
             retirements: 0.into(),
             removals: 0.into(),
+            overwrites: 0.into(),
             checkpoint_turn: Mutex::new(0),
             sync_turn: Mutex::new(()),
             set_aside_turn: Mutex::new(()),
@@ -266,6 +277,20 @@ impl Folder {
             *synced = end;
         }
         self.truncations.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    /// Takes over from the folder that held the same log. Whatever began on that folder counts as overtaken.
+    pub fn succeed(&self, former: &Self, synced_end: SyncedEnd) {
+        self.truncations.store(former.truncations() + 1, Ordering::SeqCst);
+        *self.synced_end.lock() = synced_end;
+    }
+
+    pub fn overwrites(&self) -> u64 {
+        self.overwrites.load(Ordering::SeqCst)
+    }
+
+    pub fn count_overwrite(&self) {
+        self.overwrites.fetch_add(1, Ordering::SeqCst);
     }
 
     pub fn retirements(&self) -> u64 {

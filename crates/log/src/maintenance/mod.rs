@@ -7,9 +7,11 @@ mod repair;
 mod rewrite;
 mod set_aside;
 mod splice;
+mod trim;
 
 pub use compact::{Budget, Pass, Policy};
 pub use index_rebuild::{IndexRebuild, RebuiltIndex};
 pub use rewrite::{Replacement, RewriteError};
 pub use set_aside::SetAside;
 pub use splice::Splice;
+pub use trim::Trim;

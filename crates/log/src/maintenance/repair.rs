@@ -70,6 +70,7 @@ impl Log {
             self.finish_pending_truncation().await?;
             let file = self.open.get(&self.view.folder, self.view.segments[place].name()).await?;
             let length = (end.position - gap.start.position) as usize;
+            self.folder.count_overwrite();
             file.write_at(gap.start.position, &[IoSlice::new(&rest[..length])]).await?;
             self.folder.sync(&*file).await?;
             self.folder.dir.redo.release(&self.folder).await?;

@@ -59,6 +59,11 @@ impl Index {
         }
     }
 
+    /// How much of the file is valid.
+    pub fn stored_bytes(&self) -> u64 {
+        position_of(self.stored)
+    }
+
     pub fn is_due(&self) -> bool {
         self.pending.len() >= ENTRIES_PER_WRITE
     }

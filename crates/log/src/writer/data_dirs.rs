@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use wire::platform::{DirLock, Disk, Host};
 use wire::{BrokerEpoch, NodeId, Offset, PartitionId, Uuid, message};
 
+use super::relocation::{ARRIVING, LEAVING, remove_if_there};
 use super::{Log, LogConfig};
 use crate::LogDir;
 use crate::directory::envelope::Envelope;
@@ -48,6 +49,8 @@ pub struct DataDirs {
     /// One for each of the setup's paths.
     identities: tokio::sync::Mutex<Vec<Identity>>,
     directory_id: Uuid,
+    /// What that id is without the directories that were blank.
+    former_id: Uuid,
     cluster_id: Mutex<Option<Uuid>>,
     dirs: Vec<Arc<LogDir>>,
     placement: Mutex<Placement>,
@@ -88,6 +91,7 @@ impl Inspected {
         // Another process may have come and gone since the inspection.
         let found = self.identities().await?;
         let cluster = found.iter().flatten().find_map(|identity| identity.cluster);
+        let former_id = combined_id(found.iter().flatten());
         let mut identities = Vec::new();
         for (dir, found) in self.paths.iter().zip(found) {
             let directory = found.map_or_else(|| Uuid::random(host), |identity| identity.directory);
@@ -111,8 +115,12 @@ impl Inspected {
         };
         let dirs: Vec<_> = log_dirs.map(new_dir).collect();
         let mut folders = BTreeMap::new();
+        let mut leaving = Vec::new();
         for dir in &dirs {
-            find_logs(dir, &mut folders).await?;
+            leaving.extend(find_logs(dir, &mut folders).await?);
+        }
+        for folder in leaving {
+            conclude_relocation(&folder, &mut folders).await.map_err(OpenError::io(&folder.path))?;
         }
         for dir in &dirs {
             // A node that cannot tell which logs a directory holds would open them empty in another.
@@ -125,11 +133,11 @@ impl Inspected {
         }
         let mut placement = Placement::default();
         folders.into_iter().for_each(|(partition, folder)| placement.insert(partition, folder));
-        let combined = identities.iter().fold(0, |bits, identity| bits ^ identity.directory.0);
         Ok(DataDirs {
             setup: self,
+            directory_id: combined_id(identities.iter()),
+            former_id,
             identities: identities.into(),
-            directory_id: Uuid::from_random(combined),
             cluster_id: cluster.into(),
             dirs,
             placement: placement.into(),
@@ -184,11 +192,17 @@ impl Inspected {
     }
 }
 
-/// Also finishes the removals that were interrupted.
+fn combined_id<'a>(identities: impl Iterator<Item = &'a Identity>) -> Uuid {
+    Uuid::from_random(identities.fold(0, |bits, identity| bits ^ identity.directory.0))
+}
+
+/// Also finishes the removals that were interrupted. Returns the folders that a relocation has renamed, under their
+/// former names.
 async fn find_logs(
     dir: &Arc<LogDir>,
     folders: &mut BTreeMap<PartitionId, Arc<Folder>>,
-) -> Result<(), OpenError> {
+) -> Result<Vec<Arc<Folder>>, OpenError> {
+    let mut leaving = Vec::new();
     let entries = dir.disk().list(dir.path()).await.map_err(OpenError::io(dir.path()))?;
     for entry in entries.iter().filter(|entry| entry.is_dir) {
         let path = dir.path().join(&entry.name);
@@ -198,13 +212,44 @@ async fn find_logs(
             {
                 return Err(OpenError::SamePartition { first: twin.path.clone(), second: path });
             }
-        } else if let Some((name, REMOVED)) = entry.name.rsplit_once('.')
-            && Folder::parse_name(name).is_some()
+        } else if let Some((name, extension)) = entry.name.rsplit_once('.')
+            && let Some(partition) = Folder::parse_name(name)
         {
-            dir.disk().remove_dir_all(&path).await.map_err(OpenError::io(&path))?;
+            match extension {
+                REMOVED | ARRIVING => dir.disk().remove_dir_all(&path).await.map_err(OpenError::io(&path))?,
+                LEAVING => leaving.push(Folder::new(dir.clone(), partition, dir.path().join(name), true)),
+                _ => {}
+            }
         }
     }
-    Ok(())
+    Ok(leaving)
+}
+
+/// Deletes the folder if its copy has taken its place, and otherwise gives it back its name.
+async fn conclude_relocation(
+    folder: &Arc<Folder>,
+    folders: &mut BTreeMap<PartitionId, Arc<Folder>>,
+) -> io::Result<()> {
+    let leaving = folder.path.with_added_extension(LEAVING);
+    if folders.contains_key(&folder.partition) {
+        return delete_folder(folder, &leaving).await;
+    }
+    folder.disk().rename(&leaving, &folder.path).await?;
+    folders.insert(folder.partition, folder.clone());
+    folder.disk().sync_dir(folder.dir.path()).await
+}
+
+/// Deletes a folder that is now at `path`. A crash leaves all of it or none.
+pub(super) async fn delete_folder(folder: &Folder, path: &Path) -> io::Result<()> {
+    let (disk, removed) = (folder.disk(), folder.path.with_added_extension(REMOVED));
+    remove_if_there(disk, &removed).await?;
+    match disk.rename(path, &removed).await {
+        // An earlier attempt may have got past the rename.
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+        _ => {}
+    }
+    disk.sync_dir(folder.dir.path()).await?;
+    remove_if_there(disk, &removed).await
 }
 
 impl DataDirs {
@@ -235,6 +280,11 @@ impl DataDirs {
     /// Names this set of directories. It changes when one is wiped, replaced, added or left out.
     pub fn directory_id(&self) -> Uuid {
         self.directory_id
+    }
+
+    /// Whether a directory is gone from the set that had that id. One that was only added does not count.
+    pub fn lacks_some_of(&self, directory_id: Uuid) -> bool {
+        ![self.directory_id, self.former_id].contains(&directory_id)
     }
 
     /// `None` until the node has first joined a cluster.
@@ -354,18 +404,13 @@ impl DataDirs {
             Err(error) if !folder.dir.is_failed() => return Err(error),
             _ => {}
         }
-        let (disk, removed) = (folder.disk(), folder.path.with_added_extension(REMOVED));
-        match disk.remove_dir_all(&removed).await {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ => {}
-        }
-        // An earlier attempt may have got past the rename.
-        let is_gone =
-            |error: io::Error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) };
-        disk.rename(&folder.path, &removed).await.or_else(is_gone)?;
-        disk.sync_dir(folder.dir.path()).await?;
+        delete_folder(&folder, &folder.path).await?;
         self.placement.lock().remove(partition);
-        disk.remove_dir_all(&removed).await.or_else(is_gone)
+        Ok(())
+    }
+
+    pub(super) fn place(&self, folder: Arc<Folder>) {
+        self.placement.lock().insert(folder.partition, folder);
     }
 
     pub fn dirs(&self) -> &[Arc<LogDir>] {

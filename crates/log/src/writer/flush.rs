@@ -226,7 +226,7 @@ impl Log {
         })
     }
 
-    fn describe(&self, high_watermark: Offset) -> Checkpoint {
+    pub(super) fn describe(&self, high_watermark: Offset) -> Checkpoint {
         let listed = self.segments.iter().filter(|segment| !self.has_summary(segment));
         let segments: Vec<_> = listed.map(|segment| Segment::clone(segment)).collect();
         Checkpoint {

@@ -10,6 +10,7 @@ mod directories;
 mod model;
 mod producers;
 mod redo;
+mod relocation;
 mod retention;
 mod rig;
 mod splices;

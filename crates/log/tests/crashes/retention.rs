@@ -3,7 +3,7 @@
 use std::io;
 
 use highwater_log::sim::{Crash, SimDisk};
-use highwater_log::{Log, LogConfig, Retention, Sequence};
+use highwater_log::{Log, LogConfig, Retention, RewriteError, Sequence};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use wire::batch::{BatchBuilder, Codec, Inline};
@@ -66,6 +66,46 @@ async fn a_crash_at_any_step_leaves_the_old_start_or_the_new_and_all_above_it() 
             if is_done {
                 break;
             }
+        }
+    }
+}
+
+async fn trim(log: &mut Log) -> Result<(), RewriteError> {
+    tidy(log).await?;
+    if let Some(mut trim) = log.begin_trim().await? {
+        assert!(log.replace(trim.run().await?).is_none());
+    }
+    Ok(tidy(log).await?)
+}
+
+#[tokio::test]
+async fn a_trim_frees_most_of_the_active_segment_and_a_crash_at_any_step_keeps_the_rest() {
+    const KEPT: u64 = 100_000;
+    for (calls, crash) in (0..).flat_map(|calls| [(calls, Crash::Kill), (calls, Crash::PowerCut)]) {
+        let disk = SimDisk::new(calls);
+        let mut log = rig::open(&disk, CONFIG).await;
+        for _ in 0..30 {
+            log.append(&rig::plain(40_000), EPOCH, NOW).await.unwrap();
+        }
+        store(&mut log).await.unwrap();
+        let whole = rig::read_all(&mut log).await;
+        assert_eq!(log.trim_point(KEPT, Offset(20)).await.unwrap(), None, "it would copy more than it frees");
+        assert_eq!(log.trim_point(KEPT, log.end()).await.unwrap(), Some(Offset(27)));
+        log.raise_start(Offset(27));
+        disk.crash_after(calls, crash);
+        let is_done = trim(&mut log).await.is_ok();
+        disk.crash(crash);
+        disk.heal();
+
+        let mut log = rig::open(&disk, CONFIG).await;
+        assert!(!log.lost_synced_data());
+        log.raise_start(Offset(27));
+        trim(&mut log).await.unwrap();
+        assert!(rig::read_all(&mut log).await == whole[whole.len() / 30 * 27..]);
+        assert!(files(&disk, "log").iter().map(|(_, size)| size).sum::<u64>() < 2 * KEPT);
+        assert_eq!(rig::scrub(&mut log, 1 << 20).await, None);
+        if is_done {
+            return;
         }
     }
 }

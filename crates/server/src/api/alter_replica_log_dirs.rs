@@ -1,7 +1,4 @@
-//! AlterReplicaLogDirs. Confirms that replicas are in the requested directories, but never moves a replica.
-//!
-//! The request is needed because the rollback plan that `kafka-reassign-partitions` prints names every
-//! replica's directory.
+//! AlterReplicaLogDirs (KIP-113). The answer comes when the move has begun, and DescribeLogDirs shows when it is done.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +20,8 @@ impl Handler<Broker> for AlterReplicaLogDirsRequest {
             for topic in wanted.topics {
                 let mut partitions = Vec::new();
                 for partition_index in topic.partitions {
-                    let error_code = confirm(broker, dir, &topic.name, partition_index).await;
+                    let error_code =
+                        relocate(broker, dir, &topic.name, partition_index).await.err().unwrap_or_default();
                     partitions.push(AlterReplicaLogDirPartitionResult { partition_index, error_code });
                 }
                 response.results.push(AlterReplicaLogDirTopicResult { topic_name: topic.name, partitions });
@@ -33,14 +31,18 @@ impl Handler<Broker> for AlterReplicaLogDirsRequest {
     }
 }
 
-async fn confirm(broker: &Broker, dir: Option<&Arc<LogDir>>, topic: &str, index: i32) -> ErrorCode {
-    let Some(dir) = dir else { return ErrorCode::LOG_DIR_NOT_FOUND };
+async fn relocate(
+    broker: &Broker,
+    dir: Option<&Arc<LogDir>>,
+    topic: &str,
+    index: i32,
+) -> Result<(), ErrorCode> {
+    let dir = dir.ok_or(ErrorCode::LOG_DIR_NOT_FOUND)?;
     match broker.replica_named(&broker.replicas.image(), topic, index) {
-        _ if dir.is_failed() => ErrorCode::KAFKA_STORAGE_ERROR,
-        Ok(replica) if Arc::ptr_eq(replica.snapshot().log.dir(), dir) => ErrorCode::NONE,
-        Ok(_) => ErrorCode::POLICY_VIOLATION,
-        Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,
+        _ if dir.is_failed() => Err(ErrorCode::KAFKA_STORAGE_ERROR),
+        Ok(replica) => broker.replicas.relocate(&replica, dir).await,
+        Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION) => Err(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION),
         // The tool retries this error until the reassignment has brought the replica here.
-        Err(_) => ErrorCode::REPLICA_NOT_AVAILABLE,
+        Err(_) => Err(ErrorCode::REPLICA_NOT_AVAILABLE),
     }
 }

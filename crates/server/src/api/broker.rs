@@ -51,6 +51,7 @@ pub struct Broker {
     pub(super) marker_sender: Arc<MarkerSender>,
     /// These do not share the marker sender's connections, because a verification can wait for markers.
     pub(super) verification_calls: Calls,
+    pub(super) observations: Calls,
 }
 
 impl Identified for Broker {
@@ -97,6 +98,7 @@ impl Broker {
             decompression_threads: Arc::new(Semaphore::new(host.cores() * 2)),
             pool,
             verification_calls: Calls::new(replicas.clone()),
+            observations: Calls::new(replicas.clone()),
             platform,
             config,
             replicas,
@@ -133,7 +135,7 @@ impl Broker {
     /// that a client has seen. Reporting that would make a producer give up, or a consumer reset its
     /// position.
     pub(super) fn may_be_deposed(&self, image: &Image) -> bool {
-        self.controllers.least_trusted_version().is_none_or(|least| image.version < least)
+        self.controllers.may_have_deposed(image.version)
     }
 
     /// The current leader, for an error that redirects the client (KIP-951). Adds its address to `endpoints`.

@@ -26,24 +26,39 @@ impl Handler<Broker> for DescribeLogDirsRequest {
             results.push(describe(dir).await);
         }
         for (id, replica) in replicas {
+            let target = broker.replicas.relocation_of(id);
             let log = replica.snapshot().log;
-            let (dir, size) = (log.dir().clone(), log.size());
-            let result = dirs.iter().position(|it| Arc::ptr_eq(it, &dir)).map(|index| &mut results[index]);
-            let result = result.filter(|it| !it.error_code.is_error());
-            let Some((result, topic)) = result.zip(image.topics.get(&id.topic)) else { continue };
-            if result.topics.last().is_none_or(|it| it.name != topic.name) {
-                result.topics.push(DescribeLogDirsTopic { name: topic.name.clone(), partitions: Vec::new() });
-            }
+            let Some(topic) = image.topics.get(&id.topic) else { continue };
             // The offset lag stays 0. Kafka measures it against the replica's own high watermark, which never
             // passes the log end.
-            let partition = DescribeLogDirsPartition {
+            let current = DescribeLogDirsPartition {
                 partition_index: id.index,
-                partition_size: size.cast_signed(),
+                partition_size: log.size().cast_signed(),
                 ..DescribeLogDirsPartition::default()
             };
-            result.topics.last_mut().expect("it was just added").partitions.push(partition);
+            // A copy of files has no offsets until it is complete.
+            let future = DescribeLogDirsPartition {
+                partition_index: id.index,
+                offset_lag: log.end() - log.start(),
+                is_future_key: true,
+                ..DescribeLogDirsPartition::default()
+            };
+            for (dir, result) in dirs.iter().zip(&mut results).filter(|(_, it)| !it.error_code.is_error()) {
+                if Arc::ptr_eq(dir, log.dir()) {
+                    add(result, &topic.name, current.clone());
+                } else if target.as_ref().is_some_and(|target| Arc::ptr_eq(dir, target)) {
+                    add(result, &topic.name, future.clone());
+                }
+            }
         }
         Reply::Now(DescribeLogDirsResponse { results, ..DescribeLogDirsResponse::default() })
+    }
+}
+
+fn add(result: &mut DescribeLogDirsResult, topic: &str, partition: DescribeLogDirsPartition) {
+    match result.topics.last_mut().filter(|last| last.name == topic) {
+        Some(last) => last.partitions.push(partition),
+        None => result.topics.push(DescribeLogDirsTopic { name: topic.into(), partitions: vec![partition] }),
     }
 }
 

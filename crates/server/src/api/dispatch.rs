@@ -115,7 +115,7 @@ serve!(Broker {
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest;
-    peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, VerifyTransactionRequest, WriteMarkersRequest;
+    peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
 
 serve!(Driver {

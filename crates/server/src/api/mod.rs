@@ -38,6 +38,7 @@ mod list_partition_reassignments;
 mod login;
 mod metadata;
 mod new_producers;
+mod observation;
 mod observe;
 mod offset_for_leader_epoch;
 mod operate;

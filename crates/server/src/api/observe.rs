@@ -15,6 +15,8 @@ const TIME_FOR_AGES: Duration = Duration::from_secs(1);
 
 impl Handler<Broker> for SummaryRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<SummaryResponse> {
+        let observation =
+            if self.wants_observation { broker.observe_cluster().await } else { Observation::default() };
         let image = broker.replicas.image();
         let brokers = image.brokers.values();
         Reply::Now(SummaryResponse {
@@ -26,6 +28,7 @@ impl Handler<Broker> for SummaryRequest {
                 .filter_map(|it| Some((it.id, it.listeners.get(&*caller.listener)?.clone())))
                 .collect(),
             traffic: broker.replicas.meters().traffic.totals(),
+            observation,
         })
     }
 }

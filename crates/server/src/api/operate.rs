@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 use wire::inspect::*;
 use wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
-use wire::{ErrorCode, Offset, Request};
+use wire::{ErrorCode, Request};
 
 use super::{Broker, Caller, Handler, Reply, access};
 
@@ -30,16 +30,11 @@ impl Handler<Broker> for DescribeImageRequest {
             records = layout(&image);
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
-        // Tools do not need `least_start`. It needs format 2, so an older tool could not be sent the
-        // partition.
-        for record in &mut records {
-            if let Record::Partition((_, partition)) = record
-                && partition.least_start > Offset(0)
-            {
-                Arc::make_mut(partition).least_start = Offset(0);
-            }
-        }
-        records.retain(|it| it.format() <= self.format);
+        // An older tool gets these three without their newer fields.
+        records.retain(|it| {
+            matches!(it, Record::Broker(_) | Record::Partition(_) | Record::Loss(_))
+                || it.format() <= self.format
+        });
         let guard = caller.guard(&image, Self::NAME);
         let sees_settings = access::sees_settings(&guard, None);
         if !sees_settings {
@@ -51,7 +46,7 @@ impl Handler<Broker> for DescribeImageRequest {
         Reply::Now(DescribeImageResponse {
             error_code: ErrorCode::NONE,
             answered_by: broker.config.node_id,
-            snapshot: Batch { version: image.version, records }.encode(),
+            snapshot: Batch { version: image.version, records }.encode_up_to(self.format),
             voters: broker.controllers.voters(),
             quorum,
             withholds_settings,
@@ -97,12 +92,15 @@ impl Handler<Broker> for DescribeBrokerRequest {
         let image = broker.replicas.image();
         let peers = image.brokers.keys().filter(|&&id| image.is_active(id) && id != broker.config.node_id);
         let failure = async |&id| Some((id, broker.replicas.connect(id).await.err()?.to_string()));
+        let sees_settings = access::sees_settings(&caller.guard(&image, Self::NAME), None);
         Reply::Now(DescribeBrokerResponse {
             error_code: ErrorCode::NONE,
-            lag_limit_ms: match access::sees_settings(&caller.guard(&image, Self::NAME), None) {
+            lag_limit_ms: match sees_settings {
                 true => broker.config.replica_lag_time_max.as_millis() as u64,
                 false => u64::MAX,
             },
+            tolerates_silence: sees_settings && !broker.config.stall.replaces_silent,
+            tolerates_slowness: sees_settings && !broker.config.stall.leaves_out_slow,
             disks,
             weak_acks_producers: broker.weak_acks_producers.describe(),
             unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),

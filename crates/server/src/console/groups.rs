@@ -1,15 +1,17 @@
 //! Consumer groups, and how far behind they are.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use cluster::metadata::OFFSETS_TOPIC;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use wire::consumer_protocol::{self, Assignment, CONSUMER};
 use wire::inspect::{Lag, MeasureLagRequest};
 use wire::kafka::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest, ListedGroup, OffsetFetchRequest,
     OffsetFetchRequestGroup,
 };
-use wire::{ErrorCode, NodeId, Offset, PartitionId};
+use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId};
 
 use super::{Page, Picture, search};
 use crate::http::Request;
@@ -17,12 +19,17 @@ use crate::http::Request;
 const MAX_MEMBERS_SHOWN: usize = 200;
 const MAX_REFUSALS_KEPT: usize = 1000;
 
+/// The position in a partition for which the group has no offset. Its whole log counts as unread.
+const UNCOMMITTED: Offset = Offset(-1);
+
 type Position = (PartitionId, Offset);
 
 #[derive(Default)]
 struct Details {
     members: Vec<Value>,
     positions: Vec<Position>,
+    /// The topics of which it has an offset or an assignment.
+    topics: BTreeSet<TopicId>,
     is_refused: bool,
 }
 
@@ -32,7 +39,9 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
     let (id, matches) = (request.query("id"), search(request));
     let ask = async |broker| (broker, picture.ask(broker, &ListGroupsRequest::default()).await);
     let mut all = BTreeMap::new();
+    let mut listed_by = Vec::new();
     for (broker, answer) in join_all(Vec::from_iter(up(picture).map(ask))).await {
+        listed_by.extend(answer.as_ref().filter(|it| !it.error_code.is_error()).map(|_| broker));
         let groups = answer.unwrap_or_default().groups.into_iter();
         let wanted =
             groups.filter(|it| id.as_ref().map_or_else(|| matches(&it.group_id), |id| *id == it.group_id));
@@ -45,9 +54,10 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
     let lags = measure(picture, details.values().flat_map(|it| it.positions.clone()).collect()).await;
 
     let (image, nothing) = (&picture.snapshot.image, Details::default());
-    page.json(|(coordinator, group)| {
-        let Details { members, positions, is_refused } = details.get(&group.group_id).unwrap_or(&nothing);
-        let known = Vec::from_iter(positions.iter().filter_map(|it| lags.get(it)));
+    let mut listing = page.json(|(coordinator, group)| {
+        let Details { members, positions, is_refused, .. } = details.get(&group.group_id).unwrap_or(&nothing);
+        let measured = positions.iter().filter_map(|it| lags.get(it));
+        let (beyond_end, known): (Vec<_>, Vec<_>) = measured.partition(|lag| lag.is_beyond_end);
         let mut row = json!({
             "id": group.group_id,
             "state": group.group_state,
@@ -59,6 +69,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
             "lag": (!known.is_empty()).then(|| known.iter().map(|it| it.records).sum::<i64>()),
             "lag_seconds": known.iter().filter_map(|it| it.seconds()).reduce(f64::max),
             "is_partial": known.len() < positions.len(),
+            "is_beyond_end": !beyond_end.is_empty(),
         });
         if id.is_some() {
             row["members"] = members.iter().take(MAX_MEMBERS_SHOWN).cloned().collect();
@@ -67,15 +78,22 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
                 json!({
                     "topic": image.topics.get(&id.topic).map(|it| &it.name),
                     "index": id.index,
-                    "offset": offset,
+                    "offset": Some(offset).filter(|&&offset| offset != UNCOMMITTED),
                     "high_watermark": lag.map(|it| it.high_watermark),
-                    "lag": lag.map(|it| it.records),
-                    "lag_seconds": lag.and_then(Lag::seconds),
+                    "lag": lag.filter(|it| !it.is_beyond_end).map(|it| it.records),
+                    "lag_seconds": lag.filter(|it| !it.is_beyond_end).and_then(Lag::seconds),
+                    "is_beyond_end": lag.is_some_and(|it| it.is_beyond_end),
                 })
             });
         }
         row
-    })
+    });
+    let shares =
+        image.topics_by_name.get(OFFSETS_TOPIC).into_iter().flat_map(|topic| image.partitions_of(topic.id));
+    let is_listed = |leader: NodeId| listed_by.contains(&leader);
+    listing["is_partial"] =
+        (listed_by.is_empty() || !shares.into_iter().all(|(_, it)| it.leader.is_some_and(is_listed))).into();
+    listing
 }
 
 fn up(picture: &Picture) -> impl Iterator<Item = NodeId> {
@@ -98,15 +116,28 @@ async fn describe(
         return all;
     }
     let member = |id: &str, client: &str, host: &str| json!({"id": id, "client_id": client, "host": host.trim_start_matches('/')});
+    let image = &picture.snapshot.image;
     let request = DescribeGroupsRequest { groups: ids.clone(), ..Default::default() };
     for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
         let members = group.members.iter().map(|it| member(&it.member_id, &it.client_id, &it.client_host));
-        all.entry(group.group_id).or_default().members.extend(members);
+        let consumers = group.members.iter().filter(|_| group.protocol_type == CONSUMER);
+        let assignments =
+            consumers.flat_map(|it| consumer_protocol::decode::<Assignment>(&it.member_assignment));
+        let topics = assignments
+            .flat_map(|it| it.assigned_partitions)
+            .filter_map(|it| image.topics_by_name.get(&it.topic));
+        let details = all.entry(group.group_id).or_default();
+        details.members.extend(members);
+        details.topics.extend(topics.map(|topic| topic.id));
     }
     let request = ConsumerGroupDescribeRequest { group_ids: ids.clone(), ..Default::default() };
     for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
         let members = group.members.iter().map(|it| member(&it.member_id, &it.client_id, &it.client_host));
-        all.entry(group.group_id).or_default().members.extend(members);
+        let details = all.entry(group.group_id).or_default();
+        details.members.extend(members);
+        details.topics.extend(
+            group.members.iter().flat_map(|it| &it.assignment.topic_partitions).map(|it| it.topic_id),
+        );
     }
     let groups =
         ids.into_iter().map(|group_id| OffsetFetchRequestGroup { group_id, ..Default::default() }).collect();
@@ -116,16 +147,21 @@ async fn describe(
         .unwrap_or_default()
         .groups
     {
-        let Details { positions, is_refused, .. } = all.entry(group.group_id.clone()).or_default();
+        let Details { positions, topics, is_refused, .. } = all.entry(group.group_id.clone()).or_default();
         *is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
         let mut refused = picture.refused_groups.lock();
         if *is_refused && refused.len() < MAX_REFUSALS_KEPT {
             refused.insert(group.group_id);
         }
+        let mut committed = BTreeMap::new();
         for topic in group.topics {
             let id = |index| PartitionId { topic: topic.topic_id, index };
-            positions.extend(topic.partitions.iter().map(|it| (id(it.partition_index), it.committed_offset)));
+            committed.extend(topic.partitions.iter().map(|it| (id(it.partition_index), it.committed_offset)));
+            topics.insert(topic.topic_id);
         }
+        let all_partitions = topics.iter().flat_map(|&topic| image.partitions_of(topic));
+        positions
+            .extend(all_partitions.map(|(id, _)| (id, committed.get(&id).copied().unwrap_or(UNCOMMITTED))));
     }
     all
 }

@@ -2,38 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use cluster::metadata::{Health, MaintenanceState, Partition, is_internal};
+use cluster::metadata::{MaintenanceState, is_internal};
 use serde::Serialize;
 use serde_json::{Value, json};
 use wire::NodeId;
 
 use super::{Page, Picture, search};
+use crate::diagnostics::Counts;
 use crate::http::Request;
-
-/// A partition is counted only under its worst condition.
-#[derive(Default, Serialize)]
-struct Counts {
-    total: usize,
-    offline: usize,
-    under_min_isr: usize,
-    under_replicated: usize,
-}
-
-impl<'a> FromIterator<&'a Partition> for Counts {
-    fn from_iter<I: IntoIterator<Item = &'a Partition>>(partitions: I) -> Self {
-        let mut counts = Self::default();
-        for partition in partitions {
-            counts.total += 1;
-            match partition.health() {
-                Health::Offline => counts.offline += 1,
-                Health::UnderMinIsr => counts.under_min_isr += 1,
-                Health::UnderReplicated => counts.under_replicated += 1,
-                Health::Whole => {}
-            }
-        }
-        counts
-    }
-}
 
 #[derive(Clone, Copy, Default, Serialize)]
 struct Load {
@@ -59,6 +35,7 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
             json!({
                 "state": broker.state.to_string(),
                 "answers": picture.brokers.contains_key(&id),
+                "impairment": broker.impairment.is_some().then(|| broker.impairment.to_string()),
                 "load": loads.get(&id).copied().unwrap_or_default(),
                 "rate": picture.rates.of_brokers.get(&id).copied().unwrap_or_default(),
             })
@@ -87,7 +64,8 @@ pub fn cluster(picture: &Picture, has_lab: bool, user: Option<String>) -> Value 
         "active_controller": active,
         "nodes": Value::from_iter(snapshot.nodes().into_iter().map(node)),
         "topics": image.topics.len(),
-        "partitions": Counts::from_iter(image.partitions.values().map(|it| &**it)),
+        "partitions": picture.verdict().counts(),
+        "problems": picture.verdict().problems(),
         "losses": image.losses.len(),
         "rate": picture.rates.is_known.then_some(picture.rates.of_cluster),
     })
@@ -102,7 +80,7 @@ pub fn topics(picture: &Picture, request: &Request) -> Value {
         json!({
             "name": topic.name,
             "is_internal": is_internal(&topic.name),
-            "partitions": Counts::from_iter(image.partitions_of(topic.id).map(|(_, it)| &**it)),
+            "partitions": Counts::from_iter(image.partitions_of(topic.id).map(|(id, it)| picture.verdict().health(id, it))),
             "replicas": first.map(|it| it.assignment().len()),
             "min_isr": first.map(|it| it.min_isr),
             "rate": picture.rates.of_topics.get(&topic.id).copied().unwrap_or_default(),

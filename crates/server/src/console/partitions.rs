@@ -15,13 +15,14 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
     let (image, matches) = (&picture.snapshot.image, search(request));
     let (topic, index) =
         (request.query("topic"), request.query("index").and_then(|it| it.parse::<i32>().ok()));
+    let verdict = picture.verdict();
     let only_troubled = request.query("troubled").is_some();
     let mut all: Vec<(bool, PartitionId, &Partition)> = Vec::new();
     for it in image.topics_by_name.values().filter(|it| topic.as_ref().is_none_or(|name| *name == it.name)) {
         let (is_internal, is_match) = (is_internal(&it.name), matches(&it.name));
         let is_wanted = |id: PartitionId, partition: &Partition| {
             index.is_none_or(|index| index == id.index)
-                && (!only_troubled || partition.health() != Health::Whole)
+                && (!only_troubled || verdict.health(id, partition) != Health::Whole)
                 && (is_match || matches(&image.name_of(id)))
         };
         let wanted = image.partitions_of(it.id).filter(|(id, partition)| is_wanted(*id, partition));
@@ -31,7 +32,7 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
     if let Some(size) = request.query("glimpse").and(request.query("size")).and_then(|it| it.parse().ok()) {
         all.retain(|it| !it.0);
         if all.len() > size {
-            all.sort_by_key(|it| it.2.health());
+            all.sort_by_key(|it| verdict.health(it.1, it.2));
         }
     }
     all.sort_by_key(|it| it.0);
@@ -84,17 +85,20 @@ fn row(
     // records.
     let ends = partition.isr.iter().filter_map(|&it| Some(logs.get(&(id, it))?.replica.log_end));
     let high_watermark = high_watermark.map(|mark| ends.fold(mark, Ord::min));
+    let trouble = picture.verdict().trouble(id, partition);
     json!({
         "topic": image.topics[&id.topic].name,
         "topic_id": id.topic.to_string(),
         "index": id.index,
-        "health": match partition.health() {
+        "health": match picture.verdict().health(id, partition) {
             Health::Offline => "offline",
             Health::UnderMinIsr => "under_min_isr",
+            Health::Stalled => "stalled",
             Health::UnderReplicated => "under_replicated",
             Health::Whole => "whole",
         },
-        "trouble": partition.trouble(),
+        "trouble": trouble.as_ref().map(|it| &it.cause),
+        "remedy": trouble.as_ref().map(|it| &it.remedy),
         "leader_epoch": partition.leader_epoch,
         "min_isr": partition.min_isr,
         "high_watermark": high_watermark,

@@ -41,8 +41,12 @@ pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {
     let names: Vec<String> = serde_json::from_str(&request.query("lose").unwrap_or_default())
         .map_err(|_| r#"give lose a list, such as ["3","rack:b"]"#)?;
     let targets = names.iter().map(|it| it.parse()).collect::<Result<Vec<Target>, _>>()?;
-    let mut prediction =
-        FailurePrediction::of(&picture.snapshot, &targets, request.query("power_cut").is_some())?;
+    let mut prediction = FailurePrediction::of(
+        &picture.snapshot,
+        picture.verdict(),
+        &targets,
+        request.query("power_cut").is_some(),
+    )?;
     let total = prediction.partitions.len();
     prediction.partitions.truncate(MAX_ROWS);
     Ok(json!({"total": total, "outlook": prediction}))

@@ -10,17 +10,19 @@ use cluster::metadata::{Event, Image, Record};
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
-use wire::inspect::{SummaryRequest, SummaryResponse};
+use wire::inspect::{Observation, SummaryRequest, SummaryResponse};
 use wire::platform::{self, Address, Platform};
 use wire::{ApiError, NodeId, Request};
 
 use super::rates::Rates;
-use crate::diagnostics::{self, ClusterSnapshot};
+use crate::diagnostics::{self, ClusterSnapshot, Verdict};
 
 /// A picture this recent is reused, so that many viewers cost no more than one.
 const FRESH: Duration = Duration::from_millis(40);
 /// How often the quorum is described again, since it can change while the metadata does not.
 const QUORUM_INTERVAL: Duration = Duration::from_secs(3);
+/// How often all brokers are asked what keeps them from taking writes.
+const OBSERVATION_INTERVAL: Duration = Duration::from_millis(500);
 const LIMIT: Duration = Duration::from_millis(1500);
 /// The timeout for a broker that is not active. A broker that is only cut off from other nodes answers at
 /// once.
@@ -39,6 +41,7 @@ pub struct Picture {
     pub time_ms: i64,
     /// The metadata and the quorum. The last snapshot is kept while no broker answers.
     pub snapshot: Arc<ClusterSnapshot>,
+    observation: Arc<Observation>,
     /// An image that holds only the history of events.
     pub events: Image,
     /// The brokers that have just answered.
@@ -51,6 +54,7 @@ pub struct Picture {
     named: Vec<(NodeId, Address)>,
     taken_at: Option<Instant>,
     snapshot_at: Option<Instant>,
+    observed_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -88,6 +92,7 @@ impl Watcher {
             {
                 picture.rates = Arc::new(rates);
             }
+            picture.observe().await;
             picture.catch_up().await;
             picture.taken_at = Some(platform::now());
             *latest = Arc::new(picture);
@@ -118,7 +123,7 @@ impl Watcher {
         let line = known.unwrap_or_else(|| Arc::new(self.client(vec![address.clone()])));
         let is_down = |(id, it): &(NodeId, Address)| *it == address && !picture.snapshot.image.is_active(*id);
         let limit = if picture.named.iter().any(is_down) { LIMIT_WHEN_DOWN } else { LIMIT };
-        let summary = timeout(limit, line.call_any(&SummaryRequest {})).await.ok()?.ok()?;
+        let summary = timeout(limit, line.call_any(&SummaryRequest::default())).await.ok()?.ok()?;
         Some(Contact { summary, address, line })
     }
 
@@ -140,6 +145,24 @@ impl Picture {
     /// `None` if that broker does not answer.
     pub async fn ask<R: Request>(&self, broker: NodeId, request: &R) -> Option<R::Response> {
         timeout(LIMIT * 2, self.brokers.get(&broker)?.line.call_any(request)).await.ok()?.ok()
+    }
+
+    pub fn verdict(&self) -> Verdict<'_> {
+        Verdict { image: &self.snapshot.image, observation: &self.observation }
+    }
+
+    /// An observation that cannot be renewed is not trusted.
+    async fn observe(&mut self) {
+        let best = self.best().map(|contact| contact.summary.answered_by);
+        if best.is_some() && self.observed_at.is_some_and(|at| platform::now() < at + OBSERVATION_INTERVAL) {
+            return;
+        }
+        let summary = async { self.ask(best?, &SummaryRequest { wants_observation: true }).await }.await;
+        self.observed_at = summary.as_ref().map(|_| platform::now());
+        self.observation = Arc::new(summary.map(|it| it.observation).unwrap_or_else(|| {
+            let unanswered = self.snapshot.image.brokers.keys().copied().collect();
+            Observation { lacks_controller: true, unanswered, ..Observation::default() }
+        }));
     }
 
     async fn catch_up(&mut self) {

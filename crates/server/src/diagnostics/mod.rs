@@ -5,8 +5,10 @@ mod check;
 mod display;
 mod prediction;
 mod snapshot;
+mod verdict;
 
 pub use check::{Finding, check};
 pub use display::{bytes, event_json};
 pub use prediction::{FailurePrediction, Target, survives};
 pub use snapshot::{ClusterSnapshot, events};
+pub use verdict::{Counts, Trouble, Verdict};

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use cluster::metadata::{Durability, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::metadata::{Durability, Health, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use control::controller::what_if::{Fate, Question, Service, forecast};
 use serde::Serialize;
 use wire::NodeId;
 
-use super::ClusterSnapshot;
+use super::{ClusterSnapshot, Verdict};
 
 /// `3` or `rack:b`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,11 +77,31 @@ pub struct CoordinatorPrediction {
 
 impl FailurePrediction {
     /// With no targets, every node fails.
-    pub fn of(snapshot: &ClusterSnapshot, targets: &[Target], is_power_cut: bool) -> Result<Self, String> {
+    pub fn of(
+        snapshot: &ClusterSnapshot,
+        verdict: Verdict,
+        targets: &[Target],
+        is_power_cut: bool,
+    ) -> Result<Self, String> {
         let nodes = resolve(snapshot, targets)?;
         let defaults = snapshot.quorum.as_ref().map(|it| it.defaults.clone()).unwrap_or_default();
-        let (question, image) =
-            (Question { nodes, is_power_cut, voters: snapshot.voter_liveness(), defaults }, &snapshot.image);
+        let image = &snapshot.image;
+        let unanswered = BTreeSet::from_iter(verdict.observation.unanswered.iter().copied());
+        let mut voters = snapshot.voter_liveness();
+        voters.iter_mut().for_each(|(id, runs)| *runs &= !unanswered.contains(id));
+        let stalled = image
+            .partitions
+            .iter()
+            .filter(|(id, partition)| verdict.health(**id, partition) == Health::Stalled);
+        let question = Question {
+            nodes,
+            is_power_cut,
+            voters,
+            lacks_quorum: verdict.observation.lacks_controller,
+            unanswered,
+            stalled: stalled.map(|(&id, _)| id).collect(),
+            defaults,
+        };
         let forecast = forecast(image, &question);
         let count =
             |holds: &dyn Fn(&Fate) -> bool| forecast.partitions.values().filter(|it| holds(it)).count();

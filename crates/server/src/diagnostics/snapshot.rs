@@ -8,11 +8,13 @@ use cluster::metadata::{Batch, FORMAT, Image};
 use futures_util::future::join_all;
 use wire::inspect::{
     DescribeBrokerRequest, DescribeBrokerResponse, DescribeImageRequest, DescribeImageResponse,
-    DescribeReplicasRequest, ReplicaDescription,
+    DescribeReplicasRequest, Observation, ReplicaDescription, SummaryRequest,
 };
 use wire::peer::DescribeVotersResponse;
 use wire::platform::Address;
 use wire::{ErrorCode, NodeId, PartitionId, TopicId};
+
+use super::Verdict;
 
 #[derive(Default)]
 pub struct ClusterSnapshot {
@@ -24,6 +26,8 @@ pub struct ClusterSnapshot {
     pub voters: Vec<(NodeId, Address)>,
     /// `None` if no controller is active, so that the image may be out of date.
     pub quorum: Option<DescribeVotersResponse>,
+    /// Empty in an outline.
+    pub observation: Observation,
     /// Each running broker's description of itself, or why the broker did not answer.
     pub brokers: BTreeMap<NodeId, Result<DescribeBrokerResponse, String>>,
     pub replicas: BTreeMap<(PartitionId, NodeId), ReplicaDescription>,
@@ -32,7 +36,7 @@ pub struct ClusterSnapshot {
 impl ClusterSnapshot {
     /// Asks every broker, once.
     pub async fn take(cluster: &Cluster) -> Result<Self, ClusterError> {
-        let mut snapshot = Self::ask(cluster, 0).await?;
+        let mut snapshot = Self::observe(cluster, 0).await?;
         let topics = Vec::from_iter(snapshot.image.topics.keys().copied());
         snapshot.ask_replicas(cluster, topics).await?;
         let up = snapshot.up();
@@ -49,6 +53,23 @@ impl ClusterSnapshot {
     /// Only the metadata without its events, and the quorum.
     pub async fn outline(cluster: &Cluster) -> Result<Self, ClusterError> {
         Self::ask(cluster, u64::MAX).await
+    }
+
+    /// An outline that can give a verdict.
+    pub async fn observed(cluster: &Cluster) -> Result<Self, ClusterError> {
+        Self::observe(cluster, u64::MAX).await
+    }
+
+    /// The metadata is read last, so that it shows the fencing of a broker that has just died.
+    async fn observe(cluster: &Cluster, events_after: u64) -> Result<Self, ClusterError> {
+        let observation = cluster.call_any(&SummaryRequest { wants_observation: true }).await?.observation;
+        let mut snapshot = Self { observation, ..Self::ask(cluster, events_after).await? };
+        snapshot.observation.lacks_controller = snapshot.quorum.is_none();
+        Ok(snapshot)
+    }
+
+    pub fn verdict(&self) -> Verdict<'_> {
+        Verdict { image: &self.image, observation: &self.observation }
     }
 
     async fn ask(cluster: &Cluster, events_after: u64) -> Result<Self, ClusterError> {
@@ -80,8 +101,13 @@ impl ClusterSnapshot {
         Ok(())
     }
 
+    /// Without a quorum, the metadata goes on calling a dead broker active.
+    pub fn is_up(&self, broker: NodeId) -> bool {
+        self.image.is_active(broker) && (self.quorum.is_some() || self.verdict().answers(broker))
+    }
+
     fn up(&self) -> Vec<NodeId> {
-        self.image.brokers.keys().copied().filter(|&id| self.image.is_active(id)).collect()
+        self.image.brokers.keys().copied().filter(|&id| self.is_up(id)).collect()
     }
 
     /// Each partition's largest replica, in bytes.
@@ -100,7 +126,7 @@ impl ClusterSnapshot {
             Some(quorum) => {
                 quorum.followers.iter().filter(|it| it.votes).map(|it| (it.node, it.is_live)).collect()
             }
-            None => self.voters.iter().map(|(id, _)| (*id, false)).collect(),
+            None => self.voters.iter().map(|&(id, _)| (id, self.is_up(id))).collect(),
         }
     }
 

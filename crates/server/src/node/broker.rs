@@ -141,6 +141,7 @@ async fn join(
         (request.clean_epoch, request.changed) =
             (Some(stop.broker_epoch), replicas.changed_since(&stop).await);
     }
+    request.depleted = replicas.depleted(&image).await;
     let is_renewed = image.cluster.generation > known.generation;
     if is_renewed {
         request.found = dirs.stored_with_names();
@@ -180,6 +181,7 @@ impl Member<'_> {
             (config.node_id, self.epoch),
             interval,
             pulse.subscribe(),
+            self.replicas.complaints(),
         );
         let watch_disk = async move {
             let mut lasted = Duration::ZERO;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::Complaint;
 use crate::platform::Address;
 use crate::{
     BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId, Uuid,
@@ -52,6 +53,12 @@ message! {
         rack: Option<String>,
         release: String,
         format: i16,
+        /// How long its latest sync of the metadata log took.
+        sync_ms: u32 [0..] tag 0,
+        /// Its `broker.session.timeout.ms` has turned off the quick replacement of a silent leader.
+        tolerates_silence: bool [0..] tag 1,
+        /// Its `replica.lag.time.max.ms` has turned off the quick rule for slow brokers.
+        tolerates_slowness: bool [0..] tag 2,
     }
 
     pub struct RegisterRequest {
@@ -79,6 +86,8 @@ message! {
         /// The broker's logs and their topics' names. Sent only in the first registration after a
         /// quorum recovery.
         found: Vec<(PartitionId, String)> [0..] tag 1,
+        /// Replicas that have lost records which they had synced, as with a new disk.
+        depleted: Vec<PartitionId> [0..] tag 2,
     }
 
     pub struct RegisterResponse {
@@ -94,6 +103,7 @@ message! {
         /// The metadata version that the broker has applied to its replicas.
         version: u64,
         wish: Wish = Wish::Serve,
+        complaints: Vec<Complaint> [0..] tag 1,
     }
 
     pub struct HeartbeatResponse {
@@ -103,6 +113,8 @@ message! {
         interval_ms: u32,
         /// The controller's metadata version.
         version: u64 [0..] tag 0,
+        /// If not 0, a broker that sends no heartbeat for this long can lose its leaderships before its session ends.
+        longest_silence_ms: u32 [0..] tag 1,
     }
 
     pub struct FetchMetadataRequest {
@@ -218,6 +230,8 @@ wire_enum! {
         /// Enough of the ISR has synced every commit, and so has enough of a move's target if the move awaits that.
         /// Only a partition state of format 2 asks for this.
         4 => ConfirmSync,
+        /// Begins a handover to this replica, because the leader's disk is full. From format 2 on.
+        5 => StepDown(NodeId),
     }
 }
 

@@ -4,12 +4,14 @@
 //! only once the cluster's format says that every node reads it.
 
 mod administer;
+mod complaints;
 mod control;
 mod replica_fetch;
 mod transactions;
 mod voters;
 
 pub use administer::*;
+pub use complaints::*;
 pub use control::*;
 pub use replica_fetch::*;
 pub use transactions::*;

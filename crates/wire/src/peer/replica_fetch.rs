@@ -53,6 +53,8 @@ message! {
         /// Consumers have fetched from this follower, and wait for its high watermark to advance.
         has_readers: bool [0..] tag 5,
         stream: u32 [0..] tag 6,
+        /// The follower's disk has no room for more records.
+        is_full: bool [0..] tag 7,
     }
 
     /// How far compaction has come in one log.

@@ -13,7 +13,7 @@ use cluster::config::Side;
 use delays::{FIRST_DELAY, back_off, longest_silence};
 use streams::Streams;
 use tokio::time::sleep;
-use wire::peer::{ReplicaAckRequest, ReplicaFetchRequest};
+use wire::peer::{ReplicaAckRequest, ReplicaFetchRequest, ReplicaFetchResponse};
 use wire::{BrokerEpoch, NodeId, platform};
 
 use super::rules::OPEN_FETCHES;
@@ -105,7 +105,8 @@ impl Fetcher {
             open -= 1;
             has_interrupted = false;
             let now = platform::now();
-            self.note_response(now, now - heard_at < longest_wait + self.shared.config.session_timeout / 2);
+            let was_prompt = now - heard_at < longest_wait + self.shared.config.session_timeout / 2;
+            self.note_response(&response, now, was_prompt);
             self.streams.deliver(response).await;
             heard_at = platform::now();
             overdue.as_mut().reset((heard_at + longest_wait + self.patience).into());
@@ -166,7 +167,7 @@ impl Fetcher {
         Ok(())
     }
 
-    fn note_response(&mut self, now: Instant, was_prompt: bool) {
+    fn note_response(&mut self, response: &ReplicaFetchResponse, now: Instant, was_prompt: bool) {
         self.reconnect_delay = FIRST_DELAY;
         self.failed_at = None;
         if was_prompt {
@@ -174,7 +175,11 @@ impl Fetcher {
         }
         if self.noted_at.is_none_or(|at| now >= at + self.shared.peer_precision()) {
             self.noted_at = Some(now);
-            self.shared.update_peer(self.leader, |peer| peer.answered_at = peer.answered_at.max(Some(now)));
+            let has_records = response.partitions.iter().any(|(_, answer)| !answer.records.is_empty());
+            self.shared.update_peer(self.leader, |peer| {
+                peer.answered_at = peer.answered_at.max(Some(now));
+                peer.copied_at = peer.copied_at.max(has_records.then_some(now));
+            });
         }
     }
 }

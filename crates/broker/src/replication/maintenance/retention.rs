@@ -6,27 +6,82 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use log::{CONCURRENT_SYNCS, Log, Removal, Retention};
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
+use wire::platform;
 
+use super::rewrite;
+use crate::replication::shared::Shared;
 use crate::replication::{Replica, Replicas};
 
 const RETRY: Duration = Duration::from_millis(500);
 
 /// Only a leader decides. Its followers take the new start from their fetches.
 pub async fn expire_segments(replicas: &Replicas) -> ! {
+    let Shared { config, short_of_room, .. } = &*replicas.shared;
+    let mut due_at = platform::now() + config.retention_check_interval;
     loop {
-        sleep(replicas.shared.config.retention_check_interval).await;
-        for replica in replicas.all() {
-            let config = replica.config();
-            let now_ms = replicas.shared.now_ms();
-            let mut log = replica.writer().await;
-            if log.date_segments(now_ms) {
-                replica.checkpoint_soon();
+        let due = tokio::select! {
+            biased;
+            () = sleep_until(due_at.into()) => {
+                due_at = platform::now() + config.retention_check_interval;
+                replicas.all()
             }
-            if config.deletes {
-                let retention = Retention { ms: config.retention_ms, bytes: config.retention_bytes };
-                replica.expire(log.retention_point(retention, replica.snapshot().high_watermark, now_ms));
+            () = async { short_of_room.filled().await; sleep(RETRY).await } => {
+                short_of_room.take().into_iter().filter_map(|id| replicas.get(id)).collect()
             }
+        };
+        for replica in due {
+            expire(&replica).await;
+            tokio::task::consume_budget().await;
+        }
+    }
+}
+
+async fn expire(replica: &Arc<Replica>) {
+    let config = replica.config();
+    let now_ms = replica.shared.now_ms();
+    {
+        let mut log = replica.writer().await;
+        if log.date_segments(now_ms) {
+            replica.checkpoint_soon();
+        }
+        if config.deletes {
+            let retention = Retention { ms: config.retention_ms, bytes: config.retention_bytes };
+            replica.expire(log.retention_point(retention, replica.snapshot().high_watermark, now_ms));
+        }
+    }
+    let snapshot = replica.snapshot();
+    if let Some(kept_bytes) =
+        config.retention_bytes.filter(|_| config.deletes && snapshot.check_leader(None).is_ok())
+    {
+        let point = snapshot.log.trim_point(kept_bytes, snapshot.high_watermark).await;
+        if let Ok(Some(point)) = replica.finish_read(&snapshot.log, point.map_err(Into::into)) {
+            replica.expire(point);
+        }
+    }
+    // An earlier trim may have been put off.
+    if snapshot.log.may_need_trim() {
+        replica.shared.trimming.post(replica.id);
+    }
+}
+
+/// Rewrites the first segments that are mostly deleted. This is apart from the deletions, which must not wait for it.
+pub async fn trim_segments(replicas: &Replicas) -> ! {
+    let trimming = &replicas.shared.trimming;
+    loop {
+        trimming.filled().await;
+        for replica in trimming.take().into_iter().filter_map(|id| replicas.get(id)) {
+            let outcome = async {
+                let begun = {
+                    let mut log = replica.writer().await;
+                    if log.is_open() && !log.dir().is_failed() { log.begin_trim().await? } else { None }
+                };
+                let Some(mut trim) = begun else { return Ok(()) };
+                let (replacement, _trim) =
+                    rewrite::in_background(&replica, async move { (trim.run().await, trim) }).await;
+                rewrite::install(&replica, replacement?).await
+            };
+            rewrite::conclude(&replica, "freeing the space of deleted records", outcome.await).await;
         }
     }
 }
@@ -69,7 +124,11 @@ pub(super) async fn delete_from(replica: &Arc<Replica>) -> io::Result<()> {
         log.drop_deleted().await.inspect_err(|error| _ = replica.disk_failed(error))?;
     }
     checkpoint_making_room(replica).await?;
-    remove_files(replica, Log::begin_removal).await
+    remove_files(replica, Log::begin_removal).await?;
+    if replica.snapshot().log.may_need_trim() {
+        replica.shared.trimming.post(replica.id);
+    }
+    Ok(())
 }
 
 /// On a full disk, deleting the indexes of expired segments makes room for the checkpoint.

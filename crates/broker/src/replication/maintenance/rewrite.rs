@@ -1,4 +1,4 @@
-//! What compaction and repairs share: both write a segment anew.
+//! What compaction, repairs and trims share: all write a segment anew.
 
 use std::sync::Arc;
 

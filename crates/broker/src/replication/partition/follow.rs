@@ -41,6 +41,7 @@ impl Replica {
             cleaner_checkpoint: log.stored_cleaner_checkpoint(),
             tombstone_removal: log.compaction().tombstone_removal,
             has_readers: state.has_served_as_follower,
+            is_full: log.dir().is_full(),
             ..Position::default()
         })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cluster::config::Side;
 use log::View;
 use tokio::sync::oneshot;
+use wire::inspect::Obstacle;
 use wire::peer::{Compaction, PartitionResponse, Position};
 use wire::{BrokerEpoch, ErrorCode, NodeId, Offset, platform};
 
@@ -12,6 +13,7 @@ use super::{Replica, Role, State};
 use crate::replication::Inbox;
 use crate::replication::rules::follower::find_divergence;
 use crate::replication::rules::leader::Ends;
+use crate::replication::rules::pace::Reading;
 
 /// What a leader makes of a follower's position.
 pub enum Acknowledged {
@@ -137,6 +139,7 @@ impl Replica {
         let Role::Leader(leadership) = &mut state.role else { return };
         let rules = &mut leadership.rules;
         rules.acknowledge_cleaning(follower, position.start, position.cleaner_checkpoint);
+        rules.acknowledge_room(follower, position.is_full);
         // This finishes a deletion that an earlier leader began. With no epoch, nothing shows that the logs match.
         if position.last_epoch.is_some() && rules.want_start(position.next_start) {
             state.followers.wake(self.id);
@@ -264,6 +267,47 @@ impl Replica {
                 leadership.rules.is_unfit = state.log.damage_above(state.high_watermark).is_some();
             }
         });
+    }
+
+    /// What a leader has seen of its followers' pace since it was last asked.
+    pub(in crate::replication) fn read_pace(&self) -> Vec<Reading> {
+        let Role::Leader(leadership) = &mut self.state.lock().role else { return Vec::new() };
+        leadership.pace.read(
+            &leadership.rules,
+            &self.shared.peers.load(),
+            self.shared.config.stall.limit,
+            platform::now(),
+        )
+    }
+
+    /// If this leader is its whole ISR and has records to commit, the receiver hears once its sync has committed them.
+    pub fn lone_commit(&self) -> Option<oneshot::Receiver<()>> {
+        let state = &mut *self.state.lock();
+        let end = state.log.end();
+        let is_lone = state.partition.isr.len() == 1 && !state.partition.is_under_min_isr();
+        let is_pending = is_lone && state.high_watermark < end;
+        Some(state.leadership(None).ok().filter(|_| is_pending)?.awaiting_commit.add(end))
+    }
+
+    /// What keeps this replica from taking writes, if the metadata makes it the leader.
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let state = self.state.lock();
+        let me = self.shared.config.node_id;
+        let Role::Leader(leadership) = &state.role else {
+            return (state.partition.leader == Some(me)).then_some(Obstacle::NoLog);
+        };
+        let now = platform::now();
+        let unheard = leadership.rules.unheard_isr(&self.shared.peers.load(), now);
+        let commit_wait = leadership.pace.commit_wait(now);
+        if state.log.dir().is_full() {
+            Some(Obstacle::FullDisks(vec![me]))
+        } else if leadership.rules.is_held_up_by_full_followers() {
+            Some(Obstacle::FullDisks(leadership.rules.full_followers().collect()))
+        } else if !unheard.is_empty() {
+            Some(Obstacle::Unheard(unheard))
+        } else {
+            (commit_wait > self.shared.config.session_timeout).then_some(Obstacle::SlowCommit)
+        }
     }
 
     /// By how many offsets the slowest follower that has fetched from this leader trails it.

@@ -50,6 +50,7 @@ use super::inbox::{Inbox, Watchers};
 use super::reports::Report;
 use super::rules::gaps::Gaps;
 use super::rules::leader::{Ends, Leader};
+use super::rules::pace::Pace;
 use super::shared::{Shared, Signals};
 use super::syncer::Syncer;
 
@@ -63,7 +64,6 @@ pub struct Replica {
     pub traffic: Arc<Traffic>,
     pub(super) shared: Arc<Shared>,
     signals: Arc<Signals>,
-    syncer: Arc<Syncer>,
     /// Kept apart from the state, so that batches are checked without the state lock.
     config: RwLock<TopicConfig>,
     log: tokio::sync::Mutex<Log>,
@@ -73,8 +73,9 @@ pub struct Replica {
 struct State {
     /// The log as its last writer left it.
     log: Arc<View>,
-    /// What the last reconciliation saw of the synced end.
+    /// What the last reconciliation saw of the synced end, and of the room on the disk.
     synced_end: Offset,
+    is_full: bool,
     transactions: OpenTransactions,
     has_segments_to_delete: bool,
     /// What the leader's rules have decided since the last writer. The next writer puts it into the log.
@@ -88,6 +89,8 @@ struct State {
     followers: Watchers,
     has_served_as_follower: bool,
     write_back: sync::WriteBack,
+    /// The syncer of the log's directory.
+    syncer: Arc<Syncer>,
     /// Offsets at which a reader has met bad bytes, and the task that is checking them.
     suspects: BTreeSet<Offset>,
     investigation: Option<Task>,
@@ -118,6 +121,7 @@ struct Leadership {
     awaiting_sync: Waiters,
     awaiting_start: Waiters,
     gaps: Gaps,
+    pace: Pace,
 }
 
 struct Following {
@@ -188,6 +192,7 @@ impl Replica {
         let state = State {
             log: Arc::new(View::clone(&log)),
             synced_end: log.synced_end(),
+            is_full: false,
             transactions: log.producers().open_transactions(high_watermark),
             has_segments_to_delete: log.has_segments_to_delete(),
             decided: Cleaning::default(),
@@ -198,6 +203,7 @@ impl Replica {
             followers: Watchers::default(),
             has_served_as_follower: false,
             write_back: Default::default(),
+            syncer,
             suspects: BTreeSet::new(),
             investigation: None,
             needs_tick: false,
@@ -209,7 +215,6 @@ impl Replica {
             traffic: shared.meters.traffic.of(id.topic),
             shared,
             signals,
-            syncer,
             config: RwLock::new(config),
             log: log.into(),
             state: state.into(),

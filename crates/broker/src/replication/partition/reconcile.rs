@@ -39,7 +39,10 @@ impl Replica {
             state.wake_all(self.id);
         }
         let ends = state.ends();
-        if std::mem::replace(&mut state.synced_end, ends.synced) != ends.synced
+        let is_full = state.log.dir().is_full();
+        let has_synced = std::mem::replace(&mut state.synced_end, ends.synced) != ends.synced;
+        let has_other_room = std::mem::replace(&mut state.is_full, is_full) != is_full;
+        if (has_synced || has_other_room)
             && let Role::Follower(following) = &state.role
         {
             following.fetcher.post(self.id);
@@ -67,8 +70,11 @@ impl Replica {
                     self.name
                 );
                 leadership.rules.durability = self.durability();
+                // Only a controller of format 2 knows how a leader steps down.
+                leadership.rules.is_full = state.is_full && self.shared.image.load().cluster.format >= 2;
                 leadership.rules.log_changed(ends, now);
                 let committed = leadership.rules.advance(&self.shared.peers.load(), now);
+                leadership.pace.update(&leadership.rules, committed, ends.end, now);
                 let waits = self.shared.meters.timings.as_ref().map(|timings| &timings.replication);
                 leadership.awaiting_commit.release_timed(committed, waits);
                 leadership.awaiting_sync.release(ends.synced);
@@ -140,6 +146,9 @@ impl Replica {
         let State { role, log, decided, .. } = state;
         if let Role::Leader(leadership) = role {
             let rules = &mut leadership.rules;
+            if log.dir().is_full() || rules.has_full_follower() {
+                self.shared.short_of_room.post(self.id);
+            }
             decided.start = rules.take_start(next_start, log.dir().is_full());
             leadership.awaiting_start.release(rules.replicated_start().unwrap_or_default().min(log.start()));
             let removable = rules.cleaned_by_all(log.stored_cleaner_checkpoint());

@@ -102,6 +102,7 @@ impl Replica {
                     awaiting_sync: Default::default(),
                     awaiting_start: Default::default(),
                     gaps: Default::default(),
+                    pace: Default::default(),
                 }));
             }
         }

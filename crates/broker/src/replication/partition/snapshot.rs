@@ -132,6 +132,7 @@ impl Snapshot {
             problem: self.problem(),
             last_epoch: self.log.last_epoch(),
             compacted_to: self.log.compaction().rewritten,
+            ..ReplicaDescription::default()
         }
     }
 
@@ -157,7 +158,13 @@ impl Snapshot {
         let oldest = from.max(self.log.start());
         let age_ms = async { self.age_ms(oldest, now_ms?).await }.await.unwrap_or(-1);
         let records = (self.high_watermark - if from.0 < 0 { oldest } else { from }).max(0);
-        Ok(Lag { error_code: ErrorCode::NONE, high_watermark: self.high_watermark, records, age_ms })
+        Ok(Lag {
+            error_code: ErrorCode::NONE,
+            high_watermark: self.high_watermark,
+            records,
+            age_ms,
+            is_beyond_end: from > self.log.end(),
+        })
     }
 
     async fn age_ms(&self, mut from: Offset, now_ms: i64) -> Option<i64> {

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use wire::Offset;
 use wire::platform::{self, Task};
 
-use super::{Replica, Role, State};
+use super::{Replica, Role, State, Writer};
 use crate::replication::syncer::Syncer;
 
 /// Bounds the bytes that a restart must recover, besides the small tails of many logs. A smaller burst of
@@ -97,22 +97,23 @@ impl Replica {
 
     fn ask_syncer(&self, state: &mut State) {
         state.write_back.sync = PendingSync::Shared;
-        self.syncer.inbox.post(self.id);
+        state.syncer.inbox.post(self.id);
     }
 
     /// Whether the synced end is about to rise.
     pub(in crate::replication) fn expects_quick_sync(&self) -> bool {
-        self.syncer.is_quick() && matches!(self.state.lock().write_back.sync, PendingSync::Shared)
+        let state = self.state.lock();
+        state.syncer.is_quick() && matches!(state.write_back.sync, PendingSync::Shared)
     }
 
     /// Gives the syncer the unsynced bytes, and the offset at which they end. A log whose bytes are too many for a redo
     /// file is flushed beside the syncer's rounds instead, so that small writes do not wait for it.
     pub(in crate::replication) fn begin_sync(self: &Arc<Self>, syncer: &Syncer) -> Option<(Tail, Offset)> {
+        let state = &mut *self.state.lock();
         // The request may have come from a replica of the same id, in another directory.
-        if !std::ptr::eq(syncer, &*self.syncer) {
+        if !std::ptr::eq(syncer, &*state.syncer) {
             return None;
         }
-        let state = &mut *self.state.lock();
         let tail = state.log.unsynced_tail();
         if tail.is_none() {
             self.flush_alone(state);
@@ -129,9 +130,9 @@ impl Replica {
     }
 
     fn flush_alone(self: &Arc<Self>, state: &mut State) {
-        let replica = self.clone();
+        let (replica, syncer) = (self.clone(), state.syncer.clone());
         let _task = Task::spawn(async move {
-            if replica.flush(|log| log.begin_flush(None)).await.is_err() {
+            if syncer.time(replica.flush(|log| log.begin_flush(None))).await.is_err() {
                 // A full disk fails again at once.
                 sleep(Duration::from_millis(100)).await;
             }
@@ -189,5 +190,19 @@ impl Replica {
             writer.finish_flush(flushed);
         }
         Ok(())
+    }
+}
+
+impl Writer<'_> {
+    /// The log has moved to the directory of that syncer.
+    pub(in crate::replication) fn use_syncer(&mut self, syncer: Arc<Syncer>) {
+        let replica = self.replica;
+        self.publish(|state| {
+            state.syncer = syncer;
+            if matches!(state.write_back.sync, PendingSync::Shared) {
+                state.write_back.sync = PendingSync::None;
+            }
+            replica.mark_dirty(state);
+        });
     }
 }

@@ -4,7 +4,9 @@
 pub mod follower;
 pub mod gaps;
 pub mod leader;
+pub mod pace;
 pub mod peers;
+pub mod stalls;
 
 /// How many fetches a follower keeps open, and so how many responses it may have to acknowledge. While it writes one
 /// response, the leader can already answer the next fetch.

@@ -19,6 +19,12 @@ pub(in crate::config) const THROTTLES: &[Setting] = &[
         "Bytes a second that a broker fetches for its throttled replicas while they catch up.",
     )
     .default(NO_LIMIT),
+    Setting::new(
+        "replica.alter.log.dirs.io.max.bytes.per.second",
+        Long(0),
+        "Bytes a second that a broker copies when it moves a replica to another of its directories.",
+    )
+    .default(NO_LIMIT),
 ];
 
 const fn tuning(name: &'static str, kind: Kind) -> Setting {
@@ -36,6 +42,5 @@ pub(in crate::config) const TUNING: &[Setting] = &[
     tuning("num.network.threads", Kind::int_from(1)),
     tuning("num.recovery.threads.per.data.dir", Kind::int_from(1)),
     tuning("num.replica.fetchers", Kind::int_from(1)),
-    tuning("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)),
     tuning("sasl.kerberos.min.time.before.relogin", Long(i64::MIN)),
 ];

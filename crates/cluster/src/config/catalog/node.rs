@@ -192,6 +192,13 @@ pub(in crate::config) const NODE: &[Setting] = &[
     )
     .default("30000"),
     Setting::new(
+        "replica.stall.time.max.ms",
+        Kind::int_from(10),
+        "How long one broker may hold up commits, or be late with an answer, before the cluster goes on without it. \
+         Unless this is set, setting replica.lag.time.max.ms or broker.session.timeout.ms turns off the matching rule.",
+    )
+    .default("200"),
+    Setting::new(
         "replica.fetch.wait.max.ms",
         Kind::int_from(0),
         "How long a leader holds a follower's fetch when there is nothing new.",

@@ -23,11 +23,18 @@ impl Driver {
     }
 
     fn profile(&self) -> Profile {
-        Profile { rack: self.config.rack.clone(), release: self.config.release.into(), format: FORMAT }
+        Profile {
+            rack: self.config.rack.clone(),
+            release: self.config.release.into(),
+            format: FORMAT,
+            sync_ms: self.quorum.sync_time().as_millis() as u32,
+            tolerates_silence: !self.config.stall.replaces_silent,
+            tolerates_slowness: !self.config.stall.leaves_out_slow,
+        }
     }
 
     /// Asks each live controller for its profile. Controllers that do not answer are left out.
-    async fn profiles(&self, quorum: &DescribeVotersResponse) -> BTreeMap<NodeId, Profile> {
+    pub(super) async fn profiles(&self, quorum: &DescribeVotersResponse) -> BTreeMap<NodeId, Profile> {
         let ask = async |member: &MetadataFollower| {
             let mut link = Link::new(self.quorum.network(), member.addresses.first()?.clone());
             let answer = link.call(&ProbeRequest::default(), self.config.election_timeout).await.ok()?;
@@ -88,6 +95,10 @@ impl Driver {
             error_code: heard.err().unwrap_or(ErrorCode::NONE),
             interval_ms,
             version: image.version,
+            longest_silence_ms: match self.config.stall.replaces_silent {
+                true => self.config.longest_silence().as_millis() as u32,
+                false => 0,
+            },
         })
     }
 

@@ -54,6 +54,19 @@ fn a_new_broker_gets_its_share_from_its_own_rack_and_nothing_else_is_copied() {
 }
 
 #[test]
+fn a_rebalance_evens_out_bytes_and_keeps_the_counts_even() {
+    let cluster = Cluster::with_topic("aa", 8, 1);
+    let is_on_first = |id: &PartitionId| cluster.image.partitions[id].replicas == [NodeId(1)];
+    let sizes = BTreeMap::from_iter(
+        cluster.image.partitions.keys().map(|id| (*id, if is_on_first(id) { 100 << 20 } else { 1 })),
+    );
+    let plan = Planner::new(&cluster.image, &sizes).rebalance();
+    let mut moved = Vec::from_iter(plan.iter().map(|step| (step.to[0].0, sizes[&step.partition])));
+    moved.sort();
+    assert_eq!(moved, [(1, 1), (1, 1), (2, 100 << 20), (2, 100 << 20)]);
+}
+
+#[test]
 fn a_broker_is_not_vacated_at_the_cost_of_a_copy_or_a_promised_rack() {
     let mut cluster = Cluster::with_topic("abc", 2, 3);
     let vacate = |cluster: &Cluster| Planner::new(&cluster.image, &NO_SIZES).vacate(NodeId(3));

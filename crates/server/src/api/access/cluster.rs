@@ -6,6 +6,7 @@ use cluster::security::Operation::*;
 use cluster::security::{Guard, Principal, Resource};
 use control::quorum::{JoinRequest, RaftRequest};
 use wire::access::Permission;
+use wire::inspect::ObserveRequest;
 use wire::kafka::*;
 use wire::peer::*;
 
@@ -40,6 +41,7 @@ for_nodes!(
     ReplicaFetchRequest,
     ReplicaAckRequest,
     ReadCopyRequest,
+    ObserveRequest,
     VerifyTransactionRequest,
     WriteMarkersRequest
 );

@@ -86,11 +86,11 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
 /// For requests that need Describe on the cluster. The response lists only the topics that the caller may
 /// see.
 macro_rules! overviews {
-    (|$guard:ident, $item:ident| $($kind:ty: $list:ident if $is_seen:expr;)*) => {$(
+    (|$guard:ident, $response:ident| $($kind:ty => $hide:expr;)*) => {$(
         impl Authorized for $kind {
             fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
                 match guard.check_cluster(Describe) {
-                    Ok(()) => amend(|response: &mut Self::Response, $guard| response.$list.retain(|$item| $is_seen)),
+                    Ok(()) => amend(|$response: &mut Self::Response, $guard| $hide),
                     Err(code) => {
                         let mut response = Self::Response::default();
                         response.error_code = code;
@@ -102,10 +102,13 @@ macro_rules! overviews {
     )*};
 }
 
-overviews! { |guard, it|
-    DescribeStatusRequest: troubled if guard.sees(&it.topic);
-    DescribeBrokerRequest: weak_acks_producers if guard.sees_id(it.topic);
-    SummaryRequest: traffic if guard.sees_id(it.topic);
+overviews! { |guard, response|
+    DescribeStatusRequest => response.troubled.retain(|it| guard.sees(&it.topic));
+    DescribeBrokerRequest => response.weak_acks_producers.retain(|it| guard.sees_id(it.topic));
+    SummaryRequest => {
+        response.traffic.retain(|it| guard.sees_id(it.topic));
+        response.observation.obstacles.retain(|id, _| guard.sees_id(id.topic));
+    };
 }
 
 impl Authorized for DescribeLogsRequest {

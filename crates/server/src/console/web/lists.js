@@ -81,6 +81,7 @@ export const partition = {
 const state = (group) => [
   pill({ Stable: "good", Empty: "plain" }[group.state] ?? "warn", group.state),
   group.is_refused && pill("plain", "no ACL shows more"),
+  group.is_beyond_end && pill("bad", "beyond the log's end"),
 ];
 const lag = (group) => (group.is_partial && group.lag !== null ? "≥ " : "") + number(group.lag);
 
@@ -88,7 +89,7 @@ export const groups = {
   title: "Groups",
   intervalMs: 1000,
   load: (get, params) => get("groups", params),
-  view: (page, { params, cluster }) => [
+  view: (page, { params }) => [
     heading("Groups", searchBox(params, "Search groups")),
     page.total
       ? table(
@@ -104,10 +105,9 @@ export const groups = {
             duration(it.lag_seconds),
           ]),
         )
-      : nothing(params, "groups"),
+      : !page.is_partial && nothing(params, "groups"),
     pager(page),
-    cluster.partitions.offline + cluster.partitions.under_min_isr > 0 &&
-      h("p.note", "Some partitions cannot commit, so the groups that they coordinate may be missing here."),
+    page.is_partial && h("p.card.banner.bad", "Some coordinators cannot be reached, so their groups are missing here."),
   ],
 };
 
@@ -123,7 +123,7 @@ export const group = {
       partitionLink(row),
       number(row.offset),
       number(row.high_watermark),
-      number(row.lag),
+      row.is_beyond_end ? "beyond the end" : number(row.lag),
       duration(row.lag_seconds),
       h("span.meter", h("i", { style: `width: ${(100 * row.lag) / longest}%` })),
     ];

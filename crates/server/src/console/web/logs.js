@@ -52,7 +52,7 @@ export function drawPartition(partition, isLarge = false) {
       `div.replica.${replica.role}.${isStale ? "stale" : ""}`,
       { role: "listitem", "data-broker": replica.broker },
       h("span.who", `broker ${replica.broker}`, isLarge && replica.rack !== null && h("small", `rack ${replica.rack}`)),
-      h("span.role", ROLES[replica.role]),
+      h("span.role", isStale && replica.role === "isr" ? "unknown" : ROLES[replica.role]),
       h("span.track", bar, h("i.cells"), isStale && h("em", log ? "last seen" : "no answer")),
       h("span.end", log ? number(log.end) : "–", behind && h("small", behind)),
     );
@@ -65,7 +65,7 @@ export function drawPartition(partition, isLarge = false) {
     { "data-key": `${partition.topic}:${partition.index}`, style: grid },
     h("div.title", !isLarge && h("h3", partitionLink(partition)), pill(tone, word), h("small", `epoch ${partition.leader_epoch}`)),
     h("div.logs", h("div", { role: "list" }, replicas.map(row)), h("div.marks", watermark !== null && mark)),
-    isLarge && partition.trouble && h("p.trouble", partition.trouble),
+    (isLarge || tone === "bad") && partition.trouble && h("p.trouble", `${partition.trouble}; ${partition.remedy}`),
     partition.lost_from.map((it) => h("p.trouble", `An election may have lost records from offset ${number(it)} on.`)),
     replicas.filter((it) => it.log?.problem).map((it) => h("p.trouble", `Broker ${it.broker}: ${it.log.problem}`)),
   );

@@ -11,6 +11,8 @@ import { check, events, whatIf } from "./reports.js";
 const PAGES = new Map(Object.entries({ "": overview, topics, partitions, partition, groups, group, events, check, "what-if": whatIf }));
 const INTERVAL_MS = 400;
 const TOAST_MS = 6000;
+/** A server that hangs must not leave the last good news on the page. */
+const PATIENCE_MS = 8000;
 
 /** @returns {HTMLElement} */
 const find = (selector) => document.querySelector(selector);
@@ -29,20 +31,21 @@ async function call(path, options) {
   return response.json();
 }
 
-const get = (path, params = {}) => call(path + query(params));
+const get = (path, params = {}) => call(path + query(params), { signal: AbortSignal.timeout(path === "overview" || path === "lab" ? PATIENCE_MS : PATIENCE_MS * 3) });
 const post = (path, body, headers = {}) => call(path, { method: "POST", body: JSON.stringify(body), headers });
 
 function verdict(cluster) {
   if (!cluster.is_live) return pill("bad", "no broker answers");
-  const { offline, under_min_isr, under_replicated } = cluster.partitions;
-  const down = cluster.nodes.filter((it) => it.broker?.state === "down" || it.controller === "down").length;
+  const { offline, under_min_isr, stalled, under_replicated } = cluster.partitions;
+  const down = cluster.nodes.filter((it) => it.broker?.state === "down" || it.broker?.answers === false || it.controller === "down").length;
   const troubles = [
     cluster.active_controller === null && pill("bad", "no active controller"),
     cluster.losses > 0 && pill("bad", "records lost"),
     down > 0 && pill("bad", `${counted(down, "node")} down`),
-    offline + under_min_isr + under_replicated > 0 && healthPills(cluster.partitions),
+    offline + under_min_isr + stalled + under_replicated > 0 && healthPills(cluster.partitions),
   ];
-  return troubles.some(Boolean) ? troubles : pill("good", "healthy");
+  if (troubles.some(Boolean)) return troubles;
+  return cluster.problems.length ? pill("warn", counted(cluster.problems.length, "problem")) : pill("good", "healthy");
 }
 
 function showFrame() {
@@ -80,11 +83,11 @@ async function refresh() {
     // A page that fails must not take the header with it.
     const loading = Promise.resolve(page.load(get, params)).then((data) => ({ data, error: null }), (error) => ({ data: null, error }));
     const cluster = await get("overview");
+    if (round === state.round) show(find("#verdict"), verdict(cluster));
     const [lab, { data, error }] = await Promise.all([cluster.has_lab ? get("lab") : null, loading]);
     if (round !== state.round) return;
     Object.assign(state, { lab, user: cluster.user });
     remember(cluster);
-    show(find("#verdict"), verdict(cluster));
     show(
       find("main"),
       h("p.card.banner.bad.outage", { hidden: cluster.is_live }, "No broker answers, so this is the last that one said."),
@@ -125,7 +128,8 @@ function toast(tone, text) {
 
 async function order(action, target) {
   if (action === "wipe" && !confirm(`Erase all data on ${target}?`)) return;
-  const body = { action: action === "slow" ? { slow: { delay_ms: 500 } } : action, targets: [target] };
+  const delay = { slow: 500, "slow-disk": 300 }[action];
+  const body = { action: delay ? { [action]: { delay_ms: delay } } : action, targets: [target] };
   await post("lab", body, { "X-Highwater-Token": state.lab.token }).then(
     (done) => toast("info", done.message),
     (error) => toast("bad", error.message),

@@ -9,13 +9,16 @@ const FAULTS = [
   ["freeze", "Freeze", "Pause the process"],
   ["isolate", "Isolate", "Cut it off from other nodes"],
   ["slow", "Slow", "Delay its traffic by 500 ms"],
+  ["stutter", "Stutter", "Pause it for 300 ms in every 400"],
+  ["slow-disk", "Slow disk", "Make each sync take 300 ms"],
+  ["fill", "Fill disk", "Leave no room on its disk"],
   ["power-cut", "Cut power", "Lose what is not synced"],
   ["wipe", "Wipe", "Erase its disk"],
 ];
 
 const CONTROLLER_TONES = { active: "good", standby: "good", observer: "plain", down: "bad", unknown: "warn" };
 
-const isTroubled = (machine) => machine.state !== "running" || machine.isolated || machine.delay_ms > 0;
+const isTroubled = (machine) => machine.state !== "running" || machine.isolated || machine.delay_ms > 0 || machine.sync_delay_ms > 0 || machine.disk_full;
 
 function controls(target, name, machines) {
   const button = (action, text, ...more) =>
@@ -33,6 +36,7 @@ function standing({ broker, controller }) {
   if (broker.state === "down") return ["bad", "down"];
   if (!broker.answers) return ["warn", "not answering"];
   if (broker.state === "stopping") return ["warn", "stopping"];
+  if (broker.impairment) return ["warn", broker.impairment];
   return broker.load.in_sync < broker.load.replicas ? ["warn", "catching up"] : ["good", "up"];
 }
 
@@ -46,6 +50,8 @@ function card(node, machine) {
     machine && machine.state !== "running" && machine.state,
     machine?.isolated && "isolated",
     machine?.delay_ms > 0 && `slow by ${machine.delay_ms} ms`,
+    machine?.sync_delay_ms > 0 && `syncs slow by ${machine.sync_delay_ms} ms`,
+    machine?.disk_full && "disk full",
   ];
   const figure = (value, label) => h("div", h("dt", label), h("dd", broker.answers || broker.state === "down" ? value : "–"));
   return h(

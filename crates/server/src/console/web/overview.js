@@ -11,6 +11,7 @@ export const overview = {
   load: (get) => Promise.all([get("partitions", { glimpse: 1, size: 6 }), get("events", { size: 8 })]),
   view: ([partitions, events], { cluster, lab }) => [
     h("h1.unseen", "Overview"),
+    h("ul.card.banner.warn.problems", { hidden: !cluster.is_live || !cluster.problems.length }, cluster.problems.map((it) => h("li", it))),
     h("h2.unseen", "Nodes"),
     racks(cluster, lab),
     section(

@@ -39,6 +39,7 @@ export const pill = (tone, text) => h(`span.pill.${tone}`, text);
 export const HEALTH = {
   offline: ["bad", "offline"],
   under_min_isr: ["bad", "below minimum ISR"],
+  stalled: ["bad", "stalled"],
   under_replicated: ["warn", "under-replicated"],
   whole: ["good", "in sync"],
 };
@@ -81,7 +82,7 @@ export const searchBox = (params, label) =>
 export const checkBox = (params, name, label) =>
   h("label", h("input", { type: "checkbox", "data-param": name, value: 1, checked: name in params }), label);
 
-const EVENT_TONES = { loss: "bad", truncation: "warn", lag: "warn", repair: "warn", election: "info" };
+const EVENT_TONES = { loss: "bad", truncation: "warn", lag: "warn", slow: "warn", repair: "warn", election: "info" };
 
 export function eventList(events) {
   if (!events.length) return empty("No events.");

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { checkBox, counted, empty, eventList, heading, number, pager, pill, searchBox, table, tile } from "./parts.js";
 
-const KINDS = ["", "election", "isr", "lag", "broker", "controller", "loss", "truncation", "repair", "move", "topic", "settings", "security"];
+const KINDS = ["", "election", "isr", "lag", "slow", "broker", "controller", "loss", "truncation", "repair", "move", "topic", "settings", "security"];
 
 const choice = (name, value, text, isOn) => h("button", { "data-set": name, value, "aria-pressed": String(isOn) }, text);
 const rest = (total, shown, command) => total > shown && h("p.note", `${number(total - shown)} more: see `, h("code", command));

@@ -1,7 +1,7 @@
 //! A controller's metrics. Only the active controller reports counts, so a sum over nodes is the cluster's
 //! figure.
 
-use cluster::metadata::{BrokerState, Image};
+use cluster::metadata::{BrokerState, Image, Impairment};
 use cluster::metrics::{Labels, Scrape};
 use control::controller::Driver;
 use wire::peer::DescribeVotersResponse;
@@ -42,6 +42,27 @@ pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersR
         return;
     }
     scrape.gauge("kafka_brokers", "Brokers that are up.", none, up);
+    let found = driver.impairments_found();
+    for impairment in [Impairment::Lagging, Impairment::SlowDisk, Impairment::Slow, Impairment::Silent] {
+        let labels = &Labels::of([("kind", &impairment.code().unwrap_or_default())]);
+        let impaired = image
+            .brokers
+            .values()
+            .filter(|it| it.state == BrokerState::Active && it.impairment == impairment);
+        scrape.gauge(
+            "highwater_impaired_brokers",
+            "Brokers that are up, but slow or silent.",
+            labels,
+            impaired.count(),
+        );
+        let count = found.get(&impairment).copied().unwrap_or(0);
+        scrape.counter(
+            "highwater_impairments_total",
+            "Times that this controller marked a broker with this impairment.",
+            labels,
+            count as f64,
+        );
+    }
     for topic in image.topics.values().filter(|_| is_detailed) {
         let labels = &Labels::of([("topic", &topic.name)]);
         scrape.gauge("kafka_topic_partitions", "The topic's partitions.", labels, topic.partitions);

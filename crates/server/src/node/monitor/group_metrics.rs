@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use cluster::metadata::Image;
 use cluster::metrics::{Labels, Scrape};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use wire::inspect::{Lag, MeasureLagRequest};
+use wire::peer::NamedPartition;
 use wire::{NodeId, Offset, PartitionId};
 
 use super::Serving;
@@ -17,8 +19,11 @@ const LIMIT: Duration = Duration::from_secs(2);
 type Position = (PartitionId, Offset);
 
 pub async fn add(scrape: &mut Scrape, serving: &Serving) {
-    let (groups, image) =
+    let (mut groups, image) =
         (serving.broker.groups.collect_within(LIMIT, |it| it.summaries()).await, serving.replicas.image());
+    for group in &mut groups {
+        add_uncommitted(&mut group.offsets, &image);
+    }
     let mut by_leader = BTreeMap::<NodeId, BTreeSet<Position>>::new();
     let position = |(topic, index): &(String, i32), offset: &Offset| {
         image.partition_named(topic, *index).ok().map(|(id, partition)| ((id, *offset), partition.leader))
@@ -37,8 +42,18 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving) {
         let mut sums = BTreeMap::<&str, i64>::new();
         for (partition @ (topic, index), offset) in &group.offsets {
             let labels = &Labels::of([("consumergroup", &group.id), ("topic", topic), ("partition", index)]);
-            scrape.gauge("kafka_consumergroup_current_offset", "The committed offset.", labels, offset.0);
+            scrape.gauge(
+                "kafka_consumergroup_current_offset",
+                "The committed offset, or -1.",
+                labels,
+                offset.0,
+            );
             let Some(lag) = position(partition, offset).and_then(|(it, _)| lags.get(&it)) else { continue };
+            if lag.is_beyond_end {
+                let help = "1 if the committed offset lies beyond the log's end, as it does after a loss of records.";
+                scrape.gauge("highwater_consumergroup_beyond_end", help, labels, 1);
+                continue;
+            }
             scrape.gauge(
                 "kafka_consumergroup_lag",
                 "Offsets that the group has yet to commit.",
@@ -56,6 +71,17 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving) {
             scrape.gauge("kafka_consumergroup_lag_sum", "The lag over a topic's partitions.", labels, sum);
         }
     }
+}
+
+/// Adds the other partitions of the group's topics with the offset -1, whose lag is the whole log.
+fn add_uncommitted(offsets: &mut Vec<(NamedPartition, Offset)>, image: &Image) {
+    let mut all = BTreeMap::from_iter(offsets.drain(..));
+    let names = BTreeSet::from_iter(all.keys().map(|(topic, _)| topic.clone()));
+    for topic in names.iter().filter_map(|name| image.topics_by_name.get(name)) {
+        (0..topic.partitions)
+            .for_each(|index| _ = all.entry((topic.name.clone(), index)).or_insert(Offset(-1)));
+    }
+    offsets.extend(all);
 }
 
 async fn measure(

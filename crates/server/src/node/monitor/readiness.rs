@@ -61,7 +61,7 @@ impl Serving {
         if self.controllers.active().is_none() {
             return Err("it reaches no active controller, and so cannot tell whether it is in sync".into());
         }
-        if self.controllers.least_trusted_version().is_none_or(|least| image.version < least) {
+        if !self.controllers.is_in_touch(image.version) {
             return Err("it has been out of touch, and has not yet heard what became of it".into());
         }
         if !image.is_active(me) {

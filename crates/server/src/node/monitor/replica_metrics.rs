@@ -1,4 +1,5 @@
-//! A broker's metrics. Only a partition's leader reports its health, so that nothing is counted twice.
+//! A broker's metrics. Only a partition's leader reports its health, so that nothing is counted twice. The
+//! count of unwritable partitions is the exception, since a dead leader reports nothing.
 
 use std::sync::atomic::Ordering;
 
@@ -8,9 +9,11 @@ use wire::NodeId;
 use wire::inspect::ReplicaDescription;
 
 use super::Serving;
+use crate::diagnostics::Verdict;
 
 pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId, is_detailed: bool) {
-    let Serving { replicas, controllers, .. } = serving;
+    let Serving { broker, replicas, controllers, .. } = serving;
+    let observation = broker.observe_cluster().await;
     let (image, none) = (replicas.image(), &Labels::default());
     let (mut serviceable, mut longest_lag) = (0, 0);
     for replica in replicas.all() {
@@ -63,6 +66,16 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving, me: NodeId, is_detailed
             "kafka_log_logmanager_offlinelogdirectorycount",
             "Log directories that have failed.",
             replicas.dirs().iter().filter(|it| it.is_failed()).count(),
+        ),
+        (
+            "highwater_full_log_directories",
+            "Log directories that take no more records.",
+            replicas.dirs().iter().filter(|it| it.is_full()).count(),
+        ),
+        (
+            "highwater_unwritable_partitions",
+            "Partitions of the whole cluster that take no writes with acks=all, as this broker sees it.",
+            Verdict { image: &image, observation: &observation }.counts().unwritable() as usize,
         ),
         (
             "highwater_controller_reachable",

@@ -192,6 +192,11 @@ impl Checker {
         // Several requests can share a batch, and so change one partition in several steps.
         let mut states = self.image().partitions.clone();
         for record in batch.records {
+            if let Record::Broker(broker) = &record
+                && broker.impairment > self.image().impairment_of(broker.id)
+            {
+                trace::reach(&format!("broker found {:?}", broker.impairment));
+            }
             if let Record::Partition((id, new)) = record
                 && let Some(old) = states.insert(id, new.clone())
                 && let Some(truth) =

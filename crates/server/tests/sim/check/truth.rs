@@ -1,9 +1,8 @@
 //! What is really committed in one partition, and the invariants that follow from it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use cluster::metadata::{Durability, Election, Event, Image, Partition};
+use cluster::metadata::{Durability, Election, Image, Partition};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::cleaning::Starts;
@@ -158,14 +157,13 @@ impl Truth {
         self.copies = self.copies.min(state.min_isr.into());
         self.leaders.extend(leader.map(|id| (*leader_epoch, id)));
         if let Some(winner) = leader.filter(|_| !is_same_term) {
-            let warns = |it: &&Arc<Event>| {
-                it.text.starts_with(&format!("{}: ", self.name))
-                    && ["lacks commits", "may have lost"].iter().any(|words| it.text.contains(words))
-            };
-            let has_receipt =
-                state.election != Election::Unclean || image.losses.contains_key(&(id, *leader_epoch));
-            let is_reported = has_receipt && image.history.after(image.version - 1).iter().any(warns);
-            self.elected(winner, is_reported);
+            let has_receipt = image.losses.contains_key(&(id, *leader_epoch));
+            demand!(
+                self,
+                has_receipt || state.election != Election::Unclean,
+                "an unclean election left no receipt"
+            );
+            self.elected(winner, image.losses_of(id).next().is_some());
         }
         for (what, has_happened) in [
             ("ISR shrink", isr.len() < old.isr.len()),
@@ -209,7 +207,8 @@ impl Truth {
             );
         }
         if may_lose {
-            demand!(self, is_reported, "the election may have lost commits, and the history does not say so");
+            let is_whole = kept.is_none_or(|kept| kept == self.committed.end());
+            demand!(self, is_reported || is_whole, "the election lost commits, and no receipt says so");
             let kept = kept.unwrap_or_default();
             if kept < self.committed.end() {
                 trace::note(format_args!(

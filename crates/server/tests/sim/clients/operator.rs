@@ -5,6 +5,7 @@ use std::time::Duration;
 use cluster::client::Cluster;
 use highwater_server::diagnostics::ClusterSnapshot;
 use wire::inspect::{OperateRequest, ReadSetAsideRequest};
+use wire::kafka::{AlterReplicaLogDir, AlterReplicaLogDirTopic, AlterReplicaLogDirsRequest};
 use wire::peer::{Order, Outcome};
 use wire::{ErrorCode, NodeId};
 
@@ -26,12 +27,29 @@ impl Client {
         Some(self.call(self.any_broker(), &request, Duration::from_secs(1)).await?.outcomes[0].error_code)
     }
 
+    /// Asks once that a replica move to another of its broker's directories.
+    pub fn relocate(
+        &self,
+        topic: Topic,
+        broker: NodeId,
+        path: &str,
+    ) -> impl Future<Output = Option<ErrorCode>> + Send + use<> {
+        let topics =
+            vec![AlterReplicaLogDirTopic { name: topic.name.into(), partitions: vec![topic.id.index] }];
+        let request =
+            AlterReplicaLogDirsRequest { dirs: vec![AlterReplicaLogDir { path: path.into(), topics }] };
+        let client = self.clone();
+        async move {
+            Some(client.call(broker, &request, Duration::ZERO).await?.results[0].partitions[0].error_code)
+        }
+    }
+
     pub fn survey(&self, broker: NodeId) -> impl Future<Output = ClusterSnapshot> + Send + use<> {
         let cluster = Cluster::new(self.network.clone(), vec![address(broker)], Duration::ZERO);
         async move {
             loop {
                 // A broker without a quorum closes its connections now and then.
-                if let Ok(survey) = ClusterSnapshot::outline(&cluster).await {
+                if let Ok(survey) = ClusterSnapshot::observed(&cluster).await {
                     return survey;
                 }
             }

@@ -5,6 +5,8 @@ pub enum Fault {
     Kill,
     Stop,
     Pause,
+    /// The process stops for 300 ms in every 400.
+    Stutter,
     PowerCut,
     PowerCutInDiskCall,
     PowerCutOfRack,
@@ -14,6 +16,7 @@ pub enum Fault {
     SpoilSector,
     DiskErrors,
     SlowDisk,
+    SlowSyncs,
     HungDisk,
     FullDisk,
     ClockJump,
@@ -27,13 +30,15 @@ pub enum Fault {
     Reset,
     PreferredElection,
     ChangeMinIsr,
+    ChangeDirectory,
 }
 
 /// With their weights.
-pub const FAULTS: [(Fault, u32); 24] = [
+pub const FAULTS: [(Fault, u32); 27] = [
     (Fault::Kill, 6),
     (Fault::Stop, 5),
     (Fault::Pause, 4),
+    (Fault::Stutter, 3),
     (Fault::PowerCut, 6),
     (Fault::PowerCutInDiskCall, 4),
     (Fault::PowerCutOfRack, 1),
@@ -43,6 +48,7 @@ pub const FAULTS: [(Fault, u32); 24] = [
     (Fault::SpoilSector, 4),
     (Fault::DiskErrors, 2),
     (Fault::SlowDisk, 3),
+    (Fault::SlowSyncs, 2),
     (Fault::HungDisk, 2),
     (Fault::FullDisk, 2),
     (Fault::ClockJump, 1),
@@ -55,6 +61,7 @@ pub const FAULTS: [(Fault, u32); 24] = [
     (Fault::Reset, 3),
     (Fault::PreferredElection, 2),
     (Fault::ChangeMinIsr, 2),
+    (Fault::ChangeDirectory, 4),
 ];
 
 impl Fault {

@@ -4,6 +4,7 @@ mod cleaning;
 mod drains;
 mod fault;
 mod groups;
+mod limping;
 mod moves;
 mod nemesis;
 mod plan;
@@ -51,6 +52,10 @@ const MUST_REACH: &[&str] = &[
     "request that had to be answered",
     "commit that must span racks",
     "drain granted",
+    "broker found Lagging",
+    "broker found SlowDisk",
+    "broker found Slow",
+    "broker found Silent",
 ];
 
 /// A fault that one found in the product is a story too, since a seed means another run after any change.

@@ -43,6 +43,7 @@ fn joiner(cluster: &Cluster, topics: &[Topic]) -> Option<(NodeId, NodeId)> {
 enum Remedy {
     Start(NodeId),
     Resume(NodeId),
+    EndStutter(NodeId),
     MendDisk(NodeId),
     MendLinks(Vec<Cut>),
     SpeedUp(NodeId),
@@ -152,6 +153,7 @@ impl<'a> Nemesis<'a> {
             }
             Remedy::Start(node) => self.cluster.start(node),
             Remedy::Resume(node) => self.cluster.resume(node),
+            Remedy::EndStutter(node) => self.cluster.end_stutter(node),
             Remedy::MendDisk(node) => {
                 trace::note(format_args!("the disk of node {node} is mended"));
                 self.cluster.mend_disk(node);
@@ -201,9 +203,14 @@ impl<'a> Nemesis<'a> {
                 cluster.pause(node);
                 return Some(vec![Remedy::Resume(node)]);
             }
+            Fault::Stutter => {
+                cluster.stutter(node);
+                return Some(vec![Remedy::EndStutter(node)]);
+            }
             Fault::PowerCutInDiskCall
             | Fault::DiskErrors
             | Fault::SlowDisk
+            | Fault::SlowSyncs
             | Fault::HungDisk
             | Fault::FullDisk => {
                 self.spoil_disk(fault, node);
@@ -219,7 +226,11 @@ impl<'a> Nemesis<'a> {
                 return Some(vec![Remedy::SpeedUp(node)]);
             }
             Fault::FlipBit | Fault::SpoilSector => return self.rot(fault, topic).map(|()| Vec::new()),
-            Fault::ClockJump | Fault::Reset | Fault::PreferredElection | Fault::ChangeMinIsr => {
+            Fault::ClockJump
+            | Fault::Reset
+            | Fault::PreferredElection
+            | Fault::ChangeMinIsr
+            | Fault::ChangeDirectory => {
                 self.disturb(fault, topic, node);
                 return Some(Vec::new());
             }
@@ -233,6 +244,7 @@ impl<'a> Nemesis<'a> {
         match fault {
             Fault::PowerCutInDiskCall => disk.crash_after(random.random_range(0..20), Crash::PowerCut),
             Fault::SlowDisk => disk.slow_down(Duration::from_millis(pick(random, &[2, 10, 100]))),
+            Fault::SlowSyncs => disk.slow_down_syncs(Duration::from_millis(300)),
             Fault::HungDisk => disk.hang(),
             Fault::FullDisk => disk.leave_room(pick(random, &[0, 100, 3000])),
             _ => disk.fail_calls(pick(random, &[&[Call::Sync], &[Call::Change], &[Call::Read]]), 0.3),
@@ -309,6 +321,11 @@ impl<'a> Nemesis<'a> {
                 let host = pick(&mut cluster.random, &[node, node, CLIENTS]);
                 trace::note(format_args!("the connections of node {host} are reset"));
                 cluster.net.reset_connections(host);
+            }
+            Fault::ChangeDirectory => {
+                let path = pick(&mut cluster.random, &["/first", "/second"]);
+                trace::note(format_args!("node {node} is asked to move {} to {path}", topic.name));
+                cluster.spawn(cluster.client.relocate(topic, node, path));
             }
             Fault::PreferredElection => _ = cluster.spawn(cluster.client.elect(topic, false)),
             _ => {

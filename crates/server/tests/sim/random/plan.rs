@@ -77,6 +77,9 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
         ("num.worker.threads", pick(random, &[1, 1, 3])),
         ("leader.imbalance.check.interval.seconds", pick(random, &[2, 300])),
     ];
+    // The two timeouts above turn the quick rules off, unless this is set too.
+    let stall = pick(random, &[None, Some(100), Some(200), Some(200)])
+        .map(|limit| ("replica.stall.time.max.ms", limit));
     let dirs = ("log.dirs", pick(random, &["/data", "/data", "/first,/second"]).into());
     Layout {
         brokers: (1..=brokers).map(NodeId).collect(),
@@ -84,6 +87,7 @@ fn layout(random: &mut StdRng, session: Millis) -> Layout {
         racks: pick(random, &[0, 2, 3, 3]),
         settings: settings
             .into_iter()
+            .chain(stall)
             .map(|(name, value)| (name, value.to_string()))
             .chain([dirs])
             .chain(super::groups::node_settings())

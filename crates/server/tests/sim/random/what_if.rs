@@ -1,6 +1,6 @@
 //! Asks `what-if` about a random loss in a random cluster, then causes that loss and compares.
 
-use cluster::metadata::Election;
+use cluster::metadata::{Election, Health};
 use control::controller::what_if::{Fate, Question, Service, forecast};
 use highwater_server::diagnostics::{FailurePrediction, Target};
 use rand::rngs::StdRng;
@@ -104,8 +104,14 @@ fn simulate(seed: u64) {
         node => Target::Node(node),
     };
     let targets = [target(), target(), target()];
-    let lost =
-        FailurePrediction::of(&survey, &targets[..random.random_range(0..=3)], is_power_cut).unwrap().nodes;
+    let lost = FailurePrediction::of(
+        &survey,
+        survey.verdict(),
+        &targets[..random.random_range(0..=3)],
+        is_power_cut,
+    )
+    .unwrap()
+    .nodes;
     let question = Question {
         nodes: lost.clone(),
         is_power_cut,
@@ -124,6 +130,16 @@ fn simulate(seed: u64) {
     if let Some(broker) = running(&cluster) {
         let after = cluster.perform("the cluster is surveyed", cluster.client.survey(broker));
         assert_eq!(after.quorum.is_some(), forecast.has_quorum, "whether a quorum is left");
+        for topic in topics {
+            let health = after.verdict().health(topic.id, &after.image.partitions[&topic.id]);
+            let service = forecast.partitions[&topic.id].service;
+            assert_eq!(
+                health >= Health::UnderReplicated,
+                service == Service::Writable,
+                "{} is {health:?}",
+                topic.name
+            );
+        }
     }
     topics.iter().for_each(|&topic| compare_service(&mut cluster, topic, &forecast.partitions[&topic.id]));
     if !forecast.has_quorum {

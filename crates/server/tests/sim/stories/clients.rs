@@ -303,11 +303,11 @@ fn a_leader_that_was_replaced_unawares_sends_clients_that_are_ahead_of_it_elsewh
     stage().tell(|story| {
         let batch = idempotent(story);
         story.write_with(batch("ordered", 0));
+        story.separate(&[A], &[B, C, CONTROLLER]);
         story.pause(A);
         story.await_leader(B);
         story.write_with(batch("paid", 1));
         let new_epoch = Some(story.partition().leader_epoch);
-        story.separate(&[A], &[B, C, CONTROLLER]);
         story.resume(A);
 
         assert_eq!(story.attempt(A, Write { acks: 1, ..batch("shipped", 2) }), Some(Err(ELSEWHERE)));

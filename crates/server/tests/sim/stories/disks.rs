@@ -276,20 +276,55 @@ fn an_empty_replica_is_filled_once_damage_without_a_good_copy_is_deleted() {
 }
 
 #[test]
-fn a_full_leader_keeps_its_partition_and_a_full_follower_leaves_the_isr() {
+fn a_full_follower_leaves_the_isr_at_once_and_returns_when_there_is_room() {
     stage().tell(|story| {
-        story.commit(&[&"x".repeat(100_000)]);
-        story.disk(B).leave_room(5000);
+        story.fill_disk(B);
         story.await_log_line(B, "is full");
-        let (since, write) = (story.now(), story.send(A, record("paid")));
-        assert_eq!(story.outcome(write), Some(Ok(Offset(1))));
-        assert!(story.now() >= since + LAG);
+        story.commit(&["paid"]);
         assert_eq!(story.partition().isr, [A, C]);
-
-        story.disk(A).leave_room(5000);
-        story.await_log_line(A, "is full");
-        assert_eq!(story.attempt(A, record("refused")), Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)));
+        story.await_sync_confirmed();
         story.expect_calm(2 * LAG);
+        story.mend_disk(B);
+        story.await_isr(&[A, B, C]);
+    });
+}
+
+#[test]
+fn a_full_leader_hands_over_unless_the_minimum_needs_it() {
+    stage().tell(|story| {
+        let since = story.now();
+        story.fill_disk(A);
+        story.await_isr(&[B, C]);
+        story.commit(&["paid"]);
+        assert!(story.now() < since + A_WHILE);
+
+        story.fill_disk(B);
+        story.await_log_line(B, "is full");
+        assert_eq!(story.attempt(B, record("refused")), Some(Err(ErrorCode::KAFKA_STORAGE_ERROR)));
+        story.expect_calm(2 * LAG);
+    });
+}
+
+#[test]
+fn a_leader_takes_writes_while_it_moves_to_another_directory() {
+    stage().node_setting("log.dirs", "/first,/second").tell(|story| {
+        let mut written = Vec::new();
+        for path in ["/second", "/first"] {
+            written.extend([bulky(path), format!("before {path}"), format!("during {path}")]);
+            let [large, before, during] = written.last_chunk().unwrap();
+            story.commit(&[large, before]);
+            story.disk(A).slow_down(std::time::Duration::from_millis(2));
+            let relocation = story.client.relocate(story.topic, A, path);
+            assert_eq!(story.perform("the move is ordered", relocation), Some(ErrorCode::NONE));
+            story.commit(&[during]);
+            story.await_log_line(A, &format!("moved it to {path}"));
+            story.mend_disk(A);
+            assert!(story.files(story.topic, A, "").iter().all(|file| file.starts_with(path)));
+        }
+        assert!(read_everything(story, A).0 == written);
+        story.cut_power(A);
+        story.recover();
+        assert_eq!(trace::times_logged(A, "truncated"), 0);
     });
 }
 
@@ -380,7 +415,8 @@ fn old_damage_does_not_cost_a_replica_the_commits_that_only_it_has() {
 #[test]
 fn damage_without_a_good_copy_does_not_keep_later_damage_from_being_repaired() {
     stage().setting("index.interval.bytes", 0).tell(|story| {
-        story.commit(&["paid", "shipped", "billed", "refunded"]);
+        // After a bulky record, no replica has a good copy in memory.
+        story.commit(&["paid", "shipped", "billed", &bulky("refunded")]);
         [A, B, C].into_iter().for_each(|node| spoil(story, node));
         let (stored, segment) = (story.stored(story.topic, A), story.files(story.topic, A, ".log").remove(0));
         story.rotting_disk(A).flip_bit(&segment, stored.len() as u64 - 2, 0);

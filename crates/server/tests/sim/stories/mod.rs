@@ -15,6 +15,7 @@ mod moves;
 mod operating;
 mod quorum;
 mod retention;
+mod slowness;
 mod transactions;
 mod truncation;
 
@@ -143,6 +144,16 @@ impl Story {
     fn log(&self, node: NodeId) -> Vec<String> {
         let stored = self.stored(self.topic, node);
         batches(&stored).flat_map(|batch| records(&batch.unwrap())).map(|(_, value)| value).collect()
+    }
+
+    fn events(&self, kind: &str) -> Vec<String> {
+        self.image()
+            .history
+            .after(0)
+            .into_iter()
+            .filter(|it| it.kind == kind)
+            .map(|it| it.text.clone())
+            .collect()
     }
 
     fn recover(&mut self) {

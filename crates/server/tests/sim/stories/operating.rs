@@ -14,16 +14,6 @@ impl Story {
         self.perform("the order is answered", outcome).message().map_or(Ok(()), Err)
     }
 
-    fn events(&self, kind: &str) -> Vec<String> {
-        self.image()
-            .history
-            .after(0)
-            .into_iter()
-            .filter(|it| it.kind == kind)
-            .map(|it| it.text.clone())
-            .collect()
-    }
-
     fn set_aside(&mut self, node: NodeId) -> Vec<String> {
         let bytes = self.ask(node, self.topic.set_aside_request()).bytes;
         batches(&bytes).flat_map(|batch| records(&batch.unwrap())).map(|(_, value)| value).collect()
@@ -89,6 +79,17 @@ fn a_drained_broker_leads_only_if_no_other_can() {
 
         story.recover();
         story.await_state("A has handed over again", |it| it.leader != Some(A));
+    });
+}
+
+#[test]
+fn a_full_leader_and_a_drained_broker_do_not_hand_the_partition_back_and_forth() {
+    stage().tell(|story| {
+        story.operate(Order::Drain(B)).unwrap();
+        story.fill_disk(A);
+        story.await_leader(C);
+        story.commit(&["paid"]);
+        assert_eq!(story.partition().isr, [B, C]);
     });
 }
 
@@ -165,6 +166,20 @@ fn an_unclean_election_leaves_a_receipt_and_the_records_that_it_cut() {
         story.operate(Order::ForgetLosses(story.topic.id)).unwrap();
         story.run_for(A_WHILE);
         assert!(story.image().losses.is_empty() && story.set_aside(A).is_empty());
+    });
+}
+
+#[test]
+fn a_comparison_of_logs_leaves_a_receipt_only_if_commits_may_be_gone() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        for (wiped, has_receipt) in [(&[A][..], false), (&[A, B, C], true)] {
+            [A, B, C].into_iter().for_each(|node| story.cut_power(node));
+            wiped.iter().for_each(|&node| story.wipe(node));
+            story.recover();
+            assert_eq!(story.image().losses.len(), usize::from(has_receipt));
+        }
+        assert!(story.events(Event::LOSS)[0].contains("from offset 0 on may be LOST"));
     });
 }
 

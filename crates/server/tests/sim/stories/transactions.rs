@@ -232,13 +232,13 @@ fn a_coordinator_that_was_replaced_unawares_neither_acknowledges_a_commit_nor_en
         play.end(true);
         play.await_visible(A, &["paid"]);
         play.story.converge();
+        play.story.separate(&[B], &[A, C, CONTROLLER]);
         play.story.pause(B);
         play.story.run_until("C coordinates", |it| it.view(states, C).is_leader);
         play.write("open");
         let (mut newcomer, heir) = (play.another(), play.another());
         newcomer.id = "newcomer";
         assert_eq!(play.run(newcomer.clone().claim()), Ok(()));
-        play.story.separate(&[B], &[A, C, CONTROLLER]);
         play.story.resume(B);
 
         assert_eq!(play.commit_at(B, &play.ghost()), ErrorCode::COORDINATOR_NOT_AVAILABLE);

@@ -38,7 +38,15 @@ impl Layout {
 
     fn machine(&self, id: NodeId, seed: u64) -> Machine {
         let (config, disk, skew) = (self.config(id), SimDisk::new(seed), Arc::default());
-        Machine { config, disk, skew, process: None, has_bad_disk: false, forgotten_syncs: 0 }
+        Machine {
+            config,
+            disk,
+            skew,
+            process: None,
+            has_bad_disk: false,
+            stutters_since: None,
+            forgotten_syncs: 0,
+        }
     }
 
     fn config(&self, id: NodeId) -> NodeConfig {
@@ -123,6 +131,7 @@ impl Cluster {
         self.now = self.net.next_arrival().unwrap_or(tick).min(tick).min(latest).max(self.now + 1);
         let mut due = self.net.advance(self.now);
         if self.now == tick {
+            self.drive_stutters();
             due.extend(self.machines.keys().chain(&[CLIENTS]));
         }
         due.sort();

@@ -1,7 +1,9 @@
 //! What can be done to a machine.
 
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
+use futures_util::FutureExt;
 use highwater_server::node::Parts;
 use log::sim::{Crash, SimDisk};
 use rand::Rng;
@@ -123,6 +125,39 @@ impl Cluster {
         }
     }
 
+    pub fn stutter(&mut self, node: NodeId) {
+        trace::note(format_args!("node {node} begins to stutter"));
+        self.machine(node).stutters_since = Some(self.now());
+        self.drive_stutters();
+    }
+
+    pub fn end_stutter(&mut self, node: NodeId) {
+        self.machine(node).stutters_since = None;
+        self.resume(node);
+    }
+
+    pub(super) fn drive_stutters(&mut self) {
+        let stuttering = self.machines.iter().filter_map(|(&node, it)| Some((node, it.stutters_since?)));
+        for (node, since) in Vec::from_iter(stuttering) {
+            if (self.now() - since) % 400 >= 300 {
+                self.resume(node);
+            } else if self.process(node).is_some_and(|it| !it.is_paused) {
+                self.pause(node);
+            }
+        }
+    }
+
+    /// Leaves less room than the log directories' reserve, but enough for the metadata. The disk must be quick.
+    pub fn fill_disk(&mut self, node: NodeId) {
+        trace::note(format_args!("the disk of node {node} fills up"));
+        let (disk, ballast) = (self.disk(node).mount(), vec![0; 4 << 20]);
+        disk.write_atomically(Path::new("/ballast"), &ballast)
+            .now_or_never()
+            .expect("the disk is quick")
+            .unwrap();
+        self.disk(node).leave_room(ballast.len() as u64 / 12);
+    }
+
     pub fn set_clock_skew(&mut self, node: NodeId, skew_ms: i64) {
         trace::note(format_args!("the wall clock of node {node} is off by {skew_ms} ms"));
         self.machine(node).skew.store(skew_ms, Ordering::Relaxed);
@@ -173,7 +208,7 @@ impl Cluster {
         self.net.mend(|_| true);
         for node in self.nodes() {
             self.net.slow_down(node, 0);
-            self.resume(node);
+            self.end_stutter(node);
             self.mend_disk(node);
             self.disk(node).mend_sectors();
         }

@@ -61,6 +61,8 @@ pub struct Machine {
     pub process: Option<Process>,
     /// Its disk has misbehaved since the process began, which is a reason for that to give up.
     pub has_bad_disk: bool,
+    /// Since when its process has been stopping for 300 ms in every 400.
+    pub stutters_since: Option<Millis>,
     /// The disk's count of failed syncs at the last start or power cut.
     pub forgotten_syncs: u64,
 }

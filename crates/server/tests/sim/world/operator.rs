@@ -73,7 +73,10 @@ impl Cluster {
                 })
             })
         };
-        self.layout.brokers.iter().all(|&id| image.is_active(id) && self.is_ready(id))
+        self.layout
+            .brokers
+            .iter()
+            .all(|&id| image.is_active(id) && !image.impairment_of(id).is_some() && self.is_ready(id))
             && image.partitions.iter().all(|(&id, state)| {
                 state.health() == Health::Whole
                     && state.successor.is_none()

@@ -3,6 +3,7 @@
 //! A leader never changes the ISR. It proposes, and acts on what the controller has committed.
 
 mod cleaning;
+mod full_disks;
 mod progress;
 mod proposals;
 mod syncs;
@@ -49,6 +50,8 @@ pub struct Leader {
     pub durability: Durability,
     /// The leader's log has damage that stops the followers, and none of them has a copy to repair it with.
     pub is_unfit: bool,
+    /// The leader's own disk has no room for more records.
+    pub is_full: bool,
 }
 
 impl Leader {
@@ -75,6 +78,7 @@ impl Leader {
             resigned_at: None,
             durability: Durability::default(),
             is_unfit: false,
+            is_full: false,
         };
         leader.update(partition, now);
         leader
@@ -111,6 +115,13 @@ impl Leader {
             let (isr, reachable) = (&self.partition.isr, Vec::from_iter(self.reachable_isr(peers, now)));
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
                 "the partition has {}, but of its ISR {isr:?} only {reachable:?} can be reached",
+                self.partition.minimum()
+            )));
+        }
+        if awaits_commit && !self.is_full && self.is_held_up_by_full_followers() {
+            let full = Vec::from_iter(self.full_followers());
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "the partition has {}, and the disks of brokers {full:?} are full",
                 self.partition.minimum()
             )));
         }
@@ -188,6 +199,27 @@ impl Leader {
         self.followers.get(&follower)?.ends
     }
 
+    /// For each follower in the order of the ids, how much of the log it holds as a commit needs it.
+    pub fn held_by_followers(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
+        self.followers.iter().map(|(&id, follower)| (id, follower.ends.map(|ends| self.held(ends))))
+    }
+
+    /// Whether the follower's pace counts as evidence: it is in the ISR, or is on probation and has caught up once.
+    pub fn judges(&self, id: NodeId, peers: &Peers, now: Instant) -> bool {
+        self.followers.get(&id).filter(|follower| !follower.is_full).is_some_and(|follower| {
+            self.partition.isr.contains(&id)
+                || peers.get(id).is_left_out
+                    && !self.partition.is_newcomer(id)
+                    && !follower.lags(self.log.end, self.limits.lag, now)
+        })
+    }
+
+    /// The members of the ISR that have not fetched for a session timeout. Every commit waits for them.
+    pub fn unheard_isr(&self, peers: &Peers, now: Instant) -> Vec<NodeId> {
+        let isr = self.partition.isr.iter().copied();
+        isr.filter(|&id| !self.is_heard(id, self.limits.session, peers, now)).collect()
+    }
+
     /// A follower in that rack from which a consumer can read at `offset` (KIP-392).
     pub fn nearby_replica(&self, rack: &str, offset: Offset, peers: &Peers, now: Instant) -> Option<NodeId> {
         let is_near = |id| peers.get(id).rack.as_deref() == Some(rack);
@@ -200,7 +232,7 @@ impl Leader {
     /// Whether the leader needs no tick, because time alone can change nothing.
     pub fn is_at_rest(&self, peers: &Peers, now: Instant) -> bool {
         let is_level = |(id, it): (&NodeId, &Progress)| {
-            self.partition.isr.contains(id) && it.end() == Some(self.log.end)
+            self.partition.isr.contains(id) && it.ends.is_some_and(|ends| self.held(ends) == self.log.end)
         };
         self.pending.is_none()
             && self.partition.successor.is_none()
@@ -217,6 +249,8 @@ impl Leader {
             && !self.partition.is_moving()
             && self.pending.is_none()
             && !self.is_unfit
+            && !self.is_full
+            && self.full_followers().next().is_none()
     }
 
     fn held(&self, ends: Ends) -> Offset {
@@ -235,6 +269,8 @@ impl Leader {
         peer.is_active
             && peer.epoch == follower.broker_epoch
             && follower.start >= self.start.taken
+            && !follower.is_full
+            && !(peer.is_left_out && self.partition.can_spare(id, |member| &peers.get(member).rack))
             && self.is_heard(id, self.limits.session, peers, now)
             && (self.partition.is_under_min_isr() || !follower.is_banned(now))
     }

@@ -28,6 +28,8 @@ pub struct Progress {
     pub start: Offset,
     /// The cleaner checkpoint that the follower has on disk.
     pub cleaner_checkpoint: Offset,
+    /// The follower's disk has no room for more records.
+    pub is_full: bool,
     /// The last moment at which the follower is known to have held the leader's whole log.
     pub caught_up_at: Option<Instant>,
     /// The committed offset at the time when the follower first caught up with it, from outside the ISR.

@@ -10,15 +10,18 @@ use super::{Leader, Progress};
 use crate::replication::rules::peers::Peers;
 
 /// A change and its reason.
-type Wanted = Option<(Proposed, String)>;
+pub(super) type Wanted = Option<(Proposed, String)>;
 
 impl Leader {
     /// The proposal that is awaiting its outcome, which may be one made just now.
     pub fn propose(&mut self, peers: &Peers, now: Instant) -> Option<&Proposal> {
         if self.pending.is_none() {
-            let (change, reason) = (self.hand_over(peers, now))
+            // A full follower leaves first, so that it is not handed the partition.
+            let (change, reason) = (self.leave_out_full_followers())
+                .or_else(|| self.hand_over(peers, now))
                 .or_else(|| self.resign(peers, now))
                 .or_else(|| self.expand(peers, now))
+                .or_else(|| self.step_down_if_full())
                 .or_else(|| self.shrink(now))
                 .or_else(|| self.confirm_sync())?;
             if change == Proposed::Resign {

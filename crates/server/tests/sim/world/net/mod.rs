@@ -79,6 +79,8 @@ struct State {
     max_delay: Millis,
     /// Hosts whose packets take longer.
     slow: BTreeMap<NodeId, Millis>,
+    /// A host whose packets to and from other nodes always take this much longer.
+    outpost: Option<(NodeId, Millis)>,
     /// What every packet between nodes takes besides, and what a node needs before it can connect to another.
     distance: (Millis, Millis),
     /// How long a stalled stream may wait for its next retransmission.
@@ -105,6 +107,7 @@ impl Net {
             max_backoff: 200,
             random,
             slow: BTreeMap::new(),
+            outpost: None,
             distance: (0, 0),
             ends: Vec::new(),
             due: BTreeSet::new(),
@@ -196,6 +199,10 @@ impl Net {
         self.0.lock().distance = (round_trip / 2, setup);
     }
 
+    pub fn move_away(&self, host: NodeId, round_trip: Millis) {
+        self.0.lock().outpost = Some((host, round_trip / 2));
+    }
+
     pub fn set_max_backoff(&self, max_backoff: Millis) {
         self.0.lock().max_backoff = max_backoff;
     }
@@ -225,9 +232,13 @@ impl State {
     fn send(&mut self, end: usize, packet: Packet) {
         let extra = |end: usize| self.slow.get(&self.ends[end].host).copied().unwrap_or(0);
         let longest = self.max_delay + extra(end).max(extra(end ^ 1));
-        let is_of_client = [end, end ^ 1].iter().any(|&it| self.ends[it].host == CLIENTS);
-        let at =
-            self.now + self.random.random_range(1..=longest) + if is_of_client { 0 } else { self.distance.0 };
+        let hosts = [end, end ^ 1].map(|it| self.ends[it].host);
+        let detour = self
+            .outpost
+            .filter(|(host, _)| hosts.contains(host) && hosts[0] != hosts[1])
+            .map_or(0, |(_, delay)| delay);
+        let distance = if hosts.contains(&CLIENTS) { 0 } else { self.distance.0 + detour };
+        let at = self.now + self.random.random_range(1..=longest) + distance;
         if self.ends[end].outgoing.is_empty() {
             self.due.insert((at, end));
         }
