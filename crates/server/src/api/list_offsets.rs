@@ -1,8 +1,11 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use broker::replication::{Bound, FoundOffset, Isolation};
 use cluster::metadata::Image;
+use futures_util::future::join_all;
+use tokio::time::timeout;
 use wire::ErrorCode;
 use wire::kafka::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
@@ -10,6 +13,8 @@ use wire::kafka::{
 };
 
 use super::{Broker, Caller, Handler, Reply};
+
+const LONGEST_SYNC: Duration = Duration::from_secs(2);
 
 impl Handler<Broker> for ListOffsetsRequest {
     async fn handle(
@@ -19,6 +24,7 @@ impl Handler<Broker> for ListOffsetsRequest {
         version: i16,
     ) -> Reply<ListOffsetsResponse> {
         let image = broker.replicas.image();
+        await_lone_commits(broker, &image, &self).await;
         let isolation = self.isolation_level.into();
         let mut response = ListOffsetsResponse::default();
         // A search by time can be slow, so a search that a request repeats is done only once.
@@ -58,6 +64,20 @@ impl Handler<Broker> for ListOffsetsRequest {
         }
         Reply::Now(response)
     }
+}
+
+/// In Kafka, a lone replica's end offset shows a write as soon as `acks=1` has answered it, and programs count on that.
+/// Here the write must be synced first.
+async fn await_lone_commits(broker: &Broker, image: &Image, request: &ListOffsetsRequest) {
+    let asked = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|it| (&topic.name, it.partition_index)));
+    let replicas = BTreeSet::from_iter(asked)
+        .into_iter()
+        .filter_map(|(name, index)| broker.replica_named(image, name, index).ok());
+    let commits = Vec::from_iter(replicas.filter_map(|replica| replica.lone_commit()));
+    _ = timeout(LONGEST_SYNC, join_all(commits)).await;
 }
 
 async fn find(

@@ -307,3 +307,16 @@ fn a_paused_leader_commits_what_a_rack_acknowledged_before_it_lost_its_disk() {
         assert_eq!(story.log(B), ["paid"]);
     });
 }
+
+#[test]
+fn a_lone_replica_shows_a_write_with_acks_1_in_its_end_offset_at_once() {
+    stage().replicas(&[A]).tell(|story| {
+        story.disk(A).slow_down_syncs(std::time::Duration::from_millis(100));
+        story.append("paid");
+        assert_eq!(story.watermark(A), 0);
+        let partitions = vec![wire::kafka::ListOffsetsPartition { timestamp: -1, ..Default::default() }];
+        let topics = vec![wire::kafka::ListOffsetsTopic { name: story.topic.name.into(), partitions }];
+        let response = story.ask(A, wire::kafka::ListOffsetsRequest { topics, ..Default::default() });
+        assert_eq!(response.topics[0].partitions[0].offset, Some(Offset(1)));
+    });
+}
