@@ -40,11 +40,13 @@ const onlyIfNamed = "scaling"
 
 var suites = []suite{
 	{parts: []part{
-		{"throughput", "latency, single records, bulk writes and reads; NATS too", []broker{kafka, highwater}, throughput},
-		{"mixed", "keyed producers, a reader of cold data, retention and compression", []broker{kafka, highwater}, mixed},
+		{"throughput", "latency, single records, bulk writes and reads; NATS too", []broker{kafka, highwater}, withoutFaults("throughput", throughput)},
+		{"mixed", "keyed producers, a reader of cold data, retention and compression", []broker{kafka, highwater}, withoutFaults("mixed", mixed)},
 		{"failover", "kill -9, a freeze and SIGTERM", []broker{kafka, hastyKafka, highwater}, failover},
+		{"trouble", "a node that keeps stopping, and a follower that freezes", []broker{kafka, highwater}, trouble},
 	}, extra: eagerRetention},
-	{parts: []part{{"slow-disks", "every sync takes 2 ms more", []broker{kafka, highwater}, slowDisks}}, wrapper: slowSyncs},
+	{parts: []part{{"slow-disks", "every sync takes 2 ms more", []broker{kafka, highwater},
+		withoutFaults("slow-disks", slowDisks)}}, wrapper: slowSyncs},
 	{parts: []part{{"zones", "2 ms between the brokers", []broker{kafka, highwater}, zones}}, hasZones: true},
 	{parts: []part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}},
 	{parts: []part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}},
