@@ -62,7 +62,9 @@ fn a_loaded_cluster_is_upgraded_rolled_back_and_upgraded_for_good() {
     cluster.run("nodes drain 1").succeeds();
     cluster.node(1).stop();
     cluster.node(1).binary = Some(earlier);
-    assert!(cluster.node(1).refuses_to_run().contains("newer release"));
+    // It meets the new format in a redo file, if one has been written since, and otherwise in the metadata.
+    let refusal = cluster.node(1).refuses_to_run();
+    assert!(refusal.contains("start the newer Highwater") || refusal.contains("newer release"), "{refusal}");
     cluster.node(1).binary = None;
     cluster.node(1).start();
     cluster.await_healthy();
