@@ -12,7 +12,7 @@ use wire::platform::File;
 use wire::{Offset, message};
 
 use super::{NO_TIMESTAMP, OffsetPosition};
-use crate::directory::sectors::read_sound_part;
+use crate::directory::sectors::{meets_bad_sector, read_sound_part};
 use crate::directory::{Folder, Kind, Name};
 
 /// The kind of file, and its version.
@@ -82,8 +82,15 @@ impl Index {
             bytes.put_i64(*earlier_timestamp);
             bytes.put_u32(crc32c::crc32c(&bytes[start..]));
         }
-        file.write_at(position, &[IoSlice::new(&bytes)]).await?;
-        self.stored += std::mem::take(&mut self.pending).len() as u64;
+        match file.write_at(position, &[IoSlice::new(&bytes)]).await {
+            Ok(()) => self.stored += self.pending.len() as u64,
+            // The kernel cannot write part of a page that it cannot read. A rebuild makes a new file.
+            Err(_) if meets_bad_sector(&*file, position.saturating_sub(1), bytes.len() + 1).await => {
+                self.needs_rebuild = true;
+            }
+            Err(error) => return Err(error),
+        }
+        self.pending.clear();
         Ok(())
     }
 

@@ -260,3 +260,18 @@ async fn a_truncation_can_learn_that_damage_would_deepen_it() {
     assert!(!log.hides_boundary(damage.start).await.unwrap());
     assert!(!log.hides_boundary(model.up_to(model.end() + -1).end()).await.unwrap());
 }
+
+#[tokio::test]
+async fn an_unreadable_sector_at_the_end_of_an_index_stops_no_append() {
+    let (disk, mut random) = (SimDisk::new(0), StdRng::seed_from_u64(0));
+    let (mut log, mut model) =
+        filled(&disk, LogConfig { index_interval_bytes: 0, ..CONFIG }, 100, &mut random).await;
+    let (index, size) = files(&disk, "idx").remove(0);
+    disk.spoil_sector(&index, size - 1);
+    for _ in 0..200 {
+        log.append(&model.push_random(LeaderEpoch(2), &mut random), LeaderEpoch(2), NOW).await.unwrap();
+    }
+    model.check_some_lookups(&mut log, &mut random).await;
+    assert_eq!(scrub(&mut log, 1000).await, None);
+    assert_eq!(read_all(&mut log).await, model.bytes_from(model.start));
+}
