@@ -197,7 +197,14 @@ impl RaftLogStorage<Types> for LogStore {
         let store = contents.store;
         contents.apply(Change::Begin(LogStart { store, purged: Some(up_to) }));
         // Do not wait for the write: only later jobs depend on it, and they fail if it fails.
-        self.queue.push(Job::Replace(contents.encode()), Box::new(drop));
+        let warn = |outcome: io::Result<()>| {
+            if let Err(error) = outcome {
+                tracing::error!(
+                    "the metadata log takes no more writes, so the next one will stop this node: {error}"
+                );
+            }
+        };
+        self.queue.push(Job::Replace(contents.encode()), Box::new(warn));
         Ok(())
     }
 }

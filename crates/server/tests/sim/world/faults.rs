@@ -196,7 +196,7 @@ impl Cluster {
         self.disk(node).heal();
         if self.is_running(node)
             && self.machines[&node].has_bad_disk
-            && trace::times_logged(node, "is offline") > 0
+            && ["is offline", "takes no more writes"].iter().any(|text| trace::times_logged(node, text) > 0)
         {
             self.kill(node);
         }
