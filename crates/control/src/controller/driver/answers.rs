@@ -35,16 +35,16 @@ impl Driver {
 
     /// Asks each live controller for its profile. Controllers that do not answer are left out.
     pub(super) async fn profiles(&self, quorum: &DescribeVotersResponse) -> BTreeMap<NodeId, Profile> {
+        self.profiles_of(Vec::from_iter(quorum.followers.iter().filter(|it| it.is_live))).await
+    }
+
+    async fn profiles_of(&self, members: Vec<&MetadataFollower>) -> BTreeMap<NodeId, Profile> {
         let ask = async |member: &MetadataFollower| {
             let mut link = Link::new(self.quorum.network(), member.addresses.first()?.clone());
             let answer = link.call(&ProbeRequest::default(), self.config.election_timeout).await.ok()?;
             Some((answer.node, answer.profile))
         };
-        join_all(quorum.followers.iter().filter(|it| it.is_live).map(ask))
-            .await
-            .into_iter()
-            .flatten()
-            .collect()
+        join_all(members.into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     /// Handles Join, which every controller sends when it starts.
@@ -199,8 +199,9 @@ impl Driver {
             voters.liveness.extend(member.votes.then_some((member.node, member.is_live)));
         }
         if request.changes.iter().any(|it| matches!(it, Change::Operate(Order::Finalize(_)))) {
-            voters.formats =
-                self.profiles(&quorum).await.into_iter().map(|(id, it)| (id, it.format)).collect();
+            // A controller that has just restarted can answer before it counts as live again.
+            let profiles = self.profiles_of(Vec::from_iter(&quorum.followers)).await;
+            voters.formats = profiles.into_iter().map(|(id, it)| (id, it.format)).collect();
         }
         let outcomes = self
             .requests
