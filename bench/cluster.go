@@ -61,7 +61,7 @@ type node struct {
 type cluster struct {
 	broker
 	nodes []*node
-	// wrapper goes before each node's command.
+	// wrapper goes before the command of each of Highwater's nodes.
 	wrapper []string
 	relays  []net.Listener
 	admin   *kgo.Client
@@ -137,12 +137,12 @@ func run(words []string) string {
 
 func (c *cluster) start(nodes ...*node) {
 	for _, node := range nodes {
-		words := []string{*highwaterPath, "serve"}
+		words := slices.Concat(c.wrapper, []string{*highwaterPath, "serve"})
 		if c.isKafka {
 			words = java("kafka", append(strings.Fields(jvmFlags), "kafka.Kafka")...)
 		}
 		log := must(os.OpenFile(node.stem+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644))
-		node.process = command(slices.Concat(c.wrapper, words, []string{node.stem + ".properties"}))
+		node.process = command(append(words, node.stem+".properties"))
 		node.process.Stdout, node.process.Stderr = log, log
 		check(node.process.Start())
 		check(log.Close())

@@ -12,6 +12,7 @@ import (
 )
 
 // slowSyncs goes before a node's command. The tracer stops the node only for its syncs, and is no parent of it.
+// Kafka runs without it: Kafka waits for no sync, and tracing makes a JVM many times slower.
 var slowSyncs = []string{
 	"strace", "--daemonize", "--follow-forks", "--seccomp-bpf", "--output=/dev/null",
 	"--trace=fsync,fdatasync", "--inject=fsync,fdatasync:delay_enter=2ms",

@@ -29,7 +29,7 @@ type part struct {
 type suite struct {
 	parts []part
 	extra settings
-	// wrapper goes before each node's command.
+	// wrapper goes before the command of each of Highwater's nodes.
 	wrapper []string
 	// hasZones puts a delay between the brokers.
 	hasZones bool
