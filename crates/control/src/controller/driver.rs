@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use cluster::client::{CallError, Connection};
@@ -45,6 +46,7 @@ pub struct Driver {
     must_tick: Notify,
     must_probe: Notify,
     may_be_slow: Notify,
+    step_downs: AtomicU64,
 }
 
 /// Held while a broker's heartbeat connection is open. When a broker's last `Presence` is dropped, the driver
@@ -78,6 +80,7 @@ impl Driver {
             must_tick: Notify::new(),
             must_probe: Notify::new(),
             may_be_slow: Notify::new(),
+            step_downs: AtomicU64::new(0),
         }
     }
 

@@ -1,5 +1,6 @@
 //! A slow active controller delays every failover, so it lets another voter take over.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cluster::metadata::{BrokerState, Event, MaintenanceState};
@@ -14,6 +15,11 @@ use super::Driver;
 const REST: u32 = 150;
 
 impl Driver {
+    /// How often this process has found itself slow, and asked another voter to take over.
+    pub fn step_downs(&self) -> u64 {
+        self.step_downs.load(Ordering::Relaxed)
+    }
+
     pub(super) async fn step_down_when_slow(&self) -> ! {
         loop {
             self.may_be_slow.notified().await;
@@ -29,6 +35,7 @@ impl Driver {
                 format!("controller {me} hands over to controller {other}, because {why}"),
             );
             if self.requests.decide(move |_, draft, _| draft.explain(event)).await.is_some() {
+                self.step_downs.fetch_add(1, Ordering::Relaxed);
                 self.quorum.transfer_leadership(&successor).await;
                 sleep(self.config.stall.limit * REST).await;
             }

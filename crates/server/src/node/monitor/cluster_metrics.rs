@@ -38,6 +38,12 @@ pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersR
     ] {
         scrape.gauge(name, help, none, value);
     }
+    scrape.counter(
+        "highwater_controller_step_downs_total",
+        "Times that this controller handed over because it was slow.",
+        none,
+        driver.step_downs() as f64,
+    );
     if !is_active {
         return;
     }

@@ -195,6 +195,7 @@ fn a_slow_active_controller_lets_another_take_over() {
         story.net.move_away(slow.unwrap(), 150);
         story.run_until("another controller is active", |it| quorum_leader(it, slow).is_some());
         assert!(story.events(Event::SLOW)[0].contains("hands over to controller"));
+        assert_eq!(story.parts(slow.unwrap()).unwrap().driver.get().unwrap().step_downs(), 1);
     });
 }
 
