@@ -19,6 +19,14 @@ import (
 
 type settings map[string]string
 
+func (s settings) save(path string) {
+	var file strings.Builder
+	for name, value := range s {
+		fmt.Fprintf(&file, "%s=%s\n", name, value)
+	}
+	check(os.WriteFile(path, []byte(file.String()), 0o644))
+}
+
 type broker struct {
 	name    string
 	isKafka bool
@@ -84,9 +92,17 @@ func freeAddresses(count int) (free []string) {
 func newCluster(broker broker, of suite, found *results) *cluster {
 	c, addresses := &cluster{broker: broker, wrapper: of.wrapper, found: found}, freeAddresses(9)
 	check(os.MkdirAll(*output, 0o755))
-	for index := range 3 {
+	size, prefix := 3, "/node-"
+	if of.isSource {
+		size, prefix = 1, "/source-"
+	}
+	var voters []string
+	for index := range size {
+		voters = append(voters, fmt.Sprint(index+1, "@", addresses[6+index]))
+	}
+	for index := range size {
 		id, client, peer, controller := index+1, addresses[index], addresses[3+index], addresses[6+index]
-		node := &node{id: int32(id), address: client, stem: must(filepath.Abs(fmt.Sprint(*output, "/node-", id)))}
+		node := &node{id: int32(id), address: client, stem: must(filepath.Abs(fmt.Sprint(*output, prefix, id)))}
 		all := settings{
 			"node.id":                        fmt.Sprint(id),
 			"broker.rack":                    fmt.Sprint("zone-", id),
@@ -96,7 +112,7 @@ func newCluster(broker broker, of suite, found *results) *cluster {
 			"listener.security.protocol.map": "CLIENT:PLAINTEXT,PEER:PLAINTEXT,CONTROLLER:PLAINTEXT",
 			"inter.broker.listener.name":     "PEER",
 			"controller.listener.names":      "CONTROLLER",
-			"controller.quorum.voters":       fmt.Sprintf("1@%s,2@%s,3@%s", addresses[6], addresses[7], addresses[8]),
+			"controller.quorum.voters":       strings.Join(voters, ","),
 			"min.insync.replicas":            "2",
 			"auto.leader.rebalance.enable":   "false",
 			"log.segment.delete.delay.ms":    "100",
@@ -107,13 +123,9 @@ func newCluster(broker broker, of suite, found *results) *cluster {
 			c.relays = append(c.relays, relay(peer))
 			all["advertised.listeners"] = fmt.Sprintf("CLIENT://%s,PEER://%s", client, c.relays[index].Addr())
 		}
-		var file strings.Builder
-		for name, value := range all {
-			fmt.Fprintf(&file, "%s=%s\n", name, value)
-		}
 		check(os.RemoveAll(node.stem))
 		check(os.RemoveAll(node.stem + ".log"))
-		check(os.WriteFile(node.stem+".properties", []byte(file.String()), 0o644))
+		all.save(node.stem + ".properties")
 		if broker.isKafka {
 			run(java("kafka", "kafka.tools.StorageTool", "format", "-t", "bench", "-c", node.stem+".properties"))
 		}
@@ -141,12 +153,17 @@ func (c *cluster) start(nodes ...*node) {
 		if c.isKafka {
 			words = java("kafka", append(strings.Fields(jvmFlags), "kafka.Kafka")...)
 		}
-		log := must(os.OpenFile(node.stem+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644))
-		node.process = command(append(words, node.stem+".properties"))
-		node.process.Stdout, node.process.Stderr = log, log
-		check(node.process.Start())
-		check(log.Close())
+		node.launch(words)
 	}
+}
+
+// launch gives the node's settings to that command.
+func (n *node) launch(words []string) {
+	log := must(os.OpenFile(n.stem+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644))
+	n.process = command(append(words, n.stem+".properties"))
+	n.process.Stdout, n.process.Stderr = log, log
+	check(n.process.Start())
+	check(log.Close())
 }
 
 func (n *node) signal(signal syscall.Signal) {
@@ -184,7 +201,7 @@ func (c *cluster) servers() (addresses []string) {
 	return addresses
 }
 
-// cpuSeconds is the user and system time of the three processes so far.
+// cpuSeconds is the user and system time of the nodes' processes so far.
 func (c *cluster) cpuSeconds() float64 {
 	return c.sumTimes("stat", "")
 }

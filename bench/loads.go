@@ -137,6 +137,11 @@ type paced struct {
 
 // writeAtAPace sends 1 KiB each millisecond to an empty topic, whatever is still outstanding, while a consumer reads.
 func (t *topic) writeAtAPace(count int) paced {
+	return t.writeAtAPaceFor(t.cluster, count)
+}
+
+// writeAtAPaceFor has the consumer read from that cluster.
+func (t *topic) writeAtAPaceFor(target *cluster, count int) paced {
 	result := paced{acknowledged: make(latencies, count), delivered: make(latencies, count)}
 	client, began, sentAt := t.connect(), time.Now(), make([]atomic.Int64, count)
 	defer client.Close()
@@ -146,7 +151,7 @@ func (t *topic) writeAtAPace(count int) paced {
 	t.take(count, 1024)
 	result.cost = t.costOf(func() {
 		var reader sync.WaitGroup
-		reader.Go(func() { t.read(count, func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
+		reader.Go(func() { t.in(target).read(count, func(it *kgo.Record) { result.delivered[numberOf(it)] = age(it) }) })
 		for number := range count {
 			time.Sleep(time.Duration(number)*time.Millisecond - time.Since(began))
 			sentAt[number].Store(int64(time.Since(began)))
@@ -158,7 +163,7 @@ func (t *topic) writeAtAPace(count int) paced {
 		check(client.Flush(ctx))
 		reader.Wait()
 	})
-	t.readBack()
+	t.in(target).readBack()
 	return result
 }
 

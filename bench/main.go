@@ -33,6 +33,8 @@ type suite struct {
 	wrapper []string
 	// hasZones puts a delay between the brokers.
 	hasZones bool
+	// isSource makes a cluster of one node, which runs beside another cluster.
+	isSource bool
 }
 
 // It needs root, and perf.
@@ -49,6 +51,8 @@ var suites = []suite{
 		withoutFaults("slow-disks", slowDisks)}}, wrapper: slowSyncs},
 	{parts: []part{{"zones", "2 ms between the brokers", []broker{kafka, highwater}, zones}}, hasZones: true},
 	{parts: []part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}},
+	{parts: []part{{"mirrors", "a mirror and MirrorMaker 2 copy from Kafka to Highwater", []broker{highwater},
+		withoutFaults("mirrors", mirrors)}}},
 	{parts: []part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}},
 	{parts: []part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}},
 	{parts: []part{{onlyIfNamed, "the busiest task and lock with 16 workers; as root, and only if named", []broker{highwater}, scaling}},

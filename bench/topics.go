@@ -40,16 +40,19 @@ type topic struct {
 	isProbed bool
 }
 
-// create returns once every broker knows that each partition has three replicas in sync. The leaders take turns,
-// beginning with the first node.
+// create returns once every broker knows that each partition has a replica in sync on each node. The leaders take
+// turns, beginning with the first node.
 func (c *cluster) create(partitions int, first *node, config settings) *topic {
 	c.topics++
 	wanted := kmsg.NewCreateTopicsRequestTopic()
 	wanted.Topic, wanted.NumPartitions, wanted.ReplicationFactor = fmt.Sprint("topic", c.topics), -1, -1
 	for index := range int32(partitions) {
-		at := first.id - 1 + index
+		var replicas []int32
+		for rank := range c.nodes {
+			replicas = append(replicas, c.nodes[(int(first.id-1+index)+rank)%len(c.nodes)].id)
+		}
 		wanted.ReplicaAssignment = append(wanted.ReplicaAssignment, kmsg.CreateTopicsRequestTopicReplicaAssignment{
-			Partition: index, Replicas: []int32{at%3 + 1, (at+1)%3 + 1, (at+2)%3 + 1},
+			Partition: index, Replicas: replicas,
 		})
 	}
 	for name, value := range config {
@@ -61,6 +64,12 @@ func (c *cluster) create(partitions int, first *node, config settings) *topic {
 	created := &topic{cluster: c, name: wanted.Topic, partitions: partitions}
 	created.awaitWhole()
 	return created
+}
+
+// in is the topic as that cluster should hold it now.
+func (t topic) in(holder *cluster) *topic {
+	t.cluster = holder
+	return &t
 }
 
 func (t *topic) delete() {
@@ -84,9 +93,9 @@ func (c *cluster) metadata(of *node, topics ...kmsg.MetadataRequestTopic) *kmsg.
 
 func (c *cluster) awaitBrokers() {
 	for _, node := range c.nodes {
-		await("three brokers", 10*time.Millisecond, func() bool {
+		await("all brokers", 10*time.Millisecond, func() bool {
 			view := c.metadata(node)
-			return view != nil && len(view.Brokers) == 3
+			return view != nil && len(view.Brokers) == len(c.nodes)
 		})
 	}
 }
@@ -116,7 +125,7 @@ func (t *topic) awaitEach(what string, holds func(partition) bool) {
 }
 
 func (t *topic) awaitWhole() {
-	t.awaitEach("full ISRs", func(it partition) bool { return it.Leader > 0 && len(it.ISR) == 3 })
+	t.awaitEach("full ISRs", func(it partition) bool { return it.Leader > 0 && len(it.ISR) == len(t.nodes) })
 }
 
 const latest, earliest = -1, -2
