@@ -119,3 +119,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind."
+
+      - alert: HighwaterMirrorStuck
+        expr: sum by (job, mirror) (highwater_mirror_stuck) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} is stuck. `highwater check` gives the cause and the fix."
+
+      - alert: HighwaterMirrorFallingBehind
+        expr: max by (job, mirror) (highwater_mirror_lag_seconds) > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loss of mirror {{ $labels.mirror }}'s source would cost {{ $value | humanizeDuration }} of records."

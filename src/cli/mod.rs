@@ -16,6 +16,7 @@ mod groups;
 mod lines;
 mod logs;
 mod manual;
+mod mirrors;
 mod moves;
 mod nodes;
 mod operate;
@@ -89,6 +90,8 @@ enum Command {
     Groups(groups::Arguments),
     /// List, describe and abort transactions, and find what holds readers back
     Transactions(transactions::Arguments),
+    /// Copy another cluster's topics with their offsets, to move in or to keep a standby
+    Mirrors(mirrors::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
     /// List, set and delete the users who log in by SCRAM, and their quotas
@@ -127,6 +130,7 @@ pub fn main() -> ExitCode {
         Command::Acls(arguments) => block_on(acls::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
+        Command::Mirrors(arguments) => block_on(mirrors::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
     let Err(failure) = outcome else { return ExitCode::SUCCESS };

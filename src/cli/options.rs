@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::client::{Cluster, ClusterError, Secured, Topic};
-use cluster::config::{ClientFile, Surroundings};
+use cluster::config::{ClientFile, ClientSecurity, Surroundings};
 use wire::inspect::{SummaryRequest, SummaryResponse};
 use wire::platform::{Address, Network, Platform, os};
 use wire::{ErrorCode, Request};
@@ -28,7 +28,7 @@ pub struct Client {
     command_config: Option<PathBuf>,
 
     /// How long to keep trying an operation
-    #[arg(long, global = true, default_value = "30s", value_name = "DURATION", value_parser = timeout)]
+    #[arg(long, global = true, default_value = "30s", value_name = "DURATION", value_parser = duration)]
     timeout: Duration,
 
     /// Print the result as JSON
@@ -55,17 +55,24 @@ impl Client {
 
 /// Returns the file's bootstrap servers, and a network that uses the file's TLS and SASL settings.
 fn read_command_config(path: &Path) -> Outcome<(Vec<Address>, Arc<dyn Network>)> {
+    let (bootstrap, security) = read_client_file(path, "--command-config")?;
+    let Platform { network, host, .. } = os::platform();
+    let secured = Secured::new(network, host, security);
+    Ok((
+        bootstrap,
+        Arc::new(secured.map_err(|problem| Failure::usage(format!("{}: {problem}", path.display())))?),
+    ))
+}
+
+pub fn read_client_file(path: &Path, flag: &str) -> Outcome<(Vec<Address>, ClientSecurity)> {
     let file = path.display();
-    let bytes =
-        os::read_small_file(path).context(format!("cannot read {file}, given as --command-config"))?;
+    let bytes = os::read_small_file(path).context(format!("cannot read {file}, given as {flag}"))?;
     let wrong = |problem: String| Failure::usage(format!("{file}: {problem}"));
     let ClientFile { bootstrap_servers, security, notes } =
         ClientFile::read(&bytes, &surroundings()).map_err(wrong)?;
     notes.iter().for_each(|note| output::note(format!("{file}: {note}")));
     let servers = bootstrap_servers.iter().flat_map(|it| it.split(',')).filter(|it| !it.trim().is_empty());
-    let bootstrap = servers.map(broker_address).collect::<Result<_, _>>().map_err(wrong)?;
-    let Platform { network, host, .. } = os::platform();
-    Ok((bootstrap, Arc::new(Secured::new(network, host, security).map_err(wrong)?)))
+    Ok((servers.map(broker_address).collect::<Result<_, _>>().map_err(wrong)?, security))
 }
 
 pub fn surroundings() -> Surroundings {
@@ -81,7 +88,7 @@ fn broker_address(text: &str) -> Result<Address, String> {
     Ok(if address.host.is_empty() { Address::new("localhost", address.port) } else { address })
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     // Requests carry the timeout in milliseconds, as an `i32`.
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
     let duration = humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration));

@@ -61,6 +61,11 @@ pub fn shown(name: &str) -> String {
     name.escape_debug().to_string()
 }
 
+/// Escapes only the control codes in a sentence that quotes another cluster.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()
+}
+
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }

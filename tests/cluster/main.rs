@@ -21,6 +21,7 @@ mod harness;
 mod inputs;
 mod lab;
 mod large_metadata;
+mod mirrors;
 mod monitoring;
 mod operations;
 mod records;

@@ -10,6 +10,7 @@ mod guards;
 #[path = "../cluster/harness/issuer.rs"]
 mod issuer;
 mod metadata;
+mod mirrors;
 mod requests;
 mod sasl;
 mod segments;
@@ -37,6 +38,7 @@ macro_rules! families {
 families! {
     batches: 10_000,
     metadata: 20_000,
+    mirrors: 10_000,
     requests: 100_000,
     sasl: 10_000,
     segments: 1_000,

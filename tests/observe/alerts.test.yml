@@ -63,3 +63,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="HighwaterUnwritablePartitions", job="highwater-a"}', value: 1}
           - {labels: '{alertname="HighwaterBrokerImpaired", job="highwater-b"}', value: 1}
+
+  - name: one mirror is stuck, one trails, and one keeps up
+    interval: 1m
+    input_series:
+      - {series: 'highwater_mirror_stuck{mirror="stuck"}', values: "0 2x20"}
+      - {series: 'highwater_mirror_stuck{mirror="well"}', values: "0x21"}
+      - {series: 'highwater_mirror_lag_seconds{mirror="slow"}', values: "400x21"}
+      - {series: 'highwater_mirror_lag_seconds{mirror="well"}', values: "400x10 0x10"}
+    promql_expr_test:
+      - expr: count by (alertname, mirror) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="HighwaterMirrorStuck", mirror="stuck"}', value: 1}
+          - {labels: '{alertname="HighwaterMirrorFallingBehind", mirror="slow"}', value: 1}

@@ -52,8 +52,8 @@ test("Prometheus fills the dashboard, and alerts when a broker is stopped", asyn
     await waitFor(`data for ${query}`, async () => (await ask(query)).length);
   }
   const names = new Set((await ask('{job="highwater"}')).map((it) => it.metric.__name__.replace(/_(bucket|count)$|(?<=seconds)_sum$/, "")));
-  // This cluster has no TLS. tests/cluster checks that metric.
-  names.add("highwater_certificate_expiry_timestamp_seconds");
+  // This cluster has no TLS and no mirror. tests/cluster checks those metrics.
+  ["certificate_expiry_timestamp_seconds", "mirror_stuck", "mirror_lag_seconds"].forEach((it) => names.add(`highwater_${it}`));
   const mentioned = (file) => readFileSync(file, "utf8").match(/\b(kafka|highwater)_[a-z_]+/g);
   assert.deepEqual(mentioned(RULES).filter((it) => !names.has(it)), [], "a rule names a metric that does not exist");
   const manual = readFileSync("docs/monitoring.md", "utf8");

@@ -1,4 +1,5 @@
-//! The data plane: replication, and the coordinators that keep their state in replicated topics.
+//! The data plane: replication, the coordinators that keep their state in replicated topics, and mirrors.
 
 pub mod coordinator;
+pub mod mirror;
 pub mod replication;

@@ -4,4 +4,5 @@ pub mod api;
 pub mod console;
 pub mod diagnostics;
 pub mod http;
+pub mod mirrors;
 pub mod node;

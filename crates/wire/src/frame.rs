@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
 
 /// Kafka's API keys are below this value. Highwater's own keys start here.
-const FIRST_OWN_KEY: i16 = 10_000;
+pub const FIRST_OWN_KEY: i16 = 10_000;
 
 /// The ApiVersions response header never has tagged fields, so that any client can read it.
 const API_VERSIONS_KEY: i16 = 18;

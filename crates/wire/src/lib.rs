@@ -11,6 +11,7 @@ mod ids;
 pub mod inspect;
 pub mod kafka;
 mod macros;
+pub mod mirror;
 pub mod peer;
 pub mod platform;
 #[cfg(test)]

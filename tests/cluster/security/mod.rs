@@ -9,6 +9,7 @@ mod guide;
 mod limits;
 mod logins;
 mod memory;
+mod mirrors;
 mod raw;
 mod rows;
 mod stores;

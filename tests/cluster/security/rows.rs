@@ -9,6 +9,7 @@ use wire::access::{CLUSTER, Resource};
 use wire::batch::Codec;
 use wire::inspect::*;
 use wire::kafka::*;
+use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::Order;
 use wire::{NodeId, Offset, PartitionId, Request, frame};
 
@@ -213,6 +214,10 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[all(Describe)], m!(SummaryRequest)),
         row(&[all(Describe)], m!(DescribeImageRequest)),
         row(&[all(Describe), topic(Describe)], m!(DescribeImageRequest, format = 1i16)).refused(Refusal::LeavesOut(r"\x07orders")),
+        row(&[all(Alter)], m!(PlanMirrorRequest)).failing("INVALID_REQUEST"),
+        row(&[all(Describe)], m!(DescribeMirrorsRequest)),
+        row(&[all(Alter)], m!(DescribeMirrorsRequest, refresh = "move".to_owned())),
+        row(&[topic(Read)], m!(VerifyMirrorRequest, partition = partition)).failing("NOT_LEADER_OR_FOLLOWER"),
         row(&[all(ClusterAction)], m!(BackupRequest)).audited(),
         row(&[all(Alter)], m!(OperateRequest, orders = [Order::Finalize(1)])).audited(),
     ]

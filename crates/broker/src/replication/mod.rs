@@ -30,5 +30,7 @@ use partition::ReplicaMap;
 pub use partition::{
     Acks, Appended, Bound, FoundOffset, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica, Snapshot,
 };
+pub(crate) use partition::{Copied, Piece};
 pub use replicas::Replicas;
 pub use rules::gaps::Doubts;
+pub(crate) use throttle::Throttle;

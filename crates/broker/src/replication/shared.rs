@@ -38,6 +38,8 @@ pub struct Shared {
     pub throttles: Throttles,
     /// Replicas with damage to repair, or an index to rebuild.
     pub damaged: Inbox,
+    /// Leaders of mirrored partitions that must cut off void records before they lead.
+    pub cutting: Inbox,
     /// Replicas with a new start to store, or with segments to delete.
     pub deleting: Inbox,
     /// Replicas whose first segment may be mostly deleted.
@@ -80,6 +82,7 @@ impl Shared {
             outbox: Outbox::default(),
             throttles: Throttles::default(),
             damaged: Inbox::default(),
+            cutting: Inbox::default(),
             deleting: Inbox::default(),
             trimming: Inbox::default(),
             short_of_room: Inbox::default(),

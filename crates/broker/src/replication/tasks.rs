@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use wire::BrokerEpoch;
 use wire::platform::Task;
 
-use super::maintenance::{compaction, disks, relocation, repair, retention, scrub, writeback};
+use super::maintenance::{compaction, cuts, disks, relocation, repair, retention, scrub, writeback};
 use super::shard::Shard;
 use super::{Replicas, pings};
 
@@ -43,6 +43,7 @@ impl Replicas {
             never = pings::run(self) => never,
             never = self.dispose() => never,
             never = repair::run(self) => never,
+            never = cuts::run(self) => never,
             never = scrub::run(self) => never,
             never = retention::expire_segments(self) => never,
             never = retention::delete_segments(self) => never,

@@ -105,6 +105,7 @@ pub struct Cluster {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
     patience: Duration,
+    negotiates: bool,
     known: Mutex<Known>,
 }
 
@@ -125,7 +126,12 @@ impl Cluster {
 
     /// `patience` is how long one operation is retried.
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>, patience: Duration) -> Self {
-        Self { network, bootstrap, patience, known: Mutex::default() }
+        Self { network, bootstrap, patience, negotiates: false, known: Mutex::default() }
+    }
+
+    /// For a cluster that may be Kafka, or another release.
+    pub fn negotiating(self) -> Self {
+        Self { negotiates: true, ..self }
     }
 
     pub fn patience(&self) -> Duration {
@@ -162,9 +168,27 @@ impl Cluster {
             && !failures.iter().any(|(_, failure)| matches!(failure, CallError::TimedOut))
     }
 
+    async fn open(&self, address: &Address) -> Result<Connection, CallError> {
+        let mut connection = Connection::open(&*self.network, address, Self::ATTEMPT).await?;
+        if self.negotiates {
+            connection.negotiate(Self::ATTEMPT).await?;
+        }
+        Ok(connection)
+    }
+
     async fn call_at<R: Request>(
         &self,
         address: &Address,
+        request: &R,
+        limit: Duration,
+    ) -> Result<R::Response, CallError> {
+        self.exchange(address, i16::MAX, request, limit).await
+    }
+
+    async fn exchange<R: Request>(
+        &self,
+        address: &Address,
+        newest: i16,
         request: &R,
         limit: Duration,
     ) -> Result<R::Response, CallError> {
@@ -173,11 +197,27 @@ impl Cluster {
         let mut connection = match idle.and_then(|mut it| it.closed().now_or_never().is_none().then_some(it))
         {
             Some(connection) => connection,
-            None => Connection::open(&*self.network, address, Self::ATTEMPT).await?,
+            None => self.open(address).await?,
         };
-        let response = connection.call(request, limit).await?;
+        let response = match connection.version::<R>(newest) {
+            Ok(version) => Ok(connection.call_at(version, request, limit).await?),
+            Err(unsupported) => Err(unsupported),
+        };
         self.known.lock().idle.insert(address.clone(), connection);
-        Ok(response)
+        response
+    }
+
+    fn address_of(&self, broker: NodeId) -> Result<Address, ApiError> {
+        self.known.lock().brokers.get(&broker).cloned().ok_or_else(|| {
+            ErrorCode::BROKER_NOT_AVAILABLE
+                .because(format!("broker {broker} is down; see `highwater status`"))
+        })
+    }
+
+    /// A connection of the caller's own.
+    pub async fn connect(&self, broker: NodeId) -> Result<Connection, ClusterError> {
+        let address = self.address_of(broker)?;
+        self.open(&address).await.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
     }
 
     /// Sends a request to one broker, without retries. `wait` is how long the request lets the broker delay
@@ -188,12 +228,27 @@ impl Cluster {
         request: &R,
         wait: Duration,
     ) -> Result<R::Response, ClusterError> {
-        let address = self.known.lock().brokers.get(&broker).cloned().ok_or_else(|| {
-            ErrorCode::BROKER_NOT_AVAILABLE
-                .because(format!("broker {broker} is down; see `highwater status`"))
-        })?;
-        let answer = self.call_at(&address, request, wait + Self::ATTEMPT).await;
+        self.call_up_to(i16::MAX, broker, request, wait).await
+    }
+
+    /// As `call`, in no later version than `newest`.
+    pub async fn call_up_to<R: Request>(
+        &self,
+        newest: i16,
+        broker: NodeId,
+        request: &R,
+        wait: Duration,
+    ) -> Result<R::Response, ClusterError> {
+        let address = self.address_of(broker)?;
+        let answer = self.exchange(&address, newest, request, wait + Self::ATTEMPT).await;
         answer.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
+    }
+
+    /// Has `call_any` begin with the next broker. A broker that is cut off answers with old metadata for ever.
+    pub fn turn_to_next_broker(&self) {
+        let Known { brokers, last_to_answer, .. } = &mut *self.known.lock();
+        let later = brokers.values().skip_while(|&address| Some(address) != last_to_answer.as_ref()).nth(1);
+        *last_to_answer = later.or(brokers.values().next()).cloned();
     }
 
     /// Asks each broker in turn until one answers, so the request must be safe to repeat.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
+use wire::kafka::{ApiVersion, ApiVersionsRequest};
 use wire::platform::{Address, Network, Sink};
 use wire::{DecodeError, Request, frame};
 
@@ -23,6 +24,8 @@ pub enum CallError {
     /// One side does not accept the other's certificate or login.
     #[error("{0}")]
     Denied(String),
+    #[error("the broker has no version of {0} that Highwater speaks")]
+    Unsupported(&'static str),
     #[error(transparent)]
     Broken(#[from] FrameError),
     #[error("the answer made no sense: {0}")]
@@ -44,6 +47,8 @@ pub struct Connection {
     frames: Frames,
     sink: Box<dyn Sink>,
     correlation_id: i32,
+    /// Empty unless the broker has been asked.
+    versions: Vec<ApiVersion>,
 }
 
 impl Connection {
@@ -53,12 +58,33 @@ impl Connection {
             frames: Frames::new(opened.source, MAX_RESPONSE_BYTES),
             sink: opened.sink,
             correlation_id: 0,
+            versions: Vec::new(),
         })
+    }
+
+    /// Asks which versions the broker has, so that it need not be as new as this release.
+    pub async fn negotiate(&mut self, limit: Duration) -> Result<(), CallError> {
+        self.versions = self.call_at(0, &ApiVersionsRequest::default(), limit).await?.api_keys;
+        Ok(())
+    }
+
+    /// The newest version of a request that both sides have, up to `newest`.
+    pub fn version<R: Request>(&self, newest: i16) -> Result<i16, CallError> {
+        let newest = newest.min(*R::VERSIONS.end());
+        if self.versions.is_empty() || R::KEY >= frame::FIRST_OWN_KEY {
+            return Ok(newest);
+        }
+        let theirs = self.versions.iter().find(|theirs| theirs.api_key == R::KEY);
+        let shared = |theirs: &ApiVersion| {
+            Some(theirs.max_version.min(newest))
+                .filter(|&it| it >= theirs.min_version && R::VERSIONS.contains(&it))
+        };
+        theirs.and_then(shared).ok_or(CallError::Unsupported(R::NAME))
     }
 
     /// Sends a request at its newest version and awaits the response.
     pub async fn call<R: Request>(&mut self, request: &R, limit: Duration) -> Result<R::Response, CallError> {
-        self.call_at(*R::VERSIONS.end(), request, limit).await
+        self.call_at(self.version::<R>(i16::MAX)?, request, limit).await
     }
 
     pub async fn call_at<R: Request>(

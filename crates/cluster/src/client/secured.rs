@@ -150,7 +150,8 @@ impl Exchange<'_> {
     /// Reads exactly one response and buffers nothing, because the connection is passed on after the login.
     async fn call<R: Request>(&mut self, request: &R) -> io::Result<R::Response> {
         let Self { connection, client_id } = self;
-        let version = *R::VERSIONS.end();
+        // Every broker since Kafka 2.2 has this version of both requests, and later ones add nothing.
+        let version = 1;
         connection.sink.write_all(&frame::encode_request(request, version, 0, client_id)).await?;
         let size = connection.source.read_u32().await?;
         if size > MAX_ANSWER_BYTES {

@@ -53,7 +53,7 @@ impl Jaas {
 }
 
 /// A value for `sasl.jaas.config`.
-pub(super) fn line(user: &str, password: &str) -> String {
+pub(crate) fn line(user: &str, password: &str) -> String {
     let [user, password] = [user, password].map(|it| it.replace('\\', "\\\\").replace('"', "\\\""));
     format!("PlainLoginModule required username=\"{user}\" password=\"{password}\";")
 }

@@ -40,6 +40,8 @@ message! {
         groups: BTreeMap<String, Offset>,
         /// Every replica took part in the election, so no other copy of the records can turn up.
         is_final: bool [2..] tag 0,
+        /// No election is the cause. A final loss is a forced promotion's, and any other is a cut to match the source.
+        is_of_mirror: bool [2..] tag 1,
     }
 }
 
@@ -59,6 +61,7 @@ impl Event {
     /// A change of the ISR for which a live follower's lag was the cause.
     pub const LAG: &str = "lag";
     pub const LOSS: &str = "loss";
+    pub const MIRROR: &str = "mirror";
     pub const MOVE: &str = "move";
     pub const REPAIR: &str = "repair";
     pub const SECURITY: &str = "security";

@@ -10,7 +10,7 @@ use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, P
 
 use super::{
     Access, Batch, Broker, BrokerState, Cluster, Durability, History, Impairment, Loss, MaintenanceState,
-    OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
+    Mirror, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 
@@ -37,6 +37,7 @@ pub struct Image {
     pub maintenance_states: OrdMap<NodeId, MaintenanceState>,
     pub recovery: Recovery,
     pub access: Access,
+    pub mirrors: OrdMap<String, Arc<Mirror>>,
     /// The size of the topics' names and of all topic, broker and group settings.
     text_bytes: usize,
 }
@@ -129,6 +130,8 @@ impl Image {
             }
             Record::Recovery(recovery) => self.recovery = recovery,
             Record::Access(record) => self.access.apply(record),
+            Record::Mirror(mirror) => _ = self.mirrors.insert(mirror.name.clone(), mirror),
+            Record::RemoveMirror(name) => _ = self.mirrors.remove(&name),
         }
     }
 
@@ -142,6 +145,7 @@ impl Image {
             .chain(self.settings.clone().into_iter().map(Record::Settings))
             .chain(self.groups.clone().into_iter().map(Record::GroupSettings))
             .chain(self.access.records().map(Record::Access))
+            .chain(self.mirrors.values().cloned().map(Record::Mirror))
             .chain(self.history.after(0).into_iter().cloned().map(Record::Event))
             .chain(self.losses.values().cloned().map(Record::Loss))
             .chain(self.maintenance_states.clone().into_iter().map(Record::MaintenanceState))
@@ -163,6 +167,16 @@ impl Image {
     pub fn topic_named(&self, name: &str) -> Result<&Arc<Topic>, ApiError> {
         let unknown = || ErrorCode::UNKNOWN_TOPIC_OR_PARTITION.because(format!("there is no topic {name}"));
         self.topics_by_name.get(name).ok_or_else(unknown)
+    }
+
+    pub fn mirror_named(&self, name: &str) -> Result<&Arc<Mirror>, ApiError> {
+        let why = || format!("there is no mirror {name}; see `highwater mirrors list`");
+        self.mirrors.get(name).ok_or_else(|| ErrorCode::RESOURCE_NOT_FOUND.because(why()))
+    }
+
+    /// The topics that a mirror fills, by name. Scans every topic.
+    pub fn copies_of<'a>(&'a self, mirror: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        self.topics_by_name.values().filter(move |topic| topic.source.mirror() == Some(mirror))
     }
 
     /// Newer versions of a request name a topic by its id, and leave the name empty.
@@ -350,8 +364,13 @@ mod tests {
     }
 
     fn with_topic(mut image: Image, topic: u128, partitions: i32) -> Image {
-        let (name, settings) = (format!("topic-{topic}"), Settings::new());
-        image.apply(Record::Topic(Arc::new(Topic { id: id(topic, 0).topic, name, partitions, settings })));
+        let name = format!("topic-{topic}");
+        image.apply(Record::Topic(Arc::new(Topic {
+            id: id(topic, 0).topic,
+            name,
+            partitions,
+            ..Topic::default()
+        })));
         (0..partitions).for_each(|index| image.apply(partition(id(topic, index), 0)));
         image
     }
@@ -376,6 +395,7 @@ mod tests {
         image.apply(Record::GroupSettings(("billing".into(), [("c".into(), "d".into())].into())));
         let reassignment =
             Reassignment { from: vec![NodeId(1)], to: vec![NodeId(2)], rate: 5, awaits_sync: true };
+        image.apply(Record::Mirror(Arc::new(Mirror { name: "move".into(), ..Mirror::default() })));
         image.apply(Record::Event(Arc::new(Event { version: 3, ..Event::default() })));
         image.apply(Record::Loss(Arc::new(Loss { partition: id(1, 0), ..Loss::default() })));
         image.apply(Record::MaintenanceState((NodeId(2), MaintenanceState::Drained)));

@@ -5,6 +5,8 @@ mod durability;
 mod history;
 mod image;
 mod impairment;
+mod lineage;
+mod mirror;
 mod names;
 mod partition;
 mod records;
@@ -14,6 +16,8 @@ pub use durability::Durability;
 pub use history::{Event, History, Loss};
 pub use image::Image;
 pub use impairment::Impairment;
+pub use lineage::{Lineage, Stretch};
+pub use mirror::{Mirror, MirrorState, TopicSource};
 pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wire::{LeaderEpoch, NodeId, Offset, PartitionEpoch, message, wire_enum};
 
+use super::Lineage;
+
 message! {
     #[derive(Eq, Hash)]
     pub struct Partition {
@@ -39,6 +41,7 @@ message! {
         departed: Vec<NodeId> [2..] tag 3,
         /// Those of the last known and the departed that have lost records which they had synced.
         depleted: Vec<NodeId> [2..] tag 4,
+        lineage: Lineage [2..] tag 5,
     }
 
     /// The racks that the ISR must span. Empty unless `min.insync.racks` is above 1.
@@ -68,7 +71,7 @@ wire_enum! {
     pub enum Election {
         0 => Created,
         1 => Handover,
-        /// The leader is unchanged. The leader epoch rose because a replica was removed.
+        /// The leader is unchanged. The leader epoch rose because a replica was removed, or for a mirror.
         6 => Continued,
         2 => InSync,
         3 => Eligible,
@@ -153,7 +156,8 @@ impl Partition {
         let is_new = self.least_start.0 > 0
             || !self.departed.is_empty()
             || !self.depleted.is_empty()
-            || self.reassignment.awaits_sync;
+            || self.reassignment.awaits_sync
+            || self.lineage != Lineage::default();
         if is_new { 2 } else { 1 }
     }
 

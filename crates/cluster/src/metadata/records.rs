@@ -11,7 +11,7 @@ use wire::{
     Writer, message, wire_enum,
 };
 
-use super::{AccessRecord, Event, Impairment, Loss, Partition};
+use super::{AccessRecord, Event, Impairment, Loss, Mirror, Partition, TopicSource};
 use crate::config::Settings;
 
 /// The newest format of records, and of messages between nodes, that this release reads.
@@ -44,6 +44,8 @@ wire_enum! {
         13 => Recovery(Recovery),
         /// The cluster id that clients see, if the configured `cluster.id` is not a `Uuid` in canonical form.
         14 => ClusterName(String),
+        15 => Mirror(Arc<Mirror>),
+        16 => RemoveMirror(String),
         20 => Access(AccessRecord),
     }
 }
@@ -55,7 +57,9 @@ impl Record {
             Self::Cluster(cluster) => cluster.format,
             Self::Partition((_, partition)) => partition.format(),
             Self::Broker(broker) if broker.times_impaired > 0 => 2,
-            Self::Loss(loss) if loss.is_final => 2,
+            Self::Loss(loss) if loss.is_final || loss.is_of_mirror => 2,
+            Self::Topic(topic) if topic.source != TopicSource::default() => 2,
+            Self::Mirror(_) | Self::RemoveMirror(_) => 2,
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
@@ -98,6 +102,9 @@ message! {
         format: i16 = OLDEST_FORMAT,
         /// Rises with each `quorum recover`, which fences the quorum of the older generation.
         generation: u64 [0..] tag 0,
+        /// Under format 1 the cluster counted producer ids from 0, as Kafka does, and got this far. A mirrored log may
+        /// hold the same ids for other producers.
+        shared_ids_below: ProducerId [2..] tag 1,
     }
 
     /// The state of the latest quorum recovery.
@@ -137,6 +144,7 @@ message! {
         name: String,
         partitions: i32,
         settings: Settings,
+        source: TopicSource [2..] tag 0,
     }
 
     /// Records that take effect together.
@@ -155,6 +163,14 @@ wire_enum! {
         1 => Active,
         /// The broker is in controlled shutdown: it hands over its leaderships, and gets no new work.
         2 => Stopping,
+    }
+}
+
+impl Cluster {
+    /// Where this cluster's producer ids begin, from format 2 on. The place is random, so that a mirror's source has
+    /// other ids. All ids stay below 2^53, which JavaScript's numbers can hold.
+    pub fn first_producer_id(&self) -> ProducerId {
+        ProducerId((1 << 48) + (self.origin.0 % (1 << 52)) as i64)
     }
 }
 

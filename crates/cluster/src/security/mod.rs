@@ -3,6 +3,7 @@
 mod bearer;
 mod guard;
 mod jwk;
+pub mod portable;
 mod quotas;
 pub mod sasl;
 pub mod scram;

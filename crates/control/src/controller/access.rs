@@ -23,7 +23,7 @@ pub fn change(draft: &mut Draft, change: &AccessChange) -> Result<Outcome, ApiEr
     Ok(Outcome::default())
 }
 
-fn check_room(count: usize, what: &str) -> Result<(), ApiError> {
+pub fn check_room(count: usize, what: &str) -> Result<(), ApiError> {
     let why = || format!("a cluster has at most {MAX_ENTRIES} {what}; remove those that are not needed");
     if count < MAX_ENTRIES { Ok(()) } else { Err(ErrorCode::POLICY_VIOLATION.because(why())) }
 }
@@ -33,7 +33,7 @@ fn write(draft: &mut Draft, record: AccessRecord, text: String) {
     draft.explain(Event::new(Event::SECURITY, text));
 }
 
-fn add_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ApiError> {
+pub fn add_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ApiError> {
     let acls = &draft.image().access.acls;
     if !acls.contains(acl) {
         check_room(acls.len(), "ACLs")?;
@@ -42,10 +42,16 @@ fn add_acl(draft: &mut Draft, acl: &Acl) -> Result<(), ApiError> {
     Ok(())
 }
 
+pub fn remove_acl(draft: &mut Draft, acl: &Acl) {
+    if draft.image().access.acls.contains(acl) {
+        write(draft, AccessRecord::RemoveAcl(Arc::new(acl.clone())), format!("an ACL was removed: {acl}"));
+    }
+}
+
 fn remove_acls(draft: &mut Draft, filter: &AclFilter) -> Outcome {
     let mut outcome = Outcome::default();
     for acl in draft.image().access.acls.clone().iter().filter(|it| filter.matches(it)) {
-        write(draft, AccessRecord::RemoveAcl(acl.clone()), format!("an ACL was removed: {acl}"));
+        remove_acl(draft, acl);
         outcome.removed_acls.push(Acl::clone(acl));
     }
     outcome
@@ -82,7 +88,10 @@ fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> R
     Ok(())
 }
 
-fn edit_quota(draft: &mut Draft, QuotaEdit { subject, produce, fetch }: &QuotaEdit) -> Result<(), ApiError> {
+pub fn edit_quota(
+    draft: &mut Draft,
+    QuotaEdit { subject, produce, fetch }: &QuotaEdit,
+) -> Result<(), ApiError> {
     let quotas = &draft.image().access.quotas;
     let old = quotas.get(subject).copied().unwrap_or_default();
     let new = Quota {

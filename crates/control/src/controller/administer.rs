@@ -37,6 +37,7 @@ impl Controller {
                 self.delete_topic(draft, id)
             }
             Change::AddPartitions(growth) => {
+                refuse_if_copy(draft.image().topic_named(&growth.topic)?, "partitions")?;
                 self.grow_topic(draft, growth, added).map(|()| Outcome::default())
             }
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
@@ -44,7 +45,7 @@ impl Controller {
             Change::Reassign(order) => self.reassign(draft, order).map(|()| Outcome::default()),
             Change::Unregister(id) => Self::unregister(draft, *id).map(|()| Outcome::default()),
             Change::Access(change) => super::access::change(draft, change),
-            Change::Operate(order) => self.operate(draft, order, voters).map(|()| Outcome::default()),
+            Change::Operate(order) => self.operate(draft, order, voters, added).map(|()| Outcome::default()),
         };
         let mut make_within_limit = |change: &Change| {
             let bytes = draft.image().text_bytes();
@@ -66,7 +67,13 @@ impl Controller {
         request.changes.iter().map(|change| make_within_limit(change).unwrap_or_else(Outcome::from)).collect()
     }
 
-    fn operate(&self, draft: &mut Draft, order: &Order, voters: &Voters) -> Result<(), ApiError> {
+    fn operate(
+        &self,
+        draft: &mut Draft,
+        order: &Order,
+        voters: &Voters,
+        added: &mut Additions,
+    ) -> Result<(), ApiError> {
         match *order {
             Order::Move(ref planned) => self.start_move(draft, planned),
             Order::Drain(node) => self.drain(draft, node, voters),
@@ -74,6 +81,7 @@ impl Controller {
             Order::Restore(node) => Self::restore(draft, node, voters),
             Order::ForgetLosses(partition) => Self::forget_losses(draft, partition),
             Order::Finalize(format) => finalize(draft, format, voters),
+            Order::Mirror((ref name, ref order)) => self.order_mirror(draft, name, order, added),
         }
     }
 
@@ -88,6 +96,12 @@ impl Controller {
             Subject::Topic(name) => {
                 let mut topic = Topic::clone(draft.image().topic_named(name)?);
                 let settings = edited(Scope::Topic, &topic.settings, change)?;
+                let is_changed = |name: &&String| {
+                    config::is_mirrored(name) && settings.get(*name) != topic.settings.get(*name)
+                };
+                if let Some(name) = settings.keys().chain(topic.settings.keys()).find(is_changed) {
+                    refuse_if_copy(&topic, name)?;
+                }
                 // MirrorMaker resends unchanged settings for ever. An event for each would flood the history.
                 if std::mem::replace(&mut topic.settings, settings) == topic.settings {
                     return Ok(());
@@ -143,6 +157,15 @@ impl Controller {
     }
 }
 
+/// `what` is the thing that a change would make differ from the source.
+fn refuse_if_copy(topic: &Topic, what: &str) -> Result<(), ApiError> {
+    let Some(mirror) = topic.source.mirror() else { return Ok(()) };
+    Err(ErrorCode::POLICY_VIOLATION.because(format!(
+        "topic {} takes its {what} from the source of mirror {mirror}; change it there, or promote the topic",
+        topic.name
+    )))
+}
+
 /// Raises the cluster's format, like finalizing Kafka's `metadata.version`. Releases that cannot read the new
 /// format can no longer join.
 fn finalize(draft: &mut Draft, format: i16, voters: &Voters) -> Result<(), ApiError> {
@@ -161,7 +184,9 @@ fn finalize(draft: &mut Draft, format: i16, voters: &Voters) -> Result<(), ApiEr
             Vec::from_iter(behind)
         )));
     }
-    draft.write(Record::Cluster(Cluster { format, ..image.cluster }));
+    let cluster = Cluster { format, shared_ids_below: image.next_producer_id, ..image.cluster };
+    draft.write(Record::Cluster(cluster));
+    draft.write(Record::NextProducerId(cluster.first_producer_id().max(cluster.shared_ids_below)));
     draft.explain(Event::new(Event::SETTINGS, format!("the cluster now uses format {format}")));
     Ok(())
 }

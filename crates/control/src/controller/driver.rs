@@ -156,7 +156,9 @@ impl Driver {
         if draft.image().version == 0 {
             let random = || Uuid::random(&*self.platform.host);
             let id = self.config.cluster_uuid().unwrap_or_else(random);
-            draft.write(Record::Cluster(Cluster { id, origin: random(), format: FORMAT, generation: 0 }));
+            let cluster = Cluster { id, origin: random(), format: FORMAT, ..Cluster::default() };
+            draft.write(Record::Cluster(cluster));
+            draft.write(Record::NextProducerId(cluster.first_producer_id()));
             if let Some(given) = self.config.cluster_id.as_ref().filter(|it| it.text != id.to_string()) {
                 draft.write(Record::ClusterName(given.text.clone()));
             }

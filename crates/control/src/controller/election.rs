@@ -13,6 +13,7 @@
 //! A commit is synced on only some members of the ISR. So a replica that leaves all three sets is kept among the
 //! departed, until the leader confirms that the ISR has synced every commit.
 
+mod copies;
 mod impaired;
 mod moves;
 
@@ -174,6 +175,11 @@ impl<'a> Transition<'a> {
             &Proposed::StepDown(successor) => {
                 self.next.successor = Some(successor).filter(|&id| id != leader)
             }
+            Proposed::Copy(_) | Proposed::Cut(_) if !self.old.lineage.is_copy() => {
+                return Err("the partition is no copy".into());
+            }
+            Proposed::Copy(point) => self.record_copy(point),
+            &Proposed::Cut(from) => self.cut_copy(from),
             Proposed::ConfirmSync => {
                 self.is_target_synced = self.old.reassignment.awaits_sync;
                 if !self.old.is_under_min_isr() {
@@ -276,7 +282,7 @@ impl<'a> Transition<'a> {
 
     fn set_leader(&mut self, leader: Option<NodeId>) {
         self.next.leader = leader;
-        self.next.leader_epoch = self.old.leader_epoch.next();
+        self.next.leader_epoch = self.next.leader_epoch.max(self.old.leader_epoch.next());
         self.next.successor = None;
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cluster::metadata::{Event, Loss, Partition, Record};
 use wire::peer::Note;
-use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId};
+use wire::{ApiError, ErrorCode, NodeId, Offset, PartitionId};
 
 use super::{Controller, Draft};
 
@@ -12,18 +12,11 @@ use super::{Controller, Draft};
 const MAX_RECEIPTS: usize = 4;
 
 impl Controller {
-    pub(super) fn open_receipt(
-        draft: &mut Draft,
-        partition: PartitionId,
-        leader_epoch: LeaderEpoch,
-        from: Offset,
-        is_final: bool,
-    ) {
+    pub(super) fn open_receipt(draft: &mut Draft, loss: Loss) {
+        let partition = loss.partition;
         let oldest = draft.image().losses_of(partition).nth_back(MAX_RECEIPTS - 1).map(|it| it.leader_epoch);
         oldest.into_iter().for_each(|epoch| draft.write(Record::RemoveLoss((partition, epoch))));
-        let loss =
-            Loss { partition, leader_epoch, time_ms: draft.time_ms, from, is_final, ..Loss::default() };
-        draft.write(Record::Loss(Arc::new(loss)));
+        draft.write(Record::Loss(Arc::new(Loss { time_ms: draft.time_ms, ..loss })));
     }
 
     /// Leaves a receipt if the most complete log, which ends at `end`, may lack commits. Each commit was synced on the
@@ -46,7 +39,11 @@ impl Controller {
         };
         let text = format!("committed records from offset {end} on may be LOST, because {cause}");
         draft.explain(draft.event_of(id, Event::LOSS, depleted.to_vec(), &text));
-        Self::open_receipt(draft, id, elected.leader_epoch, end, true);
+        let leader_epoch = elected.leader_epoch;
+        Self::open_receipt(
+            draft,
+            Loss { partition: id, leader_epoch, from: end, is_final: true, ..Loss::default() },
+        );
     }
 
     pub(super) fn take_note(draft: &mut Draft, sender: NodeId, note: &Note) {
@@ -64,7 +61,12 @@ impl Controller {
         }
         let Some(key) = note.lost_in.map(|epoch| (note.partition, epoch)) else { return };
         if let Some(from) = note.cut_from.filter(|_| !draft.image().losses.contains_key(&key)) {
-            Self::open_receipt(draft, key.0, key.1, from, false);
+            let (partition, leader_epoch) = key;
+            let is_of_mirror = draft.image().partitions[&partition].lineage.is_copy();
+            Self::open_receipt(
+                draft,
+                Loss { partition, leader_epoch, from, is_of_mirror, ..Loss::default() },
+            );
         }
         let Some(old) = draft.image().losses.get(&key).cloned() else { return };
         let mut loss = Loss::clone(&old);

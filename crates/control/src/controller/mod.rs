@@ -12,6 +12,7 @@ pub mod election;
 mod explain;
 mod impairments;
 mod losses;
+mod mirrors;
 mod partitions;
 mod placement;
 pub mod plan;

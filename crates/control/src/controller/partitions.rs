@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use cluster::config::{Settings, TopicConfig};
 use cluster::metadata::{
-    BrokerState, Election, Event, Image, Impairment, MaintenanceState, Partition, Record,
+    BrokerState, Election, Event, Image, Impairment, Loss, MaintenanceState, Partition, Record,
 };
-use wire::peer::{AlterPartitionsRequest, LogReport};
+use wire::peer::{AlterPartitionsRequest, LogReport, Proposed};
 use wire::{BrokerEpoch, ErrorCode, NodeId, PartitionId};
 
 use super::election::{Surroundings, Transition};
@@ -98,12 +98,19 @@ impl Controller {
         }
         for (id, proposal) in &request.proposals {
             let is_current = |it: &Arc<Partition>| it.epoch == proposal.epoch && it.leader == Some(sender);
-            if draft.image().partitions.get(id).is_some_and(is_current)
-                && let Some(Err(why)) =
-                    self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change))
-            {
-                let text = format!("its leader's proposal ({}) was refused: {why}", proposal.reason);
-                draft.explain(draft.event_of(*id, Event::ISR, vec![sender], &text));
+            if !draft.image().partitions.get(id).is_some_and(is_current) {
+                continue;
+            }
+            match (
+                self.change(draft, *id, &proposal.reason, |next| next.consider(&proposal.change)),
+                &proposal.change,
+            ) {
+                (Some(Err(why)), _) => {
+                    let text = format!("its leader's proposal ({}) was refused: {why}", proposal.reason);
+                    draft.explain(draft.event_of(*id, Event::ISR, vec![sender], &text));
+                }
+                (_, &Proposed::Cut(from)) => Self::report_cut(draft, *id, from),
+                _ => {}
             }
         }
         self.logs.retain(|id, _| draft.image().partitions.get(id).is_some_and(|it| it.leader.is_none()));
@@ -165,9 +172,11 @@ impl Controller {
                 new.leader.filter(|_| old.leader.is_none() && new.election == Election::MostComplete);
             let compared_log = compared.filter(|_| !may_lose).and_then(|winner| view.log(winner));
             explain::change_of(draft, id, (&old, &new), why).into_iter().for_each(|it| draft.explain(it));
-            winners_log
-                .into_iter()
-                .for_each(|log| Self::open_receipt(draft, id, new.leader_epoch, log.end, false));
+            if let Some(log) = winners_log {
+                let loss =
+                    Loss { partition: id, leader_epoch: new.leader_epoch, from: log.end, ..Loss::default() };
+                Self::open_receipt(draft, loss);
+            }
             compared_log
                 .into_iter()
                 .for_each(|log| Self::audit_comparison(draft, id, &new, &depleted, log.end));

@@ -15,8 +15,8 @@ use std::time::Instant;
 
 use cluster::config::Settings;
 use cluster::metadata::{
-    Broker, BrokerState, Cluster, Event, Image, MaintenanceState, OFFSETS_TOPIC, Partition, Record, Recovery,
-    TRANSACTIONS_TOPIC, Topic, check_topic_name,
+    Broker, BrokerState, Cluster, Event, Image, MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC,
+    Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, check_topic_name,
 };
 use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
 
@@ -38,7 +38,8 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     image.version = (old.version + (1 << 32)).max(elapsed_ms.cast_unsigned() << 10);
     let generation = (old.cluster.generation + 1).max(elapsed_ms.cast_unsigned());
     image.apply(Record::Cluster(Cluster { generation, ..old.cluster }));
-    let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(elapsed_ms << 10);
+    let first_producer_id = if old.cluster.format >= 2 { old.cluster.first_producer_id().0 } else { 0 };
+    let next_producer_id = (old.next_producer_id.0 + (1 << 32)).max(first_producer_id + (elapsed_ms << 10));
     image.apply(Record::NextProducerId(ProducerId(next_producer_id)));
     for broker in old.brokers.values() {
         // Reset the broker epoch, so that a broker that is still running must register again and report its
@@ -49,6 +50,10 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     old.maintenance_states
         .keys()
         .for_each(|&id| image.apply(Record::MaintenanceState((id, MaintenanceState::InService))));
+    // The lost metadata may have promoted a mirror. That mirror would cut off the topics' own writes.
+    for mirror in old.mirrors.values().filter(|mirror| mirror.state == MirrorState::Running) {
+        image.apply(Record::Mirror(Arc::new(Mirror { state: MirrorState::Paused, ..Mirror::clone(mirror) })));
+    }
     for (&id, partition) in &old.partitions {
         let surviving = partition.replicas_where(|id| !lost.contains(id));
         let leaderless = Partition {

@@ -71,7 +71,7 @@ impl Controller {
         };
         assignments.iter().try_for_each(|it| check_racks(image, &settings, it))?;
         request.count += assignments.len();
-        let topic = Topic { id: new.id, name: new.name.clone(), partitions: 0, settings };
+        let topic = Topic { id: new.id, name: new.name.clone(), settings, ..Topic::default() };
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
         let text = format!(

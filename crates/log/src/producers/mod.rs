@@ -10,7 +10,7 @@ pub(crate) use transactions::Transactions;
 pub use transactions::{OpenTransactions, Verification};
 use wire::batch::{BatchHeader, Marker};
 use wire::kafka::ProducerState;
-use wire::peer::{CoordinatorPosition, TransactionResult};
+use wire::peer::{CoordinatorPosition, Identity, TransactionResult};
 use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
 /// As many batches as an idempotent producer may have in flight.
@@ -29,6 +29,15 @@ pub enum Sequence {
         last_offset: Offset,
         timestamp: i64,
     },
+}
+
+/// How far the remembered batches bind a producer.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Memory {
+    pub expired_before_ms: i64,
+    /// Batches below this offset were mirrored, and their producer may only share its id with the sender.
+    pub namesake_below: Offset,
+    pub is_log_new: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -100,16 +109,16 @@ impl Producer {
 
 impl Producers {
     /// Whether a leader should append the batch, answer it as a retry, or refuse it.
-    pub fn admit(
+    pub(crate) fn admit(
         &self,
         header: &BatchHeader,
         verification: Option<Verification>,
-        expired_before_ms: i64,
-        is_log_new: bool,
+        memory: Memory,
     ) -> Result<Sequence, ApiError> {
-        self.transactions.check_epoch(header)?;
-        let must_start_at_zero = is_log_new || verification.is_some_and(|verified| verified.is_new_epoch);
-        let sequence = self.check(header, expired_before_ms, must_start_at_zero);
+        self.transactions.check_epoch(header, memory.namesake_below > Offset(0))?;
+        let must_start_at_zero =
+            memory.is_log_new || verification.is_some_and(|verified| verified.is_new_epoch);
+        let sequence = self.check(header, memory, must_start_at_zero);
         if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
             self.transactions.admit(header, verification)?;
         }
@@ -128,6 +137,12 @@ impl Producers {
     /// The producer epoch of the producer's open transaction.
     pub fn open_epoch(&self, producer: ProducerId) -> Option<i16> {
         self.transactions.open.get(&producer).map(|open| open.epoch)
+    }
+
+    /// The producers whose open transactions began below `offset`.
+    pub fn open_below(&self, offset: Offset) -> Vec<Identity> {
+        let open = self.transactions.open.iter().filter(|(_, open)| open.first < offset);
+        open.map(|(&id, open)| Identity { id, epoch: open.epoch.max(0) }).collect()
     }
 
     /// The marker that records `result` in a log that ends at `end`.
@@ -149,12 +164,18 @@ impl Producers {
     fn check(
         &self,
         header: &BatchHeader,
-        expired_before_ms: i64,
+        memory: Memory,
         must_start_at_zero: bool,
     ) -> Result<Sequence, SequenceError> {
         let Some(producer) = header.producer_id else { return Ok(Sequence::New) };
         let (epoch, sent) = (header.producer_epoch, header.base_sequence);
-        let expected = match self.live(producer, expired_before_ms) {
+        // Only the same timestamp tells a retry that crosses a cutover from a namesake's first batch.
+        let is_sender = |known: &&Producer| {
+            let is_retry =
+                |batch: &Written| *batch == Written { base_offset: batch.base_offset, ..Written::of(header) };
+            known.latest_offset() >= Some(memory.namesake_below) || known.batches.iter().any(is_retry)
+        };
+        let expected = match self.live(producer, memory.expired_before_ms).filter(is_sender) {
             // The producer's first batch may have been overtaken, and could never be written after this
             // batch.
             None if must_start_at_zero => 0,

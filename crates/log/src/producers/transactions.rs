@@ -71,8 +71,11 @@ impl OpenTransactions {
 }
 
 impl Transactions {
-    pub fn check_epoch(&self, header: &BatchHeader) -> Result<(), ApiError> {
-        match header.producer_id.and_then(|id| self.fences.get(&id)) {
+    /// A mirrored marker has no coordinator position. It fences no producer that may only be a namesake of its own.
+    pub fn check_epoch(&self, header: &BatchHeader, may_be_namesake: bool) -> Result<(), ApiError> {
+        let binds =
+            |fence: &&Fence| !may_be_namesake || fence.coordinator_position != CoordinatorPosition::default();
+        match header.producer_id.and_then(|id| self.fences.get(&id)).filter(binds) {
             Some(fence) if header.producer_epoch < fence.epoch => Err(ErrorCode::INVALID_PRODUCER_EPOCH
                 .because("the transaction has timed out, or a newer producer has this transactional.id")),
             _ => Ok(()),

@@ -26,7 +26,7 @@ use wire::platform::File;
 use wire::{LeaderEpoch, Offset};
 
 use crate::directory::{Folder, LogDir};
-use crate::segment::{Epochs, Gap, Segment, Segments};
+use crate::segment::{Epochs, Gap, NO_TIMESTAMP, Segment, Segments};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -98,6 +98,11 @@ impl View {
         self.size
     }
 
+    /// The greatest timestamp of any record, or -1.
+    pub fn newest_timestamp(&self) -> i64 {
+        self.segments.iter().map(|segment| segment.max_timestamp).max().unwrap_or(NO_TIMESTAMP)
+    }
+
     pub fn dir(&self) -> &Arc<LogDir> {
         &self.folder.dir
     }
@@ -110,6 +115,12 @@ impl View {
     /// The greatest epoch in the log that is at most `epoch`, and the offset at which that epoch ends (KIP-101).
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
         self.epochs.end_of(epoch, self.end())
+    }
+
+    /// Where the batches from before `epoch` end, if the log still knows of any.
+    pub fn end_before_epoch(&self, epoch: LeaderEpoch) -> Option<Offset> {
+        let (earlier, end) = self.end_of_epoch(LeaderEpoch(epoch.0 - 1));
+        earlier.map(|_| end)
     }
 
     /// The epoch of the record at `offset`, if the log has that record or still knows its epoch.

@@ -66,8 +66,14 @@ impl View {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<FileSlice>, ReadError> {
-        let from = if from < self.compaction.rewritten { self.skip_empty(from, below).await? } else { from };
-        self.read(from, below, max_bytes, at_least_one).await
+        if from >= self.compaction.rewritten {
+            // Here only a mirror leaves empty batches. They are bare headers, so most lengths rule them out.
+            let found = self.read(from, below, max_bytes, at_least_one).await?;
+            if found.as_ref().is_none_or(|slice| slice.range.length % HEADER_SIZE != 0) {
+                return Ok(found);
+            }
+        }
+        self.read(self.skip_empty(from, below).await?, below, max_bytes, at_least_one).await
     }
 
     /// The batches with which another replica continues a log that ends at `from`. `None` if there are none.

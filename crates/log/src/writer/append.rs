@@ -104,6 +104,19 @@ impl Log {
         Ok(verdict?)
     }
 
+    /// As `append_copied`, for a leader that has put its own epoch into another cluster's batches.
+    pub async fn append_mirrored(
+        &mut self,
+        bytes: Bytes,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<(), CopyError> {
+        if self.compaction.cleaner_checkpoint > self.end() {
+            self.stop_copying().await?;
+        }
+        self.append_copied(bytes, epoch, now_ms).await
+    }
+
     /// Collects headers up to the first batch that cannot follow the others.
     fn check_copy(
         &self,

@@ -31,6 +31,7 @@ use wire::{ApiError, Offset};
 
 use crate::directory::handles::OpenSegments;
 use crate::directory::{Folder, Name};
+use crate::producers::Memory;
 use crate::{Producers, Sequence, Verification, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,15 +105,19 @@ impl Log {
         now_ms.saturating_sub(self.config.producer_expiry_ms)
     }
 
-    /// Whether a leader should append the batch, answer it as a retry, or refuse it.
+    /// Whether a leader should append the batch, answer it as a retry, or refuse it. Below `namesake_below`, batches with
+    /// the same producer id may be those of another cluster's producer.
     pub fn admit(
         &self,
         batch: &CheckedBatch,
         verification: Option<Verification>,
+        namesake_below: Offset,
         now_ms: i64,
     ) -> Result<Sequence, ApiError> {
         let is_log_new = self.end() == Offset(0);
-        self.producers.admit(batch.header(), verification, self.producers_expire_before(now_ms), is_log_new)
+        let memory =
+            Memory { expired_before_ms: self.producers_expire_before(now_ms), namesake_below, is_log_new };
+        self.producers.admit(batch.header(), verification, memory)
     }
 
     /// The high watermark in the last checkpoint. It lies within the log.

@@ -66,7 +66,7 @@ impl Written {
         compare(&held(log).await, &self.records, log.start(), true).unwrap();
         assert_eq!(rig::scrub(log, 500).await, None);
         for (batch, offset) in self.producers.values().flat_map(|own| own.iter().rev().take(5)) {
-            let answer = log.admit(batch, None, NOW);
+            let answer = log.admit(batch, None, Offset(0), NOW);
             assert!(matches!(answer, Ok(Sequence::Repeat { base_offset, .. }) if base_offset == *offset));
         }
     }

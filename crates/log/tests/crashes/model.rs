@@ -186,7 +186,9 @@ impl Model {
     }
 
     fn check_producer(&self, log: &Log, id: ProducerId) {
-        let check = |epoch, sequence, records| log.admit(&sequenced(id, epoch, sequence, records), None, NOW);
+        let check = |epoch, sequence, records| {
+            log.admit(&sequenced(id, epoch, sequence, records), None, Offset(0), NOW)
+        };
         let Some(last) = self.newest_of(id).next() else {
             return assert_eq!(check(0, 9, 1).is_ok(), self.end() > Offset(0));
         };

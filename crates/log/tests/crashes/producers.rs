@@ -11,7 +11,7 @@ const ID: ProducerId = ProducerId(1);
 const GAP: Result<Sequence, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
 
 fn check(log: &Log, id: ProducerId, epoch: i16, sequence: i32, now_ms: i64) -> Result<Sequence, ErrorCode> {
-    log.admit(&sequenced(id, epoch, sequence, 1), None, now_ms).map_err(|error| error.code)
+    log.admit(&sequenced(id, epoch, sequence, 1), None, Offset(0), now_ms).map_err(|error| error.code)
 }
 
 #[tokio::test]

@@ -205,6 +205,6 @@ async fn a_producer_is_remembered_after_its_records_are_gone() {
 
     let log = rig::open(&disk, CONFIG).await;
     assert_eq!(log.size(), 0);
-    assert!(matches!(log.admit(&sequenced(id, 0, 0, 2), None, NOW), Ok(Sequence::Repeat { .. })));
-    assert!(log.admit(&sequenced(id, 0, 3, 1), None, NOW).is_err());
+    assert!(matches!(log.admit(&sequenced(id, 0, 0, 2), None, Offset(0), NOW), Ok(Sequence::Repeat { .. })));
+    assert!(log.admit(&sequenced(id, 0, 3, 1), None, Offset(0), NOW).is_err());
 }

@@ -187,13 +187,13 @@ async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are
     );
     let a_year_on = NOW + 365 * 86_400_000;
     log.append(&rig::plain(1), EPOCH, a_year_on).await.unwrap();
-    assert!(matches!(log.admit(&first, None, a_year_on), Ok(Sequence::Repeat { .. })));
+    assert!(matches!(log.admit(&first, None, Offset(0), a_year_on), Ok(Sequence::Repeat { .. })));
     assert_eq!(last_stable(&log, log.end()), Offset(0));
 
     for id in 1..5000 {
         log.append(&batch(id, 0, &[value(0)]), EPOCH, a_year_on).await.unwrap();
     }
-    let refusal = log.admit(&batch(5000, 0, &[value(0)]), verification, a_year_on).unwrap_err();
+    let refusal = log.admit(&batch(5000, 0, &[value(0)]), verification, Offset(0), a_year_on).unwrap_err();
     assert_eq!(refusal.code, ErrorCode::NOT_ENOUGH_REPLICAS);
 }
 
@@ -223,7 +223,7 @@ async fn a_transaction_whose_abort_marker_has_vanished_from_the_disk_is_open_aga
     let log = rig::open(&disk, CONFIG).await;
     assert_eq!((log.end(), last_stable(&log, log.end())), (Offset(1), Offset(0)));
     assert_eq!(
-        log.admit(&batch(1, 1, &[value(1)]), None, NOW).unwrap_err().code,
+        log.admit(&batch(1, 1, &[value(1)]), None, Offset(0), NOW).unwrap_err().code,
         ErrorCode::INVALID_TXN_STATE
     );
 }

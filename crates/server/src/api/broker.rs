@@ -6,18 +6,19 @@ use std::time::Duration;
 use broker::coordinator::Coordinator;
 use broker::coordinator::groups::Groups;
 use broker::coordinator::transactions::{MarkerSender, Transactions};
+use broker::mirror::Mirrors;
 use broker::replication::{Calls, Replica, Replicas};
 use cluster::client::Pool;
 use cluster::config::NodeConfig;
 use cluster::membership::{Controllers, ProducerIds};
-use cluster::metadata::{BrokerState, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::metadata::{BrokerState, Image};
 use cluster::security::Quotas;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
 use wire::platform::Platform;
-use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, Uuid};
+use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
 use super::fetch::Sessions;
 use super::groups::Subscriptions;
@@ -48,6 +49,7 @@ pub struct Broker {
     pub(super) decompression_threads: Arc<Semaphore>,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Coordinator<Transactions>,
+    pub mirrors: Mirrors,
     pub(super) marker_sender: Arc<MarkerSender>,
     /// These do not share the marker sender's connections, because a verification can wait for markers.
     pub(super) verification_calls: Calls,
@@ -90,6 +92,7 @@ impl Broker {
                 replicas.clone(),
                 marker_sender.clone().runner(),
             ),
+            mirrors: Mirrors::new(platform.clone(), replicas.clone(), groups.clone(), controllers.clone()),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             weak_acks_producers: WeakAcksProducers::default(),
             subscriptions: Subscriptions::new(groups.clone(), pool.clone(), config.limits.buffered_bytes),
@@ -162,39 +165,8 @@ impl Broker {
         [self.config.node_id].into_iter().chain(image.brokers.keys().copied()).find(|&id| image.is_active(id))
     }
 
-    /// A new topic with this broker's defaults, or with the settings of the internal topic of that name.
     pub(super) fn new_topic(&self, name: String) -> NewTopic {
-        let mut new = NewTopic {
-            id: TopicId(Uuid::random(&*self.platform.host)),
-            name,
-            partitions: self.config.num_partitions.unwrap_or(-1),
-            replication_factor: self.config.default_replication_factor.unwrap_or(-1),
-            ..NewTopic::default()
-        };
-        let NodeConfig { groups, transactions, offsets_replication_factor, .. } = &self.config;
-        let (partitions, copies, segment_bytes, min_isr) = match &*new.name {
-            OFFSETS_TOPIC => {
-                (groups.topic_partitions, *offsets_replication_factor, groups.topic_segment_bytes, None)
-            }
-            TRANSACTIONS_TOPIC => (
-                transactions.topic_partitions,
-                transactions.topic_replication_factor,
-                transactions.topic_segment_bytes,
-                transactions.topic_min_isr,
-            ),
-            _ => return new,
-        };
-        (new.partitions, new.replication_factor) = (partitions, copies.unwrap_or(-1));
-        let settings = [
-            ("cleanup.policy", Some("compact".into())),
-            ("compression.type", Some("producer".into())),
-            ("segment.bytes", Some(segment_bytes.to_string())),
-            ("min.insync.replicas", min_isr.map(|it| it.to_string())),
-            // The outcome of a transaction must never be forgotten.
-            ("unclean.leader.election.enable", (new.name == TRANSACTIONS_TOPIC).then(|| "false".into())),
-        ];
-        new.settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
-        new
+        self.config.new_topic(name, &*self.platform.host)
     }
 
     /// As `pass_on`, and logs who made each change.

@@ -11,6 +11,7 @@ use futures_util::future::BoxFuture;
 use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
+use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::*;
 use wire::{Chunk, Request};
 
@@ -114,7 +115,7 @@ serve!(Broker {
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
-        DescribeLogsRequest;
+        DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest;
     peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest;
 });
 

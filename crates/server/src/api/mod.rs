@@ -37,6 +37,7 @@ mod list_offsets;
 mod list_partition_reassignments;
 mod login;
 mod metadata;
+mod mirrors;
 mod new_producers;
 mod observation;
 mod observe;

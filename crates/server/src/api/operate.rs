@@ -30,9 +30,9 @@ impl Handler<Broker> for DescribeImageRequest {
             records = layout(&image);
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));
-        // An older tool gets these three without their newer fields.
+        // An older tool gets these four without their newer fields.
         records.retain(|it| {
-            matches!(it, Record::Broker(_) | Record::Partition(_) | Record::Loss(_))
+            matches!(it, Record::Broker(_) | Record::Topic(_) | Record::Partition(_) | Record::Loss(_))
                 || it.format() <= self.format
         });
         let guard = caller.guard(&image, Self::NAME);
@@ -70,6 +70,7 @@ fn layout(image: &Image) -> Vec<Record> {
                 | Loss(_)
                 | MaintenanceState(_)
                 | Recovery(_)
+                | Mirror(_)
         )
     });
     records

@@ -72,6 +72,7 @@ impl Console {
             "/api/groups" => Ok(groups::list(&picture, &request).await),
             "/api/events" => Ok(reports::events(&picture, &request)),
             "/api/check" => reports::check(&watcher, &picture).await,
+            "/api/mirrors" => Ok(reports::mirrors(&picture).await),
             "/api/what-if" => reports::what_if(&picture, &request),
             _ => return Response::text(StatusCode::NOT_FOUND, "there is no such route"),
         };

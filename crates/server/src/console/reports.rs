@@ -1,11 +1,14 @@
-//! What `highwater events`, `check` and `what-if` say, for the browser.
+//! What `highwater events`, `check`, `mirrors list` and `what-if` say, for the browser.
 
 use cluster::metadata::is_internal;
+use futures_util::future::join_all;
 use serde_json::{Value, json};
+use wire::mirror::DescribeMirrorsRequest;
 
 use super::{Page, Picture, Watcher, search};
 use crate::diagnostics::{self, ClusterSnapshot, FailurePrediction, Target};
 use crate::http::Request;
+use crate::mirrors::{Report, Statuses};
 
 /// The most findings, or rows of a prediction, that are sent. The worst come first.
 const MAX_ROWS: usize = 200;
@@ -35,6 +38,26 @@ pub async fn check(watcher: &Watcher, picture: &Picture) -> Result<Value, String
         .map_err(|it| it.to_string())?;
     let findings = diagnostics::check(&snapshot, picture.time_ms);
     Ok(json!({"total": findings.len(), "findings": findings[..findings.len().min(MAX_ROWS)]}))
+}
+
+pub async fn mirrors(picture: &Picture) -> Value {
+    let (image, request) = (&picture.snapshot.image, DescribeMirrorsRequest::default());
+    let brokers = Vec::from_iter(picture.brokers.keys().copied().filter(|_| !image.mirrors.is_empty()));
+    let answers = join_all(Vec::from_iter(brokers.iter().map(|&id| picture.ask(id, &request)))).await;
+    let statuses =
+        Statuses::from_iter(brokers.into_iter().zip(answers.into_iter().map(Option::unwrap_or_default)));
+    let row = |report: Report| {
+        json!({
+            "name": report.name,
+            "state": report.state,
+            "bootstrap_servers": report.bootstrap_servers,
+            "topics": report.topics.len(),
+            "lag_records": report.lag.lag_records,
+            "lag_seconds": report.lag.lag_seconds,
+            "trouble": report.troubles.first(),
+        })
+    };
+    json!({"rows": Value::from_iter(Report::of_all(image, &statuses).into_iter().map(row))})
 }
 
 pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {

@@ -15,6 +15,7 @@ use wire::platform::Address;
 use wire::{ErrorCode, NodeId, PartitionId, TopicId};
 
 use super::Verdict;
+use crate::mirrors::Statuses;
 
 #[derive(Default)]
 pub struct ClusterSnapshot {
@@ -31,6 +32,7 @@ pub struct ClusterSnapshot {
     /// Each running broker's description of itself, or why the broker did not answer.
     pub brokers: BTreeMap<NodeId, Result<DescribeBrokerResponse, String>>,
     pub replicas: BTreeMap<(PartitionId, NodeId), ReplicaDescription>,
+    pub mirrors: Statuses,
 }
 
 impl ClusterSnapshot {
@@ -47,6 +49,9 @@ impl ClusterSnapshot {
             other => other.to_string(),
         };
         snapshot.brokers = up.into_iter().zip(answers.into_iter().map(|it| it.map_err(why))).collect();
+        if !snapshot.image.mirrors.is_empty() {
+            snapshot.mirrors = Statuses::ask(cluster, None).await?;
+        }
         Ok(snapshot)
     }
 

@@ -258,6 +258,7 @@ impl Member<'_> {
             biased;
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
+            never = broker.mirrors.run() => never,
             never = broker.subscriptions.keep_counting() => never,
             never = broker.name_readers_of_lost_records() => never,
             never = listeners::serve(listeners, &broker, self.setup, broker.pool.clone(), &self.dismissal) => never,

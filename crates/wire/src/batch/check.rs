@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::compression::Form;
 use super::decompressor::{Decompressor, Inline};
-use super::header::{MAGIC, MAGIC_AT, NO_TIMESTAMP};
+use super::header::{MAGIC, NO_TIMESTAMP};
 use super::{
     Batch, BatchHeader, CheckedBatch, Codec, HEADER_SIZE, Levels, Malformed, Record, framing, record,
 };
@@ -163,13 +163,10 @@ fn unreadable(error: Malformed) -> ApiError {
 }
 
 fn only_batch(records: &[u8]) -> Result<Batch<'_>, ApiError> {
-    // Check the magic byte first: a v0 or v1 message can be shorter than a v2 header.
-    if let Some(magic @ 0..MAGIC) = records.get(MAGIC_AT).map(|&byte| byte as i8) {
-        return Err(invalid(format!("{}; upgrade the client", Malformed::Magic(magic))));
-    }
     match Batch::first(records) {
         Ok(Some(batch)) if batch.bytes.len() == records.len() => Ok(batch),
         Ok(_) => Err(invalid("a produce request must hold exactly one whole batch for each partition")),
+        Err(error @ Malformed::Magic(0..MAGIC)) => Err(invalid(format!("{error}; upgrade the client"))),
         Err(error) => Err(ErrorCode::CORRUPT_MESSAGE.because(error.to_string())),
     }
 }

@@ -24,7 +24,7 @@ pub use compression::{Codec, Levels};
 pub use decompressor::{DECOMPRESSION_LIMITS, Decompressor, Inline};
 pub use header::{BatchHeader, HEADER_SIZE, place};
 pub use malformed::Malformed;
-pub use marker::Marker;
+pub use marker::{Marker, PlainMarker};
 pub use record::{Headers, Record, RecordBlock};
 pub use reshape::Shape;
 pub use whole::{Batch, batches};

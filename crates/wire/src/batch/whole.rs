@@ -1,6 +1,6 @@
 //! A whole batch, as it lies in a buffer.
 
-use super::header::CRC_COVERS_FROM;
+use super::header::{CRC_COVERS_FROM, MAGIC, MAGIC_AT};
 use super::{BatchHeader, HEADER_SIZE, Malformed, Marker, Record, RecordBlock, record};
 
 /// One whole batch. Only its header is known to be well formed.
@@ -14,6 +14,10 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// The batch that `bytes` start with, or `None` if they end before it does.
     pub fn first(bytes: &'a [u8]) -> Result<Option<Self>, Malformed> {
+        // A message of an older format can be shorter than a header, and must not pass for part of a batch.
+        if let Some(magic @ 0..MAGIC) = bytes.get(MAGIC_AT).map(|&byte| byte as i8) {
+            return Err(Malformed::Magic(magic));
+        }
         let Some(header) = bytes.first_chunk().map(BatchHeader::parse).transpose()? else { return Ok(None) };
         Ok(bytes.get(..header.size).map(|bytes| Self { header, bytes }))
     }

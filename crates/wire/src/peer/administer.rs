@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::access::AccessChange;
 use crate::kafka::Acl;
+use crate::mirror::MirrorOrder;
 use crate::{ApiError, ErrorCode, NodeId, PartitionId, TopicId, message, request, wire_enum};
 
 request!("Administer", key 10015, versions 0..=0, flexible from 0, AdministerRequest => AdministerResponse);
@@ -113,6 +114,8 @@ wire_enum! {
         4 => ForgetLosses(PartitionId),
         /// Raises the cluster's format to this version.
         5 => Finalize(i16),
+        /// For the mirror of that name.
+        6 => Mirror((String, MirrorOrder)),
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::Complaint;
+use crate::mirror::CopyPoint;
 use crate::platform::Address;
 use crate::{
     BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, ProducerId, Uuid,
@@ -232,6 +233,10 @@ wire_enum! {
         4 => ConfirmSync,
         /// Begins a handover to this replica, because the leader's disk is full. From format 2 on.
         5 => StepDown(NodeId),
+        /// The leader of a mirrored partition is about to copy on from this point.
+        6 => Copy(CopyPoint),
+        /// The source of a mirrored partition has lost the records from this offset on.
+        7 => Cut(Offset),
     }
 }
 

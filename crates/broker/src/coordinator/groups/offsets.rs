@@ -192,7 +192,7 @@ impl Group {
         }
     }
 
-    fn offset(&self, topic: &Topic, index: i32) -> Option<&Committed> {
+    pub(super) fn offset(&self, topic: &Topic, index: i32) -> Option<&Committed> {
         self.offsets.get(&(topic.name.clone(), index)).filter(|it| it.topic_id == topic.id)
     }
 
@@ -271,6 +271,7 @@ impl Group {
             committed_ms: scope.batch.now_ms,
             topic_id: topic.id,
             retention_ms,
+            copy_since: topic.source.mirror().map_or(0, |_| topic.source.since),
         };
         let partition = (topic.name.clone(), asked.partition_index);
         match producer {

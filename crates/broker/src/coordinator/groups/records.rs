@@ -74,6 +74,8 @@ message! {
         topic_id: TopicId [0..] tag 0,
         /// The retention time that older versions of OffsetCommit can set, or -1.
         retention_ms: i64 [0..] tag 10_000 = -1,
+        /// Set if a client committed the offset here while the topic was a mirror's copy: `TopicSource::since`.
+        copy_since: u64 [0..] tag 10_001,
     }
 
     /// A classic group, as of the last generation that completed its rebalance.

@@ -1,4 +1,4 @@
-//! A leader's appends. Producers, transaction markers and coordinators differ in what they check first, and then all
+//! A leader's appends. Producers, transaction markers, coordinators and mirrors differ in what they check first, and then all
 //! go through [`Appender`].
 
 use std::sync::Arc;
@@ -39,8 +39,8 @@ pub enum MarkerOrder {
 
 /// The log lock, held by a leader that may append.
 pub(in crate::replication) struct Appender<'a> {
-    writer: Writer<'a>,
-    epoch: LeaderEpoch,
+    pub(super) writer: Writer<'a>,
+    pub(super) epoch: LeaderEpoch,
 }
 
 impl<'a> Appender<'a> {
@@ -88,7 +88,7 @@ impl<'a> Appender<'a> {
     }
 }
 
-fn not_leader(code: ErrorCode) -> ApiError {
+pub(super) fn not_leader(code: ErrorCode) -> ApiError {
     code.because("this broker does not lead the partition")
 }
 
@@ -109,7 +109,7 @@ impl Replica {
             }
         })?;
         let now = platform::now();
-        let mut sequence = appender.writer.admit(batch, verification, now_ms);
+        let mut sequence = appender.writer.admit(batch, verification, self.namesake_below(header), now_ms);
         if header.producer_id.is_some() {
             let state = &mut *self.state.lock();
             sequence = state.leadership(None).map_err(not_leader)?.gaps.judge(header, sequence, doubts, now);
@@ -146,7 +146,18 @@ impl Replica {
         self: &Arc<Self>,
         order: MarkerOrder,
     ) -> Result<oneshot::Receiver<()>, ErrorCode> {
-        let mut appender = Appender::begin(self, None, true).await.map_err(|error| error.code)?;
+        let mut appender = match Appender::begin(self, None, true).await {
+            // A failback has made the partition a copy, so its source says how the transaction ends here.
+            Err(error)
+                if error.code == ErrorCode::POLICY_VIOLATION
+                    && matches!(order, MarkerOrder::Coordinator(_)) =>
+            {
+                let (done, receiver) = oneshot::channel();
+                _ = done.send(());
+                return Ok(receiver);
+            }
+            begun => begun.map_err(|error| error.code)?,
+        };
         let (MarkerOrder::Coordinator(result) | MarkerOrder::Operator(result)) = order;
         let producers = appender.writer.producers();
         let last = producers.last_marker_position(result.producer.id);

@@ -228,8 +228,9 @@ impl Replica {
         let config = self.config();
         self.update(|state| {
             let high_watermark = state.high_watermark;
+            let is_copy = state.partition.lineage.is_copy();
             let leadership = state.leadership(None)?;
-            if config.compacted && !config.deletes {
+            if config.compacted && !config.deletes || is_copy {
                 return Err(ErrorCode::POLICY_VIOLATION);
             }
             let is_certain = leadership.rules.knows_high_watermark();
@@ -251,8 +252,8 @@ impl Replica {
         })
     }
 
-    /// Has a leader delete the records below `offset`, for retention.
-    pub(in crate::replication) fn expire(self: &Arc<Self>, offset: Offset) {
+    /// Has a leader delete the records below `offset`, for retention or for a mirror.
+    pub(crate) fn expire(self: &Arc<Self>, offset: Offset) {
         self.update(|state| {
             if state.leadership(None).is_ok_and(|leadership| leadership.rules.want_start(offset)) {
                 state.followers.wake(self.id);

@@ -1,4 +1,4 @@
-//! What a follower does before it truncates records that were committed, or may have been.
+//! What a replica does before it truncates records that were committed, or may have been.
 
 use std::io;
 
@@ -28,26 +28,28 @@ impl Replica {
         let renewed_in =
             Some(image.recovery.first_epoch).filter(|&first| snapshot.log.last_epoch() < Some(first));
         let renewed_in = renewed_in.filter(|_| image.cluster.generation > 0);
-        let election = election.or(renewed_in.map(LeaderEpoch::next));
+        let void = snapshot.partition.lineage.void_from(|epoch| snapshot.log.end_before_epoch(epoch));
+        let cut_in = void.filter(|stretch| stretch.source_epoch.is_none()).map(|stretch| stretch.epoch);
+        let election = election.or(cut_in).or(renewed_in.map(LeaderEpoch::next));
         if from >= end || election.is_none() && from >= snapshot.high_watermark {
             return Ok(None);
         }
+        let who = if void.is_some() { "the mirror's source" } else { "the new leader" };
         if from < snapshot.high_watermark {
             let last = snapshot.high_watermark + -1;
-            tracing::error!(
-                "{}: committed offsets {from} to {last} are LOST: the new leader lacks them",
-                self.name
-            );
+            tracing::error!("{}: committed offsets {from} to {last} are LOST: {who} lacks them", self.name);
         }
         let lost_in = election.unwrap_or(snapshot.partition.leader_epoch);
         let limit = match renewed_in {
             Some(_) => u64::MAX,
+            // A leader that cuts a copy keeps all of the records, since no other cluster has them.
+            None if snapshot.partition.leader == Some(self.shared.config.node_id) => u64::MAX,
             None if snapshot.log.dir().is_full() => 0,
             None => self.shared.config.set_aside_bytes,
         };
         let kept = snapshot.log.set_aside().add(from, lost_in, limit).await?;
         let text = format!(
-            "held offsets {from} to {}, which the new leader lacks; {}",
+            "held offsets {from} to {}, which {who} lacks; {}",
             end + -1,
             match kept {
                 _ if kept >= end => "they are set aside".into(),

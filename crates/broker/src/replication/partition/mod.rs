@@ -11,6 +11,8 @@
 //! Whoever needs both takes the log lock first.
 
 mod append;
+mod copy;
+mod cut;
 mod follow;
 mod lead;
 mod losses;
@@ -33,6 +35,7 @@ pub use append::{Acks, Appended, MarkerOrder};
 use cluster::config::TopicConfig;
 use cluster::metadata::Partition;
 use cluster::metrics::Traffic;
+pub(crate) use copy::{Copied, Piece};
 pub use follow::Next;
 pub use lead::{Acknowledged, Offer, OfferedRecords, Room, Sent};
 use log::{Log, OpenTransactions, View};

@@ -7,7 +7,8 @@ use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, platform};
 
 use super::{Replica, Role, State, check_epoch};
 use crate::replication::Inbox;
-use crate::replication::rules::follower::{Divergence, find_divergence};
+use crate::replication::rules::follower::Divergence;
+use crate::replication::rules::foreign::consumers_divergence;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isolation {
@@ -110,7 +111,12 @@ impl Replica {
         };
         match &state.role {
             Role::Leader(leadership) => {
-                read.divergence = find_divergence(&*state.log, order.last_epoch, order.offset);
+                read.divergence = consumers_divergence(
+                    &*state.log,
+                    &state.partition.lineage,
+                    order.last_epoch,
+                    order.offset,
+                );
                 if order.may_be_deposed && (read.divergence.is_some() || order.offset > end) {
                     return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
                 }
@@ -133,7 +139,10 @@ impl Replica {
             }
             _ => return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
         }
-        if order.offset < read.log_start || order.offset > end && read.divergence.is_none() {
+        // A consumer that comes from a mirror's source waits for the copy to reach its position.
+        let is_too_high =
+            order.offset > end && read.divergence.is_none() && !state.partition.lineage.is_copy();
+        if order.offset < read.log_start || is_too_high {
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         Ok(read)

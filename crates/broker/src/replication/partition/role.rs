@@ -9,7 +9,7 @@ use cluster::metadata::Partition;
 use log::LogConfig;
 use wire::{LeaderEpoch, Offset, platform};
 
-use super::{Following, Leadership, Replica, Role, State, Writer};
+use super::{Appender, Following, Leadership, Replica, Role, State, Writer};
 use crate::replication::Inbox;
 use crate::replication::rules::leader::{Leader, Limits};
 
@@ -38,13 +38,30 @@ impl Replica {
         writer.configure(log_config(&config, &self.shared.config));
         *self.config.write() = config;
         writer.truncate_impossible_epochs(partition.leader_epoch).await;
-        if partition.leader == Some(self.shared.config.node_id) {
+        self.assume_role(writer, partition, fetcher).await;
+    }
+
+    pub(super) async fn assume_role(
+        self: &Arc<Self>,
+        mut writer: Writer<'_>,
+        partition: Arc<Partition>,
+        fetcher: Option<Arc<Inbox>>,
+    ) {
+        let leads = partition.leader == Some(self.shared.config.node_id);
+        // Setting records aside takes time, so the replica stays idle until a task has made the cut.
+        let must_cut = leads && partition.lineage.void_from(|epoch| writer.end_before_epoch(epoch)).is_some();
+        if leads && !must_cut {
             writer.hide_deleted(partition.least_start).await;
         }
         writer.publish(|state| {
-            self.change_role(state, &partition, fetcher);
+            if must_cut {
+                state.role = Role::Idle;
+                self.shared.cutting.post(self.id);
+            } else {
+                self.change_role(state, &partition, fetcher);
+            }
             self.count_isr_change(&state.partition, &partition);
-            state.partition = partition;
+            state.partition = partition.clone();
             if state.log.needs_repair() {
                 self.shared.damaged.post(self.id);
             }
@@ -53,6 +70,9 @@ impl Replica {
             }
             state.wake_all(self.id);
         });
+        if let Some(promoted_in) = partition.lineage.promoted_in.filter(|_| leads && !must_cut) {
+            Appender { writer, epoch: partition.leader_epoch }.abort_mirrored(promoted_in).await;
+        }
     }
 
     /// Ends the replica's service for good. The log stays as it is.

@@ -13,6 +13,7 @@ use wire::platform::BadSector;
 use wire::{ErrorCode, LeaderEpoch, Offset, Records};
 
 use super::{Isolation, Replica, check_epoch};
+use crate::replication::rules::foreign::end_of_foreign;
 
 const STEP_BYTES: usize = 1 << 20;
 /// Transaction markers do not count as lag. This bounds the search for a record among markers.
@@ -21,9 +22,9 @@ const MAX_MARKERS: usize = 16;
 pub struct Snapshot {
     pub(in crate::replication) replica: Arc<Replica>,
     pub log: Arc<View>,
-    pub(in crate::replication) partition: Arc<Partition>,
+    pub(crate) partition: Arc<Partition>,
     pub(in crate::replication) serving: Serving,
-    pub(in crate::replication) high_watermark: Offset,
+    pub(crate) high_watermark: Offset,
     pub(in crate::replication) last_stable: Offset,
 }
 
@@ -60,7 +61,7 @@ impl Snapshot {
     }
 
     /// Fails unless the replica leads, in `epoch` if that is given.
-    pub(in crate::replication) fn check_leader(&self, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
+    pub(crate) fn check_leader(&self, epoch: Option<LeaderEpoch>) -> Result<(), ErrorCode> {
         check_epoch(&self.log, &self.partition, epoch)?;
         if matches!(self.serving, Serving::Leader { .. }) {
             Ok(())
@@ -111,6 +112,9 @@ impl Snapshot {
         self.check_leader(epoch)?;
         let current = self.partition.leader_epoch;
         Ok(asked.filter(|&asked| asked <= current).map(|asked| {
+            if let Some(end) = end_of_foreign(&*self.log, &self.partition.lineage, asked) {
+                return (asked, end);
+            }
             let (found, end) = self.log.end_of_epoch(asked);
             (found.filter(|_| asked < current).unwrap_or(asked), end)
         }))
@@ -218,6 +222,17 @@ impl Snapshot {
             response.batches.push((next, crc32c::crc32c(&batch.bytes[..HEADER_SIZE])));
         }
         Ok(response)
+    }
+
+    /// Checked batches, committed ones only, from the one that holds `from`. Empty if there are none.
+    pub(crate) async fn read_batches(&self, from: Offset, max_bytes: usize) -> Result<Bytes, ErrorCode> {
+        let read = async {
+            match self.log.read(from, self.high_watermark, max_bytes, true).await? {
+                Some(slice) => self.replica.unless_damaged(slice.read().await),
+                None => Ok(Bytes::new()),
+            }
+        };
+        self.replica.finish_read(&self.log, read.await)
     }
 
     pub async fn read_set_aside(&self, position: u64) -> Result<Bytes, ErrorCode> {

@@ -2,6 +2,7 @@
 //! they are.
 
 pub mod follower;
+pub mod foreign;
 pub mod gaps;
 pub mod leader;
 pub mod pace;

@@ -15,6 +15,7 @@ pub use certificate::Certificate;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ServerConfig};
+pub use stores::Pem;
 use stores::{Files, Material};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use wire::platform::{self, Connection, Host};

@@ -52,6 +52,24 @@ impl Material {
     }
 }
 
+/// What both stores hold, as unencrypted PEM text. The text of a store that is not set is empty.
+pub struct Pem {
+    pub identity: String,
+    pub trusted: String,
+}
+
+impl Pem {
+    pub fn of(host: &dyn Host, settings: &TlsSettings) -> Result<Self, String> {
+        let Material { identity, trusted } = Material::parse(settings, &Files::read(host, settings)?)?;
+        let block = |label: &str, der: &[u8]| {
+            format!("-----BEGIN {label}-----\n{}\n-----END {label}-----\n", STANDARD.encode(der))
+        };
+        let text = |chain: Chain| String::from_iter(chain.iter().map(|der| block("CERTIFICATE", der)));
+        let identity = identity.map(|(chain, key)| block("PRIVATE KEY", key.secret_der()) + &text(chain));
+        Ok(Self { identity: identity.unwrap_or_default(), trusted: trusted.map(text).unwrap_or_default() })
+    }
+}
+
 enum Format<'a> {
     Pem,
     Pkcs12 { password: &'a str },

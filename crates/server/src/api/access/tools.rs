@@ -6,7 +6,8 @@ use cluster::metadata::{Event, Record};
 use cluster::security::Operation::*;
 use cluster::security::{Guard, Resource};
 use wire::inspect::*;
-use wire::peer::Outcome;
+use wire::mirror::*;
+use wire::peer::{Order, Outcome};
 use wire::{ErrorCode, PartitionId};
 
 use super::{Authorization, Authorized, amend, unless, whole, why};
@@ -19,6 +20,7 @@ whole! { |request, guard|
     });
     FingerprintRequest => guard.check_topic(Read, "", request.partition.topic);
     ReadSetAsideRequest => guard.check_topic(Read, "", request.partition.topic);
+    VerifyMirrorRequest => guard.check_topic(Read, "", request.partition.topic);
 }
 
 whole! { |_request, guard|
@@ -77,6 +79,11 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
             Arc::make_mut(loss).groups.retain(|id, _| guard.allows(Describe, Resource::Group, id));
             guard.sees_id(loss.partition.topic)
         }
+        Record::Mirror(mirror) => {
+            let mirror = Arc::make_mut(mirror);
+            (mirror.settings.security, mirror.acls, mirror.quotas) = Default::default();
+            true
+        }
         Record::Access(_) | Record::GroupSettings(_) => false,
         _ => true,
     };
@@ -134,9 +141,47 @@ impl Authorized for MeasureLagRequest {
     }
 }
 
+impl Authorized for PlanMirrorRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+        unless(guard.check_cluster(Alter), |error_code| Self::Response {
+            error_code,
+            error_message: why().unwrap_or_default(),
+            ..Default::default()
+        })
+    }
+}
+
+impl Authorized for DescribeMirrorsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+        // A refresh makes work for the source.
+        if let Err(error_code) = guard.check_cluster(if self.refresh.is_some() { Alter } else { Describe }) {
+            return Authorization::Refuse(DescribeMirrorsResponse { error_code, ..Default::default() });
+        }
+        amend(|response: &mut DescribeMirrorsResponse, guard| {
+            for status in &mut response.mirrors {
+                status.partitions.retain(|it| guard.sees_id(it.partition.topic));
+                status.troubles.retain(|it| it.topic.is_empty() || guard.sees(&it.topic));
+                status.groups.running.retain(|id| guard.allows(Describe, Resource::Group, id));
+                status.groups.checksums.retain(|&topic, _| guard.sees_id(topic));
+                status.groups.behind.retain(|&topic| guard.sees_id(topic));
+            }
+        })
+    }
+}
+
 impl Authorized for OperateRequest {
     fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
-        unless(guard.check_cluster(Alter), |code| OperateResponse {
+        // A mirror's source can supply an ACL that lets someone act as a node.
+        let takes_acls = |order: &Order| match order {
+            Order::Mirror((
+                _,
+                MirrorOrder::Create(NewMirror { settings, .. }) | MirrorOrder::Alter(settings),
+            )) => settings.copies_access,
+            order => matches!(order, Order::Mirror((_, MirrorOrder::CopyAccess(_)))),
+        };
+        let is_privileged = self.orders.iter().any(takes_acls);
+        let verdict = if is_privileged { guard.check_privilege(Alter) } else { guard.check_cluster(Alter) };
+        unless(verdict, |code| OperateResponse {
             outcomes: vec![Outcome::from(code.because(why().unwrap_or_default())); self.orders.len()],
         })
     }

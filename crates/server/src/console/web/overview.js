@@ -4,12 +4,27 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import { drawPartition, legend } from "./logs.js";
 import { racks } from "./nodes.js";
-import { bytes, counted, empty, eventList, link, number, section } from "./parts.js";
+import { bytes, counted, duration, empty, eventList, link, number, pill, section, table } from "./parts.js";
+
+const MIRROR_TONES = { running: "good", stuck: "bad", paused: "warn", promoted: "plain" };
+
+const mirrorTable = (mirrors) =>
+  table(
+    ["Mirror", "State", "Source", ">Topics", ">Lag", ">Behind by"],
+    mirrors.map((it) => [
+      it.name,
+      [pill(MIRROR_TONES[it.state], it.state), " ", it.trouble?.problem ?? ""],
+      it.bootstrap_servers.join(", "),
+      number(it.topics),
+      number(it.lag_records),
+      duration(it.lag_seconds),
+    ]),
+  );
 
 export const overview = {
   title: "Overview",
-  load: (get) => Promise.all([get("partitions", { glimpse: 1, size: 6 }), get("events", { size: 8 })]),
-  view: ([partitions, events], { cluster, lab }) => [
+  load: (get) => Promise.all([get("partitions", { glimpse: 1, size: 6 }), get("events", { size: 8 }), get("mirrors")]),
+  view: ([partitions, events, mirrors], { cluster, lab }) => [
     h("h1.unseen", "Overview"),
     h("ul.card.banner.warn.problems", { hidden: !cluster.is_live || !cluster.problems.length }, cluster.problems.map((it) => h("li", it))),
     h("h2.unseen", "Nodes"),
@@ -21,6 +36,7 @@ export const overview = {
         ? h("div.partitions", partitions.rows.map((it) => drawPartition(it)))
         : empty("No topics yet. Create one with ", h("code", "highwater topics create orders --partitions 3")),
     ),
+    mirrors.rows.length > 0 && section("Mirrors", null, mirrorTable(mirrors.rows)),
     h(
       "div.columns",
       section(

@@ -18,19 +18,24 @@ impl Audit<'_> {
         for loss in image.losses.values() {
             match loss.is_final {
                 true => {
-                    final_by_topic.entry(&image.topics[&loss.partition.topic].name).or_default().push(loss)
+                    let topic = &image.topics[&loss.partition.topic].name;
+                    final_by_topic.entry((topic, loss.is_of_mirror)).or_default().push(loss)
                 }
                 false => self.loss(loss),
             }
         }
         // A power cut can touch every partition, so these are told by topic.
-        for (topic, losses) in final_by_topic {
+        for ((topic, is_of_mirror), losses) in final_by_topic {
             let mut ids = Vec::from_iter(losses.iter().map(|loss| loss.partition));
             ids.dedup();
             let groups = BTreeSet::from_iter(losses.iter().flat_map(|loss| loss.groups.keys()));
             let readers = readers(groups.into_iter().map(|id| id.escape_debug().to_string()).collect());
+            let cause = match is_of_mirror {
+                true => "they were promoted by force",
+                false => "no replica is known to have kept them",
+            };
             let problem = format!(
-                "{} may have lost their newest records, since no replica is known to have kept them; {readers}",
+                "{} may have lost their newest records, since {cause}; {readers}",
                 image.names_of(&ids)
             );
             let fix = format!(
@@ -57,11 +62,11 @@ impl Audit<'_> {
             ),
             false => format!("highwater partitions salvage {name}; then the same with --dismiss"),
         };
-        self.find(
-            "lost-records",
-            format!("{name} {extent} in the election of epoch {}; {readers}", loss.leader_epoch),
-            fix,
-        );
+        let occasion = match loss.is_of_mirror {
+            true => "when it was cut back to match its mirror's source".into(),
+            false => format!("in the election of epoch {}", loss.leader_epoch),
+        };
+        self.find("lost-records", format!("{name} {extent} {occasion}; {readers}"), fix);
     }
 
     pub(super) fn nodes(&mut self) {

@@ -1,6 +1,7 @@
 //! The audit behind `highwater check`: risks to the cluster's data or service, and the fix for each.
 
 mod faults;
+mod mirrors;
 mod risks;
 
 use cluster::metadata::Image;
@@ -34,6 +35,7 @@ pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
     audit.health();
     audit.addresses();
     audit.disks();
+    audit.mirrors();
     snapshot.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
     audit.voters();
     audit.writers();

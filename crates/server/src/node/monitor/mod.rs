@@ -3,6 +3,7 @@
 mod cluster_metrics;
 mod entry;
 mod group_metrics;
+mod mirror_metrics;
 mod readiness;
 mod replica_metrics;
 mod roles;
@@ -108,6 +109,7 @@ impl Monitor {
         }
         if let Some(serving) = self.roles.serving.get() {
             replica_metrics::add(&mut scrape, serving, *node_id, self.is_detailed).await;
+            mirror_metrics::add(&mut scrape, serving).await;
             if self.is_detailed {
                 group_metrics::add(&mut scrape, serving).await;
             }

@@ -34,6 +34,11 @@ impl History {
         self.0.last().map(|&(epoch, _)| epoch)
     }
 
+    /// Where the records from before `epoch` end, if there are any.
+    pub fn end_before(&self, epoch: LeaderEpoch) -> Option<Offset> {
+        self.0.iter().rfind(|&&(earlier, _)| earlier < epoch).map(|&(_, end)| end)
+    }
+
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.0.iter().find(|&&(_, end)| offset < end).map(|&(epoch, _)| epoch)
     }

@@ -28,6 +28,8 @@ pub struct Ledger {
     /// Elections that were entitled to drop the records from an offset on.
     excuses: Vec<(LeaderEpoch, Offset)>,
     has_losses: bool,
+    /// How many elections have lost records.
+    pub losses: usize,
 }
 
 impl Ledger {
@@ -60,6 +62,13 @@ impl Ledger {
     pub(super) fn excuse(&mut self, epoch: LeaderEpoch, from: Offset, is_loss: bool) {
         self.excuses.push((epoch, from));
         self.has_losses |= is_loss;
+        self.losses += usize::from(is_loss);
+    }
+
+    /// A mirror has voided the records from `from` on.
+    pub(super) fn cut(&mut self, epoch: LeaderEpoch, from: Offset) {
+        self.excuses.push((epoch, from));
+        self.has_losses = true;
     }
 
     fn is_excused(&self, sighting: &Sighting) -> bool {

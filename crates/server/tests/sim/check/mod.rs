@@ -1,6 +1,7 @@
 //! The invariants. They are checked each time that a node has run, from outside the nodes.
 
 pub mod cleaning;
+pub mod copies;
 mod history;
 mod ledger;
 mod moves;
@@ -42,6 +43,11 @@ pub struct View {
 }
 
 impl View {
+    /// Whether a mirror has voided some of its records.
+    pub fn has_void(&self) -> bool {
+        self.state.lineage.void_from(|epoch| self.history.end_before(epoch)).is_some()
+    }
+
     fn maximal_isr<'a>(state: &'a Partition, leader: Option<&'a Leader>) -> impl Iterator<Item = &'a NodeId> {
         state.replicas.iter().filter(move |&&id| leader.is_some_and(|it| it.maximal_isr_holds(id)))
     }
@@ -111,6 +117,10 @@ impl Checker {
 
     pub fn view(&self, partition: PartitionId, node: NodeId) -> Option<&View> {
         self.partitions.get(&partition)?.views.get(&node)
+    }
+
+    pub fn committed_end(&self, partition: PartitionId) -> Offset {
+        self.partitions[&partition].committed.end()
     }
 
     pub fn active_controller(&self) -> Option<NodeId> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster::metadata::{Durability, Election, Image, Partition};
+use cluster::metadata::{Durability, Election, Image, Partition, Stretch};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::cleaning::Starts;
@@ -48,6 +48,8 @@ pub struct Truth {
     has_blind_spot: bool,
     /// How far a leader may have committed in the very step in which it was moved out.
     parting_commit: Offset,
+    /// A mirror has cut the log, and no leader has served since. One that has cleaned beyond the cut drops everything.
+    may_start_over: bool,
 }
 
 /// Fails the run, and shows every replica.
@@ -151,6 +153,7 @@ impl Truth {
         let is_same_term = (*leader_epoch, *leader) == (old.leader_epoch, old.leader);
         demand!(self, is_same_term || *leader_epoch > old.leader_epoch, "a leader epoch was used again");
 
+        self.follow_lineage(&old, image, id);
         self.outcasts.extend(old.replicas.iter().filter(|id| !replicas.contains(id)));
         self.outcasts.retain(|id| !isr.contains(id));
         self.racks.extend(replicas.iter().map(|&id| (id, image.rack_of(id).map(String::from))));
@@ -181,6 +184,23 @@ impl Truth {
             self.is_single_copy &= state.election == Election::Unclean && !is_same_term;
         }
         self.check();
+    }
+
+    /// A copy may lose commits only by a cut, and one that takes committed records leaves a receipt.
+    fn follow_lineage(&mut self, old: &Partition, image: &Image, id: PartitionId) {
+        let Partition { lineage, leader_epoch, .. } = &self.state;
+        let is_new = |it: &&Stretch| it.epoch > old.leader_epoch && it.source_epoch.is_none();
+        let Some(&Stretch { from, .. }) = lineage.stretches.last().filter(is_new) else { return };
+        if from < self.committed.end() {
+            trace::reach("copy cut back");
+            // A failback learns of the latest writes only when it sets them aside.
+            let has_receipt = image.losses.contains_key(&(id, *leader_epoch)) || !old.lineage.is_copy();
+            demand!(self, has_receipt, "a cut left no receipt");
+        }
+        self.ledger.cut(*leader_epoch, from);
+        self.committed = self.committed.below(from);
+        self.starts.promised = self.starts.promised.min(from);
+        self.may_start_over = true;
     }
 
     /// Only an election by comparing logs may lose commits, and only beyond the fault budget.
@@ -242,6 +262,14 @@ impl Truth {
                 "epoch {last} began after {origin:?} elsewhere"
             );
         }
+        if self.may_start_over && epoch >= self.ledger.last_excuse() && state.leader == Some(node) {
+            if history.end() == Offset(0) && self.committed.end() > Offset(0) {
+                trace::reach("copy started over");
+                self.ledger.cut(epoch, Offset(0));
+                (self.committed, self.starts.promised) = Default::default();
+            }
+            self.may_start_over = !view.is_leader || *high_watermark <= self.committed.end();
+        }
         self.starts.saw(&old, &view);
         let synced = self.synced.entry(node).or_default();
         if synced.shared_with(history) < view.synced {
@@ -271,7 +299,7 @@ impl Truth {
         }
         // After a loss, a replica's watermark speaks of the old history until it is in sync again.
         let is_in_step = epoch >= self.ledger.last_excuse() && state.isr.contains(&node);
-        if is_in_step || !self.ledger.has_excuses() {
+        if is_in_step && !view.has_void() || !self.ledger.has_excuses() {
             let (claimed, end) = (history.below(*high_watermark), self.committed.end());
             let agrees = claimed.shared_with(&self.committed) == end.min(*high_watermark);
             demand!(self, agrees, "below its watermark, node {node} differs from what was committed");

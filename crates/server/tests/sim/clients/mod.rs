@@ -4,6 +4,7 @@ mod admin;
 mod cleaning;
 mod consumer;
 pub mod group;
+pub mod mirrors;
 mod moves;
 mod operator;
 mod producers;

@@ -5,6 +5,7 @@ mod drains;
 mod fault;
 mod groups;
 mod limping;
+mod mirrors;
 mod moves;
 mod nemesis;
 mod plan;
@@ -131,8 +132,6 @@ fn clusters_keep_their_promises() {
 #[ignore = "takes over half an hour"]
 fn long_run() {
     let reached = seeds::for_each((0..10_000).collect(), Box::new(simulate));
-    println!("{:>10} {:>7}", "times", "seeds");
-    reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
     let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
     let all = MUST_REACH
         .iter()
@@ -141,7 +140,13 @@ fn long_run() {
         .chain(&transactions::MUST_REACH)
         .map(ToString::to_string)
         .chain(faults);
-    let missed: Vec<_> = all.filter(|it| !reached.contains_key(it)).collect();
+    report(&reached, all);
+}
+
+fn report(reached: &seeds::Reached, required: impl IntoIterator<Item = String>) {
+    println!("{:>10} {:>7}", "times", "seeds");
+    reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
+    let missed: Vec<_> = required.into_iter().filter(|it| !reached.contains_key(it)).collect();
     assert!(missed.is_empty(), "no seed reached {missed:?}");
 }
 

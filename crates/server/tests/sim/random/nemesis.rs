@@ -40,6 +40,10 @@ fn joiner(cluster: &Cluster, topics: &[Topic]) -> Option<(NodeId, NodeId)> {
     })
 }
 
+/// What is still to be mended, and when.
+#[derive(Default)]
+pub struct Remedies(BTreeMap<Millis, Vec<Remedy>>);
+
 enum Remedy {
     Start(NodeId),
     Resume(NodeId),
@@ -68,7 +72,19 @@ impl<'a> Nemesis<'a> {
     }
 
     pub fn run(mut self) {
-        for _ in 0..FAULTS_PER_RUN {
+        self.inject_faults(FAULTS_PER_RUN);
+        self.wait(self.plan.session * 2, Moment::Any);
+    }
+
+    /// Goes on where an earlier call has left off, and returns what is not mended yet.
+    pub fn strike(mut self, faults: usize, earlier: Remedies) -> Remedies {
+        self.remedies = earlier.0;
+        self.inject_faults(faults);
+        Remedies(self.remedies)
+    }
+
+    fn inject_faults(&mut self, count: usize) {
+        for _ in 0..count {
             let moment = self.await_moment();
             let (fault, _) = *self.plan.faults.choose_weighted(&mut self.cluster.random, |it| it.1).unwrap();
             let topic = pick(&mut self.cluster.random, self.topics);
@@ -84,7 +100,6 @@ impl<'a> Nemesis<'a> {
                 }
             }
         }
-        self.wait(self.plan.session * 2, Moment::Any);
     }
 
     fn draw(&mut self, longest: Millis) -> Millis {

@@ -33,6 +33,17 @@ pub fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
 }
 
 impl Plan {
+    /// For one of two clusters. Its nodes' ids are higher by `shift`, and it has no topics.
+    pub fn draw_small(random: &mut StdRng, shift: i32) -> Self {
+        let is_small = |plan: &Self| plan.layout.brokers.len() <= 3 && plan.layout.controllers.len() <= 3;
+        let mut plan = std::iter::repeat_with(|| Self::draw(random))
+            .find(is_small)
+            .expect("it is drawn again and again");
+        let Self { layout, rotten, .. } = &mut plan;
+        layout.brokers.iter_mut().chain(&mut layout.controllers).chain(rotten).for_each(|id| id.0 += shift);
+        Self { topics: Vec::new(), ..plan }
+    }
+
     pub fn draw(random: &mut StdRng) -> Self {
         let session = pick(random, &[600, 1000, 2000]);
         let layout = layout(random, session);

@@ -74,6 +74,25 @@ impl Layout {
     }
 }
 
+/// What belongs to one cluster alone, while another is in front.
+struct Side {
+    layout: Layout,
+    client: Client,
+    checker: Arc<Mutex<Checker>>,
+    machines: BTreeMap<NodeId, Machine>,
+}
+
+impl Side {
+    fn new(layout: Layout, net: &Net, random: &mut StdRng) -> Self {
+        trace::note(format_args!("{layout:?}"));
+        let checker = Arc::<Mutex<Checker>>::default();
+        let machine = |&id: &NodeId| (id, layout.machine(id, random.random()));
+        let machines = layout.brokers.iter().chain(&layout.controllers).map(machine).collect();
+        let client = Client::new(net.boot(CLIENTS), layout.brokers.clone(), checker.clone(), random.random());
+        Self { layout, client, checker, machines }
+    }
+}
+
 pub struct Cluster {
     pub layout: Layout,
     pub random: StdRng,
@@ -81,6 +100,7 @@ pub struct Cluster {
     pub client: Client,
     pub checker: Arc<Mutex<Checker>>,
     pub(super) machines: BTreeMap<NodeId, Machine>,
+    other: Option<Side>,
     clients: Executor,
     now: Millis,
     /// A process that gets no packet runs only this often, so its timers may act that much late.
@@ -90,16 +110,31 @@ pub struct Cluster {
 impl Cluster {
     /// Starts every node. None is ready yet.
     pub fn new(layout: Layout, seed: u64) -> Self {
-        trace::note(format_args!("{layout:?}"));
         let mut random = StdRng::seed_from_u64(seed);
-        let (net, checker) = (Net::new(random.random()), Arc::<Mutex<Checker>>::default());
-        let machine = |&id: &NodeId| (id, layout.machine(id, random.random()));
-        let machines = layout.brokers.iter().chain(&layout.controllers).map(machine).collect();
-        let client = Client::new(net.boot(CLIENTS), layout.brokers.clone(), checker.clone(), random.random());
+        let net = Net::new(random.random());
+        let Side { layout, client, checker, machines } = Side::new(layout, &net, &mut random);
         let (clients, slack) = (Executor::new(0), *[5, 20, 20, 25].choose(&mut random).unwrap());
-        let mut cluster = Self { layout, random, net, client, checker, machines, clients, now: 0, slack };
+        let mut cluster =
+            Self { layout, random, net, client, checker, machines, other: None, clients, now: 0, slack };
         cluster.nodes().into_iter().for_each(|node| cluster.start(node));
         cluster
+    }
+
+    /// Starts a second cluster on the same network. Its nodes need ids of their own.
+    pub fn add_other(&mut self, layout: Layout) {
+        self.other = Some(Side::new(layout, &self.net, &mut self.random));
+        self.turn();
+        self.nodes().into_iter().for_each(|node| self.start(node));
+        self.turn();
+    }
+
+    /// Brings the other cluster to the front, where all methods act on it. Both run all the time.
+    pub fn turn(&mut self) {
+        let Some(other) = &mut self.other else { return };
+        std::mem::swap(&mut self.layout, &mut other.layout);
+        std::mem::swap(&mut self.client, &mut other.client);
+        std::mem::swap(&mut self.checker, &mut other.checker);
+        std::mem::swap(&mut self.machines, &mut other.machines);
     }
 
     pub fn now(&self) -> Millis {
@@ -131,8 +166,11 @@ impl Cluster {
         self.now = self.net.next_arrival().unwrap_or(tick).min(tick).min(latest).max(self.now + 1);
         let mut due = self.net.advance(self.now);
         if self.now == tick {
-            self.drive_stutters();
-            due.extend(self.machines.keys().chain(&[CLIENTS]));
+            for _ in 0..=usize::from(self.other.is_some()) {
+                self.drive_stutters();
+                due.extend(self.machines.keys().chain(&[CLIENTS]));
+                self.turn();
+            }
         }
         due.sort();
         due.dedup();
@@ -140,7 +178,12 @@ impl Cluster {
             trace::set_scene(self.now, host);
             match host {
                 CLIENTS => self.clients.run(self.now),
-                node => self.run_node(node),
+                node if self.machines.contains_key(&node) => self.run_node(node),
+                node => {
+                    self.turn();
+                    self.run_node(node);
+                    self.turn();
+                }
             }
         }
         trace::set_scene(self.now, CLIENTS);

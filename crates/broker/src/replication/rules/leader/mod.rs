@@ -3,6 +3,7 @@
 //! A leader never changes the ISR. It proposes, and acts on what the controller has committed.
 
 mod cleaning;
+mod copying;
 mod full_disks;
 mod progress;
 mod proposals;
@@ -45,6 +46,8 @@ pub struct Leader {
     followers: BTreeMap<NodeId, Progress>,
     /// The proposal stays until the partition's epoch moves, because until then it may still take effect.
     pending: Option<Proposal>,
+    /// What a mirror needs recorded, until it becomes the pending proposal.
+    for_mirror: Option<Proposed>,
     draining_since: Option<Instant>,
     resigned_at: Option<Instant>,
     pub durability: Durability,
@@ -74,6 +77,7 @@ impl Leader {
             start: Start::default(),
             followers: BTreeMap::new(),
             pending: None,
+            for_mirror: None,
             draining_since: None,
             resigned_at: None,
             durability: Durability::default(),
@@ -106,6 +110,16 @@ impl Leader {
 
     /// Whether a write may be appended. Refusing is always safe.
     pub fn admit(&self, awaits_commit: bool, peers: &Peers, now: Instant) -> Result<(), ApiError> {
+        if self.partition.lineage.is_copy() {
+            return Err(ErrorCode::POLICY_VIOLATION.because(
+                "the topic is a mirror's copy; write to its source, or run `highwater mirrors promote`",
+            ));
+        }
+        self.admit_append(awaits_commit, peers, now)
+    }
+
+    /// As `admit`, whoever the batches come from.
+    pub fn admit_append(&self, awaits_commit: bool, peers: &Peers, now: Instant) -> Result<(), ApiError> {
         if self.partition.successor.is_some() {
             return Err(
                 ErrorCode::NOT_LEADER_OR_FOLLOWER.because("this broker is handing the partition over")
@@ -248,6 +262,7 @@ impl Leader {
             && successor.is_none()
             && !self.partition.is_moving()
             && self.pending.is_none()
+            && self.for_mirror.is_none()
             && !self.is_unfit
             && !self.is_full
             && self.full_followers().next().is_none()

@@ -23,7 +23,8 @@ impl Leader {
                 .or_else(|| self.expand(peers, now))
                 .or_else(|| self.step_down_if_full())
                 .or_else(|| self.shrink(now))
-                .or_else(|| self.confirm_sync())?;
+                .or_else(|| self.confirm_sync())
+                .or_else(|| self.take_for_mirror())?;
             if change == Proposed::Resign {
                 self.resigned_at = Some(now);
             }

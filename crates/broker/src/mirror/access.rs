@@ -1,0 +1,143 @@
+//! Copies the source's ACLs and quotas.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cluster::client::{CallError, ClusterError};
+use wire::ErrorCode;
+use wire::access::{MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Whom};
+use wire::kafka::{Acl, DescribeAclsRequest, DescribeClientQuotasRequest, DescribedQuota};
+use wire::mirror::{AccessCopy, MirrorOrder};
+
+use super::client::Client;
+use super::trouble::Trouble;
+use super::worker::Worker;
+
+/// The items in one change. Even the longest then fit into a piece of metadata.
+const AT_ONCE: usize = 400;
+
+/// What this cluster can take of a source's ACLs and quotas.
+#[derive(Default)]
+pub struct Access {
+    pub acls: BTreeSet<Acl>,
+    pub quotas: BTreeMap<QuotaSubject, Quota>,
+    pub omissions: BTreeSet<String>,
+}
+
+impl Access {
+    pub async fn of(source: &Client, enforces_acls: bool) -> Result<Self, Trouble> {
+        let mut access = Self::default();
+        let described = source.cluster.call_any(&DescribeAclsRequest::default()).await?;
+        if ![ErrorCode::NONE, ErrorCode::SECURITY_DISABLED].contains(&described.error_code) {
+            return Err(Trouble::refused("to tell its ACLs", described.error_code));
+        }
+        for resource in described.resources {
+            for rule in resource.acls {
+                let acl = Acl {
+                    resource_type: resource.resource_type,
+                    resource_name: resource.resource_name.clone(),
+                    resource_pattern_type: resource.pattern_type,
+                    principal: rule.principal,
+                    host: rule.host,
+                    operation: rule.operation,
+                    permission_type: rule.permission_type,
+                };
+                match acl.check() {
+                    _ if !enforces_acls => access
+                        .omissions
+                        .insert("the ACLs, because this cluster has no authorizer.class.name".into()),
+                    Ok(()) => access.acls.insert(acl),
+                    Err(why) => access.omissions.insert(format!("the ACL {acl}, because {why}")),
+                };
+            }
+        }
+        match source.cluster.call_any(&DescribeClientQuotasRequest::default()).await {
+            Ok(described) if described.error_code.is_error() => {
+                return Err(Trouble::refused("to tell its quotas", described.error_code));
+            }
+            Ok(described) => {
+                described.entries.into_iter().flatten().for_each(|quota| access.add_quota(quota))
+            }
+            Err(error) if is_unsupported(&error) => {
+                access
+                    .omissions
+                    .insert("quotas, because a source before Kafka 2.6 does not tell them".into());
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(access)
+    }
+
+    fn add_quota(&mut self, described: DescribedQuota) {
+        let mut subject = QuotaSubject::default();
+        for part in described.entity {
+            let is_too_long = part.entity_name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES);
+            let whom = part.entity_name.map_or(Whom::Each, Whom::Named);
+            match &*part.entity_type {
+                "user" if !is_too_long => subject.user = whom,
+                "client-id" if !is_too_long => subject.client = whom,
+                kind => {
+                    self.omissions.insert(format!("quotas for {kind:?}, which Highwater lacks"));
+                    return;
+                }
+            }
+        }
+        let mut quota = Quota::default();
+        for value in described.values {
+            let rate = (value.value as i64).max(1).cast_unsigned();
+            match &*value.key {
+                "producer_byte_rate" => quota.produce = rate,
+                "consumer_byte_rate" => quota.fetch = rate,
+                key => {
+                    _ = self
+                        .omissions
+                        .insert(format!("the quota {key:?} of {subject}, which Highwater lacks"))
+                }
+            }
+        }
+        if quota != Quota::default() && subject != QuotaSubject::default() {
+            self.quotas.insert(subject, quota);
+        }
+    }
+}
+
+fn is_unsupported(error: &ClusterError) -> bool {
+    matches!(error, ClusterError::Unreachable(failures) if failures.iter().any(|(_, it)| matches!(it, CallError::Unsupported(_))))
+}
+
+pub async fn copy(worker: &Worker) -> Result<(), Trouble> {
+    let replicas = &worker.host.replicas;
+    let theirs = Access::of(worker.source()?, replicas.config().security.acls.is_enforced).await?;
+    let image = replicas.image();
+    let Some(mirror) = image.mirrors.get(worker.name()) else { return Ok(()) };
+    let ours = &image.access;
+
+    // Denials come first and go last, so that no state in between allows more than both ends do.
+    let is_denial = |acl: &Acl| acl.permission_type == Permission::Deny as i8;
+    let (new_denials, new_grants): (Vec<_>, Vec<_>) =
+        theirs.acls.iter().filter(|acl| !ours.acls.contains(*acl)).cloned().partition(is_denial);
+    let (old_denials, old_grants): (Vec<_>, Vec<_>) =
+        mirror.acls.iter().filter(|acl| !theirs.acls.contains(acl)).cloned().partition(is_denial);
+    let is_due = |(subject, quota): &(QuotaSubject, Quota)| match ours.quotas.get(subject) {
+        Some(known) => known != quota && mirror.quotas.binary_search(subject).is_ok(),
+        None => true,
+    };
+    let gone = mirror.quotas.iter().filter(|subject| !theirs.quotas.contains_key(subject));
+    let gone = gone.map(|subject| (subject.clone(), Quota::default()));
+    let quotas = Vec::from_iter(theirs.quotas.clone().into_iter().filter(is_due).chain(gone));
+
+    let blank = AccessCopy { mirror_id: mirror.id, ..AccessCopy::default() };
+    let adding = |acls: &[Acl]| AccessCopy { added: acls.into(), ..blank.clone() };
+    let removing = |acls: &[Acl]| AccessCopy { removed: acls.into(), ..blank.clone() };
+    let mut steps = Vec::from_iter(new_denials.chunks(AT_ONCE).map(adding));
+    steps.extend(old_grants.chunks(AT_ONCE).map(removing));
+    steps.extend(new_grants.chunks(AT_ONCE).map(adding));
+    steps.extend(old_denials.chunks(AT_ONCE).map(removing));
+    steps.extend(quotas.chunks(AT_ONCE).map(|quotas| AccessCopy { quotas: quotas.into(), ..blank.clone() }));
+    for step in steps {
+        let outcome = worker.administer(vec![worker.change(MirrorOrder::CopyAccess(step))]).await?.pop();
+        if let Some(why) = outcome.and_then(|outcome| outcome.message()) {
+            return Err(Trouble::local(format!("the ACLs and quotas cannot be copied: {why}")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! A mirror's questions to a cluster, which may be as old as Kafka 2.4.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cluster::client::{Cluster, Secured};
+use cluster::security::portable;
+use futures_util::future::join_all;
+use tokio::sync::Mutex;
+use wire::kafka::*;
+use wire::mirror::MirrorSettings;
+use wire::platform::{self, Platform};
+use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
+
+use super::trouble::Trouble;
+use crate::replication::Replicas;
+
+/// A cluster's metadata.
+pub struct Layout {
+    pub cluster_id: String,
+    pub brokers: Vec<NodeId>,
+    pub topics: BTreeMap<String, SourceTopic>,
+}
+
+pub struct SourceTopic {
+    /// Zero before Kafka 2.8.
+    pub id: TopicId,
+    pub is_internal: bool,
+    /// Each partition's leader and leader epoch.
+    pub partitions: Vec<(Option<NodeId>, Option<LeaderEpoch>)>,
+}
+
+/// A partition, and the leader that is asked about it. The epoch makes any other leader refuse.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Route {
+    pub topic: String,
+    pub topic_id: TopicId,
+    pub index: i32,
+    pub leader: NodeId,
+    pub epoch: Option<LeaderEpoch>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Edge {
+    Start,
+    HighWatermark,
+    LastStable,
+}
+
+pub struct Client {
+    pub cluster: Cluster,
+    /// The cluster that must answer, if it is known.
+    expected: Option<String>,
+    /// The latest answer, and when it was asked for. Its lock makes all who wait share one request.
+    layout: Mutex<Option<(Instant, Result<Arc<Layout>, Trouble>)>>,
+}
+
+impl Layout {
+    pub fn route(&self, topic: &str, index: i32) -> Result<Route, Trouble> {
+        let found =
+            self.topics.get(topic).and_then(|found| Some((found.id, *found.partitions.get(index as usize)?)));
+        let Some((topic_id, (Some(leader), epoch))) = found else {
+            return Err(Trouble::passing("the partition has no leader on the source"));
+        };
+        Ok(Route { topic: topic.into(), topic_id, index, leader, epoch })
+    }
+}
+
+impl SourceTopic {
+    pub fn highest_epoch(&self) -> LeaderEpoch {
+        self.partitions.iter().filter_map(|&(_, epoch)| epoch).max().unwrap_or_default()
+    }
+}
+
+impl Client {
+    pub fn of_source(
+        platform: &Platform,
+        settings: &MirrorSettings,
+        expected: Option<String>,
+    ) -> Result<Self, Trouble> {
+        let secured = portable::unpack(&settings.security)
+            .and_then(|security| Secured::new(platform.network.clone(), platform.host.clone(), security))
+            .map_err(|why| Trouble::lasting(why, "correct the file given as --source-config"))?;
+        let cluster =
+            Cluster::new(Arc::new(secured), settings.bootstrap.clone(), Duration::ZERO).negotiating();
+        Ok(Self { cluster, expected, layout: Mutex::default() })
+    }
+
+    /// A client of this broker's own cluster.
+    pub fn of_own_cluster(replicas: &Replicas) -> Self {
+        let image = replicas.image();
+        let own = image.brokers.get(&replicas.config().node_id).map(|broker| broker.peer_address.clone());
+        let cluster = Cluster::new(replicas.peer_network(), Vec::from_iter(own), Duration::ZERO);
+        Self { cluster, expected: None, layout: Mutex::default() }
+    }
+
+    /// The metadata as it was at some moment from `since` on.
+    pub async fn layout(&self, since: Instant) -> Result<Arc<Layout>, Trouble> {
+        let mut latest = self.layout.lock().await;
+        if let Some((_, known)) = latest.as_ref().filter(|(asked_at, _)| *asked_at > since) {
+            return known.clone();
+        }
+        let asked_at = platform::now();
+        latest.insert((asked_at, self.ask_layout().await.map(Arc::new))).1.clone()
+    }
+
+    async fn ask_layout(&self) -> Result<Layout, Trouble> {
+        self.cluster.turn_to_next_broker();
+        let response = self.cluster.metadata(None, false).await?;
+        let cluster_id = response.cluster_id.unwrap_or_default();
+        if let Some(expected) = self.expected.as_ref().filter(|&expected| *expected != cluster_id) {
+            return Err(Trouble::lasting(
+                format!(
+                    "cluster {cluster_id:?} answers at the source's address, and the source is {expected:?}"
+                ),
+                "give the source's address with `highwater mirrors alter`",
+            ));
+        }
+        let topic = |mut topic: MetadataResponseTopic| {
+            topic.partitions.sort_by_key(|partition| partition.partition_index);
+            let partitions =
+                Vec::from_iter(topic.partitions.iter().map(|it| (it.leader_id, it.leader_epoch)));
+            Some((
+                topic.name?,
+                SourceTopic { id: topic.topic_id, is_internal: topic.is_internal, partitions },
+            ))
+        };
+        Ok(Layout {
+            cluster_id,
+            brokers: response.brokers.iter().map(|broker| broker.node_id).collect(),
+            topics: response.topics.into_iter().filter_map(topic).collect(),
+        })
+    }
+
+    /// One offset for each route.
+    pub async fn offsets(&self, routes: &[&Route], edge: Edge) -> Vec<Result<Offset, Trouble>> {
+        let ask = async |leader, places: Vec<usize>| {
+            let partition = |place: usize| ListOffsetsPartition {
+                partition_index: routes[place].index,
+                current_leader_epoch: routes[place].epoch,
+                timestamp: if matches!(edge, Edge::Start) { -2 } else { -1 },
+            };
+            let topics = by_topic(routes, &places, partition)
+                .map(|(name, partitions)| ListOffsetsTopic { name, partitions });
+            let request = ListOffsetsRequest {
+                replica_id: -1,
+                isolation_level: matches!(edge, Edge::LastStable).into(),
+                topics: topics.collect(),
+                timeout_ms: Cluster::ATTEMPT.as_millis() as i32,
+            };
+            let mut answers = Answers::new();
+            for topic in self.cluster.call(leader, &request, Duration::ZERO).await?.topics {
+                for found in topic.partitions {
+                    let offset = found.offset.filter(|_| !found.error_code.is_error());
+                    answers
+                        .insert((topic.name.clone(), found.partition_index), offset.ok_or(found.error_code));
+                }
+            }
+            Ok(answers)
+        };
+        let asking =
+            Vec::from_iter(by_leader(routes).into_iter().map(|(leader, places)| ask(leader, places)));
+        arrange(routes, join_all(asking).await, "to tell its offsets")
+    }
+
+    /// For each route and epoch: the leader's latest epoch that is not after that one, and where it ends (KIP-320).
+    pub async fn ends_of_epochs(
+        &self,
+        routes: &[&Route],
+        epochs: &[LeaderEpoch],
+    ) -> Vec<Result<(LeaderEpoch, Offset), Trouble>> {
+        let ask = async |leader, places: Vec<usize>| {
+            let partition = |place: usize| OffsetForLeaderPartition {
+                partition: routes[place].index,
+                current_leader_epoch: routes[place].epoch,
+                leader_epoch: Some(epochs[place]),
+            };
+            let topics = by_topic(routes, &places, partition)
+                .map(|(topic, partitions)| OffsetForLeaderTopic { topic, partitions });
+            let request = OffsetForLeaderEpochRequest { replica_id: -1, topics: topics.collect() };
+            let mut answers = Answers::new();
+            for topic in self.cluster.call(leader, &request, Duration::ZERO).await?.topics {
+                for found in topic.partitions {
+                    let end =
+                        found.leader_epoch.zip(found.end_offset).filter(|_| !found.error_code.is_error());
+                    answers.insert((topic.topic.clone(), found.partition), end.ok_or(found.error_code));
+                }
+            }
+            Ok(answers)
+        };
+        let asking =
+            Vec::from_iter(by_leader(routes).into_iter().map(|(leader, places)| ask(leader, places)));
+        arrange(routes, join_all(asking).await, "to tell where a leader epoch ends")
+    }
+}
+
+/// One leader's answers, by topic and partition.
+type Answers<T> = BTreeMap<(String, i32), Result<T, ErrorCode>>;
+
+/// The places in `routes` that each leader is asked about.
+fn by_leader(routes: &[&Route]) -> BTreeMap<NodeId, Vec<usize>> {
+    let mut places = BTreeMap::<_, Vec<_>>::new();
+    routes.iter().enumerate().for_each(|(place, route)| places.entry(route.leader).or_default().push(place));
+    places
+}
+
+fn by_topic<T>(
+    routes: &[&Route],
+    places: &[usize],
+    item: impl Fn(usize) -> T,
+) -> impl Iterator<Item = (String, Vec<T>)> {
+    let mut topics = BTreeMap::<String, Vec<T>>::new();
+    places.iter().for_each(|&place| topics.entry(routes[place].topic.clone()).or_default().push(item(place)));
+    topics.into_iter()
+}
+
+/// Puts the leaders' answers, which are in the order of `by_leader`, into the order of `routes`.
+fn arrange<T: Copy>(
+    routes: &[&Route],
+    answers: Vec<Result<Answers<T>, Trouble>>,
+    what: &str,
+) -> Vec<Result<T, Trouble>> {
+    let answers = BTreeMap::from_iter(by_leader(routes).into_keys().zip(answers));
+    let answer =
+        |route: &&Route| match answers[&route.leader].as_ref()?.get(&(route.topic.clone(), route.index)) {
+            Some(&Ok(found)) => Ok(found),
+            Some(&Err(code)) if code.is_error() => Err(Trouble::refused(what, code)),
+            _ => Err(Trouble::passing(format!("the source is not able {what}"))),
+        };
+    routes.iter().map(answer).collect()
+}
+
+impl From<&Trouble> for Trouble {
+    fn from(trouble: &Trouble) -> Self {
+        trouble.clone()
+    }
+}

@@ -1,0 +1,234 @@
+//! Copies the committed offsets of the groups that this broker coordinates.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use cluster::metadata::{Image, OFFSETS_TOPIC};
+use wire::kafka::{ListGroupsRequest, OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchResponseGroup};
+use wire::mirror::GroupsStatus;
+use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId, platform};
+
+use super::client::{Client, Edge, Layout};
+use super::selection::Selection;
+use super::topics::Relation;
+use super::trouble::Trouble;
+use super::worker::Worker;
+use crate::coordinator::groups::MirroredOffset;
+use crate::coordinator::partition_of;
+
+const GROUPS_AT_ONCE: usize = 100;
+const MAX_NAMED_GROUPS: usize = 100;
+
+/// The groups of one of the source's coordinators.
+pub async fn list(source: &Client, broker: NodeId, selection: &Selection) -> Result<Vec<String>, Trouble> {
+    let listed = source.cluster.call(broker, &ListGroupsRequest::default(), Duration::ZERO).await?;
+    if listed.error_code.is_error() {
+        return Err(Trouble::refused("to list its groups", listed.error_code));
+    }
+    Ok(listed.groups.into_iter().map(|group| group.group_id).filter(|id| selection.takes_group(id)).collect())
+}
+
+/// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction.
+pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus, Trouble> {
+    let (source, image) = (worker.source()?, worker.host.replicas.image());
+    let Some(home) = image.topics_by_name.get(OFFSETS_TOPIC) else { return Ok(GroupsStatus::default()) };
+    let me = worker.host.replicas.config().node_id;
+    let led = image.partitions_of(home.id).filter(|(_, partition)| partition.leader == Some(me));
+    let shards = Vec::from_iter(led.map(|(id, _)| id.index));
+    if shards.is_empty() {
+        return Ok(GroupsStatus::default());
+    }
+    let layout = source.layout(platform::now()).await?;
+    let mut round = Round::new(worker, &image, &layout);
+    // One coordinator's trouble must not keep the others' groups from being copied.
+    let coordinators =
+        layout.topics.get(OFFSETS_TOPIC).iter().flat_map(|it| &it.partitions).all(|it| it.0.is_some());
+    let mut outcome = coordinators
+        .then_some(())
+        .ok_or_else(|| Trouble::passing("some of the source's groups have no coordinator"));
+    for &broker in &layout.brokers {
+        let copied = async {
+            let mut ids = list(source, broker, worker.selection()?).await?;
+            ids.retain(|id| shards.binary_search(&partition_of(id, home.partitions)).is_ok());
+            let mut rest = &ids[..];
+            while !rest.is_empty() {
+                let groups =
+                    fetch(source, broker, &rest[..rest.len().min(GROUPS_AT_ONCE)], requires_stable).await?;
+                rest = &rest[groups.len().min(rest.len())..];
+                round.take(groups).await?;
+            }
+            Ok(())
+        };
+        outcome = outcome.and(copied.await);
+    }
+    outcome?;
+    let (shard_count, version, behind) = (home.partitions, image.version, Vec::from_iter(round.behind));
+    Ok(GroupsStatus { shards, shard_count, version, behind, ..round.status })
+}
+
+/// Returns at least the first group. A source before Kafka 3.0 answers for no more.
+async fn fetch(
+    source: &Client,
+    broker: NodeId,
+    ids: &[String],
+    require_stable: bool,
+) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
+    let groups = ids.iter().map(|id| OffsetFetchRequestGroup { group_id: id.clone(), ..Default::default() });
+    let request = OffsetFetchRequest {
+        group_id: ids[0].clone(),
+        topics: None,
+        groups: groups.collect(),
+        require_stable,
+    };
+    let response = source.cluster.call(broker, &request, Duration::ZERO).await?;
+    let only = OffsetFetchResponseGroup {
+        group_id: request.group_id,
+        topics: response.topics,
+        error_code: response.error_code,
+    };
+    Ok(if response.groups.is_empty() { vec![only] } else { response.groups })
+}
+
+struct Round<'a> {
+    worker: &'a Worker,
+    image: &'a Image,
+    layout: &'a Layout,
+    /// The names of the source's topics, since a new source names them by id.
+    names: BTreeMap<TopicId, &'a str>,
+    /// The high watermarks that this round has asked for. `None` if a partition's leader has not told.
+    copied: BTreeMap<PartitionId, Option<Offset>>,
+    behind: BTreeSet<TopicId>,
+    status: GroupsStatus,
+}
+
+impl<'a> Round<'a> {
+    fn new(worker: &'a Worker, image: &'a Image, layout: &'a Layout) -> Self {
+        let names = layout.topics.iter().map(|(name, topic)| (topic.id, &**name)).collect();
+        Self {
+            worker,
+            image,
+            layout,
+            names,
+            copied: BTreeMap::new(),
+            behind: BTreeSet::new(),
+            status: GroupsStatus::default(),
+        }
+    }
+
+    async fn take(&mut self, groups: Vec<OffsetFetchResponseGroup>) -> Result<(), Trouble> {
+        let mut outcome = Ok(());
+        let mut wanted = Vec::new();
+        for group in groups {
+            match group.error_code {
+                ErrorCode::NONE => wanted.push((group.group_id.clone(), self.offsets_of(group))),
+                // A share group is listed, and has no such offsets. A user may list groups that it may not read.
+                ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::GROUP_AUTHORIZATION_FAILED => {}
+                code => outcome = Err(Trouble::refused("to tell a group's offsets", code)),
+            }
+        }
+        wanted.retain(|(_, offsets)| !offsets.is_empty());
+        self.clamp(&mut wanted).await;
+        let mut answers = Vec::new();
+        for (id, offsets) in wanted {
+            let (mirror, own) = (self.worker.name().to_owned(), id.clone());
+            let copy = self
+                .worker
+                .host
+                .groups
+                .ask(&id, move |groups, batch| groups.copy_offsets(batch, &mirror, &own, offsets));
+            answers.push((copy.await, id));
+        }
+        for (answer, id) in answers {
+            match answer.await {
+                Ok(true) => self.status.copied += 1,
+                Ok(false) if self.status.running.len() < MAX_NAMED_GROUPS => self.status.running.push(id),
+                Ok(false) => {}
+                Err(error) => {
+                    outcome =
+                        Err(Trouble::local(format!("a group's offsets cannot be stored: {}", error.message)))
+                }
+            }
+        }
+        outcome
+    }
+
+    /// A group's offsets in the mirror's topics.
+    fn offsets_of(&mut self, group: OffsetFetchResponseGroup) -> Vec<MirroredOffset> {
+        let mut offsets = Vec::new();
+        for topic in group.topics {
+            let name = if topic.name.is_empty() {
+                self.names.get(&topic.topic_id).copied()
+            } else {
+                Some(&*topic.name)
+            };
+            let both =
+                name.and_then(|name| self.image.topics_by_name.get(name).zip(self.layout.topics.get(name)));
+            let Some((ours, theirs)) = both else { continue };
+            if Relation::of(ours, theirs, self.worker.name(), &self.layout.cluster_id) != Relation::Copy {
+                continue;
+            }
+            for found in topic.partitions {
+                let (partition, offset) =
+                    (PartitionId { topic: ours.id, index: found.partition_index }, found.committed_offset);
+                if found.error_code.is_error() {
+                    self.behind.insert(ours.id);
+                } else if offset >= Offset(0) && (partition.index as usize) < theirs.partitions.len() {
+                    let checksum = self.status.checksums.entry(ours.id).or_default();
+                    let text = format!("{} {} {offset}", group.group_id, partition.index);
+                    *checksum = checksum.wrapping_add(crc32c::crc32c(text.as_bytes()));
+                    offsets.push(MirroredOffset {
+                        partition,
+                        offset,
+                        metadata: found.metadata.unwrap_or_default(),
+                    });
+                }
+            }
+        }
+        offsets
+    }
+
+    /// Lowers each offset to what has been copied, so that no consumer here would skip a record after a promotion.
+    async fn clamp(&mut self, groups: &mut [(String, Vec<MirroredOffset>)]) {
+        let all = groups.iter().flat_map(|(_, offsets)| offsets);
+        let unknown =
+            BTreeSet::from_iter(all.map(|it| it.partition).filter(|id| !self.copied.contains_key(id)));
+        let own = &self.worker.own_cluster;
+        if !unknown.is_empty()
+            && let Ok(layout) = own.layout(platform::now() - Duration::from_secs(1)).await
+        {
+            self.copied.extend(self.high_watermarks(own, &layout, unknown).await);
+        }
+        let mut ahead = BTreeMap::new();
+        for (_, offsets) in groups {
+            offsets.retain_mut(|it| {
+                let copied = self.copied.get(&it.partition).copied().flatten();
+                if copied < Some(it.offset) {
+                    ahead.insert(it.partition, copied);
+                }
+                copied.inspect(|&copied| it.offset = it.offset.min(copied)).is_some()
+            });
+        }
+        // An offset beyond the source's own end is as far as it will ever get.
+        let Ok(source) = self.worker.source() else { return };
+        let source_ends = self.high_watermarks(source, self.layout, ahead.keys().copied().collect()).await;
+        let is_behind = |(id, copied): &(PartitionId, Option<Offset>)| {
+            source_ends[id].is_none() || *copied < source_ends[id]
+        };
+        self.behind.extend(ahead.into_iter().filter(is_behind).map(|(id, _)| id.topic));
+    }
+
+    async fn high_watermarks(
+        &self,
+        client: &Client,
+        layout: &Layout,
+        ids: BTreeSet<PartitionId>,
+    ) -> BTreeMap<PartitionId, Option<Offset>> {
+        let route =
+            |&id: &PartitionId| Some((id, layout.route(&self.image.topics[&id.topic].name, id.index).ok()?));
+        let routes = BTreeMap::from_iter(ids.iter().filter_map(route));
+        let found = client.offsets(&Vec::from_iter(routes.values()), Edge::HighWatermark).await;
+        let mut ends = BTreeMap::from_iter(ids.into_iter().map(|id| (id, None)));
+        ends.extend(routes.into_keys().zip(found.into_iter().map(Result::ok)));
+        ends
+    }
+}

@@ -1,0 +1,57 @@
+//! A mirror, and what a topic knows of the topic that it is copied from.
+
+use wire::access::QuotaSubject;
+use wire::kafka::Acl;
+use wire::mirror::MirrorSettings;
+use wire::{TopicId, Uuid, message, wire_enum};
+
+message! {
+    pub struct Mirror {
+        name: String,
+        id: Uuid,
+        settings: MirrorSettings,
+        source_cluster: String,
+        state: MirrorState = MirrorState::Running,
+        /// What the mirror has added, sorted. It changes and removes only these.
+        acls: Vec<Acl>,
+        quotas: Vec<QuotaSubject>,
+    }
+
+    /// Empty for a topic that has never been a copy.
+    pub struct TopicSource {
+        mirror: String,
+        cluster: String,
+        /// Zero if the source is older than Kafka 2.8.
+        topic: TopicId,
+        /// The metadata version in which the topic became a copy.
+        since: u64,
+        is_promoted: bool,
+    }
+}
+
+wire_enum! {
+    #[derive(Copy, Eq)]
+    pub enum MirrorState {
+        0 => Running,
+        1 => Paused,
+        /// All its topics are writable. The mirror has forgotten its login, and copies nothing any more.
+        2 => Promoted,
+    }
+}
+
+impl TopicSource {
+    /// The mirror that fills the topic, until the topic is promoted.
+    pub fn mirror(&self) -> Option<&str> {
+        Some(&*self.mirror).filter(|name| !name.is_empty() && !self.is_promoted)
+    }
+}
+
+impl MirrorState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::Promoted => "promoted",
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Applies what a broker has read from a mirror's source: topics, ACLs and quotas.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cluster::config::{self, is_mirrored};
+use cluster::metadata::{
+    Event, Image, Lineage, Mirror, MirrorState, Partition, Record, Topic, TopicSource, is_internal,
+};
+use wire::access::{Quota, QuotaEdit};
+use wire::mirror::{AccessCopy, TopicCopy};
+use wire::peer::Growth;
+use wire::{ApiError, ErrorCode, LeaderEpoch, PartitionId, Uuid};
+
+use super::invalid;
+use crate::controller::topics::Additions;
+use crate::controller::{Controller, Draft, access};
+
+/// A broker's order can arrive after the mirror has been paused, promoted or replaced.
+fn running(image: &Image, name: &str, id: Uuid) -> Result<Arc<Mirror>, ApiError> {
+    let mirror =
+        image.mirrors.get(name).filter(|mirror| mirror.id == id && mirror.state == MirrorState::Running);
+    mirror.cloned().ok_or_else(|| invalid(format!("mirror {name} is not running")))
+}
+
+impl Controller {
+    pub(super) fn copy_topic(
+        &self,
+        draft: &mut Draft,
+        name: &str,
+        copy: &TopicCopy,
+        added: &mut Additions,
+    ) -> Result<(), ApiError> {
+        let mirror = running(draft.image(), name, copy.mirror_id)?;
+        let wanted = &copy.topic;
+        let known = draft.image().topics_by_name.get(&wanted.name).cloned();
+        let is_copy =
+            |topic: &Topic| topic.source.mirror() == Some(name) && topic.source.topic == copy.source_topic;
+        let is_taken =
+            known.as_ref().map_or(draft.image().topics.contains_key(&wanted.id), |topic| !is_copy(topic));
+        if is_taken || is_internal(&wanted.name) {
+            return Err(
+                ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("topic {} is not this copy", wanted.name))
+            );
+        }
+        let mut settings =
+            config::for_new_topic(&wanted.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        match &known {
+            None => _ = self.create_topic(draft, wanted, added)?,
+            Some(topic) if topic.partitions < wanted.partitions => {
+                let growth =
+                    Growth { topic: topic.name.clone(), partitions: wanted.partitions, assignments: None };
+                self.grow_topic(draft, &growth, added)?;
+            }
+            Some(_) => {}
+        }
+        let mut topic = Topic::clone(&draft.image().topics_by_name[&wanted.name]);
+        // The new partitions are in the same batch, so nobody sees them before they are copies.
+        for index in known.as_ref().map_or(0, |topic| topic.partitions)..topic.partitions {
+            let id = PartitionId { topic: topic.id, index };
+            let leader_epoch = Lineage::epoch_above(copy.source_leader_epoch.max(LeaderEpoch(0)));
+            let lineage = Lineage { foreign_to: leader_epoch, ..Lineage::default() };
+            let partition =
+                Partition { leader_epoch, lineage, ..Partition::clone(&draft.image().partitions[&id]) };
+            draft.write(Record::Partition((id, Arc::new(partition))));
+        }
+        settings.extend(topic.settings.clone().into_iter().filter(|(name, _)| !is_mirrored(name)));
+        if std::mem::replace(&mut topic.settings, settings) != topic.settings {
+            let text = format!(
+                "the settings of topic {} are now {:?}, as on its source",
+                topic.name, topic.settings
+            );
+            draft.explain(Event::of_topic(Event::SETTINGS, &topic.name, text));
+        }
+        if known.is_none() {
+            let (cluster, since) = (mirror.source_cluster.clone(), draft.version());
+            topic.source = TopicSource {
+                mirror: name.into(),
+                cluster,
+                topic: copy.source_topic,
+                since,
+                is_promoted: false,
+            };
+        }
+        if topic != *draft.image().topics[&topic.id] {
+            draft.write(Record::Topic(Arc::new(topic)));
+        }
+        Ok(())
+    }
+}
+
+/// An ACL or a quota that this cluster has of its own is left alone.
+pub(super) fn copy_access(draft: &mut Draft, name: &str, copy: &AccessCopy) -> Result<(), ApiError> {
+    let old = running(draft.image(), name, copy.mirror_id)?;
+    copy.added.iter().try_for_each(|acl| acl.check().map_err(invalid))?;
+    let known = &draft.image().access;
+    access::check_room(known.acls.len() + copy.added.len(), "ACLs")?;
+    access::check_room(known.quotas.len() + copy.quotas.len(), "quotas")?;
+
+    let mut acls = BTreeSet::from_iter(old.acls.iter().cloned());
+    for acl in copy.removed.iter().filter(|acl| acls.remove(acl)) {
+        access::remove_acl(draft, acl);
+    }
+    for acl in &copy.added {
+        if !draft.image().access.acls.contains(acl) {
+            access::add_acl(draft, acl)?;
+            acls.insert(acl.clone());
+        }
+    }
+    let mut quotas = BTreeSet::from_iter(old.quotas.iter().cloned());
+    for (subject, quota) in &copy.quotas {
+        if quotas.remove(subject) || !draft.image().access.quotas.contains_key(subject) {
+            let (produce, fetch) = (quota.produce.cast_signed(), quota.fetch.cast_signed());
+            access::edit_quota(draft, &QuotaEdit { subject: subject.clone(), produce, fetch })?;
+            quotas.extend((*quota != Quota::default()).then(|| subject.clone()));
+        }
+    }
+    let new = Mirror { acls: Vec::from_iter(acls), quotas: Vec::from_iter(quotas), ..Mirror::clone(&old) };
+    if new != *old {
+        draft.write(Record::Mirror(Arc::new(new)));
+    }
+    Ok(())
+}
