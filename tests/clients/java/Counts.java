@@ -1,4 +1,5 @@
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.Map;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
@@ -8,7 +9,7 @@ import org.apache.kafka.streams.StreamsConfig;
 
 /**
  * A Kafka Streams application that counts numbers by their last digit, until its input ends. For each number it
- * writes the count so far, followed by that digit. Arguments: SERVERS INPUT OUTPUT STATE_FOLDER.
+ * writes the count so far, followed by that digit. Arguments: SERVERS INPUT OUTPUT STATE_FOLDER [NAME=VALUE...].
  */
 public final class Counts {
     public static void main(String[] arguments) throws Exception {
@@ -20,7 +21,7 @@ public final class Counts {
                 .map((digit, count) -> KeyValue.pair(digit, count + digit))
                 .to(arguments[2]);
 
-        var settings = new StreamsConfig(Map.of(
+        var settings = new HashMap<String, Object>(Map.of(
                 "application.id", "counts",
                 "bootstrap.servers", arguments[0],
                 "state.dir", arguments[3],
@@ -32,7 +33,11 @@ public final class Counts {
                 // A restart takes the place of a killed process at once.
                 "group.instance.id", "only",
                 "repartition.purge.interval.ms", 1000));
-        var streams = new KafkaStreams(builder.build(), settings);
+        for (var index = 4; index < arguments.length; index++) {
+            var setting = arguments[index].split("=", 2);
+            settings.put(setting[0], setting[1]);
+        }
+        var streams = new KafkaStreams(builder.build(), new StreamsConfig(settings));
         streams.setStateListener((state, previous) -> {
             if (state == KafkaStreams.State.ERROR) {
                 Runtime.getRuntime().halt(1);
