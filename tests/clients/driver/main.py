@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import connect, migration, outbox, scenarios, security, streams, tools
+from . import apache, connect, mirrors, outbox, scenarios, security, streams, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -39,7 +39,10 @@ CASES = {
     "streams": Case("java", streams.count_through_kills),
     "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
     "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
-    "migration": Case("java connect kafka", migration.move_from_kafka_and_back, migration.settings),
+    "mirror-consumers": Case("java kafka", mirrors.move_consumers, apache.settings),
+    "mirror-streams": Case("java kafka", mirrors.move_streams, apache.settings),
+    "mirror-flink": Case("java kafka flink", partial(mirrors.move_flink, busy=False), apache.settings),
+    "mirror-maker": Case("java kafka connect", mirrors.move_back, apache.settings),
     "outbox": Case("python", outbox.relay_through_kills),
     "outbox-stall": Case("python", outbox.relay_through_a_stall),
 }
