@@ -239,6 +239,7 @@ fn verdict(partition: &str, response: ProduceResponse) -> Result<(), ApiError> {
         ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
             "bring its replicas back, or lower the topic's min.insync.replicas"
         }
+        ErrorCode::POLICY_VIOLATION => "see `highwater mirrors list`",
         ErrorCode::INVALID_RECORD => "a compacted topic needs keys, which --key-separator gives",
         _ if is_too_large(code) => "shorten the line, or raise the topic's max.message.bytes",
         _ => "see `highwater status`",

@@ -140,6 +140,7 @@ fn a_forced_promotion_aborts_what_is_open_and_a_failback_sets_the_rest_aside() {
     let open = begin(&home, "open");
     copy(&standby, &home);
     standby.run("mirrors pause move").succeeds();
+    standby.run("mirrors verify move").fails(1, &["is paused"]);
     assert!(finding(&standby, "mirror-paused").unwrap().contains("mirrors resume move"));
     open.commit_transaction(PATIENCE).unwrap();
     home.run_with("produce orders", "stranded\n").succeeds();
@@ -160,13 +161,62 @@ fn a_forced_promotion_aborts_what_is_open_and_a_failback_sets_the_rest_aside() {
     assert_eq!(plan["set_aside"], json!([{"topic": "orders", "partition": 0, "from": 2, "to": 4}]));
     home.run("mirrors promote back --yes --quiet-for 100ms").succeeds();
     assert_eq!((read(&home, "orders"), offset_of(&home, "billing")), ("both\nmeanwhile\n".into(), json!(4)));
-    assert!(home.run("partitions salvage orders:0").succeeds().contains("stranded"));
+    assert!(home.run("partitions salvage orders").succeeds().contains("stranded"));
+
+    let wrong_way = create(&home, &standby, "wrong --failback --yes");
+    assert!(wrong_way.stdout.contains("run the failback on the other cluster"), "{wrong_way:?}");
+    assert!(create(&standby, &home, "again").stdout.contains("use --failback"));
 
     // The standby becomes a standby again, and copies only what is new.
     home.run_with("produce orders", "again\n").succeeds();
     assert_eq!(create(&standby, &home, "again --failback --yes --json").json()["set_aside"], json!([]));
     standby.run("mirrors wait again").succeeds();
     assert_eq!(read(&standby, "orders"), read(&home, "orders"));
+}
+
+#[test]
+fn a_failback_after_the_standby_has_deleted_records_sets_aside_only_the_stranded_and_lowers_a_group() {
+    let home = Cluster::start_combined(3, &SMALL);
+    home.run("topics create orders --partitions 1 --config internal.segment.bytes=1").succeeds();
+    home.run_with("produce orders", "both\n").succeeds();
+    let mut standby = lone_node(&["log.retention.check.interval.ms=100"]);
+    copy(&standby, &home);
+    standby.run("mirrors promote move --force --yes").succeeds();
+    standby.run("partitions salvage orders --dismiss --yes").succeeds();
+    home.run_with("produce orders", "stranded\n".repeat(9)).succeeds();
+    home.run("groups reset late orders --to-latest --yes").succeeds();
+
+    // The standby's log forgets the epoch of its promotion.
+    for _ in 0..2 {
+        standby.run_with("produce orders", "deleted\n").succeeds();
+        standby.node(1).stop();
+        standby.node(1).start();
+        standby.await_healthy();
+    }
+    standby.run_with("produce orders", "deleted\n").succeeds();
+    standby.run("topics alter orders --config retention.bytes=0").succeeds();
+    wait_until("the records to go", || read(&standby, "orders").is_empty());
+    standby.run("topics alter orders --config retention.bytes=-1").succeeds();
+    standby.run_with("produce orders", "new\n".repeat(20)).succeeds();
+
+    let plan = create(&home, &standby, "back --failback --yes --json").json();
+    assert_eq!(plan["set_aside"], json!([{"topic": "orders", "partition": 0, "from": 1, "to": 10}]));
+    home.run("mirrors promote back --yes --quiet-for 100ms").succeeds();
+    assert_eq!((read(&home, "orders"), offset_of(&home, "late")), ("new\n".repeat(20), json!(1)));
+    let salvaged = home.run("partitions salvage orders").succeeds();
+    assert_eq!((salvaged.matches("stranded").count(), salvaged.lines().count()), (9, 9));
+}
+
+#[test]
+fn the_lag_rises_as_soon_as_the_source_is_silent() {
+    let (mut source, target) = (with_orders(lone_node(&[]), "a\n"), lone_node(&[]));
+    copy(&target, &source);
+    source.node(1).freeze();
+    let report = wait_for("a lag", || {
+        Some(target.run("mirrors describe move --json").json()).filter(|it| it["lag_seconds"] != 0.0)
+    });
+    assert!(report["lag_seconds"].as_f64() >= Some(1.5) && report["lag_records"] == 0, "{report}");
+    assert_eq!(target.run("topics describe orders --json").json()[0]["mirror"], "move");
 }
 
 #[test]

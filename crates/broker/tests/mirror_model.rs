@@ -252,7 +252,7 @@ impl Model for Rules {
                 let shared = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours.0 == theirs.0).count();
                 if shared < ours.len() { ours.truncate(shared) } else { ours.push(*theirs.get(shared)?) }
             }
-            Event::Promote => next.decide(|it| it.promote(0)),
+            Event::Promote => next.decide(|it| it.promote(Offset(0), 0)),
         }
         Some(next)
     }

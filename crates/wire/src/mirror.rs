@@ -46,6 +46,8 @@ message! {
         shared_end: Offset,
         /// This cluster's end. The offsets from `shared_end` up to here were never copied.
         own_end: Offset,
+        /// The source no longer has all that followed, so the shared records go too, and the copy begins anew.
+        starts_over: bool,
         source_leader_epoch: LeaderEpoch,
     }
 
@@ -158,6 +160,8 @@ message! {
         partitions: Vec<CopyStatus>,
         /// What keeps topics, ACLs or groups from being copied.
         troubles: Vec<MirrorTrouble>,
+        /// What the source has and Highwater cannot take.
+        omissions: Vec<String>,
         /// If not 0, this broker has just copied the list of topics, and the metadata of this version shows the result.
         topics_version: u64,
         groups: GroupsStatus,
@@ -227,7 +231,38 @@ message! {
         end: Offset,
         /// The copy's high watermark.
         copied: Offset,
+        /// How many more offsets the source has.
+        uncopied: i64,
         /// The first difference among those offsets.
         difference: Option<String>,
+    }
+}
+
+request!("FindEnds", key 10133, versions 0..=0, flexible from 0, FindEndsRequest => FindEndsResponse);
+
+message! {
+    /// A broker asks another where the logs end that the other leads.
+    pub struct FindEndsRequest {
+        questions: Vec<EndQuestion>,
+    }
+
+    #[derive(Copy)]
+    pub struct EndQuestion {
+        partition: PartitionId,
+        /// Only the leader of this epoch may answer.
+        leader_epoch: LeaderEpoch,
+        /// Asks where this epoch ends. `None` asks for the high watermark.
+        epoch: Option<LeaderEpoch>,
+    }
+
+    /// It leaves out the partitions for which the broker cannot answer.
+    pub struct FindEndsResponse {
+        ends: Vec<FoundEnd>,
+    }
+
+    pub struct FoundEnd {
+        partition: PartitionId,
+        epoch: LeaderEpoch,
+        end: Offset,
     }
 }

@@ -41,8 +41,8 @@ pub struct Alter {
     #[arg(long, value_name = "RATE", value_parser = moves::rate, group = "change")]
     throttle: Option<u64>,
 
-    /// Whether to copy neither ACLs nor quotas. Those that have been copied stay
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", group = "change")]
+    /// Stop copying ACLs and quotas, or with =false begin to. Those that have been copied stay
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", group = "change")]
     skip_acls: Option<bool>,
 }
 

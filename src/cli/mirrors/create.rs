@@ -101,6 +101,11 @@ impl Create {
         if !client.json {
             self.show(&plan, &cuts)?;
         }
+        if plan.topics.is_empty() && plan.conflicts.is_empty() && self.topics.is_some() {
+            output::note(
+                "warning: --topics matches none of the source's topics yet; write several names as 'orders|payments'",
+            );
+        }
         let is_created = !self.dry_run && plan.conflicts.is_empty();
         if is_created {
             if !plan.failbacks.is_empty() && !self.yes {

@@ -51,7 +51,7 @@ fn text(report: &Report) -> String {
             printable(&report.bootstrap_servers.join(","))
         ),
         format!("Topics: {}", matching(&report.topic_pattern)),
-        format!("Groups: {}; {} copied", matching(&report.group_pattern), report.groups),
+        format!("Groups: {}", matching(&report.group_pattern)),
     ];
     if !report.groups_running_here.is_empty() {
         let ids = joined(report.groups_running_here.iter().map(|id| shown(id)), ", ");
@@ -73,6 +73,7 @@ fn text(report: &Report) -> String {
         });
         lines.push(format!("\n{}", output::table(["TOPIC", "PARTITIONS", "LAG", "BEHIND BY"], rows)));
     }
+    lines.extend(report.not_copied.iter().map(|line| format!("Not copied: {}", printable(line))));
     for trouble in &report.troubles {
         let heading = if trouble.is_stuck { "Stuck" } else { "Retrying" };
         lines.push(format!(

@@ -1,12 +1,14 @@
 //! `highwater mirrors promote`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::client::Cluster;
-use cluster::metadata::MirrorState;
+use cluster::client::{Cluster, ClusterError};
+use cluster::metadata::{MirrorState, Topic};
 use cluster::regex::Regex;
 use serde_json::json;
 use server::mirrors::{self, Prepared, Report};
+use wire::ErrorCode;
 
 use super::describe::lag_cells;
 use super::wait::countdown;
@@ -44,9 +46,13 @@ pub struct Promote {
 impl Promote {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let (name, topics) = (&self.name, self.topics.as_ref());
-        if find(cluster, name).await?.mirrors[name].state == MirrorState::Promoted {
+        let image = find(cluster, name).await?;
+        let is_meant = |topic: &Arc<Topic>| topics.is_some_and(|pattern| pattern.is_match(&topic.name));
+        let is_repeated =
+            image.promoted_by(&image.mirrors[name]).any(is_meant) && !image.copies_of(name).any(is_meant);
+        if is_repeated || image.mirrors[name].state == MirrorState::Promoted {
             let nothing = json!({"name": name, "promoted": false, "topics": [], "groups_running_here": []});
-            return client.print(&nothing, format!("Mirror {name} is promoted already."));
+            return client.print(&nothing, "That is promoted already.");
         }
         // The question comes first, so that nothing can change on the source while it waits for an answer.
         if !self.yes && !self.dry_run {
@@ -60,7 +66,8 @@ impl Promote {
                 let prepared =
                     mirrors::prepare_whole(cluster, name, topics, self.quiet_for, countdown()).await;
                 prepared.map_err(|error| {
-                    failure(error).and("Nothing was promoted. If the source is gone, add --force.")
+                    let is_silent = matches!(&error, ClusterError::Refused(it) if it.code == ErrorCode::REQUEST_TIMED_OUT);
+                    failure(error).and(format!("Nothing was promoted.{}", if is_silent { " If the source is gone, add --force." } else { "" }))
                 })?
             }
         };

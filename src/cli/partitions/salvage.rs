@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cluster::client::{Cluster, ClusterError};
+use cluster::metadata::Image;
 use serde_json::json;
 use wire::batch::{Batch, batches};
 use wire::inspect::ReadSetAsideRequest;
@@ -18,7 +19,7 @@ use crate::cli::{Failure, Outcome, record_json};
 
 #[derive(clap::Args)]
 pub struct Salvage {
-    /// A partition, or with --dismiss a whole topic
+    /// A partition such as orders:0, or a whole topic
     #[arg(value_parser = options::topic_or_partition)]
     partition: Selection,
 
@@ -43,19 +44,23 @@ impl Salvage {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let image = operate::outline(cluster).await?.image;
         let mut ids = operate::select(&image, std::slice::from_ref(&self.partition))?;
-        let (topic, index) = &self.partition;
-        let name = index.map_or(topic.clone(), |_| image.name_of(ids[0]));
-        if self.dismiss {
-            // If there is no loss, the controller is left to say so.
-            if ids.iter().any(|&id| image.losses_of(id).next().is_some()) {
-                ids.retain(|&id| image.losses_of(id).next().is_some());
-            }
-            return self.dismiss(client, cluster, &ids, &name).await;
+        // If there is no loss, the controller is left to say so.
+        if ids.iter().any(|&id| image.losses_of(id).next().is_some()) {
+            ids.retain(|&id| image.losses_of(id).next().is_some());
         }
-        let (Some(_), [id]) = (index, &ids[..]) else {
-            return Err(Failure::usage(format!("name one partition, such as {topic}:0")));
-        };
-        let id = *id;
+        if self.dismiss {
+            return self.dismiss(client, cluster, &ids, &image).await;
+        }
+        let mut is_whole = true;
+        for id in ids {
+            is_whole &= self.print(cluster, &image, id).await?;
+        }
+        if is_whole { Ok(()) } else { Err(Failure::silent(1)) }
+    }
+
+    /// Returns whether it has found all that was set aside.
+    async fn print(&self, cluster: &Cluster, image: &Image, id: PartitionId) -> Outcome<bool> {
+        let name = image.name_of(id);
         cluster.metadata(Some(&[]), false).await?;
         let (mut copies, mut is_whole) = (Vec::new(), true);
         for &broker in &image.partitions[&id].replicas {
@@ -96,7 +101,7 @@ impl Salvage {
         if !damaged.is_empty() {
             output::note(format!("warning: {} of the batches were damaged, and are left out", damaged.len()));
         }
-        if is_whole && damaged.is_empty() { Ok(()) } else { Err(Failure::silent(1)) }
+        Ok(is_whole && damaged.is_empty())
     }
 
     /// Returns the batches to print, and how many records it leaves out.
@@ -120,10 +125,18 @@ impl Salvage {
         (kept, withheld)
     }
 
-    async fn dismiss(&self, client: &Client, cluster: &Cluster, ids: &[PartitionId], name: &str) -> Outcome {
+    async fn dismiss(
+        &self,
+        client: &Client,
+        cluster: &Cluster,
+        ids: &[PartitionId],
+        image: &Image,
+    ) -> Outcome {
+        let (topic, index) = &self.partition;
+        let name = index.map_or(topic.clone(), |index| format!("{topic}:{index}"));
         let (orders, what) = (
             Vec::from_iter(ids.iter().copied().map(Order::ForgetLosses)),
-            format!("the receipts of {name}, and the records that were set aside"),
+            format!("the receipts of {}, and the records that were set aside", image.names_of(ids)),
         );
         operate::order(cluster, &orders, true).await?;
         if !self.dry_run {

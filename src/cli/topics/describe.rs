@@ -60,6 +60,8 @@ impl Filters {
 struct TopicView {
     name: String,
     id: String,
+    /// The mirror that fills the topic, which then takes no writes.
+    mirror: Option<String>,
     min_insync_replicas: Option<u32>,
     /// The settings that are set on the topic itself.
     settings: Settings,
@@ -122,6 +124,7 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
         TopicView {
             name: topic.name.clone(),
             id: topic.id.to_string(),
+            mirror: snapshot.image.topics.get(&topic.id).and_then(|it| it.source.mirror()).map(Into::into),
             min_insync_replicas,
             settings,
             partitions: partitions.collect(),
@@ -236,6 +239,7 @@ impl PartitionView {
 
 fn as_text(topic: &TopicView) -> String {
     let mut facts = vec![counted(topic.partitions.len(), "partition")];
+    facts.extend(topic.mirror.as_ref().map(|name| format!("read-only copy of mirror {name}")));
     facts.extend(topic.min_insync_replicas.map(|count| format!("{MIN_ISR}={count}")));
     let others = topic.settings.iter().filter(|(name, _)| *name != MIN_ISR);
     facts.extend(others.map(|(name, value)| format!("{name}={value}")));

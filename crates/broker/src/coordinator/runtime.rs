@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::config::NodeConfig;
+use cluster::metadata::Image;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -148,9 +149,18 @@ impl<M: Machine> Coordinator<M> {
     }
 
     /// As `collect`, but leaves out the machines that fail, or do not answer within `limit`.
-    pub async fn collect_within<T: Send + 'static>(&self, limit: Duration, look: fn(&M) -> Vec<T>) -> Vec<T> {
+    pub async fn collect_within<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        look: fn(&M, &Image) -> Vec<T>,
+    ) -> Vec<T> {
         let led: Vec<_> = self.shards.lock().led.keys().copied().collect();
-        let ask = |id| timeout(limit, async move { self.ask_at(id, move |it, _| Ok(look(it))).await.await });
+        let ask = |id| {
+            timeout(
+                limit,
+                async move { self.ask_at(id, move |it, batch| Ok(look(it, &batch.image))).await.await },
+            )
+        };
         let answers = futures_util::future::join_all(led.into_iter().map(ask)).await;
         answers.into_iter().flatten().flatten().flatten().collect()
     }

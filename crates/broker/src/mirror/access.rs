@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::client::{CallError, ClusterError};
+use cluster::metadata::{AccessItem, Image, Mirror};
 use wire::ErrorCode;
-use wire::access::{MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Whom};
+use wire::access::{MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Resource, Whom};
 use wire::kafka::{Acl, DescribeAclsRequest, DescribeClientQuotasRequest, DescribedQuota};
 use wire::mirror::{AccessCopy, MirrorOrder};
 
 use super::client::Client;
 use super::trouble::Trouble;
-use super::worker::Worker;
+use super::worker::{Chore, Worker};
 
 /// The items in one change. Even the longest then fit into a piece of metadata.
 const AT_ONCE: usize = 400;
@@ -104,24 +105,54 @@ fn is_unsupported(error: &ClusterError) -> bool {
     matches!(error, ClusterError::Unreachable(failures) if failures.iter().any(|(_, it)| matches!(it, CallError::Unsupported(_))))
 }
 
+/// Whether an ACL stays as it is, because its principal may have moved here with a promoted topic. An operator then takes
+/// the principal's rights away on the source, and means only the source.
+fn is_frozen<'a>(image: &'a Image, mirror: &'a Mirror) -> impl Fn(&Acl) -> bool + 'a {
+    let promoted = Vec::from_iter(image.promoted_by(mirror));
+    let names_one = move |acl: &Acl| {
+        acl.resource_type == Resource::Topic as i8 && promoted.iter().any(|topic| acl.applies_to(&topic.name))
+    };
+    let moved =
+        BTreeSet::from_iter(image.access.acls.iter().filter(|acl| names_one(acl)).map(|acl| &acl.principal));
+    move |acl| moved.contains(&acl.principal) || names_one(acl)
+}
+
 pub async fn copy(worker: &Worker) -> Result<(), Trouble> {
     let replicas = &worker.host.replicas;
     let theirs = Access::of(worker.source()?, replicas.config().security.acls.is_enforced).await?;
     let image = replicas.image();
     let Some(mirror) = image.mirrors.get(worker.name()) else { return Ok(()) };
-    let ours = &image.access;
+    let (ours, is_frozen) = (&image.access, is_frozen(&image, mirror));
+    worker.omit(Chore::Access, Vec::from_iter(theirs.omissions.iter().cloned()));
+    let (mut own_acls, mut own_quotas) = (BTreeSet::new(), BTreeSet::new());
+    for (item, _) in ours.mirrored.iter().filter(|(_, id)| **id == mirror.id) {
+        match item {
+            AccessItem::Acl(acl) => own_acls.insert(&**acl),
+            AccessItem::Quota(subject) => own_quotas.insert(subject),
+        };
+    }
+    let is_new = |acl: &&Acl| {
+        let may_adopt =
+            || !own_acls.contains(acl) && image.may_adopt(mirror, &AccessItem::Acl(Acl::clone(acl).into()));
+        (!ours.acls.contains(*acl) || may_adopt()) && !is_frozen(acl)
+    };
 
     // Denials come first and go last, so that no state in between allows more than both ends do.
     let is_denial = |acl: &Acl| acl.permission_type == Permission::Deny as i8;
     let (new_denials, new_grants): (Vec<_>, Vec<_>) =
-        theirs.acls.iter().filter(|acl| !ours.acls.contains(*acl)).cloned().partition(is_denial);
-    let (old_denials, old_grants): (Vec<_>, Vec<_>) =
-        mirror.acls.iter().filter(|acl| !theirs.acls.contains(acl)).cloned().partition(is_denial);
+        theirs.acls.iter().filter(is_new).cloned().partition(is_denial);
+    let (old_denials, old_grants): (Vec<_>, Vec<_>) = own_acls
+        .iter()
+        .copied()
+        .filter(|acl| !theirs.acls.contains(acl) && !is_frozen(acl))
+        .cloned()
+        .partition(is_denial);
     let is_due = |(subject, quota): &(QuotaSubject, Quota)| match ours.quotas.get(subject) {
-        Some(known) => known != quota && mirror.quotas.binary_search(subject).is_ok(),
+        Some(known) if own_quotas.contains(subject) => known != quota,
+        Some(_) => image.may_adopt(mirror, &AccessItem::Quota(subject.clone())),
         None => true,
     };
-    let gone = mirror.quotas.iter().filter(|subject| !theirs.quotas.contains_key(subject));
+    let gone = own_quotas.iter().copied().filter(|subject| !theirs.quotas.contains_key(subject));
     let gone = gone.map(|subject| (subject.clone(), Quota::default()));
     let quotas = Vec::from_iter(theirs.quotas.clone().into_iter().filter(is_due).chain(gone));
 

@@ -1,4 +1,4 @@
-//! A mirror's questions to a cluster, which may be as old as Kafka 2.4.
+//! A mirror's questions to its source, which may be as old as Kafka 2.4.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +14,6 @@ use wire::platform::{self, Platform};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 
 use super::trouble::Trouble;
-use crate::replication::Replicas;
 
 /// A cluster's metadata.
 pub struct Layout {
@@ -74,7 +73,7 @@ impl SourceTopic {
 }
 
 impl Client {
-    pub fn of_source(
+    pub fn new(
         platform: &Platform,
         settings: &MirrorSettings,
         expected: Option<String>,
@@ -85,14 +84,6 @@ impl Client {
         let cluster =
             Cluster::new(Arc::new(secured), settings.bootstrap.clone(), Duration::ZERO).negotiating();
         Ok(Self { cluster, expected, layout: Mutex::default() })
-    }
-
-    /// A client of this broker's own cluster.
-    pub fn of_own_cluster(replicas: &Replicas) -> Self {
-        let image = replicas.image();
-        let own = image.brokers.get(&replicas.config().node_id).map(|broker| broker.peer_address.clone());
-        let cluster = Cluster::new(replicas.peer_network(), Vec::from_iter(own), Duration::ZERO);
-        Self { cluster, expected: None, layout: Mutex::default() }
     }
 
     /// The metadata as it was at some moment from `since` on.
@@ -114,7 +105,7 @@ impl Client {
                 format!(
                     "cluster {cluster_id:?} answers at the source's address, and the source is {expected:?}"
                 ),
-                "give the source's address with `highwater mirrors alter`",
+                "give the source's address with `highwater mirrors alter`; if the source is lost, promote the mirror with --force",
             ));
         }
         let topic = |mut topic: MetadataResponseTopic| {

@@ -47,9 +47,21 @@ pub async fn step(worker: &Worker, id: PartitionId, from: Offset) -> Result<Veri
         return unlike(from, "the source no longer has the topic that was copied");
     }
     let route = layout.route(&topic.name, id.index)?;
-    let start = source.offsets(&[&route], Edge::Start).await.remove(0)?.max(own.log.start()).max(from);
+    let source_start = source.offsets(&[&route], Edge::Start).await.remove(0)?;
+    let source_end = source.offsets(&[&route], Edge::HighWatermark).await.remove(0)?;
+    if source_start > own.log.end() && own.log.end() > Offset(0) {
+        return unlike(
+            from,
+            &format!("the source begins at offset {source_start}, and the copy ends at {copied}"),
+        );
+    }
+    if source_end < copied {
+        return unlike(from, &format!("the source ends at offset {source_end}, and the copy at {copied}"));
+    }
+    let (start, uncopied) =
+        (source_start.max(own.log.start()).max(from), source_end - copied.max(source_start));
     if start >= copied {
-        return Ok(VerifyMirrorResponse { start, end: start, copied, ..Default::default() });
+        return Ok(VerifyMirrorResponse { start, end: start, copied, uncopied, ..Default::default() });
     }
     let partition = FetchPartition {
         partition: id.index,
@@ -65,12 +77,7 @@ pub async fn step(worker: &Worker, id: PartitionId, from: Offset) -> Result<Veri
     let data = response.map_err(Trouble::from)?.responses.pop().and_then(|mut topic| topic.partitions.pop());
     let data = data.ok_or_else(|| Trouble::passing("the source's quota holds the records back"))?;
     if data.error_code.is_error() || data.records.is_empty() {
-        return match source.offsets(&[&route], Edge::HighWatermark).await.remove(0)? {
-            end if end <= start => {
-                unlike(start, &format!("the source ends at offset {end}, and the copy at {copied}"))
-            }
-            _ => Err(Trouble::refused("to send records", data.error_code).into()),
-        };
+        return Err(Trouble::refused("to send records", data.error_code).into());
     }
     let sides = Sides {
         theirs: data.records.into_bytes(),
@@ -83,7 +90,7 @@ pub async fn step(worker: &Worker, id: PartitionId, from: Offset) -> Result<Veri
         return unlike(start, &format!("the source's batch at offset {start} cannot be read"));
     }
     let difference = worker.host.platform.compute(move || sides.difference(start..end)).await;
-    Ok(VerifyMirrorResponse { start, end, copied, difference, ..Default::default() })
+    Ok(VerifyMirrorResponse { start, end, copied, uncopied, difference, ..Default::default() })
 }
 
 fn end_of(bytes: &[u8]) -> Offset {

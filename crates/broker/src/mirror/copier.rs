@@ -10,8 +10,7 @@ use cluster::metadata::{Image, Topic};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-use wire::batch::Malformed;
-use wire::kafka::PartitionData;
+use wire::batch::{self, Malformed};
 use wire::mirror::CopyPoint;
 use wire::peer::Proposed;
 use wire::platform::{self, Task};
@@ -19,7 +18,7 @@ use wire::{ErrorCode, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId}
 
 use super::client::Route;
 use super::compare;
-use super::lane::Lane;
+use super::lane::{Fetched, Lane};
 use super::progress::Progress;
 use super::run::Run;
 use super::trouble::Trouble;
@@ -51,9 +50,7 @@ impl Handle {
         before: Option<Self>,
     ) -> Self {
         let progress = before.map(|before| before.progress).unwrap_or_default();
-        let newest_ms =
-            worker.host.replicas.get(id).map_or(0, |replica| replica.snapshot().log.newest_timestamp());
-        progress.lock().newest_ms = newest_ms;
+        progress.lock().stop_listening();
         progress.lock().matches = None;
         let copier = Copier {
             worker: worker.clone(),
@@ -117,7 +114,7 @@ impl Copier {
     }
 
     fn broken_off(&self, cause: impl Into<String>) -> Trouble {
-        Trouble::broken_off(cause, &self.topic)
+        Trouble::broken_off(cause, self.worker.name(), &self.topic)
     }
 
     /// Copies from one leader of the source, which is looked up in metadata that is newer than `since`.
@@ -130,9 +127,12 @@ impl Copier {
         let mut first_offset = Offset(0);
         loop {
             let end = self.replica()?.1.log.end();
-            let data = lane.fetch(&route, end.max(first_offset)).await?;
-            match data.error_code {
-                ErrorCode::NONE => self.take(data, &route).await?,
+            self.progress.lock().listen(lane.pulse.clone(), self.now_ms());
+            let fetched = lane.fetch(&route, end.max(first_offset)).await;
+            self.progress.lock().stop_listening();
+            let fetched = fetched?;
+            match fetched.data.error_code {
+                ErrorCode::NONE => self.take(fetched, &route).await?,
                 ErrorCode::OFFSET_OUT_OF_RANGE => match lane.log_start(&route).await? {
                     start if end == Offset(0) && start > first_offset => first_offset = start,
                     start if start > end => {
@@ -212,20 +212,28 @@ impl Copier {
             return Err(anew());
         }
         let last = shared + -1;
-        let data = lane.fetch(route, last).await?;
+        let Fetched { data, room: _room } = lane.fetch(route, last).await?;
         match data.error_code {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE if shared == own.log.end() => return Ok(()),
             code => return Err(Trouble::refused("to send records", code)),
         }
         let ours = own.read_batches(last, 0).await.map_err(|_| Trouble::local("the copy cannot be read"))?;
-        let sides =
-            compare::Sides { theirs: data.records.into_bytes(), ours, is_compacted: true, rewritten: shared };
-        let difference = self.worker.host.platform.compute(move || sides.difference(Offset(0)..shared)).await;
+        // The source's cleaner may have removed the copy's last record. But only a match justifies a cut.
+        let is_whole = shared == own.log.end();
+        let has_records =
+            batch::batches(&ours).next().is_some_and(|it| it.is_ok_and(|it| it.header.record_count > 0));
+        if !is_whole && !has_records {
+            return Err(anew());
+        }
+        let (theirs, rewritten) = (data.records.into_bytes(), if is_whole { shared } else { Offset(0) });
+        let sides = compare::Sides { theirs, ours, is_compacted: is_whole, rewritten };
+        let offsets = if is_whole { Offset(0) } else { last }..shared;
+        let difference = self.worker.host.platform.compute(move || sides.difference(offsets)).await;
         difference.map_or(Ok(()), |_| Err(anew()))
     }
 
-    async fn take(&mut self, data: PartitionData, route: &Route) -> Result<(), Trouble> {
+    async fn take(&mut self, Fetched { data, room }: Fetched, route: &Route) -> Result<(), Trouble> {
         let (source_start, source_end) =
             (data.log_start_offset.unwrap_or_default(), data.high_watermark.unwrap_or_default());
         let (replica, own) = self.replica()?;
@@ -242,7 +250,7 @@ impl Copier {
             end = run.end;
             self.append(run, route).await?;
         }
-        drop(bytes);
+        drop((bytes, room));
         if end == Offset(0) && source_start > end && source_start == source_end {
             self.append(Run::filler(end..source_start, self.epoch).map_err(unfit)?, route).await?;
         }
@@ -307,8 +315,7 @@ impl Copier {
             match replica.append_copy(self.epoch, point, &run.pieces, run.end).await {
                 Ok(Copied::Appended(commit)) => {
                     self.uncommitted = Some(commit);
-                    let mut progress = self.progress.lock();
-                    progress.newest_ms = progress.newest_ms.max(run.newest_ms);
+
                     return Ok(());
                 }
                 Ok(Copied::AwaitsController(epoch)) => self.await_controller(epoch).await?,

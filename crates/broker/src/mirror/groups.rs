@@ -9,6 +9,7 @@ use wire::mirror::GroupsStatus;
 use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId, platform};
 
 use super::client::{Client, Edge, Layout};
+use super::ends;
 use super::selection::Selection;
 use super::topics::Relation;
 use super::trouble::Trouble;
@@ -40,7 +41,7 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
     }
     let layout = source.layout(platform::now()).await?;
     let mut round = Round::new(worker, &image, &layout);
-    // One coordinator's trouble must not keep the others' groups from being copied.
+    // One group's or coordinator's trouble must not keep the others' groups from being copied.
     let coordinators =
         layout.topics.get(OFFSETS_TOPIC).iter().flat_map(|it| &it.partitions).all(|it| it.0.is_some());
     let mut outcome = coordinators
@@ -55,11 +56,12 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
                 let groups =
                     fetch(source, broker, &rest[..rest.len().min(GROUPS_AT_ONCE)], requires_stable).await?;
                 rest = &rest[groups.len().min(rest.len())..];
-                round.take(groups).await?;
+                outcome = outcome.clone().and(round.take(groups).await);
             }
             Ok(())
         };
-        outcome = outcome.and(copied.await);
+        let copied = copied.await;
+        outcome = outcome.and(copied);
     }
     outcome?;
     let (shard_count, version, behind) = (home.partitions, image.version, Vec::from_iter(round.behind));
@@ -121,13 +123,13 @@ impl<'a> Round<'a> {
         for group in groups {
             match group.error_code {
                 ErrorCode::NONE => wanted.push((group.group_id.clone(), self.offsets_of(group))),
-                // A share group is listed, and has no such offsets. A user may list groups that it may not read.
-                ErrorCode::GROUP_ID_NOT_FOUND | ErrorCode::GROUP_AUTHORIZATION_FAILED => {}
-                code => outcome = Err(Trouble::refused("to tell a group's offsets", code)),
+                // A share group is listed, and has no such offsets.
+                ErrorCode::GROUP_ID_NOT_FOUND => {}
+                code => outcome = Err(Trouble::refused("to tell some group's offsets", code)),
             }
         }
         wanted.retain(|(_, offsets)| !offsets.is_empty());
-        self.clamp(&mut wanted).await;
+        outcome = outcome.and(self.clamp(&mut wanted).await);
         let mut answers = Vec::new();
         for (id, offsets) in wanted {
             let (mirror, own) = (self.worker.name().to_owned(), id.clone());
@@ -188,16 +190,14 @@ impl<'a> Round<'a> {
     }
 
     /// Lowers each offset to what has been copied, so that no consumer here would skip a record after a promotion.
-    async fn clamp(&mut self, groups: &mut [(String, Vec<MirroredOffset>)]) {
+    async fn clamp(&mut self, groups: &mut [(String, Vec<MirroredOffset>)]) -> Result<(), Trouble> {
         let all = groups.iter().flat_map(|(_, offsets)| offsets);
         let unknown =
             BTreeSet::from_iter(all.map(|it| it.partition).filter(|id| !self.copied.contains_key(id)));
-        let own = &self.worker.own_cluster;
-        if !unknown.is_empty()
-            && let Ok(layout) = own.layout(platform::now() - Duration::from_secs(1)).await
-        {
-            self.copied.extend(self.high_watermarks(own, &layout, unknown).await);
-        }
+        // A round can outlast the leaders of its own image.
+        let (host, image) = (&self.worker.host, self.worker.host.replicas.image());
+        let found = ends::ask(host, &image, Vec::from_iter(unknown.iter().map(|&id| (id, None)))).await;
+        self.copied.extend(unknown.into_iter().map(|id| (id, found.get(&id).map(|&(_, end)| end))));
         let mut ahead = BTreeMap::new();
         for (_, offsets) in groups {
             offsets.retain_mut(|it| {
@@ -209,24 +209,28 @@ impl<'a> Round<'a> {
             });
         }
         // An offset beyond the source's own end is as far as it will ever get.
-        let Ok(source) = self.worker.source() else { return };
-        let source_ends = self.high_watermarks(source, self.layout, ahead.keys().copied().collect()).await;
-        let is_behind = |(id, copied): &(PartitionId, Option<Offset>)| {
-            source_ends[id].is_none() || *copied < source_ends[id]
-        };
+        let source_ends = self.source_ends(self.worker.source()?, ahead.keys().copied().collect()).await;
+        let is_behind = |(id, copied): &(PartitionId, Option<Offset>)| *copied < source_ends[id];
+        let is_unknown = ahead.iter().any(|(id, copied)| copied.is_none() || source_ends[id].is_none());
         self.behind.extend(ahead.into_iter().filter(is_behind).map(|(id, _)| id.topic));
+        match is_unknown {
+            true => Err(Trouble::local(
+                "some groups' offsets are not copied, because a partition's leader does not answer",
+            )),
+            false => Ok(()),
+        }
     }
 
-    async fn high_watermarks(
+    async fn source_ends(
         &self,
-        client: &Client,
-        layout: &Layout,
+        source: &Client,
         ids: BTreeSet<PartitionId>,
     ) -> BTreeMap<PartitionId, Option<Offset>> {
-        let route =
-            |&id: &PartitionId| Some((id, layout.route(&self.image.topics[&id.topic].name, id.index).ok()?));
+        let route = |&id: &PartitionId| {
+            Some((id, self.layout.route(&self.image.topics[&id.topic].name, id.index).ok()?))
+        };
         let routes = BTreeMap::from_iter(ids.iter().filter_map(route));
-        let found = client.offsets(&Vec::from_iter(routes.values()), Edge::HighWatermark).await;
+        let found = source.offsets(&Vec::from_iter(routes.values()), Edge::HighWatermark).await;
         let mut ends = BTreeMap::from_iter(ids.into_iter().map(|id| (id, None)));
         ends.extend(routes.into_keys().zip(found.into_iter().map(Result::ok)));
         ends

@@ -6,18 +6,22 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, Connection};
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::{sleep, timeout_at};
 use wire::kafka::{FetchRequest, PartitionData};
 use wire::platform::{self, Task};
 use wire::{LeaderEpoch, NodeId, Offset};
 
+use super::Host;
 use super::client::{Client, Edge, Route};
+use super::progress::Pulse;
 use super::session::{FIRST_BY_ID, Key, Session};
 use super::trouble::Trouble;
 use crate::replication::Throttle;
 
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 8 << 20;
+/// What all lanes of a broker may have handed to copiers that have not appended it. Each lane holds one more response.
+pub const ROOM_BYTES: usize = 64 << 20;
 const QUEUED_QUESTIONS: usize = 1024;
 /// How long the source may hold a fetch. A new question waits as long.
 const LONG_WAIT: Duration = Duration::from_millis(500);
@@ -36,21 +40,43 @@ type Answer<T> = oneshot::Sender<Result<T, Trouble>>;
 enum Question {
     Start(Route, Answer<Offset>),
     EpochEnd(Route, LeaderEpoch, Answer<(LeaderEpoch, Offset)>),
-    Records(Route, Offset, Answer<PartitionData>),
+    Records(Route, Offset, Answer<Fetched>),
+}
+
+pub struct Fetched {
+    pub data: PartitionData,
+    /// The partitions of one response share its memory.
+    pub room: Arc<OwnedSemaphorePermit>,
 }
 
 pub struct Lane {
+    pub pulse: Pulse,
     questions: mpsc::Sender<Question>,
     _task: Task,
 }
 
 impl Lane {
     /// `has_ids` says whether the lane's topics have ids on the source.
-    pub fn start(client: Arc<Client>, leader: NodeId, has_ids: bool, throttle: Arc<Mutex<Throttle>>) -> Self {
+    pub fn start(
+        host: Arc<Host>,
+        client: Arc<Client>,
+        leader: NodeId,
+        has_ids: bool,
+        throttle: Arc<Mutex<Throttle>>,
+    ) -> Self {
         let (questions, receiver) = mpsc::channel(QUEUED_QUESTIONS);
-        let driver =
-            Driver { client, leader, has_ids, throttle, questions: receiver, waiting: BTreeMap::new() };
-        Self { questions, _task: Task::spawn(driver.run()) }
+        let (pulse, waiting) = (Pulse::default(), BTreeMap::new());
+        let driver = Driver {
+            host,
+            client,
+            leader,
+            has_ids,
+            throttle,
+            pulse: pulse.clone(),
+            questions: receiver,
+            waiting,
+        };
+        Self { pulse, questions, _task: Task::spawn(driver.run()) }
     }
 
     pub async fn log_start(&self, route: &Route) -> Result<Offset, Trouble> {
@@ -66,7 +92,7 @@ impl Lane {
     }
 
     /// Waits until the partition has news, or else for a few seconds.
-    pub async fn fetch(&self, route: &Route, offset: Offset) -> Result<PartitionData, Trouble> {
+    pub async fn fetch(&self, route: &Route, offset: Offset) -> Result<Fetched, Trouble> {
         self.ask(|answer| Question::Records(route.clone(), offset, answer)).await
     }
 
@@ -78,12 +104,14 @@ impl Lane {
 }
 
 struct Driver {
+    host: Arc<Host>,
+    pulse: Pulse,
     client: Arc<Client>,
     leader: NodeId,
     has_ids: bool,
     throttle: Arc<Mutex<Throttle>>,
     questions: mpsc::Receiver<Question>,
-    waiting: BTreeMap<Key, Answer<PartitionData>>,
+    waiting: BTreeMap<Key, Answer<Fetched>>,
 }
 
 impl Driver {
@@ -141,15 +169,23 @@ impl Driver {
             let absent = std::mem::take(&mut away).into_iter().filter(|key| !self.waiting.contains_key(key));
             absent.for_each(|key| session.forget(key));
             let wait = if platform::now() < is_brisk_until { SHORT_WAIT } else { LONG_WAIT };
-            let mut news = self.fetch(&mut connection, version, &mut session, wait).await?;
-            if platform::now() >= remind_at {
+            let asked_ms = self.host.platform.host.wall_clock_ms();
+            let (mut news, is_held_back) = self.fetch(&mut connection, version, &mut session, wait).await?;
+            let bytes: usize = news.iter().map(|(_, data)| data.records.len()).sum();
+            let room = self.host.room.clone().acquire_many_owned(bytes.min(ROOM_BYTES) as u32).await;
+            let room = Arc::new(room.expect("the semaphore is never closed"));
+            if !is_held_back {
+                let mut pulse = self.pulse.lock();
+                *pulse = [pulse[1], asked_ms];
+            }
+            if platform::now() >= remind_at && !is_held_back {
                 remind_at = platform::now() + REMINDER_INTERVAL;
                 news.extend(self.waiting.keys().filter_map(|key| Some((key.clone(), session.told(key)?))));
             }
             for (key, data) in news {
                 if let Some(answer) = self.waiting.remove(&key) {
                     expected += usize::from(!data.error_code.is_error() && !answer.is_closed());
-                    _ = answer.send(Ok(data));
+                    _ = answer.send(Ok(Fetched { data, room: room.clone() }));
                     away.insert(key);
                 }
             }
@@ -182,13 +218,14 @@ impl Driver {
         count
     }
 
+    /// Also says whether the source's quota may have kept some news back.
     async fn fetch(
         &self,
         connection: &mut Connection,
         version: i16,
         session: &mut Session,
         wait: Duration,
-    ) -> Result<Vec<(Key, PartitionData)>, Trouble> {
+    ) -> Result<(Vec<(Key, PartitionData)>, bool), Trouble> {
         let max_bytes = self.allowance().await.min(MAX_BYTES) as i32;
         let request = FetchRequest {
             max_wait_ms: wait.as_millis() as i32,
@@ -206,10 +243,11 @@ impl Driver {
             .sum();
         self.throttle.lock().spend(bytes, platform::now());
         // The source's quota would leave the next request unread for this long.
-        if response.throttle_time_ms > 0 {
+        let is_held_back = response.throttle_time_ms > 0;
+        if is_held_back {
             sleep(Duration::from_millis(response.throttle_time_ms as u64).min(LONGEST_THROTTLE)).await;
         }
-        session.take(response).map_err(|code| Trouble::refused("to send records", code))
+        Ok((session.take(response).map_err(|code| Trouble::refused("to send records", code))?, is_held_back))
     }
 
     async fn allowance(&self) -> usize {

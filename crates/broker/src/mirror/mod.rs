@@ -9,6 +9,7 @@ mod access;
 mod client;
 mod compare;
 mod copier;
+mod ends;
 mod failback;
 mod groups;
 mod lane;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use cluster::membership::Controllers;
 use cluster::metadata::{Image, MirrorState};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use wire::mirror::{MirrorStatus, VerifyMirrorResponse};
 use wire::platform::{Platform, Task};
 use wire::{ApiError, ErrorCode, Offset, PartitionId};
@@ -35,7 +37,7 @@ use worker::Worker;
 pub use self::run::Run;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
-use crate::replication::Replicas;
+use crate::replication::{Calls, Replicas};
 
 /// The parts of a broker that mirrors work with.
 struct Host {
@@ -44,6 +46,9 @@ struct Host {
     replicas: Arc<Replicas>,
     groups: Arc<Coordinator<Groups>>,
     controllers: Arc<Controllers>,
+    calls: Calls,
+    /// Bounds the bytes that are fetched and not yet appended.
+    room: Arc<Semaphore>,
 }
 
 pub struct Mirrors {
@@ -72,7 +77,12 @@ impl Mirrors {
         groups: Arc<Coordinator<Groups>>,
         controllers: Arc<Controllers>,
     ) -> Self {
-        Self { host: Arc::new(Host { platform, replicas, groups, controllers }), followed: Mutex::default() }
+        let calls = Calls::new(replicas.clone());
+        let room = Arc::new(Semaphore::new(lane::ROOM_BYTES));
+        Self {
+            host: Arc::new(Host { platform, replicas, groups, controllers, calls, room }),
+            followed: Mutex::default(),
+        }
     }
 
     pub async fn run(&self) -> ! {
@@ -91,22 +101,27 @@ impl Mirrors {
             return followed;
         }
         let shares = &mut followed.shares;
-        shares
-            .retain(|name, share| image.mirrors.get(name).is_some_and(|mirror| share.worker.serves(mirror)));
+        let is_outdated = |name: &String, share: &mut Share| {
+            !image.mirrors.get(name).is_some_and(|it| share.worker.serves(it))
+        };
+        let mut former = BTreeMap::from_iter(shares.extract_if(.., is_outdated));
         if !shares.is_empty() {
             let changed = image.changed_since(&old);
             for share in shares.values_mut() {
-                changed.iter().for_each(|&id| share.follow(&image, id));
+                changed.iter().for_each(|&id| share.follow(&image, id, None));
             }
         }
         for mirror in image.mirrors.values().filter(|mirror| mirror.state != MirrorState::Promoted) {
             shares.entry(mirror.name.clone()).or_insert_with(|| {
                 let worker = Arc::new(Worker::new(self.host.clone(), mirror.clone()));
+                // A pause or a new setting leaves true what was known of the lag.
+                let former = former.remove(&mirror.name).filter(|share| share.worker.mirror.id == mirror.id);
+                let mut copiers = former.map(|share| share.copiers).unwrap_or_default();
                 let _rounds = worker.is_running().then(|| Task::spawn(worker.clone().keep_copying()));
                 let mut share = Share { worker, _rounds, copiers: BTreeMap::new() };
                 let partitions =
                     image.copies_of(&mirror.name).flat_map(|topic| image.partitions_of(topic.id));
-                partitions.for_each(|(id, _)| share.follow(&image, id));
+                partitions.for_each(|(id, _)| share.follow(&image, id, copiers.remove(&id)));
                 share
             });
         }
@@ -140,8 +155,8 @@ impl Mirrors {
 }
 
 impl Share {
-    /// Keeps one copier for each leadership of one of the mirror's partitions.
-    fn follow(&mut self, image: &Image, id: PartitionId) {
+    /// Keeps one copier for each leadership of one of the mirror's partitions. `former` is an earlier worker's.
+    fn follow(&mut self, image: &Image, id: PartitionId, former: Option<copier::Handle>) {
         let Host { replicas, .. } = &*self.worker.host;
         let led =
             image.partitions.get(&id).filter(|partition| partition.leader == Some(replicas.config().node_id));
@@ -151,7 +166,9 @@ impl Share {
         let Some((partition, topic)) = led.zip(topic) else { return };
         let copier = match before {
             Some(copier) if copier.epoch == partition.leader_epoch => copier,
-            before => copier::Handle::start(&self.worker, topic, id, partition.leader_epoch, before),
+            before => {
+                copier::Handle::start(&self.worker, topic, id, partition.leader_epoch, before.or(former))
+            }
         };
         self.copiers.insert(id, copier);
     }

@@ -22,7 +22,7 @@ impl Mirrors {
         let (replicas, image) = (&self.host.replicas, self.host.replicas.image());
         image.require_format(2)?;
         let selection = Selection::of(&request.settings)?;
-        let source = Client::of_source(&self.host.platform, &request.settings, None)?;
+        let source = Client::new(&self.host.platform, &request.settings, None)?;
         // A source that cannot be reached at all is most likely a mistake, so the caller should not retry.
         let layout =
             source.layout(platform::now()).await.map_err(|trouble| match trouble.needs_operator {
@@ -47,26 +47,20 @@ impl Mirrors {
             match ours.map(|ours| (ours, Relation::of(ours, theirs, &request.name, &layout.cluster_id))) {
                 None | Some((_, Relation::Copy)) => {}
                 Some((ours, _)) if request.is_failback => on_both.push(ours.clone()),
-                Some((_, Relation::FormerCopy)) => {
-                    plan.omissions.push(format!("topic {name}, which was copied before; see --failback"));
-                    continue;
-                }
-                Some((_, Relation::Stranger)) => {
-                    plan.conflicts.push(ApiError::from(topics::name_is_taken(name)).message)
-                }
+                Some((_, Relation::FormerCopy)) => plan.conflicts.push(format!(
+                    "topic {name} was promoted here; to make it a copy again use --failback, or leave it out with --topics"
+                )),
+                Some((ours, Relation::Stranger)) => plan.conflicts.push(ApiError::from(topics::name_is_taken(ours)).message),
             }
             names.push(name.clone());
         }
         if request.is_failback {
-            failback::plan(&source, &layout, replicas, &on_both, &mut plan).await?;
+            failback::plan(&source, &layout, &self.host, &on_both, &mut plan).await?;
         }
 
         let sizes = sizes(&source, &layout).await;
         for (name, settings) in topics::settings_of(&source, &names, replicas).await? {
-            let lacking = settings?.lacking.into_iter();
-            plan.omissions.extend(
-                lacking.map(|it| format!("{it:?} of topic {name}, which Highwater lacks or does not allow")),
-            );
+            plan.omissions.extend(topics::omissions(&name, &settings?));
             let (partitions, bytes) =
                 (layout.topics[&name].partitions.len() as i32, sizes.get(&name).copied().unwrap_or(-1));
             plan.topics.push(PlannedTopic { name, partitions, bytes });
@@ -78,6 +72,11 @@ impl Mirrors {
             let access = Access::of(&source, replicas.config().security.acls.is_enforced).await?;
             (plan.acls, plan.quotas) = (access.acls.len() as u32, access.quotas.len() as u32);
             plan.omissions.extend(access.omissions);
+            let only_here =
+                image.access.acls.iter().filter(|acl| request.is_failback && !access.acls.contains(acl));
+            plan.omissions.extend(
+                only_here.map(|acl| format!("the absence of the ACL {acl}, which only this cluster has")),
+            );
         }
         // An old source, or one that hides its users, cannot be asked.
         let users = source

@@ -8,8 +8,8 @@ use wire::{LeaderEpoch, Offset};
 
 use crate::replication::Piece;
 
-/// Bounds the memory for one hole, and allows for offsets up to 2^47.
-const MAX_FILLERS: i64 = 1 << 16;
+/// Bounds the memory for filling holes at 4 MB.
+const MAX_OFFSET: Offset = Offset(1 << 47);
 
 /// Batches of one source epoch, made contiguous.
 #[derive(Debug)]
@@ -19,8 +19,6 @@ pub struct Run {
     pub end: Offset,
     /// Compaction has removed some records among these offsets.
     pub(super) has_holes: bool,
-    /// The greatest timestamp, or -1.
-    pub(super) newest_ms: i64,
     /// The copy's leader epoch.
     epoch: LeaderEpoch,
     /// The batches that are not in a piece yet.
@@ -29,15 +27,7 @@ pub struct Run {
 
 impl Run {
     fn new(from: Offset, source_epoch: Option<LeaderEpoch>, epoch: LeaderEpoch) -> Self {
-        Self {
-            pieces: Vec::new(),
-            source_epoch,
-            end: from,
-            has_holes: false,
-            newest_ms: -1,
-            epoch,
-            open: Vec::new(),
-        }
+        Self { pieces: Vec::new(), source_epoch, end: from, has_holes: false, epoch, open: Vec::new() }
     }
 
     /// Brings an empty copy up to the start of a source that is empty too.
@@ -66,7 +56,11 @@ impl Run {
             if run.as_ref().is_some_and(|run| run.source_epoch != source_epoch) {
                 break;
             }
-            if batch.header.end_offset() > offsets.end || batch.header.last_offset_delta < 0 {
+            // No checksum covers a base offset. Kafka can send batches beyond the end that it tells, but none after a hole.
+            let highest = offsets.end.max(run.as_ref().map_or(offsets.start, |run| run.end)).min(MAX_OFFSET);
+            if !(Offset(0)..=highest).contains(&batch.header.base_offset)
+                || batch.header.last_offset_delta < 0
+            {
                 return Err(Malformed::Invalid("offset"));
             }
             if run.is_some() || batch.header.end_offset() > offsets.start {
@@ -119,13 +113,13 @@ impl Run {
             batch::place(&mut self.open[start..], header.base_offset, self.epoch);
         }
         self.end = header.end_offset();
-        self.newest_ms = self.newest_ms.max(header.max_timestamp);
+
         Ok(())
     }
 
     /// Covers a hole with empty batches, because a log here is contiguous.
     fn fill_to(&mut self, end: Offset) -> Result<(), Malformed> {
-        if (end - self.end) / Shape::MAX_SPAN >= MAX_FILLERS {
+        if end > MAX_OFFSET {
             return Err(Malformed::Invalid("offset"));
         }
         while self.end < end {
@@ -200,7 +194,12 @@ mod tests {
         for bad in [[batch_at(0, 1, 2), batch_at(1, 1, 2)].concat(), batch_at(1 << 55, 1, 1), old_message] {
             assert!(take(&mut bad.into(), 0).is_err());
         }
-        assert!(Run::take(&mut batch_at(7, 1, 1).into(), Offset(0)..Offset(7), OWN).is_err());
+        let take_below_7 = |bytes: Vec<u8>| Run::take(&mut bytes.into(), Offset(0)..Offset(7), OWN);
+        assert!(take_below_7(batch_at(8, 1, 1)).is_err());
+        assert_eq!(
+            take_below_7([batch_at(7, 1, 2), batch_at(9, 1, 1)].concat()).unwrap().unwrap().end,
+            Offset(10)
+        );
     }
 
     #[test]

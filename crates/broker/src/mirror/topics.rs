@@ -11,7 +11,7 @@ use wire::{ErrorCode, TopicId, platform};
 
 use super::client::{Client, SourceTopic};
 use super::trouble::Trouble;
-use super::worker::Worker;
+use super::worker::{Chore, Worker};
 use crate::replication::Replicas;
 
 const TOPIC_RESOURCE: i8 = 2;
@@ -39,10 +39,23 @@ impl Relation {
     }
 }
 
-pub fn name_is_taken(name: &str) -> Trouble {
-    let remedy =
-        "delete it here, or leave it out with --topics; for the way back after a promotion, use --failback";
-    Trouble::lasting(format!("this cluster has a topic {name} of its own"), remedy)
+pub fn name_is_taken(ours: &Topic) -> Trouble {
+    let name = &ours.name;
+    match ours.source.mirror() {
+        Some(other) => Trouble::lasting(
+            format!("mirror {other} already copies topic {name}"),
+            "leave it out with --topics",
+        ),
+        None => Trouble::lasting(
+            format!("this cluster has a topic {name} of its own"),
+            "if the source's is its promoted copy, use --failback; otherwise leave it out with --topics, or delete it here",
+        ),
+    }
+}
+
+pub fn omissions(topic: &str, settings: &MirroredSettings) -> Vec<String> {
+    let line = |setting| format!("{setting:?} of topic {topic}, which Highwater lacks or does not allow");
+    settings.lacking.iter().map(line).collect()
 }
 
 /// Returns the topics that are in trouble. `is_due` says whether an existing copy's settings are compared.
@@ -64,7 +77,7 @@ pub async fn copy(
             }
             _ if !selection.takes_topic(name, theirs) => {}
             None => due.push(name.clone()),
-            Some((_, Relation::Stranger)) => _ = troubled.insert(name.clone(), name_is_taken(name)),
+            Some((ours, Relation::Stranger)) => _ = troubled.insert(name.clone(), name_is_taken(ours)),
             Some(_) => {}
         }
     }
@@ -74,7 +87,10 @@ pub async fn copy(
     for (name, described) in settings_of(source, &due, replicas).await? {
         let (theirs, ours) = (&layout.topics[&name], image.topics_by_name.get(&name));
         let settings = match described {
-            Ok(described) => described.settings,
+            Ok(described) => {
+                worker.omit(Chore::Topic(name.clone()), omissions(&name, &described));
+                described.settings
+            }
             Err(trouble) => {
                 troubled.insert(name, trouble);
                 continue;

@@ -35,9 +35,11 @@ impl Trouble {
     }
 
     /// The copy of `topic` can no longer be continued, and stays as it is.
-    pub fn broken_off(cause: impl Into<String>, topic: &str) -> Self {
+    pub fn broken_off(cause: impl Into<String>, mirror: &str, topic: &str) -> Self {
+        let pattern = topic.replace('.', "\\.");
         let remedy = format!(
-            "to copy the topic anew, highwater topics delete {topic}; to keep what is here, promote the topic with --force"
+            "to copy the topic anew, salvage any records that it has set aside, and run `highwater topics delete {topic}`; \
+             to keep what is here, run `highwater mirrors promote {mirror} --topics '{pattern}' --force`"
         );
         Self::lasting(cause, remedy)
     }
@@ -49,6 +51,10 @@ impl Trouble {
             ErrorCode::TOPIC_AUTHORIZATION_FAILED => Self::lasting(
                 cause,
                 "on the source, allow the mirror's user Read and DescribeConfigs on the topic",
+            ),
+            ErrorCode::GROUP_AUTHORIZATION_FAILED => Self::lasting(
+                cause,
+                "on the source, allow the mirror's user Describe on the group; or leave it out with --groups",
             ),
             ErrorCode::CLUSTER_AUTHORIZATION_FAILED => Self::lasting(
                 cause,

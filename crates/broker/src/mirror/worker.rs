@@ -8,7 +8,7 @@ use std::time::Duration;
 use cluster::metadata::{Image, Mirror, MirrorState};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
-use wire::mirror::{GroupsStatus, MirrorOrder, MirrorStatus};
+use wire::mirror::{CopyStatus, GroupsStatus, MirrorOrder, MirrorStatus};
 use wire::peer::{AdministerRequest, Change, Order, Outcome};
 use wire::{NodeId, PartitionId, TopicId, platform};
 
@@ -45,7 +45,6 @@ pub struct Worker {
     pub host: Arc<Host>,
     /// As it was when the worker began. Only its lists of ACLs and quotas change while the worker lasts.
     pub mirror: Arc<Mirror>,
-    pub own_cluster: Client,
     pub copied_bytes: AtomicU64,
     source: Result<(Arc<Client>, Selection), Trouble>,
     throttle: Arc<Mutex<Throttle>>,
@@ -56,16 +55,17 @@ pub struct Worker {
     groups_turn: tokio::sync::Mutex<()>,
     groups: Mutex<GroupsStatus>,
     spells: Mutex<BTreeMap<Chore, Spell>>,
+    /// What the source has and Highwater cannot take.
+    omissions: Mutex<BTreeMap<Chore, Vec<String>>>,
 }
 
 impl Worker {
     pub fn new(host: Arc<Host>, mirror: Arc<Mirror>) -> Self {
-        let client = Client::of_source(&host.platform, &mirror.settings, Some(mirror.source_cluster.clone()));
+        let client = Client::new(&host.platform, &mirror.settings, Some(mirror.source_cluster.clone()));
         let mut throttle = Throttle::default();
         throttle.set_rate(Some(mirror.settings.rate).filter(|&rate| rate > 0), platform::now());
         Self {
             source: client.and_then(|client| Ok((Arc::new(client), Selection::of(&mirror.settings)?))),
-            own_cluster: Client::of_own_cluster(&host.replicas),
             throttle: Arc::new(throttle.into()),
             host,
             mirror,
@@ -75,6 +75,7 @@ impl Worker {
             groups_turn: Default::default(),
             groups: Mutex::default(),
             spells: Mutex::default(),
+            omissions: Mutex::default(),
         }
     }
 
@@ -114,7 +115,15 @@ impl Worker {
     pub fn lane(&self, route: &Route) -> Result<Arc<Lane>, Trouble> {
         let (source, has_ids) = (self.source()?, route.topic_id != TopicId::ZERO);
         let mut lanes = self.lanes.lock();
-        let start = || Arc::new(Lane::start(source.clone(), route.leader, has_ids, self.throttle.clone()));
+        let start = || {
+            Arc::new(Lane::start(
+                self.host.clone(),
+                source.clone(),
+                route.leader,
+                has_ids,
+                self.throttle.clone(),
+            ))
+        };
         Ok(lanes.entry((route.leader, has_ids)).or_insert_with(start).clone())
     }
 
@@ -147,7 +156,11 @@ impl Worker {
         let _turn = self.topics_turn.lock().await;
         if !self.copies_topics(&self.host.replicas.image()) {
             self.spells.lock().retain(|chore, _| *chore == Chore::Groups);
+            self.omissions.lock().clear();
             return false;
+        }
+        if is_full {
+            self.omissions.lock().retain(|chore, _| *chore == Chore::Access);
         }
         let has_trouble = |chore: &Chore| self.spells.lock().contains_key(chore);
         let outcome = topics::copy(self, |name| is_full || has_trouble(&Chore::Topic(name.into()))).await;
@@ -187,6 +200,15 @@ impl Worker {
         spells.insert(chore, Spell::after(earlier.as_ref(), trouble, platform::now()));
     }
 
+    pub fn omit(&self, chore: Chore, lines: Vec<String>) {
+        let mut omissions = self.omissions.lock();
+        if lines.is_empty() {
+            omissions.remove(&chore)
+        } else {
+            omissions.insert(chore, lines)
+        };
+    }
+
     pub fn change(&self, order: MirrorOrder) -> Change {
         Change::Operate(Order::Mirror((self.name().into(), order)))
     }
@@ -214,7 +236,11 @@ impl Worker {
             // A leader that has yet to cut its log would count void records.
             let own = self.host.replicas.get(*id)?.snapshot();
             let copied = own.check_leader(None).map(|()| own.high_watermark).ok()?;
-            Some(progress.lock().describe(*id, &image.topics.get(&id.topic)?.name, copied, now, now_ms))
+            let (topic, newest_ms) = (&image.topics.get(&id.topic)?.name, own.log.newest_timestamp());
+            Some(CopyStatus {
+                partition: *id,
+                ..progress.lock().describe(topic, copied, newest_ms, now, now_ms)
+            })
         });
         let trouble = |(chore, spell): (&Chore, &Spell)| match chore {
             Chore::Topic(name) => spell.describe(name, now),
@@ -224,6 +250,7 @@ impl Worker {
             name: self.name().into(),
             partitions: partitions.collect(),
             troubles: self.spells.lock().iter().take(MAX_TROUBLES).map(trouble).collect(),
+            omissions: self.omissions.lock().values().flatten().take(MAX_TROUBLES).cloned().collect(),
             topics_version: 0,
             groups: self.groups.lock().clone(),
             copied_bytes: self.copied_bytes.load(Ordering::Relaxed),
@@ -249,12 +276,15 @@ impl Worker {
         };
         let matched = BTreeMap::from_iter(copiers.iter().filter_map(route));
         let routes = Vec::from_iter(matched.values());
+        let asked_ms = self.host.platform.host.wall_clock_ms();
         // In this order, a write between the two questions counts as an open transaction, and not the reverse.
         let stable = source.offsets(&routes, Edge::LastStable).await;
         let ends = source.offsets(&routes, Edge::HighWatermark).await;
         let found = BTreeMap::from_iter(matched.keys().zip(stable.into_iter().zip(ends)));
+        let progress = BTreeMap::from_iter(copiers.iter().cloned());
         for partition in &mut status.partitions {
             if let Some(&(Ok(stable), Ok(end))) = found.get(&partition.partition) {
+                progress[&partition.partition].lock().hear(end, partition.copied, asked_ms);
                 partition.source_end = Some(end);
                 partition.has_open_transaction = stable < end;
                 partition.is_fresh = true;

@@ -17,7 +17,7 @@ use log::{CONCURRENT_SYNCS, CleanShutdown, DataDirs, Log, LogDir};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use wire::peer::Note;
-use wire::platform::{self, Network, Platform};
+use wire::platform::{self, Platform};
 use wire::{BrokerEpoch, NodeId, PartitionId};
 
 use super::maintenance::disposal::Disposal;
@@ -121,11 +121,6 @@ impl Replicas {
 
     pub(crate) fn config(&self) -> &NodeConfig {
         &self.shared.config
-    }
-
-    /// The network on which this broker logs in to the others.
-    pub(crate) fn peer_network(&self) -> Arc<dyn Network> {
-        self.shared.platform.network.clone()
     }
 
     pub fn meters(&self) -> &Meters {

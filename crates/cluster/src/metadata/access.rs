@@ -8,7 +8,7 @@ use wire::access::{
     Credential, Operation, Pattern, Permission, Quota, QuotaSubject, Resource, Scram, WILDCARD,
 };
 use wire::kafka::Acl;
-use wire::{to_bytes, wire_enum};
+use wire::{Uuid, to_bytes, wire_enum};
 
 wire_enum! {
     pub enum AccessRecord {
@@ -20,6 +20,16 @@ wire_enum! {
         4 => Quota((QuotaSubject, Quota)),
         /// The version of the metadata in which a password was last deleted.
         5 => Deletion(((String, Scram), u64)),
+        /// The id of the mirror that keeps an ACL or a quota as its source has it.
+        6 => Mirrored((AccessItem, Uuid)),
+    }
+}
+
+wire_enum! {
+    #[derive(Eq, PartialOrd, Ord)]
+    pub enum AccessItem {
+        0 => Acl(Arc<Acl>),
+        1 => Quota(QuotaSubject),
     }
 }
 
@@ -34,6 +44,8 @@ pub struct Access {
     pub quotas: OrdMap<QuotaSubject, Quota>,
     /// The deleted passwords. Kept for ever, or a password in a node's config file would become valid again.
     pub deletions: OrdMap<(String, Scram), u64>,
+    /// An entry goes with its ACL or quota, and may outlast its mirror.
+    pub mirrored: OrdMap<AccessItem, Uuid>,
     text_bytes: usize,
 }
 
@@ -87,13 +99,16 @@ impl Access {
                     self.index.remove(&kinds);
                 }
                 self.acls.remove(&acl);
+                self.mirrored.remove(&AccessItem::Acl(acl));
             }
             AccessRecord::Credential((key, credential)) => _ = self.credentials.insert(key, credential),
             AccessRecord::RemoveCredential(key) => _ = self.credentials.remove(&key),
             AccessRecord::Deletion((key, version)) => _ = self.deletions.insert(key, version),
             AccessRecord::Quota((subject, quota)) if quota == Quota::default() => {
-                _ = self.quotas.remove(&subject)
+                self.quotas.remove(&subject);
+                self.mirrored.remove(&AccessItem::Quota(subject));
             }
+            AccessRecord::Mirrored((item, mirror)) => _ = self.mirrored.insert(item, mirror),
             AccessRecord::Quota((subject, quota)) => _ = self.quotas.insert(subject, quota),
         }
     }
@@ -103,6 +118,7 @@ impl Access {
             .chain(self.credentials.clone().into_iter().map(AccessRecord::Credential))
             .chain(self.quotas.clone().into_iter().map(AccessRecord::Quota))
             .chain(self.deletions.clone().into_iter().map(AccessRecord::Deletion))
+            .chain(self.mirrored.clone().into_iter().map(AccessRecord::Mirrored))
     }
 
     /// Whether the ACLs allow the operation. `None` if the resource has no ACL for any principal.

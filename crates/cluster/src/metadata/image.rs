@@ -9,8 +9,9 @@ use imbl::{OrdMap, OrdSet};
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Access, Batch, Broker, BrokerState, Cluster, Durability, History, Impairment, Loss, MaintenanceState,
-    Mirror, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, is_internal,
+    Access, AccessItem, Batch, Broker, BrokerState, Cluster, Durability, History, Impairment, Loss,
+    MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC,
+    Topic, TopicSource, is_internal,
 };
 use crate::config::{Layers, Settings, TopicConfig};
 
@@ -177,6 +178,20 @@ impl Image {
     /// The topics that a mirror fills, by name. Scans every topic.
     pub fn copies_of<'a>(&'a self, mirror: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
         self.topics_by_name.values().filter(move |topic| topic.source.mirror() == Some(mirror))
+    }
+
+    pub fn promoted_by<'a>(&'a self, mirror: &'a Mirror) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let is_its =
+            |it: &TopicSource| it.is_promoted && it.mirror == mirror.name && it.since >= mirror.since;
+        self.topics_by_name.values().filter(move |topic| is_its(&topic.source))
+    }
+
+    /// Whether a mirror may take charge of an ACL or a quota that exists here. This cluster's own are left alone, unless
+    /// a failback has made the source their home.
+    pub fn may_adopt(&self, mirror: &Mirror, item: &AccessItem) -> bool {
+        let is_at_work =
+            |id| self.mirrors.values().any(|it| it.id == id && it.state != MirrorState::Promoted);
+        self.access.mirrored.get(item).map_or(mirror.is_failback, |&id| id == mirror.id || !is_at_work(id))
     }
 
     /// Newer versions of a request name a topic by its id, and leave the name empty.

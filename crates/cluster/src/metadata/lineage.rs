@@ -19,6 +19,7 @@ const EPOCH_MARGIN: i32 = 100_000;
 /// Leaves room for elections, whatever epoch a source claims.
 const HIGHEST_FIRST_EPOCH: i32 = i32::MAX - (1 << 24);
 const MAX_STRETCHES: usize = 16;
+const MAX_CUTS: usize = 8;
 
 message! {
     /// Empty for a partition that has never been a copy.
@@ -29,12 +30,16 @@ message! {
         foreign_to: LeaderEpoch,
         /// The first leader epoch in which the partition took writes of its own again.
         promoted_in: Option<LeaderEpoch>,
+        /// The copy held at least this much of the source when it was promoted.
+        promoted_at: Offset,
         /// The newest leader of the source that has been copied from. An older one may lack committed records.
         source_leader_epoch: Option<LeaderEpoch>,
         /// When the copy last lacked nothing, or began from nothing. It is recorded only now and then.
         level_ms: i64,
         /// The latest few, in order.
         stretches: Vec<Stretch>,
+        /// The latest few cuts, in order: each one's leader epoch, and the first offset that the source lacked.
+        cuts: Vec<(LeaderEpoch, Offset)>,
     }
 
     /// The offsets from `from` up to the next stretch.
@@ -98,9 +103,22 @@ impl Lineage {
         }
     }
 
-    /// Voids the records from `from` on that were appended before `epoch`.
-    pub fn cut(&mut self, from: Offset, epoch: LeaderEpoch) {
-        self.begin(Stretch { from, epoch, source_epoch: None });
+    /// Voids the records from `from` on that were appended before `epoch`. With `starts_over`, it voids all of them.
+    pub fn cut(&mut self, from: Offset, epoch: LeaderEpoch, starts_over: bool) {
+        self.begin(Stretch { from: if starts_over { Offset(0) } else { from }, epoch, source_epoch: None });
+        self.cuts.push((epoch, from));
+        if self.cuts.len() > MAX_CUTS {
+            self.cuts.remove(0);
+        }
+    }
+
+    pub fn last_cut(&self) -> Option<LeaderEpoch> {
+        self.cuts.last().map(|&(epoch, _)| epoch)
+    }
+
+    /// The deepest of the cuts since `epoch`. From its offset on, what was known in that epoch is no longer true.
+    pub fn cut_since(&self, epoch: Option<LeaderEpoch>) -> Option<(LeaderEpoch, Offset)> {
+        self.cuts.iter().copied().filter(|&(cut_in, _)| Some(cut_in) > epoch).min_by_key(|&(_, from)| from)
     }
 
     fn begin(&mut self, new: Stretch) {

@@ -1,7 +1,5 @@
 //! A mirror, and what a topic knows of the topic that it is copied from.
 
-use wire::access::QuotaSubject;
-use wire::kafka::Acl;
 use wire::mirror::MirrorSettings;
 use wire::{TopicId, Uuid, message, wire_enum};
 
@@ -12,9 +10,9 @@ message! {
         settings: MirrorSettings,
         source_cluster: String,
         state: MirrorState = MirrorState::Running,
-        /// What the mirror has added, sorted. It changes and removes only these.
-        acls: Vec<Acl>,
-        quotas: Vec<QuotaSubject>,
+        /// The metadata version in which it was created.
+        since: u64,
+        is_failback: bool,
     }
 
     /// Empty for a topic that has never been a copy.

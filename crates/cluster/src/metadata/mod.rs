@@ -11,7 +11,7 @@ mod names;
 mod partition;
 mod records;
 
-pub use access::{Access, AccessRecord, Asker};
+pub use access::{Access, AccessItem, AccessRecord, Asker};
 pub use durability::Durability;
 pub use history::{Event, History, Loss};
 pub use image::Image;

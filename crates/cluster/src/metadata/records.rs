@@ -60,7 +60,7 @@ impl Record {
             Self::Loss(loss) if loss.is_final || loss.is_of_mirror => 2,
             Self::Topic(topic) if topic.source != TopicSource::default() => 2,
             Self::Mirror(_) | Self::RemoveMirror(_) => 2,
-            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_)) => 2,
+            Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_) | AccessRecord::Mirrored(_)) => 2,
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)

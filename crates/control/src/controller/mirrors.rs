@@ -41,9 +41,10 @@ impl Controller {
         let image = draft.image();
         match image.mirrors.get(name) {
             Some(known) if known.id == new.id => return Ok(()),
-            Some(_) => {
+            Some(known) => {
+                let state = known.state.name();
                 let why = format!(
-                    "mirror {name} exists; choose another name, or `highwater mirrors delete {name}`"
+                    "mirror {name} exists, and is {state}; choose another name, or `highwater mirrors delete {name}`"
                 );
                 return Err(ErrorCode::DUPLICATE_RESOURCE.because(why));
             }
@@ -61,7 +62,16 @@ impl Controller {
         check_patterns(&new.settings)?;
         new.failbacks.iter().try_for_each(|failback| check_failback(image, failback))?;
         let (id, settings, source_cluster) = (new.id, new.settings.clone(), new.source_cluster.clone());
-        let mirror = Mirror { name: name.into(), id, settings, source_cluster, ..Mirror::default() };
+        let (since, is_failback) = (draft.version(), !new.failbacks.is_empty());
+        let mirror = Mirror {
+            name: name.into(),
+            id,
+            settings,
+            source_cluster,
+            since,
+            is_failback,
+            ..Mirror::default()
+        };
         write(draft, mirror, &format!("was created, to copy cluster {:?}", new.source_cluster));
         new.failbacks.iter().for_each(|failback| self.fail_back(draft, name, &new.source_cluster, failback));
         Ok(())
@@ -123,13 +133,13 @@ impl Controller {
             let how = if promotion.is_forced {
                 "by force, and may lack its source's newest records"
             } else {
-                "whole"
+                "with no records missing"
             };
             let text = format!("topic {} was promoted {how}; it takes writes now", topic.name);
             draft.explain(Event::of_topic(Event::MIRROR, &topic.name, text));
             for (index, &from) in (0..).zip(ends) {
                 let partition = PartitionId { topic: topic.id, index };
-                self.change(draft, partition, "it is promoted", |next| next.promote(now_ms));
+                self.change(draft, partition, "it is promoted", |next| next.promote(from, now_ms));
                 if promotion.is_forced {
                     let text = format!("whatever its source held from offset {from} on is missing here");
                     draft.explain(draft.event_of(partition, Event::LOSS, Vec::new(), &text));
@@ -143,8 +153,7 @@ impl Controller {
         }
         if promotion.is_final && mirror.state != MirrorState::Promoted {
             mirror.settings.security.clear();
-            let mirror =
-                Mirror { state: MirrorState::Promoted, acls: Vec::new(), quotas: Vec::new(), ..mirror };
+            let mirror = Mirror { state: MirrorState::Promoted, ..mirror };
             write(draft, mirror, "is promoted, and copies nothing any more");
         }
         Ok(())

@@ -11,7 +11,7 @@ use futures_util::future::BoxFuture;
 use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
-use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
+use wire::mirror::{DescribeMirrorsRequest, FindEndsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::*;
 use wire::{Chunk, Request};
 
@@ -116,7 +116,8 @@ serve!(Broker {
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest;
-    peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest;
+    peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest,
+        FindEndsRequest;
 });
 
 serve!(Driver {

@@ -1,4 +1,4 @@
-//! Highwater's own requests by which the command line plans, watches and verifies mirrors.
+//! Highwater's own requests by which the command line plans, watches and verifies mirrors, and the one that brokers send each other for them.
 
 use std::sync::Arc;
 
@@ -41,5 +41,11 @@ impl Handler<Broker> for VerifyMirrorRequest {
                 ..Default::default()
             }
         }))
+    }
+}
+
+impl Handler<Broker> for FindEndsRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FindEndsResponse> {
+        Reply::Now(broker.mirrors.find_ends(&self))
     }
 }

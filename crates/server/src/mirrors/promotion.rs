@@ -97,7 +97,7 @@ fn check_still(first: &Survey, latest: &Survey) -> Result<(), ApiError> {
 fn check_settled(survey: &Survey) -> Result<(), ApiError> {
     let open = those(survey, |copy| copy.has_open_transaction);
     let Some(place) =
-        open.or_else(|| Some(format!("a group's offsets for {}", survey.topic_with_groups_behind()?)))
+        open.or_else(|| Some(format!("a group's offsets for topic {}", survey.topic_with_groups_behind()?)))
     else {
         return Ok(());
     };
@@ -111,6 +111,11 @@ fn prepare(survey: Survey, selected: Topics<'_>, is_forced: bool) -> Result<Prep
     if selected.is_some() && survey.topics.is_empty() {
         return Err(refusal(format!(
             "--topics matches no topic that mirror {name} fills; see `highwater mirrors describe {name}`"
+        )));
+    }
+    if survey.topics.is_empty() && survey.image.promoted_by(&survey.mirror).next().is_none() {
+        return Err(refusal(format!(
+            "mirror {name} has copied no topic; see `highwater mirrors describe {name}`"
         )));
     }
     let end = |id| survey.copies.get(&id).and_then(Option::as_ref).map_or(Offset(0), |copy| copy.copied);

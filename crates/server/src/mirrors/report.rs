@@ -24,13 +24,14 @@ pub struct Report {
     #[serde(flatten)]
     pub lag: Lag,
     pub troubles: Vec<TroubleReport>,
+    pub not_copied: Vec<String>,
     pub groups: u32,
     pub groups_running_here: BTreeSet<String>,
     pub promoted_topics: Vec<String>,
     pub topics: Vec<TopicReport>,
 }
 
-/// What the loss of the source would cost. A figure is `None` if it is not known for some partition.
+/// What the loss of the source would cost. A figure is `None` if it is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Lag {
     pub lag_records: Option<i64>,
@@ -69,12 +70,13 @@ impl Lag {
         }
     }
 
-    /// The sum of the records, and the longest of the times.
-    fn of_all(lags: impl Iterator<Item = Self>) -> Self {
-        lags.fold(Self { lag_records: Some(0), lag_seconds: Some(0.0) }, |all, one| Self {
+    /// The sum of the records, if all are known, and the longest time that is known. An empty copy has no record to date.
+    pub fn of_all(lags: impl Iterator<Item = Self>) -> Self {
+        let all = lags.reduce(|all, one| Self {
             lag_records: all.lag_records.zip(one.lag_records).map(|(a, b)| a.saturating_add(b)),
-            lag_seconds: all.lag_seconds.zip(one.lag_seconds).map(|(a, b)| a.max(b)),
-        })
+            lag_seconds: all.lag_seconds.into_iter().chain(one.lag_seconds).reduce(f64::max),
+        });
+        all.unwrap_or(Self { lag_records: Some(0), lag_seconds: Some(0.0) })
     }
 }
 
@@ -92,8 +94,6 @@ impl Report {
         }));
         troubles.sort_by_key(|trouble| !trouble.is_stuck);
         let topics = Vec::from_iter(survey.topics.iter().map(|topic| topic_report(survey, topic)));
-        let promoted = survey.image.topics_by_name.values();
-        let promoted = promoted.filter(|it| it.source.is_promoted && it.source.mirror == mirror.name);
         Self {
             name: mirror.name.clone(),
             state: if troubles.iter().any(|it| it.is_stuck) { "stuck" } else { mirror.state.name() },
@@ -105,9 +105,10 @@ impl Report {
             copies_acls: settings.copies_access,
             lag: Lag::of_all(topics.iter().map(|topic| topic.lag)),
             troubles,
+            not_copied: survey.statuses.iter().flat_map(|it| it.omissions.clone()).collect(),
             groups: survey.statuses.iter().map(|it| it.groups.copied).sum(),
             groups_running_here: survey.running_groups(),
-            promoted_topics: promoted.map(|topic| topic.name.clone()).collect(),
+            promoted_topics: survey.image.promoted_by(mirror).map(|topic| topic.name.clone()).collect(),
             topics,
         }
     }

@@ -102,12 +102,14 @@ impl Survey {
     }
 
     /// Fails if waiting would not help.
-    pub(super) fn check_can_go_on(&self) -> Result<(), ApiError> {
+    pub fn check_can_go_on(&self) -> Result<(), ApiError> {
         let name = &self.mirror.name;
         let why = match (self.mirror.state, self.troubles.iter().find(|(it, _)| it.needs_operator)) {
             (MirrorState::Promoted, _) => format!("mirror {name} is promoted, and copies nothing any more"),
             (MirrorState::Paused, _) => {
-                format!("mirror {name} is paused; see `highwater mirrors resume {name}`")
+                format!(
+                    "mirror {name} is paused; run `highwater mirrors resume {name}`, or if its source is gone, promote it with --force"
+                )
             }
             (_, Some((trouble, ids))) => {
                 format!("mirror {name} is stuck: {}\n  fix: {}", self.problem(trouble, ids), trouble.remedy)

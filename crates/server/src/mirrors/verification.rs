@@ -11,30 +11,27 @@ pub struct Comparison {
     pub partition: i32,
     pub compared_from: Offset,
     pub compared_to: Offset,
-    pub problem: Option<String>,
+    /// The offsets that the source has beyond the copy's end.
+    pub not_copied: i64,
+    pub difference: Option<String>,
 }
 
 /// Compares what had been copied when the comparison began.
-pub async fn compare(cluster: &Cluster, mut topic: Topic, index: i32) -> Comparison {
+pub async fn compare(cluster: &Cluster, mut topic: Topic, index: i32) -> Result<Comparison, ClusterError> {
     let mut comparison = Comparison { topic: topic.name.clone(), partition: index, ..Comparison::default() };
     let (partition, mut goal) = (PartitionId { topic: topic.id, index }, None);
     let judge = |step: VerifyMirrorResponse| match step.error_code.is_error() {
         true => Err(step.error_code.because(step.error_message)),
         false => Ok(step),
     };
-    while comparison.problem.is_none() && goal.is_none_or(|goal| comparison.compared_to < goal) {
+    while comparison.difference.is_none() && goal.is_none_or(|goal| comparison.compared_to < goal) {
         let request = VerifyMirrorRequest { partition, from: comparison.compared_to };
-        match cluster.call_leader(&mut topic, index, &request, cluster.patience(), judge).await {
-            Ok(step) => {
-                if goal.is_none() {
-                    comparison.compared_from = step.start;
-                }
-                goal = Some(goal.map_or(step.copied, |goal| step.copied.min(goal)));
-                (comparison.compared_to, comparison.problem) = (step.end, step.difference);
-            }
-            Err(ClusterError::Refused(error)) => comparison.problem = Some(error.message),
-            Err(error) => comparison.problem = Some(error.to_string()),
+        let step = cluster.call_leader(&mut topic, index, &request, cluster.patience(), judge).await?;
+        if goal.is_none() {
+            (comparison.compared_from, comparison.not_copied) = (step.start, step.uncopied);
         }
+        goal = Some(goal.map_or(step.copied, |goal| step.copied.min(goal)));
+        (comparison.compared_to, comparison.difference) = (step.end, step.difference);
     }
-    comparison
+    Ok(comparison)
 }

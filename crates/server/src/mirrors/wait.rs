@@ -23,6 +23,7 @@ pub async fn wait(
 ) -> Result<Survey, ClusterError> {
     let mut goals = BTreeMap::<PartitionId, Offset>::new();
     let (mut pause, mut progress_at, mut last_left) = (FIRST_PAUSE, platform::now(), None);
+    let mut had_records = false;
     loop {
         let obstacle = match Survey::take(cluster, name, topics, true).await {
             Ok(survey) => {
@@ -30,8 +31,9 @@ pub async fn wait(
                 let left = records_left(&survey, &mut goals);
                 let gap = survey.gap();
                 // On a busy source some group is always ahead. It is enough that the groups were copied after the records.
-                let behind = survey.topic_with_groups_behind().filter(|_| last_left != Some(0));
-                if gap.is_none() && left == 0 && behind.is_none() {
+                let behind = survey.topic_with_groups_behind().filter(|_| !had_records);
+                had_records = gap.is_none() && left == 0;
+                if had_records && behind.is_none() {
                     return Ok(survey);
                 }
                 if last_left.replace(left).is_none_or(|before| left < before) {

@@ -1,6 +1,6 @@
 //! What administrators are told of groups.
 
-use cluster::metadata::Loss;
+use cluster::metadata::{Image, Loss};
 use wire::consumer_protocol::CONSUMER;
 use wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
 use wire::peer::NamedPartition;
@@ -18,14 +18,20 @@ pub struct GroupSummary {
 }
 
 impl Groups {
-    pub fn summaries(&self) -> Vec<GroupSummary> {
+    pub fn summaries(&self, image: &Image) -> Vec<GroupSummary> {
         let summary = |(id, group): (&String, &Group)| GroupSummary {
             id: id.clone(),
             members: match &group.members {
                 Members::Classic(group) => group.size(),
                 Members::Consumers(group) => group.size(),
             },
-            offsets: group.offsets.iter().map(|(partition, it)| (partition.clone(), it.offset)).collect(),
+            offsets: group
+                .offsets
+                .iter()
+                .map(|(partition, it)| {
+                    (partition.clone(), it.cut_to(image, partition.1).unwrap_or(it.offset))
+                })
+                .collect(),
         };
         self.groups.iter().map(summary).collect()
     }

@@ -1,6 +1,7 @@
 //! The offsets that a mirror copies from its source's groups.
 
-use wire::{ApiError, Offset, PartitionId};
+use cluster::metadata::Image;
+use wire::{ApiError, LeaderEpoch, Offset, PartitionId};
 
 use super::Groups;
 use super::records::Committed;
@@ -11,6 +12,19 @@ pub struct MirroredOffset {
     pub partition: PartitionId,
     pub offset: Offset,
     pub metadata: String,
+}
+
+pub(super) fn last_cut(image: &Image, id: PartitionId) -> Option<LeaderEpoch> {
+    image.partitions.get(&id)?.lineage.last_cut()
+}
+
+impl Committed {
+    /// Where the group goes on, if a mirror has since cut the partition below its offset. Other records take the place of
+    /// those that were cut, and the group must not skip them.
+    pub(super) fn cut_to(&self, image: &Image, index: i32) -> Option<Offset> {
+        let partition = image.partitions.get(&PartitionId { topic: self.topic_id, index })?;
+        partition.lineage.cut_since(self.after_cut).map(|(_, from)| from).filter(|&from| from < self.offset)
+    }
 }
 
 impl Groups {
@@ -37,17 +51,25 @@ impl Groups {
                 let topic =
                     image.topics.get(&partition.topic).filter(|topic| topic.source.mirror() == Some(mirror));
                 let Some(topic) = topic else { continue };
+                let after_cut = last_cut(&image, partition);
                 match group.offset(topic, partition.index) {
                     Some(own) if own.copy_since == topic.source.since => takes_all = false,
                     Some(known)
                         if (known.offset, &known.metadata, known.leader_epoch)
                             == (offset, &metadata, None)
+                            && known.after_cut == after_cut
                             && known.committed_ms > stale_before_ms => {}
                     _ => {
                         // The source's leader epoch would mean nothing here.
                         let (committed_ms, topic_id) = (scope.batch.now_ms, topic.id);
-                        let copy =
-                            Committed { offset, metadata, committed_ms, topic_id, ..Committed::default() };
+                        let copy = Committed {
+                            offset,
+                            metadata,
+                            committed_ms,
+                            topic_id,
+                            after_cut,
+                            ..Committed::default()
+                        };
                         group.overrule(scope, (topic.name.clone(), partition.index), Some(copy));
                         scope.batch.part();
                     }

@@ -10,6 +10,7 @@ use wire::kafka::{
 };
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 
+use super::mirrored::last_cut;
 use super::records::{Committed, NamedPartition, Stored};
 use super::refusals::{check_id, illegal_generation, not_found};
 use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
@@ -101,12 +102,15 @@ impl Groups {
             let partitions = asked.partition_indexes.iter().map(|&partition_index| {
                 let none = OffsetFetchResponsePartition { partition_index, ..Default::default() };
                 match topic.map(|topic| group.offset(topic, partition_index)) {
-                    Ok(Some(it)) => OffsetFetchResponsePartition {
-                        committed_offset: it.offset,
-                        committed_leader_epoch: it.leader_epoch,
-                        metadata: Some(it.metadata.clone()),
-                        ..none
-                    },
+                    Ok(Some(it)) => {
+                        let cut_to = it.cut_to(image, partition_index);
+                        OffsetFetchResponsePartition {
+                            committed_offset: cut_to.unwrap_or(it.offset),
+                            committed_leader_epoch: it.leader_epoch.filter(|_| cut_to.is_none()),
+                            metadata: Some(it.metadata.clone()),
+                            ..none
+                        }
+                    }
                     Err(error_code @ ErrorCode::UNKNOWN_TOPIC_ID) => {
                         OffsetFetchResponsePartition { error_code, ..none }
                     }
@@ -272,6 +276,10 @@ impl Group {
             topic_id: topic.id,
             retention_ms,
             copy_since: topic.source.mirror().map_or(0, |_| topic.source.since),
+            after_cut: last_cut(
+                &scope.batch.image,
+                PartitionId { topic: topic.id, index: asked.partition_index },
+            ),
         };
         let partition = (topic.name.clone(), asked.partition_index);
         match producer {

@@ -1,6 +1,6 @@
 //! What a producer can do with its transactional id: InitProducerId, add partitions, commit and abort.
 
-use cluster::metadata::TRANSACTIONS_TOPIC;
+use cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use wire::peer::{CoordinatorPosition, Identity, VerifyTransactionRequest};
 use wire::{ApiError, ErrorCode, ProducerId};
 
@@ -152,6 +152,12 @@ impl Transactions {
         protocol: Protocol,
         spare: Option<ProducerId>,
     ) -> Result<Grant, ApiError> {
+        // Flink commits a checkpoint's transactions again at every restore, and goes on only after some errors.
+        if self.known_as(id, producer).is_err() && is_of_a_former_source(&batch.image, producer.id) {
+            return Err(
+                ErrorCode::INVALID_TXN_STATE.because("the transaction was another cluster's, and has ended")
+            );
+        }
         let (known, raises) = (self.known_as(id, producer)?, protocol == Protocol::TransactionV2);
         let (owner, is_same) = (known.owner(), known.state.outcome() == Some(is_commit));
         if producer != owner {
@@ -199,6 +205,11 @@ impl Transactions {
                 .because("the transactional.id has expired, or is another producer's; start a new producer")
         })
     }
+}
+
+fn is_of_a_former_source(image: &Image, producer: ProducerId) -> bool {
+    !(image.cluster.first_producer_id()..image.next_producer_id).contains(&producer)
+        && image.topics.values().any(|topic| topic.source.is_promoted)
 }
 
 fn fenced() -> ApiError {

@@ -17,8 +17,10 @@ impl Replica {
         snapshot: &Snapshot,
         from: Offset,
     ) -> io::Result<Option<Note>> {
-        let from = from.max(snapshot.log.start());
-        let end = snapshot.log.end();
+        // A copy that starts over also drops records that its source has.
+        let (lineage, end) = (&snapshot.partition.lineage, snapshot.log.end());
+        let cut = lineage.cut_since(snapshot.log.last_epoch()).filter(|cut| lineage.is_copy() || cut.1 < end);
+        let from = from.max(snapshot.log.start()).max(cut.map_or(from, |(_, cut_from)| cut_from));
         let image = self.shared.image.load_full();
         let election = image
             .losses_of(self.id)
@@ -28,13 +30,12 @@ impl Replica {
         let renewed_in =
             Some(image.recovery.first_epoch).filter(|&first| snapshot.log.last_epoch() < Some(first));
         let renewed_in = renewed_in.filter(|_| image.cluster.generation > 0);
-        let void = snapshot.partition.lineage.void_from(|epoch| snapshot.log.end_before_epoch(epoch));
-        let cut_in = void.filter(|stretch| stretch.source_epoch.is_none()).map(|stretch| stretch.epoch);
+        let cut_in = cut.map(|(epoch, _)| epoch);
         let election = election.or(cut_in).or(renewed_in.map(LeaderEpoch::next));
         if from >= end || election.is_none() && from >= snapshot.high_watermark {
             return Ok(None);
         }
-        let who = if void.is_some() { "the mirror's source" } else { "the new leader" };
+        let who = if cut.is_some() { "the mirror's source" } else { "the new leader" };
         if from < snapshot.high_watermark {
             let last = snapshot.high_watermark + -1;
             tracing::error!("{}: committed offsets {from} to {last} are LOST: {who} lacks them", self.name);

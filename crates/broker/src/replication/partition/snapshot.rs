@@ -70,6 +70,11 @@ impl Snapshot {
         }
     }
 
+    pub(crate) fn certain_high_watermark(&self, epoch: LeaderEpoch) -> Option<Offset> {
+        self.check_leader(Some(epoch)).ok()?;
+        (self.serving == Serving::Leader { knows_high_watermark: true }).then_some(self.high_watermark)
+    }
+
     pub async fn find_offset(
         &self,
         bound: Bound,

@@ -31,11 +31,12 @@ async fn with_driver(test: impl AsyncFnOnce(&Driver)) {
 }
 
 /// Returns a new producer id, having checked that its allocation was committed before the answer came.
+/// Counts from the cluster's first producer id.
 async fn allocate(driver: &Driver) -> i64 {
     let ProducerId(id) =
         driver.allocate_producer_ids(AllocateProducerIdsRequest { count: 1 }).await.unwrap().first;
     assert!(driver.quorum.image().next_producer_id.0 > id, "the answer came before the commit");
-    id
+    id - driver.quorum.image().cluster.first_producer_id().0
 }
 
 fn configure_group(group: &str, validate_only: bool) -> AdministerRequest {
@@ -59,7 +60,7 @@ async fn requests_that_wait_for_a_batch_in_flight_share_the_next_batch() {
             join_all((0..10).map(|_| allocate(driver))).await
         };
         let (first, others) = tokio::join!(in_flight, waiting);
-        assert_eq!(first, Some(ProducerId(0)));
+        assert_eq!(first, Some(driver.quorum.image().cluster.first_producer_id()));
         assert_eq!(others, Vec::from_iter(1..=10));
         assert_eq!(driver.quorum.image().version, before + 2);
     })

@@ -16,19 +16,21 @@ impl Transition<'_> {
         let lineage = &mut self.next.lineage;
         // Own writes have followed the old stretches, so those only void records from now on.
         lineage.stretches.iter_mut().for_each(|stretch| stretch.source_epoch = None);
-        lineage.cut(fork.shared_end, epoch);
+        lineage.cut(fork.shared_end, epoch, fork.starts_over);
         lineage.foreign_from = self.old.leader_epoch.next();
         lineage.foreign_to = epoch;
         lineage.promoted_in = None;
         lineage.source_leader_epoch = Some(fork.source_leader_epoch);
         lineage.level_ms = level_ms;
-        self.next.least_start = self.next.least_start.min(fork.shared_end);
+        self.next.least_start =
+            self.next.least_start.min(if fork.starts_over { Offset(0) } else { fork.shared_end });
     }
 
     /// Makes the partition writable. The new leader epoch fences the mirror's appends.
-    pub fn promote(&mut self, now_ms: i64) {
+    pub fn promote(&mut self, copied: Offset, now_ms: i64) {
         self.renew_epoch(LeaderEpoch(0));
         self.next.lineage.promoted_in = Some(self.next.leader_epoch);
+        self.next.lineage.promoted_at = copied;
         self.next.lineage.level_ms = now_ms;
     }
 
@@ -44,7 +46,7 @@ impl Transition<'_> {
     /// The new leader epoch has the followers compare their logs with the leader's again.
     pub(super) fn cut_copy(&mut self, from: Offset) {
         self.renew_epoch(LeaderEpoch(0));
-        self.next.lineage.cut(from, self.next.leader_epoch);
+        self.next.lineage.cut(from, self.next.leader_epoch, false);
     }
 
     fn renew_epoch(&mut self, least: LeaderEpoch) {

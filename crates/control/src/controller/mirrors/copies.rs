@@ -1,11 +1,11 @@
 //! Applies what a broker has read from a mirror's source: topics, ACLs and quotas.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use cluster::config::{self, is_mirrored};
 use cluster::metadata::{
-    Event, Image, Lineage, Mirror, MirrorState, Partition, Record, Topic, TopicSource, is_internal,
+    AccessItem, AccessRecord, Event, Image, Lineage, Mirror, MirrorState, Partition, Record, Topic,
+    TopicSource, is_internal,
 };
 use wire::access::{Quota, QuotaEdit};
 use wire::mirror::{AccessCopy, TopicCopy};
@@ -89,35 +89,42 @@ impl Controller {
     }
 }
 
-/// An ACL or a quota that this cluster has of its own is left alone.
 pub(super) fn copy_access(draft: &mut Draft, name: &str, copy: &AccessCopy) -> Result<(), ApiError> {
-    let old = running(draft.image(), name, copy.mirror_id)?;
+    let mirror = running(draft.image(), name, copy.mirror_id)?;
     copy.added.iter().try_for_each(|acl| acl.check().map_err(invalid))?;
     let known = &draft.image().access;
     access::check_room(known.acls.len() + copy.added.len(), "ACLs")?;
     access::check_room(known.quotas.len() + copy.quotas.len(), "quotas")?;
 
-    let mut acls = BTreeSet::from_iter(old.acls.iter().cloned());
-    for acl in copy.removed.iter().filter(|acl| acls.remove(acl)) {
-        access::remove_acl(draft, acl);
+    let is_its =
+        |draft: &Draft, item: &AccessItem| draft.image().access.mirrored.get(item) == Some(&mirror.id);
+    let adopt = |draft: &mut Draft, item: AccessItem| {
+        if !is_its(draft, &item) {
+            draft.write(Record::Access(AccessRecord::Mirrored((item, mirror.id))));
+        }
+    };
+    for acl in &copy.removed {
+        if is_its(draft, &AccessItem::Acl(acl.clone().into())) {
+            access::remove_acl(draft, acl);
+        }
     }
     for acl in &copy.added {
-        if !draft.image().access.acls.contains(acl) {
+        let item = AccessItem::Acl(acl.clone().into());
+        if !draft.image().access.acls.contains(acl) || draft.image().may_adopt(&mirror, &item) {
             access::add_acl(draft, acl)?;
-            acls.insert(acl.clone());
+            adopt(draft, item);
         }
     }
-    let mut quotas = BTreeSet::from_iter(old.quotas.iter().cloned());
     for (subject, quota) in &copy.quotas {
-        if quotas.remove(subject) || !draft.image().access.quotas.contains_key(subject) {
+        let item = AccessItem::Quota(subject.clone());
+        if !draft.image().access.quotas.contains_key(subject) || draft.image().may_adopt(&mirror, &item) {
             let (produce, fetch) = (quota.produce.cast_signed(), quota.fetch.cast_signed());
             access::edit_quota(draft, &QuotaEdit { subject: subject.clone(), produce, fetch })?;
-            quotas.extend((*quota != Quota::default()).then(|| subject.clone()));
+            if *quota != Quota::default() {
+                adopt(draft, item);
+            }
         }
     }
-    let new = Mirror { acls: Vec::from_iter(acls), quotas: Vec::from_iter(quotas), ..Mirror::clone(&old) };
-    if new != *old {
-        draft.write(Record::Mirror(Arc::new(new)));
-    }
+    draft.explain(Event::new(Event::MIRROR, format!("mirror {name} has copied changes of ACLs and quotas")));
     Ok(())
 }

@@ -8,6 +8,7 @@ use control::quorum::{JoinRequest, RaftRequest};
 use wire::access::Permission;
 use wire::inspect::ObserveRequest;
 use wire::kafka::*;
+use wire::mirror::FindEndsRequest;
 use wire::peer::*;
 
 use super::{Authorization, Authorized, adding, sift, unless, whole, why};
@@ -47,7 +48,7 @@ for_nodes!(
 );
 for_nodes!(RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest);
 for_nodes!(AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest);
-for_nodes!(DescribeVotersRequest, ChangeVotersRequest);
+for_nodes!(DescribeVotersRequest, ChangeVotersRequest, FindEndsRequest);
 
 impl Authorized for ProbeRequest {
     const IS_PRIVILEGED: bool = true;

@@ -80,8 +80,7 @@ pub fn shown(guard: &Guard, mut record: Record) -> Option<Record> {
             guard.sees_id(loss.partition.topic)
         }
         Record::Mirror(mirror) => {
-            let mirror = Arc::make_mut(mirror);
-            (mirror.settings.security, mirror.acls, mirror.quotas) = Default::default();
+            Arc::make_mut(mirror).settings.security.clear();
             true
         }
         Record::Access(_) | Record::GroupSettings(_) => false,
@@ -161,6 +160,8 @@ impl Authorized for DescribeMirrorsRequest {
             for status in &mut response.mirrors {
                 status.partitions.retain(|it| guard.sees_id(it.partition.topic));
                 status.troubles.retain(|it| it.topic.is_empty() || guard.sees(&it.topic));
+                // These can name any topic or ACL.
+                status.omissions.retain(|_| guard.allows_on_cluster(Alter));
                 status.groups.running.retain(|id| guard.allows(Describe, Resource::Group, id));
                 status.groups.checksums.retain(|&topic, _| guard.sees_id(topic));
                 status.groups.behind.retain(|&topic| guard.sees_id(topic));

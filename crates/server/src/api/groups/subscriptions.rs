@@ -80,7 +80,8 @@ impl Subscriptions {
     }
 
     async fn count(&self, estimate: &mut Estimate) {
-        let counts = self.groups.collect_within(BETWEEN_COUNTS, |groups| vec![groups.member_bytes()]).await;
+        let counts =
+            self.groups.collect_within(BETWEEN_COUNTS, |groups, _| vec![groups.member_bytes()]).await;
         estimate.counted_at = Some(platform::now());
         self.hold(estimate, counts.into_iter().sum());
     }

@@ -19,8 +19,8 @@ const LIMIT: Duration = Duration::from_secs(2);
 type Position = (PartitionId, Offset);
 
 pub async fn add(scrape: &mut Scrape, serving: &Serving) {
-    let (mut groups, image) =
-        (serving.broker.groups.collect_within(LIMIT, |it| it.summaries()).await, serving.replicas.image());
+    let image = serving.replicas.image();
+    let mut groups = serving.broker.groups.collect_within(LIMIT, |it, image| it.summaries(image)).await;
     for group in &mut groups {
         add_uncommitted(&mut group.offsets, &image);
     }

@@ -10,21 +10,23 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving) {
     let (statuses, image) = (serving.broker.mirrors.describe(None).await, serving.replicas.image());
     for status in statuses {
         let labels = &Labels::of([("mirror", &status.name)]);
-        let lags = Vec::from_iter(status.partitions.iter().map(Lag::of));
-        let records = lags.iter().filter_map(|it| it.lag_records).fold(0, i64::saturating_add);
-        scrape.gauge(
-            "highwater_mirror_lag_records",
-            "The source's offsets that are not copied yet.",
-            labels,
-            records,
-        );
-        let seconds = lags.iter().filter_map(|it| it.lag_seconds).fold(0.0, f64::max);
-        scrape.seconds(
-            "highwater_mirror_lag_seconds",
-            "How much time the loss of the source would cost.",
-            labels,
-            seconds,
-        );
+        let Lag { lag_records, lag_seconds } = Lag::of_all(status.partitions.iter().map(Lag::of));
+        if let Some(records) = lag_records {
+            scrape.gauge(
+                "highwater_mirror_lag_records",
+                "The source's offsets that are not copied yet.",
+                labels,
+                records,
+            );
+        }
+        if let Some(seconds) = lag_seconds {
+            scrape.seconds(
+                "highwater_mirror_lag_seconds",
+                "How much time the loss of the source would cost.",
+                labels,
+                seconds,
+            );
+        }
         let troubles = status.partitions.iter().flat_map(|it| &it.troubles).chain(&status.troubles);
         let stuck = troubles.filter(|it| it.is_stuck).count();
         scrape.gauge(

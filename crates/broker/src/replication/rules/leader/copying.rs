@@ -34,7 +34,7 @@ impl Leader {
         let change = self.for_mirror.take()?;
         let reason = match change {
             Proposed::Cut(_) => "its source has lost records",
-            _ => "its source has another leader epoch",
+            _ => "its mirror notes how far the copy matches the source",
         };
         Some((change, reason.into()))
     }

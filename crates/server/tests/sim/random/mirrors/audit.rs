@@ -202,13 +202,7 @@ impl Audit {
         let link = run.cluster.perform("the offset is stable", async move { own.position(reader).await });
         let link = link.expect("an offset hangs");
         if self.was_forced {
-            let is_first =
-                self.stranded.values().all(BTreeMap::is_empty) || run.cluster.image().mirrors.len() == 1;
-            let is_new = run.cluster.image().partitions[&relay.source.id].lineage.foreign_from.0 == 0;
-            return assert!(
-                link.0 <= copies[0][0].offsets.end || !(is_first && is_new),
-                "the group is beyond the copy"
-            );
+            return assert!(link.0 <= copies[0][0].offsets.end, "the group is beyond the copy");
         }
         let book = relay.book.lock();
         let chain = book.chain(link);
