@@ -42,6 +42,7 @@ CASES = {
     "mirror-consumers": Case("java kafka", mirrors.move_consumers, apache.settings),
     "mirror-streams": Case("java kafka", mirrors.move_streams, apache.settings),
     "mirror-flink": Case("java kafka flink", partial(mirrors.move_flink, busy=False), apache.settings),
+    "mirror-flink-busy": Case("java kafka flink", partial(mirrors.move_flink, busy=True), apache.settings),
     "mirror-maker": Case("java kafka connect", mirrors.move_back, apache.settings),
     "outbox": Case("python", outbox.relay_through_kills),
     "outbox-stall": Case("python", outbox.relay_through_a_stall),
