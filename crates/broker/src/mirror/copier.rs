@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use cluster::metadata::{Image, Topic};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{sleep, timeout};
 use wire::batch::{self, Malformed};
 use wire::mirror::CopyPoint;
@@ -33,6 +33,12 @@ const OPERATOR_PAUSE: Duration = Duration::from_secs(3);
 const LOCAL_PATIENCE: Duration = Duration::from_secs(3);
 /// The metadata hears at most this often that a compacted partition is level.
 const LEAST_LEVEL_INTERVAL_MS: i64 = 60_000;
+
+/// What all copiers of a broker may have appended and not committed. A longer queue would delay the commits of other
+/// topics, and make a follower look slow.
+pub const FLIGHT_BYTES: usize = 8 << 20;
+/// Partitions that cannot commit must not stop the others, so a copier waits for its share only this long.
+const FLIGHT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Handle {
     pub epoch: LeaderEpoch,
@@ -61,6 +67,7 @@ impl Handle {
             progress: progress.clone(),
             began_ms: 0,
             uncommitted: None,
+            flight: None,
             pause: FIRST_PAUSE,
         };
         Self { epoch, progress, _task: worker.is_running().then(|| Task::spawn(copier.run())) }
@@ -78,6 +85,7 @@ struct Copier {
     began_ms: i64,
     /// Hears when the latest append is committed.
     uncommitted: Option<oneshot::Receiver<()>>,
+    flight: Option<OwnedSemaphorePermit>,
     pause: Duration,
 }
 
@@ -87,6 +95,7 @@ impl Copier {
         loop {
             let Err(trouble) = self.copy(since).await;
             since = platform::now();
+            self.flight = None;
             let longest = if trouble.needs_operator { OPERATOR_PAUSE } else { LONGEST_PAUSE };
             let (text, needs_operator) = (trouble.cause.clone(), trouble.needs_operator);
             if self.progress.lock().fail(trouble, since) && needs_operator {
@@ -128,9 +137,11 @@ impl Copier {
         loop {
             let end = self.replica()?.1.log.end();
             self.progress.lock().listen(lane.pulse.clone(), self.now_ms());
-            let fetched = lane.fetch(&route, end.max(first_offset)).await;
+            // The next fetch overlaps with the replication of the last.
+            let (fetched, committed) =
+                tokio::join!(biased; lane.fetch(&route, end.max(first_offset)), self.await_commit());
             self.progress.lock().stop_listening();
-            let fetched = fetched?;
+            let fetched = committed.and(fetched)?;
             match fetched.data.error_code {
                 ErrorCode::NONE => self.take(fetched, &route).await?,
                 ErrorCode::OFFSET_OUT_OF_RANGE => match lane.log_start(&route).await? {
@@ -245,7 +256,8 @@ impl Copier {
         let mut bytes = data.records.into_bytes();
         self.worker.copied_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);
         let mut end = own.log.end();
-        let mut earlier = self.uncommitted.take();
+        let share = self.worker.host.flight.clone().acquire_many_owned(bytes.len().min(FLIGHT_BYTES) as u32);
+        self.flight = timeout(FLIGHT_PATIENCE, share).await.ok().and_then(Result::ok);
         while let Some(run) = self.next_run(&mut bytes, end..source_end).await? {
             end = run.end;
             self.append(run, route).await?;
@@ -254,22 +266,23 @@ impl Copier {
         if end == Offset(0) && source_start > end && source_start == source_end {
             self.append(Run::filler(end..source_start, self.epoch).map_err(unfit)?, route).await?;
         }
-        // One append stays in flight, so that the next fetch overlaps with its replication.
-        if source_start > own.log.next_start() && source_start > own.high_watermark {
-            earlier = self.uncommitted.take().or(earlier);
-        }
-        if let Some(mut commit) = earlier
-            && timeout(LOCAL_PATIENCE, &mut commit).await.is_err()
-        {
-            self.uncommitted.get_or_insert(commit);
-            return Err(Trouble::local("this cluster does not commit what has been copied"));
-        }
         if source_start > own.log.next_start() {
+            self.await_commit().await?;
             replica.expire(source_start);
         }
         self.record_level(route).await?;
         self.progress.lock().succeed();
         self.pause = FIRST_PAUSE;
+        Ok(())
+    }
+
+    async fn await_commit(&mut self) -> Result<(), Trouble> {
+        let _flight = self.flight.take();
+        if let Some(commit) = &mut self.uncommitted {
+            let late = |_| Trouble::local("this cluster does not commit what has been copied");
+            _ = timeout(LOCAL_PATIENCE, commit).await.map_err(late)?;
+        }
+        self.uncommitted = None;
         Ok(())
     }
 

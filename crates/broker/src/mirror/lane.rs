@@ -21,7 +21,7 @@ use crate::replication::Throttle;
 
 const MAX_BYTES: usize = 8 << 20;
 /// What all lanes of a broker may have handed to copiers that have not appended it. Each lane holds one more response.
-pub const ROOM_BYTES: usize = 64 << 20;
+pub const ROOM_BYTES: usize = 32 << 20;
 const QUEUED_QUESTIONS: usize = 1024;
 /// How long the source may hold a fetch. A new question waits as long.
 const LONG_WAIT: Duration = Duration::from_millis(500);

@@ -49,6 +49,8 @@ struct Host {
     calls: Calls,
     /// Bounds the bytes that are fetched and not yet appended.
     room: Arc<Semaphore>,
+    /// Bounds the bytes that are appended and not yet committed.
+    flight: Arc<Semaphore>,
 }
 
 pub struct Mirrors {
@@ -78,9 +80,10 @@ impl Mirrors {
         controllers: Arc<Controllers>,
     ) -> Self {
         let calls = Calls::new(replicas.clone());
-        let room = Arc::new(Semaphore::new(lane::ROOM_BYTES));
+        let [room, flight] =
+            [lane::ROOM_BYTES, copier::FLIGHT_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
         Self {
-            host: Arc::new(Host { platform, replicas, groups, controllers, calls, room }),
+            host: Arc::new(Host { platform, replicas, groups, controllers, calls, room, flight }),
             followed: Mutex::default(),
         }
     }
