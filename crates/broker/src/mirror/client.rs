@@ -47,12 +47,14 @@ pub enum Edge {
     LastStable,
 }
 
+type LayoutAnswer = Result<Arc<Layout>, Trouble>;
+
 pub struct Client {
     pub cluster: Cluster,
     /// The cluster that must answer, if it is known.
     expected: Option<String>,
     /// The latest answer, and when it was asked for. Its lock makes all who wait share one request.
-    layout: Mutex<Option<(Instant, Result<Arc<Layout>, Trouble>)>>,
+    layout: Mutex<Option<(Instant, LayoutAnswer)>>,
 }
 
 impl Layout {
@@ -87,7 +89,7 @@ impl Client {
     }
 
     /// The metadata as it was at some moment from `since` on.
-    pub async fn layout(&self, since: Instant) -> Result<Arc<Layout>, Trouble> {
+    pub async fn layout(&self, since: Instant) -> LayoutAnswer {
         let mut latest = self.layout.lock().await;
         if let Some((_, known)) = latest.as_ref().filter(|(asked_at, _)| *asked_at > since) {
             return known.clone();

@@ -112,7 +112,7 @@ impl Audit {
         let commits = BTreeSet::from_iter(held[1].committed.values().map(|value| transaction_of(value)));
         for ((name, held), copies) in TOPICS.into_iter().zip(held).zip(&copies) {
             let is_compacted =
-                run.cluster.image().topics_by_name[name].settings.get("cleanup.policy").is_some();
+                run.cluster.image().topics_by_name[name].settings.contains_key("cleanup.policy");
             // After a forced promotion, a transaction can be in one topic and not in the other.
             let is_atomic =
                 !self.has_lost && (name == TOPICS[1] || self.stranded.is_empty() || !self.was_forced);

@@ -1,5 +1,7 @@
 //! Keeps one partition's copy level with its source, for as long as one leadership lasts.
 
+mod matching;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,15 +12,14 @@ use cluster::metadata::{Image, Topic};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{sleep, timeout};
-use wire::batch::{self, Malformed};
+use wire::batch::Malformed;
 use wire::mirror::CopyPoint;
 use wire::peer::Proposed;
 use wire::platform::{self, Task};
 use wire::{ErrorCode, LeaderEpoch, Offset, PartitionEpoch, PartitionId, TopicId};
 
 use super::client::Route;
-use super::compare;
-use super::lane::{Fetched, Lane};
+use super::lane::Fetched;
 use super::progress::Progress;
 use super::run::Run;
 use super::trouble::Trouble;
@@ -161,87 +162,6 @@ impl Copier {
                 code => return Err(Trouble::refused("to send records", code)),
             }
         }
-    }
-
-    async fn route(&self, since: Instant) -> Result<Route, Trouble> {
-        let layout = self.worker.source()?.layout(since).await?;
-        match layout.topics.get(&self.topic) {
-            None => {
-                return Err(
-                    self.broken_off("the source has deleted the topic, or hides it from the mirror's user")
-                );
-            }
-            Some(topic) if topic.id != self.source_topic && self.source_topic != TopicId::ZERO => {
-                return Err(self.broken_off("the source has deleted the topic, and made it anew"));
-            }
-            Some(_) => {}
-        }
-        let route = layout.route(&self.topic, self.id.index)?;
-        if route.epoch >= self.replica()?.1.partition.lineage.source_leader_epoch {
-            Ok(route)
-        } else if self.source_topic == TopicId::ZERO {
-            Err(self.broken_off("the source's leader epoch has gone back, so the topic was made anew"))
-        } else {
-            Err(Trouble::passing("the source names a leader that has been replaced"))
-        }
-    }
-
-    /// Returns if the copy is a prefix of that leader's log. Otherwise it has the copy cut back (KIP-320).
-    async fn match_source(&mut self, lane: &Lane, route: &Route) -> Result<(), Trouble> {
-        let (replica, own) = self.replica()?;
-        let (lineage, end) = (&own.partition.lineage, own.log.end());
-        let mut shared = end;
-        while let Some(epoch) = lineage.source_epoch_before(shared) {
-            let lower = lineage.shared_end(shared, lane.end_of_epoch(route, epoch).await?);
-            if std::mem::replace(&mut shared, lower) == lower {
-                break;
-            }
-        }
-        if self.source_topic == TopicId::ZERO && end > own.log.start() {
-            self.recognise(lane, route, &own, shared).await?;
-        }
-        if shared == end {
-            return Ok(());
-        }
-        replica.propose_for_copy(self.epoch, end, Proposed::Cut(shared)).await;
-        Err(Trouble::local(format!(
-            "the copy is being cut back to offset {shared}, because the source has lost the rest"
-        )))
-    }
-
-    /// A source without topic ids can show only by its records that the topic is still the one that was copied.
-    async fn recognise(
-        &self,
-        lane: &Lane,
-        route: &Route,
-        own: &Snapshot,
-        shared: Offset,
-    ) -> Result<(), Trouble> {
-        let anew =
-            || self.broken_off("the source holds other records than were copied, so the topic was made anew");
-        if shared <= own.log.start() {
-            return Err(anew());
-        }
-        let last = shared + -1;
-        let Fetched { data, room: _room } = lane.fetch(route, last).await?;
-        match data.error_code {
-            ErrorCode::NONE => {}
-            ErrorCode::OFFSET_OUT_OF_RANGE if shared == own.log.end() => return Ok(()),
-            code => return Err(Trouble::refused("to send records", code)),
-        }
-        let ours = own.read_batches(last, 0).await.map_err(|_| Trouble::local("the copy cannot be read"))?;
-        // The source's cleaner may have removed the copy's last record. But only a match justifies a cut.
-        let is_whole = shared == own.log.end();
-        let has_records =
-            batch::batches(&ours).next().is_some_and(|it| it.is_ok_and(|it| it.header.record_count > 0));
-        if !is_whole && !has_records {
-            return Err(anew());
-        }
-        let (theirs, rewritten) = (data.records.into_bytes(), if is_whole { shared } else { Offset(0) });
-        let sides = compare::Sides { theirs, ours, is_compacted: is_whole, rewritten };
-        let offsets = if is_whole { Offset(0) } else { last }..shared;
-        let difference = self.worker.host.platform.compute(move || sides.difference(offsets)).await;
-        difference.map_or(Ok(()), |_| Err(anew()))
     }
 
     async fn take(&mut self, Fetched { data, room }: Fetched, route: &Route) -> Result<(), Trouble> {
