@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
 import test from "node:test";
 import { openConsole, screenshot } from "./browser.js";
 import { startDev, waitFor } from "./dev.js";
@@ -112,6 +114,21 @@ test("the console", async (t) => {
     await page.keyboard.press("/");
     await page.keyboard.type("wide:99");
     await waitFor("the search", async () => (await page.locator(".partition h3").allInnerTexts()).join() === "wide:99");
+  });
+
+  await t.test("shows a mirror with its lag", async (t) => {
+    const [source, dir] = [await startDev(t, "--brokers", "1"), mkdtempSync(`${tmpdir()}/highwater-mirror-`)];
+    t.after(() => rmSync(dir, { recursive: true }));
+    await source.run("topics", "create", "legacy");
+    writeFileSync(`${dir}/source.properties`, `bootstrap.servers=${source.bootstrap}`);
+    await dev.run("mirrors", "create", "move", "--source-config", `${dir}/source.properties`);
+    await page.goto(dev.url);
+    const row = page.getByRole("row").filter({ hasText: source.bootstrap });
+    await waitFor("a level mirror", async () => /^move\s+running\s+\S+\s+1\s+0\s+0 s$/.test(await row.innerText()));
+    await dev.run("mirrors", "pause", "move");
+    await waitFor("a rising lag", async () => /paused.*\s[1-9][\d.]* s$/s.test(await row.innerText()));
+    await screenshot(page, "mirror");
+    await dev.run("mirrors", "delete", "move", "--with-topics", "--yes");
   });
 
   await t.test("outlives every broker, and brings them back", async () => {

@@ -34,6 +34,7 @@ export async function startDev(test, ...flags) {
   const start = (...words) => children[children.push(spawn(process.env.HIGHWATER, words, { env, stdio: ["pipe", "ignore", "ignore"] })) - 1];
   return {
     url,
+    bootstrap,
     start,
     run: async (...words) => (await promisify(execFile)(process.env.HIGHWATER, words, { env })).stdout,
     /** Writes to a topic until the test ends. */
