@@ -288,7 +288,7 @@ impl Rules {
         let action = match follower::find_divergence(&leader.log, follower.log.last_epoch(), ends.end) {
             Some(divergence) => {
                 let point = follower::truncation_point(&follower.log, divergence);
-                Some(follower::on_divergence(&standpoint, point, is_unfit))
+                Some(follower::on_divergence(&standpoint, (point, point), is_unfit))
             }
             // A leader counts no position of a follower that lacks tombstones, and removes none that a counted one lacks.
             None if is_unfit && !follower.is_counted => {

@@ -45,6 +45,8 @@ enum Question {
 
 pub struct Fetched {
     pub data: PartitionData,
+    /// When the fetch was sent. Its answer may have been under way for long, and shows nothing of that time.
+    pub asked_ms: i64,
     /// The partitions of one response share its memory.
     pub room: Arc<OwnedSemaphorePermit>,
 }
@@ -185,7 +187,7 @@ impl Driver {
             for (key, data) in news {
                 if let Some(answer) = self.waiting.remove(&key) {
                     expected += usize::from(!data.error_code.is_error() && !answer.is_closed());
-                    _ = answer.send(Ok(Fetched { data, room: room.clone() }));
+                    _ = answer.send(Ok(Fetched { data, asked_ms, room: room.clone() }));
                     away.insert(key);
                 }
             }

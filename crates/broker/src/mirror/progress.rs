@@ -51,10 +51,10 @@ impl Progress {
         self.listening = None;
     }
 
-    /// The source has just said where it ends. `copied` is the copy's high watermark.
-    pub fn hear(&mut self, source_end: Offset, copied: Offset, now_ms: i64) {
+    /// The source was asked at `asked_ms`, and has said where it ends. `copied` is the copy's high watermark.
+    pub fn hear(&mut self, source_end: Offset, copied: Offset, asked_ms: i64) {
         self.level_ms = self.level_ms(copied);
-        self.latest = Some((now_ms, source_end));
+        self.latest = Some((asked_ms, source_end));
         if self.goal.is_none_or(|(_, goal)| copied >= goal) {
             self.goal = self.latest;
         }

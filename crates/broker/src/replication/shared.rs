@@ -38,7 +38,7 @@ pub struct Shared {
     pub throttles: Throttles,
     /// Replicas with damage to repair, or an index to rebuild.
     pub damaged: Inbox,
-    /// Leaders of mirrored partitions that must cut off void records before they lead.
+    /// Leaders of mirrored partitions that must cut off void records, or abort what a promotion left open.
     pub cutting: Inbox,
     /// Replicas with a new start to store, or with segments to delete.
     pub deleting: Inbox,

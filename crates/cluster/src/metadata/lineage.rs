@@ -112,8 +112,15 @@ impl Lineage {
         }
     }
 
-    pub fn last_cut(&self) -> Option<LeaderEpoch> {
-        self.cuts.last().map(|&(epoch, _)| epoch)
+    /// The last leader epoch from which on other records took the place of some that a consumer may have read.
+    pub fn last_break(&self) -> Option<LeaderEpoch> {
+        self.cuts.last().map(|&(epoch, _)| epoch).max(self.promoted_in)
+    }
+
+    /// The lowest offset whose record a cut or a promotion since `epoch` has replaced.
+    pub fn break_since(&self, epoch: Option<LeaderEpoch>) -> Option<Offset> {
+        let promotion = (self.promoted_in > epoch).then_some(self.promoted_at);
+        self.cut_since(epoch).map(|(_, from)| from).into_iter().chain(promotion).min()
     }
 
     /// The deepest of the cuts since `epoch`. From its offset on, what was known in that epoch is no longer true.

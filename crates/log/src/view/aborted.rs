@@ -1,4 +1,5 @@
-//! Tells a `read_committed` consumer which transactions to skip.
+//! What the markers say of earlier records: which transactions a `read_committed` consumer skips, and what a truncation
+//! would undo.
 
 use wire::{Offset, ProducerId};
 
@@ -31,5 +32,25 @@ impl View {
             }
         }
         Ok(aborted.list.into_keys().collect())
+    }
+
+    /// The lowest offset that compaction may have treated otherwise, if the log had ended at `end`. The cleaner acts on a
+    /// transaction's outcome, whose marker can lie beyond all that the cleaner has rewritten.
+    pub async fn reach_of_truncation(&self, end: Offset) -> Result<Offset, ReadError> {
+        let cleaned = self.compaction.cleaner_checkpoint;
+        if cleaned <= self.start || !(self.compaction.rewritten.max(self.start)..self.end()).contains(&end) {
+            return Ok(end);
+        }
+        for place in self.segments.place_of(end)..self.segments.len() {
+            let (reader, segment) = (self.reader(place).await?, &self.segments[place]);
+            let from = reader.seek_offset(end.max(segment.start().offset)).await?.at;
+            let mut walk = reader.walk(from, LONG_READS);
+            while let Some((_, marker)) = reader.next_marker(&mut walk, segment.end).await? {
+                if let Some(first) = marker.first.filter(|&first| first < cleaned) {
+                    return Ok(first.min(end));
+                }
+            }
+        }
+        Ok(end)
     }
 }

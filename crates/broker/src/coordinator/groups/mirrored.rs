@@ -14,16 +14,16 @@ pub struct MirroredOffset {
     pub metadata: String,
 }
 
-pub(super) fn last_cut(image: &Image, id: PartitionId) -> Option<LeaderEpoch> {
-    image.partitions.get(&id)?.lineage.last_cut()
+pub(super) fn last_break(image: &Image, id: PartitionId) -> Option<LeaderEpoch> {
+    image.partitions.get(&id)?.lineage.last_break()
 }
 
 impl Committed {
-    /// Where the group goes on, if a mirror has since cut the partition below its offset. Other records take the place of
-    /// those that were cut, and the group must not skip them.
+    /// Where the group goes on, if the partition has since been cut or promoted below its offset. Other records follow
+    /// there now, and the group must not skip them.
     pub(super) fn cut_to(&self, image: &Image, index: i32) -> Option<Offset> {
         let partition = image.partitions.get(&PartitionId { topic: self.topic_id, index })?;
-        partition.lineage.cut_since(self.after_cut).map(|(_, from)| from).filter(|&from| from < self.offset)
+        partition.lineage.break_since(self.after_break).filter(|&from| from < self.offset)
     }
 }
 
@@ -51,13 +51,13 @@ impl Groups {
                 let topic =
                     image.topics.get(&partition.topic).filter(|topic| topic.source.mirror() == Some(mirror));
                 let Some(topic) = topic else { continue };
-                let after_cut = last_cut(&image, partition);
+                let after_break = last_break(&image, partition);
                 match group.offset(topic, partition.index) {
                     Some(own) if own.copy_since == topic.source.since => takes_all = false,
                     Some(known)
                         if (known.offset, &known.metadata, known.leader_epoch)
                             == (offset, &metadata, None)
-                            && known.after_cut == after_cut
+                            && known.after_break == after_break
                             && known.committed_ms > stale_before_ms => {}
                     _ => {
                         // The source's leader epoch would mean nothing here.
@@ -67,7 +67,7 @@ impl Groups {
                             metadata,
                             committed_ms,
                             topic_id,
-                            after_cut,
+                            after_break,
                             ..Committed::default()
                         };
                         group.overrule(scope, (topic.name.clone(), partition.index), Some(copy));

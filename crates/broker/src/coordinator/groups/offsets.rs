@@ -10,7 +10,7 @@ use wire::kafka::{
 };
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 
-use super::mirrored::last_cut;
+use super::mirrored::last_break;
 use super::records::{Committed, NamedPartition, Stored};
 use super::refusals::{check_id, illegal_generation, not_found};
 use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
@@ -276,7 +276,7 @@ impl Group {
             topic_id: topic.id,
             retention_ms,
             copy_since: topic.source.mirror().map_or(0, |_| topic.source.since),
-            after_cut: last_cut(
+            after_break: last_break(
                 &scope.batch.image,
                 PartitionId { topic: topic.id, index: asked.partition_index },
             ),

@@ -76,8 +76,8 @@ message! {
         retention_ms: i64 [0..] tag 10_000 = -1,
         /// Set if a client committed the offset here while the topic was a mirror's copy: `TopicSource::since`.
         copy_since: u64 [0..] tag 10_001,
-        /// The partition's last cut by a mirror before the commit. A later cut lowers the offset.
-        after_cut: Option<LeaderEpoch> [0..] tag 10_002,
+        /// `Lineage::last_break` at the commit. A later break lowers the offset.
+        after_break: Option<LeaderEpoch> [0..] tag 10_002,
     }
 
     /// A classic group, as of the last generation that completed its rebalance.

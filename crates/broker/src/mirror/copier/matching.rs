@@ -73,7 +73,7 @@ impl Copier {
             return Err(anew());
         }
         let last = shared + -1;
-        let Fetched { data, room: _room } = lane.fetch(route, last).await?;
+        let Fetched { data, room: _room, .. } = lane.fetch(route, last).await?;
         match data.error_code {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE if shared == own.log.end() => return Ok(()),

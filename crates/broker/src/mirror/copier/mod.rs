@@ -164,14 +164,17 @@ impl Copier {
         }
     }
 
-    async fn take(&mut self, Fetched { data, room }: Fetched, route: &Route) -> Result<(), Trouble> {
+    async fn take(
+        &mut self,
+        Fetched { data, asked_ms, room }: Fetched,
+        route: &Route,
+    ) -> Result<(), Trouble> {
         let (source_start, source_end) =
             (data.log_start_offset.unwrap_or_default(), data.high_watermark.unwrap_or_default());
         let (replica, own) = self.replica()?;
-        let now_ms = self.now_ms();
-        self.progress.lock().hear(source_end, own.high_watermark, now_ms);
+        self.progress.lock().hear(source_end, own.high_watermark, asked_ms);
         if own.log.start() == own.log.end() {
-            self.began_ms = now_ms;
+            self.began_ms = asked_ms;
         }
         let mut bytes = data.records.into_bytes();
         self.worker.copied_bytes.fetch_add(bytes.len() as u64, Ordering::Relaxed);

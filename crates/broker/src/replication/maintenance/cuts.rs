@@ -1,4 +1,4 @@
-//! Cuts the logs of mirrored partitions back to what their sources hold.
+//! Cuts the logs of mirrored partitions back to what their sources hold, and ends what their promotions left open.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +21,7 @@ pub async fn run(replicas: &Replicas) -> ! {
             if replica.cut().await.is_err() && replica.snapshot().check_disk().is_ok() {
                 cutting.post(replica.id);
             }
+            replica.abort_leftovers().await;
         };
         stream::iter(due).for_each_concurrent(CONCURRENT_SYNCS, cut).await;
         sleep(PAUSE).await;

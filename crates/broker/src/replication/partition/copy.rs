@@ -81,6 +81,17 @@ impl Replica {
         });
     }
 
+    /// Tries again to abort what a promotion has left open.
+    pub(in crate::replication) async fn abort_leftovers(self: &Arc<Self>) {
+        let writer = self.writer().await;
+        let own = self.snapshot();
+        if let Some(promoted_in) =
+            own.partition.lineage.promoted_in.filter(|_| own.check_leader(None).is_ok())
+        {
+            Appender { writer, epoch: own.partition.leader_epoch }.abort_mirrored(promoted_in).await;
+        }
+    }
+
     /// Below this offset, another cluster's producer may have written under the id of the batch's producer.
     pub(super) fn namesake_below(&self, header: &BatchHeader) -> Offset {
         if header.producer_id.is_none_or(|id| id >= self.shared.image.load().cluster.shared_ids_below) {
@@ -122,15 +133,19 @@ impl Appender<'_> {
         self.append(&batch, self.writer.replica.shared.now_ms()).await.map(drop)
     }
 
-    /// Aborts the transactions that were open at the promotion. No coordinator here would ever end them.
+    /// Aborts the transactions that were open at the promotion. No coordinator here would ever end them, so a
+    /// failure is tried again.
     pub(super) async fn abort_mirrored(mut self, promoted_in: LeaderEpoch) {
         let Some(copied_end) = self.writer.end_before_epoch(promoted_in) else { return };
+        if self.writer.dir().is_failed() {
+            return;
+        }
         let timestamp = self.writer.replica.shared.now_ms();
         for producer in self.writer.producers().open_below(copied_end) {
             let abort =
                 PlainMarker { producer, is_commit: false, coordinator_epoch: LeaderEpoch(0), timestamp };
-            if self.writer.dir().is_failed() || self.append_plain_marker(&abort).await.is_err() {
-                return;
+            if self.append_plain_marker(&abort).await.is_err() {
+                return self.writer.replica.shared.cutting.post(self.writer.replica.id);
             }
         }
     }

@@ -23,16 +23,21 @@ impl Replica {
         let before = self.snapshot();
         before.check_disk()?;
         let Some(cut @ Stretch { from, .. }) = before.due_cut() else { return Ok(()) };
-        let loss =
-            self.finish_read(&before.log, self.account_for_loss(&before, from).await.map_err(Into::into))?;
+        let prepared = async {
+            Ok((self.account_for_loss(&before, from).await?, before.log.reach_of_truncation(from).await?))
+        };
+        let (loss, reach) = self.finish_read(&before.log, prepared.await)?;
         let mut writer = self.writer().await;
         let now = self.snapshot();
-        if now.due_cut() != Some(cut) || now.log.end() != before.log.end() {
+        if now.due_cut() != Some(cut)
+            || now.log.end() != before.log.end()
+            || now.log.compaction() != before.log.compaction()
+        {
             return Err(ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }
         loss.into_iter().for_each(|note| self.shared.outbox.note(note));
         // Compaction may have removed an old value because of a newer one that is now void.
-        let (outcome, text) = match from < writer.compaction().rewritten.max(writer.next_start()) {
+        let (outcome, text) = match reach < writer.compaction().rewritten || from < writer.next_start() {
             true => (
                 writer.reset(Origin::default()).await,
                 "is starting over, with a new copy of the source".into(),

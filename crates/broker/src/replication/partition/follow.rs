@@ -96,14 +96,21 @@ impl Replica {
         let point = follower::truncation_point(&*before.log, divergence);
         let prepared = async {
             let loss = self.account_for_loss(&before, point).await?;
-            Ok((loss, (before.log.start()..end).contains(&point) && before.log.hides_boundary(point).await?))
+            let is_point_hidden =
+                (before.log.start()..end).contains(&point) && before.log.hides_boundary(point).await?;
+            Ok((loss, before.log.reach_of_truncation(point).await?, is_point_hidden))
         };
-        let Ok((loss, is_point_hidden)) = self.finish_read(&before.log, prepared.await) else {
+        let Ok((loss, reach, is_point_hidden)) = self.finish_read(&before.log, prepared.await) else {
             return Ok(Next::RestartLater);
         };
         let Some((mut writer, snapshot)) = self.writer_at(epoch, end).await else { return Ok(Next::Restart) };
+        if snapshot.log.compaction() != before.log.compaction() {
+            return Ok(Next::Restart);
+        }
         loss.into_iter().for_each(|note| self.shared.outbox.note(note));
-        writer.carry_out(follower::on_divergence(&snapshot.standpoint(), point, is_point_hidden)).await
+        writer
+            .carry_out(follower::on_divergence(&snapshot.standpoint(), (point, reach), is_point_hidden))
+            .await
     }
 }
 

@@ -72,12 +72,17 @@ pub fn truncation_point(follower: &impl Epochs, divergence: Divergence) -> Offse
 }
 
 /// What to do about a log that differs from the leader's from `point` on. `is_point_hidden` says that damage hides the
-/// batch boundary there, so that a truncation would also remove records below `point`.
-pub fn on_divergence(follower: &Standpoint, point: Offset, is_point_hidden: bool) -> Action {
+/// batch boundary there, so that a truncation would also remove records below `point`. `reach` is lower than
+/// `point` if the truncation would remove the marker of a transaction that began there.
+pub fn on_divergence(
+    follower: &Standpoint,
+    (point, reach): (Offset, Offset),
+    is_point_hidden: bool,
+) -> Action {
     if point >= follower.end || point < follower.start {
         // One of the logs begins after the point at which they diverge.
         Action::StartOver
-    } else if point < follower.compaction.rewritten {
+    } else if reach < follower.compaction.rewritten {
         // Compaction may have removed an old value because a newer one existed, and the newer one is now lost.
         discard(follower, "it was compacted in favour of records that are LOST")
     } else if is_point_hidden && follower.is_electable {

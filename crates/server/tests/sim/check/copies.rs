@@ -86,5 +86,6 @@ impl Source {
         [&copy.committed, &source.committed]
             .into_iter()
             .try_for_each(|held| compare(held, &all, start, self.is_compacted))
+            .map_err(|fault| format!("{fault}: the copy shows {copy:?}, and the source {source:?}"))
     }
 }

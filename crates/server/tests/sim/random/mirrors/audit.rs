@@ -46,17 +46,16 @@ fn losses(run: &mut Run) -> usize {
 
 /// A cluster that has lost a coordinator's records can keep a transaction open for ever.
 pub fn abort_what_hangs(run: &mut Run) {
-    for topic in topics(run).into_iter().filter(|_| run.relay().is_excused()).collect::<Vec<_>>() {
+    if losses(run) == 0 {
+        return;
+    }
+    for topic in topics(run) {
         let Some(leader) = run.cluster.state(topic).leader else { continue };
         run.cluster.perform("the operator is done", run.cluster.client.clone().abort_by_hand(topic, leader));
     }
     let relay = run.relay();
-    if relay.client.ledger(relay.coordinators.1, |it| it.has_excuses())
-        || relay.client.ledger(relay.coordinators.0, |it| it.has_excuses())
-    {
-        let operator = Transactor::new(&relay.client, TransactionV1, relay.coordinators);
-        _ = run.cluster.perform("an offset that hangs is reset", operator.reset_offset(relay.source));
-    }
+    let operator = Transactor::new(&relay.client, TransactionV1, relay.coordinators);
+    _ = run.cluster.perform("an offset that hangs is reset", operator.reset_offset(relay.source));
 }
 
 /// What each replica holds, once no transaction is open.
@@ -74,7 +73,13 @@ fn contents(run: &mut Run, name: &'static str, may_hang: bool) -> Vec<Contents> 
             abort_what_hangs(run);
         }
     }
-    panic!("{name}: a transaction hangs, or a log cannot be read")
+    let (replicas, client) = (run.cluster.state(topic).replicas, run.cluster.client.clone());
+    let read =
+        |node| (node, run.cluster.perform("the log is read", client.clone().read_all_committed(topic, node)));
+    panic!(
+        "{name}: a transaction hangs, or a log cannot be read: {:?}",
+        Vec::from_iter(replicas.into_iter().map(read))
+    )
 }
 
 impl Audit {

@@ -15,6 +15,7 @@ use rand::{Rng, SeedableRng};
 use tokio::sync::watch;
 use wire::mirror::MirrorOrder;
 
+use super::fault::Fault;
 use super::nemesis::{Nemesis, Remedies};
 use super::plan::{self, Plan, pick};
 use crate::check::transactions::Book;
@@ -79,13 +80,17 @@ impl Crew {
 
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
-    let plans = [0, 10].map(|shift| Plan::draw_small(&mut random, shift));
+    let mut plans = [0, 10].map(|shift| Plan::draw_small(&mut random, shift));
     let mut cluster = Cluster::new(plans[0].layout.clone(), random.random());
     cluster.add_other(plans[1].layout.clone());
     cluster.net.set_max_backoff(plans[0].max_backoff);
+    let may_outrun = random.random_ratio(1, 3);
+    // No reader of a compacted topic is safe if a clock jumps further than tombstones are kept.
+    for plan in plans.iter_mut().filter(|_| may_outrun) {
+        plan.faults.retain(|&(fault, _)| fault != Fault::ClockJump);
+    }
     let (pace, sites) =
         (watch::Sender::new(Pace::Hold), plans.map(|plan| Site { plan, remedies: Remedies::default() }));
-    let may_outrun = random.random_ratio(1, 3);
     let mut run = Run { cluster, sites, pace, book: Arc::default(), may_outrun, severed: Vec::new() };
     run.create_topics();
     let mut audit = Audit::default();
@@ -278,7 +283,7 @@ impl Run {
 }
 
 /// The seeds that have found a fault in the product.
-const ONCE_FAILED: [u64; 0] = [];
+const ONCE_FAILED: [u64; 4] = [109, 165, 309, 575];
 
 #[test]
 fn a_copy_is_a_prefix_of_its_source() {
