@@ -11,7 +11,7 @@ use wire::kafka::AbortedTransaction;
 use wire::peer::{CoordinatorPosition, Identity, TransactionResult};
 use wire::{ErrorCode, Offset, ProducerId};
 
-use super::compaction::{SMALL, compact_fully, follow};
+use super::compaction::{SMALL, compact_fully, compact_once, follow};
 use super::rig::{self, CONFIG, EPOCH, NOW, ReportSeed, checked};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -167,6 +167,22 @@ async fn compaction_keeps_each_last_committed_value_and_leaves_no_marker_or_open
         assert_eq!((last_stable(&copy, copy.end()), shown.len()), (copy.end(), 7));
         compare(&shown, &history.committed(), Offset(0), true).unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_truncation_reaches_back_to_a_transaction_that_was_cleaned_by_a_marker_beyond_it() {
+    let (mut log, mut history) = (rig::open(&SimDisk::new(0), SMALL).await, History::default());
+    history.add(&mut log, 0, Event::Write).await;
+    log.roll().await.unwrap();
+    for (id, event) in [(0, Event::Commit), (1, Event::Write), (1, Event::Commit)] {
+        history.add(&mut log, id, event).await;
+    }
+    assert_eq!(log.reach_of_truncation(Offset(1)).await.unwrap(), Offset(1));
+
+    compact_once(&mut log).await;
+    assert_eq!(log.compaction().rewritten, Offset(1));
+    assert_eq!(log.reach_of_truncation(Offset(1)).await.unwrap(), Offset(0));
+    assert_eq!(log.reach_of_truncation(Offset(3)).await.unwrap(), Offset(3));
 }
 
 #[tokio::test]
