@@ -143,7 +143,7 @@ impl World {
 
     fn match_source(&mut self) {
         let (lineage, mut shared) = (&self.partition.lineage, self.log().end());
-        while let Some(asked) = lineage.source_epoch_before(shared) {
+        while let Some(asked) = lineage.epoch_to_ask(shared) {
             let (found, end) = self.source.end_of_epoch(asked);
             let lower = lineage.shared_end(shared, (found.unwrap_or(asked), end));
             if std::mem::replace(&mut shared, lower) == lower {

@@ -153,7 +153,7 @@ async fn forks(
     let mut unsure = Vec::from_iter(0..pairs.len());
     while !unsure.is_empty() {
         let question =
-            |place: usize| Some((place, pairs[place].lineage.source_epoch_before(forks[place].shared_end)?));
+            |place: usize| Some((place, pairs[place].lineage.epoch_to_ask(forks[place].shared_end)?));
         let asked = Vec::from_iter(unsure.drain(..).filter_map(question));
         let answers = ends::ask(
             host,

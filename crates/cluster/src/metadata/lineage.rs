@@ -73,6 +73,12 @@ impl Lineage {
         self.stretches.iter().rfind(|stretch| stretch.from < end)?.source_epoch
     }
 
+    /// The epoch whose end on the source shows how much of such a copy the source still has. No record can be newer than
+    /// the last leader that it was copied from.
+    pub fn epoch_to_ask(&self, end: Offset) -> Option<LeaderEpoch> {
+        self.source_epoch_before(end).or(self.source_leader_epoch).filter(|_| end > Offset(0))
+    }
+
     /// Whether the leader may append the source's batches up to `end`, without having `point` recorded first.
     pub fn covers(&self, point: &CopyPoint, end: Offset) -> bool {
         let last = self.stretches.iter().rfind(|stretch| stretch.from < end);
@@ -155,6 +161,14 @@ mod tests {
         assert_eq!(lineage.shared_end(Offset(10), (LeaderEpoch(5), Offset(12))), Offset(10));
         assert_eq!(lineage.shared_end(Offset(10), (LeaderEpoch(5), Offset(8))), Offset(8));
         assert_eq!(lineage.shared_end(Offset(10), (LeaderEpoch(3), Offset(12))), Offset(7));
+    }
+
+    #[test]
+    fn records_from_before_a_failback_are_checked_against_the_sources_leader_of_that_time() {
+        let mut lineage = Lineage { source_leader_epoch: Some(LeaderEpoch(7)), ..Lineage::default() };
+        lineage.cut(Offset(20), LeaderEpoch(40), false);
+        assert_eq!([20, 0].map(|end| lineage.epoch_to_ask(Offset(end))), [Some(LeaderEpoch(7)), None]);
+        assert_eq!(lineage.shared_end(Offset(20), (LeaderEpoch(7), Offset(3))), Offset(3));
     }
 
     #[test]

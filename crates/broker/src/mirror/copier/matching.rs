@@ -41,7 +41,7 @@ impl Copier {
         let (replica, own) = self.replica()?;
         let (lineage, end) = (&own.partition.lineage, own.log.end());
         let mut shared = end;
-        while let Some(epoch) = lineage.source_epoch_before(shared) {
+        while let Some(epoch) = lineage.epoch_to_ask(shared) {
             let lower = lineage.shared_end(shared, lane.end_of_epoch(route, epoch).await?);
             if std::mem::replace(&mut shared, lower) == lower {
                 break;

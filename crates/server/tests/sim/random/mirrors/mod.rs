@@ -283,7 +283,7 @@ impl Run {
 }
 
 /// The seeds that have found a fault in the product.
-const ONCE_FAILED: [u64; 4] = [109, 165, 309, 575];
+const ONCE_FAILED: [u64; 5] = [109, 165, 309, 575, 1224];
 
 #[test]
 fn a_copy_is_a_prefix_of_its_source() {
