@@ -3,6 +3,7 @@
 //! A node is handed one [`Platform`] and uses nothing else, so the simulator can run the production
 //! code on a network and disks of its own. `clippy.toml` forbids the ways around it.
 
+mod bucket;
 mod clock;
 mod disk;
 mod net;
@@ -15,6 +16,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use bucket::{Bucket, LISTED_AT_ONCE, MAX_OBJECT_BYTES};
 pub use clock::now;
 pub use disk::{BadSector, DirEntry, DirLock, Disk, File, FileRange, Space};
 pub use net::{Address, COPY_STEP, Connection, Listener, Network, Sink};
@@ -52,6 +54,11 @@ pub trait Host: Send + Sync {
     /// A small file that a setting names, such as a certificate. It may be read-only, on any disk.
     fn read_file(&self, _path: &Path) -> io::Result<Vec<u8>> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    /// The bucket at `url`, if the machine itself has it, as the simulator's does. Others are reached over the network.
+    fn bucket(&self, _url: &str) -> Option<Arc<dyn Bucket>> {
+        None
     }
 
     fn cores(&self) -> usize {
