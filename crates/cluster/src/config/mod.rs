@@ -4,6 +4,7 @@
 //! in docs/configuration.md all follow from it.
 
 mod alter;
+mod bucket;
 mod catalog;
 mod client_file;
 mod cluster_id;
@@ -33,6 +34,7 @@ mod stall;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod tiering;
 mod tls;
 mod topic;
 mod transactions;
@@ -40,6 +42,7 @@ mod user_names;
 mod values;
 
 pub use alter::{check_changeable, check_together, edit_list, for_new_topic, validate};
+pub use bucket::{BucketConfig, bucket_properties};
 pub use client_file::ClientFile;
 pub use cluster_id::ClusterId;
 pub use describe::{Described, describe};
@@ -62,6 +65,7 @@ pub use settings::{
 pub use sources::Sources;
 pub use stall::StallConfig;
 pub use throttle::{Side, relocation_rate};
+pub use tiering::{BucketRates, TieringConfig, bucket_rates};
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{Layers, Source, TopicConfig};
 pub use transactions::TransactionConfig;

@@ -16,6 +16,7 @@ use super::transactions::TransactionConfig;
 use super::values::Values;
 use super::{
     ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources, StallConfig,
+    Surroundings, TieringConfig,
 };
 
 /// docs/configuration.md says what each setting means.
@@ -82,6 +83,8 @@ pub struct NodeConfig {
     pub offsets_replication_factor: Option<i16>,
     pub groups: GroupConfig,
     pub transactions: TransactionConfig,
+    /// `None` if tiered storage is off, and on a controller that lacks the bucket's settings.
+    pub tiering: Option<TieringConfig>,
     pub security: SecurityConfig,
     pub limits: ConnectionLimits,
     pub fetch_max_bytes: usize,
@@ -125,7 +128,7 @@ impl NodeConfig {
         }
         check_timeouts(values, &mut report);
 
-        let mut config = Self::assemble(values, topology, &mut report);
+        let mut config = Self::assemble(values, topology, &sources.surroundings, &mut report);
         for (name, shown) in references {
             config.explicit.entry(name).and_modify(|value| *value = shown);
         }
@@ -160,14 +163,21 @@ impl NodeConfig {
         self.cluster_id.as_ref().map(|it| it.uuid)
     }
 
-    fn assemble(values: Values, topology: Topology, report: &mut Report) -> Self {
+    fn assemble(
+        values: Values,
+        topology: Topology,
+        surroundings: &Surroundings,
+        report: &mut Report,
+    ) -> Self {
         let log_dirs = log_dirs(values, &mut report.errors);
         let metadata_dir = values.explicit("metadata.log.dir").or_else(|| log_dirs.first().cloned());
-        // After an earlier error, drop the security errors: a setting may seem missing only because its
+        // After an earlier error, drop these errors: a setting may seem missing only because its
         // value was refused.
         let mut unasked = Vec::new();
         let errors = if report.errors.is_empty() { &mut report.errors } else { &mut unasked };
         let security = SecurityConfig::read(values, &topology, errors);
+        let tiering = TieringConfig::read(values, topology.is_broker, surroundings);
+        let tiering = tiering.map_err(|why| errors.push(why)).unwrap_or_default();
         let is_public =
             |name: &String| catalog::node_setting(name).is_some_and(|it| it.kind != Kind::Password);
         Self {
@@ -227,6 +237,7 @@ impl NodeConfig {
             offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
             groups: GroupConfig::read(values),
             transactions: TransactionConfig::read(values),
+            tiering,
             security,
             limits: ConnectionLimits::read(values, &mut report.errors),
             fetch_max_bytes: values.get("fetch.max.bytes"),

@@ -158,6 +158,11 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
     let shown = name.escape_debug();
     if let Some(feature) = missing_protection(name, value) {
         Err(format!("{shown} needs {feature}, which Highwater does not have; remove it to run without"))
+    } else if is_tiering_plug_in(name, value) {
+        Err(format!(
+            "{name} is for a Java plug-in, and Highwater reaches the bucket by itself; remove it, and set \
+             remote.storage.url"
+        ))
     } else if let Some((prefix, meant)) = names::meant_on_listener(name) {
         Err(format!("{shown} is not a setting; did you mean {}{meant}?", prefix.escape_debug()))
     } else if catalog::kafka_only().any(|known| known == name) || name.starts_with("listener.name.") {
@@ -174,6 +179,15 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
     } else {
         Ok(format!("{shown} is not a setting of Highwater or of Kafka, and is ignored"))
     }
+}
+
+/// Kafka's default manager of metadata does not count, because Highwater has that job built in.
+fn is_tiering_plug_in(name: &str, value: &str) -> bool {
+    const DEFAULT: &str =
+        "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager";
+    let words: Vec<_> = name.split('.').collect();
+    matches!(words[..], ["remote", "log", "storage" | "metadata", "manager", "class", "name" | "path"])
+        && !["", DEFAULT].contains(&value)
 }
 
 pub const STRAY_LINE: &str =

@@ -38,7 +38,7 @@ pub fn relocation_rate(layers: &Layers) -> Option<u64> {
     rate(&THROTTLES[2], layers)
 }
 
-fn rate(setting: &Setting, layers: &Layers) -> Option<u64> {
+pub(super) fn rate(setting: &Setting, layers: &Layers) -> Option<u64> {
     let value = layers.below_topic().into_iter().find_map(|(layer, _)| valid_value(layer, setting))?;
     value.parse().ok().filter(|&rate| rate < i64::MAX as u64)
 }

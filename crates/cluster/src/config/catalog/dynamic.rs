@@ -27,6 +27,21 @@ pub(in crate::config) const THROTTLES: &[Setting] = &[
     .default(NO_LIMIT),
 ];
 
+pub(in crate::config) const BUCKET_RATES: &[Setting] = &[
+    Setting::new(
+        "remote.log.manager.copy.max.bytes.per.second",
+        Long(1),
+        "Bytes a second that a broker copies to the bucket.",
+    )
+    .default(NO_LIMIT),
+    Setting::new(
+        "remote.log.manager.fetch.max.bytes.per.second",
+        Long(1),
+        "Bytes a second that a broker reads from the bucket for consumers.",
+    )
+    .default(NO_LIMIT),
+];
+
 const fn tuning(name: &'static str, kind: Kind) -> Setting {
     Setting::new(name, kind, "Tunes Kafka, and has no effect in Highwater.").effect(Unused)
 }

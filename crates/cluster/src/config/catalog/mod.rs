@@ -5,14 +5,16 @@ mod groups;
 mod node;
 mod security;
 mod setting;
+mod tiering;
 mod topic;
 mod transactions;
 
-pub(super) use dynamic::{THROTTLES, TUNING};
+pub(super) use dynamic::{BUCKET_RATES, THROTTLES, TUNING};
 pub(super) use groups::{GROUPS, PER_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use security::{PER_LISTENER, SECURITY};
 pub(super) use setting::{Effect, Setting, Synonym};
+pub(super) use tiering::{BUCKET, TIERING};
 pub(super) use topic::TOPIC;
 pub(super) use transactions::TRANSACTIONS;
 
@@ -29,12 +31,12 @@ pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
 
 /// The node settings that can change at run time, except those in `TUNING`.
 pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
-    topic_defaults().chain(THROTTLES.iter().copied())
+    topic_defaults().chain(THROTTLES.iter().chain(BUCKET_RATES).copied())
 }
 
 /// The settings that a node reads once, at its start.
 pub(super) fn fixed_settings() -> impl Iterator<Item = Setting> {
-    [NODE, GROUPS, TRANSACTIONS, PER_LISTENER, SECURITY].into_iter().flatten().copied()
+    [NODE, GROUPS, TRANSACTIONS, PER_LISTENER, SECURITY, TIERING, BUCKET].into_iter().flatten().copied()
 }
 
 /// Everything that Highwater knows in a node's file.

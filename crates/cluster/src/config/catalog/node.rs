@@ -1,7 +1,7 @@
 //! Settings of a node that are read once, at its start.
 
 use super::Setting;
-use crate::config::kind::Kind::{self, Bool, Int, List, ListOf, Long, Off, OneOf, Text};
+use crate::config::kind::Kind::{self, Bool, Int, List, ListOf, Long, OneOf, Text};
 
 pub(in crate::config) const RACK_AWARE_SELECTOR: &str =
     "org.apache.kafka.common.replica.RackAwareReplicaSelector";
@@ -299,6 +299,4 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "How long a partition remembers an idempotent producer that has stopped writing.",
     )
     .default("86400000"),
-    Setting::new("remote.log.storage.system.enable", Off, "Turns on Kafka's tiered storage.")
-        .default("false"),
 ];

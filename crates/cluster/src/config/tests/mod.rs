@@ -2,6 +2,7 @@ mod catalog;
 mod node;
 mod properties;
 mod secrets;
+mod tiering;
 mod topic;
 
 fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {
