@@ -1,5 +1,6 @@
 //! What every node shares: settings, metadata, security, calls to other nodes, and metrics.
 
+pub mod bucket;
 pub mod client;
 pub mod config;
 pub mod evidence;

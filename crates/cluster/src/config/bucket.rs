@@ -25,7 +25,7 @@ const TRUSTSTORE: &str = "remote.storage.truststore.location";
 const URL_FORMS: &str = "s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or file:///FOLDER";
 
 /// The variables through which a cloud tells a pod or container of its role.
-const ROLE_VARIABLES: [&str; 9] = [
+pub(crate) const ROLE_VARIABLES: [&str; 9] = [
     "AWS_ROLE_ARN",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",

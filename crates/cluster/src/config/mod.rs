@@ -42,7 +42,10 @@ mod user_names;
 mod values;
 
 pub use alter::{check_changeable, check_together, edit_list, for_new_topic, validate};
+#[cfg(test)]
+pub(crate) use bucket::ROLE_VARIABLES;
 pub use bucket::{BucketConfig, bucket_properties};
+pub(crate) use bucket::{BucketLogin, BucketPlace, Cloud};
 pub use client_file::ClientFile;
 pub use cluster_id::ClusterId;
 pub use describe::{Described, describe};
