@@ -1,6 +1,6 @@
 //! `highwater events`: the cluster's history.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use cluster::metadata::Event;
 use server::diagnostics;
@@ -41,9 +41,7 @@ pub async fn run(Arguments { subject, follow, client }: Arguments) -> Outcome {
     loop {
         let image = cluster.retry(async || diagnostics::events(&cluster, seen, WAIT).await).await?;
         for event in image.history.after(seen).into_iter().filter(|it| concerns(it)) {
-            let time = humantime::format_rfc3339_millis(
-                UNIX_EPOCH + Duration::from_millis(event.time_ms.max(0) as u64),
-            );
+            let time = output::time(event.time_ms);
             match client.json {
                 true => output::line(diagnostics::event_json(event))?,
                 false => output::line(format!("{time}  {:<10}  {}", event.kind, event.text))?,

@@ -7,6 +7,7 @@
 )]
 
 mod acls;
+mod backups;
 mod check;
 mod confirm;
 mod consume;
@@ -90,8 +91,10 @@ enum Command {
     Groups(groups::Arguments),
     /// List, describe and abort transactions, and find what holds readers back
     Transactions(transactions::Arguments),
-    /// Copy another cluster's topics with their offsets, to move in or to keep a standby
+    /// Copy another cluster's topics with their offsets, to move in, to keep a standby or to restore
     Mirrors(mirrors::Arguments),
+    /// Write and list the restore points in the bucket
+    Backups(backups::Arguments),
     /// Show and change the settings of the cluster, or of one broker
     Settings(settings::Arguments),
     /// List, set and delete the users who log in by SCRAM, and their quotas
@@ -131,6 +134,7 @@ pub fn main() -> ExitCode {
         Command::Groups(arguments) => block_on(groups::run(arguments)),
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Mirrors(arguments) => block_on(mirrors::run(arguments)),
+        Command::Backups(arguments) => block_on(backups::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),
     };
     let Err(failure) = outcome else { return ExitCode::SUCCESS };

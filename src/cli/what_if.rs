@@ -1,26 +1,89 @@
 //! `highwater what-if`: what the loss of some nodes would do.
 
-use server::diagnostics::{FailurePrediction, Target};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::output::{self, counted, joined};
-use super::{Failure, Outcome, operate, options};
+use cluster::client::Cluster;
+use cluster::metadata::{Image, is_internal};
+use serde::Serialize;
+use server::diagnostics::{FailurePrediction, Target};
+use wire::tiering::ListBackupsRequest;
+
+use super::output::{self, counted, joined, shown};
+use super::{Failure, Outcome, backups, operate, options};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Nodes and racks that are lost together, such as `rack:b 4`
-    #[arg(required_unless_present = "power_cut", value_name = "NODE|rack:NAME")]
+    #[arg(required_unless_present_any = ["power_cut", "cluster"], value_name = "NODE|rack:NAME")]
     lost: Vec<Target>,
 
     /// They lose power and keep their disks. With no node named, all do
     #[arg(long)]
     power_cut: bool,
 
+    /// Every node is lost, and only the bucket is left
+    #[arg(long, conflicts_with_all = ["lost", "power_cut"])]
+    cluster: bool,
+
     #[command(flatten)]
     client: options::Client,
 }
 
-pub async fn run(Arguments { lost, power_cut, client }: Arguments) -> Outcome {
-    let snapshot = operate::observed(&client.cluster()?).await?;
+#[derive(Serialize)]
+struct Answer<'a> {
+    #[serde(flatten)]
+    prediction: &'a FailurePrediction,
+    /// Set if every broker's disks are lost.
+    restore: Option<Restore>,
+}
+
+/// What the bucket would bring back.
+#[derive(Serialize)]
+struct Restore {
+    /// The age of the newest restore point, if there is one.
+    lost_seconds: Option<u64>,
+    restored_topics: Vec<String>,
+    lost_topics: Vec<String>,
+}
+
+impl Restore {
+    async fn of(cluster: &Cluster, image: &Image) -> Outcome<Self> {
+        let is_in_use = image.topics.values().any(|topic| topic.tiered_since > 0);
+        let report =
+            if is_in_use { Some(backups::ask(cluster, &ListBackupsRequest::default()).await?) } else { None };
+        let is_restored =
+            |name: &String| report.iter().flat_map(|it| &it.topics).any(|topic| topic.name == *name);
+        let names = image.topics_by_name.keys().filter(|name| !is_internal(name)).cloned();
+        let (restored_topics, lost_topics) = names.partition(is_restored);
+        let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let newest = report.as_ref().and_then(|report| report.points.last());
+        let lost_seconds = newest.map(|point| ((now_ms - point.time_ms).max(0) as u64).div_ceil(1000));
+        Ok(Self { lost_seconds, restored_topics, lost_topics })
+    }
+
+    fn as_text(&self) -> String {
+        let Some(seconds) = self.lost_seconds else {
+            return "There is no restore point, so every topic is LOST. Topics with remote.storage.enable get one.".into();
+        };
+        let restored = counted(self.restored_topics.len(), "topic");
+        let text =
+            format!("The bucket restores {restored}, without the last {}.", counted(seconds, "second"));
+        match &self.lost_topics[..] {
+            [] => text,
+            lost => format!(
+                "{text} It lacks these, which are LOST: {}",
+                joined(lost.iter().map(|it| shown(it)), ", ")
+            ),
+        }
+    }
+}
+
+pub async fn run(Arguments { mut lost, power_cut, cluster: is_all_lost, client }: Arguments) -> Outcome {
+    let cluster = client.cluster()?;
+    let snapshot = operate::observed(&cluster).await?;
+    if is_all_lost {
+        lost = snapshot.nodes().into_iter().map(Target::Node).collect();
+    }
     if snapshot.lacks_settings {
         output::note(
             "Default settings are assumed, because this user lacks DescribeConfigs on the cluster or on a topic.",
@@ -28,7 +91,11 @@ pub async fn run(Arguments { lost, power_cut, client }: Arguments) -> Outcome {
     }
     let prediction =
         FailurePrediction::of(&snapshot, snapshot.verdict(), &lost, power_cut).map_err(Failure::refused)?;
-    client.print(&prediction, as_text(&prediction))?;
+    let has_no_disk_left =
+        !power_cut && snapshot.image.brokers.keys().all(|id| prediction.nodes.contains(id));
+    let restore = if has_no_disk_left { Some(Restore::of(&cluster, &snapshot.image).await?) } else { None };
+    let text = joined([as_text(&prediction)].into_iter().chain(restore.iter().map(Restore::as_text)), "\n\n");
+    client.print(&Answer { prediction: &prediction, restore }, text)?;
     if prediction.survives { Ok(()) } else { Err(Failure::silent(1)) }
 }
 

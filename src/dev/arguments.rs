@@ -31,6 +31,10 @@ pub struct Arguments {
     #[arg(long, value_name = "HOST")]
     pub(super) advertise: Option<String>,
 
+    /// Give the cluster a bucket, which is the folder `bucket` in --data-dir. It is kept for later runs
+    #[arg(long)]
+    pub(super) tiered: bool,
+
     /// A setting for every node
     #[arg(long, value_name = "NAME=VALUE", value_parser = options::setting)]
     pub(super) config: Vec<(String, String)>,

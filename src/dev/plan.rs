@@ -19,6 +19,7 @@ pub const LAB_VARIABLE: &str = "HIGHWATER_LAB";
 pub const LOOPBACK: &str = "127.0.0.1";
 const LOCK_FILE: &str = "dev.lock";
 const CONSOLE_FILE: &str = "console.url";
+const BUCKET_FOLDER: &str = "bucket";
 const CONSOLE_PORT: u16 = 9080;
 const FIRST_CONTROLLER: u16 = 101;
 const RACKS: [&str; 3] = ["a", "b", "c"];
@@ -138,6 +139,9 @@ impl Plan {
                 "another `highwater dev` is using {shown}; stop it, or choose another --data-dir"
             )));
         }
+        if arguments.tiered {
+            fs::create_dir_all(dir.join(BUCKET_FOLDER)).context(cannot_write())?;
+        }
         for node in controllers.iter().chain(&brokers) {
             fs::create_dir_all(&node.data).context(cannot_write())?;
             fs::write(node.properties(), node.file_text()).context(cannot_write())?;
@@ -247,6 +251,12 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
     let voters =
         (FIRST_CONTROLLER..).zip(&quorum_ports).map(|(id, it)| format!("{id}@{LOOPBACK}:{}", it.number));
     let voters = joined(voters, ",");
+    let bucket = std::path::absolute(dir.join(BUCKET_FOLDER)).context("cannot find the working directory")?;
+    let tiering = [
+        ("remote.log.storage.system.enable".to_owned(), "true".to_owned()),
+        ("remote.storage.url".to_owned(), format!("file://{}", bucket.display())),
+    ];
+    let tiering = if arguments.tiered || bucket.is_dir() { &tiering[..] } else { &[] };
 
     let node = |role: &str, id: u16, address: Address, mut ports: Vec<Port>, own: &[(&str, &str)]| {
         let peer_port = ports[ports.len() - 1].number;
@@ -264,7 +274,7 @@ fn lay_out(arguments: &Arguments, dir: &Path) -> Outcome<(Vec<Node>, Vec<Node>)>
         .map(|(name, value)| (name.to_owned(), value.to_owned()));
         let own = own.iter().map(|&(name, value)| (name.into(), value.into()));
         let settings: Vec<_> =
-            common.into_iter().chain(own).chain(arguments.config.iter().cloned()).collect();
+            common.into_iter().chain(own).chain(tiering.iter().chain(&arguments.config).cloned()).collect();
         let rack = settings.iter().rfind(|(name, _)| name == "broker.rack").map(|(_, rack)| rack.clone());
         let (name, id, is_broker) = (format!("{role} {id}"), NodeId(id.into()), role == "broker");
         Ok(Node { id, is_broker, name, rack, address, peer_port, http, data, settings, ports })

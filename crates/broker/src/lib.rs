@@ -3,3 +3,4 @@
 pub mod coordinator;
 pub mod mirror;
 pub mod replication;
+pub mod tiering;

@@ -13,6 +13,7 @@ pub mod sim;
 mod view;
 mod writer;
 
+pub use directory::envelope::{Envelope, Unreadable};
 pub use directory::{
     CONCURRENT_SYNCS, KAFKA_FILE, LogDir, OWN_KAFKA_FILE, OpenError, Tail, background_syncs,
 };
@@ -20,7 +21,7 @@ pub use maintenance::{
     Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice, Trim,
 };
 pub use producers::{MAX_PRODUCERS, OpenTransactions, Producers, Sequence, SequenceError, Verification};
-pub use view::{CopySlice, FileSlice, ReadError, Scrubbed, Suspect, Timestamped, View};
+pub use view::{CopySlice, FileSlice, ReadError, Scan, Scrubbed, Suspect, Timestamped, View};
 pub use writer::{
     CleanShutdown, CopyError, DataDirs, Flush, Flushed, Inspected, InvalidCopy, Log, LogConfig, Origin,
     Relocation, Removal, Removed, Retention,

@@ -10,6 +10,7 @@ use super::{
     ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, Uuid, message, request, wire_enum,
 };
 use crate::platform::Address;
+use crate::tiering::TieringStatus;
 
 request!("DescribeReplicas", key 10100, versions 0..=0, flexible from 0,
     DescribeReplicasRequest => DescribeReplicasResponse);
@@ -36,6 +37,9 @@ message! {
         last_epoch: Option<LeaderEpoch> [0..] tag 0,
         /// Below this offset, compaction may have made the replicas' batches differ.
         compacted_to: Offset [0..] tag 1,
+        /// From the leader of a tiered partition: the start that clients see, and about how much the bucket holds.
+        tiered_start: Option<Offset> [0..] tag 10,
+        tiered_bytes: u64 [0..] tag 11,
         /// The directory's place in the broker's `log.dirs`.
         directory: u16 [0..] tag 2,
         /// The replica is being copied to another of its broker's directories.
@@ -154,6 +158,7 @@ message! {
         /// As in [`super::peer::Profile`]. False if the caller may not see settings.
         tolerates_silence: bool [0..] tag 0,
         tolerates_slowness: bool [0..] tag 1,
+        tiering: TieringStatus [0..] tag 2,
     }
 
     pub struct DiskDescription {

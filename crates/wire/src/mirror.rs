@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use crate::access::{Hidden, Quota, QuotaSubject};
+use crate::access::{Credential, Hidden, Quota, QuotaSubject, Scram};
 use crate::kafka::Acl;
 use crate::peer::NewTopic;
 use crate::platform::Address;
+use crate::tiering::PointId;
 use crate::{ErrorCode, LeaderEpoch, Offset, PartitionId, TopicId, Uuid, message, request, wire_enum};
 
 message! {
     /// What an operator chooses for a mirror.
     pub struct MirrorSettings {
         bootstrap: Vec<Address>,
-        /// A Kafka client's properties for TLS and SASL. They name no file.
+        /// A Kafka client's properties for TLS and SASL. They name no file. For a bucket, its endpoint and keys.
         security: BTreeMap<String, Hidden>,
         /// Regular expressions. An empty one selects everything.
         topics: String,
@@ -21,6 +22,10 @@ message! {
         rate: u64,
         /// Whether ACLs and quotas are copied.
         copies_access: bool = true,
+        /// If not empty, the source is the bucket at this URL.
+        bucket: String [0..] tag 0,
+        /// The mirror stays at its first restore point.
+        is_pinned: bool [0..] tag 1,
     }
 
     pub struct NewMirror {
@@ -29,6 +34,7 @@ message! {
         settings: MirrorSettings,
         source_cluster: String,
         failbacks: Vec<Failback>,
+        point: PointId [0..] tag 0,
     }
 
     /// A topic of this cluster that becomes a copy of its own promoted copy.
@@ -66,6 +72,9 @@ message! {
         removed: Vec<Acl>,
         /// A quota without any rate is removed.
         quotas: Vec<(QuotaSubject, Quota)>,
+        /// Only a restore point has these.
+        set_passwords: Vec<((String, Scram), Credential)> [0..] tag 0,
+        removed_passwords: Vec<(String, Scram)> [0..] tag 1,
     }
 
     pub struct Promotion {
@@ -94,7 +103,7 @@ wire_enum! {
     /// Every order is safe to repeat.
     pub enum MirrorOrder {
         0 => Create(NewMirror),
-        /// Without bootstrap servers, the source and the login stay as they are.
+        /// Without bootstrap servers or a bucket, the source and the login stay as they are.
         1 => Alter(MirrorSettings),
         2 => Pause,
         3 => Resume,
@@ -103,6 +112,10 @@ wire_enum! {
         5 => Delete(bool),
         6 => CopyTopic(TopicCopy),
         7 => CopyAccess(AccessCopy),
+        /// Moves the mirror with this id on to a later restore point.
+        8 => Advance((Uuid, PointId)),
+        /// Keeps the mirror at its restore point, until a promotion or `Resume`.
+        9 => Hold,
     }
 }
 
@@ -114,6 +127,8 @@ message! {
         name: String,
         settings: MirrorSettings,
         is_failback: bool,
+        /// For a bucket: the restore point must be no later than this. Negative for the newest.
+        until_ms: i64 [0..] tag 0 = -1,
     }
 
     pub struct MirrorPlan {
@@ -129,6 +144,8 @@ message! {
         omissions: Vec<String>,
         /// What must change before the mirror can be created.
         conflicts: Vec<String>,
+        point: PointId [0..] tag 0,
+        users: u32 [0..] tag 1,
     }
 
     pub struct PlannedTopic {
@@ -167,6 +184,8 @@ message! {
         groups: GroupsStatus,
         /// Since the broker took up the mirror.
         copied_bytes: u64,
+        /// The restore point that the mirror was at before the broker looked.
+        point: PointId [0..] tag 0,
     }
 
     pub struct CopyStatus {

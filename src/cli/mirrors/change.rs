@@ -50,16 +50,17 @@ impl Alter {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let (name, snapshot) = (&self.name, operate::outline(cluster).await?);
         let old = snapshot.image.mirror_named(name).map_err(operate::failure)?;
+        let read = |path| read_source(Some(path), &old.settings.bucket);
         let settings = MirrorSettings {
             topics: self.topics.unwrap_or_else(|| old.settings.topics.clone()),
             groups: self.groups.unwrap_or_else(|| old.settings.groups.clone()),
             rate: self.throttle.unwrap_or(old.settings.rate),
             copies_access: self.skip_acls.map_or(old.settings.copies_access, |skips| !skips),
-            ..self.source_config.as_deref().map(read_source).transpose()?.unwrap_or_default()
+            ..self.source_config.as_deref().map(read).transpose()?.unwrap_or_default()
         };
         if self.source_config.is_some() {
             let request =
-                PlanMirrorRequest { name: name.clone(), settings: settings.clone(), is_failback: false };
+                PlanMirrorRequest { name: name.clone(), settings: settings.clone(), ..Default::default() };
             let found = plan(cluster, snapshot.answered_by, &request).await?.source_cluster;
             if found != old.source_cluster {
                 let (found, source) = (shown(&found), shown(&old.source_cluster));

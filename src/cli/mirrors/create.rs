@@ -1,6 +1,7 @@
 //! `highwater mirrors create`: has a broker look at the source, shows the plan, and begins to copy.
 
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use cluster::client::Cluster;
 use cluster::metadata::Image;
@@ -12,6 +13,7 @@ use wire::platform::os;
 use wire::{NodeId, PartitionId, Uuid};
 
 use super::{failure, kept_pattern, order};
+use crate::cli::backups::read_bucket_file;
 use crate::cli::confirm::confirm_move;
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted, or_dash, shown};
@@ -25,8 +27,19 @@ pub struct Create {
     name: String,
 
     /// A client's properties file for the source, with its bootstrap.servers and its TLS and SASL settings
-    #[arg(long, value_name = "FILE")]
-    source_config: PathBuf,
+    ///
+    /// With --source-bucket, a file with the bucket's remote.storage settings. Without the file, the brokers use their
+    /// own endpoint and keys.
+    #[arg(long, value_name = "FILE", required_unless_present = "source_bucket")]
+    source_config: Option<PathBuf>,
+
+    /// Restore from the bucket that a cluster has as its remote.storage.url
+    #[arg(long, value_name = "URL", conflicts_with = "failback", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    source_bucket: Option<String>,
+
+    /// Restore the last point up to this time in UTC, such as 2026-03-01T14:30:00 [default: follow the newest]
+    #[arg(long, value_name = "TIME", requires = "source_bucket", value_parser = humantime::parse_rfc3339_weak)]
+    until: Option<SystemTime>,
 
     /// Only the topics whose whole name matches [default: all but Kafka's internal ones]
     #[arg(long, value_name = "REGEX", value_parser = kept_pattern)]
@@ -40,7 +53,7 @@ pub struct Create {
     #[arg(long, default_value = "0", value_name = "RATE", value_parser = moves::rate)]
     throttle: u64,
 
-    /// Copy neither ACLs nor quotas
+    /// Copy neither ACLs nor quotas, nor a restore point's users
     #[arg(long)]
     skip_acls: bool,
 
@@ -58,7 +71,14 @@ pub struct Create {
 }
 
 /// Settings with the file's source and login. The keys and certificates that the file names are read here.
-pub fn read_source(path: &Path) -> Outcome<MirrorSettings> {
+pub fn read_source(path: Option<&Path>, bucket: &str) -> Outcome<MirrorSettings> {
+    let Some(path) = path.filter(|_| bucket.is_empty()) else {
+        return Ok(MirrorSettings {
+            bucket: bucket.into(),
+            security: read_bucket_file(path)?,
+            ..Default::default()
+        });
+    };
     let (bootstrap, security) = options::read_client_file(path, "--source-config")?;
     let wrong = |problem: &str| Failure::usage(format!("{}: {problem}", path.display()));
     if bootstrap.is_empty() {
@@ -88,14 +108,19 @@ impl Create {
             groups: self.groups.clone().unwrap_or_default(),
             rate: self.throttle,
             copies_access: !self.skip_acls,
-            ..read_source(&self.source_config)?
+            is_pinned: self.until.is_some(),
+            ..read_source(self.source_config.as_deref(), self.source_bucket.as_deref().unwrap_or_default())?
         };
         let snapshot = operate::outline(cluster).await?;
         snapshot.image.require_format(2).map_err(operate::failure)?;
         let mut new = NewMirror { id, settings: settings.clone(), ..NewMirror::default() };
         order(cluster, name, MirrorOrder::Create(new.clone()), true).await?;
 
-        let request = PlanMirrorRequest { name: name.clone(), settings, is_failback: self.failback };
+        let until_ms = self
+            .until
+            .map_or(-1, |until| until.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64);
+        let request =
+            PlanMirrorRequest { name: name.clone(), settings, is_failback: self.failback, until_ms };
         let plan = plan(cluster, snapshot.answered_by, &request).await?;
         let cuts = cuts(&snapshot.image, &plan);
         if !client.json {
@@ -115,6 +140,7 @@ impl Create {
                 ))?;
             }
             (new.source_cluster, new.failbacks) = (plan.source_cluster.clone(), plan.failbacks.clone());
+            new.point = plan.point;
             order(cluster, name, MirrorOrder::Create(new), false).await?;
         }
         let verb = if is_created { format!("Mirror {name} copies") } else { "Would copy".into() };
@@ -182,9 +208,17 @@ fn total_bytes(plan: &MirrorPlan) -> Option<u64> {
     plan.topics.iter().try_fold(0u64, |sum, topic| sum.checked_add(topic.bytes.try_into().ok()?))
 }
 
+/// `None` unless the source is a bucket.
+fn point_ms(plan: &MirrorPlan) -> Option<i64> {
+    (plan.point != Default::default()).then_some(plan.point.time_ms)
+}
+
 fn summary(plan: &MirrorPlan) -> String {
+    let (users, point) = point_ms(plan)
+        .map(|ms| (format!("{}, ", counted(plan.users, "user")), format!(", as of {}", output::time(ms))))
+        .unwrap_or_default();
     format!(
-        "{}{}, {}, {} and {} from cluster {}",
+        "{}{}, {}, {users}{} and {} from cluster {}{point}",
         counted(plan.topics.len(), "topic"),
         total_bytes(plan).map_or(String::new(), |total| format!(" ({})", bytes(total))),
         counted(plan.groups, "group"),
@@ -206,6 +240,8 @@ fn json_of(name: &str, plan: &MirrorPlan, cuts: &[Cut], is_created: bool) -> Val
         "topics": Value::from_iter(topics),
         "bytes": total_bytes(plan),
         "groups": plan.groups,
+        "restore_point_ms": point_ms(plan),
+        "users": plan.users,
         "acls": plan.acls,
         "quotas": plan.quotas,
         "not_copied": plan.omissions,

@@ -13,6 +13,10 @@ pub fn lag_cells(lag: Lag) -> (String, String) {
     (or_dash(lag.lag_records), or_dash(lag.lag_seconds.map(|seconds| format!("{seconds:.1} s"))))
 }
 
+fn source(report: &Report) -> String {
+    printable(&report.source_bucket.clone().unwrap_or_else(|| report.bootstrap_servers.join(",")))
+}
+
 pub async fn list(client: &Client, cluster: &Cluster) -> Outcome {
     let image = operate::outline(cluster).await?.image;
     if image.mirrors.is_empty() {
@@ -21,14 +25,7 @@ pub async fn list(client: &Client, cluster: &Cluster) -> Outcome {
     let reports = Report::of_all(&image, &Statuses::ask(cluster, None).await.map_err(failure)?);
     let rows = reports.iter().map(|it| {
         let (records, time) = lag_cells(it.lag);
-        [
-            it.name.clone(),
-            it.state.into(),
-            printable(&it.bootstrap_servers.join(",")),
-            it.topics.len().to_string(),
-            records,
-            time,
-        ]
+        [it.name.clone(), it.state.into(), source(it), it.topics.len().to_string(), records, time]
     });
     client.print(&reports, output::table(["MIRROR", "STATE", "SOURCE", "TOPICS", "LAG", "BEHIND BY"], rows))
 }
@@ -45,14 +42,15 @@ fn text(report: &Report) -> String {
     };
     let mut lines = vec![
         format!("Mirror {} is {}.", report.name, report.state),
-        format!(
-            "Source: cluster {} at {}",
-            shown(&report.source_cluster),
-            printable(&report.bootstrap_servers.join(","))
-        ),
+        format!("Source: cluster {} at {}", shown(&report.source_cluster), source(report)),
         format!("Topics: {}", matching(&report.topic_pattern)),
         format!("Groups: {}", matching(&report.group_pattern)),
     ];
+    if let Some(time_ms) = report.restore_point_ms {
+        let course =
+            if report.follows_bucket { "and the later ones as they come" } else { "and no later one" };
+        lines.push(format!("Restore point: {}, {course}", output::time(time_ms)));
+    }
     if !report.groups_running_here.is_empty() {
         let ids = joined(report.groups_running_here.iter().map(|id| shown(id)), ", ");
         lines.push(format!("Groups that run here, and keep their own offsets: {ids}"));

@@ -26,7 +26,7 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Verb {
-    /// Begin to copy a Kafka or Highwater cluster into this one
+    /// Begin to copy a Kafka or Highwater cluster into this one, or to restore one from its bucket
     Create(create::Create),
     /// Show each mirror's state and lag
     List,

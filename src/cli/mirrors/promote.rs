@@ -9,6 +9,7 @@ use cluster::regex::Regex;
 use serde_json::json;
 use server::mirrors::{self, Prepared, Report};
 use wire::ErrorCode;
+use wire::mirror::MirrorOrder;
 
 use super::describe::lag_cells;
 use super::wait::countdown;
@@ -63,8 +64,14 @@ impl Promote {
         let Prepared { order, survey } = match self.force {
             true => mirrors::prepare_forced(cluster, name, topics).await.map_err(failure)?,
             false => {
-                let prepared =
-                    mirrors::prepare_whole(cluster, name, topics, self.quiet_for, countdown()).await;
+                let is_bucket = !image.mirrors[name].settings.bucket.is_empty();
+                if image.mirrors[name].follows_bucket() && !self.dry_run {
+                    mirrors::wait(cluster, name, topics, countdown()).await.map_err(failure)?;
+                    // From here on the source stands still, whatever its cluster does.
+                    super::order(cluster, name, MirrorOrder::Hold, false).await?;
+                }
+                let quiet = if is_bucket { Duration::ZERO } else { self.quiet_for };
+                let prepared = mirrors::prepare_whole(cluster, name, topics, quiet, countdown()).await;
                 prepared.map_err(|error| {
                     let is_silent = matches!(&error, ClusterError::Refused(it) if it.code == ErrorCode::REQUEST_TIMED_OUT);
                     failure(error).and(format!("Nothing was promoted.{}", if is_silent { " If the source is gone, add --force." } else { "" }))
@@ -84,6 +91,9 @@ impl Promote {
         }
         let verb = if self.dry_run { "Would promote" } else { "Promoted" };
         let mut text = format!("{verb} {} of mirror {}.", counted(names.len(), "topic"), self.name);
+        if let Some(time_ms) = report.restore_point_ms.filter(|_| !self.force) {
+            text += &format!(" They are as of {}.", output::time(time_ms));
+        }
         if self.force {
             text += &match report.lag.lag_seconds {
                 Some(_) => format!(" The source's last {} may be missing.", lag_cells(report.lag).1),

@@ -75,6 +75,9 @@ struct PartitionView {
     leader_epoch: Option<LeaderEpoch>,
     isr: Vec<NodeId>,
     log_start: Option<Offset>,
+    /// A tiered partition has the records below this offset only in the bucket.
+    local_start: Option<Offset>,
+    bucket_bytes: Option<u64>,
     high_watermark: Option<Offset>,
     /// Whether it takes writes with acks=all. `None` if it has just been created or deleted.
     writable: Option<bool>,
@@ -215,7 +218,9 @@ fn view_partition(
         leader: partition.leader_id,
         leader_epoch: partition.leader_epoch,
         isr: partition.isr_nodes.clone(),
-        log_start: leader.map(|leader| leader.log_start),
+        log_start: leader.map(|leader| leader.tiered_start.unwrap_or(leader.log_start)),
+        local_start: leader.map(|leader| leader.log_start),
+        bucket_bytes: leader.filter(|leader| leader.tiered_start.is_some()).map(|leader| leader.tiered_bytes),
         high_watermark: leader.map(|leader| leader.high_watermark),
         writable: None,
         trouble: None,

@@ -11,6 +11,7 @@ use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::Order;
+use wire::tiering::{CreateBackupRequest, ListBackupsRequest};
 use wire::{NodeId, Offset, PartitionId, Request, frame};
 
 use super::raw::{Raw, errors};
@@ -218,6 +219,9 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[all(Describe)], m!(DescribeMirrorsRequest)),
         row(&[all(Alter)], m!(DescribeMirrorsRequest, refresh = "move".to_owned())),
         row(&[topic(Read)], m!(VerifyMirrorRequest, partition = partition)).failing("NOT_LEADER_OR_FOLLOWER"),
+        row(&[all(Alter)], m!(CreateBackupRequest)).failing("INVALID_REQUEST"),
+        row(&[all(Describe)], m!(ListBackupsRequest)).failing("INVALID_REQUEST"),
+        row(&[all(Alter)], m!(ListBackupsRequest, bucket = "none".to_owned())).failing("INVALID_REQUEST"),
         row(&[all(ClusterAction)], m!(BackupRequest)).audited(),
         row(&[all(Alter)], m!(OperateRequest, orders = [Order::Finalize(1)])).audited(),
     ]

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use cluster::config::NodeConfig;
 pub use runtime::{Answer, Coordinator};
 pub use shard::{Job, Runner};
+pub(crate) use stored::Stored;
 use wire::DecodeError;
 pub use write_batch::{Promise, WriteBatch};
 

@@ -165,7 +165,8 @@ impl<M: Machine> Coordinator<M> {
         answers.into_iter().flatten().flatten().flatten().collect()
     }
 
-    async fn submit_to<T: Send + 'static>(
+    /// As `submit`, for the machine of one partition.
+    pub(crate) async fn submit_to<T: Send + 'static>(
         &self,
         partition: Option<PartitionId>,
         job: impl FnOnce(&mut M, &mut WriteBatch, Promise<T>) + Send + 'static,

@@ -1,11 +1,11 @@
-//! Copies the source's ACLs and quotas.
+//! Copies the source's ACLs and quotas, and a restore point's users.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::client::{CallError, ClusterError};
 use cluster::metadata::{AccessItem, Image, Mirror};
 use wire::ErrorCode;
-use wire::access::{MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Resource, Whom};
+use wire::access::{Credential, MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Resource, Scram, Whom};
 use wire::kafka::{Acl, DescribeAclsRequest, DescribeClientQuotasRequest, DescribedQuota};
 use wire::mirror::{AccessCopy, MirrorOrder};
 
@@ -21,6 +21,7 @@ const AT_ONCE: usize = 400;
 pub struct Access {
     pub acls: BTreeSet<Acl>,
     pub quotas: BTreeMap<QuotaSubject, Quota>,
+    pub credentials: BTreeMap<(String, Scram), Credential>,
     pub omissions: BTreeSet<String>,
 }
 
@@ -42,13 +43,7 @@ impl Access {
                     operation: rule.operation,
                     permission_type: rule.permission_type,
                 };
-                match acl.check() {
-                    _ if !enforces_acls => access
-                        .omissions
-                        .insert("the ACLs, because this cluster has no authorizer.class.name".into()),
-                    Ok(()) => access.acls.insert(acl),
-                    Err(why) => access.omissions.insert(format!("the ACL {acl}, because {why}")),
-                };
+                access.add_acl(acl, enforces_acls);
             }
         }
         match source.cluster.call_any(&DescribeClientQuotasRequest::default()).await {
@@ -66,6 +61,16 @@ impl Access {
             Err(error) => return Err(error.into()),
         }
         Ok(access)
+    }
+
+    pub fn add_acl(&mut self, acl: Acl, enforces_acls: bool) {
+        match acl.check() {
+            _ if !enforces_acls => {
+                self.omissions.insert("the ACLs, because this cluster has no authorizer.class.name".into())
+            }
+            Ok(()) => self.acls.insert(acl),
+            Err(why) => self.omissions.insert(format!("the ACL {acl}, because {why}")),
+        };
     }
 
     fn add_quota(&mut self, described: DescribedQuota) {
@@ -119,16 +124,18 @@ fn is_frozen<'a>(image: &'a Image, mirror: &'a Mirror) -> impl Fn(&Acl) -> bool 
 
 pub async fn copy(worker: &Worker) -> Result<(), Trouble> {
     let replicas = &worker.host.replicas;
-    let theirs = Access::of(worker.source()?, replicas.config().security.acls.is_enforced).await?;
+    let theirs = worker.source()?.access(replicas.config().security.acls.is_enforced).await?;
     let image = replicas.image();
     let Some(mirror) = image.mirrors.get(worker.name()) else { return Ok(()) };
     let (ours, is_frozen) = (&image.access, is_frozen(&image, mirror));
     worker.omit(Chore::Access, Vec::from_iter(theirs.omissions.iter().cloned()));
-    let (mut own_acls, mut own_quotas) = (BTreeSet::new(), BTreeSet::new());
+    let (mut own_acls, mut own_quotas, mut own_passwords) =
+        (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     for (item, _) in ours.mirrored.iter().filter(|(_, id)| **id == mirror.id) {
         match item {
             AccessItem::Acl(acl) => own_acls.insert(&**acl),
             AccessItem::Quota(subject) => own_quotas.insert(subject),
+            AccessItem::Password(key) => own_passwords.insert(key),
         };
     }
     let is_new = |acl: &&Acl| {
@@ -156,6 +163,15 @@ pub async fn copy(worker: &Worker) -> Result<(), Trouble> {
     let gone = gone.map(|subject| (subject.clone(), Quota::default()));
     let quotas = Vec::from_iter(theirs.quotas.clone().into_iter().filter(is_due).chain(gone));
 
+    let is_other = |(key, credential): &((String, Scram), Credential)| {
+        image.may_set_password(mirror, key)
+            && ours.credentials.get(key).is_none_or(|known| **known != *credential)
+    };
+    let new_passwords = Vec::from_iter(theirs.credentials.clone().into_iter().filter(is_other));
+    let old_passwords = Vec::from_iter(
+        own_passwords.into_iter().filter(|key| !theirs.credentials.contains_key(key)).cloned(),
+    );
+
     let blank = AccessCopy { mirror_id: mirror.id, ..AccessCopy::default() };
     let adding = |acls: &[Acl]| AccessCopy { added: acls.into(), ..blank.clone() };
     let removing = |acls: &[Acl]| AccessCopy { removed: acls.into(), ..blank.clone() };
@@ -164,6 +180,14 @@ pub async fn copy(worker: &Worker) -> Result<(), Trouble> {
     steps.extend(new_grants.chunks(AT_ONCE).map(adding));
     steps.extend(old_denials.chunks(AT_ONCE).map(removing));
     steps.extend(quotas.chunks(AT_ONCE).map(|quotas| AccessCopy { quotas: quotas.into(), ..blank.clone() }));
+    steps.extend(
+        old_passwords
+            .chunks(AT_ONCE)
+            .map(|keys| AccessCopy { removed_passwords: keys.into(), ..blank.clone() }),
+    );
+    steps.extend(
+        new_passwords.chunks(AT_ONCE).map(|set| AccessCopy { set_passwords: set.into(), ..blank.clone() }),
+    );
     for step in steps {
         let outcome = worker.administer(vec![worker.change(MirrorOrder::CopyAccess(step))]).await?.pop();
         if let Some(why) = outcome.and_then(|outcome| outcome.message()) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use cluster::client::{Cluster, Secured};
 use cluster::security::portable;
 use futures_util::future::join_all;
@@ -13,7 +14,13 @@ use wire::mirror::MirrorSettings;
 use wire::platform::{self, Platform};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 
+use super::session::FIRST_BY_ID;
+use super::source::Described;
 use super::trouble::Trouble;
+
+/// What one read for a comparison asks for.
+pub const STEP_BYTES: usize = 4 << 20;
+const TOPIC_RESOURCE: i8 = 2;
 
 /// A cluster's metadata.
 pub struct Layout {
@@ -185,6 +192,98 @@ impl Client {
         let asking =
             Vec::from_iter(by_leader(routes).into_iter().map(|(leader, places)| ask(leader, places)));
         arrange(routes, join_all(asking).await, "to tell where a leader epoch ends")
+    }
+
+    pub async fn read(&self, route: &Route, offset: Offset) -> Result<Bytes, Trouble> {
+        let partition = FetchPartition {
+            partition: route.index,
+            current_leader_epoch: route.epoch,
+            fetch_offset: offset,
+            partition_max_bytes: STEP_BYTES as i32,
+            ..FetchPartition::default()
+        };
+        let topics = vec![FetchTopic {
+            topic: route.topic.clone(),
+            partitions: vec![partition],
+            ..Default::default()
+        }];
+        let request = FetchRequest { topics, ..FetchRequest::default() };
+        let mut response =
+            self.cluster.call_up_to(FIRST_BY_ID - 1, route.leader, &request, Duration::ZERO).await?;
+        let data = response.responses.pop().and_then(|mut topic| topic.partitions.pop());
+        let data = data.ok_or_else(|| Trouble::passing("the source's quota holds the records back"))?;
+        if data.error_code.is_error() || data.records.is_empty() {
+            return Err(Trouble::refused("to send records", data.error_code));
+        }
+        Ok(data.records.into_bytes())
+    }
+
+    pub async fn settings(&self, names: &[String]) -> Result<Vec<Described>, Trouble> {
+        let resource = |name: &String| DescribeConfigsResource {
+            resource_type: TOPIC_RESOURCE,
+            resource_name: name.clone(),
+            configuration_keys: None,
+        };
+        let request =
+            DescribeConfigsRequest { resources: names.iter().map(resource).collect(), ..Default::default() };
+        let results = self.cluster.call_any(&request).await?.results;
+        let described = |name: &String| match results.iter().find(|result| result.resource_name == *name) {
+            Some(found) if !found.error_code.is_error() => Ok(found.configs.clone()),
+            found => {
+                let code = found.map_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, |found| found.error_code);
+                Err(Trouble::refused(&format!("to tell the settings of topic {name}"), code))
+            }
+        };
+        Ok(names.iter().map(described).collect())
+    }
+
+    pub async fn groups(&self, broker: NodeId) -> Result<Vec<String>, Trouble> {
+        let listed = self.cluster.call(broker, &ListGroupsRequest::default(), Duration::ZERO).await?;
+        if listed.error_code.is_error() {
+            return Err(Trouble::refused("to list its groups", listed.error_code));
+        }
+        Ok(listed.groups.into_iter().map(|group| group.group_id).collect())
+    }
+
+    /// Returns at least the first group. A source before Kafka 3.0 answers for no more.
+    pub async fn group_offsets(
+        &self,
+        broker: NodeId,
+        ids: &[String],
+        require_stable: bool,
+    ) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
+        let groups =
+            ids.iter().map(|id| OffsetFetchRequestGroup { group_id: id.clone(), ..Default::default() });
+        let request = OffsetFetchRequest {
+            group_id: ids[0].clone(),
+            topics: None,
+            groups: groups.collect(),
+            require_stable,
+        };
+        let response = self.cluster.call(broker, &request, Duration::ZERO).await?;
+        let only = OffsetFetchResponseGroup {
+            group_id: request.group_id,
+            topics: response.topics,
+            error_code: response.error_code,
+        };
+        Ok(if response.groups.is_empty() { vec![only] } else { response.groups })
+    }
+
+    /// The bytes of each topic's leaders, as far as the source's brokers tell them.
+    pub async fn sizes(&self, layout: &Layout) -> BTreeMap<String, i64> {
+        let mut sizes = BTreeMap::<String, i64>::new();
+        for &broker in &layout.brokers {
+            let described =
+                self.cluster.call(broker, &DescribeLogDirsRequest::default(), Duration::ZERO).await;
+            for topic in described.unwrap_or_default().results.into_iter().flat_map(|dir| dir.topics) {
+                let leads =
+                    |index| layout.route(&topic.name, index).is_ok_and(|route| route.leader == broker);
+                let led = topic.partitions.iter().filter(|it| leads(it.partition_index) && !it.is_future_key);
+                let size = sizes.entry(topic.name.clone()).or_default();
+                *size = led.fold(*size, |sum, it| sum.saturating_add(it.partition_size));
+            }
+        }
+        sizes
     }
 }
 

@@ -6,16 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use wire::batch::{self, Batch, Malformed};
-use wire::kafka::{FetchPartition, FetchRequest, FetchTopic};
 use wire::mirror::VerifyMirrorResponse;
 use wire::{ApiError, ErrorCode, Offset, PartitionId, platform};
 
-use super::client::Edge;
-use super::session::FIRST_BY_ID;
-use super::trouble::Trouble;
+use super::client::{Edge, STEP_BYTES};
 use super::worker::Worker;
 
-const STEP_BYTES: usize = 4 << 20;
 /// The steps of one comparison share the source's metadata for this long.
 const LAYOUT_AGE: Duration = Duration::from_secs(1);
 
@@ -63,24 +59,8 @@ pub async fn step(worker: &Worker, id: PartitionId, from: Offset) -> Result<Veri
     if start >= copied {
         return Ok(VerifyMirrorResponse { start, end: start, copied, uncopied, ..Default::default() });
     }
-    let partition = FetchPartition {
-        partition: id.index,
-        current_leader_epoch: route.epoch,
-        fetch_offset: start,
-        partition_max_bytes: STEP_BYTES as i32,
-        ..FetchPartition::default()
-    };
-    let topics =
-        vec![FetchTopic { topic: route.topic.clone(), partitions: vec![partition], ..Default::default() }];
-    let request = FetchRequest { topics, ..FetchRequest::default() };
-    let response = source.cluster.call_up_to(FIRST_BY_ID - 1, route.leader, &request, Duration::ZERO).await;
-    let data = response.map_err(Trouble::from)?.responses.pop().and_then(|mut topic| topic.partitions.pop());
-    let data = data.ok_or_else(|| Trouble::passing("the source's quota holds the records back"))?;
-    if data.error_code.is_error() || data.records.is_empty() {
-        return Err(Trouble::refused("to send records", data.error_code).into());
-    }
     let sides = Sides {
-        theirs: data.records.into_bytes(),
+        theirs: source.read(&route, start).await?,
         ours: own.read_batches(start, STEP_BYTES).await.map_err(not_leader)?,
         is_compacted: replica.config().compacted,
         rewritten: own.log.compaction().rewritten,

@@ -1,16 +1,16 @@
 //! Copies the committed offsets of the groups that this broker coordinates.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use cluster::metadata::{Image, OFFSETS_TOPIC};
-use wire::kafka::{ListGroupsRequest, OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchResponseGroup};
+use wire::kafka::OffsetFetchResponseGroup;
 use wire::mirror::GroupsStatus;
 use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId, platform};
 
-use super::client::{Client, Edge, Layout};
+use super::client::{Edge, Layout};
 use super::ends;
 use super::selection::Selection;
+use super::source::Source;
 use super::topics::Relation;
 use super::trouble::Trouble;
 use super::worker::Worker;
@@ -21,12 +21,8 @@ const GROUPS_AT_ONCE: usize = 100;
 const MAX_NAMED_GROUPS: usize = 100;
 
 /// The groups of one of the source's coordinators.
-pub async fn list(source: &Client, broker: NodeId, selection: &Selection) -> Result<Vec<String>, Trouble> {
-    let listed = source.cluster.call(broker, &ListGroupsRequest::default(), Duration::ZERO).await?;
-    if listed.error_code.is_error() {
-        return Err(Trouble::refused("to list its groups", listed.error_code));
-    }
-    Ok(listed.groups.into_iter().map(|group| group.group_id).filter(|id| selection.takes_group(id)).collect())
+pub async fn list(source: &Source, broker: NodeId, selection: &Selection) -> Result<Vec<String>, Trouble> {
+    Ok(source.groups(broker).await?.into_iter().filter(|id| selection.takes_group(id)).collect())
 }
 
 /// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction.
@@ -53,8 +49,9 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
             ids.retain(|id| shards.binary_search(&partition_of(id, home.partitions)).is_ok());
             let mut rest = &ids[..];
             while !rest.is_empty() {
-                let groups =
-                    fetch(source, broker, &rest[..rest.len().min(GROUPS_AT_ONCE)], requires_stable).await?;
+                let groups = source
+                    .group_offsets(broker, &rest[..rest.len().min(GROUPS_AT_ONCE)], requires_stable)
+                    .await?;
                 rest = &rest[groups.len().min(rest.len())..];
                 outcome = outcome.clone().and(round.take(groups).await);
             }
@@ -66,29 +63,6 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
     outcome?;
     let (shard_count, version, behind) = (home.partitions, image.version, Vec::from_iter(round.behind));
     Ok(GroupsStatus { shards, shard_count, version, behind, ..round.status })
-}
-
-/// Returns at least the first group. A source before Kafka 3.0 answers for no more.
-async fn fetch(
-    source: &Client,
-    broker: NodeId,
-    ids: &[String],
-    require_stable: bool,
-) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
-    let groups = ids.iter().map(|id| OffsetFetchRequestGroup { group_id: id.clone(), ..Default::default() });
-    let request = OffsetFetchRequest {
-        group_id: ids[0].clone(),
-        topics: None,
-        groups: groups.collect(),
-        require_stable,
-    };
-    let response = source.cluster.call(broker, &request, Duration::ZERO).await?;
-    let only = OffsetFetchResponseGroup {
-        group_id: request.group_id,
-        topics: response.topics,
-        error_code: response.error_code,
-    };
-    Ok(if response.groups.is_empty() { vec![only] } else { response.groups })
 }
 
 struct Round<'a> {
@@ -223,7 +197,7 @@ impl<'a> Round<'a> {
 
     async fn source_ends(
         &self,
-        source: &Client,
+        source: &Source,
         ids: BTreeSet<PartitionId>,
     ) -> BTreeMap<PartitionId, Option<Offset>> {
         let route = |&id: &PartitionId| {

@@ -3,9 +3,11 @@
 //! - The leader of each mirrored partition runs a `copier`, which fetches through a `lane` to the source's leader.
 //! - One broker copies the list of `topics` with their settings, and the ACLs and quotas (`access`).
 //! - Each group coordinator copies the offsets of its own `groups`.
+//! - The `source` is a cluster, or a `backup` in a bucket.
 //! - A `worker` is one broker's share of all that, for one mirror.
 
 mod access;
+mod backup;
 mod client;
 mod compare;
 mod copier;
@@ -18,6 +20,7 @@ mod progress;
 mod run;
 mod selection;
 mod session;
+mod source;
 mod topics;
 mod trouble;
 mod worker;

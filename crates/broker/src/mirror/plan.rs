@@ -1,15 +1,17 @@
 //! Says what a new mirror would copy, and what it could not.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::BTreeSet;
 
-use wire::kafka::{DescribeLogDirsRequest, DescribeUserScramCredentialsRequest};
+use cluster::metadata::Image;
+use wire::kafka::DescribeUserScramCredentialsRequest;
 use wire::mirror::{MirrorPlan, PlanMirrorRequest, PlannedTopic};
+use wire::tiering::PointId;
 use wire::{ApiError, ErrorCode, platform};
 
-use super::access::Access;
-use super::client::{Client, Layout};
+use super::backup::Backup;
+use super::client::Client;
 use super::selection::Selection;
+use super::source::Source;
 use super::topics::{self, Relation};
 use super::trouble::Trouble;
 use super::{Mirrors, failback, groups};
@@ -22,8 +24,9 @@ impl Mirrors {
         let (replicas, image) = (&self.host.replicas, self.host.replicas.image());
         image.require_format(2)?;
         let selection = Selection::of(&request.settings)?;
-        let source = Client::new(&self.host.platform, &request.settings, None)?;
         // A source that cannot be reached at all is most likely a mistake, so the caller should not retry.
+        let (source, point) =
+            self.open(request).await.map_err(|trouble| Trouble { needs_operator: true, ..trouble })?;
         let layout =
             source.layout(platform::now()).await.map_err(|trouble| match trouble.needs_operator {
                 true => trouble,
@@ -32,13 +35,15 @@ impl Mirrors {
                     "check bootstrap.servers and security.protocol in --source-config",
                 ),
             })?;
-        if layout.cluster_id == image.cluster_id() {
+        let client = if let Source::Cluster(client) = &source { Some(client) } else { None };
+        if layout.cluster_id == image.cluster_id() && client.is_some() {
             let why =
                 format!("the source has this cluster's own id, {}; name another cluster", layout.cluster_id);
             return Err(ErrorCode::INVALID_REQUEST.because(why));
         }
 
-        let mut plan = MirrorPlan { source_cluster: layout.cluster_id.clone(), ..MirrorPlan::default() };
+        let mut plan =
+            MirrorPlan { source_cluster: layout.cluster_id.clone(), point, ..MirrorPlan::default() };
         let (mut names, mut on_both) = (Vec::new(), Vec::new());
         for (name, theirs) in
             layout.topics.iter().filter(|(name, theirs)| selection.takes_topic(name, theirs))
@@ -46,6 +51,10 @@ impl Mirrors {
             let ours = image.topics_by_name.get(name);
             match ours.map(|ours| (ours, Relation::of(ours, theirs, &request.name, &layout.cluster_id))) {
                 None | Some((_, Relation::Copy)) => {}
+                Some((ours, _)) if client.is_none() => plan.conflicts.push(format!(
+                    "this cluster has a topic {} already; leave it out with --topics, or delete it here",
+                    ours.name
+                )),
                 Some((ours, _)) if request.is_failback => on_both.push(ours.clone()),
                 Some((_, Relation::FormerCopy)) => plan.conflicts.push(format!(
                     "topic {name} was promoted here; to make it a copy again use --failback, or leave it out with --topics"
@@ -54,11 +63,11 @@ impl Mirrors {
             }
             names.push(name.clone());
         }
-        if request.is_failback {
-            failback::plan(&source, &layout, &self.host, &on_both, &mut plan).await?;
+        if let Some(client) = client.filter(|_| request.is_failback) {
+            failback::plan(client, &layout, &self.host, &on_both, &mut plan).await?;
         }
 
-        let sizes = sizes(&source, &layout).await;
+        let sizes = source.sizes(&layout).await;
         for (name, settings) in topics::settings_of(&source, &names, replicas).await? {
             plan.omissions.extend(topics::omissions(&name, &settings?));
             let (partitions, bytes) =
@@ -69,8 +78,9 @@ impl Mirrors {
             plan.groups += groups::list(&source, broker, &selection).await?.len() as u32;
         }
         if request.settings.copies_access {
-            let access = Access::of(&source, replicas.config().security.acls.is_enforced).await?;
+            let access = source.access(replicas.config().security.acls.is_enforced).await?;
             (plan.acls, plan.quotas) = (access.acls.len() as u32, access.quotas.len() as u32);
+            plan.users = BTreeSet::from_iter(access.credentials.keys().map(|(user, _)| user)).len() as u32;
             plan.omissions.extend(access.omissions);
             let only_here =
                 image.access.acls.iter().filter(|acl| request.is_failback && !access.acls.contains(acl));
@@ -78,35 +88,39 @@ impl Mirrors {
                 only_here.map(|acl| format!("the absence of the ACL {acl}, which only this cluster has")),
             );
         }
-        // An old source, or one that hides its users, cannot be asked.
-        let users = source
-            .cluster
-            .call_any(&DescribeUserScramCredentialsRequest::default())
-            .await
-            .unwrap_or_default();
-        for user in users.results {
-            if !image.access.credentials.keys().any(|(known, _)| *known == user.user) {
-                plan.omissions
-                    .push(format!("the SCRAM password of user {:?}; see `highwater users set`", user.user));
+        match &source {
+            Source::Cluster(client) => plan.omissions.extend(missing_users(client, &image).await),
+            Source::Bucket(backup) => {
+                let point = backup.point().await?;
+                let uncovered = point.stored.uncovered.iter().filter(|it| selection.takes_name(&it.topic));
+                plan.omissions.extend(uncovered.map(|it| format!("topic {}, because {}", it.topic, it.why)));
             }
         }
         plan.omissions.truncate(MAX_LINES);
         plan.conflicts.truncate(MAX_LINES);
         Ok(plan)
     }
+
+    /// For a bucket, also chooses the restore point.
+    async fn open(&self, request: &PlanMirrorRequest) -> Result<(Source, PointId), Trouble> {
+        if request.settings.bucket.is_empty() {
+            let client = Client::new(&self.host.platform, &request.settings, None)?;
+            return Ok((Source::Cluster(client.into()), PointId::default()));
+        }
+        let backup = Backup::new(&self.host, &request.settings, None)?;
+        let point = backup.find_point(Some(request.until_ms).filter(|&ms| ms >= 0)).await?;
+        backup.load(point).await?;
+        Ok((Source::Bucket(backup.into()), point))
+    }
 }
 
-/// The bytes of each topic's leaders, as far as the source's brokers tell them.
-async fn sizes(source: &Client, layout: &Layout) -> BTreeMap<String, i64> {
-    let mut sizes = BTreeMap::<String, i64>::new();
-    for &broker in &layout.brokers {
-        let described = source.cluster.call(broker, &DescribeLogDirsRequest::default(), Duration::ZERO).await;
-        for topic in described.unwrap_or_default().results.into_iter().flat_map(|dir| dir.topics) {
-            let leads = |index| layout.route(&topic.name, index).is_ok_and(|route| route.leader == broker);
-            let led = topic.partitions.iter().filter(|it| leads(it.partition_index) && !it.is_future_key);
-            let size = sizes.entry(topic.name.clone()).or_default();
-            *size = led.fold(*size, |sum, it| sum.saturating_add(it.partition_size));
-        }
-    }
-    sizes
+async fn missing_users(source: &Client, image: &Image) -> Vec<String> {
+    // An old source, or one that hides its users, cannot be asked.
+    let users =
+        source.cluster.call_any(&DescribeUserScramCredentialsRequest::default()).await.unwrap_or_default();
+    let missing = users
+        .results
+        .into_iter()
+        .filter(|it| !image.access.credentials.keys().any(|(known, _)| *known == it.user));
+    missing.map(|it| format!("the SCRAM password of user {:?}; see `highwater users set`", it.user)).collect()
 }

@@ -27,7 +27,11 @@ impl Selection {
     }
 
     pub fn takes_topic(&self, name: &str, topic: &SourceTopic) -> bool {
-        !topic.is_internal && !is_internal(name) && !KAFKAS_OWN.contains(&name) && self.topics.is_match(name)
+        !topic.is_internal && !is_internal(name) && !KAFKAS_OWN.contains(&name) && self.takes_name(name)
+    }
+
+    pub fn takes_name(&self, topic: &str) -> bool {
+        self.topics.is_match(topic)
     }
 
     pub fn takes_group(&self, id: &str) -> bool {

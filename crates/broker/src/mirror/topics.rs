@@ -4,17 +4,16 @@ use std::collections::BTreeMap;
 
 use cluster::config::{MirroredSettings, Settings, is_mirrored};
 use cluster::metadata::{OFFSETS_TOPIC, Topic};
-use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource};
 use wire::mirror::{MirrorOrder, TopicCopy};
 use wire::peer::{Change, NewTopic};
 use wire::{ErrorCode, TopicId, platform};
 
-use super::client::{Client, SourceTopic};
+use super::client::SourceTopic;
+use super::source::Source;
 use super::trouble::Trouble;
 use super::worker::{Chore, Worker};
 use crate::replication::Replicas;
 
-const TOPIC_RESOURCE: i8 = 2;
 const TOPICS_AT_ONCE: usize = 200;
 
 /// What a topic of this cluster is to the source's topic of the same name.
@@ -86,7 +85,7 @@ pub async fn copy(
     let (mut names, mut changes) = (Vec::new(), Vec::new());
     for (name, described) in settings_of(source, &due, replicas).await? {
         let (theirs, ours) = (&layout.topics[&name], image.topics_by_name.get(&name));
-        let settings = match described {
+        let mut settings = match described {
             Ok(described) => {
                 worker.omit(Chore::Topic(name.clone()), omissions(&name, &described));
                 described.settings
@@ -100,6 +99,9 @@ pub async fn copy(
         let has_settings =
             |ours: &Topic| ours.settings.iter().filter(|(name, _)| is_mirrored(name)).eq(&settings);
         if !ours.is_some_and(|ours| ours.partitions >= partitions && has_settings(ours)) {
+            if ours.is_none() {
+                settings.extend(source.first_settings(&name).await?);
+            }
             changes.push(worker.change(MirrorOrder::CopyTopic(TopicCopy {
                 mirror_id: worker.mirror.id,
                 topic: NewTopic { partitions, settings, ..new_topic(&name) },
@@ -128,7 +130,7 @@ pub async fn copy(
 
 /// The settings that this broker would give the copy of each of these topics.
 pub async fn settings_of(
-    source: &Client,
+    source: &Source,
     names: &[String],
     replicas: &Replicas,
 ) -> Result<Vec<(String, Result<MirroredSettings, Trouble>)>, Trouble> {
@@ -136,25 +138,8 @@ pub async fn settings_of(
     let defaults = image.layers(&unset, Some(config.node_id), &config.explicit);
     let mut all = Vec::new();
     for names in names.chunks(TOPICS_AT_ONCE) {
-        let resource = |name: &String| DescribeConfigsResource {
-            resource_type: TOPIC_RESOURCE,
-            resource_name: name.clone(),
-            configuration_keys: None,
-        };
-        let request =
-            DescribeConfigsRequest { resources: names.iter().map(resource).collect(), ..Default::default() };
-        let results = source.cluster.call_any(&request).await?.results;
-        for name in names {
-            let settings = match results.iter().find(|result| result.resource_name == *name) {
-                Some(found) if !found.error_code.is_error() => {
-                    Ok(MirroredSettings::of(&found.configs, &defaults))
-                }
-                found => {
-                    let code = found.map_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, |found| found.error_code);
-                    Err(Trouble::refused(&format!("to tell the settings of topic {name}"), code))
-                }
-            };
-            all.push((name.clone(), settings));
+        for (name, described) in names.iter().zip(source.settings(names).await?) {
+            all.push((name.clone(), described.map(|described| MirroredSettings::of(&described, &defaults))));
         }
     }
     Ok(all)

@@ -10,12 +10,15 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use wire::mirror::{CopyStatus, GroupsStatus, MirrorOrder, MirrorStatus};
 use wire::peer::{AdministerRequest, Change, Order, Outcome};
+use wire::tiering::PointId;
 use wire::{NodeId, PartitionId, TopicId, platform};
 
+use super::backup::{Backup, Replay};
 use super::client::{Client, Edge, Route};
 use super::lane::Lane;
 use super::progress::Progress;
 use super::selection::Selection;
+use super::source::{Feed, Source};
 use super::trouble::{Spell, Trouble};
 use super::{Host, access, groups, topics};
 use crate::replication::Throttle;
@@ -46,7 +49,7 @@ pub struct Worker {
     /// As it was when the worker began. Only its lists of ACLs and quotas change while the worker lasts.
     pub mirror: Arc<Mirror>,
     pub copied_bytes: AtomicU64,
-    source: Result<(Arc<Client>, Selection), Trouble>,
+    source: Result<(Source, Selection), Trouble>,
     throttle: Arc<Mutex<Throttle>>,
     /// By the source's broker, and by whether the topics have ids.
     lanes: Mutex<BTreeMap<(NodeId, bool), Arc<Lane>>>,
@@ -61,11 +64,16 @@ pub struct Worker {
 
 impl Worker {
     pub fn new(host: Arc<Host>, mirror: Arc<Mirror>) -> Self {
-        let client = Client::new(&host.platform, &mirror.settings, Some(mirror.source_cluster.clone()));
+        let source = match mirror.settings.bucket.is_empty() {
+            true => Client::new(&host.platform, &mirror.settings, Some(mirror.source_cluster.clone()))
+                .map(|client| Source::Cluster(client.into())),
+            false => Backup::new(&host, &mirror.settings, Some(mirror.name.clone()))
+                .map(|it| Source::Bucket(it.into())),
+        };
         let mut throttle = Throttle::default();
         throttle.set_rate(Some(mirror.settings.rate).filter(|&rate| rate > 0), platform::now());
         Self {
-            source: client.and_then(|client| Ok((Arc::new(client), Selection::of(&mirror.settings)?))),
+            source: source.and_then(|source| Ok((source, Selection::of(&mirror.settings)?))),
             throttle: Arc::new(throttle.into()),
             host,
             mirror,
@@ -104,7 +112,7 @@ impl Worker {
             .is_some_and(|it| it.state == MirrorState::Running)
     }
 
-    pub fn source(&self) -> Result<&Arc<Client>, Trouble> {
+    pub fn source(&self) -> Result<&Source, Trouble> {
         Ok(&self.source.as_ref()?.0)
     }
 
@@ -112,8 +120,25 @@ impl Worker {
         Ok(&self.source.as_ref()?.1)
     }
 
-    pub fn lane(&self, route: &Route) -> Result<Arc<Lane>, Trouble> {
-        let (source, has_ids) = (self.source()?, route.topic_id != TopicId::ZERO);
+    /// The time on the source, as far as this broker can see it. A bucket stands still between its restore points.
+    pub fn source_now_ms(&self) -> i64 {
+        if self.mirror.settings.bucket.is_empty() {
+            self.host.platform.host.wall_clock_ms()
+        } else {
+            self.point().time_ms
+        }
+    }
+
+    fn point(&self) -> PointId {
+        self.host.replicas.image().mirrors.get(self.name()).map(|mirror| mirror.point).unwrap_or_default()
+    }
+
+    pub fn feed(&self, route: &Route) -> Result<Feed, Trouble> {
+        let source = match self.source()? {
+            Source::Cluster(client) => client,
+            Source::Bucket(backup) => return Ok(Feed::Bucket(Replay::new(backup.clone()))),
+        };
+        let has_ids = route.topic_id != TopicId::ZERO;
         let mut lanes = self.lanes.lock();
         let start = || {
             Arc::new(Lane::start(
@@ -124,7 +149,7 @@ impl Worker {
                 self.throttle.clone(),
             ))
         };
-        Ok(lanes.entry((route.leader, has_ids)).or_insert_with(start).clone())
+        Ok(Feed::Lane(lanes.entry((route.leader, has_ids)).or_insert_with(start).clone()))
     }
 
     pub async fn keep_copying(self: Arc<Self>) {
@@ -163,7 +188,11 @@ impl Worker {
             self.omissions.lock().retain(|chore, _| *chore == Chore::Access);
         }
         let has_trouble = |chore: &Chore| self.spells.lock().contains_key(chore);
-        let outcome = topics::copy(self, |name| is_full || has_trouble(&Chore::Topic(name.into()))).await;
+        let outcome = async {
+            self.advance().await?;
+            topics::copy(self, |name| is_full || has_trouble(&Chore::Topic(name.into()))).await
+        };
+        let outcome = outcome.await;
         if let Ok(troubled) = &outcome {
             self.spells
                 .lock()
@@ -177,6 +206,20 @@ impl Worker {
         }
         self.note(Chore::Topics, outcome.as_ref().err().cloned());
         outcome.is_ok()
+    }
+
+    /// Moves a mirror that follows a bucket on to the newest restore point.
+    async fn advance(&self) -> Result<(), Trouble> {
+        let follows =
+            self.host.replicas.image().mirrors.get(self.name()).is_some_and(|it| it.follows_bucket());
+        if let Source::Bucket(backup) = self.source()?
+            && follows
+            && let newest = backup.find_point(None).await?
+            && newest > self.point()
+        {
+            self.administer(vec![self.change(MirrorOrder::Advance((self.mirror.id, newest)))]).await?;
+        }
+        Ok(())
     }
 
     async fn copy_groups(&self, requires_stable: bool) -> GroupsStatus {
@@ -254,14 +297,16 @@ impl Worker {
             topics_version: 0,
             groups: self.groups.lock().clone(),
             copied_bytes: self.copied_bytes.load(Ordering::Relaxed),
+            point: self.point(),
         }
     }
 
     /// As `describe`, after a whole round, and with the source's ends as they are now.
     pub async fn refresh(&self, copiers: &Copiers) -> MirrorStatus {
+        let point = self.point();
         let (has_topics, groups) = tokio::join!(biased; self.copy_topics(true), self.copy_groups(true));
         let topics_version = if has_topics { self.host.replicas.image().version } else { 0 };
-        let mut status = MirrorStatus { topics_version, groups, ..self.describe(copiers) };
+        let mut status = MirrorStatus { topics_version, groups, point, ..self.describe(copiers) };
         // The copiers report what keeps the source from answering.
         _ = self.add_source_ends(&mut status, copiers).await;
         status
@@ -276,7 +321,7 @@ impl Worker {
         };
         let matched = BTreeMap::from_iter(copiers.iter().filter_map(route));
         let routes = Vec::from_iter(matched.values());
-        let asked_ms = self.host.platform.host.wall_clock_ms();
+        let asked_ms = self.source_now_ms();
         // In this order, a write between the two questions counts as an open transaction, and not the reverse.
         let stable = source.offsets(&routes, Edge::LastStable).await;
         let ends = source.offsets(&routes, Edge::HighWatermark).await;

@@ -28,7 +28,8 @@ pub use fetch_session::FetchSession;
 pub use inbox::Inbox;
 use partition::ReplicaMap;
 pub use partition::{
-    Acks, Appended, Bound, FoundOffset, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica, Snapshot,
+    Acks, Appended, Archive, Bound, FoundOffset, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica,
+    Snapshot,
 };
 pub(crate) use partition::{Copied, Piece};
 pub use replicas::Replicas;

@@ -24,13 +24,38 @@ pub fn for_new_topic(given: &Settings) -> Result<Settings, String> {
 
 /// Checks the constraints between a topic's settings, which must each be valid already.
 pub fn check_together(settings: &Settings) -> Result<(), String> {
-    let lag = |name| settings.get(name).and_then(|it| it.trim().parse::<i64>().ok());
-    match lag("min.compaction.lag.ms").zip(lag("max.compaction.lag.ms")) {
-        Some((min, max)) if min > max => Err(format!(
+    let number = |name: &str| settings.get(name).and_then(|it| it.trim().parse::<i64>().ok());
+    if let Some((min, max)) = number("min.compaction.lag.ms").zip(number("max.compaction.lag.ms"))
+        && min > max
+    {
+        return Err(format!(
             "min.compaction.lag.ms ({min}) is above max.compaction.lag.ms ({max}); change either"
-        )),
-        _ => Ok(()),
+        ));
     }
+    for whole in
+        ["retention.ms", "retention.bytes"].into_iter().filter(|_| is_on(settings, "remote.storage.enable"))
+    {
+        let Some(local) = number(&format!("local.{whole}")).filter(|&local| local != -2) else { continue };
+        match number(whole) {
+            Some(limit @ 0..) if !(0..=limit).contains(&local) => {
+                return Err(format!(
+                    "local.{whole} ({local}) would keep more than {whole} ({limit}); change either"
+                ));
+            }
+            limit if limit != Some(local) && is_on(settings, "remote.log.copy.disable") => {
+                return Err(format!(
+                    "with remote.log.copy.disable new records stay on the disks, against local.{whole}; set that to -2"
+                ));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Whether a checked boolean setting is set, and true.
+pub fn is_on(settings: &Settings, name: &str) -> bool {
+    settings.get(name).is_some_and(|value| value == "true")
 }
 
 /// Adds items to a list, or removes them. With no `current` value the edit starts from the default.

@@ -7,8 +7,6 @@ const MAX_SHOWN_BYTES: usize = 1000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
     Bool,
-    /// A switch for a feature that Highwater lacks, so only `false` is allowed.
-    Off,
     /// Inclusive bounds.
     Int(i32, i32),
     /// The least value.
@@ -51,7 +49,6 @@ impl Kind {
             Self::Bool => {
                 Some(value.to_ascii_lowercase()).filter(|value| value == "true" || value == "false")
             }
-            Self::Off => Some(value.to_ascii_lowercase()).filter(|value| value == "false"),
             Self::Int(least, most) => number(&|number| (least.into()..=most.into()).contains(&number)),
             Self::Long(least) => number(&|number| number >= least),
             Self::GzipLevel => number(&|level| matches!(level, -1 | 1..=9)),
@@ -74,7 +71,7 @@ impl Kind {
     /// The type's number in DescribeConfigs.
     pub fn code(self) -> i8 {
         match self {
-            Self::Bool | Self::Off => 1,
+            Self::Bool => 1,
             Self::Text | Self::OneOf(_) => 2,
             Self::Int(..) | Self::GzipLevel => 3,
             Self::Long(_) => 5,
@@ -89,7 +86,6 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bool => write!(f, "true or false"),
-            Self::Off => write!(f, "false, as Highwater lacks this feature"),
             Self::Int(least, most) => write!(f, "an integer from {least} to {most}"),
             Self::Long(i64::MIN) => write!(f, "an integer"),
             Self::Long(least) => write!(f, "an integer from {least} up"),

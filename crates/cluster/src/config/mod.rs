@@ -41,7 +41,7 @@ mod transactions;
 mod user_names;
 mod values;
 
-pub use alter::{check_changeable, check_together, edit_list, for_new_topic, validate};
+pub use alter::{check_changeable, check_together, edit_list, for_new_topic, is_on, validate};
 #[cfg(test)]
 pub(crate) use bucket::ROLE_VARIABLES;
 pub use bucket::{BucketConfig, bucket_properties};
@@ -70,6 +70,6 @@ pub use stall::StallConfig;
 pub use throttle::{Side, relocation_rate};
 pub use tiering::{BucketRates, TieringConfig, bucket_rates};
 pub use tls::{ClientAuth, Store, TlsSettings};
-pub use topic::{Layers, Source, TopicConfig};
+pub use topic::{Layers, Source, TieredTopic, TopicConfig};
 pub use transactions::TransactionConfig;
 pub use user_names::UserNames;

@@ -5,7 +5,7 @@ use wire::platform::Host;
 use wire::{TopicId, Uuid};
 
 use super::NodeConfig;
-use crate::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use crate::metadata::{CATALOG_PARTITIONS, CATALOG_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 impl NodeConfig {
     /// A new topic with this broker's defaults, or with the settings of the internal topic of that name.
@@ -28,6 +28,9 @@ impl NodeConfig {
                 transactions.topic_segment_bytes,
                 transactions.topic_min_isr,
             ),
+            CATALOG_TOPIC => {
+                (CATALOG_PARTITIONS, *offsets_replication_factor, groups.topic_segment_bytes, None)
+            }
             _ => return new,
         };
         (new.partitions, new.replication_factor) = (partitions, copies.unwrap_or(-1));
@@ -36,8 +39,8 @@ impl NodeConfig {
             ("compression.type", Some("producer".into())),
             ("segment.bytes", Some(segment_bytes.to_string())),
             ("min.insync.replicas", min_isr.map(|it| it.to_string())),
-            // The outcome of a transaction must never be forgotten.
-            ("unclean.leader.election.enable", (new.name == TRANSACTIONS_TOPIC).then(|| "false".into())),
+            // The outcome of a transaction must never be forgotten, nor an object in the bucket.
+            ("unclean.leader.election.enable", (new.name != OFFSETS_TOPIC).then(|| "false".into())),
         ];
         new.settings = settings.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect();
         new

@@ -69,6 +69,16 @@ impl ListenerSecurityConfig {
 }
 
 impl SecurityConfig {
+    /// The users whose passwords the node's settings hold.
+    pub fn users_in_file(&self) -> BTreeSet<&str> {
+        let admitted = self.listeners.values().flat_map(|it| it.sasl.values()).flat_map(|it| it.users.keys());
+        let own = [&self.to_brokers, &self.to_controllers].into_iter().filter_map(|it| match &it.login {
+            Some(super::Login::Password { user, .. }) => Some(user),
+            _ => None,
+        });
+        admitted.chain(own).map(String::as_str).collect()
+    }
+
     pub(super) fn read(values: Values, topology: &Topology, errors: &mut Vec<String>) -> Self {
         let mut config = Self { acls: read_acls(values, errors), ..Self::default() };
         for (name, protocol) in &topology.protocols {

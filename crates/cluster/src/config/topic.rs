@@ -133,6 +133,34 @@ pub struct TopicConfig {
     pub min_insync_replicas: Option<u16>,
     /// `None` if no layer sets it.
     pub unclean_leader_election: Option<bool>,
+    /// Only `Image::topic_config` sets it, since the controller decides when a topic becomes tiered.
+    pub tiered: Option<TieredTopic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TieredTopic {
+    /// As `Topic::tiered_since`.
+    pub since: u64,
+    /// `None` is no limit.
+    pub local_retention_ms: Option<i64>,
+    pub local_retention_bytes: Option<u64>,
+    pub is_copy_disabled: bool,
+}
+
+impl TieredTopic {
+    pub fn resolve(layers: &Layers, since: u64, topic: &TopicConfig) -> Self {
+        // -2 stands for the topic's whole retention.
+        let local = |name| Some(layers.get::<i64>(name)).filter(|&limit| limit != -2);
+        let (whole_ms, whole_bytes) =
+            if topic.deletes { (topic.retention_ms, topic.retention_bytes) } else { (None, None) };
+        Self {
+            since,
+            local_retention_ms: local("local.retention.ms").map_or(whole_ms, |ms| (ms >= 0).then_some(ms)),
+            local_retention_bytes: local("local.retention.bytes")
+                .map_or(whole_bytes, |bytes| bytes.try_into().ok()),
+            is_copy_disabled: layers.get("remote.log.copy.disable"),
+        }
+    }
 }
 
 impl TopicConfig {
@@ -173,6 +201,7 @@ impl TopicConfig {
                 .explicit("min.insync.replicas")
                 .map(|count: u32| count.try_into().unwrap_or(u16::MAX)),
             unclean_leader_election: layers.explicit("unclean.leader.election.enable"),
+            tiered: None,
         }
     }
 }

@@ -20,7 +20,7 @@ wire_enum! {
         4 => Quota((QuotaSubject, Quota)),
         /// The version of the metadata in which a password was last deleted.
         5 => Deletion(((String, Scram), u64)),
-        /// The id of the mirror that keeps an ACL or a quota as its source has it.
+        /// The id of the mirror that keeps an ACL, a quota or a password as its source has it.
         6 => Mirrored((AccessItem, Uuid)),
     }
 }
@@ -30,6 +30,7 @@ wire_enum! {
     pub enum AccessItem {
         0 => Acl(Arc<Acl>),
         1 => Quota(QuotaSubject),
+        2 => Password((String, Scram)),
     }
 }
 
@@ -44,7 +45,7 @@ pub struct Access {
     pub quotas: OrdMap<QuotaSubject, Quota>,
     /// The deleted passwords. Kept for ever, or a password in a node's config file would become valid again.
     pub deletions: OrdMap<(String, Scram), u64>,
-    /// An entry goes with its ACL or quota, and may outlast its mirror.
+    /// An entry goes with its item, and may outlast its mirror.
     pub mirrored: OrdMap<AccessItem, Uuid>,
     text_bytes: usize,
 }
@@ -102,7 +103,10 @@ impl Access {
                 self.mirrored.remove(&AccessItem::Acl(acl));
             }
             AccessRecord::Credential((key, credential)) => _ = self.credentials.insert(key, credential),
-            AccessRecord::RemoveCredential(key) => _ = self.credentials.remove(&key),
+            AccessRecord::RemoveCredential(key) => {
+                self.credentials.remove(&key);
+                self.mirrored.remove(&AccessItem::Password(key));
+            }
             AccessRecord::Deletion((key, version)) => _ = self.deletions.insert(key, version),
             AccessRecord::Quota((subject, quota)) if quota == Quota::default() => {
                 self.quotas.remove(&subject);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, OrdSet};
+use wire::access::Scram;
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
@@ -13,7 +14,7 @@ use super::{
     MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC,
     Topic, TopicSource, is_internal,
 };
-use crate::config::{Layers, Settings, TopicConfig};
+use crate::config::{Layers, Settings, TieredTopic, TopicConfig};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
@@ -194,6 +195,14 @@ impl Image {
         self.access.mirrored.get(item).map_or(mirror.is_failback, |&id| id == mirror.id || !is_at_work(id))
     }
 
+    /// A mirror never gives one of this cluster's own users another password.
+    pub fn may_set_password(&self, mirror: &Mirror, (user, _): &(String, Scram)) -> bool {
+        [Scram::Sha256, Scram::Sha512].into_iter().map(|scram| (user.clone(), scram)).all(|key| {
+            !self.access.credentials.contains_key(&key)
+                || self.access.mirrored.get(&AccessItem::Password(key)) == Some(&mirror.id)
+        })
+    }
+
     /// Newer versions of a request name a topic by its id, and leave the name empty.
     pub fn find_topic(&self, name: &str, id: TopicId) -> Result<&Arc<Topic>, ErrorCode> {
         if name.is_empty() && id != TopicId::ZERO {
@@ -324,7 +333,10 @@ impl Image {
 
     /// A topic's effective settings on `broker`, whose static settings are `node`.
     pub fn topic_config(&self, topic: &Topic, broker: NodeId, node: &Settings) -> TopicConfig {
-        let mut config = TopicConfig::resolve(&self.layers(&topic.settings, Some(broker), node));
+        let layers = self.layers(&topic.settings, Some(broker), node);
+        let mut config = TopicConfig::resolve(&layers);
+        config.tiered =
+            (topic.tiered_since > 0).then(|| TieredTopic::resolve(&layers, topic.tiered_since, &config));
         // Synced records would be of little use if the offsets and transaction results that refer to them were lost.
         if is_internal(&topic.name) && !config.durability.is_synced() {
             config.durability = Durability::MinimumSynced;

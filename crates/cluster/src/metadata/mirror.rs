@@ -1,6 +1,7 @@
 //! A mirror, and what a topic knows of the topic that it is copied from.
 
 use wire::mirror::MirrorSettings;
+use wire::tiering::PointId;
 use wire::{TopicId, Uuid, message, wire_enum};
 
 message! {
@@ -13,6 +14,9 @@ message! {
         /// The metadata version in which it was created.
         since: u64,
         is_failback: bool,
+        /// For a mirror of a bucket: the restore point up to which it copies, and whether it must stay there for now.
+        point: PointId [0..] tag 0,
+        is_held: bool [0..] tag 1,
     }
 
     /// Empty for a topic that has never been a copy.
@@ -34,6 +38,13 @@ wire_enum! {
         1 => Paused,
         /// All its topics are writable. The mirror has forgotten its login, and copies nothing any more.
         2 => Promoted,
+    }
+}
+
+impl Mirror {
+    /// Whether the mirror moves on to each new restore point.
+    pub fn follows_bucket(&self) -> bool {
+        !self.settings.bucket.is_empty() && !self.settings.is_pinned && !self.is_held
     }
 }
 

@@ -18,7 +18,9 @@ pub use image::Image;
 pub use impairment::Impairment;
 pub use lineage::{Lineage, Stretch};
 pub use mirror::{Mirror, MirrorState, TopicSource};
-pub use names::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal};
+pub use names::{
+    CATALOG_PARTITIONS, CATALOG_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal,
+};
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{
     Batch, Broker, BrokerState, Cluster, FORMAT, MaintenanceState, OLDEST_FORMAT, PIECE_BYTES, Record,

@@ -6,10 +6,13 @@ const MAX_LENGTH: usize = 249;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// Lists the objects in the bucket.
+pub const CATALOG_TOPIC: &str = "__highwater_tiering";
+pub const CATALOG_PARTITIONS: i32 = 6;
 
 /// Whether the topic holds a coordinator's state. Clients may not write to such a topic.
 pub fn is_internal(name: &str) -> bool {
-    name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, CATALOG_TOPIC].contains(&name)
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {

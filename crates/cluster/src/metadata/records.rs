@@ -58,7 +58,7 @@ impl Record {
             Self::Partition((_, partition)) => partition.format(),
             Self::Broker(broker) if broker.times_impaired > 0 => 2,
             Self::Loss(loss) if loss.is_final || loss.is_of_mirror => 2,
-            Self::Topic(topic) if topic.source != TopicSource::default() => 2,
+            Self::Topic(topic) if topic.source != TopicSource::default() || topic.tiered_since > 0 => 2,
             Self::Mirror(_) | Self::RemoveMirror(_) => 2,
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_) | AccessRecord::Mirrored(_)) => 2,
             Self::Broker(_)
@@ -145,6 +145,8 @@ message! {
         partitions: i32,
         settings: Settings,
         source: TopicSource [2..] tag 0,
+        /// The metadata version in which the topic got `remote.storage.enable`, or 0 while it lacks that.
+        tiered_since: u64 [2..] tag 1,
     }
 
     /// Records that take effect together.

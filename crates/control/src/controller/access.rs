@@ -57,7 +57,7 @@ fn remove_acls(draft: &mut Draft, filter: &AclFilter) -> Outcome {
     outcome
 }
 
-fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> Result<(), ApiError> {
+pub fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) -> Result<(), ApiError> {
     let credentials = &draft.image().access.credentials;
     if let Some(scram) = removed.iter().find(|&&it| !credentials.contains_key(&(user.clone(), it))) {
         return Err(ErrorCode::RESOURCE_NOT_FOUND.because(format!("user {user:?} has no {scram} password")));

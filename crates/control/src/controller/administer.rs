@@ -11,6 +11,7 @@ use wire::{ApiError, ErrorCode, NodeId, ProducerId};
 
 use super::brokers::registered;
 use super::partitions::min_racks;
+use super::tiering::tiered_since;
 use super::topics::{Additions, check_racks};
 use super::{Controller, Draft, Voters};
 
@@ -102,6 +103,7 @@ impl Controller {
                 if let Some(name) = settings.keys().chain(topic.settings.keys()).find(is_changed) {
                     refuse_if_copy(&topic, name)?;
                 }
+                topic.tiered_since = tiered_since(draft, &topic, &settings)?;
                 // MirrorMaker resends unchanged settings for ever. An event for each would flood the history.
                 if std::mem::replace(&mut topic.settings, settings) == topic.settings {
                     return Ok(());

@@ -34,6 +34,8 @@ impl Controller {
             &MirrorOrder::Delete(with_topics) => self.delete_mirror(draft, name, with_topics),
             MirrorOrder::CopyTopic(copy) => self.copy_topic(draft, name, copy, added),
             MirrorOrder::CopyAccess(copy) => copies::copy_access(draft, name, copy),
+            &MirrorOrder::Advance((id, point)) => copies::advance(draft, name, id, point),
+            MirrorOrder::Hold => hold(draft, name),
         }
     }
 
@@ -70,6 +72,7 @@ impl Controller {
             source_cluster,
             since,
             is_failback,
+            point: new.point,
             ..Mirror::default()
         };
         write(draft, mirror, &format!("was created, to copy cluster {:?}", new.source_cluster));
@@ -155,6 +158,8 @@ impl Controller {
             mirror.settings.security.clear();
             let mirror = Mirror { state: MirrorState::Promoted, ..mirror };
             write(draft, mirror, "is promoted, and copies nothing any more");
+        } else if mirror.is_held {
+            write(draft, Mirror { is_held: false, ..mirror }, "follows its bucket again");
         }
         Ok(())
     }
@@ -198,8 +203,16 @@ fn unpromoted(image: &Image, name: &str) -> Result<Mirror, ApiError> {
 
 fn set_state(draft: &mut Draft, name: &str, state: MirrorState) -> Result<(), ApiError> {
     let mirror = unpromoted(draft.image(), name)?;
-    if mirror.state != state {
-        write(draft, Mirror { state, ..mirror }, &format!("is {}", state.name()));
+    if mirror.state != state || mirror.is_held {
+        write(draft, Mirror { state, is_held: false, ..mirror }, &format!("is {}", state.name()));
+    }
+    Ok(())
+}
+
+fn hold(draft: &mut Draft, name: &str) -> Result<(), ApiError> {
+    let mirror = unpromoted(draft.image(), name)?;
+    if mirror.follows_bucket() {
+        write(draft, Mirror { is_held: true, ..mirror }, "stays at its restore point, to be promoted");
     }
     Ok(())
 }
@@ -207,10 +220,13 @@ fn set_state(draft: &mut Draft, name: &str, state: MirrorState) -> Result<(), Ap
 fn alter(draft: &mut Draft, name: &str, given: &MirrorSettings) -> Result<(), ApiError> {
     let mirror = unpromoted(draft.image(), name)?;
     check_patterns(given)?;
-    let MirrorSettings { bootstrap, security, .. } =
-        if given.bootstrap.is_empty() { &mirror.settings } else { given };
+    let source = if given.bootstrap.is_empty() && given.bucket.is_empty() { &mirror.settings } else { given };
+    if source.bucket.is_empty() != mirror.settings.bucket.is_empty() {
+        return Err(invalid("a mirror cannot change between a cluster and a bucket"));
+    }
+    let MirrorSettings { bootstrap, security, bucket, .. } = source.clone();
     let settings =
-        MirrorSettings { bootstrap: bootstrap.clone(), security: security.clone(), ..given.clone() };
+        MirrorSettings { bootstrap, security, bucket, is_pinned: mirror.settings.is_pinned, ..given.clone() };
     if settings != mirror.settings {
         write(draft, Mirror { settings, ..mirror }, "has new settings");
     }

@@ -22,6 +22,7 @@ mod sessions;
 mod stops;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod topics;
 pub mod what_if;
 

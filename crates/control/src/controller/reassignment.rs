@@ -2,7 +2,7 @@
 //! internal topics.
 
 use cluster::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
-use cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::metadata::{CATALOG_TOPIC, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use wire::peer::{MoveOrder, PlannedMove};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId};
 
@@ -68,6 +68,7 @@ impl Controller {
         let internal = [
             (OFFSETS_TOPIC, OFFSETS_REPLICATION_FACTOR),
             (TRANSACTIONS_TOPIC, TRANSACTIONS_REPLICATION_FACTOR),
+            (CATALOG_TOPIC, OFFSETS_REPLICATION_FACTOR),
         ];
         for (name, setting) in internal {
             let copies = self.internal_copies(&image, setting);

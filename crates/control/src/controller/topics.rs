@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 
 use cluster::config::{self, Settings};
 use cluster::metadata::{
-    Event, Image, MaintenanceState, Partition, Record, Spread, Topic, check_topic_name, is_internal,
+    CATALOG_TOPIC, Event, Image, MaintenanceState, Partition, Record, Spread, Topic, check_topic_name,
+    is_internal,
 };
 use wire::peer::{Growth, NewTopic, Outcome};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
 use super::partitions::min_racks;
 use super::placement::Placer;
+use super::tiering::tiered_since;
 use super::{Controller, Draft};
 
 pub(super) const DEFAULT_COPIES: usize = 3;
@@ -70,8 +72,9 @@ impl Controller {
             new.assignments.clone()
         };
         assignments.iter().try_for_each(|it| check_racks(image, &settings, it))?;
+        let blank = Topic { id: new.id, name: new.name.clone(), ..Topic::default() };
+        let topic = Topic { tiered_since: tiered_since(draft, &blank, &settings)?, settings, ..blank };
         request.count += assignments.len();
-        let topic = Topic { id: new.id, name: new.name.clone(), settings, ..Topic::default() };
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
         let text = format!(
@@ -134,6 +137,10 @@ impl Controller {
         }
         let deleted = outcome(draft.image(), id);
         let name = &deleted.topic_name;
+        if name == CATALOG_TOPIC {
+            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION
+                .because(format!("{name} lists the bucket's objects, and must stay")));
+        }
         draft.explain(Event::of_topic(Event::TOPIC, name, format!("topic {name} was deleted")));
         draft.write(Record::RemoveTopic(id));
         Ok(deleted)

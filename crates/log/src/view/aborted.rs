@@ -1,6 +1,8 @@
 //! What the markers say of earlier records: which transactions a `read_committed` consumer skips, and what a truncation
 //! would undo.
 
+use std::collections::BTreeMap;
+
 use wire::{Offset, ProducerId};
 
 use super::{FileSlice, ReadError, View};
@@ -9,6 +11,14 @@ use crate::segment::{Aborted, LONG_READS};
 impl View {
     /// The first offset and the producer of each aborted transaction that has records in `slice`, in order.
     pub async fn aborted_in(&self, slice: &FileSlice) -> Result<Vec<(Offset, ProducerId)>, ReadError> {
+        Ok(self.abort_markers_for(slice).await?.into_keys().collect())
+    }
+
+    /// As `aborted_in`, with the offset of each transaction's marker.
+    pub async fn abort_markers_for(
+        &self,
+        slice: &FileSlice,
+    ) -> Result<BTreeMap<(Offset, ProducerId), Offset>, ReadError> {
         let offsets = slice.start.offset..slice.end.offset;
         let mut aborted = Aborted::new(offsets.clone(), usize::MAX);
         let first = self.segments.place_of(offsets.start);
@@ -31,7 +41,7 @@ impl View {
                 }
             }
         }
-        Ok(aborted.list.into_keys().collect())
+        Ok(aborted.list)
     }
 
     /// The lowest offset that compaction may have treated otherwise, if the log had ended at `end`. The cleaner acts on a

@@ -20,7 +20,7 @@ pub(crate) use recent::Recent;
 pub use scrub::Scrubbed;
 pub(crate) use segment_reader::SegmentReader;
 pub use slice::{FileSlice, Suspect};
-pub use time::Timestamped;
+pub use time::{Scan, Timestamped};
 use wire::peer::Compaction;
 use wire::platform::File;
 use wire::{LeaderEpoch, Offset};
@@ -96,6 +96,22 @@ impl View {
     /// The bytes of all batches.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// Where the segment that holds `offset` ends, and whether it is the active one. The log must hold `offset`.
+    pub fn segment_end(&self, offset: Offset) -> (Offset, bool) {
+        let place = self.segments.place_of(offset);
+        (self.segments[place].end.offset, place + 1 == self.segments.len())
+    }
+
+    /// The bytes of the batches from the one that holds `offset` on.
+    pub async fn bytes_from(&self, offset: Offset) -> io::Result<u64> {
+        if offset >= self.end() || offset <= self.first_stored() {
+            return Ok(if offset >= self.end() { 0 } else { self.size });
+        }
+        let place = self.segments.place_of(offset);
+        let skipped = self.reader(place).await?.seek_offset(offset).await?.at.position;
+        Ok(self.segments.starting_at(place).map(|segment| segment.size()).sum::<u64>() - skipped)
     }
 
     /// The greatest timestamp of any record, or -1.

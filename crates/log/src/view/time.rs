@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use wire::batch::{Batch, BatchHeader, Decompressor, Malformed, Record};
 use wire::{LeaderEpoch, Offset};
 
@@ -117,12 +118,7 @@ impl View {
         decompressor: &impl Decompressor,
     ) -> Result<Scan, ReadError> {
         let bytes = read_sound_part(&*reader.file, at.position, header.size).await?;
-        let start = self.start;
-        let attempt = move |limit| match Scan::of(&bytes, start, wanted, limit) {
-            Err(Malformed::TooLarge) => None,
-            scan => Some(scan),
-        };
-        decompressor.run(attempt).await.and_then(Result::ok).ok_or(ReadError::Damaged)
+        Scan::run(bytes, self.start, wanted, decompressor).await.ok_or(ReadError::Damaged)
     }
 }
 
@@ -147,13 +143,27 @@ async fn header_below(
 }
 
 /// What the records of one batch say about time.
-struct Scan {
+pub struct Scan {
     /// The first record that is not older than the wanted time.
-    first_match: Option<Timestamped>,
-    greatest: i64,
+    pub first_match: Option<Timestamped>,
+    pub greatest: i64,
 }
 
 impl Scan {
+    /// Looks through the records of a batch from `start` on. `None` if the batch is malformed.
+    pub async fn run(
+        bytes: Bytes,
+        start: Offset,
+        wanted: i64,
+        decompressor: &impl Decompressor,
+    ) -> Option<Self> {
+        let attempt = move |limit| match Self::of(&bytes, start, wanted, limit) {
+            Err(Malformed::TooLarge) => None,
+            scan => Some(scan),
+        };
+        decompressor.run(attempt).await?.ok()
+    }
+
     fn of(bytes: &[u8], start: Offset, wanted: i64, limit: usize) -> Result<Self, Malformed> {
         let batch = Batch::first(bytes)?.ok_or(Malformed::Invalid("length"))?;
         let leader_epoch = batch.header.leader_epoch;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use wire::Offset;
 
 use super::Log;
+use crate::View;
 use crate::directory::{Folder, Kind, Name};
 use crate::producers::UNKNOWN_TIME;
 use crate::segment::Segment;
@@ -48,6 +49,23 @@ impl Removal {
     }
 }
 
+impl View {
+    /// The start that the limits call for. Only whole segments below `below` count, the last one too.
+    pub fn retention_point(&self, retention: Retention, below: Offset, now_ms: i64) -> Offset {
+        let (mut point, mut size) = (self.start, self.size);
+        for segment in self.segments.iter().take_while(|segment| segment.end.offset <= below) {
+            size -= segment.size();
+            let is_expired = retention.ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
+            let is_surplus = retention.bytes.is_some_and(|bytes| size >= bytes);
+            if !(is_expired || is_surplus || segment.end.offset <= self.start) {
+                break;
+            }
+            point = point.max(segment.end.offset);
+        }
+        point
+    }
+}
+
 impl Log {
     /// Has the next checkpoint hide the records below `offset`, which must be committed.
     pub fn raise_start(&mut self, offset: Offset) {
@@ -72,21 +90,6 @@ impl Log {
             }
         }
         has_changed
-    }
-
-    /// The start that the limits call for. Only whole segments below `below` count, the last one too.
-    pub fn retention_point(&self, retention: Retention, below: Offset, now_ms: i64) -> Offset {
-        let (mut point, mut size) = (self.start, self.size);
-        for segment in self.segments.iter().take_while(|segment| segment.end.offset <= below) {
-            size -= segment.size();
-            let is_expired = retention.ms.is_some_and(|ms| now_ms.saturating_sub(segment.newest_ms()) > ms);
-            let is_surplus = retention.bytes.is_some_and(|bytes| size >= bytes);
-            if !(is_expired || is_surplus || segment.end.offset <= self.start) {
-                break;
-            }
-            point = point.max(segment.end.offset);
-        }
-        point
     }
 
     /// Whether a checkpoint, [`Self::drop_deleted`] or a removal is outstanding.

@@ -8,6 +8,7 @@ use broker::coordinator::groups::Groups;
 use broker::coordinator::transactions::{MarkerSender, Transactions};
 use broker::mirror::Mirrors;
 use broker::replication::{Calls, Replica, Replicas};
+use broker::tiering::Tiering;
 use cluster::client::Pool;
 use cluster::config::NodeConfig;
 use cluster::membership::{Controllers, ProducerIds};
@@ -17,7 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
-use wire::platform::Platform;
+use wire::platform::{Bucket, Platform};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
 use super::fetch::Sessions;
@@ -48,8 +49,9 @@ pub struct Broker {
     pub pool: Arc<Pool>,
     pub(super) decompression_threads: Arc<Semaphore>,
     pub groups: Arc<Coordinator<Groups>>,
-    pub transactions: Coordinator<Transactions>,
+    pub transactions: Arc<Coordinator<Transactions>>,
     pub mirrors: Mirrors,
+    pub tiering: Tiering,
     pub(super) marker_sender: Arc<MarkerSender>,
     /// These do not share the marker sender's connections, because a verification can wait for markers.
     pub(super) verification_calls: Calls,
@@ -70,6 +72,7 @@ impl Broker {
     pub fn new(
         platform: Platform,
         config: NodeConfig,
+        bucket: Option<Arc<dyn Bucket>>,
         replicas: Arc<Replicas>,
         controllers: Arc<Controllers>,
     ) -> Self {
@@ -85,12 +88,21 @@ impl Broker {
             patience: config.session_timeout,
         });
         let pool = Pool::new(config.limits.buffered_bytes);
+        let transactions = Arc::new(Coordinator::new(
+            config.clone(),
+            host.clone(),
+            replicas.clone(),
+            marker_sender.clone().runner(),
+        ));
+        let coordinators = (groups.clone(), transactions.clone());
         Self {
-            transactions: Coordinator::new(
-                config.clone(),
-                host.clone(),
+            transactions,
+            tiering: Tiering::new(
+                platform.clone(),
+                bucket,
                 replicas.clone(),
-                marker_sender.clone().runner(),
+                controllers.clone(),
+                coordinators,
             ),
             mirrors: Mirrors::new(platform.clone(), replicas.clone(), groups.clone(), controllers.clone()),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),

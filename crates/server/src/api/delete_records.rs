@@ -68,7 +68,7 @@ async fn begin(broker: &Broker, image: &Image, topic: &str, asked: &DeleteRecord
 async fn finish(begun: Begun, deadline: Instant) -> Result<Offset, ErrorCode> {
     let (replica, done) = begun?;
     match timeout_at(deadline, done).await {
-        Ok(Ok(())) => Ok(replica.snapshot().log.start()),
+        Ok(Ok(())) => replica.snapshot().start().ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER),
         Ok(Err(_)) => Err(ErrorCode::NOT_LEADER_OR_FOLLOWER),
         Err(_) => Err(ErrorCode::REQUEST_TIMED_OUT),
     }

@@ -13,6 +13,7 @@ use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, FindEndsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::*;
+use wire::tiering::{CatalogRequest, CreateBackupRequest, ListBackupsRequest, PointStepRequest};
 use wire::{Chunk, Request};
 
 use super::access::Authorization;
@@ -115,9 +116,10 @@ serve!(Broker {
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
-        DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest;
+        DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest, CreateBackupRequest,
+        ListBackupsRequest;
     peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest,
-        FindEndsRequest;
+        FindEndsRequest, CatalogRequest, PointStepRequest;
 });
 
 serve!(Driver {

@@ -89,15 +89,16 @@ async fn find(
     isolation: Isolation,
 ) -> Result<Option<FoundOffset>, ErrorCode> {
     let snapshot = broker.replica_named(image, topic, asked.partition_index)?.snapshot();
-    let find = |bound| snapshot.find_offset(bound, isolation, asked.current_leader_epoch, broker);
+    let find =
+        |bound| broker.tiering.find_offset(&snapshot, (bound, isolation), asked.current_leader_epoch, broker);
     match (asked.timestamp, version) {
         (0.., _) => find(Bound::AtOrAfter(asked.timestamp)).await,
         (-1, _) => find(Bound::Latest).await,
-        // -4 asks for the earliest local offset, and all offsets are local.
-        (-2, _) | (-4, 8..) => find(Bound::Earliest).await,
+        (-2, _) => find(Bound::Earliest).await,
         (-3, 7..) => find(Bound::LatestTimestamp).await,
-        // These ask about tiered storage, which holds nothing.
-        (-5, 9..) | (-6, 11..) => find(Bound::Earliest).await.map(|_| None),
+        (-4, 8..) => find(Bound::EarliestLocal).await,
+        (-5, 9..) => find(Bound::LatestTiered).await,
+        (-6, 11..) => find(Bound::EarliestPending).await,
         _ => Err(ErrorCode::UNSUPPORTED_VERSION),
     }
 }

@@ -51,6 +51,7 @@ mod replica_fetch;
 mod session;
 mod shipments;
 pub mod stall;
+mod tiering;
 mod transactions;
 mod unregister_broker;
 mod users;

@@ -103,6 +103,7 @@ impl Handler<Broker> for DescribeBrokerRequest {
             tolerates_silence: sees_settings && !broker.config.stall.replaces_silent,
             tolerates_slowness: sees_settings && !broker.config.stall.leaves_out_slow,
             disks,
+            tiering: broker.tiering.describe(),
             weak_acks_producers: broker.weak_acks_producers.describe(),
             unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),
         })

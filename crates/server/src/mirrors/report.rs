@@ -16,6 +16,10 @@ pub struct Report {
     pub state: &'static str,
     pub source_cluster: String,
     pub bootstrap_servers: Vec<String>,
+    /// For a mirror of a bucket: its URL, the time of the restore point, and whether it moves on to later ones.
+    pub source_bucket: Option<String>,
+    pub restore_point_ms: Option<i64>,
+    pub follows_bucket: bool,
     pub topic_pattern: String,
     pub group_pattern: String,
     /// Bytes a second for each broker, or 0.
@@ -99,6 +103,9 @@ impl Report {
             state: if troubles.iter().any(|it| it.is_stuck) { "stuck" } else { mirror.state.name() },
             source_cluster: mirror.source_cluster.clone(),
             bootstrap_servers: settings.bootstrap.iter().map(ToString::to_string).collect(),
+            source_bucket: Some(settings.bucket.clone()).filter(|url| !url.is_empty()),
+            restore_point_ms: (!settings.bucket.is_empty()).then_some(mirror.point.time_ms),
+            follows_bucket: mirror.follows_bucket(),
             topic_pattern: settings.topics.clone(),
             group_pattern: settings.groups.clone(),
             throttle: settings.rate,

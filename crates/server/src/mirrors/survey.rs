@@ -75,7 +75,10 @@ impl Survey {
             for copy in &status.partitions {
                 let Some(slot) = copies.get_mut(&copy.partition) else { continue };
                 if image.partitions[&copy.partition].leader == Some(*broker) {
-                    *slot = Some(copy.clone());
+                    *slot = Some(CopyStatus {
+                        is_fresh: copy.is_fresh && status.point == mirror.point,
+                        ..copy.clone()
+                    });
                     for trouble in &copy.troubles {
                         let alike = MirrorTrouble { topic: String::new(), ..trouble.clone() };
                         troubles.entry(alike).or_default().push(copy.partition);
@@ -123,6 +126,9 @@ impl Survey {
     pub(super) fn gap(&self) -> Option<String> {
         if let Some((trouble, ids)) = self.troubles.iter().next() {
             return Some(self.problem(trouble, ids));
+        }
+        if self.statuses.iter().any(|it| it.point != self.mirror.point) {
+            return Some("the mirror has just moved on to a later restore point".into());
         }
         if !self.statuses.iter().any(|it| (1..=self.image.version).contains(&it.topics_version)) {
             return Some("no broker has read the source's list of topics".into());

@@ -157,7 +157,8 @@ async fn join(
 fn is_for_the_controller(setting: &str) -> bool {
     CLUSTER_WIDE.contains(&setting)
         || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR].contains(&setting)
-        || ["log.flush.interval.messages", "log.write.caching"].contains(&setting)
+        || ["log.flush.interval.messages", "log.write.caching", "remote.log.storage.system.enable"]
+            .contains(&setting)
 }
 
 async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {
@@ -241,6 +242,7 @@ impl Member<'_> {
         let broker = Arc::new(Broker::new(
             platform.clone(),
             config.clone(),
+            self.setup.bucket.clone(),
             self.replicas.clone(),
             self.controllers.clone(),
         ));
@@ -259,6 +261,7 @@ impl Member<'_> {
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
             never = broker.mirrors.run() => never,
+            never = broker.tiering.run() => never,
             never = broker.subscriptions.keep_counting() => never,
             never = broker.name_readers_of_lost_records() => never,
             never = listeners::serve(listeners, &broker, self.setup, broker.pool.clone(), &self.dismissal) => never,

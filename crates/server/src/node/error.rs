@@ -18,6 +18,8 @@ pub enum NodeError {
     ListenHttp { address: Address, error: io::Error },
     #[error("{0}")]
     Security(String),
+    #[error("{0}")]
+    Bucket(String),
     #[error("cannot use {}: {error}", dir.display())]
     Storage { dir: PathBuf, error: io::Error },
     #[error("this node cannot take part in the metadata quorum: {0}")]

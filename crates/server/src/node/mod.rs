@@ -68,14 +68,25 @@ async fn live(
     let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
     security.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     parts.security.get_or_init(|| security.clone());
+    let tiering = config.tiering.as_ref().filter(|_| config.is_broker);
+    let bucket = tiering
+        .map(|it| cluster::bucket::open(&platform, &it.bucket))
+        .transpose()
+        .map_err(NodeError::Bucket)?;
     let (disk, id) = (platform.disk.clone(), config.node_id);
     let inspected =
         DataDirs::inspect(disk, &config.log_dirs, &config.metadata_dir, id, config.cluster_uuid()).await?;
     let (for_controller, for_broker) = listeners::bind(&platform, &config).await?;
     let roles = Arc::<Roles>::default();
     let _http = Monitor::start(&platform, &config, &security, &roles, &watchdog).await?;
-    let setup =
-        Setup { dirs: Arc::new(inspected.claim(&*platform.host).await?), platform, config, roles, security };
+    let setup = Setup {
+        dirs: Arc::new(inspected.claim(&*platform.host).await?),
+        platform,
+        config,
+        roles,
+        security,
+        bucket,
+    };
     let stop = async {
         stop.await;
         setup.roles.is_stopping.store(true, Ordering::Relaxed);

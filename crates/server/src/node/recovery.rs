@@ -34,7 +34,7 @@ impl QuorumRecovery {
                 .await?;
         let dirs = Arc::new(inspected.claim(&*platform.host).await?);
         let security = Arc::new(Security::load(&platform, &config).map_err(NodeError::Security)?);
-        let setup = Setup { dirs, platform, config, roles: Arc::default(), security };
+        let setup = Setup { bucket: None, dirs, platform, config, roles: Arc::default(), security };
         let dir = setup.metadata_folder();
         let remains = match backup {
             Some(backup) => Some(backup),

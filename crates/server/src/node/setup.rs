@@ -8,7 +8,7 @@ use ::broker::replication::Replicas;
 use cluster::config::NodeConfig;
 use control::controller::Driver;
 use log::DataDirs;
-use wire::platform::Platform;
+use wire::platform::{Bucket, Platform};
 
 use super::Security;
 use super::monitor::Roles;
@@ -29,6 +29,7 @@ pub struct Setup {
     pub(super) dirs: Arc<DataDirs>,
     pub(super) roles: Arc<Roles>,
     pub(super) security: Arc<Security>,
+    pub(super) bucket: Option<Arc<dyn Bucket>>,
 }
 
 impl Setup {

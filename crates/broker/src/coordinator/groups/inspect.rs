@@ -4,7 +4,8 @@ use cluster::metadata::{Image, Loss};
 use wire::consumer_protocol::CONSUMER;
 use wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
 use wire::peer::NamedPartition;
-use wire::{ApiError, ErrorCode, Offset};
+use wire::tiering::{GroupOffset, GroupOffsets};
+use wire::{ApiError, ErrorCode, Offset, PartitionId};
 
 use super::refusals::not_found;
 use super::{Group, Groups, Members};
@@ -18,6 +19,23 @@ pub struct GroupSummary {
 }
 
 impl Groups {
+    /// The committed offsets in tiered topics, for a restore point.
+    pub(crate) fn tiered_offsets(&self, image: &Image) -> Vec<GroupOffsets> {
+        let of_group = |(id, group): (&String, &Group)| {
+            let offsets = group.offsets.keys().filter_map(|(name, index)| {
+                let topic = image.topics_by_name.get(name).filter(|topic| topic.tiered_since > 0)?;
+                let committed = group.offset(topic, *index)?;
+                Some(GroupOffset {
+                    partition: PartitionId { topic: topic.id, index: *index },
+                    offset: committed.cut_to(image, *index).unwrap_or(committed.offset),
+                    metadata: committed.metadata.clone(),
+                })
+            });
+            GroupOffsets { id: id.clone(), offsets: offsets.collect() }
+        };
+        self.groups.iter().map(of_group).filter(|group| !group.offsets.is_empty()).collect()
+    }
+
     pub fn summaries(&self, image: &Image) -> Vec<GroupSummary> {
         let summary = |(id, group): (&String, &Group)| GroupSummary {
             id: id.clone(),

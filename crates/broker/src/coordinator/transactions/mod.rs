@@ -3,6 +3,7 @@
 //! This file advances each id's state as timeouts pass and markers are written. `requests` handles the
 //! producers' requests, and `marker_sender` sends the markers.
 
+mod hold;
 mod inspect;
 mod marker_sender;
 mod record;
@@ -17,6 +18,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use cluster::config::{NodeConfig, TransactionConfig};
 use cluster::metadata::TRANSACTIONS_TOPIC;
+use hold::Hold;
+pub(crate) use hold::LONGEST_HOLD;
 pub use inspect::Filter;
 pub use marker_sender::MarkerSender;
 use record::{State, Transaction};
@@ -37,13 +40,14 @@ pub struct Transactions {
     busy: BTreeSet<(Instant, Arc<str>)>,
     idle: BTreeSet<(Instant, Arc<str>)>,
     effects: Vec<(Arc<str>, WriteMarkersRequest)>,
+    hold: Option<Hold>,
 }
 
 #[derive(Default)]
 struct Entry {
     stored: Transaction,
     /// When the transaction times out, its markers are sent, or the id expires. `None` while markers are in
-    /// flight.
+    /// flight, or held back.
     alarm: Option<Instant>,
     /// While the transaction is ending: the position of that decision. `unmarked` still need their markers.
     coordinator_position: CoordinatorPosition,
@@ -120,6 +124,7 @@ impl Transactions {
             .filter(|it| it.coordinator_position == coordinator_position && it.alarm.is_none())
         {
             let wait = if unmarked.is_empty() { Duration::ZERO } else { RETRY };
+            self.hold.iter_mut().filter(|_| unmarked.is_empty()).for_each(|hold| hold.note_marked(id));
             entry.unmarked = unmarked;
             self.set_alarm(id, Some(batch.now + wait));
         }
@@ -128,7 +133,9 @@ impl Transactions {
     fn ring(&mut self, id: Arc<str>, batch: &mut WriteBatch) {
         let Entry { stored, coordinator_position, unmarked, .. } = &self.by_id[&id];
         let is_commit = stored.state == State::PrepareCommit;
-        if !unmarked.is_empty() {
+        if is_commit && !unmarked.is_empty() && self.hold.as_mut().is_some_and(|hold| hold.takes(&id)) {
+            self.set_alarm(&id, None);
+        } else if !unmarked.is_empty() {
             let producer = Identity { id: stored.producer_id, epoch: stored.epoch };
             let result =
                 TransactionResult { producer, is_commit, coordinator_position: *coordinator_position };
@@ -165,7 +172,14 @@ impl Machine for Transactions {
 
     fn new(config: &NodeConfig) -> Self {
         let (busy, idle) = Default::default();
-        Self { config: config.transactions.clone(), by_id: BTreeMap::new(), busy, idle, effects: Vec::new() }
+        Self {
+            config: config.transactions.clone(),
+            by_id: BTreeMap::new(),
+            busy,
+            idle,
+            effects: Vec::new(),
+            hold: None,
+        }
     }
 
     fn replay(&mut self, key: Bytes, value: Option<Bytes>) -> Result<(), DecodeError> {
@@ -189,10 +203,15 @@ impl Machine for Transactions {
     }
 
     fn next_alarm(&self) -> Option<Instant> {
-        self.first_alarm().map(|&(at, _)| at)
+        self.first_alarm()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.hold.as_ref().map(|hold| hold.until))
+            .min()
     }
 
     fn wake(&mut self, batch: &mut WriteBatch) {
+        self.advance_hold(batch);
         while let Some((_, id)) = self.first_alarm().filter(|(at, _)| *at <= batch.now).cloned() {
             self.ring(id, batch);
             batch.part();

@@ -8,7 +8,8 @@ use wire::{ErrorCode, Offset, TopicId, batch};
 use super::Copier;
 use crate::mirror::client::Route;
 use crate::mirror::compare;
-use crate::mirror::lane::{Fetched, Lane};
+use crate::mirror::lane::Fetched;
+use crate::mirror::source::Feed;
 use crate::mirror::trouble::Trouble;
 use crate::replication::Snapshot;
 
@@ -37,18 +38,18 @@ impl Copier {
     }
 
     /// Returns if the copy is a prefix of that leader's log. Otherwise it has the copy cut back (KIP-320).
-    pub(super) async fn match_source(&mut self, lane: &Lane, route: &Route) -> Result<(), Trouble> {
+    pub(super) async fn match_source(&mut self, feed: &Feed, route: &Route) -> Result<(), Trouble> {
         let (replica, own) = self.replica()?;
         let (lineage, end) = (&own.partition.lineage, own.log.end());
         let mut shared = end;
         while let Some(epoch) = lineage.epoch_to_ask(shared) {
-            let lower = lineage.shared_end(shared, lane.end_of_epoch(route, epoch).await?);
+            let lower = lineage.shared_end(shared, feed.end_of_epoch(route, epoch).await?);
             if std::mem::replace(&mut shared, lower) == lower {
                 break;
             }
         }
         if self.source_topic == TopicId::ZERO && end > own.log.start() {
-            self.recognise(lane, route, &own, shared).await?;
+            self.recognise(feed, route, &own, shared).await?;
         }
         if shared == end {
             return Ok(());
@@ -62,7 +63,7 @@ impl Copier {
     /// A source without topic ids can show only by its records that the topic is still the one that was copied.
     async fn recognise(
         &self,
-        lane: &Lane,
+        feed: &Feed,
         route: &Route,
         own: &Snapshot,
         shared: Offset,
@@ -73,7 +74,7 @@ impl Copier {
             return Err(anew());
         }
         let last = shared + -1;
-        let Fetched { data, room: _room, .. } = lane.fetch(route, last).await?;
+        let Fetched { data, room: _room, .. } = feed.fetch(route, last).await?;
         match data.error_code {
             ErrorCode::NONE => {}
             ErrorCode::OFFSET_OUT_OF_RANGE if shared == own.log.end() => return Ok(()),

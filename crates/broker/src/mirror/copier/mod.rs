@@ -130,22 +130,22 @@ impl Copier {
     /// Copies from one leader of the source, which is looked up in metadata that is newer than `since`.
     async fn copy(&mut self, since: Instant) -> Result<Infallible, Trouble> {
         let route = self.route(since).await?;
-        let lane = self.worker.lane(&route)?;
-        self.match_source(&lane, &route).await?;
+        let feed = self.worker.feed(&route)?;
+        self.match_source(&feed, &route).await?;
         self.progress.lock().matches = Some(route.epoch);
         // Only a copy that begins from nothing may skip what the source has deleted.
         let mut first_offset = Offset(0);
         loop {
             let end = self.replica()?.1.log.end();
-            self.progress.lock().listen(lane.pulse.clone(), self.now_ms());
+            self.progress.lock().listen(feed.pulse(), self.now_ms());
             // The next fetch overlaps with the replication of the last.
             let (fetched, committed) =
-                tokio::join!(biased; lane.fetch(&route, end.max(first_offset)), self.await_commit());
+                tokio::join!(biased; feed.fetch(&route, end.max(first_offset)), self.await_commit());
             self.progress.lock().stop_listening();
             let fetched = committed.and(fetched)?;
             match fetched.data.error_code {
                 ErrorCode::NONE => self.take(fetched, &route).await?,
-                ErrorCode::OFFSET_OUT_OF_RANGE => match lane.log_start(&route).await? {
+                ErrorCode::OFFSET_OUT_OF_RANGE => match feed.log_start(&route).await? {
                     start if end == Offset(0) && start > first_offset => first_offset = start,
                     start if start > end => {
                         let lost = format!("offsets {end} to {}", start + -1);
@@ -189,7 +189,7 @@ impl Copier {
         if end == Offset(0) && source_start > end && source_start == source_end {
             self.append(Run::filler(end..source_start, self.epoch).map_err(unfit)?, route).await?;
         }
-        if source_start > own.log.next_start() {
+        if source_start > own.start().unwrap_or_default() {
             self.await_commit().await?;
             replica.expire(source_start);
         }
@@ -238,7 +238,7 @@ impl Copier {
             // The cleaner keeps a tombstone or a marker for delete.retention.ms. Those that the copy needs were all
             // written, or first cleaned, after the copy was last level.
             let config = replica.config();
-            let is_late = self.now_ms() - point.level_ms > config.delete_retention_ms;
+            let is_late = self.worker.source_now_ms() - point.level_ms > config.delete_retention_ms;
             if config.compacted && run.has_holes && is_late && own.log.start() < own.log.end() {
                 return Err(self.broken_off(
                     "the copy has trailed for longer than delete.retention.ms, and the source has compacted meanwhile, so \

@@ -39,27 +39,16 @@ pub async fn expire_segments(replicas: &Replicas) -> ! {
 
 async fn expire(replica: &Arc<Replica>) {
     let config = replica.config();
-    // A copy takes its start from its source, and so keeps its records if the source is gone.
-    let deletes = config.deletes && !replica.snapshot().partition.lineage.is_copy();
-    let now_ms = replica.shared.now_ms();
-    {
-        let mut log = replica.writer().await;
-        if log.date_segments(now_ms) {
-            replica.checkpoint_soon();
-        }
-        if deletes {
-            let retention = Retention { ms: config.retention_ms, bytes: config.retention_bytes };
-            replica.expire(log.retention_point(retention, replica.snapshot().high_watermark, now_ms));
-        }
+    if replica.writer().await.date_segments(replica.shared.now_ms()) {
+        replica.checkpoint_soon();
     }
     let snapshot = replica.snapshot();
-    if let Some(kept_bytes) =
-        config.retention_bytes.filter(|_| deletes && snapshot.check_leader(None).is_ok())
-    {
-        let point = snapshot.log.trim_point(kept_bytes, snapshot.high_watermark).await;
-        if let Ok(Some(point)) = replica.finish_read(&snapshot.log, point.map_err(Into::into)) {
-            replica.expire(point);
-        }
+    // A copy takes its start from its source, and so keeps its records if the source is gone. A tiered partition's
+    // archiver decides for it.
+    let deletes = config.deletes && !snapshot.partition.lineage.is_copy() && config.tiered.is_none();
+    if deletes && snapshot.check_leader(None).is_ok() {
+        let retention = Retention { ms: config.retention_ms, bytes: config.retention_bytes };
+        replica.expire_untiered(snapshot.retention_point(retention, snapshot.high_watermark).await);
     }
     // An earlier trim may have been put off.
     if snapshot.log.may_need_trim() {

@@ -129,7 +129,8 @@ impl Replica {
                 (base_offset, end, header.max_timestamp)
             }
         };
-        let log_start = appender.writer.start();
+        // For a tiered partition, 0 is the only start that is sure not to be too high.
+        let log_start = if self.config.read().tiered.is_some() { Offset(0) } else { appender.writer.start() };
         let durable = appender.finish(|leadership| match acks {
             Acks::All => Some(leadership.awaiting_commit.add_timed(end, Some(now))),
             Acks::Leader if self.durability() == Durability::AllSynced => {

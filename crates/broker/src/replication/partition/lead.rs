@@ -245,20 +245,14 @@ impl Replica {
             };
             leadership.awaiting_start.forget_abandoned();
             let done = leadership.awaiting_start.add(offset);
-            if leadership.rules.want_start(offset) {
-                state.followers.wake(self.id);
-            }
+            self.want_start(state, offset);
             Ok(done)
         })
     }
 
     /// Has a leader delete the records below `offset`, for retention or for a mirror.
     pub(crate) fn expire(self: &Arc<Self>, offset: Offset) {
-        self.update(|state| {
-            if state.leadership(None).is_ok_and(|leadership| leadership.rules.want_start(offset)) {
-                state.followers.wake(self.id);
-            }
-        });
+        self.update(|state| self.want_start(state, offset));
     }
 
     /// Call it after trying to repair. A leader resigns if it still has damage that stops its followers.

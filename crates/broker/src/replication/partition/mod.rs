@@ -22,6 +22,7 @@ mod role;
 mod snapshot;
 mod suspects;
 mod sync;
+mod tier;
 mod waiters;
 mod writer;
 
@@ -43,6 +44,8 @@ use parking_lot::{Mutex, RwLock};
 pub use read::{Isolation, Read, ReadOrder, Records};
 pub use role::log_config;
 pub use snapshot::{Bound, FoundOffset, Serving, Snapshot};
+pub use tier::Archive;
+use tier::Tier;
 use waiters::Waiters;
 use wire::peer::Note;
 use wire::platform::Task;
@@ -125,6 +128,8 @@ struct Leadership {
     awaiting_start: Waiters,
     gaps: Gaps,
     pace: Pace,
+    /// Only a tiered partition has one.
+    tier: Option<Box<Tier>>,
 }
 
 struct Following {
@@ -252,6 +257,7 @@ impl Replica {
             serving,
             high_watermark: state.high_watermark,
             last_stable: state.last_stable(),
+            remote: self.remote(state),
         }
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use log::{FileSlice, View};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, platform};
 
-use super::{Replica, Role, State, check_epoch};
+use super::tier::Remote;
+use super::{Archive, Replica, Role, State, check_epoch};
 use crate::replication::Inbox;
 use crate::replication::rules::follower::Divergence;
 use crate::replication::rules::foreign::consumers_divergence;
@@ -46,6 +47,8 @@ pub struct Read {
     pub high_watermark: Offset,
     pub last_stable: Offset,
     pub records: Option<Records>,
+    /// The records are only in this archive, up to this offset. The caller reads them there.
+    pub archive: Option<(Archive, Offset)>,
     /// More records are visible, beyond the limit or in the next segment.
     pub is_partial: bool,
     /// For a reader of committed records: where each transaction that it must skip begins.
@@ -67,9 +70,10 @@ impl Replica {
     pub async fn read(self: &Arc<Self>, order: &ReadOrder<'_>) -> Result<Read, ErrorCode> {
         let mut may_retry = true;
         loop {
-            let (mut read, log) = {
+            let (mut read, log, remote) = {
                 let state = &mut *self.state.lock();
-                (self.admit_read(state, order)?, state.log.clone())
+                let remote = self.remote(state);
+                (self.admit_read(state, &remote, order)?, state.log.clone(), remote)
             };
             let end = match order.isolation {
                 Isolation::Uncommitted => read.high_watermark,
@@ -78,9 +82,17 @@ impl Replica {
             if read.divergence.is_some() || read.nearer.is_some() || order.offset >= end {
                 return Ok(read);
             }
+            let from = match remote {
+                _ if order.offset >= log.start() => order.offset,
+                // Only the loss of records can leave a gap between the archive and the log.
+                Remote::Known(archive) if order.offset >= archive.manifest.sealed_end() => log.start(),
+                Remote::Known(archive) => return Ok(Read { archive: Some((archive, log.start())), ..read }),
+                // The inbox hears when the archive is known.
+                Remote::Unknown | Remote::Nowhere => return Ok(read),
+            };
             let found = async {
                 let Some(slice) =
-                    log.read_for_consumer(order.offset, end, order.max_bytes, order.at_least_one).await?
+                    log.read_for_consumer(from, end, order.max_bytes, order.at_least_one).await?
                 else {
                     return Ok(());
                 };
@@ -99,17 +111,25 @@ impl Replica {
         }
     }
 
-    fn admit_read(&self, state: &mut State, order: &ReadOrder<'_>) -> Result<Read, ErrorCode> {
+    fn admit_read(
+        &self,
+        state: &mut State,
+        remote: &Remote,
+        order: &ReadOrder<'_>,
+    ) -> Result<Read, ErrorCode> {
         check_epoch(&state.log, &state.partition, order.leader_epoch)?;
         state.consumers.add(order.inbox);
         let end = state.log.end();
+        let is_remote = order.offset < state.log.start() && !matches!(remote, Remote::Nowhere);
         let mut read = Read {
-            log_start: state.log.start(),
+            log_start: remote.start(state.log.start()).unwrap_or_default(),
             high_watermark: state.high_watermark,
             last_stable: state.last_stable(),
             ..Read::default()
         };
         match &state.role {
+            // The log has forgotten these epochs, and only the leader reads from the bucket.
+            Role::Leader(_) if is_remote => {}
             Role::Leader(leadership) => {
                 read.divergence = consumers_divergence(
                     &*state.log,
@@ -131,6 +151,7 @@ impl Replica {
             // Only the leader can tell an offset that is too high from one that has not arrived here yet.
             Role::Follower(following)
                 if order.rack.is_some()
+                    && !is_remote
                     && self.is_in_touch(state, following.leader)
                     && order.offset <= end =>
             {

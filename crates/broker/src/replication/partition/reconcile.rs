@@ -143,6 +143,7 @@ impl Replica {
     /// Raises a leader's start and its tombstone removal offset as far as the followers allow.
     fn advance_cleaning(&self, state: &mut State) {
         let next_start = state.next_start();
+        let start = self.remote(state).start(state.log.start()).unwrap_or_default();
         let State { role, log, decided, .. } = state;
         if let Role::Leader(leadership) = role {
             let rules = &mut leadership.rules;
@@ -150,7 +151,7 @@ impl Replica {
                 self.shared.short_of_room.post(self.id);
             }
             decided.start = rules.take_start(next_start, log.dir().is_full());
-            leadership.awaiting_start.release(rules.replicated_start().unwrap_or_default().min(log.start()));
+            leadership.awaiting_start.release(rules.replicated_start().unwrap_or_default().min(start));
             let removable = rules.cleaned_by_all(log.stored_cleaner_checkpoint());
             if removable > log.compaction().tombstone_removal.max(decided.tombstone_removal) {
                 decided.tombstone_removal = removable;

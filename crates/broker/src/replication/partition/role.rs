@@ -123,6 +123,7 @@ impl Replica {
                     awaiting_start: Default::default(),
                     gaps: Default::default(),
                     pace: Default::default(),
+                    tier: None,
                 }));
             }
         }

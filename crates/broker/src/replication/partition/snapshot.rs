@@ -12,7 +12,8 @@ use wire::peer::ReadCopyResponse;
 use wire::platform::BadSector;
 use wire::{ErrorCode, LeaderEpoch, Offset, Records};
 
-use super::{Isolation, Replica, check_epoch};
+use super::tier::Remote;
+use super::{Archive, Isolation, Replica, check_epoch};
 use crate::replication::rules::foreign::end_of_foreign;
 
 const STEP_BYTES: usize = 1 << 20;
@@ -25,7 +26,8 @@ pub struct Snapshot {
     pub(crate) partition: Arc<Partition>,
     pub(in crate::replication) serving: Serving,
     pub(crate) high_watermark: Offset,
-    pub(in crate::replication) last_stable: Offset,
+    pub(crate) last_stable: Offset,
+    pub(super) remote: Remote,
 }
 
 /// A replica's role.
@@ -41,6 +43,10 @@ pub enum Serving {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
     Earliest,
+    EarliestLocal,
+    /// The last offset that consumers can read from the bucket, and the one after it.
+    LatestTiered,
+    EarliestPending,
     Latest,
     LatestTimestamp,
     AtOrAfter(i64),
@@ -55,6 +61,22 @@ pub struct FoundOffset {
 }
 
 impl Snapshot {
+    /// The start that clients see. For a tiered partition only the leader knows it, from a moment after its election.
+    pub fn start(&self) -> Option<Offset> {
+        self.remote.start(self.log.start())
+    }
+
+    pub(crate) fn archive(&self) -> Option<&Archive> {
+        if let Remote::Known(archive) = &self.remote { Some(archive) } else { None }
+    }
+
+    fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        match self.archive().filter(|_| offset < self.log.start()) {
+            Some(archive) => archive.manifest.epoch_at(offset),
+            None => self.log.epoch_at(offset),
+        }
+    }
+
     /// Fails if the replica's disk has failed.
     pub fn check_disk(&self) -> Result<(), ErrorCode> {
         check_epoch(&self.log, &self.partition, None)
@@ -75,6 +97,7 @@ impl Snapshot {
         (self.serving == Serving::Leader { knows_high_watermark: true }).then_some(self.high_watermark)
     }
 
+    /// A search by time covers only the local records; `Tiering::find_offset` adds the others.
     pub async fn find_offset(
         &self,
         bound: Bound,
@@ -89,7 +112,22 @@ impl Snapshot {
         let current = Some(self.partition.leader_epoch);
         let untimed = |offset, leader_epoch| Ok(Some(FoundOffset { offset, timestamp: None, leader_epoch }));
         let searched = match bound {
-            Bound::Earliest => return untimed(log.start(), log.epoch_at(log.start()).or(current)),
+            Bound::Earliest => {
+                let start = self.start().ok_or(ErrorCode::OFFSET_NOT_AVAILABLE)?;
+                return untimed(start, self.epoch_at(start).or(current));
+            }
+            Bound::EarliestLocal => return untimed(log.start(), log.epoch_at(log.start()).or(current)),
+            Bound::LatestTiered | Bound::EarliestPending => {
+                let end = match &self.remote {
+                    Remote::Unknown => return Err(ErrorCode::OFFSET_NOT_AVAILABLE),
+                    Remote::Known(Archive { manifest, .. }) if !manifest.sealed.is_empty() => {
+                        manifest.sealed_end()
+                    }
+                    Remote::Known(_) | Remote::Nowhere => return Ok(None),
+                };
+                let offset = if bound == Bound::LatestTiered { end + -1 } else { end };
+                return untimed(offset, self.epoch_at(offset).or(current));
+            }
             Bound::Latest | Bound::LatestTimestamp if !is_certain => {
                 return Err(ErrorCode::OFFSET_NOT_AVAILABLE);
             }
@@ -120,7 +158,13 @@ impl Snapshot {
             if let Some(end) = end_of_foreign(&*self.log, &self.partition.lineage, asked) {
                 return (asked, end);
             }
-            let (found, end) = self.log.end_of_epoch(asked);
+            let (found, end) = match (self.log.end_of_epoch(asked), self.archive()) {
+                ((None, end), Some(archive)) => {
+                    let (found, next) = archive.manifest.end_of_epoch(asked);
+                    (found, next.map_or(end, |next| next.min(end)))
+                }
+                (known, _) => known,
+            };
             (found.filter(|_| asked < current).unwrap_or(asked), end)
         }))
     }
@@ -141,6 +185,8 @@ impl Snapshot {
             problem: self.problem(),
             last_epoch: self.log.last_epoch(),
             compacted_to: self.log.compaction().rewritten,
+            tiered_start: self.archive().and(self.start()),
+            tiered_bytes: self.archive().map_or(0, |archive| archive.manifest.bytes()),
             ..ReplicaDescription::default()
         }
     }
@@ -166,7 +212,8 @@ impl Snapshot {
         self.check_leader(None)?;
         let oldest = from.max(self.log.start());
         let age_ms = async { self.age_ms(oldest, now_ms?).await }.await.unwrap_or(-1);
-        let records = (self.high_watermark - if from.0 < 0 { oldest } else { from }).max(0);
+        let records =
+            (self.high_watermark - if from.0 < 0 { self.start().unwrap_or(oldest) } else { from }).max(0);
         Ok(Lag {
             error_code: ErrorCode::NONE,
             high_watermark: self.high_watermark,

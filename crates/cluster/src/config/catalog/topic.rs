@@ -2,7 +2,7 @@
 
 use super::Effect::{Hidden, Unused};
 use super::{Setting, Synonym};
-use crate::config::kind::Kind::{self, Bool, GzipLevel, Int, ListOf, Long, Off, OneOf, Ratio, Replicas};
+use crate::config::kind::Kind::{self, Bool, GzipLevel, Int, ListOf, Long, OneOf, Ratio, Replicas};
 
 const NEVER: &str = "9223372036854775807";
 
@@ -106,14 +106,20 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         "The replicas that, while they lead, feed catching-up followers at leader.replication.throttled.rate.",
     )
     .default(""),
-    Setting::new("local.retention.bytes", Long(-2), "Belongs to Kafka's tiered storage.")
-        .default("-2")
-        .on_node(&[named("log.local.retention.bytes")])
-        .effect(Unused),
-    Setting::new("local.retention.ms", Long(-2), "Belongs to Kafka's tiered storage.")
-        .default("-2")
-        .on_node(&[named("log.local.retention.ms")])
-        .effect(Unused),
+    Setting::new(
+        "local.retention.bytes",
+        Long(-2),
+        "For a tiered topic, the size above which the disks drop what the bucket holds; -2 is retention.bytes.",
+    )
+    .default("-2")
+    .on_node(&[named("log.local.retention.bytes")]),
+    Setting::new(
+        "local.retention.ms",
+        Long(-2),
+        "For a tiered topic, the age at which the disks drop what the bucket holds; -2 is retention.ms.",
+    )
+    .default("-2")
+    .on_node(&[named("log.local.retention.ms")]),
     Setting::new("max.compaction.lag.ms", Long(1), "The longest that a record waits for compaction.")
         .default(NEVER)
         .on_node(&[named("log.cleaner.max.compaction.lag.ms")]),
@@ -181,23 +187,24 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         .default("false")
         .on_node(&[named("log.preallocate")])
         .effect(Unused),
-    Setting::new("remote.copy.lag.bytes", Long(-1), "Belongs to Kafka's tiered storage.")
+    Setting::new("remote.copy.lag.bytes", Long(-1), "Lets Kafka put off uploads.")
         .default("-1")
         .on_node(&[named("log.remote.copy.lag.bytes")])
         .effect(Unused),
-    Setting::new("remote.copy.lag.ms", Long(-1), "Belongs to Kafka's tiered storage.")
+    Setting::new("remote.copy.lag.ms", Long(-1), "Lets Kafka put off uploads.")
         .default("0")
         .on_node(&[named("log.remote.copy.lag.ms")])
         .effect(Unused),
-    Setting::new("remote.log.copy.disable", Bool, "Belongs to Kafka's tiered storage.")
-        .default("false")
-        .effect(Unused),
-    Setting::new("remote.log.delete.on.disable", Bool, "Belongs to Kafka's tiered storage.")
-        .default("false")
-        .effect(Unused),
-    Setting::new("remote.storage.enable", Off, "Turns on Kafka's tiered storage.")
-        .default("false")
-        .effect(Unused),
+    Setting::new("remote.log.copy.disable", Bool, "Stops a tiered topic's uploads. What the bucket holds stays readable.")
+        .default("false"),
+    Setting::new(
+        "remote.log.delete.on.disable",
+        Bool,
+        "Allows turning remote.storage.enable off, which gives up the records that are only in the bucket.",
+    )
+    .default("false"),
+    Setting::new("remote.storage.enable", Bool, "Copies the topic to the bucket, for tiering and for restore points.")
+        .default("false"),
     Setting::new(
         "retention.bytes",
         Long(i64::MIN),

@@ -1,10 +1,9 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    Effect, GROUPS, NODE, PER_GROUP, PER_LISTENER, SECURITY, Setting, THROTTLES, TOPIC, TRANSACTIONS,
-    kafka_only, node_settings,
+    BUCKET, BUCKET_RATES, Effect, GROUPS, NODE, PER_GROUP, PER_LISTENER, SECURITY, Setting, THROTTLES,
+    TIERING, TOPIC, TRANSACTIONS, kafka_only, node_settings,
 };
-use crate::config::kind::Kind;
 
 #[test]
 fn every_default_is_a_valid_value() {
@@ -53,6 +52,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
         table(PER_LISTENER.iter()),
         table(SECURITY.iter()),
         table(THROTTLES.iter()),
+        table(TIERING.iter().chain(BUCKET).chain(BUCKET_RATES)),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::Unused]),
     ];
@@ -88,7 +88,6 @@ fn the_docs_class_every_setting_of_kafka() {
         &docs[docs.find("| Setting | Difference |").unwrap()..docs.find("### Supported").unwrap()];
     let is_same = |it: &Setting| {
         matches!(it.effect, Effect::Acts | Effect::Hidden)
-            && it.kind != Kind::Off
             && !it.documentation.contains("Kafka")
             && !differences.contains(&format!("`{}`", it.name))
     };

@@ -35,6 +35,7 @@ fn with_nothing_set_a_topic_has_kafkas_defaults() {
         flush_interval: None,
         min_insync_replicas: None,
         unclean_leader_election: None,
+        tiered: None,
     };
     assert_eq!(TopicConfig::default(), expected);
 }
@@ -155,7 +156,7 @@ fn values_are_held_to_kafkas_ranges() {
         ("min.cleanable.dirty.ratio", "0.01", "NaN"),
         ("cleanup.policy", "", "compact,shred"),
         ("preallocate", "True", "yes"),
-        ("remote.storage.enable", "false", "true"),
+        ("remote.storage.enable", "true", "yes"),
         ("leader.replication.throttled.replicas", "0:1, 1:2", "0:1,*"),
         ("leader.replication.throttled.replicas", "*", "0"),
     ] {

@@ -7,9 +7,10 @@ use cluster::metadata::{
     AccessItem, AccessRecord, Event, Image, Lineage, Mirror, MirrorState, Partition, Record, Topic,
     TopicSource, is_internal,
 };
-use wire::access::{Quota, QuotaEdit};
+use wire::access::{Quota, QuotaEdit, UserEdit};
 use wire::mirror::{AccessCopy, TopicCopy};
 use wire::peer::Growth;
+use wire::tiering::PointId;
 use wire::{ApiError, ErrorCode, LeaderEpoch, PartitionId, Uuid};
 
 use super::invalid;
@@ -89,12 +90,22 @@ impl Controller {
     }
 }
 
+/// It leaves no event, since a source has a new point every minute.
+pub(super) fn advance(draft: &mut Draft, name: &str, id: Uuid, point: PointId) -> Result<(), ApiError> {
+    let mirror = running(draft.image(), name, id)?;
+    if mirror.follows_bucket() && point > mirror.point {
+        draft.write(Record::Mirror(Arc::new(Mirror { point, ..Mirror::clone(&mirror) })));
+    }
+    Ok(())
+}
+
 pub(super) fn copy_access(draft: &mut Draft, name: &str, copy: &AccessCopy) -> Result<(), ApiError> {
     let mirror = running(draft.image(), name, copy.mirror_id)?;
     copy.added.iter().try_for_each(|acl| acl.check().map_err(invalid))?;
     let known = &draft.image().access;
     access::check_room(known.acls.len() + copy.added.len(), "ACLs")?;
     access::check_room(known.quotas.len() + copy.quotas.len(), "quotas")?;
+    access::check_room(known.credentials.len() + copy.set_passwords.len(), "SCRAM passwords")?;
 
     let is_its =
         |draft: &Draft, item: &AccessItem| draft.image().access.mirrored.get(item) == Some(&mirror.id);
@@ -125,6 +136,25 @@ pub(super) fn copy_access(draft: &mut Draft, name: &str, copy: &AccessCopy) -> R
             }
         }
     }
-    draft.explain(Event::new(Event::MIRROR, format!("mirror {name} has copied changes of ACLs and quotas")));
+    for key in &copy.removed_passwords {
+        if is_its(draft, &AccessItem::Password(key.clone())) {
+            access::edit_user(
+                draft,
+                &UserEdit { user: key.0.clone(), removed: vec![key.1], set: Vec::new() },
+            )?;
+        }
+    }
+    for (key, credential) in &copy.set_passwords {
+        let item = AccessItem::Password(key.clone());
+        if draft.image().may_set_password(&mirror, key) {
+            let set = vec![(key.1, credential.clone())];
+            access::edit_user(draft, &UserEdit { user: key.0.clone(), removed: Vec::new(), set })?;
+            adopt(draft, item);
+        }
+    }
+    draft.explain(Event::new(
+        Event::MIRROR,
+        format!("mirror {name} has copied changes of users, ACLs or quotas"),
+    ));
     Ok(())
 }

@@ -8,6 +8,7 @@ use cluster::security::{Guard, Resource};
 use wire::inspect::*;
 use wire::mirror::*;
 use wire::peer::{Order, Outcome};
+use wire::tiering::{BackupsResponse, CreateBackupRequest, ListBackupsRequest};
 use wire::{ErrorCode, PartitionId};
 
 use super::{Authorization, Authorized, amend, unless, whole, why};
@@ -110,7 +111,10 @@ macro_rules! overviews {
 
 overviews! { |guard, response|
     DescribeStatusRequest => response.troubled.retain(|it| guard.sees(&it.topic));
-    DescribeBrokerRequest => response.weak_acks_producers.retain(|it| guard.sees_id(it.topic));
+    DescribeBrokerRequest => {
+        response.weak_acks_producers.retain(|it| guard.sees_id(it.topic));
+        response.tiering.troubles.iter_mut().for_each(|it| it.partitions.retain(|id| guard.sees_id(id.topic)));
+    };
     SummaryRequest => {
         response.traffic.retain(|it| guard.sees_id(it.topic));
         response.observation.obstacles.retain(|id, _| guard.sees_id(id.topic));
@@ -140,9 +144,45 @@ impl Authorized for MeasureLagRequest {
     }
 }
 
-impl Authorized for PlanMirrorRequest {
+/// A bucket is read with the broker's own keys or files, and holds password hashes.
+fn check_source(guard: &Guard, bucket: &str) -> Result<(), ErrorCode> {
+    if bucket.is_empty() { guard.check_cluster(Alter) } else { guard.check_privilege(Alter) }
+}
+
+fn backups(verdict: Result<(), ErrorCode>) -> Authorization<BackupsResponse> {
+    if let Err(error_code) = verdict {
+        let error_message = why().unwrap_or_default();
+        return Authorization::Refuse(BackupsResponse { error_code, error_message, ..Default::default() });
+    }
+    amend(|response: &mut BackupsResponse, guard| {
+        response.newest.topics.retain(|topic| guard.sees(&topic.name));
+        response.newest.uncovered.retain(|it| guard.sees(&it.topic));
+    })
+}
+
+impl Authorized for CreateBackupRequest {
     fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
-        unless(guard.check_cluster(Alter), |error_code| Self::Response {
+        backups(guard.check_cluster(Alter))
+    }
+}
+
+impl Authorized for ListBackupsRequest {
+    const IS_PRIVILEGED: bool = true;
+
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+        backups(if self.bucket.is_empty() {
+            guard.check_cluster(Describe)
+        } else {
+            check_source(guard, &self.bucket)
+        })
+    }
+}
+
+impl Authorized for PlanMirrorRequest {
+    const IS_PRIVILEGED: bool = true;
+
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+        unless(check_source(guard, &self.settings.bucket), |error_code| Self::Response {
             error_code,
             error_message: why().unwrap_or_default(),
             ..Default::default()
@@ -177,7 +217,7 @@ impl Authorized for OperateRequest {
             Order::Mirror((
                 _,
                 MirrorOrder::Create(NewMirror { settings, .. }) | MirrorOrder::Alter(settings),
-            )) => settings.copies_access,
+            )) => settings.copies_access || !settings.bucket.is_empty(),
             order => matches!(order, Order::Mirror((_, MirrorOrder::CopyAccess(_)))),
         };
         let is_privileged = self.orders.iter().any(takes_acls);

@@ -1,5 +1,6 @@
 //! A consumer's fetch. Followers have a request of their own.
 
+mod downloads;
 mod sessions;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::time::Duration;
 
 use broker::replication::{Isolation, Read, ReadOrder};
 use cluster::security::{Flow, Operation};
+use downloads::Downloads;
 pub use sessions::Sessions;
 use sessions::{Key, Session};
 use tokio::time::{Instant, sleep_until};
@@ -70,6 +72,7 @@ impl Handler<Broker> for FetchRequest {
             max_bytes,
             min_bytes,
             found: BTreeMap::new(),
+            downloads: Downloads::default(),
         };
         if throttle_time_ms == 0 {
             fetch.read_due().await;
@@ -80,9 +83,8 @@ impl Handler<Broker> for FetchRequest {
         }
         fetch.check_records().await;
         let mut response = fetch.respond(&caller.listener);
-        broker
-            .fetch_sessions
-            .put_back(fetch.session, broker.replicas.image().partitions.len() + SPARE_PARTITIONS);
+        let session = fetch.into_session();
+        broker.fetch_sessions.put_back(session, broker.replicas.image().partitions.len() + SPARE_PARTITIONS);
         if let Some(meter) = meter {
             let bytes =
                 response.responses.iter().flat_map(|it| &it.partitions).map(|it| it.records.len()).sum();
@@ -102,13 +104,14 @@ struct Fetch<'a> {
     min_bytes: usize,
     /// What has been read for each partition, keyed by `Wanted::rank`.
     found: BTreeMap<u64, Found>,
+    downloads: Downloads<'a>,
 }
 
 struct Found {
     key: Key,
     id: PartitionId,
     read: Result<Read, ErrorCode>,
-    /// The records of `read`, once they have been checked.
+    /// The records of `read`, once they have been checked. Those from the bucket are checked from the start.
     checked: Records,
     /// The bytes that this partition counts towards `min_bytes`.
     available: usize,
@@ -119,6 +122,10 @@ fn size(read: &Result<Read, ErrorCode>) -> usize {
 }
 
 impl Found {
+    fn size(&self) -> usize {
+        size(&self.read).max(self.checked.len())
+    }
+
     fn new(key: Key, id: PartitionId, read: Result<Read, ErrorCode>, available: usize) -> Self {
         Self { key, id, read, checked: Records::default(), available }
     }
@@ -130,12 +137,20 @@ impl Found {
 }
 
 impl Fetch<'_> {
+    fn into_session(self) -> Session {
+        self.session
+    }
+
     /// Waits for a partition to change. False if the fetch must be answered now.
-    async fn await_news(&self, began: Instant, deadline: Instant) -> bool {
+    async fn await_news(&mut self, began: Instant, deadline: Instant) -> bool {
         let Caller { signs, pool, .. } = self.caller;
         tokio::select! {
             biased;
             () = self.session.inbox.filled() => true,
+            Some(key) = self.downloads.next() => {
+                self.session.due.insert(key);
+                true
+            }
             () = sleep_until(deadline) => false,
             _ = signs.is_gone.wait() => false,
             () = pool.recalls(began) => false,
@@ -148,7 +163,7 @@ impl Fetch<'_> {
         let ranked = |key: Key| Some((wanted.get(&key)?.rank, key));
         let due: BTreeMap<_, _> = std::mem::take(due).into_iter().filter_map(ranked).collect();
         self.found.retain(|rank, _| !due.contains_key(rank));
-        let mut used = self.found.values().map(|it| size(&it.read)).sum();
+        let mut used = self.found.values().map(Found::size).sum();
         // The ACLs are checked at each read, so that an open session does not outlast an ACL.
         let guard = self
             .caller
@@ -159,7 +174,7 @@ impl Fetch<'_> {
                 Some(Err(code)) => Found::new(key, PartitionId::default(), Err(code), 0),
                 _ => self.read(key, used).await,
             };
-            used += size(&found.read);
+            used += found.size();
             self.found.insert(rank, found);
         }
     }
@@ -186,7 +201,16 @@ impl Fetch<'_> {
             may_be_deposed: self.broker.may_be_deposed(&image),
             inbox: &self.session.inbox,
         };
-        let read = replica.read(&order).await;
+        let mut read = replica.read(&order).await;
+        if let Some(remote) = read.as_mut().ok().filter(|read| read.archive.is_some()) {
+            let (read, bytes) = match self.downloads.batches(&self.broker.tiering, &key, &order, remote) {
+                Ok(bytes) => (read, bytes),
+                Err(code) => (Err(code), Default::default()),
+            };
+            // More records follow, so waiting would add nothing.
+            let available = if bytes.is_empty() { 0 } else { self.min_bytes };
+            return Found { checked: Records::Memory(bytes), ..Found::new(key, id, read, available) };
+        }
         let mut available = size(&read);
         if self.min_bytes > 1 && available < self.min_bytes {
             // Whole batches seldom fill a byte limit exactly, so `min_bytes` is compared with what an
@@ -211,7 +235,13 @@ impl Fetch<'_> {
     async fn check_records(&mut self) {
         let mut may_copy = COPIED_BYTES;
         for found in self.found.values_mut() {
-            let Ok(Read { records: Some(records), .. }) = &found.read else { continue };
+            let Ok(Read { records: Some(records), .. }) = &found.read else {
+                let remote = Some(found.id).filter(|_| !found.checked.is_empty());
+                remote
+                    .and_then(|id| self.broker.replicas.get(id))
+                    .inspect(|it| it.traffic.read(found.checked.len()));
+                continue;
+            };
             let checked = async {
                 let replica = self.broker.replicas.get(found.id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;
                 let checked = replica.check(records, may_copy).await?;

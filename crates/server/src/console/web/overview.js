@@ -14,7 +14,7 @@ const mirrorTable = (mirrors) =>
     mirrors.map((it) => [
       it.name,
       [pill(MIRROR_TONES[it.state], it.state), " ", it.trouble?.problem ?? ""],
-      it.bootstrap_servers.join(", "),
+      it.source_bucket ?? it.bootstrap_servers.join(", "),
       number(it.topics),
       number(it.lag_records),
       duration(it.lag_seconds),

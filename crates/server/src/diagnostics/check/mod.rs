@@ -3,6 +3,7 @@
 mod faults;
 mod mirrors;
 mod risks;
+mod tiering;
 
 use cluster::metadata::Image;
 use serde::Serialize;
@@ -36,6 +37,7 @@ pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
     audit.addresses();
     audit.disks();
     audit.mirrors();
+    audit.tiering();
     snapshot.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
     audit.voters();
     audit.writers();

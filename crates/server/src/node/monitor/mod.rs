@@ -7,6 +7,7 @@ mod mirror_metrics;
 mod readiness;
 mod replica_metrics;
 mod roles;
+mod tiering_metrics;
 
 use std::io;
 use std::sync::Arc;
@@ -110,6 +111,7 @@ impl Monitor {
         if let Some(serving) = self.roles.serving.get() {
             replica_metrics::add(&mut scrape, serving, *node_id, self.is_detailed).await;
             mirror_metrics::add(&mut scrape, serving).await;
+            tiering_metrics::add(&mut scrape, serving);
             if self.is_detailed {
                 group_metrics::add(&mut scrape, serving).await;
             }

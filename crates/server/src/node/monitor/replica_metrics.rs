@@ -135,7 +135,11 @@ fn add_partition(
             partition.isr.len() as i64,
         ),
         ("kafka_topic_partition_current_offset", "The high watermark.", log.high_watermark.0),
-        ("kafka_topic_partition_oldest_offset", "The log's start.", log.log_start.0),
+        (
+            "kafka_topic_partition_oldest_offset",
+            "The log's start.",
+            log.tiered_start.unwrap_or(log.log_start).0,
+        ),
     ] {
         scrape.gauge(name, help, labels, value);
     }
