@@ -133,3 +133,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The loss of mirror {{ $labels.mirror }}'s source would cost {{ $value | humanizeDuration }} of records."
+
+      - alert: HighwaterTieringStuck
+        expr: sum by (job) (highwater_tiering_stuck) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Uploads to the bucket, reads from it or restore points fail. `highwater check` gives the cause and the fix.
+
+      # Only one broker exports the age, and a failover changes which. Raise the limit with
+      # remote.storage.upload.interval.ms.
+      - alert: HighwaterRestorePointOld
+        expr: max by (job) (highwater_restore_point_age_seconds) > 600
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The loss of the whole cluster would cost {{ $value | humanizeDuration }} of records. See `highwater check`."

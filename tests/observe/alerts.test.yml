@@ -77,3 +77,28 @@ tests:
         exp_samples:
           - {labels: '{alertname="HighwaterMirrorStuck", mirror="stuck"}', value: 1}
           - {labels: '{alertname="HighwaterMirrorFallingBehind", mirror="slow"}', value: 1}
+
+  - name: one broker's tiering stays stuck, and another cluster's recovers at once
+    interval: 1m
+    input_series:
+      - {series: 'highwater_tiering_stuck{job="highwater-a", instance="1"}', values: "0 2x5"}
+      - {series: 'highwater_tiering_stuck{job="highwater-a", instance="2"}', values: "0x6"}
+      - {series: 'highwater_tiering_stuck{job="highwater", instance="1"}', values: "0 0 0 0 1 0 0"}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples: [{labels: '{alertname="HighwaterTieringStuck", job="highwater-a"}', value: 1}]
+
+  - name: the newest restore point grows old, while another broker takes over the metric
+    interval: 1m
+    input_series:
+      - {series: 'highwater_restore_point_age_seconds{job="highwater-a", instance="1"}', values: "0+60x11 stale"}
+      - {series: 'highwater_restore_point_age_seconds{job="highwater-a", instance="2"}', values: "_x12 720+60x3"}
+      - {series: 'highwater_restore_point_age_seconds{job="highwater", instance="1"}', values: "0+60x10 30x4"}
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 10m
+        exp_samples: []
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 12m
+        exp_samples: [{labels: '{alertname="HighwaterRestorePointOld", job="highwater-a"}', value: 1}]

@@ -54,6 +54,8 @@ test("Prometheus fills the dashboard, and alerts when a broker is stopped", asyn
   const names = new Set((await ask('{job="highwater"}')).map((it) => it.metric.__name__.replace(/_(bucket|count)$|(?<=seconds)_sum$/, "")));
   // This cluster has no TLS and no mirror. tests/cluster checks those metrics.
   ["certificate_expiry_timestamp_seconds", "mirror_stuck", "mirror_lag_seconds"].forEach((it) => names.add(`highwater_${it}`));
+  // Nor has it a bucket. tests/tiering checks these.
+  ["tiering_stuck", "restore_point_age_seconds"].forEach((it) => names.add(`highwater_${it}`));
   const mentioned = (file) => readFileSync(file, "utf8").match(/\b(kafka|highwater)_[a-z_]+/g);
   assert.deepEqual(mentioned(RULES).filter((it) => !names.has(it)), [], "a rule names a metric that does not exist");
   const manual = readFileSync("docs/monitoring.md", "utf8");
