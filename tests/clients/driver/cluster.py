@@ -50,8 +50,11 @@ class Brokers:
         self.processes = processes
         self.servers = servers
 
+    def command(self, *arguments: object) -> Process:
+        return self.processes.start("highwater", [self.binary, *arguments, "--bootstrap-server", self.servers])
+
     def highwater(self, *arguments: object, lines: Iterable[str] = ()) -> str:
-        process = self.processes.start("highwater", [self.binary, *arguments, "--bootstrap-server", self.servers])
+        process = self.command(*arguments)
         process.feed(lines)
         return process.finish()
 
@@ -79,8 +82,9 @@ class Brokers:
 
 
 class Cluster(Brokers):
-    def __init__(self, binary: str, processes: Processes, settings: Mapping[str, object]) -> None:
-        self._settings = SETTINGS | settings
+    def __init__(self, binary: str, processes: Processes, settings: Mapping[str, object], prefix: str = "") -> None:
+        """`prefix` begins the names of its files, which sets them apart from another cluster's."""
+        self._settings, self._prefix = {**SETTINGS, **settings}, prefix
         protocols = str(settings.get("listener.security.protocol.map", ""))
         self._secured = {name: {node: Port() for node in NODES} for name in re.findall(r"(\w+):", protocols)}
         self._settings["listener.security.protocol.map"] = f"{protocols},CONTROLLER:PLAINTEXT"
@@ -97,21 +101,23 @@ class Cluster(Brokers):
         return "".join(process.errors() for process in self._running.values())
 
     def data(self, node: int) -> Path:
-        return self.processes.folder / f"data-{node}"
+        return self.processes.folder / f"{self._prefix}data-{node}"
+
+    def settings_of(self, node: int) -> dict[str, object]:
+        client, controller = self._ports[node]
+        secured = "".join(f",{name}://{ports[node].address}" for name, ports in self._secured.items())
+        return self._settings | {
+            "node.id": node,
+            "listeners": f"PLAINTEXT://{client.address},CONTROLLER://{controller.address}{secured}",
+            "controller.quorum.voters": ",".join(f"{it}@{self._ports[it][1].address}" for it in NODES),
+            "log.dirs": self.data(node),
+        }
 
     def start(self, *nodes: int) -> None:
         for node in nodes:
-            client, controller = self._ports[node]
-            secured = "".join(f",{name}://{ports[node].address}" for name, ports in self._secured.items())
-            settings = self._settings | {
-                "node.id": node,
-                "listeners": f"PLAINTEXT://{client.address},CONTROLLER://{controller.address}{secured}",
-                "controller.quorum.voters": ",".join(f"{it}@{self._ports[it][1].address}" for it in NODES),
-                "log.dirs": self.data(node),
-            }
-            flags = [f"--config={name}={value}" for name, value in settings.items()]
+            flags = [f"--config={name}={value}" for name, value in self.settings_of(node).items()]
             command = [self.binary, "serve", "--stop-with-parent", *flags]
-            self._running[node] = self.processes.start(f"node-{node}", command)
+            self._running[node] = self.processes.start(f"{self._prefix}node-{node}", command)
         wait_until("the cluster is healthy", self._is_healthy)
 
     def kill(self, node: int) -> None:

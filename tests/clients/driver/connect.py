@@ -87,6 +87,5 @@ def copy_a_file(cluster: Cluster, *, exactly_once: bool) -> None:
     worker.process.terminate()
     worker.start()
     copy_more()
-    for name in ("source", "sink"):
-        wait_until(f"{name} is reported to run", lambda name=name: worker.states(name) == ["RUNNING"])
+    wait_until("both are reported to run", lambda: all(worker.states(it) == ["RUNNING"] for it in ("source", "sink")))
     expect("the copy", sink.read_text().split(), source.read_text().split())

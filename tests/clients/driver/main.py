@@ -64,16 +64,26 @@ def main(arguments: list[str]) -> int:
         )
         return 2
     names = names or list(CASES)
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    unwind_on_signals()
 
     subprocess.run(
         [HERE / "install", *sorted({kind for name in names for kind in CASES[name].needs.split()})], check=True
     )
     binary = os.environ.get("HIGHWATER") or build()
-    passed = sum(passes(name, binary) for name in names)
+    passed = sum(passes(name, partial(run_case, CASES[name], binary)) for name in names)
     print(f"{passed} passed, {len(names) - passed} failed")
     return 0 if passed == len(names) else 1
+
+
+def unwind_on_signals() -> None:
+    """So that a run that is told to end still kills what it has started."""
+
+    def unwind(number: int, _: object) -> None:
+        # In a callback of librdkafka's, sys.exit would turn into a SystemError, which only fails the case.
+        raise SystemExit(128 + number)
+
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, unwind)
 
 
 def build() -> str:
@@ -84,15 +94,19 @@ def build() -> str:
     return str(binary)
 
 
-def passes(name: str, binary: str) -> bool:
+def run_case(case: Case, binary: str, processes: Processes) -> None:
+    cluster = Cluster(binary, processes, case.settings(processes.folder))
+    case.run(cluster)
+    cluster.check_nodes()
+
+
+def passes(name: str, run: Callable[[Processes], None]) -> bool:
     print(f"{name} ... ", end="", flush=True)
     began = time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix=f"run-{name}-", dir=INSTALLED))
     processes = Processes(folder)
     try:
-        cluster = Cluster(binary, processes, CASES[name].settings(folder))
-        CASES[name].run(cluster)
-        cluster.check_nodes()
+        run(processes)
     except Exception:
         print("FAILED", traceback.format_exc(), processes.last_words(), f"Logs and data are in {folder}\n", sep="\n")
         return False

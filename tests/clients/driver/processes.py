@@ -54,6 +54,9 @@ class Process:
             raise Failure(f"{self.name} exited with {self.status()}, not {status}, and printed:\n{self.output()}")
         return self.output()
 
+    def signal(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def terminate(self) -> None:
         self._child.terminate()
         self.wait()

@@ -115,7 +115,7 @@ def log_in_every_way(name: str, cluster: Cluster) -> None:
             else {"bootstrap.servers": cluster.servers_at("CERTIFICATE"), "security.protocol": "SSL"}
         )
         own = for_java(folder, mechanism) if name == "java" else for_librdkafka(folder, mechanism)
-        return [f"{setting}={value}" for setting, value in (own | way).items()]
+        return [f"{setting}={value}" for setting, value in {**own, **way}.items()]
 
     ways = (None, "PLAIN", *SCRAM, "OAUTHBEARER")
     producers = [client.produce(cluster, TOPIC, *flags(way)) for way in ways]
