@@ -2,6 +2,7 @@
 
 use cluster::config::Sources;
 use cluster::metadata::{Image, Partition, Record, Topic};
+use futures_util::FutureExt;
 use wire::batch::batches;
 use wire::kafka::ListTransactionsRequest;
 use wire::peer::VerifyTransactionRequest;
@@ -10,6 +11,7 @@ use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId, Uuid};
 use super::Protocol::{TransactionV1, TransactionV2};
 use super::requests::{LAST_EPOCH, MAX_IDS};
 use super::*;
+use crate::coordinator::Promise;
 
 const ID: &str = "relay";
 const TIMEOUT_MS: i32 = 10_000;
@@ -69,6 +71,8 @@ impl Rig {
             self.log.extend(records.iter().flatten().map(|it| (copy(it.key).unwrap(), copy(it.value))));
         }
         self.coordinator_position = batch.coordinator_position;
+        let commit = tokio::sync::oneshot::channel().1.shared();
+        batch.replies.into_iter().for_each(|reply| reply(commit.clone()));
         outcome
     }
 
@@ -136,6 +140,45 @@ impl Rig {
         let producer = self.init_producer_id(ID, None).unwrap();
         self.verify(producer, true).unwrap();
         producer
+    }
+
+    /// Returns a function that tells the hold's outcome, once it has one.
+    fn hold(&mut self, token: u64) -> impl FnMut() -> Option<bool> + use<> {
+        let (promise, mut reply) = Promise::new();
+        self.act(|machine, batch| machine.hold_commits(batch, token, promise));
+        move || reply.try_recv().ok().map(|(outcome, _)| outcome.is_ok())
+    }
+
+    fn release(&mut self, token: u64) -> bool {
+        self.act(|machine, batch| machine.release_commits(batch, token)).is_ok()
+    }
+}
+
+#[test]
+fn a_hold_finishes_the_commit_that_is_under_way_and_keeps_back_the_next() {
+    let mut rig = Rig::new();
+    let producer = rig.open();
+    rig.end(producer, true, TransactionV1).unwrap();
+    let mut outcome = rig.hold(1);
+    assert_eq!(outcome(), None);
+    rig.deliver();
+    assert_eq!(outcome(), Some(true));
+
+    rig.verify(producer, true).unwrap();
+    rig.end(producer, true, TransactionV1).unwrap();
+    assert!(rig.machine.take_effects().is_empty() && !rig.release(2));
+    assert!(rig.release(1) && rig.deliver().is_commit);
+}
+
+#[test]
+fn a_hold_ends_by_itself_or_with_its_coordinator_and_its_release_then_fails() {
+    for interrupt in [|rig: &mut Rig| rig.pass(2000), Rig::fail_over] {
+        let mut rig = Rig::new();
+        let producer = rig.open();
+        assert_eq!(rig.hold(1)(), Some(true));
+        rig.end(producer, true, TransactionV1).unwrap();
+        interrupt(&mut rig);
+        assert!(rig.deliver().is_commit && !rig.release(1));
     }
 }
 

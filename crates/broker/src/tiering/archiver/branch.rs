@@ -2,11 +2,13 @@
 //!
 //! It begins a new branch. The former branch keeps its manifest, and so its objects, while a restore point names it.
 
+use cluster::config::TopicConfig;
 use wire::Offset;
 use wire::tiering::Manifest;
 
 use super::upload::OBJECT_BYTES;
 use super::{Archiver, Fault};
+use crate::replication::Snapshot;
 use crate::tiering::names::Version;
 use crate::tiering::tree::{self, OBJECT};
 
@@ -120,21 +122,28 @@ impl Archiver {
         Ok(next)
     }
 
+    /// Whether the cleaner may have removed a tombstone or a marker that the archive needs. Those were all written, or
+    /// first cleaned, after the archive was last level, and stay for delete.retention.ms. Half of that allows for clocks.
+    pub(super) fn may_lack_tombstones(&self, own: &Snapshot, config: &TopicConfig) -> bool {
+        let manifest = &self.manifest;
+        let trailed_ms = self.host.now_ms() - self.level_ms.max(manifest.level_ms);
+        manifest.is_compacted
+            && manifest.start < manifest.end()
+            && own.log.compaction().tombstone_removal > manifest.end().max(manifest.clean_to)
+            && !(0..config.delete_retention_ms / 2).contains(&trailed_ms)
+    }
+
     /// Whether a compacted log should be uploaded anew.
     fn is_outdated(&self) -> Result<bool, Fault> {
         let (own, (config, tiered), manifest) = (self.own()?, self.settings()?, &self.manifest);
         let (compaction, now_ms) = (own.log.compaction(), self.host.now_ms());
-        // The cleaner keeps a tombstone or a marker for delete.retention.ms. Those that the archive needs were all
-        // written, or first cleaned, after the archive was last level.
-        let may_lack_tombstones = compaction.tombstone_removal > manifest.end().max(manifest.clean_to)
-            && manifest.start < manifest.end()
-            && now_ms - self.level_ms.max(manifest.level_ms) > config.delete_retention_ms;
         let is_bloated = manifest.bytes() > own.log.size() * 2 + config.segment_bytes.min(OBJECT_BYTES);
         // A deleted key must leave the bucket too.
         let is_old = now_ms - manifest.began_ms > self.host.config.point_retention_ms
             && compaction.cleaner_checkpoint > manifest.clean_to;
-        let is_worth_it =
-            may_lack_tombstones || is_bloated || is_old && manifest.end() >= compaction.cleaner_checkpoint;
+        let is_worth_it = self.may_lack_tombstones(&own, &config)
+            || is_bloated
+            || is_old && manifest.end() >= compaction.cleaner_checkpoint;
         Ok(!config.compacted || is_worth_it && !tiered.is_copy_disabled)
     }
 }

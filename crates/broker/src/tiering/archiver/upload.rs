@@ -28,17 +28,21 @@ const MAX_EPOCHS: usize = 256;
 impl Archiver {
     /// Uploads one object, if one is due.
     pub(super) async fn upload(&mut self) -> Result<bool, Fault> {
-        let (own, (_, tiered)) = (self.own()?, self.settings()?);
+        let (own, (config, tiered), now_ms) = (self.own()?, self.settings()?, self.host.now_ms());
         let mut next = Manifest::clone(&self.manifest);
         let is_level = next.end().max(own.log.start()) >= own.high_watermark;
         if is_level || tiered.is_copy_disabled {
             self.tail_due = platform::now() + self.host.config.upload_interval;
         }
         if is_level {
-            self.level_ms = self.host.now_ms();
+            self.level_ms = now_ms;
         }
         if tiered.is_copy_disabled {
             return Ok(false);
+        }
+        // The next round begins a new branch.
+        if self.may_lack_tombstones(&own, &config) {
+            return Ok(true);
         }
         if let Some(offsets) = self.due_for_sealing(&own).await? {
             let object = self.write_object(&own, &mut next, offsets, true).await?;
@@ -60,7 +64,7 @@ impl Archiver {
             return Ok(false);
         }
         if next.end() >= own.high_watermark {
-            (next.has_caught_up, self.level_ms) = (true, self.host.now_ms());
+            (next.has_caught_up, self.level_ms) = (true, now_ms);
             self.tail_due = platform::now() + self.host.config.upload_interval;
         }
         // The commit also outdates the published manifest.

@@ -15,6 +15,8 @@ pub struct Starts {
     pub promised: Offset,
     /// The most that a client has asked to delete.
     pub requested: Offset,
+    /// The most that a client has been told is deleted. A tiered log's own start can be higher.
+    pub deleted: Offset,
 }
 
 impl Starts {

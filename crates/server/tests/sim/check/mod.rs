@@ -1,5 +1,6 @@
 //! The invariants. They are checked each time that a node has run, from outside the nodes.
 
+pub mod archives;
 pub mod cleaning;
 pub mod copies;
 mod history;

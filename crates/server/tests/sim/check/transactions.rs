@@ -3,7 +3,7 @@
 //! A transaction reads on from where its parent ended, writes to every output, and commits its offset with
 //! its own number as the note. So those that committed must form one chain, in every output and the offsets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use wire::Offset;
@@ -38,8 +38,8 @@ fn number_of(value: &str) -> usize {
 }
 
 impl Book {
-    /// The transactions that committed, going by the group's final offset.
-    pub fn chain(&self, mut link: Link) -> Vec<usize> {
+    /// The transaction that has left the group at `link`, and those before it.
+    pub fn ancestry(&self, mut link: Link) -> Vec<usize> {
         let mut chain = Vec::new();
         while let (offset, Some(number)) = link {
             let attempt = &self.attempts[number];
@@ -48,6 +48,12 @@ impl Book {
             chain.insert(0, number);
             link = attempt.parent;
         }
+        chain
+    }
+
+    /// The transactions that committed, going by the group's final offset.
+    pub fn chain(&self, link: Link) -> Vec<usize> {
+        let chain = self.ancestry(link);
         for (number, attempt) in self.attempts.iter().enumerate().filter(|(_, it)| it.is_acknowledged) {
             assert!(
                 chain.contains(&number),
@@ -59,14 +65,18 @@ impl Book {
 
     /// `held` is all that one replica of an output finally shows.
     pub fn audit(&self, chain: &[usize], topic: &str, held: &Visible, is_compacted: bool) {
-        let written = Vec::from_iter(chain.iter().flat_map(|&number| &self.attempts[number].values));
-        let (committed, reads) = (BTreeSet::from_iter(chain), self.reads.get(topic).map_or(&[][..], |it| it));
-        for (offset, value) in reads.iter().flat_map(|(_, shown)| shown).chain(held) {
-            assert!(
-                committed.contains(&number_of(value)),
-                "{topic}: {value} at {offset} was read, but not committed"
-            );
+        let reads = self.reads.get(topic).map_or(&[][..], |it| it);
+        reads.iter().for_each(|(_, shown)| check_committed(chain, topic, shown));
+        self.audit_state(chain, topic, held, is_compacted);
+        for (range, shown) in reads.iter().filter(|_| !is_compacted) {
+            assert!(held.range(range.clone()).eq(shown), "{topic}: a read of {range:?} showed {shown:?}");
         }
+    }
+
+    /// `held` is what an output shows after the transactions of `chain`.
+    pub fn audit_state(&self, chain: &[usize], topic: &str, held: &Visible, is_compacted: bool) {
+        let written = Vec::from_iter(chain.iter().flat_map(|&number| &self.attempts[number].values));
+        check_committed(chain, topic, held);
         if is_compacted {
             let place = |value| Offset(written.iter().position(|&it| it == value).unwrap() as i64);
             assert!(held.values().map(place).is_sorted_by(|a, b| a < b), "{topic}: {held:?} is out of order");
@@ -75,8 +85,14 @@ impl Book {
             return compare(&held, &all, Offset(0), true).unwrap_or_else(|fault| panic!("{topic}: {fault}"));
         }
         assert_eq!(Vec::from_iter(held.values()), written, "{topic} is not what was committed");
-        for (range, shown) in reads {
-            assert!(held.range(range.clone()).eq(shown), "{topic}: a read of {range:?} showed {shown:?}");
-        }
+    }
+}
+
+fn check_committed(chain: &[usize], topic: &str, shown: &Visible) {
+    for (offset, value) in shown {
+        assert!(
+            chain.contains(&number_of(value)),
+            "{topic}: {value} at {offset} was read, but not committed"
+        );
     }
 }

@@ -57,8 +57,9 @@ impl Client {
                 );
                 trace::reach("records deleted");
                 let checker = &mut *client.checker.lock();
-                let promised = &mut checker.starts(topic.id).promised;
-                *promised = Offset(offset).max(*promised);
+                let starts = checker.starts(topic.id);
+                starts.promised = starts.promised.max(Offset(offset));
+                starts.deleted = starts.deleted.max(Offset(offset));
             }
             Some(answer.low_watermark.ok_or(answer.error_code))
         }

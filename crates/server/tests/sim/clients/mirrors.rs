@@ -35,7 +35,12 @@ impl Client {
     pub async fn create_mirror(self, name: &'static str, source: Client, is_failback: bool, rate: u64) {
         let bootstrap = source.brokers.iter().copied().map(address).collect();
         let settings = MirrorSettings { bootstrap, rate, ..MirrorSettings::default() };
-        let request = PlanMirrorRequest { name: name.into(), settings: settings.clone(), is_failback };
+        let request = PlanMirrorRequest {
+            name: name.into(),
+            settings: settings.clone(),
+            is_failback,
+            ..Default::default()
+        };
         let id = Uuid(self.draw(1..=u64::MAX).into());
         loop {
             let plan = self.call(self.any_broker(), &request, PATIENCE).await;
@@ -44,7 +49,13 @@ impl Client {
                 Some(plan) if !plan.error_code.is_error() && plan.conflicts.is_empty() => {
                     let (source_cluster, failbacks) = (plan.source_cluster, plan.failbacks);
                     trace::note(format_args!("creating mirror {name}, with {failbacks:?}"));
-                    let new = NewMirror { id, settings: settings.clone(), source_cluster, failbacks };
+                    let new = NewMirror {
+                        id,
+                        settings: settings.clone(),
+                        source_cluster,
+                        failbacks,
+                        ..NewMirror::default()
+                    };
                     let outcome = self.order(Order::Mirror((name.into(), MirrorOrder::Create(new)))).await;
                     return assert_eq!(outcome.message(), None);
                 }

@@ -9,6 +9,7 @@ mod moves;
 mod operator;
 mod producers;
 pub mod relay;
+mod tiering;
 pub mod transactor;
 
 use std::ops::RangeInclusive;

@@ -16,6 +16,7 @@ mod operating;
 mod quorum;
 mod retention;
 mod slowness;
+mod tiering;
 mod transactions;
 mod truncation;
 

@@ -164,6 +164,7 @@ impl Cluster {
     fn step(&mut self, latest: Millis) {
         let tick = (self.now / self.slack + 1) * self.slack;
         self.now = self.net.next_arrival().unwrap_or(tick).min(tick).min(latest).max(self.now + 1);
+        super::bucket::advance(self.now);
         let mut due = self.net.advance(self.now);
         if self.now == tick {
             for _ in 0..=usize::from(self.other.is_some()) {

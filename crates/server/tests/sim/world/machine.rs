@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, advance, sleep_until};
 use wire::NodeId;
-use wire::platform::{Host, Network, Platform};
+use wire::platform::{Bucket, Host, Network, Platform};
 
 use super::Millis;
 
@@ -120,6 +120,10 @@ impl Host for SimHost {
 
     fn fill_random(&self, bytes: &mut [u8]) {
         self.random.lock().fill_bytes(bytes);
+    }
+
+    fn bucket(&self, url: &str) -> Option<Arc<dyn Bucket>> {
+        Some(super::bucket::open(url, self.id))
     }
 
     fn name(&self) -> String {

@@ -1,5 +1,6 @@
 //! Machines, their network and their clock, all on one thread.
 
+pub mod bucket;
 mod cleaning;
 mod cluster;
 mod faults;

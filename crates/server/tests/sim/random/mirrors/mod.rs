@@ -63,14 +63,14 @@ struct Run {
 }
 
 /// Client tasks that end when this is dropped, as processes that are killed do.
-struct Crew(watch::Sender<()>);
+pub struct Crew(watch::Sender<()>);
 
 impl Crew {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self(watch::Sender::new(()))
     }
 
-    fn hire(&self, cluster: &mut Cluster, work: impl Future<Output = ()> + Send + 'static) {
+    pub fn hire(&self, cluster: &mut Cluster, work: impl Future<Output = ()> + Send + 'static) {
         let mut dismissal = self.0.subscribe();
         cluster.spawn(async move {
             tokio::select! { biased; _ = dismissal.changed() => {}, () = work => {} }
