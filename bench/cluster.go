@@ -61,6 +61,8 @@ func java(jars string, arguments ...string) []string {
 type node struct {
 	id      int32
 	address string
+	// monitor is where it serves metrics, if it does.
+	monitor string
 	// stem is the path of its data, and with an ending of its settings and its log.
 	stem    string
 	process *exec.Cmd
@@ -90,7 +92,7 @@ func freeAddresses(count int) (free []string) {
 
 // newCluster writes the settings and formats the disks, and starts nothing.
 func newCluster(broker broker, of suite, found *results) *cluster {
-	c, addresses := &cluster{broker: broker, wrapper: of.wrapper, found: found}, freeAddresses(9)
+	c, addresses := &cluster{broker: broker, wrapper: of.wrapper, found: found}, freeAddresses(12)
 	check(os.MkdirAll(*output, 0o755))
 	size, prefix := 3, "/node-"
 	if of.isSource {
@@ -120,8 +122,12 @@ func newCluster(broker broker, of suite, found *results) *cluster {
 		maps.Copy(all, broker.extra)
 		maps.Copy(all, of.extra)
 		if of.hasZones {
-			c.relays = append(c.relays, relay(peer))
+			c.relays = append(c.relays, relay(peer, oneWay, oneWay))
 			all["advertised.listeners"] = fmt.Sprintf("CLIENT://%s,PEER://%s", client, c.relays[index].Addr())
+		}
+		if of.hasMetrics {
+			node.monitor = addresses[9+index]
+			all["http.listener"] = node.monitor
 		}
 		check(os.RemoveAll(node.stem))
 		check(os.RemoveAll(node.stem + ".log"))
@@ -159,8 +165,12 @@ func (c *cluster) start(nodes ...*node) {
 
 // launch gives the node's settings to that command.
 func (n *node) launch(words []string) {
+	n.spawn(append(words, n.stem+".properties"))
+}
+
+func (n *node) spawn(words []string) {
 	log := must(os.OpenFile(n.stem+".log", os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o644))
-	n.process = command(append(words, n.stem+".properties"))
+	n.process = command(words)
 	n.process.Stdout, n.process.Stderr = log, log
 	check(n.process.Start())
 	check(log.Close())
@@ -226,14 +236,27 @@ func (c *cluster) sumTimes(files, nameHolds string) (seconds float64) {
 	return seconds
 }
 
-// memoryMiB is the largest node's resident memory, without mapped files.
+// memoryMiB is the resident memory, without mapped files.
+func (n *node) memoryMiB() float64 {
+	status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", n.process.Process.Pid)))
+	_, rest, _ := strings.Cut(string(status), "RssAnon:")
+	return must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
+}
+
+// memoryMiB is the largest node's.
 func (c *cluster) memoryMiB() (most float64) {
 	for _, node := range c.nodes {
-		status := must(os.ReadFile(fmt.Sprintf("/proc/%d/status", node.process.Process.Pid)))
-		_, rest, _ := strings.Cut(string(status), "RssAnon:")
-		most = max(most, must(strconv.ParseFloat(strings.Fields(rest)[0], 64))/1024)
+		most = max(most, node.memoryMiB())
 	}
 	return most
+}
+
+// totalMemoryMiB does not depend on which node leads what.
+func (c *cluster) totalMemoryMiB() (sum float64) {
+	for _, node := range c.nodes {
+		sum += node.memoryMiB()
+	}
+	return sum
 }
 
 // evictFromCache makes the next read of a topic come from the device.

@@ -29,22 +29,27 @@ func slowDisks(c *cluster) {
 const oneWay = time.Millisecond
 
 // relay passes connections on to an address, with a delay each way, until its listener is closed.
-func relay(to string) net.Listener {
+func relay(to string, there, back time.Duration) net.Listener {
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	go func() {
 		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
 			if far, err := net.Dial("tcp", to); err != nil {
 				_ = near.Close()
 			} else {
-				go delay(near, far)
-				go delay(far, near)
+				go delay(near, far, there)
+				go delay(far, near, back)
 			}
 		}
 	}()
 	return listener
 }
 
-func delay(from, to net.Conn) {
+func delay(from, to net.Conn, by time.Duration) {
+	if by == 0 {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+		return
+	}
 	type packet struct {
 		bytes []byte
 		due   time.Time
@@ -63,7 +68,7 @@ func delay(from, to net.Conn) {
 	defer close(packets)
 	buffer := make([]byte, 64<<10)
 	for count, err := from.Read(buffer); err == nil; count, err = from.Read(buffer) {
-		packets <- packet{append([]byte(nil), buffer[:count]...), time.Now().Add(oneWay)}
+		packets <- packet{append([]byte(nil), buffer[:count]...), time.Now().Add(by)}
 	}
 }
 
@@ -82,7 +87,7 @@ func medianMs(step func()) float64 {
 func roundTripMs() float64 {
 	echo := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer echo.Close()
-	link := relay(echo.Addr().String())
+	link := relay(echo.Addr().String(), oneWay, oneWay)
 	defer link.Close()
 	near := must(net.Dial("tcp", link.Addr().String()))
 	defer near.Close()

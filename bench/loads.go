@@ -70,14 +70,17 @@ func mustSucceed(_ *kgo.Record, err error) {
 	check(err)
 }
 
-// writeInBulk writes as fast as one batching producer can, with runs of 64 records to a partition.
+// runLength is how many records in a row writeInBulk sends to one partition.
+const runLength = 64
+
+// writeInBulk writes as fast as one batching producer can.
 func (t *topic) writeInBulk(count, size int, options ...kgo.Opt) cost {
 	batching := []kgo.Opt{kgo.ProducerLinger(5 * time.Millisecond), kgo.MaxBufferedRecords(32 << 20 / size)}
 	client, first := t.connect(append(batching, options...)...), t.take(count, size)
 	defer client.Close()
 	return t.costOf(func() {
 		for number := first; number < first+count; number++ {
-			client.Produce(ctx, t.record(number, number/64), mustSucceed)
+			client.Produce(ctx, t.record(number, number/runLength), mustSucceed)
 		}
 		check(client.Flush(ctx))
 	})

@@ -35,6 +35,8 @@ type suite struct {
 	hasZones bool
 	// isSource makes a cluster of one node, which runs beside another cluster.
 	isSource bool
+	// hasMetrics gives each of Highwater's nodes an HTTP listener.
+	hasMetrics bool
 }
 
 // It needs root, and perf.
@@ -65,10 +67,14 @@ func main() {
 	for _, suite := range suites {
 		parts = append(parts, suite.parts...)
 	}
+	parts = append(parts, part{name: allOfTiering, about: "the next four, with SeaweedFS as the bucket; only if named"})
+	for _, it := range tieringParts {
+		parts = append(parts, part{name: it.name, about: it.about})
+	}
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: bench/run [FLAG...] [PART...]\n\nThe parts, of which the default is all:")
 		for _, part := range parts {
-			fmt.Fprintf(os.Stderr, "  %-12s%s\n", part.name, part.about)
+			fmt.Fprintf(os.Stderr, "  %-17s%s\n", part.name, part.about)
 		}
 		fmt.Fprintln(os.Stderr)
 		flag.PrintDefaults()
@@ -93,6 +99,9 @@ func main() {
 		}
 		if (*only == "" || *only == "nats") && (flag.NArg() == 0 || slices.Contains(flag.Args(), "throughput")) {
 			raftPeer(&found)
+		}
+		if *only == "" || *only == "highwater" {
+			tiering(&found)
 		}
 	}
 	fmt.Print(found.table())

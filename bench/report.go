@@ -19,10 +19,16 @@ type row struct {
 	moreIsBetter bool
 	// How many times better than Kafka it should be; 0 if no more is asked than to know.
 	target float64
+	// isAlone puts it in a table without Kafka, where the target bounds the figure itself.
+	isAlone bool
 }
 
-func less(name string, target float64) row { return row{name, false, target} }
-func more(name string, target float64) row { return row{name, true, target} }
+func less(name string, target float64) row { return row{name, false, target, false} }
+func more(name string, target float64) row { return row{name, true, target, false} }
+
+func atMost(name string, bound float64) row  { return row{name, false, bound, true} }
+func atLeast(name string, bound float64) row { return row{name, true, bound, true} }
+func shown(name string) row                  { return atMost(name, 0) }
 
 type cell struct {
 	row
@@ -37,18 +43,21 @@ type results struct {
 }
 
 func (c *cluster) note(row row, value float64) {
-	r := c.found
+	c.found.note(c.broker, row, value)
+}
+
+func (r *results) note(of broker, row row, value float64) {
 	if r.isMuted {
 		return
 	}
-	log.Printf("%s: %s: %s", c.broker.name, row.name, short(value))
+	log.Printf("%s: %s: %s", of.name, row.name, short(value))
 	if r.runs == nil {
 		r.runs = map[cell][]float64{}
 	}
 	if !slices.Contains(r.rows, row) {
 		r.rows = append(r.rows, row)
 	}
-	r.runs[cell{row, c.broker.name}] = append(r.runs[cell{row, c.broker.name}], value)
+	r.runs[cell{row, of.name}] = append(r.runs[cell{row, of.name}], value)
 }
 
 // short keeps three digits, or all that precede the point.
@@ -88,10 +97,40 @@ func (r *results) ratio(row row, rival broker) (float64, bool) {
 }
 
 func (r *results) table() string {
-	var table strings.Builder
+	var blocks []string
 	if *brief {
-		table.WriteString("A brief run: the loads were a tenth of what the rows say, and nothing was warm.\n\n")
+		blocks = append(blocks, "A brief run: the loads were a tenth of what the rows say, and nothing was warm.\n")
 	}
+	if rows := slices.DeleteFunc(slices.Clone(r.rows), func(it row) bool { return it.isAlone }); len(rows) > 0 {
+		blocks = append(blocks, r.tableOfRivals(rows))
+	}
+	if rows := slices.DeleteFunc(slices.Clone(r.rows), func(it row) bool { return !it.isAlone }); len(rows) > 0 {
+		blocks = append(blocks, r.tableOfBounds(rows))
+	}
+	return strings.Join(blocks, "\n")
+}
+
+func (r *results) tableOfBounds(rows []row) string {
+	var table strings.Builder
+	table.WriteString("| Median (range) | Highwater | Target |\n|---|---|---|\n")
+	for _, row := range rows {
+		figure := median(r.runs[cell{row, highwater.name}])
+		goal, isMissed := fmt.Sprint("At most ", row.target), figure > row.target
+		if row.moreIsBetter {
+			goal, isMissed = fmt.Sprint("At least ", row.target), figure < row.target
+		}
+		if row.target == 0 {
+			goal = ""
+		} else if isMissed {
+			goal += ", **missed**"
+		}
+		fmt.Fprintf(&table, "| %s | %s | %s |\n", row.name, r.summary(row, highwater), goal)
+	}
+	return table.String()
+}
+
+func (r *results) tableOfRivals(rows []row) string {
+	var table strings.Builder
 	table.WriteString("| Median (range) | Kafka | Highwater | Times better | Target |\n|---|---|---|---|---|\n")
 	line := func(name string, row row, rival broker, target float64) {
 		times, goal := "", ""
@@ -107,7 +146,7 @@ func (r *results) table() string {
 		}
 		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s |\n", name, r.summary(row, rival), r.summary(row, highwater), times, goal)
 	}
-	for _, row := range r.rows {
+	for _, row := range rows {
 		line(row.name, row, kafka, row.target)
 		for _, rival := range []broker{hastyKafka, natsJetStream} {
 			if r.summary(row, rival) != "" && !strings.HasPrefix(row.name, "Cold") {

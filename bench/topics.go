@@ -128,9 +128,9 @@ func (t *topic) awaitWhole() {
 	t.awaitEach("full ISRs", func(it partition) bool { return it.Leader > 0 && len(it.ISR) == len(t.nodes) })
 }
 
-const latest, earliest = -1, -2
+const latest, earliest, earliestLocal = -1, -2, -4
 
-// sumOf adds up the earliest or the latest offsets of the partitions.
+// sumOf adds up one of those offsets over the partitions.
 func (t *topic) sumOf(bound int64) (sum int) {
 	asked := kmsg.ListOffsetsRequestTopic{Topic: t.name}
 	for index := range int32(t.partitions) {
