@@ -27,6 +27,7 @@ LANES: list[dict[str, Callable[[Site], None]]] = [
         "transactions": tiering.read_old_transactions,
         "deletion": tiering.empty_the_bucket,
         "no-keys": faults.refuse_to_start,
+        "read-replica": restores.follow_the_bucket,
     },
     {
         "killed-store": partial(faults.outlast, outage=Store.killed),
@@ -34,13 +35,12 @@ LANES: list[dict[str, Callable[[Site], None]]] = [
         "turning-off": tiering.turn_off,
         "second-cluster": faults.refuse_a_second_cluster,
         "backups": restores.list_backups,
+        "damaged-object": faults.withhold_damage,
     },
     {
         "restore": restores.restore_after_a_disaster,
         "restore-until": restores.restore_earlier_points,
         "restore-deleted-topic": restores.restore_a_deleted_topic,
-        "read-replica": restores.follow_the_bucket,
-        "damaged-object": faults.withhold_damage,
     },
 ]
 

@@ -159,7 +159,12 @@ def read_with_kafka_python(servers: str, topic: str, partitions: int) -> list[Re
     assigned = [kafka.TopicPartition(topic, partition) for partition in range(partitions)]
     records: list[Record] = []
     consumer = kafka.KafkaConsumer(
-        bootstrap_servers=servers, isolation_level="read_committed", auto_offset_reset="earliest", fetch_max_wait_ms=50
+        bootstrap_servers=servers,
+        isolation_level="read_committed",
+        auto_offset_reset="earliest",
+        fetch_max_wait_ms=50,
+        # It would compute them in Python, which takes longer than all the rest.
+        check_crcs=False,
     )
     with closing(consumer):
         consumer.assign(assigned)

@@ -41,11 +41,10 @@ SECURED = {
     "super.users": "User:ANONYMOUS",
 }
 CLEANING = {"log.cleaner.backoff.ms": 200}
-# A segment that is being written neither leaves the disks nor is compacted.
 BANKS_TOPICS = {
-    ORDERS: (AT_ONCE, "segment.ms=1000"),
+    ORDERS: (AT_ONCE,),
     PAYMENTS: ("max.message.bytes=777777",),
-    BALANCES: ("cleanup.policy=compact", "segment.ms=1000", "min.cleanable.dirty.ratio=0.01"),
+    BALANCES: ("cleanup.policy=compact", "min.cleanable.dirty.ratio=0.01"),
 }
 
 
@@ -81,12 +80,29 @@ class Bank:
         command = [sys.executable, "-B", "-m", "cases.teller", cluster.servers]
         self._tellers = {name: cluster.processes.start(name, [*command, name]) for name in ("ann", "bob", "cy")}
         self.advance()
-        wait_until("old orders have left the disks", lambda: all(cluster.each_partition(ORDERS, "local_start")))
-        wait_until("the balances are compacted", self._is_compacted)
+        self.age()
 
-    def _is_compacted(self) -> bool:
-        first = self._transactions("ann")[0]
-        return not set(first) & set(read(self.cluster.servers, BALANCES, PARTITIONS[BALANCES]))
+    def age(self) -> None:
+        """Returns once a transaction of now has left the disks in one topic, and is compacted away in the other."""
+        cluster, recent = self.cluster, self._transactions("ann")[-2]
+        orders = [it.offset for it in recent if it.topic == ORDERS]
+
+        def has_left() -> bool:
+            return all(
+                start > it for start, it in zip(cluster.each_partition(ORDERS, "local_start"), orders, strict=True)
+            )
+
+        # Neither happens to a segment that is being written. If they rolled all the time, a slow machine's uploads
+        # would never catch up.
+        for topic in (ORDERS, BALANCES):
+            cluster.alter(topic, "segment.ms=1000")
+        wait_until("the orders have left the disks", has_left)
+        cluster.alter(ORDERS, "segment.ms=3600000")
+        wait_until(
+            "the balances are compacted",
+            lambda: set(recent).isdisjoint(read(cluster.servers, BALANCES, PARTITIONS[BALANCES])),
+        )
+        cluster.alter(BALANCES, "segment.ms=3600000")
 
     def _transactions(self, name: str) -> list[list[Record]]:
         """All are committed, but perhaps the last."""
@@ -188,6 +204,8 @@ def restore_earlier_points(site: Site) -> None:
     for _ in range(3):
         points.append(bank.back_up())
         bank.advance()
+    # The points must keep what the source no longer has.
+    bank.age()
     bank.back_up()
     bank.destroy()
 
