@@ -204,8 +204,9 @@ message! {
 wire_enum! {
     #[derive(Copy)]
     pub enum PointStep {
-        /// Has transaction coordinators finish the commits that are under way, and begin no others. It names a token.
-        0 => Hold(u64),
+        /// Has transaction coordinators finish the commits that are under way, and begin no others. It names a token, and
+        /// the curator's metadata version.
+        0 => Hold((u64, u64)),
         1 => ListOffsets,
         2 => FindEnds,
         /// Fails unless the hold with this token has lasted until now.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cluster::config::{MirroredSettings, Settings, is_mirrored};
+use cluster::config::{MirroredSettings, Settings, check_together, is_mirrored};
 use cluster::metadata::{OFFSETS_TOPIC, Topic};
 use wire::mirror::{MirrorOrder, TopicCopy};
 use wire::peer::{Change, NewTopic};
@@ -101,6 +101,10 @@ pub async fn copy(
         if !ours.is_some_and(|ours| ours.partitions >= partitions && has_settings(ours)) {
             if ours.is_none() {
                 settings.extend(source.first_settings(&name).await?);
+                // The source did not compare them with the limits that its topic inherited.
+                if check_together(&settings).is_err() {
+                    settings.retain(|name, _| !name.starts_with("local.retention."));
+                }
             }
             changes.push(worker.change(MirrorOrder::CopyTopic(TopicCopy {
                 mirror_id: worker.mirror.id,

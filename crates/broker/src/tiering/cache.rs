@@ -1,7 +1,7 @@
 //! The pieces of objects that have been read lately, or are being read.
 //!
-//! A piece holds its share of the memory until its last byte is dropped, so the bound also covers the responses that
-//! wait for slow consumers. A download has its own task, and goes on if the fetch that began it is answered first.
+//! A piece holds its share of the memory until its last byte is dropped, so the bound also covers what fetches have
+//! taken and not yet answered. A download has its own task, and goes on if the fetch that began it is answered first.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

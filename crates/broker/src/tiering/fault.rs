@@ -21,6 +21,8 @@ pub enum Fault {
     Unmarked(String),
     #[error("a transaction has been open for so long that the newest records cannot be uploaded")]
     OpenTransaction,
+    #[error("the uploads are behind")]
+    Backlog,
     /// Something in this cluster, which a failover can cause.
     #[error("{0}")]
     Cluster(String),
@@ -45,6 +47,9 @@ impl Fault {
                 "correct remote.storage.url; to go on without the objects that were there, create that object, empty"
             }
             Self::OpenTransaction => "see `highwater transactions list`",
+            Self::Backlog => {
+                "watch highwater_tiering_pending_bytes, and check remote.log.manager.copy.max.bytes.per.second"
+            }
             Self::Cluster(_) => "see `highwater status`; tiering goes on by itself",
         }
     }

@@ -7,7 +7,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use wire::Offset;
 use wire::tiering::{ArchiveId, Manifest, ObjectName};
 
@@ -15,7 +14,6 @@ use super::store::newest_by_branch;
 use super::tree::{OBJECT, Walk};
 use super::{Cache, Fault, names};
 
-const CONCURRENT_DELETES: usize = 8;
 pub const EVERYWHERE: Range<Offset> = Offset(0)..Offset(i64::MAX);
 
 /// Looks at the objects that begin among `starts`. If the archive `is_closed`, no manifest will take in any more.
@@ -32,9 +30,8 @@ pub async fn collect(
     for &version in newest.values() {
         manifests.push(store.manifest(archive, version).await?);
     }
-    for &version in versions.iter().filter(|&version| newest[&version.branch] != *version) {
-        store.delete(&names::manifest(archive, version)).await?;
-    }
+    let outdated = versions.iter().filter(|&version| newest[&version.branch] != *version);
+    store.delete_all(outdated.map(|&version| names::manifest(archive, version)).collect()).await?;
 
     let decided_below = if is_closed { u64::MAX } else { manifests.last().map_or(0, |it| it.sequence) };
     let (folder, mut after) =
@@ -50,8 +47,7 @@ pub async fn collect(
                 garbage.push(names::object(archive, object));
             }
         }
-        let delete = |name: String| async move { store.delete(&name).await };
-        stream::iter(garbage).map(Ok).try_for_each_concurrent(CONCURRENT_DELETES, delete).await?;
+        store.delete_all(garbage).await?;
         match listed.pop().filter(|last| has_more && *last < names::before_objects(archive, starts.end)) {
             Some(last) => after = last,
             None => return Ok(()),

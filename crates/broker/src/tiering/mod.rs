@@ -124,7 +124,7 @@ impl Tiering {
         let catalog =
             Arc::new(Coordinator::new(node.clone(), platform.host.clone(), replicas.clone(), no_effects));
         let host = node.tiering.zip(bucket).map(|(config, bucket)| {
-            let store = Arc::new(Store::new(config.bucket.url.clone(), bucket, config.call_timeout));
+            let store = Arc::new(Store::new(config.bucket.url.clone(), bucket, node.bucket_timeout));
             Arc::new(Host {
                 platform: platform.clone(),
                 replicas: replicas.clone(),
@@ -249,6 +249,9 @@ pub fn open_foreign(
     let mut properties = Settings::from_iter(given.iter().map(|(name, value)| (name.clone(), text(value))));
     properties.insert("remote.storage.url".into(), url.into());
     let config = BucketConfig::for_mirror(&properties, node.tiering.as_ref().map(|own| &own.bucket))?;
-    let deadline = node.tiering.as_ref().map_or(Duration::from_secs(30), |own| own.call_timeout);
-    Ok(Arc::new(Store::new(config.url.clone(), cluster::bucket::open(platform, &config)?, deadline)))
+    Ok(Arc::new(Store::new(
+        config.url.clone(),
+        cluster::bucket::open(platform, &config)?,
+        node.bucket_timeout,
+    )))
 }

@@ -1,13 +1,36 @@
-//! Finds offsets by time in a partition whose older records are only in the bucket.
+//! Finds offsets by time, and the age of a record, in a partition whose older records are only in the bucket.
+
+use std::time::Duration;
 
 use log::Timestamped;
-use wire::batch::Decompressor;
-use wire::{ErrorCode, LeaderEpoch};
+use tokio::time::timeout;
+use wire::batch::{Decompressor, batches};
+use wire::inspect::Lag;
+use wire::{ErrorCode, LeaderEpoch, Offset};
 
 use super::Tiering;
 use crate::replication::{Bound, FoundOffset, Isolation, Snapshot};
 
+/// A lag in seconds is measured often, and is not worth a wait. The download goes on for the next time.
+const AGE_PATIENCE: Duration = Duration::from_millis(300);
+
 impl Tiering {
+    /// As `Snapshot::lag_at`, with the age of a record that is only in the bucket.
+    pub async fn lag_at(&self, own: &Snapshot, from: Offset, now_ms: Option<i64>) -> Result<Lag, ErrorCode> {
+        let (lag, oldest) = (own.lag_at(from, now_ms).await?, from.max(own.start().unwrap_or_default()));
+        if oldest >= own.log.start() {
+            return Ok(lag);
+        }
+        let age_ms = async {
+            let (now_ms, archive) = now_ms.zip(own.archive())?;
+            let chunk = timeout(AGE_PATIENCE, self.chunk(archive, oldest..oldest.next())).await.ok()?.ok()?;
+            let (bytes, _) = chunk.batches(chunk.skip_empty(oldest)..own.high_watermark, 0, true);
+            let timestamp = batches(&bytes).next()?.ok()?.header.max_timestamp;
+            (timestamp >= 0).then(|| (now_ms - timestamp).max(0))
+        };
+        Ok(Lag { age_ms: age_ms.await.unwrap_or(-1), ..lag })
+    }
+
     /// As `Snapshot::find_offset`, over all of the partition.
     pub async fn find_offset(
         &self,

@@ -28,6 +28,10 @@ pub struct Figures {
 impl Host {
     /// Consumers retry the error. It is no reason for alarm if retention has just deleted the object.
     pub(super) fn finish_read<T>(&self, outcome: Result<T, Fault>) -> Result<T, ErrorCode> {
+        // A good read says nothing of another object that is missing or damaged.
+        if outcome.is_ok() && matches!(self.reads.lasting(Duration::ZERO), Some(Fault::Bucket(_))) {
+            self.reads.end();
+        }
         outcome.map_err(|fault| {
             self.forget_old_read_faults();
             if self.reads.fail(fault.clone()) {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use log::{Envelope, Unreadable};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -20,6 +21,7 @@ use super::names::{self, Version};
 const MANIFEST: Envelope = Envelope { magic: *b"HWMF", version: 1 };
 const POINT: Envelope = Envelope { magic: *b"HWRP", version: 1 };
 const CONCURRENT_CALLS: usize = 128;
+const CONCURRENT_DELETES: usize = 8;
 /// What a call may take for each MiB, on top of its deadline.
 const TIME_FOR_A_MIB: Duration = Duration::from_secs(1);
 
@@ -82,6 +84,11 @@ impl Store {
 
     pub async fn delete(&self, name: &str) -> Result<(), Fault> {
         self.call(name, 0, self.bucket.delete(name)).await
+    }
+
+    pub async fn delete_all(&self, names: Vec<String>) -> Result<(), Fault> {
+        let delete = |name: String| async move { self.delete(&name).await };
+        stream::iter(names).map(Ok).try_for_each_concurrent(CONCURRENT_DELETES, delete).await
     }
 
     /// The next names above `after`, and whether more may follow.

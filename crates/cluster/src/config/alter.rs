@@ -58,6 +58,11 @@ pub fn is_on(settings: &Settings, name: &str) -> bool {
     settings.get(name).is_some_and(|value| value == "true")
 }
 
+/// Whether a topic's own settings ask for compaction.
+pub fn is_compacted(topic: &Settings) -> bool {
+    topic.get("cleanup.policy").is_some_and(|policy| kind::items(policy).any(|it| it == "compact"))
+}
+
 /// Adds items to a list, or removes them. With no `current` value the edit starts from the default.
 pub fn edit_list(
     scope: Scope,

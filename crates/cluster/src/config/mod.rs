@@ -41,7 +41,7 @@ mod transactions;
 mod user_names;
 mod values;
 
-pub use alter::{check_changeable, check_together, edit_list, for_new_topic, is_on, validate};
+pub use alter::{check_changeable, check_together, edit_list, for_new_topic, is_compacted, is_on, validate};
 #[cfg(test)]
 pub(crate) use bucket::ROLE_VARIABLES;
 pub use bucket::{BucketConfig, bucket_properties};

@@ -85,6 +85,8 @@ pub struct NodeConfig {
     pub transactions: TransactionConfig,
     /// `None` if tiered storage is off, and on a controller that lacks the bucket's settings.
     pub tiering: Option<TieringConfig>,
+    /// For one call to a bucket, which a mirror can have even if the node has none.
+    pub bucket_timeout: Duration,
     pub security: SecurityConfig,
     pub limits: ConnectionLimits,
     pub fetch_max_bytes: usize,
@@ -238,6 +240,7 @@ impl NodeConfig {
             groups: GroupConfig::read(values),
             transactions: TransactionConfig::read(values),
             tiering,
+            bucket_timeout: values.duration("remote.storage.request.timeout.ms"),
             security,
             limits: ConnectionLimits::read(values, &mut report.errors),
             fetch_max_bytes: values.get("fetch.max.bytes"),

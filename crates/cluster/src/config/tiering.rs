@@ -14,8 +14,6 @@ pub struct TieringConfig {
     pub upload_interval: Duration,
     pub point_retention_ms: i64,
     pub cache_bytes: usize,
-    /// The deadline of one call, which gets a second more for each MiB.
-    pub call_timeout: Duration,
 }
 
 impl TieringConfig {
@@ -41,7 +39,6 @@ impl TieringConfig {
             upload_interval: values.duration("remote.storage.upload.interval.ms"),
             point_retention_ms: values.get("remote.storage.restore.point.retention.ms"),
             cache_bytes: values.get("remote.storage.cache.bytes"),
-            call_timeout: values.duration("remote.storage.request.timeout.ms"),
         }))
     }
 }

@@ -14,7 +14,7 @@ use super::{
     MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC,
     Topic, TopicSource, is_internal,
 };
-use crate::config::{Layers, Settings, TieredTopic, TopicConfig};
+use crate::config::{Layers, Settings, TieredTopic, TopicConfig, is_compacted};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
@@ -337,6 +337,8 @@ impl Image {
         let mut config = TopicConfig::resolve(&layers);
         config.tiered =
             (topic.tiered_since > 0).then(|| TieredTopic::resolve(&layers, topic.tiered_since, &config));
+        // Compaction does not reach the bucket, so a new default must not begin it.
+        config.compacted &= config.tiered.is_none() || is_compacted(&topic.settings);
         // Synced records would be of little use if the offsets and transaction results that refer to them were lost.
         if is_internal(&topic.name) && !config.durability.is_synced() {
             config.durability = Durability::MinimumSynced;

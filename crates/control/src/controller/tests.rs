@@ -3,6 +3,7 @@ mod impairments;
 mod members;
 mod moves;
 mod plans;
+mod tiering;
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,9 @@
 //! The rules for turning a topic's tiering on and off.
 
+use std::sync::Arc;
+
 use cluster::config::{self, Settings, TopicConfig};
-use cluster::metadata::{Image, Topic, is_internal};
+use cluster::metadata::{Broker, Topic, is_internal};
 use wire::{ApiError, ErrorCode};
 
 use super::Draft;
@@ -17,6 +19,14 @@ pub(super) fn tiered_since(draft: &Draft, topic: &Topic, settings: &Settings) ->
         }
         (0, true) => {
             image.require_format(2)?;
+            let inherits_compaction = |broker: &Arc<Broker>| {
+                TopicConfig::resolve(&image.layers(settings, Some(broker.id), &broker.defaults)).compacted
+            };
+            if !config::is_compacted(settings) && image.brokers.values().any(inherits_compaction) {
+                return invalid(format!(
+                    "a tiered topic does not inherit compaction; give topic {name} its own cleanup.policy"
+                ));
+            }
             let has_bucket = |defaults| config::is_on(defaults, "remote.log.storage.system.enable");
             match image.brokers.values().find(|broker| !has_bucket(&broker.defaults)) {
                 None => Ok(draft.version()),
@@ -32,15 +42,11 @@ pub(super) fn tiered_since(draft: &Draft, topic: &Topic, settings: &Settings) ->
             "without remote.storage.enable, topic {name} loses the records that are only in the bucket; add \
              remote.log.delete.on.disable=true to accept that, or set remote.log.copy.disable=true to stop only the uploads"
         )),
-        (_, true) if is_compacted(image, settings) && !is_compacted(image, &topic.settings) => {
+        (_, true) if config::is_compacted(settings) && !config::is_compacted(&topic.settings) => {
             invalid(format!(
                 "topic {name} cannot become compacted while it is tiered, since compaction does not reach the bucket"
             ))
         }
         (since, true) => Ok(since),
     }
-}
-
-fn is_compacted(image: &Image, settings: &Settings) -> bool {
-    TopicConfig::resolve(&image.layers(settings, None, &Settings::new())).compacted
 }

@@ -30,6 +30,8 @@ pub struct Policy {
     pub max_lag_ms: i64,
     pub delete_retention_ms: i64,
     pub levels: Levels,
+    /// The records from this offset on must wait, as if they were too young.
+    pub held_from: Offset,
 }
 
 /// What one pass may use.
@@ -98,7 +100,8 @@ impl Log {
             let is_old =
                 policy.min_lag_ms == 0 || now_ms.saturating_sub(segment.newest_ms()) >= policy.min_lag_ms;
             let end = segment.end.offset;
-            end <= last_stable && (is_old || end <= self.compaction.cleaner_checkpoint)
+            end <= last_stable
+                && (is_old && end <= policy.held_from || end <= self.compaction.cleaner_checkpoint)
         };
         &live[..live.iter().take_while(is_ripe).count()]
     }

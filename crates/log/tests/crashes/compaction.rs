@@ -16,6 +16,7 @@ use super::rig::{self, CONFIG, EPOCH, NOW, checked, files};
 
 pub const SMALL: LogConfig = LogConfig { segment_bytes: 700, index_interval_bytes: 150, ..CONFIG };
 const EAGER: Policy = Policy {
+    held_from: Offset(i64::MAX),
     min_dirty_ratio: 0.0,
     min_lag_ms: 0,
     max_lag_ms: i64::MAX,

@@ -39,7 +39,9 @@ impl Handler<Broker> for MeasureLagRequest {
         let (mut lags, ages_until) = (Vec::new(), platform::now() + TIME_FOR_AGES);
         for (id, offset) in self.positions {
             let now_ms = (platform::now() < ages_until).then_some(now_ms);
-            let lag = async { broker.replica(&image, id)?.snapshot().lag_at(offset, now_ms).await };
+            let lag = async {
+                broker.tiering.lag_at(&broker.replica(&image, id)?.snapshot(), offset, now_ms).await
+            };
             lags.push(lag.await.unwrap_or_else(|error_code| Lag { error_code, ..Lag::default() }));
         }
         Reply::Now(MeasureLagResponse { lags })

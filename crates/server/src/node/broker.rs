@@ -157,8 +157,13 @@ async fn join(
 fn is_for_the_controller(setting: &str) -> bool {
     CLUSTER_WIDE.contains(&setting)
         || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR].contains(&setting)
-        || ["log.flush.interval.messages", "log.write.caching", "remote.log.storage.system.enable"]
-            .contains(&setting)
+        || [
+            "log.cleanup.policy",
+            "log.flush.interval.messages",
+            "log.write.caching",
+            "remote.log.storage.system.enable",
+        ]
+        .contains(&setting)
 }
 
 async fn image_where(images: &mut watch::Receiver<Image>, test: impl FnMut(&Image) -> bool) -> Image {

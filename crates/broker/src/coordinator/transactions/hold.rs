@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cluster::metadata::{Image, OFFSETS_TOPIC};
+use wire::peer::NamedPartition;
 use wire::{ApiError, ErrorCode};
 
 use super::Transactions;
@@ -33,19 +35,26 @@ impl Hold {
         waits
     }
 
-    pub(super) fn note_marked(&mut self, id: &str) {
-        self.draining.remove(id);
+    pub(super) fn note_attempt(&mut self, id: &str, unmarked: &[NamedPartition], image: &Image) {
+        if !concerns_a_point(unmarked, image) {
+            self.draining.remove(id);
+        }
     }
 }
 
+/// A partition that no restore point covers must not hold the points up, if it is offline.
+fn concerns_a_point(partitions: &[NamedPartition], image: &Image) -> bool {
+    let is_tiered = |name| image.topics_by_name.get(name).is_some_and(|topic| topic.tiered_since > 0);
+    partitions.iter().any(|(name, _)| name == OFFSETS_TOPIC || is_tiered(name))
+}
+
 impl Transactions {
-    /// The promise is kept once every commit has all its markers or none.
+    /// The promise is kept once every commit has all its markers or none, in the partitions that a point covers.
     pub(crate) fn hold_commits(&mut self, batch: &mut WriteBatch, token: u64, promise: Promise<()>) {
         self.end_hold(batch);
-        let is_under_way = self
-            .by_id
-            .iter()
-            .filter(|(_, it)| it.stored.state == State::PrepareCommit && !it.unmarked.is_empty());
+        let is_under_way = self.by_id.iter().filter(|(_, it)| {
+            it.stored.state == State::PrepareCommit && concerns_a_point(&it.unmarked, &batch.image)
+        });
         let draining = is_under_way.map(|(id, _)| id.clone()).collect();
         let (until, promise) = (batch.now + LONGEST_DRAIN, Some(promise));
         self.hold = Some(Hold { token, until, draining, promise, held: BTreeSet::new() });

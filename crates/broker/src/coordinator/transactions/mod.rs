@@ -124,7 +124,7 @@ impl Transactions {
             .filter(|it| it.coordinator_position == coordinator_position && it.alarm.is_none())
         {
             let wait = if unmarked.is_empty() { Duration::ZERO } else { RETRY };
-            self.hold.iter_mut().filter(|_| unmarked.is_empty()).for_each(|hold| hold.note_marked(id));
+            self.hold.iter_mut().for_each(|hold| hold.note_attempt(id, &unmarked, &batch.image));
             entry.unmarked = unmarked;
             self.set_alarm(id, Some(batch.now + wait));
         }

@@ -36,6 +36,7 @@ impl Rig {
             id,
             name: "orders".into(),
             partitions: 1,
+            tiered_since: 1,
             ..Topic::default()
         })));
         image.apply(Record::Partition((PartitionId { topic: id, index: 0 }, Arc::<Partition>::default())));
@@ -168,6 +169,16 @@ fn a_hold_finishes_the_commit_that_is_under_way_and_keeps_back_the_next() {
     rig.end(producer, true, TransactionV1).unwrap();
     assert!(rig.machine.take_effects().is_empty() && !rig.release(2));
     assert!(rig.release(1) && rig.deliver().is_commit);
+}
+
+#[test]
+fn a_hold_does_not_wait_for_a_topic_that_is_not_tiered() {
+    let mut rig = Rig::new();
+    let plain = Topic { tiered_since: 0, ..Topic::clone(&rig.image.topics_by_name["orders"]) };
+    Arc::make_mut(&mut rig.image).apply(Record::Topic(plain.into()));
+    let producer = rig.open();
+    rig.end(producer, true, TransactionV1).unwrap();
+    assert_eq!(rig.hold(1)(), Some(true));
 }
 
 #[test]

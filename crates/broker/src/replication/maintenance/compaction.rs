@@ -60,6 +60,7 @@ async fn plan(replica: &Arc<Replica>) -> Result<Option<Pass>, RewriteError> {
         max_lag_ms: topic.max_compaction_lag_ms,
         delete_retention_ms: topic.delete_retention_ms,
         levels: topic.levels,
+        held_from: replica.snapshot().awaits_upload_from(),
     };
     {
         let mut log = replica.writer().await;

@@ -109,6 +109,16 @@ impl Replica {
 }
 
 impl Snapshot {
+    /// A leader compacts nothing that the bucket still needs. A restore point would otherwise lack an old value, and end
+    /// before the new one.
+    pub(in crate::replication) fn awaits_upload_from(&self) -> Offset {
+        let is_uploading = self.replica.config().tiered.is_some_and(|tiered| !tiered.is_copy_disabled);
+        match is_uploading && self.check_leader(None).is_ok() {
+            true => self.archive().map_or(Offset(0), |archive| archive.manifest.end()),
+            false => Offset(i64::MAX),
+        }
+    }
+
     /// The start that the limits call for in the local log. It is at most `below`, or else the log's start.
     pub(crate) async fn retention_point(&self, retention: Retention, below: Offset) -> Offset {
         let point = self.log.retention_point(retention, below, self.replica.shared.now_ms());

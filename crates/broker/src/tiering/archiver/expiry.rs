@@ -43,10 +43,10 @@ impl Archiver {
     }
 
     pub(super) async fn evict(&self) -> Result<(), Fault> {
-        // Until then the catalog's manifest may be an old one, whose objects are gone.
-        if self.has_seen_bucket {
-            self.replica.evict(self.epoch, self.local_point(&self.own()?, self.manifest.sealed_end()).await?);
-        }
+        // With only what the bucket's own manifest lists, not even the loss of the catalog costs a record.
+        let published_end = self.desk.published.borrow().as_ref().map_or(Offset(0), |it| it.sealed_end());
+        let below = published_end.min(self.manifest.sealed_end());
+        self.replica.evict(self.epoch, self.local_point(&self.own()?, below).await?);
         Ok(())
     }
 
@@ -69,6 +69,13 @@ impl Archiver {
             .await?;
         }
         if manifest.is_compacted || start >= sealed_end {
+            // Records that are not committed may yet be lost, and must not push others out.
+            let uncommitted =
+                own.bytes_between(own.high_watermark..own.log.end()).await.map_err(unreadable)?;
+            let retention = Retention {
+                bytes: retention.bytes.map(|bytes| bytes.saturating_add(uncommitted)),
+                ..retention
+            };
             start = start.max(own.retention_point(retention, own.high_watermark).await);
         }
         self.commit_start(start, retention.ms.unwrap_or(-1)).await

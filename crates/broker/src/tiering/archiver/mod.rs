@@ -28,6 +28,9 @@ use crate::replication::{Archive, Replica, Snapshot};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const CATALOG_PATIENCE: Duration = Duration::from_secs(10);
+/// During a long upload. The disks are freed only of what a published manifest lists.
+const COMMITS_BETWEEN_PUBLICATIONS: u64 = 8;
+const PUBLICATIONS_BETWEEN_COLLECTIONS: u32 = 32;
 /// Small garbage waits for this many upload intervals, since looking for it costs three calls.
 const INTERVALS_BETWEEN_COLLECTIONS: u32 = 10;
 /// The whole archive is searched for orphans once in this many task intervals: 6 hours by default.
@@ -114,6 +117,8 @@ struct Garbage {
     below_start: bool,
     from: Option<Offset>,
     bytes: u64,
+    /// Each publication outdates the one before.
+    manifests: u32,
 }
 
 impl Garbage {
@@ -172,8 +177,11 @@ impl Archiver {
             self.retention_due = platform::now() + self.host.replicas.config().retention_check_interval;
         }
         let has_uploaded = self.upload().await?;
-        self.publish().await?;
-        self.collect_garbage().await?;
+        if !has_uploaded || self.is_awaited() {
+            self.publish().await?;
+            self.evict().await?;
+            self.collect_garbage().await?;
+        }
         Ok(has_uploaded)
     }
 
@@ -197,14 +205,25 @@ impl Archiver {
         let request = CatalogRequest { archive: self.archive, leader_epoch: self.epoch, order };
         let answer = async { self.host.calls.call(leader?, &request, CATALOG_PATIENCE).await.ok() }.await;
         let answer = answer.filter(|answer| !answer.error_code.is_error());
-        answer.ok_or_else(|| Fault::cluster("the topic that lists the bucket's objects takes no writes"))
+        answer.ok_or_else(catalog_is_away)
     }
 
     async fn claim(&mut self) -> Result<(), Fault> {
         let CatalogResponse { token, manifest, .. } = self.ask_catalog(CatalogOrder::Claim).await?;
         self.token = Some(token);
         if manifest.sequence == 0 {
-            return self.commit(self.new_branch(&manifest)?).await;
+            self.manifest = Arc::default();
+            // If the catalog has lost the archive, a new one would send consumers past the old records. But a bucket
+            // that is away must not keep consumers from a topic that has only just become tiered.
+            if self.own()?.log.start() > Offset(0) {
+                self.has_seen_bucket = false;
+                _ = self.catch_up_with_bucket().await;
+            }
+            return match self.token {
+                None => Err(catalog_is_away()),
+                Some(_) if self.manifest.sequence > 0 => Ok(()),
+                Some(_) => self.commit(self.new_branch(&manifest)?).await,
+            };
         }
         // An earlier leader may have left objects that it had just replaced, or was about to commit.
         let last_sealed = manifest.sealed.last().map_or(manifest.start, |last| last.start);
@@ -232,9 +251,20 @@ impl Archiver {
         self.replica.show_archive(self.epoch, archive, self.desk.wake.clone());
     }
 
+    /// Whether the manifest should be published although more uploads may follow.
+    fn is_awaited(&self) -> bool {
+        let published = self.desk.published.borrow();
+        let Some(published) = published.as_ref() else { return true };
+        let wanted_end = *self.desk.wanted_end.lock();
+        published.end() < wanted_end && wanted_end <= self.manifest.end()
+            || self.manifest.sequence >= published.sequence + COMMITS_BETWEEN_PUBLICATIONS
+    }
+
     async fn publish(&mut self) -> Result<(), Fault> {
         if self.desk.published.borrow().as_ref() != Some(&self.manifest) {
             self.host.store.publish(self.archive, &self.manifest).await?;
+            self.garbage.add(self.manifest.sealed_end(), 0);
+            self.garbage.manifests += 1;
             self.desk.published.send_replace(Some(self.manifest.clone()));
         }
         Ok(())
@@ -257,7 +287,9 @@ impl Archiver {
             garbage::collect(cache, self.archive, Offset(0)..self.manifest.start, false).await?;
         }
         self.garbage.below_start = false;
-        let is_due = self.garbage.bytes >= upload::OBJECT_BYTES || now >= self.collection_due;
+        let is_due = self.garbage.bytes >= upload::OBJECT_BYTES
+            || self.garbage.manifests >= PUBLICATIONS_BETWEEN_COLLECTIONS
+            || now >= self.collection_due;
         if let Some(from) = self.garbage.from.filter(|_| is_due) {
             garbage::collect(cache, self.archive, from..garbage::EVERYWHERE.end, false).await?;
             self.garbage = Garbage::default();
@@ -269,4 +301,8 @@ impl Archiver {
 
 fn unreadable(code: wire::ErrorCode) -> Fault {
     Fault::cluster(format!("the leader cannot read its log ({code})"))
+}
+
+fn catalog_is_away() -> Fault {
+    Fault::cluster("the topic that lists the bucket's objects takes no writes")
 }

@@ -26,7 +26,7 @@ const MAX_TAIL: usize = 256;
 const MAX_EPOCHS: usize = 256;
 
 impl Archiver {
-    /// Uploads one object, if one is due.
+    /// Uploads one object, if one is due. Returns whether the next round should follow at once.
     pub(super) async fn upload(&mut self) -> Result<bool, Fault> {
         let (own, (config, tiered), now_ms) = (self.own()?, self.settings()?, self.host.now_ms());
         let mut next = Manifest::clone(&self.manifest);
@@ -45,13 +45,17 @@ impl Archiver {
             return Ok(true);
         }
         if let Some(offsets) = self.due_for_sealing(&own).await? {
-            let object = self.write_object(&own, &mut next, offsets, true).await?;
+            let Some(object) = self.write_object(&own, &mut next, offsets, true).await? else {
+                return Ok(true);
+            };
             for replaced in next.tail.extract_if(.., |entry| entry.end <= object.end) {
                 self.garbage.add(replaced.start, replaced.bytes);
             }
             self.seal(&mut next, object).await?;
         } else if let Some(offsets) = self.due_for_tail(&own, &mut next).await? {
-            let object = self.write_object(&own, &mut next, offsets, false).await?;
+            let Some(object) = self.write_object(&own, &mut next, offsets, false).await? else {
+                return Ok(true);
+            };
             next.tail.push(object);
             let rewritten = own.log.compaction().rewritten;
             let is_final = |entry: &Entry| entry.bytes >= OBJECT_BYTES / 2 || entry.start < rewritten;
@@ -67,8 +71,6 @@ impl Archiver {
             (next.has_caught_up, self.level_ms) = (true, now_ms);
             self.tail_due = platform::now() + self.host.config.upload_interval;
         }
-        // The commit also outdates the published manifest.
-        self.garbage.add(next.sealed_end(), 0);
         self.commit(next).await.map(|()| true)
     }
 
@@ -122,17 +124,22 @@ impl Archiver {
         ObjectName { start, base: self.manifest.sequence, salt: self.host.random() }
     }
 
-    /// Uploads the first `OBJECT_BYTES` or so of `offsets`, and notes in `next` what the batches show.
+    /// Uploads the first `OBJECT_BYTES` or so of `offsets`, and notes in `next` what the batches show. `None` if other
+    /// work comes up while the upload waits for the rate limit.
     async fn write_object(
         &mut self,
         own: &Snapshot,
         next: &mut Manifest,
         offsets: Range<Offset>,
         lists_aborts: bool,
-    ) -> Result<Entry, Fault> {
+    ) -> Result<Option<Entry>, Fault> {
         let (object, host) = (self.new_name(offsets.start), &self.host);
         let size = own.bytes_between(offsets.clone()).await.map_err(unreadable)?.min(OBJECT_BYTES);
-        host.copy_pace.admit(size as usize).await;
+        tokio::select! {
+            biased;
+            () = host.copy_pace.admit(size as usize) => {}
+            () = self.desk.wake.notified() => return Ok(None),
+        }
         let _room = host.upload_room.acquire_many((size + OVERHEAD_BYTES) as u32).await;
 
         let (mut chunks, mut parts) = (Vec::new(), Vec::<Bytes>::new());
@@ -157,7 +164,7 @@ impl Archiver {
         if offsets.start < compaction.rewritten {
             next.rewritten = next.rewritten.max(compaction.rewritten);
         }
-        Ok(entry)
+        Ok(Some(entry))
     }
 
     async fn seal(&mut self, next: &mut Manifest, object: Entry) -> Result<(), Fault> {

@@ -45,7 +45,11 @@ impl Tiering {
     ) -> Result<(), ApiError> {
         let each = request.partitions.iter().copied();
         match request.step {
-            PointStep::Hold(token) => _ = try_join_all(each.map(|shard| self.hold(shard, token))).await?,
+            PointStep::Hold((token, version)) => {
+                // The coordinators must know every topic that the point will cover.
+                _ = self.replicas.images().wait_for(|image| image.version >= version).await;
+                try_join_all(each.map(|shard| self.hold(shard, token))).await?;
+            }
             PointStep::Release(token) => {
                 // Every shard must hear, even if another refuses.
                 join_all(each.map(|shard| self.release(shard, token)))
@@ -121,7 +125,11 @@ impl Tiering {
     /// `None` if the upload is still under way.
     async fn upload(&self, asked: PointEnd) -> Result<Option<PointEnd>, ApiError> {
         let desk = self.desk(asked)?;
-        let own = self.replicas.get(asked.partition).ok_or_else(moved)?.snapshot();
+        let replica = self.replicas.get(asked.partition).ok_or_else(moved)?;
+        if replica.config().tiered.is_none_or(|tiered| tiered.is_copy_disabled) {
+            return Err(ErrorCode::OFFSET_NOT_AVAILABLE.because("a topic's uploads have just been stopped"));
+        }
+        let own = replica.snapshot();
         // Only the loss of records can leave a gap below the local start, and no upload will fill it.
         let committed_end = own.archive().ok_or_else(moved)?.manifest.end();
         let goal = if own.log.start() >= asked.end { asked.end.min(committed_end) } else { asked.end };

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cluster::metadata::MirrorState;
 use log::Retention;
 use wire::Offset;
-use wire::tiering::{ArchiveId, Manifest};
+use wire::tiering::{ArchiveId, Manifest, PointId};
 
 use super::{Curator, Fault, thinning};
 use crate::tiering::names::{self, Version};
@@ -32,7 +33,11 @@ impl Curator {
 
         let mut points = store.points().await?;
         self.confirm().await?;
-        for id in thinning::surplus(&points, host.now_ms(), host.config.point_retention_ms) {
+        let mirrors = host.replicas.image().mirrors.clone();
+        let is_being_restored =
+            |id: &PointId| mirrors.values().any(|it| it.point == *id && it.state != MirrorState::Promoted);
+        let surplus = thinning::surplus(&points, host.now_ms(), host.config.point_retention_ms);
+        for id in surplus.into_iter().filter(|id| !is_being_restored(id)) {
             store.delete(&names::point(id)).await?;
             points.retain(|&other| other != id);
         }

@@ -17,7 +17,7 @@ use wire::tiering::{
     GroupOffsets, PointEnd, PointId, PointStep, PointStepRequest, PointStepResponse, PointTopic,
     RestorePoint, Uncovered,
 };
-use wire::{ErrorCode, NodeId, PartitionId};
+use wire::{ErrorCode, NodeId, PartitionId, platform};
 
 use super::steps::UPLOAD_PATIENCE;
 use super::{Curator, Fault};
@@ -37,13 +37,16 @@ impl Curator {
         // Transactions are not held up for a point that cannot succeed.
         led(&image, partitions_of(&image, OFFSETS_TOPIC).chain(self.covered(&image)))?;
         let cut = async {
-            let held = self.step(&image, PointStep::Hold(token), &coordinators).await?;
+            let held = self.step(&image, PointStep::Hold((token, image.version)), &coordinators).await?;
             self.read_cut(held.version, !coordinators.is_empty()).await
         };
         let cut = timeout(LONGEST_HOLD, cut).await;
         let released = self.step(&image, PointStep::Release(token), &coordinators).await;
         let mut cut = cut.map_err(|_| Fault::cluster("some broker does not answer in time"))??;
         released?;
+        if cut.image.topics.values().any(|topic| topic.tiered_since > image.version) {
+            return Err(Fault::cluster("a topic has just become tiered"));
+        }
         // A position from before the uploads orders the points as their cuts are ordered.
         let position = self.confirm().await?;
         self.await_uploads(&mut cut).await?;
@@ -78,7 +81,11 @@ impl Curator {
 
     async fn await_uploads(&self, cut: &mut Cut) -> Result<(), Fault> {
         let mut waiting = cut.ends.clone();
+        let late_at = platform::now() + self.host.config.upload_interval;
         while !waiting.is_empty() {
+            if platform::now() > late_at {
+                self.taking.fail(Fault::Backlog);
+            }
             let asked = Vec::from_iter(waiting.values().copied());
             for end in self.step(&cut.image, PointStep::Upload, &asked).await?.ends {
                 waiting.remove(&end.partition);

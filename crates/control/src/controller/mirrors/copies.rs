@@ -14,6 +14,7 @@ use wire::tiering::PointId;
 use wire::{ApiError, ErrorCode, LeaderEpoch, PartitionId, Uuid};
 
 use super::invalid;
+use crate::controller::tiering::tiered_since;
 use crate::controller::topics::Additions;
 use crate::controller::{Controller, Draft, access};
 
@@ -46,6 +47,11 @@ impl Controller {
         }
         let mut settings =
             config::for_new_topic(&wanted.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        if let Some(topic) = &known {
+            settings.extend(topic.settings.clone().into_iter().filter(|(name, _)| !is_mirrored(name)));
+            // A tiered copy cannot follow its source in becoming compacted.
+            tiered_since(draft, topic, &settings)?;
+        }
         match &known {
             None => _ = self.create_topic(draft, wanted, added)?,
             Some(topic) if topic.partitions < wanted.partitions => {
@@ -65,7 +71,6 @@ impl Controller {
                 Partition { leader_epoch, lineage, ..Partition::clone(&draft.image().partitions[&id]) };
             draft.write(Record::Partition((id, Arc::new(partition))));
         }
-        settings.extend(topic.settings.clone().into_iter().filter(|(name, _)| !is_mirrored(name)));
         if std::mem::replace(&mut topic.settings, settings) != topic.settings {
             let text = format!(
                 "the settings of topic {} are now {:?}, as on its source",

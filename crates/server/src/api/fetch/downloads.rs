@@ -13,7 +13,7 @@ use wire::{ErrorCode, Offset};
 
 use super::sessions::Key;
 
-/// A chunk stays in memory until the response has left. Partitions beyond these come first in the next fetch.
+/// A chunk stays in memory until the response is encoded. Partitions beyond these come first in the next fetch.
 const MAX_CHUNKS: usize = 32;
 
 type Loaded = Result<Chunk, ErrorCode>;

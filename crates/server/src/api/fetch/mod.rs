@@ -24,7 +24,7 @@ use super::{Broker, Caller, Handler, Reply, millis};
 
 /// The memory that a waiting fetch holds for each partition.
 const PARTITION_BYTES: usize = 1 << 10;
-/// The most records that a response holds in memory. The rest are sent from their files.
+/// The most local records that a response holds in memory. The rest are sent from their files.
 const COPIED_BYTES: usize = 48 << 10;
 const MAX_WAIT: Duration = Duration::from_secs(60);
 

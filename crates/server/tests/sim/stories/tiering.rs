@@ -228,3 +228,24 @@ fn a_consumer_learns_where_an_epoch_ends_that_only_the_bucket_has() {
         assert_eq!((leader_epoch, end_offset), (Some(LeaderEpoch(0)), Some(Offset(2))));
     });
 }
+
+#[test]
+fn neither_a_slow_upload_nor_stopping_it_holds_up_a_deletion_or_the_restore_points() {
+    tell(&[A, B], &[("local.retention.bytes", "-2")], |it| {
+        it.story.edit_file(A, "remote.log.manager.copy.max.bytes.per.second", "1");
+        it.story.stop(A);
+        it.story.recover();
+        let election = it.story.client.elect(it.story.topic, false);
+        it.story.perform("the preferred leader is elected", election);
+        it.story.await_leader(A);
+        it.story.commit(&VALUES);
+        it.story.run_for(2000);
+        let deletion = it.story.client.delete_records(it.story.topic, A, 1, 2000);
+        assert_eq!(it.story.perform("the record is deleted", deletion), Some(Ok(Offset(1))));
+        assert!(it.manifest().end() < Offset(4));
+
+        it.story.configure("remote.log.copy.disable", "true");
+        it.story.run_for(10_000);
+        assert!(it.archives().points().pop().unwrap().1.uncovered.iter().any(|it| it.topic == "ledger"));
+    });
+}

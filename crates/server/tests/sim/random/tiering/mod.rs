@@ -262,7 +262,10 @@ impl Run {
             book.audit(&chain, TOPICS[1], &entries.committed, false);
             book.audit(&chain, TOPICS[2], &balances.committed, true);
         }
-        Watch::conclude(&self.watch, cluster);
+        // The sweeps take long, and a curator whose clock has jumped can date a point hours ahead.
+        let has_jumps = self.plan.faults.iter().any(|&(fault, _)| fault == Fault::ClockJump);
+        let awaits_sweeps = !has_jumps && cluster.random.random_ratio(1, 3);
+        Watch::conclude(&self.watch, cluster, awaits_sweeps);
     }
 }
 

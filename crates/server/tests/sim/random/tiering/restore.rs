@@ -51,6 +51,7 @@ impl Target {
             !fault.loses_data() && !matches!(fault, Fault::FlipBit | Fault::SpoilSector)
         });
         plan.rotten = None;
+        plan.layout.settings.push(("remote.storage.request.timeout.ms", "1000".into()));
         if random.random() {
             plan.layout.settings.extend(node_settings(random, OWN_URL));
         }
@@ -80,9 +81,10 @@ impl Target {
 
         let cluster = &mut run.cluster;
         cluster.perform("the mirror is held", cluster.client.clone().order_mirror(MIRROR, MirrorOrder::Hold));
+        let began = cluster.now();
         let promotion = cluster.spawn(cluster.client.clone().promote(MIRROR, false));
         while !cluster.run_at_most(5000, |_| promotion.is_done()) {
-            assert!(cluster.now() < 600_000, "the mirror is never promoted");
+            assert!(cluster.now() < began + 200_000, "the mirror is never promoted");
             let report =
                 cluster.perform("the mirror is described", cluster.client.clone().describe_mirror(MIRROR));
             for trouble in report.into_iter().flat_map(|it| it.troubles).filter(|it| it.is_stuck) {

@@ -146,7 +146,7 @@ impl Watch {
     }
 
     /// The cluster is well, and nobody writes.
-    pub fn conclude(this: &Mutex<Self>, cluster: &mut Cluster) {
+    pub fn conclude(this: &Mutex<Self>, cluster: &mut Cluster, awaits_sweeps: bool) {
         let bucket = this.lock().bucket.clone();
         let topics = this.lock().topics;
         let is_whole = |cluster: &Cluster, point: &RestorePoint| {
@@ -159,12 +159,14 @@ impl Watch {
         cluster.run_until("the newest point is whole, and the deleted topic is gone", |cluster| {
             looked_at.replace(cluster.now() / 500) != Some(cluster.now() / 500) && {
                 let archives = Archives(bucket.objects());
-                archives.points().pop().is_some_and(|(_, point)| may_have_gap || is_whole(cluster, &point))
-                    && archives.object_names(drafts.id, since).is_empty()
-                    && archives.manifests(drafts.id, since).is_empty()
+                let points = archives.points();
+                let is_gone = archives.object_names(drafts.id, since).is_empty()
+                    && archives.manifests(drafts.id, since).is_empty();
+                is_gone.then(|| trace::reach("deleted topic gone from the bucket"));
+                points.last().is_some_and(|(_, point)| may_have_gap || is_whole(cluster, point))
+                    && (is_gone || !awaits_sweeps)
             }
         });
-        trace::reach("deleted topic gone from the bucket");
         let this = &mut *this.lock();
         this.look();
         if !has_lost(cluster, &[TOPICS[0], CATALOG_TOPIC]) {
