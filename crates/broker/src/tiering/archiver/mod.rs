@@ -210,13 +210,12 @@ impl Archiver {
 
     async fn claim(&mut self) -> Result<(), Fault> {
         let CatalogResponse { token, manifest, .. } = self.ask_catalog(CatalogOrder::Claim).await?;
-        self.token = Some(token);
+        (self.token, self.has_seen_bucket) = (Some(token), false);
         if manifest.sequence == 0 {
             self.manifest = Arc::default();
             // If the catalog has lost the archive, a new one would send consumers past the old records. But a bucket
             // that is away must not keep consumers from a topic that has only just become tiered.
             if self.own()?.log.start() > Offset(0) {
-                self.has_seen_bucket = false;
                 _ = self.catch_up_with_bucket().await;
             }
             return match self.token {

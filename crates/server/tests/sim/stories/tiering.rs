@@ -157,6 +157,21 @@ fn a_lost_catalog_takes_no_record_with_it() {
 }
 
 #[test]
+fn a_leader_that_outlives_the_catalog_goes_on_from_the_buckets_manifest() {
+    tell(&[A, B], &[("local.retention.bytes", "-1")], |it| {
+        it.story.commit(&VALUES[..3]);
+        it.back_up();
+        let before = it.manifest();
+        it.story.wipe(C);
+        it.story.bring_back(C);
+        it.story.commit(&VALUES[3..]);
+        let point = it.back_up();
+        assert!(it.manifest().sequence > before.sequence);
+        assert!(it.archives().restored(it.since, &point).unwrap().committed.values().eq(VALUES));
+    });
+}
+
+#[test]
 fn a_restore_point_outlasts_the_loss_of_every_replica() {
     tell(&[A], &[], |it| {
         it.archive(&VALUES);

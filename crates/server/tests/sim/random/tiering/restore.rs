@@ -89,7 +89,7 @@ impl Target {
                 cluster.perform("the mirror is described", cluster.client.clone().describe_mirror(MIRROR));
             for trouble in report.into_iter().flat_map(|it| it.troubles).filter(|it| it.is_stuck) {
                 trace::note(format_args!("stuck: {}", trouble.problem));
-                if trouble.problem.contains("lacks points/") && self.follows {
+                if trouble.problem.contains("the bucket lacks") && self.follows {
                     // The source thins its points out within seconds here.
                     cluster.perform(
                         "the mirror goes on",

@@ -10,6 +10,7 @@ use cluster::metadata::CATALOG_TOPIC;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use wire::Offset;
+use wire::batch::Batch;
 use wire::tiering::RestorePoint;
 
 use super::{TOPICS, has_lost, topic};
@@ -40,8 +41,8 @@ pub struct Watch {
     retention_bytes: Option<usize>,
     /// Each point that has been in the bucket, as it was first seen. `None` if it came late, or lacks a topic.
     pub points: BTreeMap<String, Option<Restored>>,
-    /// The size of each batch of `orders`, by its last offset.
-    sizes: BTreeMap<Offset, usize>,
+    /// The first offset and the size of each batch of `orders`, by its last offset.
+    sizes: BTreeMap<Offset, (Offset, usize)>,
     /// Each start of `orders`, with what was committed by then.
     starts: BTreeMap<Offset, Offset>,
 }
@@ -91,7 +92,8 @@ impl Watch {
                 });
             }
             if topic.name == TOPICS[0] {
-                self.sizes.extend(batches.iter().map(|(&last, bytes)| (last, bytes.len())));
+                let base_of = |bytes| Batch::first(bytes).unwrap().unwrap().header.base_offset;
+                self.sizes.extend(batches.iter().map(|(&last, bytes)| (last, (base_of(bytes), bytes.len()))));
                 let committed_end = self.checker.lock().committed_end(topic.id);
                 self.note_start(manifest.start..committed_end);
             } else {
@@ -184,11 +186,11 @@ impl Watch {
         let requested = self.checker.lock().starts(self.relay.source.id).requested;
         for (&start, &end) in self.starts.range(requested.next()..) {
             let limit = self.retention_bytes.unwrap_or_else(|| panic!("nobody asked for the start {start}"));
-            // Records that expire before their upload are of unknown size, and no batch is larger than this.
-            let unknown = (start.0..end.0)
-                .filter(|&offset| self.sizes.range(Offset(offset)..Offset(offset + 3)).next().is_none());
-            let kept =
-                self.sizes.range(start..end).map(|(_, size)| size).sum::<usize>() + unknown.count() * 300;
+            // Records that expire before their upload are of unknown size, and none takes more than this.
+            let is_unknown =
+                |&offset: &Offset| self.sizes.range(offset..).next().is_none_or(|(_, it)| it.0 > offset);
+            let known: usize = self.sizes.range(start..end).map(|(_, (_, size))| size).sum();
+            let kept = known + (start.0..end.0).map(Offset).filter(is_unknown).count() * 150;
             assert!(kept >= limit, "retention has kept only {kept} bytes, from offset {start} to {end}");
             trace::reach("start raised by size");
         }
