@@ -236,9 +236,10 @@ impl Copier {
             let (replica, own) = self.replica()?;
             let point = self.point(&own, run.source_epoch, route);
             // The cleaner keeps a tombstone or a marker for delete.retention.ms. Those that the copy needs were all
-            // written, or first cleaned, after the copy was last level.
+            // written, or first cleaned, after the copy was last level. A clock that has gone back by that much
+            // hides how long ago that was.
             let config = replica.config();
-            let is_late = self.worker.source_now_ms() - point.level_ms > config.delete_retention_ms;
+            let is_late = (self.worker.source_now_ms() - point.level_ms).abs() > config.delete_retention_ms;
             if config.compacted && run.has_holes && is_late && own.log.start() < own.log.end() {
                 return Err(self.broken_off(
                     "the copy has trailed for longer than delete.retention.ms, and the source has compacted meanwhile, so \
@@ -251,7 +252,6 @@ impl Copier {
             match replica.append_copy(self.epoch, point, &run.pieces, run.end).await {
                 Ok(Copied::Appended(commit)) => {
                     self.uncommitted = Some(commit);
-
                     return Ok(());
                 }
                 Ok(Copied::AwaitsController(epoch)) => self.await_controller(epoch).await?,

@@ -296,7 +296,8 @@ fn read(cluster: &mut Cluster, name: &'static str, relay: Option<&Relay>) -> Con
 
 #[test]
 fn the_bucket_keeps_its_promises() {
-    seeds::for_each((0..30).collect(), Box::new(simulate));
+    // In seed 1002 a clock goes back while a read replica trails a compacted topic.
+    seeds::for_each((0..30).chain([1002]).collect(), Box::new(simulate));
 }
 
 #[test]
