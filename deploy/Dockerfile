@@ -5,6 +5,7 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock build.rs ./
 COPY src src
 COPY crates crates
+COPY patches patches
 ARG HIGHWATER_COMMIT
 RUN cargo build --release --locked && strip target/release/highwater
 

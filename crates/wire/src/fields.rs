@@ -159,6 +159,17 @@ impl<T: Wire> Wire for Arc<T> {
     }
 }
 
+impl<T: Wire> Wire for Box<T> {
+    fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
+        reader.reserve(size_of::<T>())?;
+        T::read(reader).map(Box::new)
+    }
+
+    fn write(&self, writer: &mut Writer) {
+        T::write(self, writer);
+    }
+}
+
 impl Wire for Address {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError> {
         Ok(Self { host: Wire::read(reader)?, port: Wire::read(reader)? })

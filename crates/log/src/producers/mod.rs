@@ -60,7 +60,8 @@ impl From<SequenceError> for ApiError {
 
 message! {
     pub struct Producers {
-        by_id: BTreeMap<ProducerId, Producer>,
+        /// Boxed, since a map takes room for eleven values, and most partitions have one producer.
+        by_id: BTreeMap<ProducerId, Box<Producer>>,
         swept_ms: i64,
         /// A producer with an open transaction is never forgotten.
         transactions: Transactions [0..] tag 0,
@@ -158,6 +159,7 @@ impl Producers {
     fn live(&self, id: ProducerId, expired_before_ms: i64) -> Option<&Producer> {
         self.by_id
             .get(&id)
+            .map(Box::as_ref)
             .filter(|it| it.written_ms > expired_before_ms || self.transactions.open.contains_key(&id))
     }
 
@@ -207,7 +209,7 @@ impl Producers {
     pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.transactions.record(header, marker, now_ms);
         let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return };
-        let first = || Producer { first_offset: header.base_offset, ..Producer::default() };
+        let first = || Box::new(Producer { first_offset: header.base_offset, ..Producer::default() });
         let producer = self.by_id.entry(id).or_insert_with(first);
         let epoch = header.producer_epoch;
         if epoch != producer.epoch || header.base_sequence != producer.next_sequence(epoch) {

@@ -43,7 +43,8 @@ pub struct Leader {
     log: Ends,
     high_watermark: Offset,
     start: Start,
-    followers: BTreeMap<NodeId, Progress>,
+    /// Boxed, since a map takes room for eleven values, and there are usually two.
+    followers: BTreeMap<NodeId, Box<Progress>>,
     /// The proposal stays until the partition's epoch moves, because until then it may still take effect.
     pending: Option<Proposal>,
     /// What a mirror needs recorded, until it becomes the pending proposal.
@@ -245,12 +246,12 @@ impl Leader {
 
     /// Whether the leader needs no tick, because time alone can change nothing.
     pub fn is_at_rest(&self, peers: &Peers, now: Instant) -> bool {
-        let is_level = |(id, it): (&NodeId, &Progress)| {
+        let is_level = |id: &NodeId, it: &Progress| {
             self.partition.isr.contains(id) && it.ends.is_some_and(|ends| self.held(ends) == self.log.end)
         };
         self.pending.is_none()
             && self.partition.successor.is_none()
-            && self.followers.iter().all(is_level)
+            && self.followers.iter().all(|(id, follower)| is_level(id, follower))
             && self.reachable_isr(peers, now).count() == self.partition.isr.len()
     }
 

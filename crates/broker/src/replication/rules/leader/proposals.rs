@@ -45,15 +45,19 @@ impl Leader {
             !(self.durability.is_synced() || self.partition.is_newcomer(id))
                 || it.ends.zip(it.arrived_at).is_some_and(|(ends, at)| ends.synced >= at)
         };
-        let joins = |&(id, it): &(&NodeId, &Progress)| {
+        let joins = |id: &NodeId, it: &Progress| {
             !self.partition.isr.contains(id)
                 && it.ends.is_some_and(|ends| self.held(ends) >= committed)
                 && self.may_join(*id, it, peers, now)
                 && keeps_up(it)
                 && has_synced(*id, it)
         };
-        let members: Vec<_> =
-            self.followers.iter().filter(joins).map(|(id, it)| (*id, it.broker_epoch)).collect();
+        let members: Vec<_> = self
+            .followers
+            .iter()
+            .filter(|(id, it)| joins(id, it))
+            .map(|(id, it)| (*id, it.broker_epoch))
+            .collect();
         let ids: Vec<_> = members.iter().map(|(id, _)| *id).collect();
         (!ids.is_empty()).then(|| (Proposed::Expand(members), format!("brokers {ids:?} have caught up")))
     }
