@@ -120,6 +120,13 @@ groups:
         annotations:
           summary: "Group {{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind."
 
+      - alert: HighwaterDeadLettersStuck
+        expr: sum by (job) (highwater_dead_letters_stuck) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A share group cannot write its dead letters. `highwater check` gives the cause and the fix."
+
       - alert: HighwaterMirrorStuck
         expr: sum by (job, mirror) (highwater_mirror_stuck) > 0
         for: 1m

@@ -25,6 +25,7 @@ pub mod options;
 pub mod output;
 mod partitions;
 mod produce;
+mod producer;
 mod quorum;
 mod record_json;
 mod serve;
@@ -87,7 +88,7 @@ enum Command {
     Nodes(nodes::Arguments),
     /// Back up the metadata, and make a new quorum when most voters are gone
     Quorum(quorum::Arguments),
-    /// List, describe, reset and delete consumer groups
+    /// List, describe, reset and delete groups, and send dead letters back
     Groups(groups::Arguments),
     /// List, describe and abort transactions, and find what holds readers back
     Transactions(transactions::Arguments),
@@ -95,7 +96,7 @@ enum Command {
     Mirrors(mirrors::Arguments),
     /// Write and list the restore points in the bucket
     Backups(backups::Arguments),
-    /// Show and change the settings of the cluster, or of one broker
+    /// Show and change the settings of the cluster, of one broker or of one group
     Settings(settings::Arguments),
     /// List, set and delete the users who log in by SCRAM, and their quotas
     Users(users::Arguments),

@@ -134,11 +134,15 @@ pub async fn change<R: Request>(cluster: &Cluster, request: &R) -> Outcome<R::Re
     let response = sent.map_err(|error| {
         Failure::unreachable(format!("the change may or may not have been made: {error}"))
     })?;
-    _ = tokio::time::timeout(Cluster::QUIET, await_every_broker(cluster)).await;
+    await_spread(cluster).await;
     Ok(response)
 }
 
-/// Waits for every broker to have the change, so that a script's next command finds a new user or ACL.
+/// Waits a while for every broker to have a change, so that a script's next command finds a new user or ACL.
+pub async fn await_spread(cluster: &Cluster) {
+    _ = tokio::time::timeout(Cluster::QUIET, await_every_broker(cluster)).await;
+}
+
 async fn await_every_broker(cluster: &Cluster) -> Result<(), ClusterError> {
     let first = cluster.call_any(&SummaryRequest::default()).await?;
     for (broker, _) in first.brokers {

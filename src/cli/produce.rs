@@ -5,22 +5,17 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
-use cluster::client::{Cluster, ClusterError, Topic};
+use cluster::client::Cluster;
 use serde_json::json;
-use wire::batch::{BatchBuilder, Codec};
-use wire::kafka::{
-    InitProducerIdRequest, PartitionProduceData, ProduceRequest, ProduceResponse, TopicProduceData,
-};
+use wire::batch::Codec;
 use wire::platform::{Host, os};
-use wire::{ApiError, ErrorCode, ProducerId, Records};
 
 use super::lines::Lines;
 use super::output::{self, counted};
+use super::producer::{BATCH_BYTES, Producer};
 use super::record_json::{Data, Line};
 use super::{Failure, Outcome, options};
 
-/// Lines are batched until they add up to this many bytes, or the input pauses.
-const PENDING_BYTES: usize = 512 << 10;
 /// An upper bound on the bytes that a record's framing takes.
 const RECORD_OVERHEAD: usize = 32;
 
@@ -57,62 +52,49 @@ fn codec() -> impl TypedValueParser<Value = Codec> {
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {
-    let mut producer = Producer::start(&arguments).await?;
+    let cluster = arguments.client.cluster()?;
+    let mut batcher = Batcher::start(&arguments, &cluster).await?;
     if io::stdin().is_terminal() {
         output::note("Type one record on each line. Ctrl-D ends.");
     }
-    let read = producer.read_input().await;
+    let read = batcher.read_input().await;
     // The lines before an invalid line are still written.
-    let outcome = producer.flush().await.and(read);
-    let written = counted(producer.acknowledged, "record");
+    let outcome = batcher.flush().await.and(read);
+    let written = counted(batcher.producer.acknowledged, "record");
     outcome.map_err(|failure| failure.and(format!("{written} had been acknowledged.")))?;
     if arguments.client.json {
-        return output::json(&json!({"topic": arguments.topic, "records": producer.acknowledged}));
+        return output::json(&json!({"topic": arguments.topic, "records": batcher.producer.acknowledged}));
     }
     output::line(format!("Wrote {written} to {}.", arguments.topic))
 }
 
-struct Producer<'a> {
+/// Gathers lines until they fill a batch, or the input pauses.
+struct Batcher<'a> {
     arguments: &'a Arguments,
     host: Arc<dyn Host>,
-    cluster: Cluster,
-    topic: Topic,
-    id: ProducerId,
-    epoch: i16,
-    sequences: BTreeMap<i32, i32>,
+    producer: Producer<'a>,
     /// Lines without a key go to one partition until the next flush.
     turn: usize,
     pending: BTreeMap<i32, Vec<Line>>,
     pending_bytes: usize,
-    acknowledged: usize,
 }
 
-impl<'a> Producer<'a> {
-    async fn start(arguments: &'a Arguments) -> Outcome<Self> {
-        let cluster = arguments.client.cluster()?;
+impl<'a> Batcher<'a> {
+    async fn start(arguments: &'a Arguments, cluster: &'a Cluster) -> Outcome<Self> {
         let topic = cluster.retry(async || cluster.topic(&arguments.topic, true).await).await?;
         options::check_partition(&topic, arguments.partition)?;
-        let identity = cluster.retry(async || {
-            let answer = cluster.call_any(&InitProducerIdRequest::default()).await?;
-            let refusal = answer.error_code.because("no producer id can be had; see `highwater status`");
-            let id = answer.producer_id.filter(|_| !refusal.code.is_error()).ok_or(refusal)?;
-            Ok((id, answer.producer_epoch))
-        });
-        let (id, epoch) = identity.await?;
+        let mut producer = Producer::start(cluster, topic).await?;
+        producer.codec = arguments.compression_codec;
+        producer.acks = if arguments.acks == "all" { -1 } else { 1 };
         let (host, mut turn) = (os::platform().host, [0; 2]);
         host.fill_random(&mut turn);
         Ok(Self {
             arguments,
             host,
-            cluster,
-            topic,
-            id,
-            epoch,
-            sequences: BTreeMap::new(),
+            producer,
             turn: u16::from_le_bytes(turn).into(),
             pending: BTreeMap::new(),
             pending_bytes: 0,
-            acknowledged: 0,
         })
     }
 
@@ -136,7 +118,7 @@ impl<'a> Producer<'a> {
     }
 
     async fn add(&mut self, mut line: Line, size: usize) -> Outcome {
-        if self.pending_bytes + size > PENDING_BYTES {
+        if self.pending_bytes + size > BATCH_BYTES {
             self.flush().await?;
         }
         line.timestamp.get_or_insert(self.host.wall_clock_ms());
@@ -149,8 +131,11 @@ impl<'a> Producer<'a> {
         if self.arguments.format == "json" {
             let line: Line = serde_json::from_str(text).map_err(|error| format!("is no record: {error}"))?;
             return match line.partition.filter(|_| self.arguments.partition.is_none()) {
-                Some(index) if !(0..self.topic.partitions.len() as i32).contains(&index) => {
-                    Err(format!("names partition {index}, which {} lacks; give --partition", self.topic.name))
+                Some(index) if !(0..self.producer.topic.partitions.len() as i32).contains(&index) => {
+                    Err(format!(
+                        "names partition {index}, which {} lacks; give --partition",
+                        self.producer.topic.name
+                    ))
                 }
                 _ => Ok(line),
             };
@@ -164,12 +149,12 @@ impl<'a> Producer<'a> {
     }
 
     fn partition_for(&self, line: &Line) -> i32 {
-        let count = self.topic.partitions.len();
+        let count = self.producer.topic.partitions.len();
         self.arguments.partition.or(line.partition).unwrap_or_else(|| match &line.key {
             Some(Data(key)) => ((murmur2(key) & 0x7fff_ffff) as usize % count) as i32,
             None => {
                 let mut from_turn = (0..count).map(|step| ((self.turn + step) % count) as i32);
-                from_turn.find(|&index| self.topic.leader(index).is_ok()).unwrap_or(0)
+                from_turn.find(|&index| self.producer.topic.leader(index).is_ok()).unwrap_or(0)
             }
         })
     }
@@ -178,74 +163,10 @@ impl<'a> Producer<'a> {
         self.pending_bytes = 0;
         for (index, lines) in std::mem::take(&mut self.pending) {
             self.turn = index as usize + 1;
-            let (mut rest, mut at_once) = (&lines[..], lines.len());
-            while !rest.is_empty() {
-                let (batch, later) = rest.split_at(at_once.min(rest.len()));
-                match self.send(index, batch).await {
-                    Ok(()) => rest = later,
-                    // The topic's size limit applies to a batch, so the lines may fit in smaller batches.
-                    Err(ClusterError::Refused(error)) if is_too_large(error.code) && batch.len() > 1 => {
-                        at_once = batch.len() / 2;
-                    }
-                    Err(error) => return Err(error.into()),
-                }
-            }
+            self.producer.write(index, &lines).await?;
         }
         Ok(())
     }
-
-    async fn send(&mut self, index: i32, lines: &[Line]) -> Result<(), ClusterError> {
-        let sequence = self.sequences.entry(index).or_default();
-        let mut batch = BatchBuilder::new(self.arguments.compression_codec);
-        batch.producer(self.id, self.epoch, *sequence);
-        for line in lines {
-            let headers = Vec::from_iter(line.headers.iter().map(|it| (&it.key.0[..], bytes(&it.value))));
-            batch.push(line.timestamp.unwrap_or_default(), bytes(&line.key), bytes(&line.value), &headers);
-        }
-        let wait = self.cluster.patience().min(Cluster::ATTEMPT);
-        let request = ProduceRequest {
-            transactional_id: None,
-            acks: if self.arguments.acks == "all" { -1 } else { 1 },
-            timeout_ms: wait.as_millis() as i32,
-            topic_data: vec![TopicProduceData {
-                name: self.topic.name.clone(),
-                topic_id: self.topic.id,
-                partition_data: vec![PartitionProduceData { index, records: Records::Memory(batch.build()) }],
-            }],
-        };
-        let partition = format!("{}:{index}", self.topic.name);
-        let judge = |response| verdict(&partition, response);
-        self.cluster.call_leader(&mut self.topic, index, &request, wait, judge).await?;
-        *sequence = sequence.wrapping_add(lines.len() as i32) & i32::MAX;
-        self.acknowledged += lines.len();
-        Ok(())
-    }
-}
-
-fn bytes(data: &Option<Data>) -> Option<&[u8]> {
-    data.as_ref().map(|it| &it.0[..])
-}
-
-fn is_too_large(code: ErrorCode) -> bool {
-    matches!(code, ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::RECORD_LIST_TOO_LARGE)
-}
-
-fn verdict(partition: &str, response: ProduceResponse) -> Result<(), ApiError> {
-    let answer = response.responses.into_iter().flat_map(|topic| topic.partition_responses).next();
-    let (code, message) =
-        answer.map_or((ErrorCode::UNKNOWN_SERVER_ERROR, None), |it| (it.error_code, it.error_message));
-    let remedy = match code {
-        ErrorCode::NONE | ErrorCode::DUPLICATE_SEQUENCE_NUMBER => return Ok(()),
-        ErrorCode::NOT_ENOUGH_REPLICAS | ErrorCode::NOT_ENOUGH_REPLICAS_AFTER_APPEND => {
-            "bring its replicas back, or lower the topic's min.insync.replicas"
-        }
-        ErrorCode::POLICY_VIOLATION => "see `highwater mirrors list`",
-        ErrorCode::INVALID_RECORD => "a compacted topic needs keys, which --key-separator gives",
-        _ if is_too_large(code) => "shorten the line, or raise the topic's max.message.bytes",
-        _ => "see `highwater status`",
-    };
-    let reason = message.map(|message| format!(": {message}")).unwrap_or_default();
-    Err(code.because(format!("{partition} did not acknowledge a write{reason}; {remedy}")))
 }
 
 /// The hash by which Kafka's Java client places a key, so that both put it in the same partition.

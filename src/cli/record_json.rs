@@ -27,7 +27,7 @@ fn json_of(bytes: Option<&[u8]>) -> Value {
     })
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Line {
     pub partition: Option<i32>,
     pub timestamp: Option<i64>,
@@ -39,13 +39,13 @@ pub struct Line {
     pub headers: Vec<Header>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Header {
     pub key: Data,
     pub value: Option<Data>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Data(pub Vec<u8>);
 

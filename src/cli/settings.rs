@@ -1,4 +1,4 @@
-//! `highwater settings`: the settings of the whole cluster, or of one broker.
+//! `highwater settings`: the settings of the whole cluster, of one broker or of one group.
 
 use cluster::client::{Cluster, ClusterError};
 use cluster::config::{self, Scope, Source};
@@ -13,6 +13,7 @@ use super::options::{self, Client};
 use super::{Failure, Outcome, output, status};
 
 const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 
@@ -33,23 +34,34 @@ enum Verb {
     Set(Set),
 }
 
+/// Whose settings are meant.
 #[derive(clap::Args)]
-struct Get {
-    /// A broker's id. Without one, the settings that were set for all brokers
+#[group(multiple = false)]
+struct Subject {
+    /// A broker's id. Without one, the settings for all brokers
     #[arg(value_parser = clap::value_parser!(i32).range(0..))]
     node: Option<i32>,
 
-    /// Show the broker's defaults too
-    #[arg(long, requires = "node")]
+    /// A consumer group or a share group, which need not exist yet
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    group: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Get {
+    #[command(flatten)]
+    subject: Subject,
+
+    /// Show the defaults of the broker or the group too
+    #[arg(long, requires = "Subject")]
     all: bool,
 }
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
 struct Set {
-    /// A broker's id. Without one, all brokers
-    #[arg(value_parser = clap::value_parser!(i32).range(0..))]
-    node: Option<i32>,
+    #[command(flatten)]
+    subject: Subject,
 
     /// A setting to set
     #[arg(long, group = "change", value_name = "NAME=VALUE", value_parser = options::setting)]
@@ -72,23 +84,31 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
     }
 }
 
+async fn check_is_broker(cluster: &Cluster, node: Option<i32>) -> Outcome {
+    let status = status::ask(cluster).await?;
+    if let Some(id) = node.map(NodeId).filter(|&id| status.brokers.iter().all(|it| it.id != id)) {
+        return Err(Failure::refused(match status.voters.iter().any(|(voter, _)| *voter == id) {
+            true => format!("node {id} is only a controller, and has no settings but those in its file"),
+            false => format!("there is no broker {id}; `highwater status` lists them"),
+        }));
+    }
+    Ok(())
+}
+
 impl Get {
     async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
-        let status = status::ask(cluster).await?;
-        if let Some(id) = self.node.map(NodeId).filter(|&id| status.brokers.iter().all(|it| it.id != id)) {
-            return Err(Failure::refused(match status.voters.iter().any(|(voter, _)| *voter == id) {
-                true => format!("node {id} is only a controller, and has no settings but those in its file"),
-                false => format!("there is no broker {id}; `highwater status` lists them"),
-            }));
+        let subject = &self.subject;
+        if subject.group.is_none() {
+            check_is_broker(cluster, subject.node).await?;
         }
-        let mut settings = cluster.retry(async || describe(cluster, self.node).await).await?;
+        let mut settings = cluster.retry(async || describe(cluster, subject).await).await?;
         settings.retain(|it| self.all || it.config_source != Source::Default as i8);
         let entry = |it: &DescribeConfigsResourceResult| {
             (it.name.clone(), json!({"value": it.value, "source": source(it), "changeable": !it.read_only}))
         };
-        let json = json!({"node": self.node, "settings": Map::from_iter(settings.iter().map(entry))});
+        let json = json!({"node": subject.node, "group": subject.group, "settings": Map::from_iter(settings.iter().map(entry))});
         if settings.is_empty() {
-            return client.print(&json, format!("Nothing is set for {}.", subject(self.node)));
+            return client.print(&json, format!("Nothing is set for {}.", subject.name()));
         }
         let row = |it: &DescribeConfigsResourceResult| {
             let changes = if it.read_only { "at a restart" } else { "at run time" };
@@ -103,8 +123,9 @@ impl Set {
     async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         // As in Kafka, a broker accepts the deletion of any name, so a typo would go unnoticed without this
         // check.
+        let scope = if self.subject.group.is_some() { Scope::Group } else { Scope::Broker };
         for name in &self.delete_config {
-            config::check_changeable(Scope::Broker, name).map_err(Failure::refused)?;
+            config::check_changeable(scope, name).map_err(Failure::refused)?;
         }
         let edit = |name: &String, config_operation, value| IncrementalAlterableConfig {
             name: name.clone(),
@@ -114,8 +135,8 @@ impl Set {
         let configs = (self.config.iter().map(|(name, value)| edit(name, SET, Some(value.clone()))))
             .chain(self.delete_config.iter().map(|name| edit(name, DELETE, None)));
         let resources = vec![IncrementalAlterConfigsResource {
-            resource_type: BROKER_RESOURCE,
-            resource_name: resource_name(self.node),
+            resource_type: self.subject.resource_type(),
+            resource_name: self.subject.resource_name(),
             configs: configs.collect(),
         }];
         let request = IncrementalAlterConfigsRequest { resources, validate_only: self.dry_run };
@@ -131,31 +152,43 @@ impl Set {
                 _ => return Err(error.into()),
             }
         }
+        // A worker that starts next must find the group's settings on every leader.
+        if scope == Scope::Group && !self.dry_run {
+            options::await_spread(cluster).await;
+        }
         let changes = (self.config.iter().map(|(name, value)| format!("{name}={value}")))
             .chain(self.delete_config.iter().map(|name| format!("{name} unset")));
         let verb = if self.dry_run { "Would change" } else { "Changed" };
-        let text = format!("{verb} {}: {}.", subject(self.node), output::joined(changes, ", "));
+        let text = format!("{verb} {}: {}.", self.subject.name(), output::joined(changes, ", "));
         let set: Map<_, _> =
             self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
+        let Subject { node, group } = self.subject;
         client.print(
-            &json!({"node": self.node, "changed": !self.dry_run, "set": set, "unset": self.delete_config}),
+            &json!({"node": node, "group": group, "changed": !self.dry_run, "set": set, "unset": self.delete_config}),
             text,
         )
     }
 }
 
+/// The value that a setting has for a group.
+pub async fn of_group(cluster: &Cluster, group: &str, name: &str) -> Outcome<Option<String>> {
+    let subject = Subject { node: None, group: Some(group.into()) };
+    let settings = cluster.retry(async || describe(cluster, &subject).await).await?;
+    Ok(settings.into_iter().find(|setting| setting.name == name).and_then(|setting| setting.value))
+}
+
 /// A broker's settings are asked of that broker, because no other node knows its properties file.
 async fn describe(
     cluster: &Cluster,
-    node: Option<i32>,
+    subject: &Subject,
 ) -> Result<Vec<DescribeConfigsResourceResult>, ClusterError> {
     let resource = DescribeConfigsResource {
-        resource_type: BROKER_RESOURCE,
-        resource_name: resource_name(node),
+        resource_type: subject.resource_type(),
+        resource_name: subject.resource_name(),
         configuration_keys: None,
     };
     let request = DescribeConfigsRequest { resources: vec![resource], ..Default::default() };
-    let response = match node {
+    let response = match subject.node {
         None => cluster.call_any(&request).await?,
         Some(id) => {
             cluster.metadata(Some(&[]), false).await?;
@@ -169,16 +202,31 @@ async fn describe(
     }
 }
 
-fn resource_name(node: Option<i32>) -> String {
-    node.map(|id| id.to_string()).unwrap_or_default()
-}
+impl Subject {
+    fn resource_type(&self) -> i8 {
+        if self.group.is_some() { GROUP_RESOURCE } else { BROKER_RESOURCE }
+    }
 
-fn subject(node: Option<i32>) -> String {
-    node.map_or("the cluster".into(), |id| format!("broker {id}"))
+    fn resource_name(&self) -> String {
+        self.group.clone().or(self.node.map(|id| id.to_string())).unwrap_or_default()
+    }
+
+    fn name(&self) -> String {
+        match (&self.group, self.node) {
+            (Some(id), _) => format!("group {}", output::shown(id)),
+            (None, Some(id)) => format!("broker {id}"),
+            (None, None) => "the cluster".into(),
+        }
+    }
 }
 
 fn source(setting: &DescribeConfigsResourceResult) -> &'static str {
-    let names = [(Source::Broker, "broker"), (Source::Cluster, "cluster"), (Source::Node, "file")];
+    let names = [
+        (Source::Group, "group"),
+        (Source::Broker, "broker"),
+        (Source::Cluster, "cluster"),
+        (Source::Node, "file"),
+    ];
     names
         .into_iter()
         .find(|&(source, _)| source as i8 == setting.config_source)

@@ -78,6 +78,17 @@ tests:
           - {labels: '{alertname="HighwaterMirrorStuck", mirror="stuck"}', value: 1}
           - {labels: '{alertname="HighwaterMirrorFallingBehind", mirror="slow"}', value: 1}
 
+  - name: dead letters stay stuck while their coordinator moves, and another cluster's get through
+    interval: 1m
+    input_series:
+      - {series: 'highwater_dead_letters_stuck{job="highwater-a", instance="1"}', values: "0 3x3 0x5"}
+      - {series: 'highwater_dead_letters_stuck{job="highwater-a", instance="2"}', values: "0x4 3x5"}
+      - {series: 'highwater_dead_letters_stuck{job="highwater", instance="1"}', values: "0x4 1 1 0x3"}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 7m
+        exp_samples: [{labels: '{alertname="HighwaterDeadLettersStuck", job="highwater-a"}', value: 1}]
+
   - name: one broker's tiering stays stuck, and another cluster's recovers at once
     interval: 1m
     input_series:

@@ -8,11 +8,12 @@ import { startDev, waitFor } from "./dev.js";
 const MARKUP = '<img src=x onerror="document.title=1">&amp;';
 
 test("the console", async (t) => {
-  const dev = await startDev(t, "--config", "offsets.topic.num.partitions=3");
+  const dev = await startDev(t, "--config", "offsets.topic.num.partitions=3", "--config", "share.coordinator.state.topic.num.partitions=1");
   await dev.run("topics", "create", "orders", "--partitions", "3");
   dev.write("orders");
   await dev.run("consume", "orders", "--group", MARKUP, "--max-messages", "1");
   dev.start("consume", "orders", "--group", "billing");
+  dev.start("consume", "orders", "--share-group", "packers");
   const { page, assertNoFaults } = await openConsole(t, dev.url);
   t.afterEach(assertNoFaults);
 
@@ -30,6 +31,7 @@ test("the console", async (t) => {
       ["partition", "partition?topic=orders&index=0", partition],
       ["groups", "groups", "billing"],
       ["group", "group?id=billing", "orders:0"],
+      ["share-group", "group?id=packers", /Oldest unfinished.*orders:2/s],
       ["events", "events", "orders"],
       ["check", "check", check],
       ["what-if", `what-if?lose=["${(await spare())}"]`, whatIf],

@@ -39,10 +39,11 @@ async function startPrometheus(t, dev) {
 }
 
 test("Prometheus fills the dashboard, and alerts when a broker is stopped", async (t) => {
-  const dev = await startDev(t, "--config", "offsets.topic.num.partitions=1");
+  const dev = await startDev(t, "--config", "offsets.topic.num.partitions=1", "--config", "share.coordinator.state.topic.num.partitions=1");
   await dev.run("topics", "create", "orders", "--partitions", "3");
   dev.write("orders");
   dev.start("consume", "orders", "--group", "billing");
+  dev.start("consume", "orders", "--share-group", "packers");
   const ask = await startPrometheus(t, dev);
   await waitFor("all four nodes", async () => (await ask("highwater_ready == 1")).length === 4);
 
@@ -51,6 +52,7 @@ test("Prometheus fills the dashboard, and alerts when a broker is stopped", asyn
     const query = expr.replaceAll("$job", "highwater").replaceAll("$__rate_interval", "1m");
     await waitFor(`data for ${query}`, async () => (await ask(query)).length);
   }
+  await waitFor("a share group", async () => (await ask("highwater_sharegroup_lag_seconds")).length);
   const names = new Set((await ask('{job="highwater"}')).map((it) => it.metric.__name__.replace(/_(bucket|count)$|(?<=seconds)_sum$/, "")));
   // This cluster has no TLS and no mirror. tests/cluster checks those metrics.
   ["certificate_expiry_timestamp_seconds", "mirror_stuck", "mirror_lag_seconds"].forEach((it) => names.add(`highwater_${it}`));

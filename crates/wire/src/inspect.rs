@@ -10,6 +10,7 @@ use super::{
     ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, Uuid, message, request, wire_enum,
 };
 use crate::platform::Address;
+use crate::share::StuckDeadLetters;
 use crate::tiering::TieringStatus;
 
 request!("DescribeReplicas", key 10100, versions 0..=0, flexible from 0,
@@ -159,6 +160,8 @@ message! {
         tolerates_silence: bool [0..] tag 0,
         tolerates_slowness: bool [0..] tag 1,
         tiering: TieringStatus [0..] tag 2,
+        /// The first few, of the share groups whose states this broker coordinates.
+        stuck_dead_letters: Vec<StuckDeadLetters> [0..] tag 3,
     }
 
     pub struct DiskDescription {

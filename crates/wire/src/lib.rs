@@ -16,6 +16,7 @@ pub mod peer;
 pub mod platform;
 #[cfg(test)]
 mod sample;
+pub mod share;
 pub mod tiering;
 
 pub use codec::{Chunk, DecodeError, Field, Reader, Request, Wire, Writer, from_bytes, to_bytes};

@@ -142,6 +142,8 @@ message! {
 
     pub struct GroupOffsets {
         id: String,
+        /// A share group's offsets are its start offsets.
+        is_share: bool,
         offsets: Vec<GroupOffset>,
     }
 

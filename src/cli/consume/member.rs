@@ -27,8 +27,13 @@ impl<'a> Member<'a> {
     /// The member joins with its first heartbeat.
     pub async fn new(cluster: &'a Cluster, id: &str, topic: &Topic) -> Outcome<Self> {
         let group = Group::new(cluster, id);
-        if groups::look_up(&group).await?.is_some_and(|it| it.protocol == "classic" && !it.members.is_empty())
-        {
+        let found = groups::look_up(&group).await?;
+        if found.as_ref().is_some_and(|it| it.is_share()) {
+            return Err(Failure::refused(format!(
+                "group {id} is a share group; join it with --share-group, or choose another name"
+            )));
+        }
+        if found.is_some_and(|it| it.protocol == "classic" && !it.members.is_empty()) {
             return Err(Failure::refused(format!(
                 "group {id} has members that use the classic protocol, and joining would replace their assignor; \
                  use another group"

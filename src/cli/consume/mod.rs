@@ -1,7 +1,11 @@
 //! `highwater consume`: reads from every leader at once.
 
+mod delivery;
 mod member;
 mod render;
+mod share_member;
+mod share_session;
+mod worker;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -42,6 +46,11 @@ pub struct Arguments {
     #[arg(long, value_name = "ID", conflicts_with = "partition", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     group: Option<String>,
 
+    /// Work in this share group: each record goes to one worker, and is accepted once it is printed
+    #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["group", "partition", "offset", "uncommitted"])]
+    share_group: Option<String>,
+
     /// Read this partition only
     #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
@@ -75,6 +84,9 @@ pub async fn run(arguments: Arguments) -> Outcome {
     let cluster = arguments.client.cluster()?;
     let topic = options::find_topic(&cluster, &arguments.topic).await??;
     options::check_partition(&topic, arguments.partition)?;
+    if let Some(group) = &arguments.share_group {
+        return worker::run(&arguments, &cluster, topic, group).await;
+    }
     let consumer = Consumer {
         arguments: &arguments,
         cluster: &cluster,

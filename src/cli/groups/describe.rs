@@ -8,29 +8,50 @@ use serde::Serialize;
 use wire::consumer_protocol::{self, Assignment, CONSUMER};
 use wire::kafka::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, DescribedAssignment, DescribedConsumerGroup,
-    DescribedGroup,
+    DescribedGroup, DescribedShareGroup, ShareGroupDescribeRequest,
 };
 use wire::platform::os;
-use wire::{ErrorCode, NodeId, Offset};
+use wire::{ErrorCode, NodeId, Offset, PartitionId};
 
 use super::position::Partition;
+use super::queue::{self, Queue};
 use super::{missing, shown};
 use crate::cli::Outcome;
 use crate::cli::options::Client;
 use crate::cli::output::{self, counted, joined, or_dash};
 
+pub const SHARE: &str = "share";
 const PARTITIONS_AT_ONCE: usize = 8;
 
 #[derive(Default, Serialize)]
 pub struct Description {
     group: String,
-    /// "classic" or "consumer", as in `group.protocol`.
+    /// "classic" or "consumer", as in `group.protocol`, or "share".
     pub protocol: &'static str,
     state: String,
     assignor: Option<String>,
     coordinator: Option<NodeId>,
     pub members: Vec<Member>,
-    partitions: Vec<Progress>,
+    partitions: Partitions,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Partitions {
+    Committed(Vec<Progress>),
+    Shared(Vec<Queue>),
+}
+
+impl Default for Partitions {
+    fn default() -> Self {
+        Self::Committed(Vec::new())
+    }
+}
+
+impl Description {
+    pub fn is_share(&self) -> bool {
+        self.protocol == SHARE
+    }
 }
 
 #[derive(Serialize)]
@@ -79,16 +100,42 @@ pub async fn look_up(group: &Group<'_>) -> Outcome<Option<Description>> {
         let found = response.groups.pop().unwrap_or_default();
         Ok(exists(found.error_code, found.error_message.clone())?.then(|| of_classic(found)))
     });
-    Ok(classic.await?)
+    let classic = classic.await?;
+    if classic.is_some() || !group.knows_share_groups().await? {
+        return Ok(classic);
+    }
+    let request = ShareGroupDescribeRequest { group_ids: vec![group.id.clone()], ..Default::default() };
+    let workers = group.call(&request, |mut response| {
+        let found = response.groups.pop().unwrap_or_default();
+        Ok(exists(found.error_code, found.error_message.clone())?.then(|| of_workers(found)))
+    });
+    Ok(workers.await?)
+}
+
+fn each(assignment: DescribedAssignment) -> Vec<(String, i32)> {
+    let topics = assignment.topic_partitions.into_iter();
+    topics.flat_map(|it| it.partitions.into_iter().map(move |index| (it.topic_name.clone(), index))).collect()
+}
+
+fn of_workers(group: DescribedShareGroup) -> Description {
+    let members = group.members.into_iter().map(|it| Member {
+        id: it.member_id,
+        instance_id: None,
+        client_id: it.client_id,
+        host: it.client_host.trim_start_matches('/').into(),
+        has_its_share: true,
+        partitions: each(it.assignment),
+    });
+    Description {
+        group: group.group_id,
+        protocol: SHARE,
+        state: group.group_state,
+        members: members.collect(),
+        ..Description::default()
+    }
 }
 
 fn of_consumers(group: DescribedConsumerGroup) -> Description {
-    let each = |assignment: DescribedAssignment| {
-        let topics = assignment.topic_partitions.into_iter();
-        topics
-            .flat_map(|it| it.partitions.into_iter().map(move |index| (it.topic_name.clone(), index)))
-            .collect()
-    };
     let members = group.members.into_iter().map(|it| Member {
         id: it.member_id,
         instance_id: it.instance_id,
@@ -151,6 +198,32 @@ async fn describe(
     topics: &BTreeMap<String, Topic>,
 ) -> Outcome<Description> {
     let found = look_up(group).await?.ok_or_else(|| missing(group))?;
+    let partitions = match found.is_share() {
+        true => Partitions::Shared(queues(cluster, group, topics).await?),
+        false => Partitions::Committed(commits(cluster, group, &found, topics).await?),
+    };
+    Ok(Description { partitions, coordinator: group.coordinator(), ..found })
+}
+
+async fn queues(
+    cluster: &Cluster,
+    group: &Group<'_>,
+    topics: &BTreeMap<String, Topic>,
+) -> Outcome<Vec<Queue>> {
+    let states = group.share_states().await?;
+    let read = topics.values().flat_map(|topic| {
+        let id = |index| PartitionId { topic: topic.id, index };
+        states.range(id(0)..id(i32::MAX)).map(move |(_, state)| Queue::measure(cluster, topic, state))
+    });
+    Ok(stream::iter(read).buffered(PARTITIONS_AT_ONCE).collect().await)
+}
+
+async fn commits(
+    cluster: &Cluster,
+    group: &Group<'_>,
+    found: &Description,
+    topics: &BTreeMap<String, Topic>,
+) -> Outcome<Vec<Progress>> {
     let offsets = group.offsets().await?;
     let readers = BTreeMap::from_iter(
         found.members.iter().flat_map(|it| it.partitions.iter().map(|key| (key, &it.id))),
@@ -178,8 +251,7 @@ async fn describe(
     for topic in names.iter().filter_map(|name| topics.get(name)) {
         all.extend(topic.partitions.iter().map(|it| (topic.name.clone(), it.partition_index)));
     }
-    let partitions = stream::iter(&all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await;
-    Ok(Description { partitions, coordinator: group.coordinator(), ..found })
+    Ok(stream::iter(&all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await)
 }
 
 impl Progress {
@@ -199,15 +271,7 @@ impl Progress {
     }
 }
 
-fn as_text(group: &Description) -> String {
-    let Description { protocol, state, members, partitions, .. } = group;
-    let assignor = group.assignor.as_ref().map(|it| format!(", assignor {}", shown(it))).unwrap_or_default();
-    let mut parts = vec![format!(
-        "Group {}: {state}, {}, {protocol} protocol{assignor}, coordinated by broker {}",
-        shown(&group.group),
-        counted(members.len(), "member"),
-        or_dash(group.coordinator),
-    )];
+fn commits_as_text(partitions: &[Progress]) -> String {
     let rows = partitions.iter().map(|it| {
         [
             format!("{}:{}", shown(&it.topic), it.partition),
@@ -218,8 +282,24 @@ fn as_text(group: &Description) -> String {
             or_dash(it.member.as_deref().map(shown)),
         ]
     });
-    let header = ["PARTITION", "OFFSET", "HIGH WATERMARK", "LAG", "LAG SECONDS", "MEMBER"];
-    parts.extend((!partitions.is_empty()).then(|| output::table(header, rows)));
+    output::table(["PARTITION", "OFFSET", "HIGH WATERMARK", "LAG", "LAG SECONDS", "MEMBER"], rows)
+}
+
+fn as_text(group: &Description) -> String {
+    let Description { protocol, state, members, partitions, .. } = group;
+    let assignor = group.assignor.as_ref().map(|it| format!(", assignor {}", shown(it))).unwrap_or_default();
+    let mut parts = vec![format!(
+        "Group {}: {state}, {}, {protocol} protocol{assignor}, coordinated by broker {}",
+        shown(&group.group),
+        counted(members.len(), "member"),
+        or_dash(group.coordinator),
+    )];
+    match partitions {
+        Partitions::Committed(commits) => {
+            parts.extend((!commits.is_empty()).then(|| commits_as_text(commits)))
+        }
+        Partitions::Shared(queues) => parts.extend(queue::as_text(queues)),
+    }
     let rows = members.iter().map(|it| {
         let instance = or_dash(it.instance_id.as_deref().map(shown));
         [shown(&it.id), instance, shown(&it.client_id), it.host.clone(), it.partitions.len().to_string()]

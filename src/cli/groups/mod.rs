@@ -2,6 +2,8 @@
 
 mod describe;
 mod position;
+mod queue;
+mod redrive;
 mod refusals;
 mod reset;
 
@@ -10,7 +12,8 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, Group};
 use cluster::metadata::OFFSETS_TOPIC;
-pub use describe::look_up;
+pub use describe::{SHARE, look_up};
+pub use position::Partition;
 use refusals::{check_empty, missing};
 use serde_json::{Value, json};
 use wire::kafka::{DeleteGroupsRequest, ListGroupsRequest};
@@ -43,6 +46,8 @@ enum Verb {
     Reset(reset::Reset),
     /// Delete a group that has no members, with its offsets
     Delete(Delete),
+    /// Send a share group's dead letters back to the partitions that they came from
+    Redrive(redrive::Redrive),
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
@@ -55,6 +60,7 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
         Verb::Describe { groups } => describe::run(&client, &cluster, groups).await,
         Verb::Reset(reset) => reset.run(&client, &cluster).await,
         Verb::Delete(delete) => delete.run(&client, &cluster).await,
+        Verb::Redrive(redrive) => redrive.run(&client, &cluster).await,
     }
 }
 
@@ -116,12 +122,14 @@ impl Delete {
     async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let (id, group) = (&self.group, Group::new(cluster, &self.group));
         let report = |deleted: bool, text| client.print(&json!({"group": id, "deleted": deleted}), text);
-        match look_up(&group).await? {
-            Some(found) => check_empty(&group, found.members.len())?,
+        let found = match look_up(&group).await? {
+            Some(found) => found,
             None if self.if_exists => return report(false, format!("There is no group {id}.")),
             None => return Err(missing(&group)),
-        }
-        let what = format!("group {id}, with {}", counted(group.offsets().await?.len(), "offset"));
+        };
+        check_empty(&group, found.members.len())?;
+        let offsets = if found.is_share() { group.share_starts().await? } else { group.offsets().await? };
+        let what = format!("group {id}, with {}", counted(offsets.len(), "offset"));
         if self.dry_run {
             return report(false, format!("Would delete {what}."));
         }

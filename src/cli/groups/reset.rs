@@ -48,6 +48,10 @@ pub struct Reset {
     #[arg(long, group = "to", value_name = "COUNT", allow_negative_numbers = true)]
     shift_by: Option<i64>,
 
+    /// If the group does not exist yet, make it a share group
+    #[arg(long)]
+    share: bool,
+
     /// Show the new offsets, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -66,8 +70,16 @@ struct Move {
 impl Reset {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let (id, group) = (&self.group, Group::new(cluster, &self.group));
-        check_empty(&group, look_up(&group).await?.map_or(0, |it| it.members.len()))?;
-        let moves = self.plan(cluster, &group).await?;
+        let found = look_up(&group).await?;
+        let is_share = found.as_ref().map_or(self.share, |it| it.is_share());
+        if self.share && !is_share {
+            return Err(Failure::refused(format!(
+                "group {id} is a consumer group; drop --share, or delete the group first"
+            )));
+        }
+        check_empty(&group, found.map_or(0, |it| it.members.len()))?;
+        let offsets = if is_share { group.share_starts().await? } else { group.offsets().await? };
+        let moves = self.plan(cluster, offsets).await?;
         let rows = moves
             .iter()
             .map(|((topic, index), it)| [format!("{topic}:{index}"), or_dash(it.from), it.to.to_string()]);
@@ -78,7 +90,14 @@ impl Reset {
                 output::note(&table);
                 confirm(&format!("move {what}"))?;
             }
-            group.commit(None, moves.values().map(|it| (it.id, it.to))).await?;
+            match is_share {
+                true => {
+                    group
+                        .set_share_starts(&moves.iter().map(|(name, it)| (name.clone(), it.to)).collect())
+                        .await?
+                }
+                false => group.commit(None, moves.values().map(|it| (it.id, it.to))).await?,
+            }
         }
         let partitions = moves.iter().map(
             |((topic, index), it)| json!({"topic": topic, "partition": index, "from": it.from, "to": it.to}),
@@ -88,8 +107,11 @@ impl Reset {
             .print(&json, format!("{} {what}.\n\n{table}", if self.dry_run { "Would move" } else { "Moved" }))
     }
 
-    async fn plan(&self, cluster: &Cluster, group: &Group<'_>) -> Outcome<BTreeMap<(String, i32), Move>> {
-        let offsets = group.offsets().await?;
+    async fn plan(
+        &self,
+        cluster: &Cluster,
+        offsets: BTreeMap<(String, i32), Offset>,
+    ) -> Outcome<BTreeMap<(String, i32), Move>> {
         let mut targets = self.targets.clone();
         if targets.is_empty() {
             targets.extend(offsets.keys().map(|(topic, index)| (topic.clone(), Some(*index))));
@@ -97,7 +119,7 @@ impl Reset {
         if targets.is_empty() {
             return Err(Failure::refused(format!(
                 "group {} has no offsets; name the topics to give it",
-                group.id
+                self.group
             )));
         }
         let (since_ms, mut moves) = (self.since_ms(), BTreeMap::new());

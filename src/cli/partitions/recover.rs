@@ -124,8 +124,15 @@ async fn readers(
 ) -> (BTreeMap<String, Offset>, bool) {
     let mut readers = BTreeMap::new();
     let search = async {
-        for id in groups::all(cluster).await.ok()?.into_keys() {
-            let offset = Group::new(cluster, &id).offsets().await.ok()?.remove(partition);
+        let topic = cluster.topic(&partition.0, false).await.ok()?.id;
+        for (id, (protocol, _)) in groups::all(cluster).await.ok()? {
+            let group = Group::new(cluster, &id);
+            let offset = if protocol == groups::SHARE {
+                let states = group.share_states().await.ok()?;
+                states.get(&wire::PartitionId { topic, index: partition.1 }).map(|state| state.next)
+            } else {
+                group.offsets().await.ok()?.remove(partition)
+            };
             readers.extend(offset.filter(|&it| it > end).map(|it| (id, it)));
         }
         let offsets = cluster.metadata(None, false).await.ok()?.topics;

@@ -6,6 +6,7 @@
 pub mod groups;
 mod runtime;
 mod shard;
+pub mod share_states;
 mod stored;
 pub mod transactions;
 mod write_batch;

@@ -15,7 +15,7 @@ use wire::platform::{self, Platform};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, TopicId};
 
 use super::session::FIRST_BY_ID;
-use super::source::Described;
+use super::source::{Described, GroupKind};
 use super::trouble::Trouble;
 
 /// What one read for a comparison asks for.
@@ -237,12 +237,42 @@ impl Client {
         Ok(names.iter().map(described).collect())
     }
 
-    pub async fn groups(&self, broker: NodeId) -> Result<Vec<String>, Trouble> {
+    pub async fn groups(&self, broker: NodeId) -> Result<Vec<(String, GroupKind)>, Trouble> {
         let listed = self.cluster.call(broker, &ListGroupsRequest::default(), Duration::ZERO).await?;
         if listed.error_code.is_error() {
             return Err(Trouble::refused("to list its groups", listed.error_code));
         }
-        Ok(listed.groups.into_iter().map(|group| group.group_id).collect())
+        let kind = |protocol: &str| if protocol == "share" { GroupKind::Share } else { GroupKind::Consumer };
+        Ok(listed.groups.into_iter().map(|group| (group.group_id, kind(&group.protocol_type))).collect())
+    }
+
+    /// The start offsets of share groups, in the form of committed offsets.
+    pub async fn share_offsets(
+        &self,
+        broker: NodeId,
+        ids: &[String],
+    ) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
+        // The source asks its share coordinators about one group after another.
+        let groups = vec![ShareOffsetsQuestion { group_id: ids[0].clone(), topics: None }];
+        let response =
+            self.cluster.call(broker, &DescribeShareGroupOffsetsRequest { groups }, Duration::ZERO).await?;
+        let partition = |found: SharePartitionOffset| OffsetFetchResponsePartition {
+            partition_index: found.partition_index,
+            committed_offset: found.start_offset.unwrap_or(Offset(-1)),
+            error_code: found.error_code,
+            ..Default::default()
+        };
+        let group = response.groups.into_iter().next().unwrap_or_default();
+        let topics = group.topics.into_iter().map(|topic| OffsetFetchResponseTopic {
+            name: topic.topic_name,
+            topic_id: topic.topic_id,
+            partitions: topic.partitions.into_iter().map(partition).collect(),
+        });
+        Ok(vec![OffsetFetchResponseGroup {
+            group_id: ids[0].clone(),
+            topics: topics.collect(),
+            error_code: group.error_code,
+        }])
     }
 
     /// Returns at least the first group. A source before Kafka 3.0 answers for no more.

@@ -9,7 +9,8 @@ use futures_util::future::join_all;
 use wire::mirror::{EndQuestion, FindEndsRequest, FindEndsResponse, FoundEnd};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
-use super::{Host, Mirrors};
+use super::Mirrors;
+use crate::replication::Calls;
 
 const LIMIT: Duration = Duration::from_secs(5);
 
@@ -30,7 +31,7 @@ impl Mirrors {
 /// For each partition, where the given epoch ends, or else the high watermark. A partition is left out unless the leader
 /// in `image` answers.
 pub async fn ask(
-    host: &Host,
+    calls: &Calls,
     image: &Image,
     asked: impl IntoIterator<Item = (PartitionId, Option<LeaderEpoch>)>,
 ) -> BTreeMap<PartitionId, (LeaderEpoch, Offset)> {
@@ -43,8 +44,7 @@ pub async fn ask(
         };
         requests.entry(leader).or_default().questions.push(EndQuestion { partition, leader_epoch, epoch });
     }
-    let calls =
-        Vec::from_iter(requests.iter().map(|(&leader, request)| host.calls.call(leader, request, LIMIT)));
+    let calls = Vec::from_iter(requests.iter().map(|(&leader, request)| calls.call(leader, request, LIMIT)));
     let found = join_all(calls).await.into_iter().flatten().flat_map(|response| response.ends);
     found.map(|it| (it.partition, (it.epoch, it.end))).collect()
 }

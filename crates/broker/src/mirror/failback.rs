@@ -130,7 +130,8 @@ async fn forks(
     let last_as_copy = |pair: &Pair| LeaderEpoch(pair.lineage.promoted_in.map_or(0, |epoch| epoch.0 - 1));
     let copied = source.ends_of_epochs(&theirs, &Vec::from_iter(pairs.iter().map(last_as_copy))).await;
     let committed = source.offsets(&theirs, Edge::HighWatermark).await;
-    let own_ends = ends::ask(host, image, Vec::from_iter(pairs.iter().map(|pair| (pair.ours, None)))).await;
+    let own_ends =
+        ends::ask(&host.calls, image, Vec::from_iter(pairs.iter().map(|pair| (pair.ours, None)))).await;
     let starts = source.offsets(&theirs, Edge::Start).await.into_iter().collect::<Result<Vec<_>, _>>()?;
     let mut forks = Vec::new();
     for (place, pair) in pairs.iter().enumerate() {
@@ -156,7 +157,7 @@ async fn forks(
             |place: usize| Some((place, pairs[place].lineage.epoch_to_ask(forks[place].shared_end)?));
         let asked = Vec::from_iter(unsure.drain(..).filter_map(question));
         let answers = ends::ask(
-            host,
+            &host.calls,
             image,
             Vec::from_iter(asked.iter().map(|&(place, epoch)| (pairs[place].ours, Some(epoch)))),
         )

@@ -1,16 +1,18 @@
-//! Copies the committed offsets of the groups that this broker coordinates.
+//! Copies the committed offsets of the groups that this broker coordinates, and the start offsets of its share groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::metadata::{Image, OFFSETS_TOPIC};
+use futures_util::future::join_all;
 use wire::kafka::OffsetFetchResponseGroup;
 use wire::mirror::GroupsStatus;
-use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId, platform};
+use wire::share::Reset;
+use wire::{ApiError, ErrorCode, LeaderEpoch, NodeId, Offset, PartitionId, TopicId, platform};
 
 use super::client::{Edge, Layout};
 use super::ends;
 use super::selection::Selection;
-use super::source::Source;
+use super::source::{GroupKind, Source};
 use super::topics::Relation;
 use super::trouble::Trouble;
 use super::worker::Worker;
@@ -21,8 +23,12 @@ const GROUPS_AT_ONCE: usize = 100;
 const MAX_NAMED_GROUPS: usize = 100;
 
 /// The groups of one of the source's coordinators.
-pub async fn list(source: &Source, broker: NodeId, selection: &Selection) -> Result<Vec<String>, Trouble> {
-    Ok(source.groups(broker).await?.into_iter().filter(|id| selection.takes_group(id)).collect())
+pub async fn list(
+    source: &Source,
+    broker: NodeId,
+    selection: &Selection,
+) -> Result<Vec<(String, GroupKind)>, Trouble> {
+    Ok(source.groups(broker).await?.into_iter().filter(|(id, _)| selection.takes_group(id)).collect())
 }
 
 /// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction.
@@ -45,15 +51,17 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
         .ok_or_else(|| Trouble::passing("some of the source's groups have no coordinator"));
     for &broker in &layout.brokers {
         let copied = async {
-            let mut ids = list(source, broker, worker.selection()?).await?;
-            ids.retain(|id| shards.binary_search(&partition_of(id, home.partitions)).is_ok());
-            let mut rest = &ids[..];
-            while !rest.is_empty() {
-                let groups = source
-                    .group_offsets(broker, &rest[..rest.len().min(GROUPS_AT_ONCE)], requires_stable)
-                    .await?;
-                rest = &rest[groups.len().min(rest.len())..];
-                outcome = outcome.clone().and(round.take(groups).await);
+            let mut listed = list(source, broker, worker.selection()?).await?;
+            listed.retain(|(id, _)| shards.binary_search(&partition_of(id, home.partitions)).is_ok());
+            for kind in [GroupKind::Consumer, GroupKind::Share] {
+                let ids = Vec::from_iter(listed.extract_if(.., |(_, own)| *own == kind).map(|(id, _)| id));
+                let mut rest = &ids[..];
+                while !rest.is_empty() {
+                    let some = &rest[..rest.len().min(GROUPS_AT_ONCE)];
+                    let groups = source.group_offsets(broker, kind, some, requires_stable).await?;
+                    rest = &rest[groups.len().min(rest.len())..];
+                    outcome = outcome.clone().and(round.take(kind, groups).await);
+                }
             }
             Ok(())
         };
@@ -73,6 +81,8 @@ struct Round<'a> {
     names: BTreeMap<TopicId, &'a str>,
     /// The high watermarks that this round has asked for. `None` if a partition's leader has not told.
     copied: BTreeMap<PartitionId, Option<Offset>>,
+    /// The leader epochs in which those were told.
+    epochs: BTreeMap<PartitionId, LeaderEpoch>,
     behind: BTreeSet<TopicId>,
     status: GroupsStatus,
 }
@@ -86,36 +96,31 @@ impl<'a> Round<'a> {
             layout,
             names,
             copied: BTreeMap::new(),
+            epochs: BTreeMap::new(),
             behind: BTreeSet::new(),
             status: GroupsStatus::default(),
         }
     }
 
-    async fn take(&mut self, groups: Vec<OffsetFetchResponseGroup>) -> Result<(), Trouble> {
+    async fn take(&mut self, kind: GroupKind, groups: Vec<OffsetFetchResponseGroup>) -> Result<(), Trouble> {
         let mut outcome = Ok(());
         let mut wanted = Vec::new();
         for group in groups {
             match group.error_code {
                 ErrorCode::NONE => wanted.push((group.group_id.clone(), self.offsets_of(group))),
-                // A share group is listed, and has no such offsets.
+                // The group has been deleted since it was listed.
                 ErrorCode::GROUP_ID_NOT_FOUND => {}
                 code => outcome = Err(Trouble::refused("to tell some group's offsets", code)),
             }
         }
         wanted.retain(|(_, offsets)| !offsets.is_empty());
         outcome = outcome.and(self.clamp(&mut wanted).await);
-        let mut answers = Vec::new();
-        for (id, offsets) in wanted {
-            let (mirror, own) = (self.worker.name().to_owned(), id.clone());
-            let copy = self
-                .worker
-                .host
-                .groups
-                .ask(&id, move |groups, batch| groups.copy_offsets(batch, &mirror, &own, offsets));
-            answers.push((copy.await, id));
-        }
-        for (answer, id) in answers {
-            match answer.await {
+        let round = &*self;
+        let stores = wanted
+            .into_iter()
+            .map(|(id, offsets)| async move { (round.store(kind, &id, offsets).await, id) });
+        for (stored, id) in join_all(Vec::from_iter(stores)).await {
+            match stored {
                 Ok(true) => self.status.copied += 1,
                 Ok(false) if self.status.running.len() < MAX_NAMED_GROUPS => self.status.running.push(id),
                 Ok(false) => {}
@@ -126,6 +131,33 @@ impl<'a> Round<'a> {
             }
         }
         outcome
+    }
+
+    /// Returns false if the group keeps offsets of its own.
+    async fn store(&self, kind: GroupKind, id: &str, offsets: Vec<MirroredOffset>) -> Result<bool, ApiError> {
+        let (host, mirror, own) = (&self.worker.host, self.worker.name().to_owned(), id.to_owned());
+        let stored = match kind {
+            GroupKind::Consumer => {
+                host.groups
+                    .ask(id, move |groups, batch| groups.copy_offsets(batch, &mirror, &own, offsets))
+                    .await
+                    .await
+            }
+            GroupKind::Share => {
+                let start =
+                    |it: MirroredOffset| (it.partition, (it.offset, self.epochs.get(&it.partition).copied()));
+                host.shares
+                    .reset(id, Reset { starts: offsets.into_iter().map(start).collect(), is_mirrored: true })
+                    .await
+            }
+        };
+        match stored {
+            // The group has members here, or is of the other kind here.
+            Err(ApiError { code: ErrorCode::NON_EMPTY_GROUP | ErrorCode::GROUP_ID_NOT_FOUND, .. }) => {
+                Ok(false)
+            }
+            stored => stored,
+        }
     }
 
     /// A group's offsets in the mirror's topics.
@@ -170,7 +202,9 @@ impl<'a> Round<'a> {
             BTreeSet::from_iter(all.map(|it| it.partition).filter(|id| !self.copied.contains_key(id)));
         // A round can outlast the leaders of its own image.
         let (host, image) = (&self.worker.host, self.worker.host.replicas.image());
-        let found = ends::ask(host, &image, Vec::from_iter(unknown.iter().map(|&id| (id, None)))).await;
+        let found =
+            ends::ask(&host.calls, &image, Vec::from_iter(unknown.iter().map(|&id| (id, None)))).await;
+        self.epochs.extend(found.iter().map(|(&id, &(epoch, _))| (id, epoch)));
         self.copied.extend(unknown.into_iter().map(|id| (id, found.get(&id).map(|&(_, end)| end))));
         let mut ahead = BTreeMap::new();
         for (_, offsets) in groups {

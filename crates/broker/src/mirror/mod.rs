@@ -11,7 +11,7 @@ mod backup;
 mod client;
 mod compare;
 mod copier;
-mod ends;
+pub(crate) mod ends;
 mod failback;
 mod groups;
 mod lane;
@@ -41,6 +41,7 @@ pub use self::run::Run;
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
 use crate::replication::{Calls, Replicas};
+use crate::share::Shares;
 
 /// The parts of a broker that mirrors work with.
 struct Host {
@@ -48,6 +49,7 @@ struct Host {
     platform: Platform,
     replicas: Arc<Replicas>,
     groups: Arc<Coordinator<Groups>>,
+    shares: Arc<Shares>,
     controllers: Arc<Controllers>,
     calls: Calls,
     /// Bounds the bytes that are fetched and not yet appended.
@@ -65,11 +67,11 @@ pub struct Mirrors {
 struct Followed {
     /// The metadata that the workers reflect.
     image: Arc<Image>,
-    shares: BTreeMap<String, Share>,
+    crews: BTreeMap<String, Crew>,
 }
 
 /// A worker and its tasks, which end with it.
-struct Share {
+struct Crew {
     worker: Arc<Worker>,
     _rounds: Option<Task>,
     copiers: BTreeMap<PartitionId, copier::Handle>,
@@ -80,13 +82,14 @@ impl Mirrors {
         platform: Platform,
         replicas: Arc<Replicas>,
         groups: Arc<Coordinator<Groups>>,
+        shares: Arc<Shares>,
         controllers: Arc<Controllers>,
     ) -> Self {
         let calls = Calls::new(replicas.clone());
         let [room, flight] =
             [lane::ROOM_BYTES, copier::FLIGHT_BYTES].map(|bytes| Arc::new(Semaphore::new(bytes)));
         Self {
-            host: Arc::new(Host { platform, replicas, groups, controllers, calls, room, flight }),
+            host: Arc::new(Host { platform, replicas, groups, shares, controllers, calls, room, flight }),
             followed: Mutex::default(),
         }
     }
@@ -106,29 +109,29 @@ impl Mirrors {
         if old.version == image.version {
             return followed;
         }
-        let shares = &mut followed.shares;
-        let is_outdated = |name: &String, share: &mut Share| {
-            !image.mirrors.get(name).is_some_and(|it| share.worker.serves(it))
+        let crews = &mut followed.crews;
+        let is_outdated = |name: &String, crew: &mut Crew| {
+            !image.mirrors.get(name).is_some_and(|it| crew.worker.serves(it))
         };
-        let mut former = BTreeMap::from_iter(shares.extract_if(.., is_outdated));
-        if !shares.is_empty() {
+        let mut former = BTreeMap::from_iter(crews.extract_if(.., is_outdated));
+        if !crews.is_empty() {
             let changed = image.changed_since(&old);
-            for share in shares.values_mut() {
-                changed.iter().for_each(|&id| share.follow(&image, id, None));
+            for crew in crews.values_mut() {
+                changed.iter().for_each(|&id| crew.follow(&image, id, None));
             }
         }
         for mirror in image.mirrors.values().filter(|mirror| mirror.state != MirrorState::Promoted) {
-            shares.entry(mirror.name.clone()).or_insert_with(|| {
+            crews.entry(mirror.name.clone()).or_insert_with(|| {
                 let worker = Arc::new(Worker::new(self.host.clone(), mirror.clone()));
                 // A pause or a new setting leaves true what was known of the lag.
-                let former = former.remove(&mirror.name).filter(|share| share.worker.mirror.id == mirror.id);
-                let mut copiers = former.map(|share| share.copiers).unwrap_or_default();
+                let former = former.remove(&mirror.name).filter(|crew| crew.worker.mirror.id == mirror.id);
+                let mut copiers = former.map(|crew| crew.copiers).unwrap_or_default();
                 let _rounds = worker.is_running().then(|| Task::spawn(worker.clone().keep_copying()));
-                let mut share = Share { worker, _rounds, copiers: BTreeMap::new() };
+                let mut crew = Crew { worker, _rounds, copiers: BTreeMap::new() };
                 let partitions =
                     image.copies_of(&mirror.name).flat_map(|topic| image.partitions_of(topic.id));
-                partitions.for_each(|(id, _)| share.follow(&image, id, copiers.remove(&id)));
-                share
+                partitions.for_each(|(id, _)| crew.follow(&image, id, copiers.remove(&id)));
+                crew
             });
         }
         followed
@@ -136,13 +139,13 @@ impl Mirrors {
 
     /// This broker's part in each mirror. For the mirror `refresh`, the broker first asks the source.
     pub async fn describe(&self, refresh: Option<&str>) -> Vec<MirrorStatus> {
-        let share = |share: &Share| {
-            let watched = share.copiers.iter().map(|(&id, copier)| (id, copier.progress.clone()));
-            (share.worker.clone(), Vec::from_iter(watched))
+        let crew = |crew: &Crew| {
+            let watched = crew.copiers.iter().map(|(&id, copier)| (id, copier.progress.clone()));
+            (crew.worker.clone(), Vec::from_iter(watched))
         };
-        let shares = Vec::from_iter(self.follow_metadata().shares.values().map(share));
+        let crews = Vec::from_iter(self.follow_metadata().crews.values().map(crew));
         let mut statuses = Vec::new();
-        for (worker, copiers) in shares {
+        for (worker, copiers) in crews {
             statuses.push(match refresh == Some(worker.name()) && worker.is_running() {
                 true => worker.refresh(&copiers).await,
                 false => worker.describe(&copiers),
@@ -153,14 +156,14 @@ impl Mirrors {
 
     /// Compares some batches of a partition that this broker leads with the source's.
     pub async fn verify(&self, id: PartitionId, from: Offset) -> Result<VerifyMirrorResponse, ApiError> {
-        let leads = |share: &&Share| share.copiers.contains_key(&id);
-        let worker = self.follow_metadata().shares.values().find(leads).map(|share| share.worker.clone());
+        let leads = |crew: &&Crew| crew.copiers.contains_key(&id);
+        let worker = self.follow_metadata().crews.values().find(leads).map(|crew| crew.worker.clone());
         let why = "this broker does not lead a copy of that partition";
         compare::step(&*worker.ok_or_else(|| ErrorCode::NOT_LEADER_OR_FOLLOWER.because(why))?, id, from).await
     }
 }
 
-impl Share {
+impl Crew {
     /// Keeps one copier for each leadership of one of the mirror's partitions. `former` is an earlier worker's.
     fn follow(&mut self, image: &Image, id: PartitionId, former: Option<copier::Handle>) {
         let Host { replicas, .. } = &*self.worker.host;

@@ -27,6 +27,12 @@ pub enum Feed {
     Bucket(Replay),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupKind {
+    Consumer,
+    Share,
+}
+
 pub type Described = Result<Vec<DescribeConfigsResourceResult>, Trouble>;
 
 impl Source {
@@ -85,25 +91,27 @@ impl Source {
     }
 
     /// The groups of one of the layout's brokers.
-    pub async fn groups(&self, broker: NodeId) -> Result<Vec<String>, Trouble> {
+    pub async fn groups(&self, broker: NodeId) -> Result<Vec<(String, GroupKind)>, Trouble> {
         match self {
             Self::Cluster(client) => client.groups(broker).await,
             Self::Bucket(backup) => Ok(backup.point().await?.group_ids()),
         }
     }
 
-    /// The offsets of the first of these groups, and perhaps of more.
+    /// The offsets of the first of these groups, and perhaps of more. A share group's are its start offsets.
     pub async fn group_offsets(
         &self,
         broker: NodeId,
+        kind: GroupKind,
         ids: &[String],
         requires_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
         match self {
+            Self::Cluster(client) if kind == GroupKind::Share => client.share_offsets(broker, ids).await,
             Self::Cluster(client) => client.group_offsets(broker, ids, requires_stable).await,
             Self::Bucket(backup) => {
                 let point = backup.point().await?;
-                Ok(ids.iter().map(|id| point.group_offsets(id)).collect())
+                Ok(ids.iter().map(|id| point.group_offsets(id, kind)).collect())
             }
         }
     }

@@ -26,6 +26,7 @@ pub use calls::Calls;
 pub use coordinator_log::CoordinatorLog;
 pub use fetch_session::FetchSession;
 pub use inbox::Inbox;
+pub(crate) use inbox::Watchers;
 use partition::ReplicaMap;
 pub use partition::{
     Acks, Appended, Archive, Bound, FoundOffset, Isolation, MarkerOrder, Read, ReadOrder, Records, Replica,

@@ -54,6 +54,7 @@ use wire::{ApiError, ErrorCode, Offset, PartitionId};
 
 use crate::coordinator::Coordinator;
 use crate::coordinator::groups::Groups;
+use crate::coordinator::share_states::ShareStates;
 use crate::coordinator::transactions::Transactions;
 use crate::replication::{Archive, Calls, Replicas};
 
@@ -82,6 +83,7 @@ pub struct Tiering {
     replicas: Arc<Replicas>,
     controllers: Arc<Controllers>,
     groups: Arc<Coordinator<Groups>>,
+    share_states: Arc<Coordinator<ShareStates>>,
     transactions: Arc<Coordinator<Transactions>>,
     catalog: Arc<Coordinator<Catalog>>,
     host: Option<Arc<Host>>,
@@ -118,7 +120,9 @@ impl Tiering {
         bucket: Option<Arc<dyn Bucket>>,
         replicas: Arc<Replicas>,
         controllers: Arc<Controllers>,
-        (groups, transactions): (Arc<Coordinator<Groups>>, Arc<Coordinator<Transactions>>),
+        groups: Arc<Coordinator<Groups>>,
+        share_states: Arc<Coordinator<ShareStates>>,
+        transactions: Arc<Coordinator<Transactions>>,
     ) -> Self {
         let (node, no_effects) = (replicas.config().clone(), Arc::new(|never| match never {}));
         let catalog =
@@ -144,6 +148,7 @@ impl Tiering {
             replicas,
             controllers,
             groups,
+            share_states,
             transactions,
             catalog,
             host,

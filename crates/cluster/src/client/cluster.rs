@@ -53,6 +53,9 @@ impl ClusterError {
                 | ErrorCode::COORDINATOR_NOT_AVAILABLE
                 | ErrorCode::NOT_COORDINATOR
                 | ErrorCode::CONCURRENT_TRANSACTIONS
+                | ErrorCode::SHARE_SESSION_NOT_FOUND
+                | ErrorCode::INVALID_SHARE_SESSION_EPOCH
+                | ErrorCode::SHARE_SESSION_LIMIT_REACHED
         )
     }
 }
@@ -218,6 +221,12 @@ impl Cluster {
     pub async fn connect(&self, broker: NodeId) -> Result<Connection, ClusterError> {
         let address = self.address_of(broker)?;
         self.open(&address).await.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
+    }
+
+    /// The error for a call that has failed on a connection of the caller's own.
+    pub fn silence_of(&self, broker: NodeId, error: CallError) -> ClusterError {
+        self.address_of(broker)
+            .map_or_else(Into::into, |address| ClusterError::Unreachable(vec![(address, error)]))
     }
 
     /// Sends a request to one broker, without retries. `wait` is how long the request lets the broker delay

@@ -6,7 +6,7 @@ use wire::kafka::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic, OffsetFetchRequest,
     OffsetFetchRequestGroup,
 };
-use wire::{ApiError, ErrorCode, NodeId, Offset, PartitionId, Request};
+use wire::{ApiError, ErrorCode, NodeId, Offset, PartitionId, Request, TopicId};
 
 use super::{Cluster, ClusterError, Coordinator};
 
@@ -15,7 +15,7 @@ pub type Offsets = BTreeMap<(String, i32), Offset>;
 
 pub struct Group<'a> {
     pub id: String,
-    cluster: &'a Cluster,
+    pub(super) cluster: &'a Cluster,
     coordinator: Coordinator<'a>,
 }
 
@@ -51,14 +51,18 @@ impl<'a> Group<'a> {
             self.verdict(group.error_code, None).map(|()| group)
         });
         let (topics, mut offsets) = (group.await?.topics, Offsets::new());
-        let known = self.cluster.retry(async || self.cluster.metadata(None, false).await).await?.topics;
-        let names = BTreeMap::from_iter(known.into_iter().filter_map(|it| Some((it.topic_id, it.name?))));
+        let names = self.topic_names().await?;
         for (name, topic) in topics.iter().filter_map(|it| Some((names.get(&it.topic_id)?, it))) {
             offsets.extend(
                 topic.partitions.iter().map(|it| ((name.clone(), it.partition_index), it.committed_offset)),
             );
         }
         Ok(offsets)
+    }
+
+    pub(super) async fn topic_names(&self) -> Result<BTreeMap<TopicId, String>, ClusterError> {
+        let known = self.cluster.retry(async || self.cluster.metadata(None, false).await).await?.topics;
+        Ok(known.into_iter().filter_map(|it| Some((it.topic_id, it.name?))).collect())
     }
 
     /// `member` is a member id and its epoch. Without a member, the group must be empty.

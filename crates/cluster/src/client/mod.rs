@@ -9,6 +9,7 @@ mod group;
 mod link;
 mod memory;
 mod secured;
+mod share_group;
 
 pub use cluster::{Cluster, ClusterError, Topic};
 pub use connection::{CallError, Connection};

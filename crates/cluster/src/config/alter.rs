@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::catalog::{self, PER_GROUP, Setting, TUNING};
+use super::catalog::{self, Setting, TUNING};
 use super::{Scope, Settings, kind, names};
 
 /// Validates a dynamic config change, and returns the value in the form in which it is stored.
@@ -101,7 +101,7 @@ fn changeable(scope: Scope, name: &str) -> Result<Setting, String> {
         Scope::Topic => {
             catalog::topic_setting(name).copied().ok_or_else(|| unknown("topic", names::meant_on_topic(name)))
         }
-        Scope::Group => PER_GROUP.iter().find(|it| it.name == name).copied().ok_or_else(|| unknown("group", None)),
+        Scope::Group => catalog::group_settings().find(|it| it.name == name).copied().ok_or_else(|| unknown("group", None)),
         Scope::Broker => catalog::dynamic_settings().chain(TUNING.iter().copied()).find(|setting| setting.name == name).ok_or_else(|| {
             if catalog::node_setting(name).is_some() {
                 format!(

@@ -1,6 +1,6 @@
 //! What DescribeConfigs answers. Defaults are listed too, because tools read them.
 
-use super::catalog::{self, Effect, PER_GROUP, Setting, TOPIC, TUNING};
+use super::catalog::{self, Effect, Setting, TOPIC, TUNING};
 use super::kind::Kind;
 use super::topic::valid_value;
 use super::{Layers, Scope, Source};
@@ -24,7 +24,7 @@ pub struct Described {
 pub fn describe(scope: Scope, layers: &Layers) -> Vec<Described> {
     let mut all: Vec<_> = match scope {
         Scope::Topic => TOPIC.iter().filter_map(|setting| on_topic(setting, layers)).collect(),
-        Scope::Group => PER_GROUP.iter().map(|setting| on_group(setting, layers)).collect(),
+        Scope::Group => catalog::group_settings().map(|setting| on_group(setting, layers)).collect(),
         Scope::Broker => {
             let fixed = catalog::fixed_settings()
                 .map(|setting| Described { read_only: true, ..on_broker(&setting, layers) });
@@ -49,7 +49,7 @@ fn on_topic(setting: &'static Setting, layers: &Layers) -> Option<Described> {
 }
 
 fn on_group(setting: &Setting, layers: &Layers) -> Described {
-    let on_node = catalog::node_setting(&format!("group.{}", setting.name)).expect("the catalog defines it");
+    let on_node = catalog::node_setting(&format!("group.{}", setting.name)).unwrap_or(*setting);
     let own = valid_value(layers.topic, setting).map(|value| (setting.name, Some(value), Source::Group));
     let synonyms: Vec<_> = own.into_iter().chain(on_broker(&on_node, layers).synonyms).collect();
     described(setting, synonyms[0].1.clone().map(|value| (value, synonyms[0].2)), synonyms)

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::share::OffsetReset;
+
 const MAX_SHOWN_BYTES: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,6 +25,7 @@ pub(super) enum Kind {
     ListOf(&'static [&'static str]),
     /// `partition:broker` pairs, or `*`.
     Replicas,
+    OffsetReset,
 }
 
 impl Kind {
@@ -61,6 +64,7 @@ impl Kind {
             Self::List => list(&|_| true),
             Self::ListOf(choices) => list(&|item| choices.contains(&item)),
             Self::Replicas => list(&|item| value == "*" || is_replica(item)),
+            Self::OffsetReset => OffsetReset::parse(value).map(|_| value.into()),
         }
     }
 
@@ -72,7 +76,7 @@ impl Kind {
     pub fn code(self) -> i8 {
         match self {
             Self::Bool => 1,
-            Self::Text | Self::OneOf(_) => 2,
+            Self::Text | Self::OneOf(_) | Self::OffsetReset => 2,
             Self::Int(..) | Self::GzipLevel => 3,
             Self::Long(_) => 5,
             Self::Ratio | Self::Rate => 6,
@@ -98,6 +102,9 @@ impl fmt::Display for Kind {
             Self::List => write!(f, "a list"),
             Self::ListOf(choices) => write!(f, "a list of {}", choices.join(", ")),
             Self::Replicas => write!(f, "a list of partition:broker pairs, or *"),
+            Self::OffsetReset => {
+                write!(f, "latest, earliest, or by_duration: and an ISO 8601 duration such as PT1H")
+            }
         }
     }
 }

@@ -29,6 +29,7 @@ mod scoped;
 mod secret;
 mod security;
 mod settings;
+mod share;
 mod sources;
 mod stall;
 #[cfg(test)]
@@ -63,8 +64,10 @@ pub use providers::Surroundings;
 pub use secret::Secret;
 pub use security::{AclConfig, ListenerSecurityConfig, SaslSettings, SecurityConfig, TokenRules};
 pub use settings::{
-    CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, Scope, Settings, TRANSACTIONS_REPLICATION_FACTOR,
+    CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, SHARE_STATE_REPLICATION_FACTOR, Scope, Settings,
+    TRANSACTIONS_REPLICATION_FACTOR,
 };
+pub use share::{OffsetReset, ShareConfig, SharePolicy};
 pub use sources::Sources;
 pub use stall::StallConfig;
 pub use throttle::{Side, relocation_rate};

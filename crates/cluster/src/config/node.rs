@@ -15,8 +15,8 @@ use super::sources::{Read, Report};
 use super::transactions::TransactionConfig;
 use super::values::Values;
 use super::{
-    ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, Sources, StallConfig,
-    Surroundings, TieringConfig,
+    ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, ShareConfig, Sources,
+    StallConfig, Surroundings, TieringConfig,
 };
 
 /// docs/configuration.md says what each setting means.
@@ -82,6 +82,7 @@ pub struct NodeConfig {
     /// `None` unless set explicitly.
     pub offsets_replication_factor: Option<i16>,
     pub groups: GroupConfig,
+    pub share: ShareConfig,
     pub transactions: TransactionConfig,
     /// `None` if tiered storage is off, and on a controller that lacks the bucket's settings.
     pub tiering: Option<TieringConfig>,
@@ -238,6 +239,7 @@ impl NodeConfig {
             default_replication_factor: values.explicit("default.replication.factor"),
             offsets_replication_factor: values.explicit("offsets.topic.replication.factor"),
             groups: GroupConfig::read(values),
+            share: ShareConfig::read(values),
             transactions: TransactionConfig::read(values),
             tiering,
             bucket_timeout: values.duration("remote.storage.request.timeout.ms"),
@@ -262,6 +264,7 @@ fn check_timeouts(values: Values, report: &mut Report) {
             "group.consumer.session.timeout.ms",
             "consumers would time out",
         ),
+        ("group.share.heartbeat.interval.ms", "group.share.session.timeout.ms", "workers would time out"),
         ("group.min.session.timeout.ms", "group.max.session.timeout.ms", "hardly any consumer could join"),
     ] {
         let is_refused = report.refused.contains(&shorter) || report.refused.contains(&longer);

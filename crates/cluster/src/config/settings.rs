@@ -10,6 +10,7 @@ pub const CLUSTER_WIDE: [&str; 2] = ["min.insync.replicas", "unclean.leader.elec
 /// The controller raises the internal topics to these replication factors, so brokers send it their values.
 pub const OFFSETS_REPLICATION_FACTOR: &str = "offsets.topic.replication.factor";
 pub const TRANSACTIONS_REPLICATION_FACTOR: &str = "transaction.state.log.replication.factor";
+pub const SHARE_STATE_REPLICATION_FACTOR: &str = "share.coordinator.state.topic.replication.factor";
 
 /// What an administrative request is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

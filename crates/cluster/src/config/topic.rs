@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::str::FromStr;
 use std::time::Duration;
 
-use wire::batch::{Codec, Levels};
+use wire::batch::{Codec, Levels, Rules};
 
 use super::Settings;
 use super::catalog::{self, Setting};
@@ -126,6 +126,7 @@ pub struct TopicConfig {
     pub log_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    pub takes_dead_letters: bool,
     pub durability: Durability,
     pub flush_messages: Option<u64>,
     pub flush_interval: Option<Duration>,
@@ -164,6 +165,20 @@ impl TieredTopic {
 }
 
 impl TopicConfig {
+    /// What a batch must satisfy to be written.
+    pub fn batch_rules(&self) -> Rules {
+        Rules {
+            max_bytes: self.max_message_bytes,
+            requires_key: self.compacted,
+            log_append_time: self.log_append_time,
+            timestamp_before_max_ms: self.timestamp_before_max_ms,
+            timestamp_after_max_ms: self.timestamp_after_max_ms,
+            allows_zstd: true,
+            codec: self.codec,
+            levels: self.levels,
+        }
+    }
+
     pub fn resolve(layers: &Layers) -> Self {
         let has_policy = |wanted| items(&layers.get::<String>("cleanup.policy")).any(|it| it == wanted);
         Self {
@@ -174,6 +189,7 @@ impl TopicConfig {
             segment_jitter_ms: layers.get("segment.jitter.ms"),
             index_interval_bytes: layers.get("index.interval.bytes"),
             max_message_bytes: layers.get("max.message.bytes"),
+            takes_dead_letters: layers.get("errors.deadletterqueue.group.enable"),
             compacted: has_policy("compact"),
             deletes: has_policy("delete"),
             retention_ms: Some(layers.get("retention.ms")).filter(|&ms| ms >= 0),

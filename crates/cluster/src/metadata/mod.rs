@@ -19,7 +19,8 @@ pub use impairment::Impairment;
 pub use lineage::{Lineage, Stretch};
 pub use mirror::{Mirror, MirrorState, TopicSource};
 pub use names::{
-    CATALOG_PARTITIONS, CATALOG_TOPIC, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, check_topic_name, is_internal,
+    CATALOG_PARTITIONS, CATALOG_TOPIC, OFFSETS_TOPIC, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC,
+    check_topic_name, is_internal,
 };
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{

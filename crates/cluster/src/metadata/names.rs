@@ -6,13 +6,14 @@ const MAX_LENGTH: usize = 249;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const SHARE_STATE_TOPIC: &str = "__share_group_state";
 /// Lists the objects in the bucket.
 pub const CATALOG_TOPIC: &str = "__highwater_tiering";
 pub const CATALOG_PARTITIONS: i32 = 6;
 
 /// Whether the topic holds a coordinator's state. Clients may not write to such a topic.
 pub fn is_internal(name: &str) -> bool {
-    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, CATALOG_TOPIC].contains(&name)
+    [OFFSETS_TOPIC, TRANSACTIONS_TOPIC, SHARE_STATE_TOPIC, CATALOG_TOPIC].contains(&name)
 }
 
 pub fn check_topic_name(name: &str) -> Result<(), ApiError> {

@@ -1,8 +1,10 @@
 //! Starts and cancels reassignments: on an operator's request, or to raise the replication factor of the
 //! internal topics.
 
-use cluster::config::{OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
-use cluster::metadata::{CATALOG_TOPIC, Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::config::{
+    OFFSETS_REPLICATION_FACTOR, SHARE_STATE_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR,
+};
+use cluster::metadata::{CATALOG_TOPIC, Image, OFFSETS_TOPIC, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC};
 use wire::peer::{MoveOrder, PlannedMove};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId};
 
@@ -68,6 +70,7 @@ impl Controller {
         let internal = [
             (OFFSETS_TOPIC, OFFSETS_REPLICATION_FACTOR),
             (TRANSACTIONS_TOPIC, TRANSACTIONS_REPLICATION_FACTOR),
+            (SHARE_STATE_TOPIC, SHARE_STATE_REPLICATION_FACTOR),
             (CATALOG_TOPIC, OFFSETS_REPLICATION_FACTOR),
         ];
         for (name, setting) in internal {

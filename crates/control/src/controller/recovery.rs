@@ -16,7 +16,8 @@ use std::time::Instant;
 use cluster::config::Settings;
 use cluster::metadata::{
     Broker, BrokerState, CATALOG_PARTITIONS, CATALOG_TOPIC, Cluster, Event, Image, MaintenanceState, Mirror,
-    MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC, Topic, check_topic_name,
+    MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC, Topic,
+    check_topic_name,
 };
 use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
 
@@ -106,6 +107,7 @@ impl Controller {
                 TRANSACTIONS_TOPIC if topic.partitions == 0 => {
                     count.max(self.config.transactions.topic_partitions)
                 }
+                SHARE_STATE_TOPIC if topic.partitions == 0 => count.max(self.config.share.topic_partitions),
                 CATALOG_TOPIC => count.max(CATALOG_PARTITIONS),
                 _ => count,
             };

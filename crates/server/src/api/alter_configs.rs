@@ -67,6 +67,13 @@ async fn alter(
         let edits =
             resource.configs.iter().map(|it| once(&&it.name).and_then(|()| Ok((it.name.clone(), edit(it)?))));
         let subject = subject(resource.resource_type, &resource.resource_name)?;
+        for config in
+            resource.configs.iter().filter(|it| resource.resource_type == GROUP && it.config_operation == SET)
+        {
+            let checked =
+                broker.config.share.check_setting(&config.name, config.value.as_deref().unwrap_or_default());
+            checked.map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        }
         Ok(Change::Configure(Configuration {
             subject,
             replaces_all,

@@ -43,7 +43,7 @@ impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
             }
             _ => {
                 let mut response = ApiVersionsResponse { api_keys: S::versions(), ..Default::default() };
-                features::advertise(&mut response, version);
+                features::advertise(&mut response, version, &service.image());
                 response
             }
         })

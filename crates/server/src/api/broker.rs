@@ -5,16 +5,18 @@ use std::time::Duration;
 
 use broker::coordinator::Coordinator;
 use broker::coordinator::groups::Groups;
+use broker::coordinator::share_states::ShareStates;
 use broker::coordinator::transactions::{MarkerSender, Transactions};
+use broker::decompression::Decompression;
 use broker::mirror::Mirrors;
 use broker::replication::{Calls, Replica, Replicas};
+use broker::share::{self, Shares};
 use broker::tiering::Tiering;
 use cluster::client::Pool;
 use cluster::config::NodeConfig;
 use cluster::membership::{Controllers, ProducerIds};
 use cluster::metadata::{BrokerState, Image};
 use cluster::security::Quotas;
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use wire::kafka::{LeaderIdAndEpoch, NodeEndpoint};
 use wire::peer::{AdministerRequest, Change, NewTopic, Outcome};
@@ -26,6 +28,7 @@ use super::groups::Subscriptions;
 use super::identity::Identified;
 use super::new_producers::NewProducers;
 use super::produce::WeakAcksProducers;
+use super::share::ShareSessions;
 use super::{Caller, audit, millis, shipments};
 
 /// For requests that name no timeout.
@@ -47,11 +50,14 @@ pub struct Broker {
     pub(crate) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
     pub pool: Arc<Pool>,
-    pub(super) decompression_threads: Arc<Semaphore>,
+    pub(super) decompression: Decompression,
     pub groups: Arc<Coordinator<Groups>>,
     pub transactions: Arc<Coordinator<Transactions>>,
     pub mirrors: Mirrors,
-    pub tiering: Tiering,
+    pub tiering: Arc<Tiering>,
+    pub share_states: Arc<Coordinator<ShareStates>>,
+    pub shares: Arc<Shares>,
+    pub(super) share_sessions: Arc<ShareSessions>,
     pub(super) marker_sender: Arc<MarkerSender>,
     /// These do not share the marker sender's connections, because a verification can wait for markers.
     pub(super) verification_calls: Calls,
@@ -94,23 +100,49 @@ impl Broker {
             replicas.clone(),
             marker_sender.clone().runner(),
         ));
-        let coordinators = (groups.clone(), transactions.clone());
+        let share_states = Arc::new(Coordinator::new(
+            config.clone(),
+            host.clone(),
+            replicas.clone(),
+            Arc::new(|never| match never {}),
+        ));
+        let tiering = Arc::new(Tiering::new(
+            platform.clone(),
+            bucket,
+            replicas.clone(),
+            controllers.clone(),
+            groups.clone(),
+            share_states.clone(),
+            transactions.clone(),
+        ));
+        let decompression = Decompression::new(platform.clone(), pool.clone(), config.limits.buffered_bytes);
+        let shares = Arc::new(Shares::new(share::Parts {
+            platform: platform.clone(),
+            replicas: replicas.clone(),
+            controllers: controllers.clone(),
+            groups: groups.clone(),
+            states: share_states.clone(),
+            tiering: tiering.clone(),
+            decompression: decompression.clone(),
+            pool: pool.clone(),
+        }));
         Self {
             transactions,
-            tiering: Tiering::new(
+            tiering,
+            share_states,
+            share_sessions: Arc::new(ShareSessions::new(config.share.max_sessions)),
+            mirrors: Mirrors::new(
                 platform.clone(),
-                bucket,
                 replicas.clone(),
+                groups.clone(),
+                shares.clone(),
                 controllers.clone(),
-                coordinators,
             ),
-            mirrors: Mirrors::new(platform.clone(), replicas.clone(), groups.clone(), controllers.clone()),
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             weak_acks_producers: WeakAcksProducers::default(),
             subscriptions: Subscriptions::new(groups.clone(), pool.clone(), config.limits.buffered_bytes),
             quotas: Quotas::new(config.limits.quota_burst),
-            // Twice the cores, so that a few slow batches leave threads for the rest.
-            decompression_threads: Arc::new(Semaphore::new(host.cores() * 2)),
+            decompression,
             pool,
             verification_calls: Calls::new(replicas.clone()),
             observations: Calls::new(replicas.clone()),
@@ -121,6 +153,7 @@ impl Broker {
             producer_ids,
             fetch_sessions,
             groups,
+            shares,
             marker_sender,
         }
     }

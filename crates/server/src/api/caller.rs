@@ -17,6 +17,7 @@ use wire::{DecodeError, Request, frame};
 
 use super::produce;
 use super::session::Session;
+use super::share::OpenedSession;
 
 /// How one listener authenticates and authorizes its callers.
 pub struct ListenerSecurity {
@@ -68,6 +69,8 @@ pub struct Caller {
     pub(super) writer: produce::Writer,
     /// Set if the caller is a follower.
     pub(super) fetch_session: Option<Arc<FetchSession>>,
+    /// The share sessions that end with this connection.
+    pub(super) share_sessions: Vec<OpenedSession>,
     pub(super) presence: Option<Presence>,
 }
 
@@ -94,6 +97,7 @@ impl Caller {
             loan: None,
             writer: Default::default(),
             fetch_session: None,
+            share_sessions: Vec::new(),
             presence: None,
         }
     }

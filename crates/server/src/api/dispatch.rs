@@ -13,6 +13,9 @@ use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, FindEndsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::*;
+use wire::share::{
+    DescribeShareStateRequest, FindSubscriberRequest, ShareStateRequest, WriteDeadLettersRequest,
+};
 use wire::tiering::{CatalogRequest, CreateBackupRequest, ListBackupsRequest, PointStepRequest};
 use wire::{Chunk, Request};
 
@@ -113,13 +116,16 @@ serve!(Broker {
         IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest, SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest,
         CreateAclsRequest, DeleteAclsRequest, DescribeClientQuotasRequest, AlterClientQuotasRequest,
-        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest;
+        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest, ShareGroupHeartbeatRequest,
+        ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest,
+        AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest;
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest, CreateBackupRequest,
-        ListBackupsRequest;
+        ListBackupsRequest, DescribeShareStateRequest;
     peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest,
-        FindEndsRequest, CatalogRequest, PointStepRequest;
+        FindEndsRequest, CatalogRequest, PointStepRequest, ShareStateRequest, FindSubscriberRequest,
+        WriteDeadLettersRequest;
 });
 
 serve!(Driver {

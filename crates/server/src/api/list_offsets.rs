@@ -89,8 +89,14 @@ async fn find(
     isolation: Isolation,
 ) -> Result<Option<FoundOffset>, ErrorCode> {
     let snapshot = broker.replica_named(image, topic, asked.partition_index)?.snapshot();
-    let find =
-        |bound| broker.tiering.find_offset(&snapshot, (bound, isolation), asked.current_leader_epoch, broker);
+    let find = |bound| {
+        broker.tiering.find_offset(
+            &snapshot,
+            (bound, isolation),
+            asked.current_leader_epoch,
+            &broker.decompression,
+        )
+    };
     match (asked.timestamp, version) {
         (0.., _) => find(Bound::AtOrAfter(asked.timestamp)).await,
         (-1, _) => find(Bound::Latest).await,

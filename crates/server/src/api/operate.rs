@@ -13,6 +13,9 @@ use wire::{ErrorCode, Request};
 use super::{Broker, Caller, Handler, Reply, access};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const SHARE_STATES_WAIT: Duration = Duration::from_secs(1);
+/// For each partition of `__share_group_state`.
+const MAX_STUCK_DEAD_LETTERS: usize = 100;
 
 impl Handler<Broker> for DescribeImageRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
@@ -94,6 +97,10 @@ impl Handler<Broker> for DescribeBrokerRequest {
         let peers = image.brokers.keys().filter(|&&id| image.is_active(id) && id != broker.config.node_id);
         let failure = async |&id| Some((id, broker.replicas.connect(id).await.err()?.to_string()));
         let sees_settings = access::sees_settings(&caller.guard(&image, Self::NAME), None);
+        let stuck_dead_letters = broker.share_states.collect_within(SHARE_STATES_WAIT, |states, image| {
+            states.stuck_dead_letters(image).take(MAX_STUCK_DEAD_LETTERS).collect()
+        });
+        let stuck_dead_letters = stuck_dead_letters.await;
         Reply::Now(DescribeBrokerResponse {
             error_code: ErrorCode::NONE,
             lag_limit_ms: match sees_settings {
@@ -104,6 +111,7 @@ impl Handler<Broker> for DescribeBrokerRequest {
             tolerates_slowness: sees_settings && !broker.config.stall.leaves_out_slow,
             disks,
             tiering: broker.tiering.describe(),
+            stuck_dead_letters,
             weak_acks_producers: broker.weak_acks_producers.describe(),
             unreachable: join_all(Vec::from_iter(peers.map(failure))).await.into_iter().flatten().collect(),
         })

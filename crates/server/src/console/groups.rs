@@ -1,4 +1,4 @@
-//! Consumer groups, and how far behind they are.
+//! Groups, and how far behind they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,26 +11,30 @@ use wire::kafka::{
     ConsumerGroupDescribeRequest, DescribeGroupsRequest, ListGroupsRequest, ListedGroup, OffsetFetchRequest,
     OffsetFetchRequestGroup,
 };
+use wire::share::SharePartitionSummary;
 use wire::{ErrorCode, NodeId, Offset, PartitionId, TopicId};
 
-use super::{Page, Picture, search};
+use super::{Page, Picture, queues, search};
 use crate::http::Request;
 
+const SHARE: &str = "share";
 const MAX_MEMBERS_SHOWN: usize = 200;
 const MAX_REFUSALS_KEPT: usize = 1000;
 
 /// The position in a partition for which the group has no offset. Its whole log counts as unread.
 const UNCOMMITTED: Offset = Offset(-1);
 
-type Position = (PartitionId, Offset);
+pub type Position = (PartitionId, Offset);
 
 #[derive(Default)]
-struct Details {
-    members: Vec<Value>,
-    positions: Vec<Position>,
+pub struct Details {
+    pub members: Vec<Value>,
+    pub positions: Vec<Position>,
     /// The topics of which it has an offset or an assignment.
-    topics: BTreeSet<TopicId>,
-    is_refused: bool,
+    pub topics: BTreeSet<TopicId>,
+    pub is_refused: bool,
+    /// A share group's states, if they are known.
+    pub queues: Option<Vec<SharePartitionSummary>>,
 }
 
 /// A page of groups. With the query parameter `id`, only that group, with its members and a page of its
@@ -55,7 +59,8 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
 
     let (image, nothing) = (&picture.snapshot.image, Details::default());
     let mut listing = page.json(|(coordinator, group)| {
-        let Details { members, positions, is_refused, .. } = details.get(&group.group_id).unwrap_or(&nothing);
+        let Details { members, positions, is_refused, queues, .. } =
+            details.get(&group.group_id).unwrap_or(&nothing);
         let measured = positions.iter().filter_map(|it| lags.get(it));
         let (beyond_end, known): (Vec<_>, Vec<_>) = measured.partition(|lag| lag.is_beyond_end);
         let mut row = json!({
@@ -86,6 +91,11 @@ pub async fn list(picture: &Picture, request: &Request) -> Value {
                 })
             });
         }
+        if let Some(queues) = queues {
+            queues::amend(&mut row, picture, queues, &lags, id.is_some().then_some(request));
+        } else if group.group_type == SHARE {
+            row["partition_count"] = Value::Null;
+        }
         row
     });
     let shares =
@@ -107,15 +117,38 @@ async fn describe(
     broker: NodeId,
     groups: &[(NodeId, ListedGroup)],
 ) -> BTreeMap<String, Details> {
-    let ids = groups.iter().filter(|it| it.0 == broker).map(|it| it.1.group_id.clone());
-    let (refused, ids): (Vec<_>, Vec<_>) = ids.partition(|id| picture.refused_groups.lock().contains(id));
-    let mut all = BTreeMap::from_iter(
-        refused.into_iter().map(|id| (id, Details { is_refused: true, ..Details::default() })),
-    );
+    let mut all = BTreeMap::new();
+    let (mut share_ids, mut consumer_ids) = (Vec::new(), Vec::new());
+    for (_, ListedGroup { group_id, group_type, .. }) in groups.iter().filter(|it| it.0 == broker) {
+        if picture.refused_groups.lock().contains(group_id) {
+            all.insert(group_id.clone(), Details { is_refused: true, ..Details::default() });
+        } else if group_type == SHARE {
+            share_ids.push(group_id.clone());
+        } else {
+            consumer_ids.push(group_id.clone());
+        }
+    }
+    all.extend(describe_consumers(picture, broker, consumer_ids).await);
+    all.extend(queues::describe(picture, broker, share_ids).await);
+    let mut refused = picture.refused_groups.lock();
+    let room = MAX_REFUSALS_KEPT.saturating_sub(refused.len());
+    refused.extend(all.iter().filter(|(_, it)| it.is_refused).map(|(id, _)| id.clone()).take(room));
+    all
+}
+
+pub fn member(id: &str, client: &str, host: &str) -> Value {
+    json!({"id": id, "client_id": client, "host": host.trim_start_matches('/')})
+}
+
+async fn describe_consumers(
+    picture: &Picture,
+    broker: NodeId,
+    ids: Vec<String>,
+) -> BTreeMap<String, Details> {
+    let mut all = BTreeMap::<_, Details>::new();
     if ids.is_empty() {
         return all;
     }
-    let member = |id: &str, client: &str, host: &str| json!({"id": id, "client_id": client, "host": host.trim_start_matches('/')});
     let image = &picture.snapshot.image;
     let request = DescribeGroupsRequest { groups: ids.clone(), ..Default::default() };
     for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
@@ -147,12 +180,8 @@ async fn describe(
         .unwrap_or_default()
         .groups
     {
-        let Details { positions, topics, is_refused, .. } = all.entry(group.group_id.clone()).or_default();
+        let Details { positions, topics, is_refused, .. } = all.entry(group.group_id).or_default();
         *is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
-        let mut refused = picture.refused_groups.lock();
-        if *is_refused && refused.len() < MAX_REFUSALS_KEPT {
-            refused.insert(group.group_id);
-        }
         let mut committed = BTreeMap::new();
         for topic in group.topics {
             let id = |index| PartitionId { topic: topic.topic_id, index };

@@ -7,6 +7,7 @@ mod logins;
 mod overview;
 mod paging;
 mod partitions;
+mod queues;
 mod rates;
 mod reports;
 mod watcher;

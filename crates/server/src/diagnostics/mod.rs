@@ -4,11 +4,13 @@
 mod check;
 mod display;
 mod prediction;
+mod queue;
 mod snapshot;
 mod verdict;
 
 pub use check::{Finding, check};
 pub use display::{bytes, event_json};
 pub use prediction::{FailurePrediction, Target, survives};
+pub use queue::QueueState;
 pub use snapshot::{ClusterSnapshot, events};
 pub use verdict::{Counts, Trouble, Verdict};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
-use cluster::metadata::{Durability, Health, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use cluster::metadata::{Durability, Health, OFFSETS_TOPIC, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC};
 use control::controller::what_if::{Fate, Question, Service, forecast};
 use serde::Serialize;
 use wire::NodeId;
@@ -142,10 +142,14 @@ impl FailurePrediction {
             offline: count(&|it| it.service == Service::Offline),
             may_lose_data,
             partitions: alike.into_iter().map(row).collect(),
-            coordinators: [("groups", OFFSETS_TOPIC), ("transactions", TRANSACTIONS_TOPIC)]
-                .into_iter()
-                .filter_map(coordinator)
-                .collect(),
+            coordinators: [
+                ("groups", OFFSETS_TOPIC),
+                ("transactions", TRANSACTIONS_TOPIC),
+                ("share groups", SHARE_STATE_TOPIC),
+            ]
+            .into_iter()
+            .filter_map(coordinator)
+            .collect(),
             nodes: question.nodes,
             power_cut: is_power_cut,
         })

@@ -6,7 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use broker::replication::Replicas;
-use cluster::config::{CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR};
+use cluster::config::{
+    CLUSTER_WIDE, OFFSETS_REPLICATION_FACTOR, SHARE_STATE_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR,
+};
 use cluster::membership::{self, Controllers, Pulse};
 use cluster::metadata::{BrokerState, Cluster, FORMAT, Image};
 use log::CleanShutdown;
@@ -156,7 +158,8 @@ async fn join(
 
 fn is_for_the_controller(setting: &str) -> bool {
     CLUSTER_WIDE.contains(&setting)
-        || [OFFSETS_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR].contains(&setting)
+        || [OFFSETS_REPLICATION_FACTOR, SHARE_STATE_REPLICATION_FACTOR, TRANSACTIONS_REPLICATION_FACTOR]
+            .contains(&setting)
         || [
             "log.cleanup.policy",
             "log.flush.interval.messages",
@@ -265,6 +268,7 @@ impl Member<'_> {
             biased;
             never = broker.groups.run() => never,
             never = broker.transactions.run() => never,
+            never = broker.shares.run() => never,
             never = broker.mirrors.run() => never,
             never = broker.tiering.run() => never,
             never = broker.subscriptions.keep_counting() => never,

@@ -5,9 +5,9 @@ use wire::consumer_protocol::CONSUMER;
 use wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
 use wire::peer::NamedPartition;
 use wire::tiering::{GroupOffset, GroupOffsets};
-use wire::{ApiError, ErrorCode, Offset, PartitionId};
+use wire::{ApiError, Offset, PartitionId};
 
-use super::refusals::not_found;
+use super::refusals::{is_not_a, not_found};
 use super::{Group, Groups, Members};
 use crate::coordinator::WriteBatch;
 
@@ -31,7 +31,7 @@ impl Groups {
                     metadata: committed.metadata.clone(),
                 })
             });
-            GroupOffsets { id: id.clone(), offsets: offsets.collect() }
+            GroupOffsets { id: id.clone(), is_share: false, offsets: offsets.collect() }
         };
         self.groups.iter().map(of_group).filter(|group| !group.offsets.is_empty()).collect()
     }
@@ -67,7 +67,7 @@ impl Groups {
                 group_type: group_type.into(),
             }
         });
-        listed.collect()
+        listed.chain(self.shares.list()).collect()
     }
 
     /// The groups whose committed offset in `partition` shows that they had read lost records.
@@ -99,9 +99,4 @@ impl Groups {
             Members::Consumers(group) => Ok(group.describe(&batch.image)),
         }
     }
-}
-
-/// GROUP_ID_NOT_FOUND makes a client try the describe request of the other group protocol.
-fn is_not_a(kind: &str, id: &str) -> ApiError {
-    ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} is not a {kind} group."))
 }

@@ -52,7 +52,10 @@ impl Groups {
             return Err(ErrorCode::INVALID_SESSION_TIMEOUT
                 .because(format!("session.timeout.ms must be within {:?}", self.config.session_timeouts)));
         }
-        if request.protocol_type.is_empty() || request.protocols.is_empty() {
+        if request.protocol_type.is_empty()
+            || request.protocols.is_empty()
+            || self.shares.contains(&request.group_id)
+        {
             return Err(inconsistent_protocol());
         }
         self.check_room(&request.group_id)

@@ -1,7 +1,8 @@
 //! The groups of one partition of `__consumer_offsets`: their members and their offsets.
 //!
 //! In a `classic` group a member assigns the partitions, and all rebalance together. In a `consumer`
-//! group (KIP-848) the coordinator assigns them, and each member moves at its own pace.
+//! group (KIP-848) the coordinator assigns them, and each member moves at its own pace. In a `share` group
+//! the members read the same partitions.
 
 mod classic;
 mod consumer;
@@ -14,6 +15,7 @@ mod pending;
 mod records;
 mod refusals;
 mod scope;
+mod share;
 #[cfg(test)]
 mod tests;
 
@@ -31,8 +33,12 @@ use limits::{MAX_GROUP_BYTES, MAX_GROUPS, MAX_ID_BYTES};
 pub use limits::{MEMBER_BYTES, NAME_BYTES};
 pub(crate) use mirrored::MirroredOffset;
 pub use records::Viewer;
-use records::{ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, Stored};
+use records::{
+    ClassicGroup, Committed, Consumer, ConsumerGroup, Fence, NamedPartition, Pending, ShareGroup,
+    ShareMember, Stored,
+};
 use scope::{Scope, millis};
+use share::ShareGroups;
 use wire::{ApiError, DecodeError, ErrorCode, ProducerId, Reader, Uuid, Wire};
 
 use super::{Machine, WriteBatch};
@@ -40,6 +46,8 @@ use super::{Machine, WriteBatch};
 pub struct Groups {
     config: GroupConfig,
     groups: BTreeMap<String, Group>,
+    /// No id is both here and in `groups`.
+    shares: ShareGroups,
     /// Each group's `alarm`.
     alarms: BTreeSet<(Instant, String)>,
     next_sweep: Option<Instant>,
@@ -125,17 +133,29 @@ impl Groups {
             Members::Classic(group) => group.member_bytes(),
             Members::Consumers(group) => group.member_bytes(),
         };
-        self.groups.values().map(of_group).sum()
+        self.groups.values().map(of_group).sum::<usize>() + self.shares.member_bytes()
     }
 
-    /// Checks the limits on groups, for a request that can create a group.
+    /// For a request that can create a classic or a consumer group.
     fn check_room(&self, id: &str) -> Result<(), ApiError> {
+        self.check_not_share_group(id)?;
+        self.check_limits(id)
+    }
+
+    fn check_not_share_group(&self, id: &str) -> Result<(), ApiError> {
+        if self.shares.contains(id) { Err(refusals::is_not_a("consumer", id)) } else { Ok(()) }
+    }
+
+    fn check_limits(&self, id: &str) -> Result<(), ApiError> {
         if id.len() > MAX_ID_BYTES {
             return Err(
                 ErrorCode::INVALID_GROUP_ID.because(format!("a group.id has at most {MAX_ID_BYTES} bytes"))
             );
         }
-        if self.groups.len() < MAX_GROUPS || self.groups.contains_key(id) {
+        if self.groups.len() + self.shares.len() < MAX_GROUPS
+            || self.groups.contains_key(id)
+            || self.shares.contains(id)
+        {
             return Ok(());
         }
         Err(ErrorCode::GROUP_MAX_SIZE_REACHED.because(format!(
@@ -191,6 +211,7 @@ impl Machine for Groups {
         Self {
             config: config.groups.clone(),
             groups: BTreeMap::new(),
+            shares: ShareGroups::new(config.share.clone()),
             alarms: BTreeSet::new(),
             next_sweep: None,
             committers: BTreeMap::new(),
@@ -234,6 +255,14 @@ impl Machine for Groups {
                 let (producer, fence) = Fence::decode(key, value)?;
                 self.apply_fence(producer, fence);
             }
+            ShareGroup::KIND => {
+                let (id, stored) = ShareGroup::decode(key, value)?;
+                self.shares.replay_group(id, stored);
+            }
+            ShareMember::KIND => {
+                let (ids, stored) = ShareMember::decode(key, value)?;
+                self.shares.replay_member(ids, stored);
+            }
             _ => return Err(DecodeError::Invalid("kind of record")),
         }
         Ok(())
@@ -245,10 +274,17 @@ impl Machine for Groups {
             Members::Classic(group) => group.begin(scope),
             Members::Consumers(group) => group.begin(scope),
         });
+        self.shares.wake(batch);
     }
 
     fn next_alarm(&self) -> Option<Instant> {
-        self.alarms.first().map(|&(at, _)| at).into_iter().chain(self.next_sweep).min()
+        self.alarms
+            .first()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.next_sweep)
+            .chain(self.shares.alarm)
+            .min()
     }
 
     fn write_blank(batch: &mut WriteBatch) {
@@ -265,6 +301,9 @@ impl Machine for Groups {
                 }
             });
             batch.part();
+        }
+        if self.shares.alarm.is_some_and(|at| at <= batch.now) {
+            self.shares.wake(batch);
         }
         if self.next_sweep.is_some_and(|at| at <= batch.now) {
             self.next_sweep = Some(batch.now + self.config.retention_check_interval);

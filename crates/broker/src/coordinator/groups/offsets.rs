@@ -12,7 +12,7 @@ use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 
 use super::mirrored::last_break;
 use super::records::{Committed, NamedPartition, Stored};
-use super::refusals::{check_id, illegal_generation, not_found};
+use super::refusals::{check_id, illegal_generation, not_empty, not_found};
 use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
 use crate::coordinator::WriteBatch;
 
@@ -85,6 +85,7 @@ impl Groups {
         batch: &WriteBatch,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
+        self.check_not_share_group(&request.group_id)?;
         let (image, blank) = (&batch.image, Group::default());
         let group = self.groups.get(&request.group_id).unwrap_or(&blank);
         if let Members::Consumers(consumers) = &group.members
@@ -326,8 +327,4 @@ impl Group {
             self.members.delete(scope);
         }
     }
-}
-
-fn not_empty() -> ApiError {
-    ErrorCode::NON_EMPTY_GROUP.because("the group has members; stop them first")
 }

@@ -51,7 +51,37 @@ impl Stored for Fence {
     const VERSION: i16 = 0;
 }
 
+impl Stored for ShareGroup {
+    type Key = String;
+    const KIND: i16 = 10_004;
+    const VERSION: i16 = 0;
+}
+
+impl Stored for ShareMember {
+    /// The group id and the member id.
+    type Key = (String, String);
+    const KIND: i16 = 10_005;
+    const VERSION: i16 = 0;
+}
+
 message! {
+    pub struct ShareGroup {
+        /// The group epoch. It rises with every change of a member.
+        epoch: i32,
+    }
+
+    pub struct ShareMember {
+        client_id: String,
+        client_host: String,
+        rack: Option<String>,
+        /// Sorted.
+        topics: Vec<String>,
+        /// The group epoch at the member's last change.
+        epoch: i32,
+        /// Each assigned topic, with its number of partitions.
+        assigned: Vec<(TopicId, i32)>,
+    }
+
     /// An offset in a transaction that has not ended.
     pub struct Pending {
         offset: Committed,

@@ -1,4 +1,4 @@
-//! The errors that both group protocols share.
+//! The errors that all kinds of group have in common.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,15 @@ pub fn check_id(id: &str) -> Result<(), ApiError> {
 
 pub fn not_found(id: &str) -> ApiError {
     ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} not found."))
+}
+
+/// GROUP_ID_NOT_FOUND makes a client try the describe request of another group protocol.
+pub fn is_not_a(kind: &str, id: &str) -> ApiError {
+    ErrorCode::GROUP_ID_NOT_FOUND.because(format!("Group {id} is not a {kind} group."))
+}
+
+pub fn not_empty() -> ApiError {
+    ErrorCode::NON_EMPTY_GROUP.because("the group has members; stop them first")
 }
 
 pub fn unknown_member() -> ApiError {

@@ -12,7 +12,7 @@ use wire::tiering::{ArchiveId, GroupOffset, PointEnd, PointId, PointTopic, Resto
 use wire::{NodeId, Offset};
 
 use crate::mirror::client::{Edge, Layout, Route, SourceTopic};
-use crate::mirror::source::Described;
+use crate::mirror::source::{Described, GroupKind};
 use crate::mirror::trouble::Trouble;
 
 /// The bucket stands for a cluster with this one broker.
@@ -28,7 +28,7 @@ pub struct Point {
 impl Point {
     pub fn new(id: PointId, mut stored: RestorePoint) -> Self {
         stored.topics.sort_by(|a, b| a.name.cmp(&b.name));
-        stored.groups.sort_by(|a, b| a.id.cmp(&b.id));
+        stored.groups.sort_by(|a, b| (&a.id, a.is_share).cmp(&(&b.id, b.is_share)));
         let topic = |topic: &PointTopic| {
             let partitions =
                 topic.partitions.iter().map(|end| (Some(BROKER), Some(end.leader_epoch))).collect();
@@ -83,12 +83,16 @@ impl Point {
         self.stored.topics.iter().map(|topic| (topic.name.clone(), bytes(topic))).collect()
     }
 
-    pub fn group_ids(&self) -> Vec<String> {
-        self.stored.groups.iter().map(|group| group.id.clone()).collect()
+    pub fn group_ids(&self) -> Vec<(String, GroupKind)> {
+        let kind = |is_share| if is_share { GroupKind::Share } else { GroupKind::Consumer };
+        self.stored.groups.iter().map(|group| (group.id.clone(), kind(group.is_share))).collect()
     }
 
-    pub fn group_offsets(&self, id: &str) -> OffsetFetchResponseGroup {
-        let place = self.stored.groups.binary_search_by(|group| group.id.as_str().cmp(id));
+    pub fn group_offsets(&self, id: &str, kind: GroupKind) -> OffsetFetchResponseGroup {
+        let place = self
+            .stored
+            .groups
+            .binary_search_by(|group| (&*group.id, group.is_share).cmp(&(id, kind == GroupKind::Share)));
         let topic = |stored: &GroupOffset| OffsetFetchResponseTopic {
             topic_id: stored.partition.topic,
             partitions: vec![OffsetFetchResponsePartition {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use log::{FileSlice, View};
 use wire::{ErrorCode, LeaderEpoch, NodeId, Offset, ProducerId, platform};
 
@@ -174,6 +175,21 @@ impl Replica {
         let answered_at = self.shared.peers.load().get(leader).answered_at;
         state.partition.isr.contains(&config.node_id)
             && answered_at.is_some_and(|at| platform::now() <= at + config.session_timeout)
+    }
+
+    /// Tells `inbox` of the replica's next change, as a read would.
+    pub(crate) fn watch(&self, inbox: &Arc<Inbox>) {
+        self.state.lock().consumers.add(inbox);
+    }
+
+    /// What a read has found, checked and in memory.
+    pub(crate) async fn load(self: &Arc<Self>, records: &Records) -> Result<Bytes, ErrorCode> {
+        match self.check(records, usize::MAX).await? {
+            wire::Records::Memory(bytes) => Ok(bytes),
+            wire::Records::File(range) => {
+                self.finish_read(&records.log, range.read().await.map_err(Into::into))
+            }
+        }
     }
 
     /// Checks what a read has found, just before it is sent. `max_copied` is as for `FileSlice::checked`.

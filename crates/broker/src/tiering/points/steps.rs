@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::metadata::SHARE_STATE_TOPIC;
 use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 use wire::tiering::{GroupOffsets, Manifest, PointEnd, PointStep, PointStepRequest, PointStepResponse};
@@ -91,6 +92,18 @@ impl Tiering {
     }
 
     async fn offsets(&self, shard: PointEnd) -> Result<Vec<GroupOffsets>, ApiError> {
+        if self
+            .replicas
+            .image()
+            .topics_by_name
+            .get(SHARE_STATE_TOPIC)
+            .is_some_and(|it| it.id == shard.partition.topic)
+        {
+            let answer = self.share_states.ask_at(shard.partition, move |states, batch| {
+                check_epoch(batch, shard).map(|()| states.tiered_offsets(&batch.image))
+            });
+            return answer.await.await;
+        }
         let answer = self.groups.ask_at(shard.partition, move |groups, batch| {
             check_epoch(batch, shard).map(|()| groups.tiered_offsets(&batch.image))
         });

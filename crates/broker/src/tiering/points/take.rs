@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::config::{self, Scope, Source};
-use cluster::metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal};
+use cluster::metadata::{Image, OFFSETS_TOPIC, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC, Topic, is_internal};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use wire::tiering::{
@@ -61,7 +61,10 @@ impl Curator {
     async fn read_cut(&self, version: u64, is_held: bool) -> Result<Cut, Fault> {
         let image = self.image_from(version).await;
         // In this order, no group's offset lies beyond its partition's end.
-        let shards = led(&image, partitions_of(&image, OFFSETS_TOPIC))?;
+        let shards = led(
+            &image,
+            partitions_of(&image, OFFSETS_TOPIC).chain(partitions_of(&image, SHARE_STATE_TOPIC)),
+        )?;
         let groups = self.step(&image, PointStep::ListOffsets, &shards).await?.groups;
         let found = self.step(&image, PointStep::FindEnds, &led(&image, self.covered(&image))?).await?;
         if !is_held && self.image_from(found.version).await.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {

@@ -5,6 +5,7 @@ mod groups;
 mod node;
 mod security;
 mod setting;
+mod share;
 mod tiering;
 mod topic;
 mod transactions;
@@ -14,6 +15,7 @@ pub(super) use groups::{GROUPS, PER_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use security::{PER_LISTENER, SECURITY};
 pub(super) use setting::{Effect, Setting, Synonym};
+pub(super) use share::{PER_SHARE_GROUP, SHARE};
 pub(super) use tiering::{BUCKET, TIERING};
 pub(super) use topic::TOPIC;
 pub(super) use transactions::TRANSACTIONS;
@@ -22,6 +24,10 @@ use super::Mechanism;
 
 pub(super) fn topic_setting(name: &str) -> Option<&'static Setting> {
     TOPIC.iter().find(|setting| setting.name == name)
+}
+
+pub(super) fn group_settings() -> impl Iterator<Item = &'static Setting> {
+    PER_GROUP.iter().chain(PER_SHARE_GROUP)
 }
 
 /// The node settings that supply topic defaults, such as `log.retention.ms`.
@@ -36,7 +42,10 @@ pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
 
 /// The settings that a node reads once, at its start.
 pub(super) fn fixed_settings() -> impl Iterator<Item = Setting> {
-    [NODE, GROUPS, TRANSACTIONS, PER_LISTENER, SECURITY, TIERING, BUCKET].into_iter().flatten().copied()
+    [NODE, GROUPS, SHARE, TRANSACTIONS, PER_LISTENER, SECURITY, TIERING, BUCKET]
+        .into_iter()
+        .flatten()
+        .copied()
 }
 
 /// Everything that Highwater knows in a node's file.

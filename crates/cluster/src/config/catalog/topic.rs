@@ -62,10 +62,9 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
     Setting::new(
         "errors.deadletterqueue.group.enable",
         Bool,
-        "Lets Kafka's share groups use the topic for dead letters.",
+        "Lets share groups use the topic for dead letters.",
     )
-    .default("false")
-    .effect(Unused),
+    .default("false"),
     Setting::new(
         "file.delete.delay.ms",
         Long(0),

@@ -1,13 +1,13 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    BUCKET, BUCKET_RATES, Effect, GROUPS, NODE, PER_GROUP, PER_LISTENER, SECURITY, Setting, THROTTLES,
-    TIERING, TOPIC, TRANSACTIONS, kafka_only, node_settings,
+    BUCKET, BUCKET_RATES, Effect, GROUPS, NODE, PER_LISTENER, PER_SHARE_GROUP, SECURITY, SHARE, Setting,
+    THROTTLES, TIERING, TOPIC, TRANSACTIONS, group_settings, kafka_only, node_settings,
 };
 
 #[test]
 fn every_default_is_a_valid_value() {
-    for setting in node_settings().chain(TOPIC.iter().copied()) {
+    for setting in node_settings().chain(TOPIC.iter().chain(group_settings()).copied()) {
         if let Some(default) = setting.default {
             assert_eq!(setting.kind.check(setting.name, default).as_deref(), Ok(default));
         }
@@ -48,6 +48,8 @@ fn the_tables_in_the_docs_are_the_catalog() {
     let tables = [
         table(NODE.iter()),
         table(GROUPS.iter()),
+        table(SHARE.iter()),
+        table(PER_SHARE_GROUP.iter()),
         table(TRANSACTIONS.iter()),
         table(PER_LISTENER.iter()),
         table(SECURITY.iter()),
@@ -81,7 +83,7 @@ fn table<'a>(settings: impl Iterator<Item = &'a Setting>) -> String {
 
 #[test]
 fn the_docs_class_every_setting_of_kafka() {
-    let ours = || node_settings().chain(TOPIC.iter().chain(PER_GROUP).copied());
+    let ours = || node_settings().chain(TOPIC.iter().chain(group_settings()).copied());
     let kafkas = || ours().filter(|it| !it.documentation.contains("Not a Kafka setting"));
     let docs = include_str!("../../../../../docs/compatibility.md");
     let differences =

@@ -12,6 +12,7 @@ fn described(scope: Scope, layers: &Layers, name: &str) -> Described {
 #[test]
 fn with_nothing_set_a_topic_has_kafkas_defaults() {
     let expected = TopicConfig {
+        takes_dead_letters: false,
         segment_bytes: 1 << 30,
         index_interval_bytes: 4096,
         max_message_bytes: 1_048_588,

@@ -10,6 +10,7 @@ use wire::inspect::ObserveRequest;
 use wire::kafka::*;
 use wire::mirror::FindEndsRequest;
 use wire::peer::*;
+use wire::share::{FindSubscriberRequest, ShareStateRequest, WriteDeadLettersRequest};
 use wire::tiering::{CatalogRequest, PointStepRequest};
 
 use super::{Authorization, Authorized, adding, sift, unless, whole, why};
@@ -50,6 +51,7 @@ for_nodes!(
 for_nodes!(RaftRequest, JoinRequest, RegisterRequest, HeartbeatRequest, FetchMetadataRequest);
 for_nodes!(AlterPartitionsRequest, AllocateProducerIdsRequest, AdministerRequest);
 for_nodes!(DescribeVotersRequest, ChangeVotersRequest, FindEndsRequest, CatalogRequest, PointStepRequest);
+for_nodes!(ShareStateRequest, FindSubscriberRequest, WriteDeadLettersRequest);
 
 impl Authorized for ProbeRequest {
     const IS_PRIVILEGED: bool = true;

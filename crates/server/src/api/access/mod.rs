@@ -3,6 +3,7 @@
 mod cluster;
 mod groups;
 mod records;
+mod share;
 mod tools;
 mod topics;
 mod transactions;

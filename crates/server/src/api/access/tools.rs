@@ -113,6 +113,9 @@ overviews! { |guard, response|
     DescribeStatusRequest => response.troubled.retain(|it| guard.sees(&it.topic));
     DescribeBrokerRequest => {
         response.weak_acks_producers.retain(|it| guard.sees_id(it.topic));
+        response.stuck_dead_letters.retain(|it| {
+            guard.sees_id(it.partition.topic) && guard.allows(Describe, Resource::Group, &it.group)
+        });
         response.tiering.troubles.iter_mut().for_each(|it| it.partitions.retain(|id| guard.sees_id(id.topic)));
     };
     SummaryRequest => {

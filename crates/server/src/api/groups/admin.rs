@@ -13,11 +13,11 @@ use wire::{ApiError, ErrorCode, Request};
 use super::ask_each;
 use crate::api::{Broker, Caller, Handler, Reply};
 
-fn plain(ids: Vec<String>) -> Vec<(String, ())> {
+pub(super) fn plain(ids: Vec<String>) -> Vec<(String, ())> {
     ids.into_iter().map(|id| (id, ())).collect()
 }
 
-fn operations(guard: &Guard, is_wanted: bool, id: &str) -> i32 {
+pub(super) fn operations(guard: &Guard, is_wanted: bool, id: &str) -> i32 {
     if is_wanted { guard.operations(Resource::Group, id) } else { i32::MIN }
 }
 
@@ -85,9 +85,14 @@ impl Handler<Broker> for ConsumerGroupDescribeRequest {
 
 impl Handler<Broker> for DeleteGroupsRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteGroupsResponse> {
-        let outcomes =
+        let mut outcomes =
             ask_each(broker, plain(self.groups_names), |groups, batch, id, ()| groups.delete(batch, id))
                 .await;
+        for (id, outcome) in &mut outcomes {
+            if outcome.as_ref().is_err_and(|error| error.code == ErrorCode::GROUP_ID_NOT_FOUND) {
+                *outcome = broker.shares.delete_group(id).await;
+            }
+        }
         let results = outcomes.into_iter().map(|(group_id, outcome)| {
             let (error_code, error_message) = ApiError::fields(&outcome);
             if outcome.is_ok() {

@@ -13,7 +13,7 @@ use wire::{ApiError, Uuid};
 use super::later;
 use crate::api::{Broker, Caller, Handler, Reply};
 
-fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Sender {
+pub(super) fn sender(broker: &Broker, caller: &Caller, version: i16, member_id: &str) -> Sender {
     Sender {
         client_id: caller.client_id.clone(),
         // Kafka's tools print the host with a leading slash.

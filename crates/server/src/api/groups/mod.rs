@@ -3,6 +3,7 @@
 mod admin;
 mod members;
 mod offsets;
+mod share;
 mod subscriptions;
 
 use std::collections::BTreeSet;

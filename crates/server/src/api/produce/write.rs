@@ -49,18 +49,9 @@ pub async fn check(
     let replica =
         broker.replica(image, id).map_err(|code| code.because("this broker does not serve the partition"))?;
     let (config, now_ms) = (replica.config(), broker.platform.host.wall_clock_ms());
-    let rules = Rules {
-        max_bytes: config.max_message_bytes,
-        requires_key: config.compacted,
-        log_append_time: config.log_append_time,
-        timestamp_before_max_ms: config.timestamp_before_max_ms,
-        timestamp_after_max_ms: config.timestamp_after_max_ms,
-        allows_zstd: version >= 7,
-        codec: config.codec,
-        levels: config.levels,
-    };
+    let rules = Rules { allows_zstd: version >= 7, ..config.batch_rules() };
     let began_at = platform::now();
-    let checked = batch::check_on(broker, records.into_bytes(), rules, now_ms).await;
+    let checked = batch::check_on(&broker.decompression, records.into_bytes(), rules, now_ms).await;
     // A few bytes can decompress to many, and other connections share this thread.
     if platform::now() > began_at + LONG_CHECK {
         tokio::task::yield_now().await;

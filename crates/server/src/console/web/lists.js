@@ -82,6 +82,7 @@ const state = (group) => [
   pill({ Stable: "good", Empty: "plain" }[group.state] ?? "warn", group.state),
   group.is_refused && pill("plain", "no ACL shows more"),
   group.is_beyond_end && pill("bad", "beyond the log's end"),
+  group.problem && pill("bad", "dead letters stuck"),
 ];
 const lag = (group) => (group.is_partial && group.lag !== null ? "≥ " : "") + number(group.lag);
 
@@ -111,6 +112,20 @@ export const groups = {
   ],
 };
 
+function queueTable(rows) {
+  const deliveries = (row) => row.deliveries.map((it) => `${it.deliveries}×: ${number(it.records)}`).join(", ") || "–";
+  return table(
+    ["Partition", ">High watermark", ">Lag", ">In flight", ">Oldest unfinished", ">Behind by", "Delivered", ">Dead letters waiting"],
+    rows.map((row) => [
+      partitionLink(row),
+      ...[row.high_watermark, row.lag, row.in_flight, row.oldest_unfinished].map(number),
+      duration(row.lag_seconds),
+      deliveries(row),
+      number(row.dead_letters_waiting),
+    ]),
+  );
+}
+
 export const group = {
   title: "Group",
   under: "groups",
@@ -118,6 +133,7 @@ export const group = {
   load: (get, params) => get("groups", params),
   view({ rows: [it] }, { params }) {
     if (!it) return [heading(params.id), empty("There is no such group, or its coordinator does not answer.")];
+    const isShare = it.protocol === "share";
     const longest = Math.max(1, ...it.partitions.rows.map((row) => row.lag));
     const progress = (row) => [
       partitionLink(row),
@@ -130,17 +146,21 @@ export const group = {
     const members = it.members.map((member) => [member.id, member.client_id, member.host]);
     return [
       heading(it.id, state(it)),
+      it.problem && h("p.card.banner.bad", `Dead letters cannot be written: ${it.problem}`),
       h(
         "div.tiles",
         tile("Lag", lag(it)),
         tile("Behind by", duration(it.lag_seconds)),
+        isShare && tile("In flight", number(it.in_flight)),
         tile("Members", number(it.member_count)),
         tile("Coordinator", `broker ${it.coordinator}`),
       ),
       section(
         "Partitions",
         null,
-        table(["Partition", ">Committed", ">High watermark", ">Lag", ">Behind by", "Share"], it.partitions.rows.map(progress)),
+        isShare
+          ? queueTable(it.partitions.rows)
+          : table(["Partition", ">Committed", ">High watermark", ">Lag", ">Behind by", "Share"], it.partitions.rows.map(progress)),
         pager(it.partitions),
       ),
       section("Members", null, members.length ? table(["Member", "Client", "Host"], members) : empty("No members.")),

@@ -2,6 +2,7 @@
 
 mod faults;
 mod mirrors;
+mod queues;
 mod risks;
 mod tiering;
 
@@ -38,6 +39,7 @@ pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
     audit.disks();
     audit.mirrors();
     audit.tiering();
+    audit.dead_letters();
     snapshot.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
     audit.voters();
     audit.writers();

@@ -1,22 +1,14 @@
 //! The lag of the groups that this broker coordinates.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use cluster::metadata::Image;
 use cluster::metrics::{Labels, Scrape};
-use futures_util::future::join_all;
-use tokio::time::timeout;
-use wire::inspect::{Lag, MeasureLagRequest};
+use wire::Offset;
 use wire::peer::NamedPartition;
-use wire::{NodeId, Offset, PartitionId};
 
 use super::Serving;
-
-/// Lag that is not known within this time is left out, so that a slow broker does not fail the whole scrape.
-const LIMIT: Duration = Duration::from_secs(2);
-
-type Position = (PartitionId, Offset);
+use super::lags::{self, LIMIT};
 
 pub async fn add(scrape: &mut Scrape, serving: &Serving) {
     let image = serving.replicas.image();
@@ -24,17 +16,12 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving) {
     for group in &mut groups {
         add_uncommitted(&mut group.offsets, &image);
     }
-    let mut by_leader = BTreeMap::<NodeId, BTreeSet<Position>>::new();
     let position = |(topic, index): &(String, i32), offset: &Offset| {
-        image.partition_named(topic, *index).ok().map(|(id, partition)| ((id, *offset), partition.leader))
+        image.partition_named(topic, *index).ok().map(|(id, _)| (id, *offset))
     };
-    for (partition, offset) in groups.iter().flat_map(|it| &it.offsets) {
-        if let Some((position, Some(leader))) = position(partition, offset) {
-            by_leader.entry(leader).or_default().insert(position);
-        }
-    }
-    let answers = join_all(by_leader.into_iter().map(|it| timeout(LIMIT, measure(serving, it)))).await;
-    let lags = BTreeMap::from_iter(answers.into_iter().flatten().flatten().flatten());
+    let offsets = groups.iter().flat_map(|it| &it.offsets);
+    let positions = offsets.filter_map(|(partition, offset)| position(partition, offset)).collect();
+    let lags = lags::measure(serving, &image, positions).await;
 
     for group in &groups {
         let labels = &Labels::of([("consumergroup", &group.id)]);
@@ -48,7 +35,7 @@ pub async fn add(scrape: &mut Scrape, serving: &Serving) {
                 labels,
                 offset.0,
             );
-            let Some(lag) = position(partition, offset).and_then(|(it, _)| lags.get(&it)) else { continue };
+            let Some(lag) = position(partition, offset).and_then(|it| lags.get(&it)) else { continue };
             if lag.is_beyond_end {
                 let help = "1 if the committed offset lies beyond the log's end, as it does after a loss of records.";
                 scrape.gauge("highwater_consumergroup_beyond_end", help, labels, 1);
@@ -82,20 +69,4 @@ fn add_uncommitted(offsets: &mut Vec<(NamedPartition, Offset)>, image: &Image) {
             .for_each(|index| _ = all.entry((topic.name.clone(), index)).or_insert(Offset(-1)));
     }
     offsets.extend(all);
-}
-
-async fn measure(
-    serving: &Serving,
-    (leader, positions): (NodeId, BTreeSet<Position>),
-) -> Option<Vec<(Position, Lag)>> {
-    let request = MeasureLagRequest { positions: positions.into_iter().collect() };
-    let response = serving.replicas.connect(leader).await.ok()?.call(&request, LIMIT).await.ok()?;
-    Some(
-        request
-            .positions
-            .into_iter()
-            .zip(response.lags)
-            .filter(|(_, it)| !it.error_code.is_error())
-            .collect(),
-    )
 }

@@ -3,10 +3,12 @@
 mod cluster_metrics;
 mod entry;
 mod group_metrics;
+mod lags;
 mod mirror_metrics;
 mod readiness;
 mod replica_metrics;
 mod roles;
+mod share_metrics;
 mod tiering_metrics;
 
 use std::io;
@@ -112,6 +114,7 @@ impl Monitor {
             replica_metrics::add(&mut scrape, serving, *node_id, self.is_detailed).await;
             mirror_metrics::add(&mut scrape, serving).await;
             tiering_metrics::add(&mut scrape, serving);
+            share_metrics::add(&mut scrape, serving, self.is_detailed).await;
             if self.is_detailed {
                 group_metrics::add(&mut scrape, serving).await;
             }

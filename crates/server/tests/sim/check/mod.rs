@@ -7,6 +7,7 @@ mod history;
 mod ledger;
 mod moves;
 pub mod producers;
+pub mod queue;
 pub mod transactions;
 mod truth;
 

@@ -11,6 +11,7 @@ mod producers;
 pub mod relay;
 mod tiering;
 pub mod transactor;
+pub mod worker;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

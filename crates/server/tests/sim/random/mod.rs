@@ -9,6 +9,7 @@ mod mirrors;
 mod moves;
 mod nemesis;
 mod plan;
+mod queues;
 mod tiering;
 mod transactions;
 mod what_if;

@@ -13,6 +13,7 @@ mod isolation;
 mod members;
 mod moves;
 mod operating;
+mod queues;
 mod quorum;
 mod retention;
 mod slowness;

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use cluster::metadata::Image;
-pub use heartbeat::check_heartbeat;
+pub use heartbeat::{MAX_SUBSCRIPTION_BYTES, check_heartbeat};
 use targets::Resolved;
 pub use targets::compile;
 use wire::kafka::{DescribedAssignment, DescribedConsumer, DescribedConsumerGroup, DescribedPartitions};

@@ -65,7 +65,7 @@ struct Run {
     watch: Arc<Mutex<Watch>>,
 }
 
-fn node_settings(random: &mut StdRng, url: &str) -> Vec<(&'static str, String)> {
+pub(super) fn node_settings(random: &mut StdRng, url: &str) -> Vec<(&'static str, String)> {
     let numbers = [
         ("remote.log.manager.task.interval.ms", pick(random, &[200, 1000])),
         ("remote.storage.upload.interval.ms", pick(random, &[400, 400, 1500])),
@@ -81,12 +81,12 @@ fn topic(cluster: &Cluster, name: &'static str) -> Option<Topic> {
 }
 
 /// Whether faults beyond the budget have cost any of these topics committed records.
-fn has_lost(cluster: &Cluster, names: &[&'static str]) -> bool {
+pub(super) fn has_lost(cluster: &Cluster, names: &[&'static str]) -> bool {
     let mut topics = names.iter().filter_map(|name| topic(cluster, name));
     topics.any(|topic| cluster.client.ledger(topic, |it| it.has_losses()))
 }
 
-fn create_topic(
+pub(super) fn create_topic(
     cluster: &mut Cluster,
     plan: &Plan,
     name: &'static str,
@@ -109,7 +109,7 @@ fn create_internal_topics(cluster: &mut Cluster, plan: &Plan) {
     }
 }
 
-fn draw_plan(random: &mut StdRng, shift: i32) -> Plan {
+pub(super) fn draw_plan(random: &mut StdRng, shift: i32) -> Plan {
     let is_repairable = |plan: &Plan| plan.rotten.is_none() || plan.layout.brokers.len() > 1;
     std::iter::repeat_with(|| Plan::draw_small(random, shift))
         .find(is_repairable)
@@ -274,7 +274,7 @@ fn is_compacted(cluster: &Cluster, topic: Topic) -> bool {
 }
 
 /// All of a topic, once no transaction is open. With `relay`, an operator ends those that faults have left hanging.
-fn read(cluster: &mut Cluster, name: &'static str, relay: Option<&Relay>) -> Contents {
+pub(super) fn read(cluster: &mut Cluster, name: &'static str, relay: Option<&Relay>) -> Contents {
     let topic = topic(cluster, name).unwrap();
     for attempt in 0..ATTEMPTS {
         cluster.converge();
