@@ -24,6 +24,7 @@ mod large_metadata;
 mod mirrors;
 mod monitoring;
 mod operations;
+mod queues;
 mod records;
 mod recovery;
 mod released_data;

@@ -5,8 +5,11 @@ use std::time::Duration;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use serde_json::{Value, json};
+use wire::kafka::AcknowledgementBatch;
 
 use crate::harness::{Cluster, Finished, Process, http, kafka, wait_for, wait_until};
+use crate::queues;
+use crate::security::Raw;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const SMALL: [&str; 2] = ["offsets.topic.num.partitions=2", "transaction.state.log.num.partitions=1"];
@@ -100,6 +103,26 @@ fn a_copy_has_the_sources_records_settings_and_groups_and_takes_writes_once_it_i
     assert_eq!(target.run("mirrors describe move --json").json()["state"], "promoted");
     target.run("mirrors delete move").succeeds();
     assert_eq!(finding(&target, "lost-records"), None);
+}
+
+#[test]
+fn a_share_group_goes_on_in_the_promoted_copy_from_its_oldest_unfinished_record() {
+    let mut source = lone_node(&queues::SMALL);
+    let target = lone_node(&queues::SMALL);
+    source.run("topics create jobs").succeeds();
+    source.run_with("produce jobs", "a\nb\nc\nd\n").succeeds();
+    source.run("consume jobs --share-group mailers --from-beginning --max-messages 1").succeeds();
+    copy(&target, &source);
+    assert_eq!(offset_of(&target, "mailers"), 1);
+
+    let mut member = queues::Member::join(Raw::connect(&source.node(1).address()), "mailers");
+    member.take(1..=3);
+    member.acknowledge(1..=1, AcknowledgementBatch::ACCEPT);
+    member.acknowledge(3..=3, AcknowledgementBatch::ACCEPT);
+    member.leave();
+    target.run(PROMOTE).succeeds();
+    target.run_with("produce jobs", "e\n").succeeds();
+    assert_eq!(target.run("consume jobs --share-group mailers --until-end").succeeds(), "c\nd\ne\n");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod limits;
 mod logins;
 mod memory;
 mod mirrors;
+mod queues;
 mod raw;
 mod rows;
 mod stores;
@@ -37,6 +38,7 @@ sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule require
   password=node-secret user_admin=admin-secret user_alice=alice-secret user_bob=bob-secret;
 super.users=User:admin
 offsets.topic.num.partitions=1
+share.coordinator.state.topic.num.partitions=1
 transaction.state.log.num.partitions=1";
 
 pub fn login(mechanism: &str, user: &str, password: &str) -> String {

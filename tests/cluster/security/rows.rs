@@ -11,6 +11,7 @@ use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
 use wire::peer::Order;
+use wire::share::DescribeShareStateRequest;
 use wire::tiering::{CreateBackupRequest, ListBackupsRequest};
 use wire::{NodeId, Offset, PartitionId, Request, frame};
 
@@ -84,6 +85,7 @@ macro_rules! m {
 
 const ORDERS: &str = "orders";
 const GROUP: &str = "billing";
+const QUEUE: &str = "packers";
 const TXN: &str = "checkout";
 
 /// Sets up what the requests act on. The rows are in an order in which they can succeed.
@@ -105,6 +107,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
     for group in [GROUP, "unwanted"] {
         wait_until("a commit", || errors(&format!("{:?}", admin.call(&commit(group, 0)))).is_empty());
     }
+    cluster.admin("groups reset packers orders --to-earliest --share --yes");
     let (producer, epoch) = wait_for("a producer id", || {
         let granted = admin.call(&claim(TXN));
         Some((granted.producer_id?, granted.producer_epoch))
@@ -120,6 +123,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
 
     let topic = |operation| (operation, Resource::Topic, ORDERS);
     let group = |operation| (operation, Resource::Group, GROUP);
+    let queue = |operation| (operation, Resource::Group, QUEUE);
     let txn = |operation| (operation, Resource::TransactionalId, TXN);
     let all = |operation| (operation, Resource::Cluster, CLUSTER);
     vec![
@@ -175,6 +179,20 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[(Read, Resource::Group, "modern"), topic(Describe)], m!(ConsumerGroupHeartbeatRequest, group_id = "modern", member_id = "one", rebalance_timeout_ms = 60_000, subscribed_topic_names = vec![ORDERS.into()], topic_partitions = vec![])),
         row(&[(Describe, Resource::Group, "modern"), topic(Describe)], m!(ConsumerGroupDescribeRequest, group_ids = ["modern".into()])).refused(Refusal::LeavesOut(ORDERS)),
         row(&[group(Describe)], m!(ConsumerGroupDescribeRequest, group_ids = [GROUP.into()])).failing("GROUP_ID_NOT_FOUND"),
+
+        row(&[queue(Describe), topic(Describe)], m!(DescribeShareGroupOffsetsRequest, groups = [m!(ShareOffsetsQuestion, group_id = QUEUE, topics = vec![m!(ShareOffsetsQuestionTopic, topic_name = ORDERS, partitions = [0])])])),
+        row(&[queue(Describe), topic(Describe)], m!(DescribeShareGroupOffsetsRequest, groups = [m!(ShareOffsetsQuestion, group_id = QUEUE)])).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[queue(Describe)], m!(DescribeShareStateRequest, group_id = QUEUE)),
+        row(&[queue(Describe), topic(Describe)], m!(DescribeShareStateRequest, group_id = QUEUE)).refused(Refusal::LeavesOut("in_flight")),
+        row(&[queue(Delete), topic(Read)], m!(DeleteShareGroupOffsetsRequest, group_id = QUEUE, topics = [m!(DoomedShareTopic, topic_name = ORDERS)])).audited(),
+        row(&[queue(Read), topic(Read)], m!(AlterShareGroupOffsetsRequest, group_id = QUEUE, topics = [m!(NewShareOffsets, topic_name = ORDERS, partitions = [m!(NewShareOffset)])])).audited(),
+        row(&[queue(Read), topic(Describe)], m!(ShareGroupHeartbeatRequest, group_id = QUEUE, member_id = "one", subscribed_topic_names = vec![ORDERS.into()])),
+        row(&[queue(Describe)], m!(ShareGroupDescribeRequest, group_ids = [QUEUE.into()])).failing("TOPIC_AUTHORIZATION_FAILED"),
+        row(&[queue(Describe), topic(Describe)], m!(ShareGroupDescribeRequest, group_ids = [QUEUE.into()])).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[queue(Read), topic(Read)], m!(ShareFetchRequest, group_id = QUEUE.to_owned(), member_id = "one".to_owned(), max_records = 1,
+            topics = [m!(ShareTopic, topic_id = id, partitions = [m!(SharePartitionAcknowledgements)])])),
+        // `queues` has the topic's ACL, which needs a session.
+        row(&[queue(Read)], m!(ShareAcknowledgeRequest, group_id = QUEUE.to_owned(), member_id = "stranger".to_owned(), share_session_epoch = 1)).failing("SHARE_SESSION_NOT_FOUND"),
 
         // It is created, and only its settings are withheld.
         row(&[(Create, Resource::Topic, "new")], m!(CreateTopicsRequest, topics = [m!(CreatableTopic, name = "new", num_partitions = 1, replication_factor = 1i16)])).failing("TOPIC_AUTHORIZATION_FAILED").audited(),
