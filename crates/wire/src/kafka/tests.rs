@@ -16,7 +16,8 @@ const SEEDS: u64 = 100;
 /// The reference has these for InitProducerId 6, which Kafka does not serve yet.
 const UNSTABLE_FIELDS: [&str; 2] = ["enable_2_pc", "keep_prepared_txn"];
 /// The reference stops short of the versions that have these.
-const NEWER_FIELDS: [&str; 3] = ["ack_when_committed", "is_cordoned", "transaction_version"];
+const NEWER_FIELDS: [&str; 5] =
+    ["ack_when_committed", "is_cordoned", "is_renew_ack", "share_acquire_mode", "transaction_version"];
 
 #[derive(Clone, Copy, Debug)]
 struct Layout {
