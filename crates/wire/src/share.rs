@@ -41,6 +41,8 @@ message! {
         count: i32,
         deliveries: i16,
         stage: Stage = Stage::Available,
+        /// When the delay before the next delivery ends, or 0.
+        due_ms: i64,
     }
 
     /// To the share coordinator of a group.

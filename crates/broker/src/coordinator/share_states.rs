@@ -60,6 +60,16 @@ fn copy_since(image: &Image, id: PartitionId) -> u64 {
         .map_or(0, |topic| topic.source.since)
 }
 
+/// A topic that this broker has not heard of yet would pass for a deleted one.
+fn check_known(image: &Image, id: PartitionId) -> Result<(), ApiError> {
+    let why = "the share coordinator does not know the partition";
+    if image.partitions.contains_key(&id) {
+        Ok(())
+    } else {
+        Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because(why))
+    }
+}
+
 impl ShareStates {
     pub fn answer(
         &mut self,
@@ -67,8 +77,11 @@ impl ShareStates {
         group: &str,
         order: StateOrder,
     ) -> Result<ShareStateResponse, ApiError> {
-        if order != StateOrder::Describe {
-            batch.confirm_leadership()?;
+        match &order {
+            StateOrder::Describe => {}
+            // These may find nothing to write, and a deposed coordinator must not call them done.
+            StateOrder::DeleteTopics(_) | StateOrder::DeleteGroup => batch.confirm_leadership()?,
+            _ => batch.check_can_commit()?,
         }
         match order {
             StateOrder::Describe => {
@@ -123,12 +136,7 @@ impl ShareStates {
         group: &str,
         claim: Claim,
     ) -> Result<ShareStateResponse, ApiError> {
-        // The sweep would take a topic that this broker has not heard of yet for a deleted one.
-        if !batch.image.partitions.contains_key(&claim.partition) {
-            return Err(
-                ErrorCode::COORDINATOR_NOT_AVAILABLE.because("the coordinator does not know the partition")
-            );
-        }
+        check_known(&batch.image, claim.partition)?;
         let key = (group.to_owned(), claim.partition);
         let known = match self.states.get(&key) {
             Some(known) if known.leader_epoch > claim.leader_epoch => {
@@ -170,7 +178,7 @@ impl ShareStates {
     fn store(&mut self, batch: &mut WriteBatch, group: &str, store: Store) -> Result<(), ApiError> {
         let key = (group.to_owned(), store.partition);
         let is_current = |known: &&mut Claimed| {
-            known.is_claimed && known.token == store.token && known.sequence < store.sequence
+            known.is_claimed && known.token == store.token && known.sequence <= store.sequence
         };
         let Some(known) = self.states.get_mut(&key).filter(is_current) else {
             return Err(
@@ -188,6 +196,7 @@ impl ShareStates {
         group: &str,
         reset: Reset,
     ) -> Result<ShareStateResponse, ApiError> {
+        reset.starts.iter().try_for_each(|&(id, _)| check_known(&batch.image, id))?;
         let mut response = ShareStateResponse::default();
         for (id, (next, leader_epoch)) in reset.starts {
             let (key, since) = ((group.to_owned(), id), copy_since(&batch.image, id));

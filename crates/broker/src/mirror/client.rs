@@ -246,13 +246,13 @@ impl Client {
         Ok(listed.groups.into_iter().map(|group| (group.group_id, kind(&group.protocol_type))).collect())
     }
 
-    /// The start offsets of share groups, in the form of committed offsets.
+    /// The start offsets of the first of these share groups, in the form of committed offsets.
     pub async fn share_offsets(
         &self,
         broker: NodeId,
         ids: &[String],
     ) -> Result<Vec<OffsetFetchResponseGroup>, Trouble> {
-        // The source asks its share coordinators about one group after another.
+        // The source waits for a share coordinator for each group, so a request for many could time out.
         let groups = vec![ShareOffsetsQuestion { group_id: ids[0].clone(), topics: None }];
         let response =
             self.cluster.call(broker, &DescribeShareGroupOffsetsRequest { groups }, Duration::ZERO).await?;

@@ -82,7 +82,7 @@ async fn read(partition: &SharePartition, from: Offset) -> Result<Option<Bytes>,
     loop {
         match reader.read(from, PAGE_BYTES, None).await {
             Ok(Found::Batches(Batches { bytes, .. }, _)) => return Ok(Some(bytes)),
-            Ok(Found::Download(download)) => download.await.map_err(unreadable)?,
+            Ok(Found::Wait(wait)) => wait.await.map_err(unreadable)?,
             Ok(Found::Nothing | Found::NoRoom) => return Err(unreadable(ErrorCode::OFFSET_NOT_AVAILABLE)),
             Err(ErrorCode::OFFSET_OUT_OF_RANGE) => return Ok(None),
             Err(code) => return Err(unreadable(code)),

@@ -15,7 +15,10 @@ use crate::replication::{Bound, Isolation, Snapshot};
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// A failover must not wait much longer than its election.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
-const DEAD_LETTER_PAUSE: Duration = Duration::from_secs(1);
+/// For a refusal that only an operator or a new member can end.
+const LONG_PAUSE: Duration = Duration::from_secs(1);
+/// An idle state is stored this often, in case it was reset while a member kept its session.
+const VERIFICATION_INTERVAL: Duration = Duration::from_secs(60);
 /// A load that has failed this often in a row is logged.
 const FAILURES_WORTH_A_WARNING: u32 = 30;
 
@@ -55,6 +58,7 @@ impl SharePartition {
                         () = self.keep_storing() => {}
                         never = self.keep_time() => never,
                         never = self.keep_burying() => never,
+                        never = self.keep_verifying() => never,
                     }
                 }
                 Err(error) => {
@@ -62,7 +66,13 @@ impl SharePartition {
                     if failures == FAILURES_WORTH_A_WARNING {
                         tracing::warn!("{}: nothing is delivered, because {}", self.name(), error.message);
                     }
-                    sleep(pause(failures)).await;
+                    let will_last = matches!(
+                        error.code,
+                        ErrorCode::GROUP_ID_NOT_FOUND
+                            | ErrorCode::UNKNOWN_MEMBER_ID
+                            | ErrorCode::GROUP_MAX_SIZE_REACHED
+                    );
+                    sleep(if will_last { LONG_PAUSE } else { pause(failures) }).await;
                 }
             }
             self.show(None);
@@ -112,7 +122,8 @@ impl SharePartition {
                 state.next
             );
         }
-        let deliveries = Deliveries::restore(&state, shared_end, &policy, platform::now());
+        let deliveries =
+            Deliveries::restore(&state, shared_end, &policy, platform::now(), self.host.now_ms());
         Ok(Loaded { epoch, token, deliveries, problem: String::new(), is_dirty: true, receipts: Vec::new() })
     }
 
@@ -144,14 +155,13 @@ impl SharePartition {
             let next = self.until(|State { loaded, attachments, .. }| {
                 let Some(loaded) = loaded else { return Some(None) };
                 if !std::mem::take(&mut loaded.is_dirty) && failures == 0 {
-                    let is_burying =
-                        loaded.problem.is_empty() && loaded.deliveries.dead_letters().next().is_some();
+                    let is_burying = loaded.deliveries.dead_letters().next().is_some();
                     return (*attachments == 0 && !is_burying).then_some(None);
                 }
                 receipts.append(&mut loaded.receipts);
                 let state = ShareState {
                     problem: loaded.problem.clone(),
-                    ..loaded.deliveries.to_store(loaded.epoch)
+                    ..loaded.deliveries.to_store(loaded.epoch, platform::now(), self.host.now_ms())
                 };
                 Some(Some(Store { partition: self.id, token: loaded.token, sequence, state }))
             });
@@ -189,6 +199,14 @@ impl SharePartition {
         }
     }
 
+    async fn keep_verifying(&self) -> ! {
+        loop {
+            sleep(VERIFICATION_INTERVAL).await;
+            _ = self.leader(None);
+            self.update(None, &self.host.policy(&self.group), |loaded| loaded.is_dirty = true);
+        }
+    }
+
     async fn keep_burying(&self) -> ! {
         loop {
             let found = self.until(|state| {
@@ -210,10 +228,11 @@ impl SharePartition {
                     tracing::warn!("{}: dead letters cannot be written, and wait: {problem}", self.name());
                 }
                 loaded.deliveries.bury(&letters[..*written.as_ref().unwrap_or(&0)]);
-                (loaded.problem, loaded.is_dirty) = (problem, true);
+                loaded.is_dirty |= written.is_ok() || problem != loaded.problem;
+                loaded.problem = problem;
             });
             if written.is_err() {
-                sleep(DEAD_LETTER_PAUSE).await;
+                sleep(LONG_PAUSE).await;
             }
         }
     }

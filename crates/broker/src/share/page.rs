@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use wire::batch::{self, Batch, BatchHeader, Decompressor, Malformed, Sieve};
+use wire::batch::{self, Batch, BatchHeader, DECOMPRESSION_LIMITS, Decompressor, Malformed, Sieve};
 use wire::kafka::{AbortedTransaction, AcquiredRecords};
 use wire::{Offset, ProducerId};
 
@@ -48,17 +48,16 @@ impl Batches {
     /// Shows the keys of the batches that reach `keys_from`.
     pub async fn into_page(self, keys_from: Option<Offset>, decompressor: &impl Decompressor) -> Page {
         if !batch::batches(&self.bytes).flatten().any(|batch| must_open(&batch.header, keys_from)) {
-            return self.page(keys_from, |_| None).expect("no batch is opened");
+            return self.page(keys_from, 0).expect("no batch is opened");
         }
-        let own = self.clone();
-        let opened = decompressor.run(move |limit| own.page(keys_from, |batch| open(batch, limit))).await;
-        // A batch that cannot be read here is delivered as it is, so the worker's client says what is wrong with it.
-        opened
-            .or_else(|| self.page(keys_from, |batch| Some(vec![whole(&batch.header, Key::None)])))
-            .expect("all are taken")
+        decompressor
+            .run(move |limit| self.page(keys_from, limit))
+            .await
+            .expect("the last limit takes every batch")
     }
 
-    fn page(&self, keys_from: Option<Offset>, open: impl Fn(&Batch) -> Option<Vec<Span>>) -> Option<Page> {
+    /// `None` if a batch needs more than `limit` bytes.
+    fn page(&self, keys_from: Option<Offset>, limit: usize) -> Option<Page> {
         let aborted = self
             .aborted
             .iter()
@@ -74,10 +73,15 @@ impl Batches {
                 continue;
             }
             page.batches.push((header.base_offset..header.end_offset(), place));
-            let spans =
-                if must_open(header, keys_from) { open(&batch)? } else { vec![whole(header, Key::Unread)] };
-            for Span { offsets, key } in spans.into_iter().filter(|span| span.offsets.end > self.from) {
-                if page.spans.len() == MAX_SPANS {
+            let spans = if must_open(header, keys_from) {
+                open(&batch, self.from, limit)?
+            } else {
+                vec![whole(header, Key::Unread)]
+            };
+            for (count, Span { offsets, key }) in
+                spans.into_iter().filter(|span| span.offsets.end > self.from).enumerate()
+            {
+                if page.spans.len() == MAX_SPANS || count == MAX_SPANS {
                     page.offsets.end = offsets.start;
                     return Some(page);
                 }
@@ -108,11 +112,15 @@ fn whole(header: &BatchHeader, key: Key) -> Span {
     Span { offsets: header.base_offset..header.end_offset(), key }
 }
 
-/// A span for each record. `None` if the records need more than `limit` bytes.
-fn open(batch: &Batch, limit: usize) -> Option<Vec<Span>> {
+/// A span for each record from `from` on, and at most one more than a page takes. `None`
+/// if the records need more than `limit` bytes.
+fn open(batch: &Batch, from: Offset, limit: usize) -> Option<Vec<Span>> {
     let (mut spans, offsets) = (Vec::<Span>::new(), whole(&batch.header, Key::None).offsets);
     let mut is_in_order = true;
     let visited = batch.visit_records(limit, |record| {
+        if record.offset < from || spans.len() > MAX_SPANS {
+            return;
+        }
         is_in_order &= offsets.contains(&record.offset)
             && spans.last().is_none_or(|last| last.offsets.end <= record.offset);
         let key = record.key.map_or(Key::None, |key| Key::Hash(crc32c::crc32c(key)));
@@ -120,7 +128,8 @@ fn open(batch: &Batch, limit: usize) -> Option<Vec<Span>> {
     });
     match visited {
         Ok(()) if is_in_order => Some(spans),
-        Err(Malformed::TooLarge) => None,
+        Err(Malformed::TooLarge) if Some(&limit) < DECOMPRESSION_LIMITS.last() => None,
+        // The batch is delivered as it is, so that the worker's client says what is wrong with it.
         _ => Some(vec![whole(&batch.header, Key::None)]),
     }
 }

@@ -132,8 +132,8 @@ pub enum Attempt {
     /// There are records for another response.
     NoRoom,
     Nothing,
-    /// Try again after this.
-    Download(BoxFuture<'static, Result<(), ErrorCode>>),
+    /// Try again after this, which waits for the bucket or for memory.
+    Wait(BoxFuture<'static, Result<(), ErrorCode>>),
 }
 
 /// Records that are reserved for a response. They become available again if this is dropped.
@@ -209,7 +209,7 @@ impl Attachment {
             Ok(Found::Batches(batches, loan)) => (batches, loan),
             Ok(Found::Nothing) => return Ok(Attempt::Nothing),
             Ok(Found::NoRoom) => return Ok(Attempt::NoRoom),
-            Ok(Found::Download(download)) => return Ok(Attempt::Download(download)),
+            Ok(Found::Wait(wait)) => return Ok(Attempt::Wait(wait)),
             // Retention or an election has overtaken the plan.
             Err(ErrorCode::OFFSET_OUT_OF_RANGE | ErrorCode::FENCED_LEADER_EPOCH) => {
                 return Ok(Attempt::Progress);

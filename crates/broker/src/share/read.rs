@@ -26,10 +26,10 @@ pub(super) enum Found {
     Batches(Batches, Option<Loan>),
     /// The inbox will hear when there is more.
     Nothing,
-    /// The first batch is larger than the limit, or memory is short.
+    /// The first batch is larger than the limit.
     NoRoom,
-    /// The records are in the bucket. Read again once this has brought them into the cache.
-    Download(BoxFuture<'static, Result<(), ErrorCode>>),
+    /// The records are in the bucket, or memory is short. Read again after this, which the caller awaits without a lock.
+    Wait(BoxFuture<'static, Result<(), ErrorCode>>),
 }
 
 impl Reader<'_> {
@@ -49,21 +49,23 @@ impl Reader<'_> {
         self.replica.read(&order).await
     }
 
-    /// Reads about `bytes`. A caller that holds records already gives its `limit`, and then never waits for memory.
+    /// Reads about `bytes`. A caller that holds records already gives its `limit`.
     pub async fn read(&self, from: Offset, bytes: usize, limit: Option<usize>) -> Result<Found, ErrorCode> {
         let read = self.find(from, bytes).await?;
         let Some((archive, local_start)) = read.archive else {
             let Some(records) = read.records else { return Ok(Found::Nothing) };
-            let Some(loan) = self.borrow(records.slice.range.length, limit).await else {
-                return Ok(Found::NoRoom);
-            };
-            let bytes = self.replica.load(&records).await?;
-            return Ok(Found::Batches(Batches { from, bytes, aborted: read.aborted }, loan));
+            return Ok(match self.borrow(records.slice.range.length, limit) {
+                Ok(loan) => {
+                    let bytes = self.replica.load(&records).await?;
+                    Found::Batches(Batches { from, bytes, aborted: read.aborted }, loan)
+                }
+                Err(instead) => instead,
+            });
         };
         let tiering = self.host.parts.tiering.clone();
         let mut download = async move { tiering.chunk(&archive, from..local_start).await }.boxed();
         let Some(chunk) = (&mut download).now_or_never().transpose()? else {
-            return Ok(Found::Download(download.map(|chunk| chunk.map(drop)).boxed()));
+            return Ok(Found::Wait(download.map(|chunk| chunk.map(drop)).boxed()));
         };
         let first = chunk.skip_empty(from);
         let visible_end = if self.reads_committed { read.last_stable } else { read.high_watermark };
@@ -71,18 +73,23 @@ impl Reader<'_> {
         if bytes.is_empty() {
             return Ok(Found::Nothing);
         }
-        let Some(loan) = self.borrow(bytes.len(), limit).await else { return Ok(Found::NoRoom) };
         let aborted = if self.reads_committed { chunk.aborted(first..end) } else { Vec::new() };
-        Ok(Found::Batches(Batches { from, bytes, aborted }, loan))
+        Ok(match self.borrow(bytes.len(), limit) {
+            Ok(loan) => Found::Batches(Batches { from, bytes, aborted }, loan),
+            Err(instead) => instead,
+        })
     }
 
-    async fn borrow(&self, bytes: usize, limit: Option<usize>) -> Option<Option<Loan>> {
-        let pool = &self.host.parts.pool;
-        match limit {
-            Some(limit) if bytes > limit => None,
-            Some(_) => pool.try_borrow(Purpose::Work, bytes).map(Some),
-            None if bytes <= FREE_BYTES => Some(None),
-            None => Some(Some(pool.borrow(Purpose::Work, bytes).await)),
+    fn borrow(&self, bytes: usize, limit: Option<usize>) -> Result<Option<Loan>, Found> {
+        let pool = self.host.parts.pool.clone();
+        if limit.is_some_and(|limit| bytes > limit) {
+            return Err(Found::NoRoom);
+        } else if limit.is_none() && bytes <= FREE_BYTES {
+            return Ok(None);
         }
+        pool.try_borrow(Purpose::Work, bytes).map(Some).ok_or_else(|| {
+            let has_room = async move { drop(pool.borrow(Purpose::Work, bytes).await) };
+            Found::Wait(has_room.map(Ok).boxed())
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The state of each record of one share partition. It is pure: pages of the log, acknowledgements and the time go in.
 //!
-//! A record below `next` is available, acquired, awaiting its dead letter, or finished. Only the unfinished records are
-//! kept, and `next` moves on only while they are fewer than the group's locks. So one slow record holds up no others.
+//! A record below `next` is finished, or else in some [`Phase`]. Only the unfinished records are kept, and `next` moves on
+//! only while they are fewer than the group's locks. So one slow record holds up no others.
 //!
 //! The invariant: a finished record never becomes unfinished, since records enter only at `next`, and `next` only rises.
 //! For example, with `next` at 9 and only offsets 4 and 7 kept, the group has finished 0 to 3, 5, 6 and 8.
@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cluster::config::SharePolicy;
 use wire::kafka::AcquiredRecords;
@@ -91,7 +91,7 @@ impl Run {
         if self.deliveries >= policy.delivery_limit {
             return self.give_up(policy, Stage::Exhausted);
         }
-        self.phase = Phase::after(self.deliveries, policy, now);
+        self.phase = Phase::after(policy.delay_after(self.deliveries), now);
         Fate::Stays
     }
 
@@ -107,8 +107,7 @@ impl Run {
 }
 
 impl Phase {
-    fn after(deliveries: i16, policy: &SharePolicy, now: Instant) -> Self {
-        let delay = policy.delay_after(deliveries);
+    fn after(delay: Duration, now: Instant) -> Self {
         if delay.is_zero() { Self::Available } else { Self::Delayed(now + delay) }
     }
 }
@@ -146,7 +145,9 @@ impl Deliveries {
     /// The log has no records at these offsets. A member that still holds one may acknowledge it.
     fn pass_over(&mut self, offsets: Range<Offset>) {
         self.change(offsets.clone(), |run| {
-            run.key = Key::None;
+            if run.key == Key::Unread {
+                run.key = Key::None;
+            }
             if matches!(run.phase, Phase::Available | Phase::Delayed(_)) {
                 Fate::Finished
             } else {

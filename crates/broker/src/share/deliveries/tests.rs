@@ -52,7 +52,12 @@ fn rig(batches: &[&str]) -> Rig {
             .fill(records.iter().flatten().filter(|it| it.key != Some(b".")), Levels::DEFAULT)
     };
     let (log, now) = (batches.iter().map(encode).collect(), platform::now());
-    Rig { deliveries: Deliveries::restore(&ShareState::default(), Offset(0), &policy, now), policy, now, log }
+    Rig {
+        deliveries: Deliveries::restore(&ShareState::default(), Offset(0), &policy, now, 0),
+        policy,
+        now,
+        log,
+    }
 }
 
 impl Rig {
@@ -114,8 +119,8 @@ impl Rig {
     }
 
     fn fail_over(&mut self, shared_end: i64) {
-        let stored = self.deliveries.to_store(LeaderEpoch(0));
-        self.deliveries = Deliveries::restore(&stored, Offset(shared_end), &self.policy, self.now);
+        let stored = self.deliveries.to_store(LeaderEpoch(0), self.now, 1000);
+        self.deliveries = Deliveries::restore(&stored, Offset(shared_end), &self.policy, self.now, 1000);
     }
 }
 
@@ -170,13 +175,14 @@ fn a_record_that_crashes_its_workers_takes_no_other_with_it() {
 }
 
 #[test]
-fn the_delay_grows_with_each_delivery() {
+fn the_delay_grows_with_each_delivery_and_a_failover_does_not_prolong_it() {
     let mut rig = rig(&["a"]);
     rig.policy.first_delay = Duration::from_secs(1);
     rig.fetch("one", 1);
     for seconds in [1, 2] {
         rig.answer("one", 0..1, Release).unwrap();
         rig.pass(Duration::from_millis(seconds * 1000 - 1));
+        rig.fail_over(1);
         assert_eq!(rig.fetch("one", 1), [0; 0]);
         rig.pass(Duration::from_millis(1));
         assert_eq!(rig.fetch("one", 1), [0]);
@@ -193,6 +199,24 @@ fn a_key_waits_for_its_earlier_record_even_after_a_failover() {
     assert_eq!(rig.fetch("two", 9), [0, 3, 4, 5]);
     rig.answer("two", 0..1, Reject).unwrap();
     assert_eq!(rig.fetch("two", 9), [2]);
+}
+
+#[test]
+fn a_key_waits_for_a_held_record_that_retention_has_deleted() {
+    let mut rig = rig(&["a", "a"]);
+    rig.policy.is_ordered_by_key = true;
+    assert_eq!(rig.fetch("one", 9), [0]);
+    rig.deliveries.forget_below(Offset(1));
+    assert_eq!(rig.fetch("two", 9), [0; 0]);
+}
+
+#[test]
+fn a_page_shows_the_keys_of_only_part_of_a_huge_batch() {
+    let rig = rig(&[&"a".repeat(40_000)]);
+    let batches = Batches { from: Offset(20_000), bytes: rig.log[0].clone().into(), aborted: Vec::new() };
+    let page = batches.into_page(Some(Offset(20_000)), &Inline).now_or_never().unwrap();
+    assert!(page.offsets.start == Offset(20_000) && page.offsets.end < Offset(40_000), "{:?}", page.offsets);
+    assert_eq!(page.spans.len() as i64, page.offsets.end - page.offsets.start);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use super::sessions::{self, CLOSE, OPEN, Session};
 use crate::api::{Broker, Caller, Handler, Reply, millis};
 
 const MAX_WAIT: Duration = Duration::from_secs(60);
-const MAX_DOWNLOADS: usize = 32;
+const MAX_WAITS: usize = 32;
 const RECORD_LIMIT_MODE: i8 = 1;
 
 impl Handler<Broker> for ShareFetchRequest {
@@ -96,8 +96,8 @@ async fn answer(
         bytes_left: meter.as_ref().map_or(max_bytes, |meter| meter.burst_bytes().min(max_bytes)),
         is_strict: request.share_acquire_mode == RECORD_LIMIT_MODE,
         found: BTreeMap::new(),
-        downloading: BTreeSet::new(),
-        downloads: FuturesUnordered::new(),
+        waiting: BTreeSet::new(),
+        waits: FuturesUnordered::new(),
     };
     if request.share_session_epoch == CLOSE {
         broker.share_sessions.close(&context.session);
@@ -120,8 +120,8 @@ struct Fetch<'a> {
     bytes_left: usize,
     is_strict: bool,
     found: BTreeMap<PartitionId, Result<Box<Delivery>, ErrorCode>>,
-    downloading: BTreeSet<PartitionId>,
-    downloads: FuturesUnordered<BoxFuture<'static, (PartitionId, Result<(), ErrorCode>)>>,
+    waiting: BTreeSet<PartitionId>,
+    waits: FuturesUnordered<BoxFuture<'static, (PartitionId, Result<(), ErrorCode>)>>,
 }
 
 impl Fetch<'_> {
@@ -177,7 +177,7 @@ impl Fetch<'_> {
         let Context { broker, session, policy } = self.context;
         let (guard, mut has_progress) = (self.context.guard(caller, ShareFetchRequest::NAME), false);
         for id in session.due() {
-            if self.downloading.contains(&id) || self.found.contains_key(&id) {
+            if self.waiting.contains(&id) || self.found.contains_key(&id) {
                 continue;
             }
             let order = self.order();
@@ -198,11 +198,11 @@ impl Fetch<'_> {
                 // The next fetch begins with this partition.
                 Ok(Attempt::NoRoom) => break,
                 Ok(Attempt::Nothing) => session.rest(id),
-                Ok(Attempt::Download(download)) if self.downloads.len() < MAX_DOWNLOADS => {
-                    self.downloading.insert(id);
-                    self.downloads.push(download.map(move |outcome| (id, outcome)).boxed());
+                Ok(Attempt::Wait(wait)) if self.waits.len() < MAX_WAITS => {
+                    self.waiting.insert(id);
+                    self.waits.push(wait.map(move |outcome| (id, outcome)).boxed());
                 }
-                Ok(Attempt::Download(_)) => {}
+                Ok(Attempt::Wait(_)) => {}
                 Err(code) => _ = self.found.insert(id, Err(code)),
             }
         }
@@ -216,8 +216,8 @@ impl Fetch<'_> {
             () = sleep_until(deadline) => false,
             _ = caller.signs.is_gone.wait() => false,
             () = self.context.session.inbox.filled() => true,
-            Some((id, outcome)) = self.downloads.next() => {
-                self.downloading.remove(&id);
+            Some((id, outcome)) = self.waits.next() => {
+                self.waiting.remove(&id);
                 self.found.extend(outcome.err().map(|code| (id, Err(code))));
                 true
             }

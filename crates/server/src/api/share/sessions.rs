@@ -43,6 +43,8 @@ struct State {
     /// These outlast `wanted`, because a member may still acknowledge what it has.
     attached: BTreeMap<PartitionId, Arc<Attachment>>,
     policy: Option<SharePolicy>,
+    /// A later session has the locks, so a fetch that is still waiting here must take and release none.
+    is_replaced: bool,
 }
 
 /// Closes a session when the connection that opened it does.
@@ -81,7 +83,10 @@ impl ShareSessions {
             return Err(ErrorCode::SHARE_SESSION_LIMIT_REACHED
                 .because("the broker has reached group.share.max.share.sessions"));
         }
-        let attached = open.get(&ids).map(|former| std::mem::take(&mut former.state.lock().attached));
+        let attached = open.get(&ids).map(|former| {
+            let replaced = State { is_replaced: true, ..State::default() };
+            std::mem::replace(&mut *former.state.lock(), replaced).attached
+        });
         let state = Mutex::new(State { attached: attached.unwrap_or_default(), ..State::default() });
         let session = Arc::new(Session { ids: ids.clone(), inbox: Arc::default(), state });
         let opened = OpenedSession { sessions: self.clone(), session: Arc::downgrade(&session) };
@@ -171,7 +176,10 @@ impl Session {
         id: PartitionId,
     ) -> Result<Arc<Attachment>, ErrorCode> {
         guard.map_or(Ok(()), |guard| guard.check_topic(Operation::Read, "", id.topic))?;
-        let (image, attached) = (broker.replicas.image(), &mut self.state.lock().attached);
+        let (image, State { attached, is_replaced, .. }) = (broker.replicas.image(), &mut *self.state.lock());
+        if *is_replaced {
+            return Err(ErrorCode::SHARE_SESSION_NOT_FOUND);
+        }
         if let Err(code) = image.find_topic("", id.topic).and_then(|_| broker.replica(&image, id)) {
             attached.remove(&id);
             return Err(code);

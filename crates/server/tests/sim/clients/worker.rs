@@ -147,6 +147,11 @@ impl Worker {
         (self.epoch > 0).then_some(())
     }
 
+    /// The same member, without a connection.
+    pub fn twin(&self) -> Self {
+        Self { queue: self.queue.clone(), id: self.id.clone(), epoch: self.epoch, session: None }
+    }
+
     /// Later requests go to `node`, in a new session.
     pub async fn connect(&mut self, node: NodeId) -> Option<()> {
         self.session = Some((self.queue.client.connect(node).await?, 0));

@@ -145,6 +145,42 @@ fn a_job_is_not_given_up_until_its_dead_letter_is_written() {
 }
 
 #[test]
+fn a_waiting_dead_letter_is_written_even_after_the_last_worker_has_gone() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[EARLIEST, ("errors.deadletterqueue.topic.name", "dlq.jobs")]);
+        story.commit(&["bad"]);
+        let worker = worker_at(story, &queue, A);
+        drop(take(story, worker, Some(REJECT)));
+        story.run_for(3000);
+        story.create_topic("dlq.jobs", &[B, C, A], &[("errors.deadletterqueue.group.enable", "true".into())]);
+        story.run_for(3000);
+        assert_eq!(story.perform("the group is described", queue.position()), Some((Offset(1), 0)));
+    });
+}
+
+#[test]
+fn a_fetch_of_a_replaced_session_takes_nothing_from_the_new_one() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[EARLIEST]);
+        let former = worker_at(story, &queue, A);
+        let (mut former, _) = take(story, former, None);
+        let mut worker = former.twin();
+        let waiting = story.spawn(async move { former.fetch(&[], 1).await.unwrap_or_default() });
+        story.run_for(20);
+        let fetching = story.spawn(async move {
+            worker.connect(A).await;
+            (worker.fetch(&[], 1).await.unwrap(), worker)
+        });
+        story.run_for(20);
+        story.commit(&["job"]);
+        assert_eq!(story.finish("the former fetch has ended", waiting), []);
+        let (jobs, mut worker) = story.finish("the job has come", fetching);
+        let accepting = async move { worker.acknowledge(&[(jobs[0].0.clone(), ACCEPT)]).await };
+        assert_eq!(story.perform("the job is accepted", accepting), Some(ErrorCode::NONE));
+    });
+}
+
+#[test]
 fn a_reset_needs_an_empty_group_and_reaches_a_leader_that_still_has_a_session() {
     with_workers().tell(|story| {
         let queue = queue(story, &[EARLIEST]);
