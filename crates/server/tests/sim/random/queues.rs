@@ -15,6 +15,7 @@ use super::moves;
 use super::nemesis::{Nemesis, Remedies};
 use super::plan::pick;
 use super::tiering::{self, create_topic, has_lost};
+use crate::check::copies::transaction_of;
 use crate::check::queue::Book;
 use crate::clients::Pace;
 use crate::clients::relay::Relay;
@@ -178,14 +179,15 @@ impl Run {
                 assert!(has_lost_jobs || job.as_bytes().ends_with(copy), "{letter:?} is no copy of {job}");
             }
         }
-        if self.reads_committed && !has_lost_jobs {
-            let aborted = contents.all.iter().filter(|(offset, _)| !contents.committed.contains_key(offset));
-            for (&offset, value) in aborted {
-                trace::reach("queue with aborted jobs");
-                assert!(
-                    !book.delivered.contains(&(offset, value.clone())),
-                    "{value} was aborted, and delivered"
-                );
+        if let Some(relay) = self.relay.as_ref().filter(|_| self.reads_committed && !has_lost_jobs) {
+            let attempts = &relay.book.lock().attempts;
+            attempts.iter().any(|it| !it.may_commit).then(|| trace::reach("queue with aborted jobs"));
+            // Compaction can remove a committed record between the two reads of `contents`.
+            let is_compacted = tiering::is_compacted(&self.cluster, self.queue.jobs);
+            for (offset, value) in &book.delivered {
+                let is_hidden = contents.all.contains_key(offset) && !contents.committed.contains_key(offset);
+                let may_commit = attempts[transaction_of(value).parse::<usize>().unwrap()].may_commit;
+                assert!(may_commit && (is_compacted || !is_hidden), "{value} was aborted, and delivered");
             }
         }
         if !has_lost(&self.cluster, &[DEAD_LETTERS]) {

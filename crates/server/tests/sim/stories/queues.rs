@@ -116,6 +116,32 @@ fn a_closed_connection_frees_its_jobs_at_once_and_a_silent_worker_after_its_lock
 }
 
 #[test]
+fn a_fetch_for_one_byte_gets_a_whole_batch_and_a_fetch_for_no_bytes_gets_none() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[EARLIEST]);
+        let worker = worker_at(story, &queue, A);
+        let _worker = take(story, worker, None);
+        story.commit(&["job"]);
+        for max_bytes in [0, 1] {
+            let partitions = vec![SharePartitionAcknowledgements::default()];
+            let request = ShareFetchRequest {
+                group_id: Some(GROUP.into()),
+                member_id: Some("other".into()),
+                max_bytes,
+                max_records: 10,
+                topics: vec![ShareTopic { topic_id: story.topic.id.topic, partitions }],
+                ..Default::default()
+            };
+            let response = story.ask(A, request);
+            assert_eq!(
+                (response.error_code, response.responses.len()),
+                (ErrorCode::NONE, max_bytes as usize)
+            );
+        }
+    });
+}
+
+#[test]
 fn a_job_is_not_given_up_until_its_dead_letter_is_written() {
     with_workers().tell(|story| {
         let copies = ("errors.deadletterqueue.copy.record.enable", "true");

@@ -269,7 +269,7 @@ impl Run {
     }
 }
 
-fn is_compacted(cluster: &Cluster, topic: Topic) -> bool {
+pub(super) fn is_compacted(cluster: &Cluster, topic: Topic) -> bool {
     cluster.image().topics[&topic.id.topic].settings.contains_key("cleanup.policy")
 }
 
