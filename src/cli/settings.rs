@@ -106,7 +106,7 @@ impl Get {
         let entry = |it: &DescribeConfigsResourceResult| {
             (it.name.clone(), json!({"value": it.value, "source": source(it), "changeable": !it.read_only}))
         };
-        let json = json!({"node": subject.node, "group": subject.group, "settings": Map::from_iter(settings.iter().map(entry))});
+        let json = subject.named_in(json!({"settings": Map::from_iter(settings.iter().map(entry))}));
         if settings.is_empty() {
             return client.print(&json, format!("Nothing is set for {}.", subject.name()));
         }
@@ -162,11 +162,8 @@ impl Set {
         let text = format!("{verb} {}: {}.", self.subject.name(), output::joined(changes, ", "));
         let set: Map<_, _> =
             self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
-        let Subject { node, group } = self.subject;
-        client.print(
-            &json!({"node": node, "group": group, "changed": !self.dry_run, "set": set, "unset": self.delete_config}),
-            text,
-        )
+        let json = json!({"changed": !self.dry_run, "set": set, "unset": self.delete_config});
+        client.print(&self.subject.named_in(json), text)
     }
 }
 
@@ -209,6 +206,14 @@ impl Subject {
 
     fn resource_name(&self) -> String {
         self.group.clone().or(self.node.map(|id| id.to_string())).unwrap_or_default()
+    }
+
+    fn named_in(&self, mut json: Value) -> Value {
+        match &self.group {
+            Some(id) => json["group"] = id.as_str().into(),
+            None => json["node"] = self.node.into(),
+        }
+        json
     }
 
     fn name(&self) -> String {
