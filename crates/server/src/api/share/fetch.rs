@@ -101,7 +101,7 @@ async fn answer(
     };
     if request.share_session_epoch == CLOSE {
         broker.share_sessions.close(&context.session);
-    } else if request.max_records > 0 && !is_throttled {
+    } else if request.max_records > 0 && request.max_bytes > 0 && !is_throttled {
         let deadline = if acknowledged.has_failed() { Instant::now() } else { deadline };
         fetch.fill(caller, (request.min_bytes.max(0) as usize).min(fetch.bytes_left), deadline).await;
     }
