@@ -18,7 +18,7 @@ impl Audit<'_> {
                     "group {group:?} cannot write dead letters for {}, so those records stay unfinished",
                     self.image.names_of(&partitions)
                 ),
-                format!("{problem}. The group tries again while it has a worker"),
+                format!("{problem}. The group tries again every second, but after a change of leader only once a worker has fetched"),
             );
         }
     }
