@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import apache, connect, mirrors, outbox, scenarios, security, streams, tools
+from . import apache, connect, mirrors, outbox, queues, scenarios, security, streams, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -32,7 +32,9 @@ class Case:
 CASES = {
     **{name: Case(it.needs, partial(scenarios.survive_a_kill, it)) for name, it in CLIENTS.items()},
     "java-protocol-change": Case("java", scenarios.change_protocol),
+    "java-share": Case("java", queues.work_through_kills, queues.settings),
     **{name: Case("java", run) for name, run in tools.CASES.items()},
+    "kafka-share-groups": Case("java", queues.manage_with_kafkas_tool, queues.settings),
     "java-security": Case("java", partial(security.log_in_every_way, "java"), security.settings),
     "librdkafka-security": Case("python", partial(security.log_in_every_way, "confluent-kafka"), security.settings),
     "kafka-acls": Case("java", security.manage_with_kafkas_tools, security.settings),

@@ -79,6 +79,7 @@ TOOLS = {
     "kafka-log-dirs": "LogDirsCommand",
     "kafka-metadata-quorum": "MetadataQuorumCommand",
     "kafka-reassign-partitions": "reassign.ReassignPartitionsCommand",
+    "kafka-share-groups": "consumer.group.ShareGroupCommand",
     "kafka-topics": "TopicCommand",
     "kafka-transactions": "TransactionsCommand",
 }
