@@ -55,6 +55,7 @@ var suites = []suite{
 	{parts: []part{{"partitions", "3,000 partitions", []broker{kafka, highwater}, partitions}}},
 	{parts: []part{{"mirrors", "a mirror and MirrorMaker 2 copy from Kafka to Highwater", []broker{highwater},
 		withoutFaults("mirrors", mirrors)}}},
+	{parts: []part{{"queues", "16 workers in a share group: a backlog, and kill -9", []broker{kafka, highwater}, queues}}},
 	{parts: []part{{"growth", "ten times the data, partitions, groups and connections, and one core", []broker{highwater}, growth}}},
 	{parts: []part{{"limit", "a failover at the limit of 100,000 partitions", []broker{highwater}, limit}}},
 	{parts: []part{{onlyIfNamed, "the busiest task and lock with 16 workers; as root, and only if named", []broker{highwater}, scaling}},

@@ -30,14 +30,19 @@ func coldStart(c *cluster) {
 	c.note(less("Cold start to the first acknowledgement, s", 50), time.Since(began).Seconds())
 }
 
-// warm repeats a load on new topics until the JVM spends under 5% of its CPU on compiling. Only the runs after that
-// count. Highwater thus gets one run to warm up.
+// warm runs a load on new topics. Only the run after the warming counts.
 func (c *cluster) warm(config settings, load func(*topic)) {
 	once := func() {
 		topic := c.create(usualPartitions, c.nodes[0], config)
 		load(topic)
 		topic.delete()
 	}
+	c.warmWith(once)
+	once()
+}
+
+// warmWith repeats a load until the JVM spends under 5% of its CPU on compiling. Highwater thus gets one run.
+func (c *cluster) warmWith(once func()) {
 	c.found.isMuted = true
 	for try := 0; !*brief; try++ {
 		compiling := c.compilerSeconds()
@@ -49,7 +54,6 @@ func (c *cluster) warm(config settings, load func(*topic)) {
 		}
 	}
 	c.found.isMuted = false
-	once()
 }
 
 // targets says how many times better than Kafka each row is to be. A row without a target is only shown.
