@@ -33,7 +33,7 @@ pub struct Book {
     pub faults: Vec<String>,
 }
 
-fn key_of((_, value): &Job) -> Option<&str> {
+pub fn key_of(value: &str) -> Option<&str> {
     Some(value.split_once(':')?.0)
 }
 
@@ -61,7 +61,7 @@ impl Book {
             if let Some((_, why)) = self.settled.get(job).filter(|(settled, _)| *settled < asked) {
                 self.faults.push(format!("{job:?} {why}, and is delivered again"));
             }
-            if let Some(key) = key_of(job).filter(|_| self.is_ordered) {
+            if let Some(key) = key_of(&job.1).filter(|_| self.is_ordered) {
                 let of_key = self.by_key.entry(key.into()).or_default();
                 let has_overtaken = |(&offset, &at): (&Offset, &u64)| {
                     offset > job.0 && at < asked || offset != job.0 && at == step

@@ -2,6 +2,7 @@
 //!
 //! The seed draws what the topic is like: limited by size, compacted, written in transactions, or tiered.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use cluster::metadata::{CATALOG_TOPIC, OFFSETS_TOPIC, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC};
@@ -16,7 +17,7 @@ use super::nemesis::{Nemesis, Remedies};
 use super::plan::pick;
 use super::tiering::{self, create_topic, has_lost};
 use crate::check::copies::transaction_of;
-use crate::check::queue::Book;
+use crate::check::queue::{Book, key_of};
 use crate::clients::Pace;
 use crate::clients::relay::Relay;
 use crate::clients::transactor::Protocol::TransactionV2;
@@ -192,6 +193,13 @@ impl Run {
         }
         if !has_lost(&self.cluster, &[DEAD_LETTERS]) {
             let mut jobs = if self.reads_committed { contents.committed } else { contents.all };
+            // An earlier leader may have compacted away a job that this one still has.
+            if tiering::is_compacted(&self.cluster, self.queue.jobs) {
+                let latest = BTreeMap::from_iter(
+                    jobs.iter().map(|(&offset, value)| (key_of(value).map(String::from), offset)),
+                );
+                jobs.retain(|offset, value| latest[&key_of(value).map(String::from)] == *offset);
+            }
             jobs.retain(|&offset, _| offset < end);
             book.audit(&jobs, &letters);
             trace::reach(match (has_lost_any, book.is_ordered) {
