@@ -113,7 +113,7 @@ impl Watch {
             let is_new = !self.points.contains_key(name);
             if is_new && is_late || self.points.get(name).is_some_and(Option::is_none) {
                 self.points.insert(name.clone(), None);
-            } else if is_new || self.bucket.changes() % 4 == 0 {
+            } else if is_new || self.bucket.changes().is_multiple_of(4) {
                 let restored =
                     self.read_point(&archives, point).unwrap_or_else(|fault| panic!("{name}: {fault}"));
                 self.check_unchanged(name, restored.as_ref());
