@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod batch;
+pub mod clients;
 mod codec;
 pub mod consumer_protocol;
 mod error_code;

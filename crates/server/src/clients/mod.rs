@@ -1,0 +1,5 @@
+//! Who uses the cluster, and how much.
+
+mod survey;
+
+pub use survey::{Client, Survey, survey};
