@@ -8,8 +8,10 @@ use serde_json::json;
 use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::reload;
 use wire::NodeId;
 
 use super::output;
@@ -27,7 +29,11 @@ pub struct Lines {
 
 impl Lines {
     pub fn install(self, level: LevelFilter) {
-        tracing_subscriber::registry().with(self).with(output::only_ours(level)).init();
+        let (filter, handle) = reload::Layer::new(output::only_ours(level));
+        tracing_subscriber::registry().with(self).with(filter).init();
+        server::loggers::install(level, move |levels| {
+            handle.reload(Targets::from_iter(levels)).expect("the subscriber lasts as long as the process");
+        });
     }
 
     fn line(&self, time: SystemTime, level: Level, message: &str) -> String {

@@ -9,12 +9,14 @@
 mod acls;
 mod backups;
 mod check;
+mod clients;
 mod confirm;
 mod consume;
 mod events;
 mod failure;
 mod groups;
 mod lines;
+mod log_levels;
 mod logs;
 mod manual;
 mod mirrors;
@@ -92,6 +94,8 @@ enum Command {
     Groups(groups::Arguments),
     /// List, describe and abort transactions, and find what holds readers back
     Transactions(transactions::Arguments),
+    /// List the clients, the busiest first, and throttle or disconnect them
+    Clients(clients::Arguments),
     /// Copy another cluster's topics with their offsets, to move in, to keep a standby or to restore
     Mirrors(mirrors::Arguments),
     /// Write and list the restore points in the bucket
@@ -134,6 +138,7 @@ pub fn main() -> ExitCode {
         Command::Acls(arguments) => block_on(acls::run(arguments)),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
+        Command::Clients(arguments) => block_on(clients::run(arguments)),
         Command::Mirrors(arguments) => block_on(mirrors::run(arguments)),
         Command::Backups(arguments) => block_on(backups::run(arguments)),
         Command::Settings(arguments) => block_on(settings::run(arguments)),

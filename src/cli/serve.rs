@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> Outcome {
 
     // The quorum's syncs must not queue behind those of the logs, even on the same disk.
     let directories = [config.log_dirs.clone(), vec![config.metadata_folder()]].concat();
-    let runtimes = os::Runtimes::start(config.worker_threads, config.cleaner_threads, &directories)
+    let runtimes = os::Runtimes::start(config.worker_threads, config.cleaner.threads, &directories)
         .context("cannot start the node's threads")?;
     let mut platform = runtimes.platform();
     let lab = arguments.in_lab.map(|notes| Inside::enter(&mut platform, notes));

@@ -10,7 +10,7 @@ use wire::kafka::{
 use wire::{ErrorCode, NodeId};
 
 use super::options::{self, Client};
-use super::{Failure, Outcome, output, status};
+use super::{Failure, Outcome, log_levels, output, status};
 
 const BROKER_RESOURCE: i8 = 4;
 const GROUP_RESOURCE: i8 = 32;
@@ -103,6 +103,10 @@ impl Get {
         }
         let mut settings = cluster.retry(async || describe(cluster, subject).await).await?;
         settings.retain(|it| self.all || it.config_source != Source::Default as i8);
+        if let Some(node) = subject.node {
+            settings.extend(log_levels::describe(cluster, NodeId(node), self.all).await?);
+            settings.sort_by(|a, b| a.name.cmp(&b.name));
+        }
         let entry = |it: &DescribeConfigsResourceResult| {
             (it.name.clone(), json!({"value": it.value, "source": source(it), "changeable": !it.read_only}))
         };
@@ -120,7 +124,31 @@ impl Get {
 }
 
 impl Set {
+    async fn change_log_levels(self, client: &Client, cluster: &Cluster) -> Outcome {
+        check_is_broker(cluster, self.subject.node).await?;
+        let node = self.subject.node.map(NodeId);
+        let brokers =
+            log_levels::change(cluster, node, (&self.config, &self.delete_config), self.dry_run).await?;
+        let changes = (self.config.iter().map(|(name, level)| format!("{name}={}", level.to_uppercase())))
+            .chain(self.delete_config.iter().map(|name| format!("{name} unset")));
+        let text = format!(
+            "{} {} {}: {}. A broker forgets its log levels at a restart.",
+            if self.dry_run { "Would change" } else { "Changed" },
+            if brokers.len() == 1 { "broker" } else { "brokers" },
+            output::joined(&brokers, ", "),
+            output::joined(changes, ", "),
+        );
+        let set = Map::from_iter(self.config.into_iter().map(|(name, level)| (name, level.into())));
+        let json =
+            json!({"changed": !self.dry_run, "set": set, "unset": self.delete_config, "brokers": brokers});
+        client.print(&self.subject.named_in(json), text)
+    }
+
     async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let mut names = self.config.iter().map(|(name, _)| name).chain(&self.delete_config);
+        if self.subject.group.is_none() && names.any(|name| log_levels::logger_of(name).is_some()) {
+            return self.change_log_levels(client, cluster).await;
+        }
         // As in Kafka, a broker accepts the deletion of any name, so a typo would go unnoticed without this
         // check.
         let scope = if self.subject.group.is_some() { Scope::Group } else { Scope::Broker };
@@ -231,6 +259,7 @@ fn source(setting: &DescribeConfigsResourceResult) -> &'static str {
         (Source::Broker, "broker"),
         (Source::Cluster, "cluster"),
         (Source::Node, "file"),
+        (Source::Logger, "process"),
     ];
     names
         .into_iter()

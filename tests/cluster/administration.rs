@@ -90,7 +90,8 @@ async fn directories_producers_resources_and_features_are_described_at_every_ver
 
     for (version, resource_types, code, names) in [
         (0, vec![], ErrorCode::NONE, &[][..]),
-        (1, vec![], ErrorCode::NONE, &["1", "orders"]),
+        (1, vec![], ErrorCode::NONE, &["1", "1", "orders"]),
+        (1, vec![8], ErrorCode::NONE, &["1"]),
         (1, vec![2, 16], ErrorCode::NONE, &["orders"]),
         (1, vec![0], ErrorCode::UNSUPPORTED_VERSION, &[]),
     ] {

@@ -8,6 +8,7 @@
 
 mod administration;
 mod as_root;
+mod clients;
 mod commands;
 mod console;
 mod console_login;

@@ -5,5 +5,6 @@ pub mod clients;
 pub mod console;
 pub mod diagnostics;
 pub mod http;
+pub mod loggers;
 pub mod mirrors;
 pub mod node;

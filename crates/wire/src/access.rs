@@ -221,7 +221,7 @@ impl fmt::Display for Scram {
 }
 
 wire_enum! {
-    /// The user, or the client id, that a quota is for.
+    /// The user, the client id or the address that a quota is for.
     #[derive(Default, Eq, PartialOrd, Ord)]
     pub enum Whom {
         /// The quota does not name this entity type, so all users, or all client ids, share the quota.
@@ -230,6 +230,15 @@ wire_enum! {
         /// Kafka's default entity: each user or client id without its own quota gets a separate allowance.
         1 => Each,
         2 => Named(String),
+    }
+}
+
+impl Whom {
+    /// Spells an IP address in the one way in which quotas store it.
+    pub fn into_address(self) -> Result<Self, String> {
+        let Self::Named(name) = self else { return Ok(self) };
+        let address = name.parse::<IpAddr>().map_err(|_| format!("{name:?} is not an IP address"))?;
+        Ok(Self::Named(address.to_canonical().to_string()))
     }
 }
 
@@ -252,13 +261,18 @@ message! {
     pub struct QuotaSubject {
         user: Whom,
         client: Whom,
+        /// Never together with a user or a client id.
+        address: Whom [0..] tag 0,
     }
 
-    /// Bytes a second on each broker, or 0 where it is not set.
+    /// The rate of each `QuotaKind` on each broker, or 0 where it is not set.
     #[derive(Copy)]
     pub struct Quota {
         produce: u64,
         fetch: u64,
+        request: f64 [0..] tag 0,
+        mutation: f64 [0..] tag 1,
+        connection: u32 [0..] tag 2,
     }
 
     pub struct QuotaEdit {
@@ -266,16 +280,120 @@ message! {
         /// -1 leaves a rate unchanged.
         produce: i64 = -1,
         fetch: i64 = -1,
+        request: f64 [0..] tag 0 = -1.0,
+        mutation: f64 [0..] tag 1 = -1.0,
+        connection: i32 [0..] tag 2 = -1,
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum QuotaKind {
+    /// Bytes a second.
+    Produce,
+    Fetch,
+    /// Percent of one thread's time.
+    Request,
+    /// Partitions created or deleted in a second.
+    Mutation,
+    /// New connections a second. The only quota of an address.
+    Connection,
+}
+
+impl QuotaKind {
+    pub const ALL: [Self; 5] = [Self::Produce, Self::Fetch, Self::Request, Self::Mutation, Self::Connection];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Produce => "producer_byte_rate",
+            Self::Fetch => "consumer_byte_rate",
+            Self::Request => "request_percentage",
+            Self::Mutation => "controller_mutation_rate",
+            Self::Connection => "connection_creation_rate",
+        }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
+    }
+
+    /// Kafka's rules for a rate.
+    pub fn check(self, rate: f64) -> Result<(), String> {
+        let is_whole_up_to = |most: f64| (1.0..=most).contains(&rate) && rate.fract() == 0.0;
+        let (is_valid, valid) = match self {
+            Self::Produce | Self::Fetch => {
+                (is_whole_up_to(i64::MAX as f64), "a whole number of bytes, from 1 up")
+            }
+            Self::Request | Self::Mutation => (rate.is_finite() && rate > 0.0, "a number above 0"),
+            Self::Connection => (is_whole_up_to(i32::MAX.into()), "a whole number from 1 to 2147483647"),
+        };
+        if is_valid { Ok(()) } else { Err(format!("{} cannot be {rate}; use {valid}", self.name())) }
+    }
+}
+
+impl Quota {
+    pub fn rate(&self, kind: QuotaKind) -> Option<f64> {
+        let rate = match kind {
+            QuotaKind::Produce => self.produce as f64,
+            QuotaKind::Fetch => self.fetch as f64,
+            QuotaKind::Request => self.request,
+            QuotaKind::Mutation => self.mutation,
+            QuotaKind::Connection => self.connection.into(),
+        };
+        (rate > 0.0).then_some(rate)
+    }
+
+    /// The rates that are set.
+    pub fn rates(self) -> impl Iterator<Item = (QuotaKind, f64)> {
+        QuotaKind::ALL.into_iter().filter_map(move |kind| Some((kind, self.rate(kind)?)))
+    }
+}
+
+impl QuotaEdit {
+    /// Makes the subject's quota exactly `quota`.
+    pub fn replacing(subject: QuotaSubject, quota: Quota) -> Self {
+        let Quota { produce, fetch, request, mutation, connection } = quota;
+        let (produce, fetch, connection) =
+            (produce.cast_signed(), fetch.cast_signed(), connection.cast_signed());
+        Self { subject, produce, fetch, request, mutation, connection }
+    }
+
+    /// A rate of 0 removes the limit.
+    pub fn set(&mut self, kind: QuotaKind, rate: f64) {
+        match kind {
+            QuotaKind::Produce => self.produce = rate as i64,
+            QuotaKind::Fetch => self.fetch = rate as i64,
+            QuotaKind::Request => self.request = rate,
+            QuotaKind::Mutation => self.mutation = rate,
+            QuotaKind::Connection => self.connection = rate as i32,
+        }
+    }
+
+    pub fn applied_to(&self, old: Quota) -> Quota {
+        Quota {
+            produce: self.produce.try_into().unwrap_or(old.produce),
+            fetch: self.fetch.try_into().unwrap_or(old.fetch),
+            request: if self.request < 0.0 { old.request } else { self.request },
+            mutation: if self.mutation < 0.0 { old.mutation } else { self.mutation },
+            connection: self.connection.try_into().unwrap_or(old.connection),
+        }
+    }
+}
+
+/// The oldest format of the metadata that can hold a quota.
+pub fn quota_format(subject: &QuotaSubject, quota: &Quota) -> i16 {
+    let is_on_bytes = quota.rates().all(|(kind, _)| matches!(kind, QuotaKind::Produce | QuotaKind::Fetch));
+    if is_on_bytes && subject.address == Whom::All { 1 } else { 2 }
 }
 
 impl fmt::Display for QuotaSubject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [("user", &self.user), ("client", &self.client)].map(|(kind, whom)| match whom {
-            Whom::All => None,
-            Whom::Each => Some(format!("the default {kind}")),
-            Whom::Named(name) => Some(format!("{kind} {name:?}")),
-        });
+        let parts = [("user", &self.user), ("client", &self.client), ("address", &self.address)].map(
+            |(kind, whom)| match whom {
+                Whom::All => None,
+                Whom::Each => Some(format!("the default {kind}")),
+                Whom::Named(name) => Some(format!("{kind} {name:?}")),
+            },
+        );
         f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(" with "))
     }
 }

@@ -1,5 +1,7 @@
 //! What the command line and the console ask a broker about its clients.
 
+use std::fmt;
+
 use crate::{ErrorCode, message, request};
 
 request!("DescribeClients", key 10160, versions 0..=0, flexible from 0,
@@ -89,7 +91,37 @@ message! {
     }
 }
 
+impl ClientFilter {
+    pub fn matches(&self, user: &str, client_id: Option<&str>, address: &str) -> bool {
+        self.user.as_ref().is_none_or(|wanted| wanted == user)
+            && self.client_id.as_deref().is_none_or(|wanted| Some(wanted) == client_id)
+            && self.address.as_ref().is_none_or(|wanted| wanted == address)
+    }
+}
+
+impl fmt::Display for ClientFilter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [("user", &self.user), ("client", &self.client_id), ("address", &self.address)];
+        let parts = parts.into_iter().filter_map(|(kind, name)| Some(format!("{kind} {:?}", name.as_ref()?)));
+        f.write_str(&Vec::from_iter(parts).join(" with "))
+    }
+}
+
 impl ClientRates {
+    /// Turns counts into rates.
+    pub fn divided_by(self, seconds: f64) -> Self {
+        Self {
+            new_connections: self.new_connections / seconds,
+            requests: self.requests / seconds,
+            bytes_in: self.bytes_in / seconds,
+            bytes_out: self.bytes_out / seconds,
+            batches: self.batches / seconds,
+            batch_bytes: self.batch_bytes / seconds,
+            errors: self.errors / seconds,
+            throttled_ms: self.throttled_ms / seconds,
+        }
+    }
+
     /// Ranks clients. Small requests load a broker far beyond their size, so a request also counts as 10 KiB.
     pub fn load(&self) -> f64 {
         self.bytes_in + self.bytes_out + self.requests * 10240.0

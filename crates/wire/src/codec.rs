@@ -4,12 +4,16 @@ use std::ops::RangeInclusive;
 
 use bytes::{Buf, Bytes};
 
+use crate::ErrorCode;
 use crate::platform::FileRange;
 
 /// A value with an encoding. The reader or writer knows the message's version.
 pub trait Wire: Sized {
     fn read(reader: &mut Reader) -> Result<Self, DecodeError>;
     fn write(&self, writer: &mut Writer);
+
+    /// Does nothing unless this is a structure with the field `throttle_time_ms`.
+    fn set_throttle_time(&mut self, _millis: i32) {}
 }
 
 /// A type that can be a field of a message: any [`Wire`] type, or a library's type that another
@@ -189,6 +193,8 @@ pub struct Writer {
     buffer: Vec<u8>,
     /// Attached bytes are copied, because the buffer's length is being measured.
     is_flat: bool,
+    /// The first error code that was written. It tells how a response went, whatever its type.
+    pub(crate) first_error: ErrorCode,
     pub version: i16,
     pub flexible: bool,
 }
@@ -198,7 +204,14 @@ const SMALL: usize = 256;
 
 impl Writer {
     pub fn new(version: i16, flexible: bool) -> Self {
-        Self { finished: Vec::new(), buffer: Vec::with_capacity(SMALL), is_flat: false, version, flexible }
+        Self {
+            finished: Vec::new(),
+            buffer: Vec::with_capacity(SMALL),
+            is_flat: false,
+            first_error: ErrorCode::NONE,
+            version,
+            flexible,
+        }
     }
 
     /// A writer for [`Self::into_vec`], which copies what it is given to attach.

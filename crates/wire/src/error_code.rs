@@ -102,6 +102,7 @@ codes! {
     GROUP_SUBSCRIBED_TO_TOPIC = 86,
     INVALID_RECORD = 87,
     UNSTABLE_OFFSET_COMMIT = 88,
+    THROTTLING_QUOTA_EXCEEDED = 89,
     PRODUCER_FENCED = 90,
     RESOURCE_NOT_FOUND = 91,
     DUPLICATE_RESOURCE = 92,
@@ -168,6 +169,9 @@ impl Wire for ErrorCode {
     }
 
     fn write(&self, writer: &mut Writer) {
+        if !writer.first_error.is_error() {
+            writer.first_error = *self;
+        }
         self.0.write(writer);
     }
 }

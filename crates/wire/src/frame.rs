@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::{Chunk, DecodeError, Reader, Request, Wire, Writer};
+use super::{Chunk, DecodeError, ErrorCode, Reader, Request, Wire, Writer};
 
 /// Kafka's API keys are below this value. Highwater's own keys start here.
 pub const FIRST_OWN_KEY: i16 = 10_000;
@@ -63,13 +63,23 @@ pub fn encode_request<R: Request>(request: &R, version: i16, correlation_id: i32
 
 /// A whole frame with its size prefix, as the chunks to send. Empty if the response is too large for a frame.
 pub fn encode_response<R: Request>(response: &R::Response, version: i16, correlation_id: i32) -> Vec<Chunk> {
+    encode_judged_response::<R>(response, version, correlation_id).0
+}
+
+/// Also returns the first error code in the response, or `NONE`.
+pub fn encode_judged_response<R: Request>(
+    response: &R::Response,
+    version: i16,
+    correlation_id: i32,
+) -> (Vec<Chunk>, ErrorCode) {
     let mut writer = Writer::new(version, version >= R::FIRST_FLEXIBLE);
     (0i32, correlation_id).write(&mut writer);
     if R::KEY != API_VERSIONS_KEY {
         writer.tagged_fields(|_| 0);
     }
     response.write(&mut writer);
-    writer.into_frame().unwrap_or_default()
+    let error = writer.first_error;
+    (writer.into_frame().unwrap_or_default(), error)
 }
 
 /// Reads a frame without its size, and returns the correlation id too.

@@ -79,10 +79,17 @@ macro_rules! message {
                     count
                 });
             }
+
+            #[allow(unused_variables)]
+            fn set_throttle_time(&mut self, millis: i32) {
+                $($crate::message!(@throttle self, millis, $field);)*
+            }
         }
 
         $crate::samples_of!($name {$( $field: $type, )*});
     )*};
+    (@throttle $this:ident, $millis:ident, throttle_time_ms) => { $this.throttle_time_ms = $millis };
+    (@throttle $this:ident, $millis:ident, $other:ident) => {};
     (@default $type:ty) => { <$type>::default() };
     (@default $type:ty, $default:expr) => { $default };
     (@in_line $codec:ident) => { true };

@@ -2,6 +2,7 @@
 
 mod acls;
 mod certificates;
+mod clients;
 mod deletion;
 mod denials;
 mod every_request;

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use wire::access::Operation::{self, *};
 use wire::access::{CLUSTER, Resource};
 use wire::batch::Codec;
+use wire::clients::{ClientFilter, DescribeClientsRequest, DisconnectClientsRequest};
 use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
@@ -205,6 +206,8 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[topic(AlterConfigs)], setting(2, ORDERS, "flush.ms")).audited(),
         row(&[group(AlterConfigs)], setting(32, GROUP, "consumer.session.timeout.ms")).audited(),
         row(&[all(AlterConfigs)], setting(4, "", "message.max.bytes")).audited(),
+        row(&[all(DescribeConfigs)], settings_of(8, "1")),
+        row(&[all(AlterConfigs)], m!(IncrementalAlterConfigsRequest, resources = [m!(IncrementalAlterConfigsResource, resource_type = 8i8, resource_name = "1", configs = [m!(IncrementalAlterableConfig, name = "tiering", value = "WARN".to_owned())])])).audited(),
         row(&[all(DescribeConfigs)], m!(ListConfigResourcesRequest)),
 
         row(&[all(Alter)], m!(ElectLeadersRequest, topic_partitions = vec![m!(TopicPartitions, topic = ORDERS, partitions = [0])])).failing("ELECTION_NOT_NEEDED"),
@@ -228,6 +231,9 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[all(Describe)], m!(DescribeUserScramCredentialsRequest)),
         row(&[all(Alter)], m!(AlterUserScramCredentialsRequest, deletions = [m!(ScramCredentialDeletion, name = "former", mechanism = 1i8)])).audited(),
 
+        row(&[all(Describe)], m!(DescribeClientsRequest)),
+        row(&[all(Describe), topic(Describe)], m!(DescribeClientsRequest)).refused(Refusal::LeavesOut(ORDERS)),
+        row(&[all(Alter)], m!(DisconnectClientsRequest, filter = m!(ClientFilter, user = "nobody".to_owned()))).audited(),
         row(&[all(Describe)], m!(DescribeStatusRequest)),
         row(&[all(Describe)], m!(DescribeBrokerRequest)),
         row(&[all(Describe)], m!(SummaryRequest)),

@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use cluster::client::{CallError, ClusterError};
 use cluster::metadata::{AccessItem, Image, Mirror};
 use wire::ErrorCode;
-use wire::access::{Credential, MAX_NAME_BYTES, Permission, Quota, QuotaSubject, Resource, Scram, Whom};
+use wire::access::{
+    Credential, MAX_NAME_BYTES, Permission, Quota, QuotaEdit, QuotaKind, QuotaSubject, Resource, Scram, Whom,
+};
 use wire::kafka::{Acl, DescribeAclsRequest, DescribeClientQuotasRequest, DescribedQuota};
 use wire::mirror::{AccessCopy, MirrorOrder};
 
@@ -81,25 +83,32 @@ impl Access {
             match &*part.entity_type {
                 "user" if !is_too_long => subject.user = whom,
                 "client-id" if !is_too_long => subject.client = whom,
+                "ip" => match whom.into_address() {
+                    Ok(address) => subject.address = address,
+                    Err(why) => {
+                        self.omissions.insert(format!("a quota, because {why}"));
+                        return;
+                    }
+                },
                 kind => {
                     self.omissions.insert(format!("quotas for {kind:?}, which Highwater lacks"));
                     return;
                 }
             }
         }
-        let mut quota = Quota::default();
+        let mut edit = QuotaEdit::default();
         for value in described.values {
-            let rate = (value.value as i64).max(1).cast_unsigned();
-            match &*value.key {
-                "producer_byte_rate" => quota.produce = rate,
-                "consumer_byte_rate" => quota.fetch = rate,
-                key => {
-                    _ = self
-                        .omissions
-                        .insert(format!("the quota {key:?} of {subject}, which Highwater lacks"))
+            match QuotaKind::named(&value.key) {
+                Some(kind) if kind.check(value.value).is_ok() => edit.set(kind, value.value),
+                // A source may hold a rate that Highwater would refuse, such as a fraction of a byte.
+                Some(kind) => edit.set(kind, value.value.trunc().max(1.0)),
+                None => {
+                    let key = value.key;
+                    self.omissions.insert(format!("the quota {key:?} of {subject}, which Highwater lacks"));
                 }
             }
         }
+        let quota = edit.applied_to(Quota::default());
         if quota != Quota::default() && subject != QuotaSubject::default() {
             self.quotas.insert(subject, quota);
         }

@@ -12,7 +12,9 @@ use wire::{DecodeError, Request, frame};
 use super::{FrameError, Frames};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
-const CLIENT_ID: &str = "highwater";
+pub(super) const CLIENT_ID: &str = "highwater";
+/// Tells a node's connections from those of the command line, which may log in as the same user.
+pub const NODE_CLIENT_ID: &str = "highwater-node";
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -47,6 +49,7 @@ pub struct Connection {
     frames: Frames,
     sink: Box<dyn Sink>,
     correlation_id: i32,
+    client_id: &'static str,
     /// Empty unless the broker has been asked.
     versions: Vec<ApiVersion>,
 }
@@ -58,8 +61,13 @@ impl Connection {
             frames: Frames::new(opened.source, MAX_RESPONSE_BYTES),
             sink: opened.sink,
             correlation_id: 0,
+            client_id: CLIENT_ID,
             versions: Vec::new(),
         })
+    }
+
+    pub(super) fn of_node(self) -> Self {
+        Self { client_id: NODE_CLIENT_ID, ..self }
     }
 
     /// Asks which versions the broker has, so that it need not be as new as this release.
@@ -124,7 +132,7 @@ impl Connection {
 
     /// Sends a request that gets no response. Other requests may be in flight.
     pub async fn interject<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
-        let frame = frame::encode_request(request, version, self.correlation_id, CLIENT_ID);
+        let frame = frame::encode_request(request, version, self.correlation_id, self.client_id);
         Ok(self.sink.write_all(&frame).await?)
     }
 

@@ -1,4 +1,4 @@
-//! Opens connections to one address, even if a handshake takes longer than the caller's timeout.
+//! Opens a node's connections to one address, even if a handshake takes longer than the caller's timeout.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -55,8 +55,9 @@ impl Dialer {
     /// Starts a new attempt and races it against the unfinished attempt, which may be slow or lost.
     async fn race(&self) -> Result<Connection, CallError> {
         let (network, address, now) = (self.network.clone(), self.address.clone(), platform::now());
-        let opening =
-            Task::spawn(async move { Connection::open(&*network, &address, LONGEST_OPENING).await });
+        let opening = Task::spawn(async move {
+            Connection::open(&*network, &address, LONGEST_OPENING).await.map(Connection::of_node)
+        });
         let mut new = Attempt { began_at: now, opening };
         let earlier = self.unfinished.lock().take().filter(|it| now < it.began_at + LONGEST_OPENING);
         let mut held = Held(self, earlier);

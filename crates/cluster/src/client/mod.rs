@@ -12,7 +12,7 @@ mod secured;
 mod share_group;
 
 pub use cluster::{Cluster, ClusterError, Topic};
-pub use connection::{CallError, Connection};
+pub use connection::{CallError, Connection, NODE_CLIENT_ID};
 pub use coordinator::Coordinator;
 pub use dialer::Dialer;
 pub use frames::{FrameError, Frames};

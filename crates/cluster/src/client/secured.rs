@@ -11,6 +11,7 @@ use wire::kafka::{SaslAuthenticateRequest, SaslHandshakeRequest};
 use wire::platform::{self, Address, Connection, Host, Listener, Network};
 use wire::{ErrorCode, Request, frame};
 
+use super::connection::{CLIENT_ID, NODE_CLIENT_ID};
 use crate::config::{ClientSecurity, Login, Mechanism};
 use crate::security::tls::Connector;
 use crate::security::{Bearer, sasl, scram};
@@ -27,6 +28,7 @@ pub struct Secured {
     tls: Option<Connector>,
     login: Option<Login>,
     bearer: Option<Bearer>,
+    client_id: &'static str,
     /// The earliest time at which to log the next refusal. `None` if refusals are not logged.
     warn_at: Option<Mutex<Instant>>,
 }
@@ -39,12 +41,17 @@ impl Secured {
             Some(Login::Token(source)) => Some(Bearer::new(source.clone())),
             _ => None,
         };
-        Ok(Self { raw, host, tls, login: security.login, bearer, warn_at: None })
+        Ok(Self { raw, host, tls, login: security.login, bearer, client_id: CLIENT_ID, warn_at: None })
     }
 
     /// Logs refused logins. A node needs this, because it retries its calls without reporting errors.
     pub fn logging_refusals(self) -> Self {
         Self { warn_at: Some(platform::now().into()), ..self }
+    }
+
+    /// For a node's calls to the other nodes of its cluster.
+    pub fn of_node(self) -> Self {
+        Self { client_id: NODE_CLIENT_ID, ..self }
     }
 
     /// Succeeds if the node at `address` accepts `login`.
@@ -116,7 +123,7 @@ impl Network for Secured {
     }
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
-        self.open(address, self.login.as_ref(), "highwater").await.inspect_err(|error| {
+        self.open(address, self.login.as_ref(), self.client_id).await.inspect_err(|error| {
             if let Some(mut warn_at) = self.warn_at.as_ref().map(Mutex::lock)
                 && error.kind() == io::ErrorKind::PermissionDenied
                 && platform::now() >= *warn_at

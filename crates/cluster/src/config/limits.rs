@@ -20,6 +20,7 @@ pub struct ConnectionLimits {
     pub failed_login_delay: Duration,
     /// How far a client may run ahead of its quota.
     pub quota_burst: Duration,
+    pub quota_window: Duration,
 }
 
 impl ConnectionLimits {
@@ -50,6 +51,7 @@ impl ConnectionLimits {
             handshake: values.duration("connections.max.handshake.ms"),
             failed_login_delay: values.duration("connection.failed.authentication.delay.ms"),
             quota_burst: values.duration("quota.window.size.seconds").saturating_mul(windows),
+            quota_window: values.duration("quota.window.size.seconds"),
         }
     }
 }

@@ -6,7 +6,7 @@ impl NodeConfig {
     /// Lowers the defaults that are too large for `limit`, and returns a note for each.
     pub fn fit_into(&mut self, limit: u64) -> Vec<String> {
         let buffers = [
-            ("log.cleaner.dedupe.buffer.size", &mut self.cleaner_map_bytes, 8),
+            ("log.cleaner.dedupe.buffer.size", &mut self.cleaner.map_bytes, 8),
             // A small share, because a follower has such a buffer for each leader.
             ("replica.fetch.response.max.bytes", &mut self.replica_fetch_response_max_bytes, 64),
             ("queued.max.request.bytes", &mut self.limits.buffered_bytes, 4),
@@ -34,7 +34,7 @@ mod tests {
         assert_eq!(config.fit_into(64 << 30), [""; 0]);
         config.fit_into(256 << 20);
         assert_eq!(
-            (config.cleaner_map_bytes, config.replica_fetch_response_max_bytes),
+            (config.cleaner.map_bytes, config.replica_fetch_response_max_bytes),
             (32 << 20, 99_000_000)
         );
     }

@@ -6,6 +6,7 @@
 mod alter;
 mod bucket;
 mod catalog;
+mod cleaner;
 mod client_file;
 mod cluster_id;
 mod describe;
@@ -47,6 +48,7 @@ pub use alter::{check_changeable, check_together, edit_list, for_new_topic, is_c
 pub(crate) use bucket::ROLE_VARIABLES;
 pub use bucket::{BucketConfig, bucket_properties};
 pub(crate) use bucket::{BucketLogin, BucketPlace, Cloud};
+pub use cleaner::CleanerConfig;
 pub use client_file::ClientFile;
 pub use cluster_id::ClusterId;
 pub use describe::{Described, describe};

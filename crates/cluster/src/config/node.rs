@@ -15,8 +15,8 @@ use super::sources::{Read, Report};
 use super::transactions::TransactionConfig;
 use super::values::Values;
 use super::{
-    ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings, ShareConfig, Sources,
-    StallConfig, Surroundings, TieringConfig,
+    CleanerConfig, ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings,
+    ShareConfig, Sources, StallConfig, Surroundings, TieringConfig,
 };
 
 /// docs/configuration.md says what each setting means.
@@ -46,11 +46,8 @@ pub struct NodeConfig {
     pub worker_threads: Option<usize>,
     pub retention_check_interval: Duration,
     /// 0 if compaction is disabled.
-    pub cleaner_threads: usize,
-    pub cleaner_backoff: Duration,
-    /// All cleaner threads share this memory and the rate below.
-    pub cleaner_map_bytes: usize,
-    pub cleaner_bytes_per_second: f64,
+    /// As the node's file has it. `CleanerConfig::with` adds the changes at run time.
+    pub cleaner: CleanerConfig,
     pub scrub_interval: Duration,
     pub set_aside_bytes: u64,
     pub heartbeat_interval: Duration,
@@ -203,16 +200,7 @@ impl NodeConfig {
             metadata_dir: metadata_dir.unwrap_or_default(),
             worker_threads: values.explicit("num.worker.threads"),
             retention_check_interval: values.duration("log.retention.check.interval.ms"),
-            cleaner_threads: if values.get("log.cleaner.enable") {
-                values.get("log.cleaner.threads")
-            } else {
-                0
-            },
-            cleaner_backoff: values.duration("log.cleaner.backoff.ms"),
-            cleaner_map_bytes: values.get("log.cleaner.dedupe.buffer.size"),
-            cleaner_bytes_per_second: values
-                .explicit("log.cleaner.io.max.bytes.per.second")
-                .unwrap_or(f64::INFINITY),
+            cleaner: CleanerConfig::read(values),
             scrub_interval: values.duration("log.scrub.interval.ms"),
             set_aside_bytes: values.get("log.set.aside.max.bytes"),
             heartbeat_interval: values.duration("broker.heartbeat.interval.ms"),

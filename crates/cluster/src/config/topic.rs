@@ -32,6 +32,7 @@ pub enum Source {
     Cluster = 3,
     Node = 4,
     Default = 5,
+    Logger = 6,
     Group = 8,
 }
 

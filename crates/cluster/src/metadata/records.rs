@@ -61,6 +61,7 @@ impl Record {
             Self::Topic(topic) if topic.source != TopicSource::default() || topic.tiered_since > 0 => 2,
             Self::Mirror(_) | Self::RemoveMirror(_) => 2,
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_) | AccessRecord::Mirrored(_)) => 2,
+            Self::Access(AccessRecord::Quota((subject, quota))) => wire::access::quota_format(subject, quota),
             Self::Broker(_)
             | Self::Topic(_)
             | Self::RemoveTopic(_)

@@ -24,6 +24,8 @@ pub struct Meters {
 pub struct Timings {
     /// From a produce request's arrival to its response.
     pub produce: Histogram,
+    /// From a fetch request's arrival, or from the end of its wait for new records, to its response.
+    pub fetch: Histogram,
     /// From the append of a batch with acks=all to its commit.
     pub replication: Histogram,
 }

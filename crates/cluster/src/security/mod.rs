@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use bearer::Bearer;
 pub use guard::{Guard, Policy};
-pub use quotas::{Flow, Meter, Quotas};
+pub use quotas::{Meter, Quotas};
 pub use wire::access::{Operation, Resource};
 
 const USER: &str = "User:";

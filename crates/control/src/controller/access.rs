@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cluster::metadata::{AccessRecord, Event, Record};
-use wire::access::{AccessChange, Quota, QuotaEdit, Scram, UserEdit};
+use wire::access::{AccessChange, Quota, QuotaEdit, Scram, UserEdit, quota_format};
 use wire::kafka::{Acl, AclFilter};
 use wire::peer::Outcome;
 use wire::{ApiError, ErrorCode};
@@ -88,29 +88,23 @@ pub fn edit_user(draft: &mut Draft, UserEdit { user, removed, set }: &UserEdit) 
     Ok(())
 }
 
-pub fn edit_quota(
-    draft: &mut Draft,
-    QuotaEdit { subject, produce, fetch }: &QuotaEdit,
-) -> Result<(), ApiError> {
-    let quotas = &draft.image().access.quotas;
+pub fn edit_quota(draft: &mut Draft, edit: &QuotaEdit) -> Result<(), ApiError> {
+    let (quotas, subject) = (&draft.image().access.quotas, &edit.subject);
     let old = quotas.get(subject).copied().unwrap_or_default();
-    let new = Quota {
-        // A rate of -1 stays as it is.
-        produce: u64::try_from(*produce).unwrap_or(old.produce),
-        fetch: u64::try_from(*fetch).unwrap_or(old.fetch),
-    };
+    let new = edit.applied_to(old);
     if new == old {
         return Ok(());
     }
+    draft.image().require_format(quota_format(subject, &new))?;
     if old == Quota::default() {
         check_room(quotas.len(), "quotas")?;
     }
-    let rate = |rate| if rate == 0 { "unset".into() } else { format!("{rate} bytes a second") };
-    let text = format!(
-        "the quota of {subject} is now {} to produce, and {} to fetch",
-        rate(new.produce),
-        rate(new.fetch)
+    let rates = Vec::from_iter(new.rates().map(|(kind, rate)| format!("{}={rate}", kind.name())));
+    let rates = if rates.is_empty() { "unset".into() } else { rates.join(", ") };
+    write(
+        draft,
+        AccessRecord::Quota((subject.clone(), new)),
+        format!("the quota of {subject} is now {rates}"),
     );
-    write(draft, AccessRecord::Quota((subject.clone(), new)), text);
     Ok(())
 }

@@ -161,6 +161,10 @@ impl Pass {
         self.rewrite.conclude(outcome).await
     }
 
+    pub fn set_rate(&mut self, bytes_per_second: f64) {
+        self.rewrite.bytes_per_second = bytes_per_second;
+    }
+
     /// Maps the keys, and returns the first batch to rewrite.
     async fn prepare(&mut self) -> Result<OffsetPosition, RewriteError> {
         let view = &self.rewrite.view;

@@ -10,6 +10,7 @@ use wire::peer::{Change, Configuration, Edit, Subject};
 use wire::{ApiError, ErrorCode, NodeId};
 
 use super::broker::{ADMIN_TIMEOUT_MS, refuse_repeats};
+use super::broker_loggers::{self, BROKER_LOGGER};
 use super::{Broker, Caller, Handler, Reply};
 
 pub const TOPIC: i8 = 2;
@@ -61,7 +62,9 @@ async fn alter(
     validate_only: bool,
 ) -> Vec<AlterConfigsResourceResponse> {
     let once = refuse_repeats(resources.iter().map(|it| (it.resource_type, &it.resource_name)));
-    let changes = resources.iter().map(|resource| {
+    // Log levels are the broker's own affair. As in Kafka, only IncrementalAlterConfigs changes them.
+    let is_logger = |it: &IncrementalAlterConfigsResource| it.resource_type == BROKER_LOGGER && !replaces_all;
+    let changes = resources.iter().filter(|it| !is_logger(it)).map(|resource| {
         once(&(resource.resource_type, &resource.resource_name))?;
         let once = refuse_repeats(resource.configs.iter().map(|it| &it.name));
         let edits =
@@ -80,17 +83,25 @@ async fn alter(
             edits: edits.collect::<Result<_, _>>()?,
         }))
     });
-    let outcomes = broker.administer(caller, changes.collect(), validate_only, ADMIN_TIMEOUT_MS).await;
-    let responses = resources.iter().zip(outcomes).map(|(resource, outcome)| AlterConfigsResourceResponse {
-        error_code: outcome.error_code,
-        error_message: outcome.message(),
-        resource_type: resource.resource_type,
-        resource_name: resource.resource_name.clone(),
+    let mut outcomes =
+        broker.administer(caller, changes.collect(), validate_only, ADMIN_TIMEOUT_MS).await.into_iter();
+    let responses = resources.iter().map(|resource| {
+        let (error_code, error_message) = if is_logger(resource) {
+            let once = once(&(resource.resource_type, &resource.resource_name));
+            ApiError::fields(
+                &once.and_then(|()| broker_loggers::alter(broker, caller, resource, validate_only)),
+            )
+        } else {
+            let outcome = outcomes.next().expect("each change has an outcome");
+            (outcome.error_code, outcome.message())
+        };
+        let (resource_type, resource_name) = (resource.resource_type, resource.resource_name.clone());
+        AlterConfigsResourceResponse { error_code, error_message, resource_type, resource_name }
     });
     responses.collect()
 }
 
-fn edit(config: &IncrementalAlterableConfig) -> Result<Edit, ApiError> {
+pub fn edit(config: &IncrementalAlterableConfig) -> Result<Edit, ApiError> {
     let invalid = |why| Err(ErrorCode::INVALID_REQUEST.because(format!("{} {why}", config.name)));
     match (config.config_operation, config.value.clone()) {
         (DELETE, _) => Ok(Edit::Delete),

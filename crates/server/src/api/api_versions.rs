@@ -33,6 +33,7 @@ impl<S: Advertised + Identified> Handler<S> for ApiVersionsRequest {
     async fn handle(self, service: &Arc<S>, caller: &mut Caller, version: i16) -> Reply<ApiVersionsResponse> {
         // Clients that wrap librdkafka report names of their own.
         let (name, release) = (&self.client_software_name, &self.client_software_version);
+        caller.line.iter().filter(|_| !name.is_empty()).for_each(|line| line.runs(name, release));
         caller.is_librdkafka =
             name.starts_with("confluent-kafka") || name.contains("rdkafka") || release.contains("rdkafka");
         Reply::Now(match (self.cluster_id, self.node_id) {

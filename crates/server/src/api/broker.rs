@@ -30,6 +30,7 @@ use super::new_producers::NewProducers;
 use super::produce::WeakAcksProducers;
 use super::share::ShareSessions;
 use super::{Caller, audit, millis, shipments};
+use crate::clients::Registry;
 
 /// For requests that name no timeout.
 pub const ADMIN_TIMEOUT_MS: i32 = 20_000;
@@ -49,6 +50,7 @@ pub struct Broker {
     pub(super) weak_acks_producers: WeakAcksProducers,
     pub(crate) subscriptions: Subscriptions,
     pub(super) quotas: Quotas,
+    pub clients: Registry,
     pub pool: Arc<Pool>,
     pub(super) decompression: Decompression,
     pub groups: Arc<Coordinator<Groups>>,
@@ -71,6 +73,10 @@ impl Identified for Broker {
 
     fn image(&self) -> Arc<Image> {
         self.replicas.image()
+    }
+
+    fn as_broker(&self) -> Option<&Broker> {
+        Some(self)
     }
 }
 
@@ -141,7 +147,8 @@ impl Broker {
             new_producers: NewProducers::new(config.transactions.new_producers_per_second),
             weak_acks_producers: WeakAcksProducers::default(),
             subscriptions: Subscriptions::new(groups.clone(), pool.clone(), config.limits.buffered_bytes),
-            quotas: Quotas::new(config.limits.quota_burst),
+            quotas: Quotas::new(config.limits.quota_burst, config.limits.quota_window),
+            clients: Registry::default(),
             decompression,
             pool,
             verification_calls: Calls::new(replicas.clone()),

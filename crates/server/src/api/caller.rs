@@ -13,11 +13,14 @@ use cluster::security::sasl::{Authenticator, Grant};
 use cluster::security::{Guard, Policy, Principal};
 use control::controller::Presence;
 use tokio::sync::SetOnce;
+use wire::access::QuotaKind;
 use wire::{DecodeError, Request, frame};
 
+use super::metering::{Meters, Stopwatch};
 use super::produce;
 use super::session::Session;
 use super::share::OpenedSession;
+use crate::clients::Line;
 
 /// How one listener authenticates and authorizes its callers.
 pub struct ListenerSecurity {
@@ -38,6 +41,7 @@ pub struct Signs {
     pub is_gone: SetOnce<()>,
     /// The SCRAM password with which the caller logged in.
     pub grant: OnceLock<Grant>,
+    pub stopwatch: Stopwatch,
 }
 
 /// A request that needs no more memory than this does not borrow from the pool.
@@ -56,7 +60,14 @@ pub struct Caller {
     /// Whether ACLs apply to this caller.
     pub(super) is_bound: bool,
     /// How long a quota delays the caller's next request.
-    pub(super) pause: Option<Duration>,
+    pub(super) pause: Option<(QuotaKind, Duration)>,
+    pub(super) meters: Meters,
+    /// Where the caller's requests are counted. `None` if the caller is a node.
+    pub line: Option<Arc<Line>>,
+    /// Whether `line` has been told a client id.
+    pub(super) is_identified: bool,
+    /// Whether the connection has counted against its address's quota.
+    pub is_connection_charged: bool,
     /// Judged by the software name and version in the caller's ApiVersions request (KIP-511).
     pub(super) is_librdkafka: bool,
     /// The caller connected soon after the broker's start, and has sent only what a stalled producer sends.
@@ -90,6 +101,10 @@ impl Caller {
             session: listener_security.sasl.as_ref().map(|_| Box::default()),
             listener_security,
             pause: None,
+            meters: Meters::default(),
+            line: None,
+            is_identified: false,
+            is_connection_charged: false,
             is_librdkafka: false,
             may_be_stalled: false,
             signs: Arc::default(),
@@ -153,16 +168,6 @@ impl Caller {
             return Ok(None);
         };
         Ok(Some((frame::decode_request(body, version)?, Some(loan))))
-    }
-
-    pub fn take_pause(&mut self) -> Option<Duration> {
-        self.pause.take()
-    }
-
-    /// Delays the caller's next request by `pause`, and returns the response's `throttle_time_ms`.
-    pub(super) fn throttle(&mut self, pause: Duration) -> i32 {
-        self.pause = Some(pause).filter(|it| !it.is_zero());
-        pause.as_millis().try_into().unwrap_or(i32::MAX)
     }
 
     pub(super) fn guard(&self, image: &Arc<Image>, request: &'static str) -> Guard {

@@ -4,6 +4,7 @@ use wire::kafka::{CreatePartitionsRequest, CreatePartitionsResponse, CreateParti
 use wire::peer::{Change, Growth};
 
 use super::broker::refuse_repeats;
+use super::mutations::Excess;
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for CreatePartitionsRequest {
@@ -11,7 +12,7 @@ impl Handler<Broker> for CreatePartitionsRequest {
         self,
         broker: &Arc<Broker>,
         caller: &mut Caller,
-        _: i16,
+        version: i16,
     ) -> Reply<CreatePartitionsResponse> {
         let once = refuse_repeats(self.topics.iter().map(|it| &it.name));
         let changes = self.topics.iter().map(|topic| {
@@ -24,8 +25,15 @@ impl Handler<Broker> for CreatePartitionsRequest {
                 assignments,
             }))
         });
-        let outcomes =
-            broker.administer(caller, changes.collect(), self.validate_only, self.timeout_ms).await;
+        let outcomes = broker
+            .mutate(
+                caller,
+                changes.collect(),
+                self.validate_only,
+                self.timeout_ms,
+                Excess::refused_if(version >= 3),
+            )
+            .await;
         let results = self.topics.iter().zip(outcomes).map(|(topic, outcome)| CreatePartitionsTopicResult {
             name: topic.name.clone(),
             error_code: outcome.error_code,

@@ -9,14 +9,22 @@ use wire::{ApiError, ErrorCode};
 
 use super::broker::refuse_repeats;
 use super::describe_configs::topic_settings;
+use super::mutations::Excess;
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for CreateTopicsRequest {
-    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<CreateTopicsResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<CreateTopicsResponse> {
         let once = refuse_repeats(self.topics.iter().map(|it| &it.name));
         let changes =
             self.topics.iter().map(|topic| once(&&topic.name).and_then(|()| change(broker, topic))).collect();
-        let outcomes = broker.administer(caller, changes, self.validate_only, self.timeout_ms).await;
+        let outcomes = broker
+            .mutate(caller, changes, self.validate_only, self.timeout_ms, Excess::refused_if(version >= 6))
+            .await;
         let topics = self.topics.iter().zip(outcomes).map(|(topic, outcome)| result(broker, topic, &outcome));
         Reply::Now(CreateTopicsResponse { topics: topics.collect(), ..CreateTopicsResponse::default() })
     }

@@ -5,10 +5,16 @@ use wire::peer::{Change, Outcome};
 use wire::{ErrorCode, TopicId};
 
 use super::broker::refuse_repeats;
+use super::mutations::Excess;
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for DeleteTopicsRequest {
-    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DeleteTopicsResponse> {
+    async fn handle(
+        self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<DeleteTopicsResponse> {
         let named = self.topic_names.into_iter().map(|name| (Some(name), TopicId::ZERO));
         let topics: Vec<_> = named.chain(self.topics.into_iter().map(|it| (it.name, it.topic_id))).collect();
         let once = refuse_repeats(topics.iter());
@@ -20,7 +26,9 @@ impl Handler<Broker> for DeleteTopicsRequest {
                 _ => Err(ErrorCode::INVALID_REQUEST.because("give either the topic's name or its id")),
             }
         });
-        let outcomes = broker.administer(caller, changes.collect(), false, self.timeout_ms).await;
+        let outcomes = broker
+            .mutate(caller, changes.collect(), false, self.timeout_ms, Excess::refused_if(version >= 5))
+            .await;
         let result = |((name, id), outcome): (&(Option<String>, TopicId), Outcome)| {
             let (error_code, error_message) = (outcome.error_code, outcome.message());
             let (name, topic_id) = if error_code.is_error() {

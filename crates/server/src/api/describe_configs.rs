@@ -11,6 +11,7 @@ use wire::peer::Subject;
 use wire::{ApiError, ErrorCode};
 
 use super::alter_configs::subject;
+use super::broker_loggers::{self, BROKER_LOGGER};
 use super::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for DescribeConfigsRequest {
@@ -63,6 +64,9 @@ fn describe(
     image: &Image,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
+    if resource.resource_type == BROKER_LOGGER {
+        return broker_loggers::describe(broker, &resource.resource_name);
+    }
     let (me, none) = (broker.config.node_id, Settings::new());
     match subject(resource.resource_type, &resource.resource_name)? {
         Subject::Topic(name) => {

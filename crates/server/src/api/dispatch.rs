@@ -8,6 +8,7 @@ use control::controller::Driver;
 use control::quorum::{JoinRequest, RaftRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use wire::clients::{DescribeClientsRequest, DisconnectClientsRequest};
 use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
@@ -17,7 +18,7 @@ use wire::share::{
     DescribeShareStateRequest, FindSubscriberRequest, ShareStateRequest, WriteDeadLettersRequest,
 };
 use wire::tiering::{CatalogRequest, CreateBackupRequest, ListBackupsRequest, PointStepRequest};
-use wire::{Chunk, Request};
+use wire::{Chunk, Request, Wire};
 
 use super::access::Authorization;
 use super::identity::Identified;
@@ -26,6 +27,9 @@ use super::{Broker, Caller, Handler, Reply, api_versions, login};
 
 /// The pause before a denied node is disconnected. Nodes retry at once, and each denial is logged.
 const BEFORE_NO_PEER: Duration = Duration::from_millis(500);
+
+/// A request's size prefix and header, without the client id.
+const HEADER_BYTES: usize = 14;
 
 type Answer = Result<Reply<Vec<Chunk>>, Refusal>;
 
@@ -77,15 +81,25 @@ macro_rules! serve {
         impl Service for $service {
             async fn answer(self: &Arc<Self>, caller: &mut Caller, frame: Bytes) -> Answer {
                 if caller.session.as_ref().is_some_and(|it| it.awaits_bare_token()) {
-                    return Ok(Box::pin(login::take_bare_token(&**self, caller, frame)).await);
+                    let reply = Box::pin(login::take_bare_token(&**self, caller, frame)).await;
+                    caller.identify(&**self);
+                    return Ok(reply);
                 }
                 let (header, body) = RequestHeader::split(frame)?;
                 if let Some(session) = &mut caller.session {
                     session.admit(header.key)?;
                 }
                 caller.may_be_stalled = caller.may_be_stalled && super::stall::may_precede(header.key);
-                if caller.client_id != header.client_id {
+                if caller.client_id != header.client_id || !caller.is_identified {
                     caller.client_id = String::from_utf8_lossy(&header.client_id).into();
+                    caller.identify(&**self);
+                }
+                if !caller.is_connection_charged
+                    && caller.is_admitted()
+                    && let Some(broker) = self.as_broker()
+                    && !Box::pin(caller.charge_connection(broker)).await
+                {
+                    return Ok(Reply::Close);
                 }
                 match header.key {
                     ApiVersionsRequest::KEY if header.version > *ApiVersionsRequest::VERSIONS.end() => {
@@ -93,7 +107,10 @@ macro_rules! serve {
                     }
                     $(<$kafka>::KEY => call::<$kafka, _>(self, caller, header, body).await,)*
                     $(<$tool>::KEY => call::<$tool, _>(self, caller, header, body).await,)*
-                    $(<$peer>::KEY if caller.listener_security.may_be_peer => call::<$peer, _>(self, caller, header, body).await,)*
+                    $(<$peer>::KEY if caller.listener_security.may_be_peer => {
+                        // Nodes of release 0.1.0 have no client id of their own.
+                        call::<$peer, _>(self, caller, header, body).await.inspect(|_| caller.mark_as_node())
+                    })*
                     key => Err(Refusal::Unsupported { key, version: header.version }),
                 }
             }
@@ -122,7 +139,8 @@ serve!(Broker {
     tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest, CreateBackupRequest,
-        ListBackupsRequest, DescribeShareStateRequest;
+        ListBackupsRequest, DescribeShareStateRequest,
+        DescribeClientsRequest, DisconnectClientsRequest;
     peers: ReplicaFetchRequest, ReplicaAckRequest, ReadCopyRequest, ObserveRequest, VerifyTransactionRequest, WriteMarkersRequest,
         FindEndsRequest, CatalogRequest, PointStepRequest, ShareStateRequest, FindSubscriberRequest,
         WriteDeadLettersRequest;
@@ -154,6 +172,9 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     body: Bytes,
 ) -> Answer {
     let RequestHeader { key, version, correlation_id, .. } = header;
+    if let Some(line) = &caller.line {
+        line.requested(R::NAME, HEADER_BYTES + header.client_id.len() + body.len());
+    }
     if !R::VERSIONS.contains(&version) {
         return Err(Refusal::Unsupported { key, version });
     }
@@ -162,13 +183,13 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
     };
     let mut amendment = None;
     tracing::trace!("{} v{version} from {}", R::NAME, caller.principal);
-    let encode = move |response| frame::encode_response::<R>(&response, version, correlation_id);
+    let mut refusal = None;
     if caller.is_bound || R::IS_PRIVILEGED && !caller.listener_security.policy.nodes_are_anonymous {
         let guard = caller.guard(&service.image(), R::NAME);
         match request.authorize(&guard, version) {
             Authorization::Pass | Authorization::LeaveToHandler => {}
             Authorization::Amend(amend) => amendment = Some(Box::new((amend, guard))),
-            Authorization::Refuse(response) => return Ok(Reply::Now(encode(response))),
+            Authorization::Refuse(response) => refusal = Some(response),
             Authorization::NoPeer => {
                 tokio::time::sleep(BEFORE_NO_PEER).await;
                 return Err(Refusal::NoPeer);
@@ -176,13 +197,28 @@ async fn decode_and_handle<R: Handler<S>, S: Identified>(
         }
     }
     let is_amended = amendment.is_some();
-    let finish = move |mut response| {
+    let reply = match refusal {
+        Some(response) => Reply::Now(response),
+        None => request.handle(service, caller, version).await,
+    };
+    if let Some(broker) = service.as_broker() {
+        caller.charge_request_time(broker, !matches!(reply, Reply::Silent));
+    }
+    let (line, throttle_time_ms) = (caller.line.clone(), caller.throttle_time_ms());
+    let finish = move |mut response: R::Response| {
         if let Some((amend, guard)) = amendment.map(|it| *it) {
             amend(&mut response, &guard);
         }
-        encode(response)
+        if throttle_time_ms > 0 {
+            response.set_throttle_time(throttle_time_ms);
+        }
+        let (chunks, error) = frame::encode_judged_response::<R>(&response, version, correlation_id);
+        if let Some(line) = line {
+            line.answered(R::NAME, chunks.iter().map(Chunk::size).sum(), error);
+        }
+        chunks
     };
-    Ok(match request.handle(service, caller, version).await {
+    Ok(match reply {
         Reply::Now(response) => Reply::Now(finish(response)),
         Reply::Later(size, response) => Reply::Later(size, response.map(finish).boxed()),
         // With acks=0 there is no response, so closing the connection is the only way to report a denial.

@@ -7,10 +7,17 @@ use cluster::metadata::Image;
 use wire::NodeId;
 use wire::platform::Address;
 
+use super::Broker;
+
 pub trait Identified: Send + Sync {
     fn node(&self) -> NodeId;
 
     fn image(&self) -> Arc<Image>;
+
+    /// Only a broker has clients, which it counts and throttles.
+    fn as_broker(&self) -> Option<&Broker> {
+        None
+    }
 
     /// False while the image is only what the node remembers from before its start.
     fn is_current(&self) -> bool {

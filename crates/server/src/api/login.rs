@@ -51,6 +51,7 @@ impl<S: Identified> Handler<S> for SaslHandshakeRequest {
 impl<S: Identified> Handler<S> for SaslAuthenticateRequest {
     async fn handle(self, service: &Arc<S>, caller: &mut Caller, _: i16) -> Reply<SaslAuthenticateResponse> {
         let outcome = step(&**service, caller, &self.auth_bytes).await;
+        caller.identify(&**service);
         let (error_code, error_message) = ApiError::fields(&outcome);
         let (reply, lifetime) = outcome.unwrap_or_default();
         let session_lifetime_ms = lifetime.map_or(0, |it| it.as_millis().max(1) as i64);

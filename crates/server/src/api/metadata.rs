@@ -11,6 +11,7 @@ use wire::peer::Change;
 use wire::{ErrorCode, NodeId, Request, TopicId};
 
 use super::broker::last_endpoint;
+use super::mutations::Excess;
 use super::{Broker, Caller, Handler, Reply};
 
 /// The longest wait for the auto-creation of topics. The creation goes on afterwards.
@@ -108,7 +109,7 @@ fn name_or_id(topic: &MetadataRequestTopic) -> (Option<String>, TopicId) {
 /// Auto-creates the missing topics, and returns the error code for each topic that is still missing.
 async fn create(
     broker: &Broker,
-    caller: &Caller,
+    caller: &mut Caller,
     asked: &[MetadataRequestTopic],
 ) -> BTreeMap<String, ErrorCode> {
     let image = broker.replicas.image();
@@ -128,7 +129,7 @@ async fn create(
             Ok(Change::CreateTopic(broker.new_topic(name.clone())))
         })
         .collect();
-    let outcomes = broker.administer(caller, changes, false, CREATION_TIMEOUT_MS).await;
+    let outcomes = broker.mutate(caller, changes, false, CREATION_TIMEOUT_MS, Excess::Delay).await;
     let codes = outcomes.into_iter().map(|outcome| match outcome.error_code {
         ErrorCode::NONE | ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::REQUEST_TIMED_OUT => {
             ErrorCode::LEADER_NOT_AVAILABLE

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use wire::access::{AccessChange, MAX_NAME_BYTES, Quota, QuotaEdit, QuotaSubject, Whom};
+use wire::access::{
+    AccessChange, MAX_NAME_BYTES, Quota, QuotaEdit, QuotaKind, QuotaSubject, Whom, quota_format,
+};
 use wire::kafka::*;
 use wire::peer::Change;
 use wire::{ApiError, ErrorCode};
@@ -12,10 +14,7 @@ use super::{Broker, Caller, Handler, Reply};
 
 const USER: &str = "user";
 const CLIENT: &str = "client-id";
-/// Tools ask for quotas of this entity type, so filters accept it. No such quotas exist.
 const ADDRESS: &str = "ip";
-const PRODUCE: &str = "producer_byte_rate";
-const FETCH: &str = "consumer_byte_rate";
 const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
@@ -24,23 +23,35 @@ fn invalid(why: impl Into<String>) -> ApiError {
     ErrorCode::INVALID_REQUEST.because(why)
 }
 
-fn entity(QuotaSubject { user, client }: &QuotaSubject) -> Vec<QuotaEntity> {
+fn entity(QuotaSubject { user, client, address }: &QuotaSubject) -> Vec<QuotaEntity> {
     let part = |(kind, whom): (&str, &Whom)| {
         let entity_name = if let Whom::Named(name) = whom { Some(name.clone()) } else { None };
         (*whom != Whom::All).then(|| QuotaEntity { entity_type: kind.into(), entity_name })
     };
-    [(USER, user), (CLIENT, client)].into_iter().filter_map(part).collect()
+    [(USER, user), (CLIENT, client), (ADDRESS, address)].into_iter().filter_map(part).collect()
 }
 
 impl Handler<Broker> for DescribeClientQuotasRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
+    async fn handle(mut self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<Self::Response> {
         let once = refuse_repeats(self.components.iter().map(|it| &it.entity_type));
         let checked =
             self.components.iter().try_for_each(|it| match (&*it.entity_type, it.match_type, &it._match) {
                 (USER | CLIENT | ADDRESS, EXACT, Some(_))
                 | (USER | CLIENT | ADDRESS, DEFAULT | ANY, None) => once(&&it.entity_type),
-                _ => Err(invalid("filter by user or client-id: by a name, by the default, or by any")),
+                _ => Err(invalid("filter by user, client-id or ip: by a name, by the default, or by any")),
             });
+        drop(once);
+        let is_mixed =
+            self.components.len() > 1 && self.components.iter().any(|it| it.entity_type == ADDRESS);
+        let checked =
+            if is_mixed { Err(invalid("filter by ip alone, or by user and client-id")) } else { checked };
+        for component in self.components.iter_mut().filter(|it| it.entity_type == ADDRESS) {
+            if let Some(Ok(Whom::Named(address))) =
+                component._match.clone().map(|it| Whom::Named(it).into_address())
+            {
+                component._match = Some(address);
+            }
+        }
         let is_asked = |entity: &[QuotaEntity]| {
             let has = |asked: &QuotaComponent| {
                 let part = entity.iter().find(|it| it.entity_type == asked.entity_type);
@@ -49,9 +60,8 @@ impl Handler<Broker> for DescribeClientQuotasRequest {
             self.components.iter().all(has) && (!self.strict || entity.len() == self.components.len())
         };
         let describe = |(subject, quota): (&QuotaSubject, &Quota)| {
-            let rates = [(PRODUCE, quota.produce), (FETCH, quota.fetch)].into_iter().filter(|it| it.1 > 0);
             let values =
-                rates.map(|(key, rate)| QuotaValue { key: key.into(), value: rate as f64 }).collect();
+                quota.rates().map(|(kind, value)| QuotaValue { key: kind.name().into(), value }).collect();
             Some(DescribedQuota { entity: entity(subject), values }).filter(|it| is_asked(&it.entity))
         };
         let (error_code, error_message) = ApiError::fields(&checked);
@@ -64,8 +74,14 @@ impl Handler<Broker> for DescribeClientQuotasRequest {
 
 impl Handler<Broker> for AlterClientQuotasRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<Self::Response> {
-        let changes =
-            self.entries.iter().map(|it| edit(it).map(AccessChange::EditQuota).map(Change::Access)).collect();
+        let image = broker.replicas.image();
+        let changes = self.entries.iter().map(|asked| {
+            let edit = edit(asked)?;
+            // An older controller would skip the fields that it does not know, and report success.
+            image.require_format(quota_format(&edit.subject, &edit.applied_to(Quota::default())))?;
+            Ok(Change::Access(AccessChange::EditQuota(edit)))
+        });
+        let changes = changes.collect();
         let outcomes = broker.administer(caller, changes, self.validate_only, ADMIN_TIMEOUT_MS).await;
         let entries = self.entries.into_iter().zip(outcomes).map(|(asked, outcome)| QuotaAlterationResult {
             error_code: outcome.error_code,
@@ -78,11 +94,12 @@ impl Handler<Broker> for AlterClientQuotasRequest {
 
 fn edit(asked: &QuotaAlteration) -> Result<QuotaEdit, ApiError> {
     let mut edit = QuotaEdit::default();
-    let no_subject = || invalid("a quota is for a user, a client-id, or one of each");
+    let no_subject = || invalid("a quota is for a user, a client-id, one of each, or an ip");
     for QuotaEntity { entity_type, entity_name } in &asked.entity {
         let whom = match &**entity_type {
             USER if edit.subject.user == Whom::All => &mut edit.subject.user,
             CLIENT if edit.subject.client == Whom::All => &mut edit.subject.client,
+            ADDRESS if asked.entity.len() == 1 => &mut edit.subject.address,
             _ => return Err(no_subject()),
         };
         if entity_name.as_ref().is_some_and(|it| !(1..=MAX_NAME_BYTES).contains(&it.len())) {
@@ -90,25 +107,20 @@ fn edit(asked: &QuotaAlteration) -> Result<QuotaEdit, ApiError> {
         }
         *whom = entity_name.clone().map_or(Whom::Each, Whom::Named);
     }
+    edit.subject.address = edit.subject.address.into_address().map_err(invalid)?;
+    let is_for_address = edit.subject.address != Whom::All;
+    let fits = |kind: &QuotaKind| (*kind == QuotaKind::Connection) == is_for_address;
+    let once = refuse_repeats(asked.ops.iter().map(|it| &it.key));
     for QuotaOperation { key, value, remove } in &asked.ops {
-        let rate = match &**key {
-            PRODUCE if edit.produce < 0 => &mut edit.produce,
-            FETCH if edit.fetch < 0 => &mut edit.fetch,
-            _ => {
-                return Err(invalid(format!(
-                    "Highwater's only quotas are {PRODUCE} and {FETCH}; give each once"
-                )));
-            }
-        };
-        *rate = match remove {
-            true => 0,
-            false if *value >= 1.0 && value.fract() == 0.0 => *value as i64,
-            false => {
-                return Err(invalid(format!(
-                    "{key} cannot be {value}; use a whole number of bytes, from 1 up"
-                )));
-            }
-        };
+        once(&key)?;
+        let kind = QuotaKind::named(key).filter(fits).ok_or_else(|| {
+            let names = Vec::from_iter(QuotaKind::ALL.into_iter().filter(fits).map(QuotaKind::name));
+            invalid(format!("{key:?} is no quota of this entity; use {}", names.join(", ")))
+        })?;
+        if !remove {
+            kind.check(*value).map_err(invalid)?;
+        }
+        edit.set(kind, if *remove { 0.0 } else { *value });
     }
     if asked.entity.is_empty() { Err(no_subject()) } else { Ok(edit) }
 }

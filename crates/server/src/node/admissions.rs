@@ -148,6 +148,7 @@ mod tests {
             handshake: Duration::MAX,
             failed_login_delay: Duration::ZERO,
             quota_burst: Duration::ZERO,
+            quota_window: Duration::ZERO,
         };
         let (admissions, address) = (Admissions::new(limits, Some(160), false), IpAddr::from([127, 0, 0, 1]));
         let admit = |is_reserved| admissions.admit(address, is_reserved, true);

@@ -272,6 +272,7 @@ impl Member<'_> {
             never = broker.mirrors.run() => never,
             never = broker.tiering.run() => never,
             never = broker.subscriptions.keep_counting() => never,
+            never = broker.clients.keep_counting() => never,
             never = broker.name_readers_of_lost_records() => never,
             never = listeners::serve(listeners, &broker, self.setup, broker.pool.clone(), &self.dismissal) => never,
         }

@@ -1,5 +1,6 @@
 //! One connection: requests are begun in order, and their replies leave in that order.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use cluster::client::{Loan, Pool, Purpose};
 use cluster::metadata::Access;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use wire::Chunk;
@@ -18,7 +20,7 @@ use super::request_reader::{ReadError, RequestReader};
 use super::security::Door;
 use super::terms::Terms;
 use super::wakes::only_when_woken;
-use crate::api::{Caller, Reply, Service, Signs};
+use crate::api::{Caller, ListenerSecurity, Reply, Service, Signs};
 
 /// The bytes that a connection's unsent replies may hold. Beyond this, no further request is read.
 const REPLY_BUDGET: usize = 1 << 20;
@@ -39,6 +41,15 @@ pub(super) async fn serve(
     terms: Terms,
     mut dismissal: watch::Receiver<bool>,
 ) {
+    let ListenerSecurity { listener, may_be_peer, .. } = &*door.listener_security;
+    // Where no node can be calling, a connection over its quota is spared the handshake.
+    if let Some(broker) = service.as_broker().filter(|_| !may_be_peer)
+        && !broker.admits_connection(listener, raw.peer.ip()).await
+    {
+        return;
+    }
+    let entry = service.as_broker().map(|broker| broker.clients.enter(listener, raw.peer.ip()));
+    let line = entry.as_ref().map(|entry| &entry.line);
     let login_by = Instant::now() + terms.limits.handshake;
     let opened = tokio::select! {
         biased;
@@ -49,6 +60,8 @@ pub(super) async fn serve(
     let Connection { source, sink, peer } = connection;
     let mut caller = Caller::new(door.listener_security.clone(), principal, peer.ip(), terms.pool.clone());
     caller.may_be_stalled = terms.is_early;
+    caller.is_connection_charged = !may_be_peer;
+    caller.line = line.cloned();
     let signs = caller.signs.clone();
     let (budget, has_left) = (Semaphore::new(REPLY_BUDGET), Notify::new());
     let (replies, mut queue) = mpsc::unbounded_channel();
@@ -68,6 +81,7 @@ pub(super) async fn serve(
                 biased;
                 true = async { stands || dismissal.changed().await.is_ok() } => {}
                 () = terms.ticket.evicted() => {}
+                Some(()) = OptionFuture::from(line.map(|line| line.dismissed())) => {}
                 user = revoked(&signs, terms.passwords.clone()) => {
                     tracing::info!("audit: closing the connection of {user:?} at {}, whose password is deleted", peer.ip());
                 }
@@ -83,7 +97,8 @@ pub(super) async fn serve(
         _ = signs.is_gone.set(());
         budget.close();
     });
-    tokio::join!(biased; only_when_woken(read), only_when_woken(write));
+    let mut both = pin!(async { tokio::join!(biased; only_when_woken(read), only_when_woken(write)) });
+    poll_fn(|context| signs.stopwatch.time(|| both.as_mut().poll(context))).await;
 }
 
 async fn revoked(signs: &Signs, mut passwords: watch::Receiver<Access>) -> &str {
@@ -175,8 +190,8 @@ impl Requests<'_> {
                 return Ok(());
             }
             // The throttle is enforced here, for a client that ignores `throttle_time_ms`.
-            if let Some(pause) = caller.take_pause() {
-                _ = timeout(pause.min(limits.idle), replies.closed()).await;
+            if let Some(pause) = caller.take_pause(limits.idle) {
+                _ = timeout(pause, replies.closed()).await;
             }
             active_at = Instant::now();
         }

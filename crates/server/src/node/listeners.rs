@@ -108,10 +108,17 @@ async fn accept(
     let is_reserved = shared.has_several && name == setup.config.inter_broker_listener;
     let door = &setup.security.doors[&name];
     let (mut connections, mut warn_at) = (JoinSet::new(), platform::now());
+    let admit = |address| {
+        let admitted = shared.admissions.admit(address, is_reserved, door.has_handshake());
+        if let (Err(_), Some(broker)) = (&admitted, service.as_broker()) {
+            broker.clients.count_refusal_by_limit(&door.listener_security.listener);
+        }
+        admitted
+    };
     let early_until = platform::now() + stall::WINDOW;
     loop {
         match bound.listener.accept().await {
-            Ok(raw) => match shared.admissions.admit(raw.peer.ip(), is_reserved, door.has_handshake()) {
+            Ok(raw) => match admit(raw.peer.ip()) {
                 Ok(ticket) => {
                     let terms = Terms {
                         limits: limits.clone(),

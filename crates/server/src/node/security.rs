@@ -43,7 +43,7 @@ impl Security {
         let own_principals = own_principals(config, &acceptors);
         let outgoing = |listener: &str, security: &ClientSecurity| -> Result<Arc<Secured>, String> {
             let secured = Secured::new(network.clone(), host.clone(), security.clone());
-            Ok(Arc::new(secured.map_err(|why| blame(listener, why))?.logging_refusals()))
+            Ok(Arc::new(secured.map_err(|why| blame(listener, why))?.of_node().logging_refusals()))
         };
         let to_brokers = outgoing(&config.inter_broker_listener, &security.to_brokers)?;
         let to_controllers = outgoing(&config.controller_listener, &security.to_controllers)?;

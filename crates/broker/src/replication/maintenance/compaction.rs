@@ -3,33 +3,50 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use cluster::config::{CleanerConfig, Settings};
 use futures_util::{StreamExt, stream};
 use log::{Budget, Pass, Policy, RewriteError};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use wire::platform::Task;
 
 use super::rewrite;
 use crate::replication::partition::Serving;
+use crate::replication::shared::Shared;
 use crate::replication::{Replica, Replicas};
 
 /// Keeps a back-off of 0 from spinning.
 const LEAST_REST: Duration = Duration::from_millis(10);
 
 pub async fn run(replicas: &Replicas) -> ! {
-    let config = &replicas.shared.config;
-    if config.cleaner_threads == 0 {
-        std::future::pending::<()>().await;
-    }
     let mut has_more = false;
     loop {
-        sleep(if has_more { LEAST_REST } else { config.cleaner_backoff.max(LEAST_REST) }).await;
+        let threads = rest(replicas, has_more).await.threads;
         let mut compacted = replicas.all();
         compacted.retain(|replica| replica.config().compacted);
         // Each pass has a task of its own, so that it delays none of the broker's other background work.
         let spawn = |replica: Arc<Replica>| async move { Task::spawn(compact(replica)).join().await };
-        let passes = stream::iter(compacted).map(spawn).buffer_unordered(config.cleaner_threads);
+        let passes = stream::iter(compacted).map(spawn).buffer_unordered(threads);
         has_more = passes.fold(false, |any, has_more| async move { any || has_more }).await;
     }
+}
+
+/// Waits until the next round is due. The settings may change meanwhile.
+async fn rest(replicas: &Replicas, has_more: bool) -> CleanerConfig {
+    let (since, mut images) = (Instant::now(), replicas.images());
+    loop {
+        let config = config(&replicas.shared);
+        let due = since + if has_more { LEAST_REST } else { config.backoff.max(LEAST_REST) };
+        tokio::select! {
+            biased;
+            () = sleep_until(due), if config.threads > 0 => return config,
+            _ = images.changed() => {}
+        }
+    }
+}
+
+fn config(shared: &Shared) -> CleanerConfig {
+    let (image, node) = (shared.image.load(), &shared.config);
+    node.cleaner.with(&image.layers(&Settings::new(), Some(node.node_id), &node.explicit))
 }
 
 /// Runs a pass if one is due, and says whether the pass left keys for the next.
@@ -42,6 +59,9 @@ async fn compact(replica: Arc<Replica>) -> bool {
                 rewrite::in_background(&replica, async move { (pass.advance().await, pass) }).await;
             let Some(replacement) = step? else { break };
             rewrite::install(&replica, replacement).await?;
+            // A pass can take hours, so it follows a new limit from its next segment on.
+            let cleaner = config(&replica.shared);
+            pass.set_rate(cleaner.bytes_per_second / cleaner.threads.max(1) as f64);
         }
         let has_more = replica.writer().await.finish_compaction(pass);
         replica.checkpoint().await?;
@@ -52,7 +72,6 @@ async fn compact(replica: Arc<Replica>) -> bool {
 
 async fn plan(replica: &Arc<Replica>) -> Result<Option<Pass>, RewriteError> {
     let topic = replica.config();
-    let node = &replica.shared.config;
     let now_ms = replica.shared.now_ms();
     let policy = Policy {
         min_dirty_ratio: topic.min_dirty_ratio,
@@ -80,9 +99,13 @@ async fn plan(replica: &Arc<Replica>) -> Result<Option<Pass>, RewriteError> {
         }
     }
     replica.checkpoint().await?;
+    let cleaner = config(&replica.shared);
+    if cleaner.threads == 0 {
+        return Ok(None);
+    }
     let mut budget = Budget {
-        map_bytes: node.cleaner_map_bytes / node.cleaner_threads,
-        bytes_per_second: node.cleaner_bytes_per_second / node.cleaner_threads as f64,
+        map_bytes: cleaner.map_bytes / cleaner.threads,
+        bytes_per_second: cleaner.bytes_per_second / cleaner.threads as f64,
         salt: [0; 16],
     };
     replica.shared.platform.host.fill_random(&mut budget.salt);

@@ -42,6 +42,24 @@ pub(in crate::config) const BUCKET_RATES: &[Setting] = &[
     .default(NO_LIMIT),
 ];
 
+pub(in crate::config) const CLEANER: &[Setting] = &[
+    Setting::new("log.cleaner.threads", Kind::int_from(0), "How many replicas are compacted at a time.")
+        .default("1"),
+    Setting::new("log.cleaner.backoff.ms", Long(0), "How long the broker rests between looks for logs to compact.")
+        .default("15000"),
+    Setting::new(
+        "log.cleaner.dedupe.buffer.size",
+        Long(1),
+        "The memory for keys during compaction, at 30 bytes each. With more keys, a log takes several passes.",
+    )
+    .default("134217728"),
+    Setting::new(
+        "log.cleaner.io.max.bytes.per.second",
+        Kind::Rate,
+        "The most that compaction reads and writes in a second. Unset, there is no limit.",
+    ),
+];
+
 const fn tuning(name: &'static str, kind: Kind) -> Setting {
     Setting::new(name, kind, "Tunes Kafka, and has no effect in Highwater.").effect(Unused)
 }

@@ -10,7 +10,7 @@ mod tiering;
 mod topic;
 mod transactions;
 
-pub(super) use dynamic::{BUCKET_RATES, THROTTLES, TUNING};
+pub(super) use dynamic::{BUCKET_RATES, CLEANER, THROTTLES, TUNING};
 pub(super) use groups::{GROUPS, PER_GROUP};
 pub(super) use node::{NODE, RACK_AWARE_SELECTOR};
 pub(super) use security::{PER_LISTENER, SECURITY};
@@ -37,7 +37,7 @@ pub(super) fn topic_defaults() -> impl Iterator<Item = Setting> {
 
 /// The node settings that can change at run time, except those in `TUNING`.
 pub(super) fn dynamic_settings() -> impl Iterator<Item = Setting> {
-    topic_defaults().chain(THROTTLES.iter().chain(BUCKET_RATES).copied())
+    topic_defaults().chain(THROTTLES.iter().chain(BUCKET_RATES).chain(CLEANER).copied())
 }
 
 /// The settings that a node reads once, at its start.

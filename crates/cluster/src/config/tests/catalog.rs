@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use crate::config::catalog::{
-    BUCKET, BUCKET_RATES, Effect, GROUPS, NODE, PER_LISTENER, PER_SHARE_GROUP, SECURITY, SHARE, Setting,
-    THROTTLES, TIERING, TOPIC, TRANSACTIONS, group_settings, kafka_only, node_settings,
+    BUCKET, BUCKET_RATES, CLEANER, Effect, GROUPS, NODE, PER_LISTENER, PER_SHARE_GROUP, SECURITY, SHARE,
+    Setting, THROTTLES, TIERING, TOPIC, TRANSACTIONS, group_settings, kafka_only, node_settings,
 };
 
 #[test]
@@ -54,6 +54,7 @@ fn the_tables_in_the_docs_are_the_catalog() {
         table(PER_LISTENER.iter()),
         table(SECURITY.iter()),
         table(THROTTLES.iter()),
+        table(CLEANER.iter()),
         table(TIERING.iter().chain(BUCKET).chain(BUCKET_RATES)),
         topic(&[Effect::Acts, Effect::Hidden]),
         topic(&[Effect::Unused]),

@@ -134,8 +134,7 @@ pub(super) fn copy_access(draft: &mut Draft, name: &str, copy: &AccessCopy) -> R
     for (subject, quota) in &copy.quotas {
         let item = AccessItem::Quota(subject.clone());
         if !draft.image().access.quotas.contains_key(subject) || draft.image().may_adopt(&mirror, &item) {
-            let (produce, fetch) = (quota.produce.cast_signed(), quota.fetch.cast_signed());
-            access::edit_quota(draft, &QuotaEdit { subject: subject.clone(), produce, fetch })?;
+            access::edit_quota(draft, &QuotaEdit::replacing(subject.clone(), *quota))?;
             if *quota != Quota::default() {
                 adopt(draft, item);
             }

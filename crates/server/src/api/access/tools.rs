@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cluster::metadata::{Event, Record};
 use cluster::security::Operation::*;
 use cluster::security::{Guard, Resource};
+use wire::clients::{DescribeClientsRequest, DisconnectClientsRequest};
 use wire::inspect::*;
 use wire::mirror::*;
 use wire::peer::{Order, Outcome};
@@ -27,6 +28,9 @@ whole! { |request, guard|
 whole! { |_request, guard|
     // The handler also filters each metadata record through `shown`.
     DescribeImageRequest => guard.check_cluster(Describe);
+    // The handler leaves out the topics that the caller may not describe.
+    DescribeClientsRequest => guard.check_cluster(Describe);
+    DisconnectClientsRequest => guard.check_cluster(Alter);
 }
 
 /// Whether the caller may see the settings of `topic`, or with `None` those of the cluster and its nodes.

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker::replication::{Isolation, Read, ReadOrder};
-use cluster::security::{Flow, Operation};
+use cluster::security::Operation;
 use downloads::Downloads;
 pub use sessions::Sessions;
 use sessions::{Key, Session};
 use tokio::time::{Instant, sleep_until};
+use wire::access::QuotaKind;
 use wire::kafka::{
     AbortedTransaction, FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse,
     PartitionData,
@@ -39,18 +40,15 @@ impl Handler<Broker> for FetchRequest {
         if self.topics.iter().map(|it| &it.topic).chain(forgotten).any(|name| is_absurd(name)) {
             return Reply::Close;
         }
-        let meter = broker.quotas.meter(
-            &broker.replicas.image().access,
-            Flow::Fetch,
-            caller.principal.name(),
-            &caller.client_id,
-        );
+        let (meter, arrived_at) =
+            (caller.meter(broker, &broker.replicas.image(), QuotaKind::Fetch), Instant::now());
         // As in Kafka, a client that is over its quota gets an empty answer, which opens no session.
-        let throttle_time_ms = meter.as_ref().map_or(0, |it| caller.throttle(it.charge(0, platform::now())));
-        if throttle_time_ms > 0 && self.session_epoch <= 0 {
-            return Reply::Now(FetchResponse { throttle_time_ms, ..FetchResponse::default() });
+        let pause = meter.as_ref().map_or(Duration::ZERO, |it| it.charge(0, arrived_at.into()));
+        caller.throttle(QuotaKind::Fetch, pause);
+        if !pause.is_zero() && self.session_epoch <= 0 {
+            return Reply::Now(FetchResponse::default());
         }
-        let deadline = (platform::now() + millis(self.max_wait_ms).min(MAX_WAIT)).into();
+        let deadline = arrived_at + millis(self.max_wait_ms).min(MAX_WAIT);
         let named: usize = self.topics.iter().map(|it| it.partitions.len()).sum();
         let kept = if self.session_epoch > 0 { broker.fetch_sessions.size(self.session_id) } else { 0 };
         if !caller.borrow(named.max(kept) * PARTITION_BYTES).await {
@@ -73,8 +71,9 @@ impl Handler<Broker> for FetchRequest {
             min_bytes,
             found: BTreeMap::new(),
             downloads: Downloads::default(),
+            working_since: arrived_at,
         };
-        if throttle_time_ms == 0 {
+        if pause.is_zero() {
             fetch.read_due().await;
             let began = Instant::now();
             while !fetch.has_enough() && fetch.await_news(began, deadline).await {
@@ -82,13 +81,20 @@ impl Handler<Broker> for FetchRequest {
             }
         }
         fetch.check_records().await;
-        let mut response = fetch.respond(&caller.listener);
+        if let Some(line) = &caller.line {
+            let sent = fetch.found.values().map(|found| (found.id.topic, found.checked.len()));
+            line.fetched(fetch.session.watched.keys().map(|id| id.topic), sent);
+        }
+        let response = fetch.respond(&caller.listener);
+        if let Some(timings) = &broker.replicas.meters().timings {
+            timings.fetch.record(Instant::now() - fetch.working_since);
+        }
         let session = fetch.into_session();
         broker.fetch_sessions.put_back(session, broker.replicas.image().partitions.len() + SPARE_PARTITIONS);
         if let Some(meter) = meter {
             let bytes =
                 response.responses.iter().flat_map(|it| &it.partitions).map(|it| it.records.len()).sum();
-            response.throttle_time_ms = caller.throttle(meter.charge(bytes, platform::now()));
+            caller.throttle(QuotaKind::Fetch, meter.charge(bytes, platform::now()));
         }
         Reply::Now(response)
     }
@@ -105,6 +111,8 @@ struct Fetch<'a> {
     /// What has been read for each partition, keyed by `Wanted::rank`.
     found: BTreeMap<u64, Found>,
     downloads: Downloads<'a>,
+    /// When the request arrived, or its last wait for new records ended. A wait for the bucket counts as work.
+    working_since: Instant,
 }
 
 struct Found {
@@ -144,17 +152,21 @@ impl Fetch<'_> {
     /// Waits for a partition to change. False if the fetch must be answered now.
     async fn await_news(&mut self, began: Instant, deadline: Instant) -> bool {
         let Caller { signs, pool, .. } = self.caller;
-        tokio::select! {
+        let has_news = tokio::select! {
             biased;
             () = self.session.inbox.filled() => true,
             Some(key) = self.downloads.next() => {
                 self.session.due.insert(key);
-                true
+                return true;
             }
             () = sleep_until(deadline) => false,
             _ = signs.is_gone.wait() => false,
             () = pool.recalls(began) => false,
+        };
+        if self.broker.replicas.meters().timings.is_some() {
+            self.working_since = Instant::now();
         }
+        has_news
     }
 
     async fn read_due(&mut self) {

@@ -8,14 +8,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cluster::metadata::Image;
-use cluster::security::Flow;
 use log::Verification;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 pub use weak_acks::WeakAcksProducers;
+use wire::access::QuotaKind;
 use wire::kafka::{PartitionProduceResponse, ProduceRequest, ProduceResponse, TopicProduceResponse};
 use wire::peer::VerifyTransactionRequest;
-use wire::{ApiError, ErrorCode, PartitionId, platform};
+use wire::{ApiError, ErrorCode, PartitionId, Request, platform};
 use write::{Write, check};
 pub use writer::Writer;
 
@@ -46,12 +46,10 @@ impl Handler<Broker> for ProduceRequest {
         let began_at = platform::now();
         let (image, deadline) = (broker.replicas.image(), began_at + millis(self.timeout_ms));
         let mut pending = Pending { response: ProduceResponse::default(), partitions: Vec::new() };
-        if let Some(meter) =
-            broker.quotas.meter(&image.access, Flow::Produce, caller.principal.name(), &caller.client_id)
-        {
+        if let Some(meter) = caller.meter(broker, &image, QuotaKind::Produce) {
             let bytes =
                 self.topic_data.iter().flat_map(|it| &it.partition_data).map(|it| it.records.len()).sum();
-            pending.response.throttle_time_ms = caller.throttle(meter.charge(bytes, began_at));
+            caller.throttle(QuotaKind::Produce, meter.charge(bytes, began_at));
         }
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
@@ -60,6 +58,10 @@ impl Handler<Broker> for ProduceRequest {
                 && caller.writer.weak_acks.is_due(id, began_at)
             {
                 broker.weak_acks_producers.saw(&image, id, &caller.client_id, self.acks);
+            }
+            if let (Ok(id), Some(line)) = (found, &caller.line) {
+                let bytes = topic.partition_data.iter().map(|it| it.records.len()).sum();
+                line.produced(id, self.acks, topic.partition_data.len(), bytes);
             }
             let mut partition_responses = Vec::with_capacity(topic.partition_data.len());
             for data in topic.partition_data {
@@ -113,7 +115,9 @@ impl Handler<Broker> for ProduceRequest {
         }
         if self.acks == 0 {
             let mut partitions = pending.response.responses.iter().flat_map(|it| &it.partition_responses);
-            return if partitions.any(|it| it.error_code.is_error()) { Reply::Close } else { Reply::Silent };
+            let Some(failed) = partitions.find(|it| it.error_code.is_error()) else { return Reply::Silent };
+            caller.line.iter().for_each(|line| line.answered(Self::NAME, 0, failed.error_code));
+            return Reply::Close;
         }
         let size = pending.partitions.len() * 2 * size_of::<PartitionProduceResponse>();
         Reply::Later(

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broker::share::{Attempt, Delivery, Order, Room};
-use cluster::security::Flow;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::{Instant, sleep_until};
+use wire::access::QuotaKind;
 use wire::kafka::{ShareFetchRequest, ShareFetchResponse, ShareFetchedPartition, ShareFetchedTopic};
 use wire::{ApiError, ErrorCode, PartitionId, Records, Request, platform};
 
@@ -86,8 +86,7 @@ async fn answer(
     let guard = context.guard(caller, ShareFetchRequest::NAME);
     let acknowledged = context.acknowledge(guard.as_ref(), &request.topics, request.is_renew_ack);
 
-    let access = &broker.replicas.image().access;
-    let meter = broker.quotas.meter(access, Flow::Fetch, caller.principal.name(), &caller.client_id);
+    let meter = caller.meter(broker, &broker.replicas.image(), QuotaKind::Fetch);
     let is_throttled = meter.as_ref().is_some_and(|meter| !meter.charge(0, platform::now()).is_zero());
     let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
     let mut fetch = Fetch {
@@ -105,11 +104,17 @@ async fn answer(
         let deadline = if acknowledged.has_failed() { Instant::now() } else { deadline };
         fetch.fill(caller, (request.min_bytes.max(0) as usize).min(fetch.bytes_left), deadline).await;
     }
-    let mut response = fetch.respond(acknowledged, caller).await;
+    let response = fetch.respond(acknowledged, caller).await;
+    if let Some(line) = &caller.line {
+        let sent = response.responses.iter();
+        let sent =
+            sent.map(|topic| (topic.topic_id, topic.partitions.iter().map(|it| it.records.len()).sum()));
+        line.fetched(std::iter::once_with(|| context.session.topics()).flatten(), sent);
+    }
     if let Some(meter) = meter {
         let bytes =
             response.responses.iter().flat_map(|topic| &topic.partitions).map(|it| it.records.len()).sum();
-        response.throttle_time_ms = caller.throttle(meter.charge(bytes, platform::now()));
+        caller.throttle(QuotaKind::Fetch, meter.charge(bytes, platform::now()));
     }
     Ok(response)
 }

@@ -8,7 +8,7 @@ use broker::share::{Attachment, MemberId};
 use cluster::config::SharePolicy;
 use cluster::security::{Guard, Operation};
 use parking_lot::Mutex;
-use wire::{ApiError, ErrorCode, PartitionId};
+use wire::{ApiError, ErrorCode, PartitionId, TopicId};
 
 use crate::api::Broker;
 use crate::api::broker::SPARE_PARTITIONS;
@@ -161,6 +161,12 @@ impl Session {
 
     pub fn rest(&self, id: PartitionId) {
         self.state.lock().due.remove(&id);
+    }
+
+    /// The topics that the member wants, and has been allowed to read.
+    pub fn topics(&self) -> BTreeSet<TopicId> {
+        let State { wanted, attached, .. } = &*self.state.lock();
+        wanted.iter().filter(|id| attached.contains_key(id)).map(|id| id.topic).collect()
     }
 
     pub fn note_served(&self, id: PartitionId) {

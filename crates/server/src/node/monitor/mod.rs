@@ -1,5 +1,6 @@
 //! What `http.listener` serves: probes, metrics and the console.
 
+mod client_metrics;
 mod cluster_metrics;
 mod entry;
 mod group_metrics;
@@ -112,6 +113,7 @@ impl Monitor {
         }
         if let Some(serving) = self.roles.serving.get() {
             replica_metrics::add(&mut scrape, serving, *node_id, self.is_detailed).await;
+            client_metrics::add(&mut scrape, serving);
             mirror_metrics::add(&mut scrape, serving).await;
             tiering_metrics::add(&mut scrape, serving);
             share_metrics::add(&mut scrape, serving, self.is_detailed).await;

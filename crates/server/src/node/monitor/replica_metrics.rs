@@ -172,6 +172,8 @@ fn add_meters(scrape: &mut Scrape, meters: &Meters, image: &Image, is_detailed: 
             "From a produce request to its response.",
             &timings.produce,
         );
+        let help = "The time to answer a fetch request, without its wait for new records.";
+        scrape.histogram("highwater_fetch_seconds", help, &timings.fetch);
         let help = "From the append of a batch with acks=all to its commit.";
         scrape.histogram("highwater_replication_seconds", help, &timings.replication);
     }
