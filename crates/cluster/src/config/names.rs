@@ -1,6 +1,20 @@
-//! Guesses which setting a mistaken name meant.
+//! What a setting's name stands for, and which setting a mistaken name meant.
 
-use super::catalog::{self, TOPIC};
+use super::catalog::{self, Effect, TOPIC, TUNING};
+
+/// Whether Highwater accepts the setting only so that Kafka's tools and scripts work.
+pub fn is_unused(name: &str) -> bool {
+    let mut all =
+        catalog::node_settings().chain(TOPIC.iter().chain(TUNING).chain(catalog::group_settings()).copied());
+    all.any(|setting| setting.name == name && setting.effect == Effect::Unused)
+}
+
+/// False for a name that no Kafka broker reads. Kafka stores any name that it is given.
+pub fn is_kafka_broker_setting(name: &str) -> bool {
+    name.starts_with("listener.name.")
+        || catalog::node_setting(name).is_some()
+        || catalog::kafka_only().chain(TUNING.iter().map(|setting| setting.name)).any(|known| known == name)
+}
 
 /// The node setting that `name` most resembles. A topic setting's name yields its synonym on a node.
 pub(super) fn meant_on_node(name: &str) -> Option<&'static str> {

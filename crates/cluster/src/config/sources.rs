@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::catalog::{self, Effect, Setting};
 use super::kind::Kind;
 use super::providers::Providers;
-use super::{Settings, Surroundings, environment, jaas, names, properties};
+use super::{Settings, Surroundings, environment, jaas, names, properties, units};
 
 /// Where a node's settings come from. Each field overrides the one before it.
 #[derive(Clone, Default)]
@@ -98,17 +98,19 @@ impl Sources {
             let value = value.trim();
             let verdict = match setting {
                 Some(setting) if value.is_empty() && empty_means_unset(&setting) => Ok(None),
-                Some(setting) => match setting.kind.check(&name, value) {
-                    Ok(value) => {
-                        // Only a listener's name can contain upper case.
-                        settings.insert(name.to_lowercase(), value);
-                        Ok(remark(&setting))
+                Some(setting) => {
+                    match units::without_unit(&name, value).and_then(|it| setting.kind.check(&name, &it)) {
+                        Ok(value) => {
+                            // Only a listener's name can contain upper case.
+                            settings.insert(name.to_lowercase(), value);
+                            Ok(remark(&setting))
+                        }
+                        Err(error) => {
+                            report.refused.push(setting.name);
+                            Err(error)
+                        }
                     }
-                    Err(error) => {
-                        report.refused.push(setting.name);
-                        Err(error)
-                    }
-                },
+                }
                 None => judge_unknown(&name, value).map(Some),
             };
             match verdict {
