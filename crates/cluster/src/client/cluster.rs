@@ -104,11 +104,21 @@ impl Topic {
     }
 }
 
+/// What a client does if the cluster turns out to be Apache Kafka.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnKafka {
+    Refuse,
+    /// Sends Kafka's requests in versions that it has, and refuses to send Highwater's own.
+    Adapt,
+}
+
 pub struct Cluster {
     network: Arc<dyn Network>,
     bootstrap: Vec<Address>,
     patience: Duration,
     negotiates: bool,
+    /// `None` does not look for Kafka.
+    on_kafka: Option<OnKafka>,
     known: Mutex<Known>,
 }
 
@@ -118,6 +128,7 @@ struct Known {
     /// This broker is asked first, so that a command sees one broker's metadata, which never goes backwards.
     last_to_answer: Option<Address>,
     idle: BTreeMap<Address, Connection>,
+    is_kafka: bool,
 }
 
 impl Cluster {
@@ -129,12 +140,25 @@ impl Cluster {
 
     /// `patience` is how long one operation is retried.
     pub fn new(network: Arc<dyn Network>, bootstrap: Vec<Address>, patience: Duration) -> Self {
-        Self { network, bootstrap, patience, negotiates: false, known: Mutex::default() }
+        Self { network, bootstrap, patience, negotiates: false, on_kafka: None, known: Mutex::default() }
     }
 
     /// For a cluster that may be Kafka, or another release.
     pub fn negotiating(self) -> Self {
         Self { negotiates: true, ..self }
+    }
+
+    /// Has each new connection find out whether its broker is Kafka.
+    pub fn on_kafka(self, on_kafka: OnKafka) -> Self {
+        Self { on_kafka: Some(on_kafka), ..self }
+    }
+
+    /// Asks a broker, unless one has answered already.
+    pub async fn is_kafka(&self) -> Result<bool, ClusterError> {
+        if self.known.lock().last_to_answer.is_none() {
+            self.retry(async || self.metadata(Some(&[]), false).await).await?;
+        }
+        Ok(self.known.lock().is_kafka)
     }
 
     pub fn patience(&self) -> Duration {
@@ -173,10 +197,33 @@ impl Cluster {
 
     async fn open(&self, address: &Address) -> Result<Connection, CallError> {
         let mut connection = Connection::open(&*self.network, address, Self::ATTEMPT).await?;
-        if self.negotiates {
+        if self.negotiates || self.on_kafka.is_some() {
             connection.negotiate(Self::ATTEMPT).await?;
+            self.known.lock().is_kafka = connection.is_kafka();
+        }
+        match self.on_kafka {
+            Some(OnKafka::Refuse) if connection.is_kafka() => return Err(CallError::Kafka),
+            // Highwater answers some requests that it does not advertise yet, with the advice to finish the upgrade.
+            Some(_) if !connection.is_kafka() => connection.forget_versions(),
+            _ => {}
         }
         Ok(connection)
+    }
+
+    /// The refusal of a request that was not sent, and that no other broker or later attempt would take.
+    fn refusal(&self, error: &CallError) -> Option<ClusterError> {
+        let why = match error {
+            CallError::Kafka => error.to_string(),
+            CallError::Unsupported(name) if self.on_kafka.is_some() => {
+                format!("this release of Apache Kafka is too old for the command, which needs {name}")
+            }
+            _ => return None,
+        };
+        Some(ErrorCode::UNSUPPORTED_VERSION.because(why).into())
+    }
+
+    fn failure(&self, address: Address, error: CallError) -> ClusterError {
+        self.refusal(&error).unwrap_or_else(|| ClusterError::Unreachable(vec![(address, error)]))
     }
 
     async fn call_at<R: Request>(
@@ -220,13 +267,12 @@ impl Cluster {
     /// A connection of the caller's own.
     pub async fn connect(&self, broker: NodeId) -> Result<Connection, ClusterError> {
         let address = self.address_of(broker)?;
-        self.open(&address).await.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
+        self.open(&address).await.map_err(|error| self.failure(address, error))
     }
 
     /// The error for a call that has failed on a connection of the caller's own.
     pub fn silence_of(&self, broker: NodeId, error: CallError) -> ClusterError {
-        self.address_of(broker)
-            .map_or_else(Into::into, |address| ClusterError::Unreachable(vec![(address, error)]))
+        self.address_of(broker).map_or_else(Into::into, |address| self.failure(address, error))
     }
 
     /// Sends a request to one broker, without retries. `wait` is how long the request lets the broker delay
@@ -250,7 +296,7 @@ impl Cluster {
     ) -> Result<R::Response, ClusterError> {
         let address = self.address_of(broker)?;
         let answer = self.exchange(&address, newest, request, wait + Self::ATTEMPT).await;
-        answer.map_err(|error| ClusterError::Unreachable(vec![(address, error)]))
+        answer.map_err(|error| self.failure(address, error))
     }
 
     /// Has `call_any` begin with the next broker. A broker that is cut off answers with old metadata for ever.
@@ -280,11 +326,22 @@ impl Cluster {
                         self.known.lock().last_to_answer = Some(address);
                         return Ok(response);
                     }
-                    Err(error) => failures.push((address, error)),
+                    Err(error) => match self.refusal(&error) {
+                        Some(refusal) => return Err(refusal),
+                        None => failures.push((address, error)),
+                    },
                 }
             }
         }
         Err(ClusterError::Unreachable(failures))
+    }
+
+    /// The broker that last answered `call_any`, or another if that one was reached by an address that it does not
+    /// advertise.
+    pub fn informant(&self) -> Option<NodeId> {
+        let known = self.known.lock();
+        let is_it = |(_, address): &(&NodeId, &Address)| Some(*address) == known.last_to_answer.as_ref();
+        known.brokers.iter().find(is_it).or(known.brokers.first_key_value()).map(|(&id, _)| id)
     }
 
     /// Finds a live broker, and sends it a request that is not safe to retry. The outer error means that
@@ -295,7 +352,8 @@ impl Cluster {
     ) -> Result<Result<R::Response, CallError>, ClusterError> {
         self.metadata(Some(&[]), false).await?;
         let address = self.known.lock().last_to_answer.clone().expect("a broker has just answered");
-        Ok(self.call_at(&address, request, self.patience + Self::ATTEMPT).await)
+        let answer = self.call_at(&address, request, self.patience + Self::ATTEMPT).await;
+        answer.as_ref().err().and_then(|error| self.refusal(error)).map_or(Ok(answer), Err)
     }
 
     /// Describes the named topics, or all of them, and learns where the brokers are.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
-use wire::kafka::{ApiVersion, ApiVersionsRequest};
+use wire::kafka::{ApiVersion, ApiVersionsRequest, DescribeTopicPartitionsRequest, MetadataRequest};
 use wire::platform::{Address, Network, Sink};
 use wire::{DecodeError, Request, frame};
 
@@ -15,6 +15,7 @@ const MAX_RESPONSE_BYTES: usize = 1 << 30;
 pub(super) const CLIENT_ID: &str = "highwater";
 /// Tells a node's connections from those of the command line, which may log in as the same user.
 pub const NODE_CLIENT_ID: &str = "highwater-node";
+const DESCRIBE_DELEGATION_TOKEN: i16 = 41;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
@@ -28,6 +29,9 @@ pub enum CallError {
     Denied(String),
     #[error("the broker has no version of {0} that Highwater speaks")]
     Unsupported(&'static str),
+    /// Nothing was sent.
+    #[error("this cluster is Apache Kafka, and the command needs Highwater")]
+    Kafka,
     #[error(transparent)]
     Broken(#[from] FrameError),
     #[error("the answer made no sense: {0}")]
@@ -74,6 +78,19 @@ impl Connection {
     pub async fn negotiate(&mut self, limit: Duration) -> Result<(), CallError> {
         self.versions = self.call_at(0, &ApiVersionsRequest::default(), limit).await?.api_keys;
         Ok(())
+    }
+
+    /// Makes each request go out at its newest version again.
+    pub fn forget_versions(&mut self) {
+        self.versions.clear();
+    }
+
+    /// Whether the negotiation has shown a broker that is not Highwater. Kafka has had delegation tokens since 3.6,
+    /// and no Highwater has them. An older Kafka lacks DescribeTopicPartitions, which every Highwater has.
+    pub fn is_kafka(&self) -> bool {
+        let has = |key| self.versions.iter().any(|theirs| theirs.api_key == key);
+        has(MetadataRequest::KEY)
+            && (has(DESCRIBE_DELEGATION_TOKEN) || !has(DescribeTopicPartitionsRequest::KEY))
     }
 
     /// The newest version of a request that both sides have, up to `newest`.
@@ -132,6 +149,10 @@ impl Connection {
 
     /// Sends a request that gets no response. Other requests may be in flight.
     pub async fn interject<R: Request>(&mut self, version: i16, request: &R) -> Result<(), CallError> {
+        // Kafka would log an error, and close the connection.
+        if R::KEY >= frame::FIRST_OWN_KEY && self.is_kafka() {
+            return Err(CallError::Kafka);
+        }
         let frame = frame::encode_request(request, version, self.correlation_id, self.client_id);
         Ok(self.sink.write_all(&frame).await?)
     }

@@ -24,6 +24,10 @@ impl<'a> Group<'a> {
         Self { id: id.into(), cluster, coordinator: Coordinator::of_group(cluster, id) }
     }
 
+    pub fn cluster(&self) -> &'a Cluster {
+        self.cluster
+    }
+
     /// The broker that last answered.
     pub fn coordinator(&self) -> Option<NodeId> {
         self.coordinator.node()
@@ -52,7 +56,10 @@ impl<'a> Group<'a> {
         });
         let (topics, mut offsets) = (group.await?.topics, Offsets::new());
         let names = self.topic_names().await?;
-        for (name, topic) in topics.iter().filter_map(|it| Some((names.get(&it.topic_id)?, it))) {
+        for topic in &topics {
+            // An older Kafka answers with the name, and without the id.
+            let given = Some(&topic.name).filter(|name| !name.is_empty());
+            let Some(name) = given.or(names.get(&topic.topic_id)) else { continue };
             offsets.extend(
                 topic.partitions.iter().map(|it| ((name.clone(), it.partition_index), it.committed_offset)),
             );
@@ -71,14 +78,17 @@ impl<'a> Group<'a> {
         member: Option<(&str, i32)>,
         offsets: impl IntoIterator<Item = (PartitionId, Offset)>,
     ) -> Result<(), ClusterError> {
+        // An older Kafka takes the name in place of the id.
+        let needs_names = member.is_none() && self.cluster.is_kafka().await?;
+        let names = if needs_names { self.topic_names().await? } else { BTreeMap::new() };
         let topics = offsets.into_iter().map(|(id, committed_offset)| OffsetCommitRequestTopic {
+            name: names.get(&id.topic).cloned().unwrap_or_default(),
             topic_id: id.topic,
             partitions: vec![OffsetCommitRequestPartition {
                 partition_index: id.index,
                 committed_offset,
                 ..Default::default()
             }],
-            ..Default::default()
         });
         let (member_id, epoch) = member.unwrap_or(("", -1));
         let request = OffsetCommitRequest {

@@ -11,7 +11,7 @@ mod memory;
 mod secured;
 mod share_group;
 
-pub use cluster::{Cluster, ClusterError, Topic};
+pub use cluster::{Cluster, ClusterError, OnKafka, Topic};
 pub use connection::{CallError, Connection, NODE_CLIENT_ID};
 pub use coordinator::Coordinator;
 pub use dialer::Dialer;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use wire::kafka::{
-    AlterShareGroupOffsetsRequest, ApiVersionsRequest, NewShareOffset, NewShareOffsets,
-    ShareGroupDescribeRequest,
+    AlterShareGroupOffsetsRequest, ApiVersionsRequest, DescribeShareGroupOffsetsRequest, NewShareOffset,
+    NewShareOffsets, ShareGroupDescribeRequest, ShareOffsetsQuestion,
 };
 use wire::share::{DescribeShareStateRequest, SharePartitionSummary};
 use wire::{ErrorCode, PartitionId, Request};
@@ -15,7 +15,12 @@ use super::{ClusterError, Group};
 impl Group<'_> {
     /// False during an upgrade from a release without share groups, which closes the connection on their requests.
     pub async fn knows_share_groups(&self) -> Result<bool, ClusterError> {
-        let request = ApiVersionsRequest::default();
+        // Kafka refuses this request from a client that does not name itself.
+        let request = ApiVersionsRequest {
+            client_software_name: "highwater".into(),
+            client_software_version: env!("CARGO_PKG_VERSION").into(),
+            ..ApiVersionsRequest::default()
+        };
         let served = self.call(&request, |response| Ok(response.api_keys)).await?;
         Ok(served.iter().any(|served| served.api_key == ShareGroupDescribeRequest::KEY))
     }
@@ -32,11 +37,33 @@ impl Group<'_> {
 
     /// The oldest unfinished offset in each partition.
     pub async fn share_starts(&self) -> Result<Offsets, ClusterError> {
+        if self.cluster.is_kafka().await? {
+            return self.share_starts_in_kafka().await;
+        }
         let (states, names) = (self.share_states().await?, self.topic_names().await?);
         let named = |(id, state): (PartitionId, SharePartitionSummary)| {
             Some(((names.get(&id.topic)?.clone(), id.index), state.start))
         };
         Ok(states.into_iter().filter_map(named).collect())
+    }
+
+    async fn share_starts_in_kafka(&self) -> Result<Offsets, ClusterError> {
+        let groups = vec![ShareOffsetsQuestion { group_id: self.id.clone(), topics: None }];
+        self.call(&DescribeShareGroupOffsetsRequest { groups }, |mut response| {
+            let (group, mut starts) = (response.groups.pop().unwrap_or_default(), Offsets::new());
+            if group.error_code != ErrorCode::GROUP_ID_NOT_FOUND {
+                self.verdict(group.error_code, group.error_message)?;
+            }
+            for topic in group.topics {
+                for partition in topic.partitions {
+                    self.verdict(partition.error_code, partition.error_message)?;
+                    let key = (topic.topic_name.clone(), partition.partition_index);
+                    starts.extend(partition.start_offset.map(|start| (key, start)));
+                }
+            }
+            Ok(starts)
+        })
+        .await
     }
 
     /// The group must have no members. If it does not exist, it is created as a share group.

@@ -209,6 +209,7 @@ impl Partition {
     pub fn trouble(&self) -> Option<String> {
         let missing = self.replicas_where(|id| !self.isr.contains(id));
         Some(match self.health() {
+            Health::Offline if self.elr.is_empty() && self.to_compare().is_empty() => "no leader".into(),
             Health::Offline if self.elr.is_empty() => format!(
                 "no leader: waiting for brokers {:?}, any of which may hold the only copy of a commit, to compare their logs",
                 self.to_compare()

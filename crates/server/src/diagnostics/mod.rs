@@ -6,6 +6,7 @@ mod display;
 mod prediction;
 mod queue;
 mod snapshot;
+mod status;
 mod verdict;
 
 pub use check::{Finding, check};
@@ -13,4 +14,5 @@ pub use display::{bytes, event_json};
 pub use prediction::{FailurePrediction, Target, survives};
 pub use queue::QueueState;
 pub use snapshot::{ClusterSnapshot, events};
+pub use status::status;
 pub use verdict::{Counts, Trouble, Verdict};
