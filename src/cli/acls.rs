@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cluster::client::Cluster;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use wire::ApiError;
 use wire::access::{CLUSTER, Operation, Pattern, Permission, Resource, WILDCARD};
 use wire::kafka::{Acl, AclFilter, CreateAclsRequest, DeleteAclsRequest};
 
@@ -14,7 +15,7 @@ use super::output::{self, counted, shown};
 use super::{Failure, Outcome};
 
 const MAX_IMPORT_BYTES: usize = 64 << 20;
-const ADDED_AT_ONCE: usize = 1000;
+const CHANGED_AT_ONCE: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,10 +41,16 @@ enum Verb {
     Add(Rules),
     /// Add the ACLs on standard input, as `list --json` prints them for this or a Kafka cluster
     Import,
-    /// Remove what `add` with the same flags would add
+    /// Remove what `add` with the same flags would add, or all the ACLs of a principal
     Remove {
         #[command(flatten)]
         rules: Rules,
+
+        /// Every ACL that names this principal, whether it allows or denies
+        #[arg(long, groups = ["whom", "what"], value_name = "User:NAME", value_parser = principal)]
+        #[arg(conflicts_with_all = ["allow_principal", "deny_principal", "host", "operation", "producer", "consumer"])]
+        #[arg(conflicts_with_all = ["topic", "group", "transactional_id", "cluster", "resource_pattern_type"])]
+        principal: Vec<String>,
 
         /// Show what would be removed, and remove nothing
         #[arg(long)]
@@ -195,7 +202,7 @@ impl Rules {
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
-    let cluster = client.cluster()?;
+    let cluster = client.cluster_or_kafka()?;
     match verb {
         Verb::List { resources, principal } => {
             let (resources, mut acls) = (resources.each(), all(&cluster).await?);
@@ -210,26 +217,42 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
         Verb::Import => {
             add(&client, &cluster, &from_json(&super::lines::read_all("the ACLs", MAX_IMPORT_BYTES)?)?).await
         }
-        Verb::Remove { rules, dry_run, yes } => remove(&client, &cluster, &rules.acls()?, dry_run, yes).await,
+        Verb::Remove { rules, principal, dry_run, yes } => {
+            let meant = if principal.is_empty() { rules.acls()? } else { BTreeSet::new() };
+            let mut acls = all(&cluster).await?;
+            acls.retain(|acl| meant.contains(acl) || principal.contains(&acl.principal));
+            remove(&client, &cluster, acls, dry_run, yes).await
+        }
     }
 }
 
 async fn add(client: &Client, cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
-    for some in Vec::from_iter(acls.iter().cloned()).chunks(ADDED_AT_ONCE) {
+    let new = acls - &all(cluster).await?;
+    // All are sent, because the broker's list may be out of date.
+    create(cluster, &Vec::from_iter(acls.iter().cloned())).await?;
+    let existing = match acls.len() - new.len() {
+        0 => String::new(),
+        count => format!("; {count} existed already"),
+    };
+    let listed = if new.is_empty() { ".".into() } else { format!(":\n{}", table(&new)) };
+    client.print(&as_json(acls), format!("Added {}{existing}{listed}", counted(new.len(), "ACL")))
+}
+
+pub async fn create(cluster: &Cluster, acls: &[Acl]) -> Outcome {
+    for some in acls.chunks(CHANGED_AT_ONCE) {
         let response = change(cluster, &CreateAclsRequest { creations: some.to_vec() }).await?;
         response.results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
     }
-    client.print(&as_json(acls), format!("Added {}:\n{}", counted(acls.len(), "ACL"), table(acls)))
+    Ok(())
 }
 
 async fn remove(
     client: &Client,
     cluster: &Cluster,
-    meant: &BTreeSet<Acl>,
+    acls: BTreeSet<Acl>,
     dry_run: bool,
     yes: bool,
 ) -> Outcome {
-    let acls = meant & &all(cluster).await?;
     if acls.is_empty() {
         return Err(Failure::refused("there is no such ACL; see `highwater acls list`"));
     }
@@ -241,23 +264,39 @@ async fn remove(
         output::note(table(&acls));
         confirm(&format!("remove {what}"))?;
     }
-    let filters = acls.iter().cloned().map(|acl| AclFilter {
-        resource_type_filter: acl.resource_type,
-        resource_name_filter: Some(acl.resource_name),
-        pattern_type_filter: acl.resource_pattern_type,
-        principal_filter: Some(acl.principal),
-        host_filter: Some(acl.host),
-        operation: acl.operation,
-        permission_type: acl.permission_type,
-    });
-    let response = change(cluster, &DeleteAclsRequest { filters: filters.collect() }).await?;
-    response.filter_results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
+    delete(cluster, &Vec::from_iter(acls.iter().cloned())).await?;
     client.print(&json, format!("Removed {what}:\n{}", table(&acls)))
 }
 
+pub async fn delete(cluster: &Cluster, acls: &[Acl]) -> Outcome {
+    for some in acls.chunks(CHANGED_AT_ONCE) {
+        let filters = some.iter().cloned().map(|acl| AclFilter {
+            resource_type_filter: acl.resource_type,
+            resource_name_filter: Some(acl.resource_name),
+            pattern_type_filter: acl.resource_pattern_type,
+            principal_filter: Some(acl.principal),
+            host_filter: Some(acl.host),
+            operation: acl.operation,
+            permission_type: acl.permission_type,
+        });
+        let response = change(cluster, &DeleteAclsRequest { filters: filters.collect() }).await?;
+        response.filter_results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
+    }
+    Ok(())
+}
+
 async fn all(cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {
+    Ok(ask(cluster).await??)
+}
+
+/// The inner error is the broker's refusal.
+pub async fn ask(cluster: &Cluster) -> Outcome<Result<BTreeSet<Acl>, ApiError>> {
     let response = cluster.retry(async || cluster.call_any(&AclFilter::default()).await).await?;
-    verdict(response.error_code, response.error_message)?;
+    if response.error_code.is_error() {
+        return Ok(Err(response
+            .error_code
+            .because(response.error_message.unwrap_or("the broker refused".into()))));
+    }
     let acls = response.resources.iter().flat_map(|resource| {
         resource.acls.iter().map(|it| Acl {
             resource_type: resource.resource_type,
@@ -269,7 +308,7 @@ async fn all(cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {
             permission_type: it.permission_type,
         })
     });
-    Ok(acls.collect())
+    Ok(Ok(acls.collect()))
 }
 
 fn columns(acl: &Acl) -> [String; 7] {

@@ -1,4 +1,4 @@
-//! Standard input as text: UTF-8, or UTF-16 after a byte order mark.
+//! Input as text: UTF-8, or UTF-16 after a byte order mark.
 
 use std::io::Read;
 
@@ -12,12 +12,14 @@ const CHUNK_BYTES: usize = 512 << 10;
 const NOT_TEXT: &str = "has a byte that is not UTF-8";
 
 pub fn read_all(what: &str, most: usize) -> Outcome<String> {
+    read_from(std::io::stdin(), "standard input", what, most)
+}
+
+pub fn read_from(input: impl Read, source: &str, what: &str, most: usize) -> Outcome<String> {
     let mut bytes = Vec::new();
-    let read = std::io::stdin().take(most as u64 + 1).read_to_end(&mut bytes);
+    let read = input.take(most as u64 + 1).read_to_end(&mut bytes);
     if read.context(format!("cannot read {what}"))? > most {
-        return Err(Failure::usage(format!(
-            "standard input has more than {most} bytes, too many for {what}"
-        )));
+        return Err(Failure::usage(format!("{source} has more than {most} bytes, too many for {what}")));
     }
     match UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into()),

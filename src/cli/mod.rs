@@ -10,26 +10,32 @@ mod acls;
 mod backups;
 mod check;
 mod clients;
+mod configs;
 mod confirm;
 mod consume;
 mod events;
 mod failure;
 mod groups;
+mod kafka;
 mod lines;
 mod log_levels;
 mod logs;
+mod manifest;
 mod manual;
 mod mirrors;
 mod moves;
 mod nodes;
+mod offsets;
 mod operate;
 pub mod options;
 pub mod output;
 mod partitions;
+mod preview;
 mod produce;
 mod producer;
 mod quorum;
 mod record_json;
+mod replicas;
 mod serve;
 mod settings;
 pub mod signals;
@@ -106,6 +112,10 @@ enum Command {
     Users(users::Arguments),
     /// List, add and remove the rules for who may do what
     Acls(acls::Arguments),
+    /// Print the topics, their settings, the ACLs, the quotas and the cluster's settings as YAML
+    Export(manifest::Export),
+    /// Show how the cluster differs from a file that `export` wrote, and make it as the file says
+    Apply(manifest::Apply),
     /// Kill, freeze, isolate or otherwise trouble the nodes of a running `dev`
     Lab(lab::Arguments),
     /// Cause one failure on a throwaway cluster, and count what it cost
@@ -136,6 +146,8 @@ pub fn main() -> ExitCode {
         Command::Topics(arguments) => block_on(topics::run(arguments)),
         Command::Users(arguments) => block_on(users::run(arguments)),
         Command::Acls(arguments) => block_on(acls::run(arguments)),
+        Command::Export(export) => block_on(export.run()),
+        Command::Apply(apply) => block_on(apply.run()),
         Command::Groups(arguments) => block_on(groups::run(arguments)),
         Command::Transactions(arguments) => block_on(transactions::run(arguments)),
         Command::Clients(arguments) => block_on(clients::run(arguments)),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cluster::client::Cluster;
+use cluster::config;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
@@ -39,15 +40,8 @@ pub struct Flags {
 }
 
 pub fn rate(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let power =
-        ["", "KiB", "MiB", "GiB"].iter().position(|it| it.eq_ignore_ascii_case(unit.trim_end_matches("/s")));
-    let rate = number
-        .parse::<u64>()
-        .ok()
-        .zip(power)
-        .and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
-    rate.ok_or("give bytes a second, such as 50000000 or 50MiB".into())
+    config::parse_size(text.trim_end_matches("/s"))
+        .map_err(|_| "give bytes a second, such as 50000000 or 50MiB".into())
 }
 
 #[derive(Serialize)]
@@ -104,14 +98,9 @@ impl<'a> Plan<'a> {
         client: &Client,
         cluster: &Cluster,
         snapshot: &ClusterSnapshot,
-        mut moves: Vec<PlannedMove>,
+        moves: Vec<PlannedMove>,
     ) -> Outcome<Self> {
-        moves.iter_mut().for_each(|it| it.rate = flags.throttle);
-        moves.sort_by_key(|it| (&snapshot.image.topics[&it.partition.topic].name, it.partition.index));
-        let sizes = snapshot.sizes();
-        let steps = Vec::from_iter(moves.iter().map(|it| Step::of(snapshot, &sizes, it.partition, &it.to)));
-        let plan = Self { flags, moves, steps };
-        operate::order(cluster, &plan.orders(), true).await?;
+        let plan = Self::validated(flags, cluster, snapshot, moves).await?;
         if !client.json && !plan.moves.is_empty() {
             let rows = plan
                 .steps
@@ -129,6 +118,22 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    /// As `propose`, for a command that shows and confirms the plan itself.
+    pub async fn validated(
+        flags: &'a Flags,
+        cluster: &Cluster,
+        snapshot: &ClusterSnapshot,
+        mut moves: Vec<PlannedMove>,
+    ) -> Outcome<Self> {
+        moves.iter_mut().for_each(|it| it.rate = flags.throttle);
+        moves.sort_by_key(|it| (&snapshot.image.topics[&it.partition.topic].name, it.partition.index));
+        let sizes = snapshot.sizes();
+        let steps = Vec::from_iter(moves.iter().map(|it| Step::of(snapshot, &sizes, it.partition, &it.to)));
+        let plan = Self { flags, moves, steps };
+        operate::order(cluster, &plan.orders(), true).await?;
+        Ok(plan)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.moves.is_empty()
     }
@@ -141,7 +146,7 @@ impl<'a> Plan<'a> {
         self.steps.iter().map(|it| it.bytes).sum()
     }
 
-    fn summary(&self, reassign: &str, copy: &str) -> String {
+    pub fn summary(&self, reassign: &str, copy: &str) -> String {
         let copies: usize =
             self.steps.iter().map(|step| step.to.iter().filter(|it| !step.from.contains(it)).count()).sum();
         let (partitions, replicas) = (counted(self.moves.len(), "partition"), counted(copies, "replica"));

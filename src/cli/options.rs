@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::client::{Cluster, ClusterError, Secured, Topic};
-use cluster::config::{ClientFile, ClientSecurity, Surroundings};
+use cluster::client::{Cluster, ClusterError, OnKafka, Secured, Topic};
+use cluster::config::{self, ClientFile, ClientSecurity, Login, Surroundings};
 use wire::inspect::{SummaryRequest, SummaryResponse};
 use wire::platform::{Address, Network, Platform, os};
 use wire::{ErrorCode, Request};
@@ -37,14 +37,35 @@ pub struct Client {
 }
 
 impl Client {
+    /// If the cluster is Apache Kafka, every request fails and says so.
     pub fn cluster(&self) -> Outcome<Cluster> {
+        self.connect(OnKafka::Refuse)
+    }
+
+    /// For a command that also works against Apache Kafka. Highwater's own requests still fail there.
+    pub fn cluster_or_kafka(&self) -> Outcome<Cluster> {
+        self.connect(OnKafka::Adapt)
+    }
+
+    /// `None` if a certificate or a token names the user, so that only the broker knows the principal.
+    pub fn principal(&self) -> Option<String> {
+        let Some(path) = &self.command_config else { return Some("User:ANONYMOUS".into()) };
+        let file = ClientFile::read(&os::read_small_file(path).ok()?, &surroundings()).ok()?;
+        match file.security {
+            ClientSecurity { login: Some(Login::Password { user, .. }), .. } => Some(format!("User:{user}")),
+            ClientSecurity { login: None, tls: None } => Some("User:ANONYMOUS".into()),
+            _ => None,
+        }
+    }
+
+    fn connect(&self, on_kafka: OnKafka) -> Outcome<Cluster> {
         let in_file = self.command_config.as_deref().map(read_command_config).transpose()?;
         let (in_file, network) = in_file.unwrap_or_else(|| (Vec::new(), os::platform().network));
         let bootstrap = [self.bootstrap_server.clone(), in_file]
             .into_iter()
             .find(|addresses| !addresses.is_empty())
             .unwrap_or_else(dev::default_brokers);
-        Ok(Cluster::new(network, bootstrap, self.timeout))
+        Ok(Cluster::new(network, bootstrap, self.timeout).on_kafka(on_kafka))
     }
 
     /// Prints a result in the form that was asked for.
@@ -95,10 +116,11 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "give a time with its unit, from 1ms to 24days, such as 30s".into())
 }
 
+/// A duration or a size becomes a plain number.
 pub fn setting(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(name, _)| !name.trim().is_empty());
     let (name, value) = pair.ok_or("write it as name=value, such as min.insync.replicas=2")?;
-    Ok((name.trim().into(), value.into()))
+    Ok((name.trim().into(), config::without_unit(name.trim(), value)?))
 }
 
 pub fn topic_or_partition(text: &str) -> Result<(String, Option<i32>), String> {

@@ -52,7 +52,7 @@ fn codec() -> impl TypedValueParser<Value = Codec> {
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {
-    let cluster = arguments.client.cluster()?;
+    let cluster = arguments.client.cluster_or_kafka()?;
     let mut batcher = Batcher::start(&arguments, &cluster).await?;
     if io::stdin().is_terminal() {
         output::note("Type one record on each line. Ctrl-D ends.");

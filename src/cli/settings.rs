@@ -5,17 +5,17 @@ use cluster::config::{self, Scope, Source};
 use serde_json::{Map, Value, json};
 use wire::kafka::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+    IncrementalAlterConfigsRequest,
 };
 use wire::{ErrorCode, NodeId};
 
+use super::configs::Edits;
 use super::options::{self, Client};
+use super::preview::{self, Losses, Proposal};
 use super::{Failure, Outcome, log_levels, output, status};
 
 const BROKER_RESOURCE: i8 = 4;
 const GROUP_RESOURCE: i8 = 32;
-const SET: i8 = 0;
-const DELETE: i8 = 1;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -74,10 +74,14 @@ struct Set {
     /// Check the request, and change nothing
     #[arg(long)]
     dry_run: bool,
+
+    /// Do not ask first, even if the change destroys records
+    #[arg(long, short)]
+    yes: bool,
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
-    let cluster = client.cluster()?;
+    let cluster = client.cluster_or_kafka()?;
     match verb {
         Verb::Get(get) => get.run(&client, &cluster).await,
         Verb::Set(set) => set.run(&client, &cluster).await,
@@ -85,6 +89,13 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
 }
 
 async fn check_is_broker(cluster: &Cluster, node: Option<i32>) -> Outcome {
+    // Kafka describes its quorum only to users with more rights than the settings need.
+    if cluster.is_kafka().await? {
+        let running = cluster.retry(async || cluster.metadata(Some(&[]), false).await).await?.brokers;
+        let absent = node.filter(|&id| running.iter().all(|broker| broker.node_id != NodeId(id)));
+        let refusal = |id| Failure::refused(format!("no broker {id} is up; `highwater status` lists them"));
+        return absent.map_or(Ok(()), |id| Err(refusal(id)));
+    }
     let status = status::ask(cluster).await?;
     if let Some(id) = node.map(NodeId).filter(|&id| status.brokers.iter().all(|it| it.id != id)) {
         return Err(Failure::refused(match status.voters.iter().any(|(voter, _)| *voter == id) {
@@ -105,8 +116,8 @@ impl Get {
         settings.retain(|it| self.all || it.config_source != Source::Default as i8);
         if let Some(node) = subject.node {
             settings.extend(log_levels::describe(cluster, NodeId(node), self.all).await?);
-            settings.sort_by(|a, b| a.name.cmp(&b.name));
         }
+        settings.sort_by(|a, b| a.name.cmp(&b.name));
         let entry = |it: &DescribeConfigsResourceResult| {
             (it.name.clone(), json!({"value": it.value, "source": source(it), "changeable": !it.read_only}))
         };
@@ -152,27 +163,56 @@ impl Set {
         // As in Kafka, a broker accepts the deletion of any name, so a typo would go unnoticed without this
         // check.
         let scope = if self.subject.group.is_some() { Scope::Group } else { Scope::Broker };
-        for name in &self.delete_config {
+        let is_kafka = cluster.is_kafka().await?;
+        for name in self.delete_config.iter().filter(|_| !is_kafka) {
             config::check_changeable(scope, name).map_err(Failure::refused)?;
         }
-        let edit = |name: &String, config_operation, value| IncrementalAlterableConfig {
-            name: name.clone(),
-            config_operation,
-            value,
-        };
-        let configs = (self.config.iter().map(|(name, value)| edit(name, SET, Some(value.clone()))))
-            .chain(self.delete_config.iter().map(|name| edit(name, DELETE, None)));
-        let resources = vec![IncrementalAlterConfigsResource {
-            resource_type: self.subject.resource_type(),
-            resource_name: self.subject.resource_name(),
-            configs: configs.collect(),
-        }];
-        let request = IncrementalAlterConfigsRequest { resources, validate_only: self.dry_run };
+        let edits = Edits::of_flags(&self.config, &self.delete_config);
+        let mut losses = Losses::default();
+        if scope == Scope::Broker {
+            let broker = self.subject.node.map(NodeId);
+            losses =
+                Proposal { defaults: edits.clone(), broker, ..Proposal::default() }.losses(cluster).await?;
+        }
+        if !(self.dry_run || self.yes || losses.destroys_nothing()) {
+            self.send(cluster, &edits, true).await?;
+            preview::confirm_losses(&losses)?;
+        }
+        self.send(cluster, &edits, self.dry_run).await?;
+        if scope == Scope::Broker {
+            preview::warn(preview::of_broker_settings(&edits, is_kafka));
+        }
+        // A worker that starts next must find the group's settings on every leader.
+        if scope == Scope::Group && !self.dry_run {
+            options::await_spread(cluster).await;
+        }
+        let changes =
+            (self.config.iter().map(|(name, value)| format!("{name}={}", preview::in_words(name, value))))
+                .chain(self.delete_config.iter().map(|name| format!("{name} unset")));
+        let verb = if self.dry_run { "Would change" } else { "Changed" };
+        let destroyed = losses.text(if self.dry_run { "would destroy" } else { "destroys" });
+        let text = format!("{verb} {}: {}.\n{destroyed}", self.subject.name(), output::joined(changes, ", "));
+        let set: Map<_, _> =
+            self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
+        let json =
+            json!({"changed": !self.dry_run, "set": set, "unset": self.delete_config, "destroys": losses});
+        client.print(&self.subject.named_in(json), text.trim_end())
+    }
+
+    async fn send(&self, cluster: &Cluster, edits: &Edits, validate_only: bool) -> Outcome {
+        let resources = vec![edits.resource(self.subject.resource_type(), &self.subject.resource_name())];
+        let request = IncrementalAlterConfigsRequest { resources, validate_only };
         let check_outcome = "The change may still take effect; check with `highwater settings get`.";
-        let answer = cluster.retry(async || cluster.call_once(&request).await).await?;
         let silence =
             |error| Failure::unreachable(format!("the broker did not answer: {error}")).and(check_outcome);
-        for result in answer.map_err(silence)?.responses {
+        let response = match self.subject.node {
+            // A Kafka broker takes no other broker's settings.
+            Some(id) if cluster.is_kafka().await? => {
+                cluster.call(NodeId(id), &request, cluster.patience()).await?
+            }
+            _ => cluster.retry(async || cluster.call_once(&request).await).await?.map_err(silence)?,
+        };
+        for result in response.responses {
             let error = result.error_code.because(result.error_message.unwrap_or_default());
             match error.code {
                 ErrorCode::NONE => {}
@@ -180,18 +220,7 @@ impl Set {
                 _ => return Err(error.into()),
             }
         }
-        // A worker that starts next must find the group's settings on every leader.
-        if scope == Scope::Group && !self.dry_run {
-            options::await_spread(cluster).await;
-        }
-        let changes = (self.config.iter().map(|(name, value)| format!("{name}={value}")))
-            .chain(self.delete_config.iter().map(|name| format!("{name} unset")));
-        let verb = if self.dry_run { "Would change" } else { "Changed" };
-        let text = format!("{verb} {}: {}.", self.subject.name(), output::joined(changes, ", "));
-        let set: Map<_, _> =
-            self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
-        let json = json!({"changed": !self.dry_run, "set": set, "unset": self.delete_config});
-        client.print(&self.subject.named_in(json), text)
+        Ok(())
     }
 }
 

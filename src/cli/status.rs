@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use wire::inspect::{ControllerStatus, DescribeStatusRequest, DescribeStatusResponse};
 
 use super::output::{self, counted, joined, or_dash};
-use super::{Failure, Outcome, options};
+use super::{Failure, Outcome, kafka, options};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -14,14 +14,32 @@ pub struct Arguments {
 }
 
 pub async fn run(Arguments { client }: Arguments) -> Outcome {
-    let status = ask(&client.cluster()?).await?;
+    let cluster = client.cluster_or_kafka()?;
+    let status = ask(&cluster).await?;
+    let is_kafka = cluster.is_kafka().await?;
     let problems = problems(&status);
-    let printed = client.print(&as_json(&status, &problems), as_text(&status, &problems));
+    let printed = client.print(&as_json(&status, &problems, is_kafka), as_text(&status, &problems, is_kafka));
     if problems.is_empty() { printed } else { Err(Failure::silent(1)) }
 }
 
 /// Asks a broker for the cluster's status, and warns if the answer may be out of date.
 pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
+    let status = match cluster.is_kafka().await? {
+        true => kafka::status(&kafka::take_snapshot(cluster).await?),
+        false => ask_highwater(cluster).await?,
+    };
+    if status.active_controller.is_none() {
+        output::warn_stale(status.answered_by);
+    }
+    Ok(status)
+}
+
+/// Kafka's brokers cannot say quickly whether they have a controller.
+pub async fn warn_if_stale(cluster: &Cluster) -> Outcome {
+    if cluster.is_kafka().await? { Ok(()) } else { ask(cluster).await.map(drop) }
+}
+
+async fn ask_highwater(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
     let status = cluster.retry(async || {
         let status = cluster.call_any(&DescribeStatusRequest {}).await?;
         if status.error_code.is_error() {
@@ -29,11 +47,7 @@ pub async fn ask(cluster: &Cluster) -> Outcome<DescribeStatusResponse> {
         }
         Ok(status)
     });
-    let status = status.await?;
-    if status.active_controller.is_none() {
-        output::warn_stale(status.answered_by);
-    }
-    Ok(status)
+    Ok(status.await?)
 }
 
 /// The release of a controller that is down is unknown, and so empty.
@@ -66,7 +80,7 @@ fn problems(status: &DescribeStatusResponse) -> Vec<String> {
     problems
 }
 
-fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
+fn as_text(status: &DescribeStatusResponse, problems: &[String], is_kafka: bool) -> String {
     let voters = status.voters.iter().map(|(id, address)| format!("{id}@{address}"));
     let brokers = status.brokers.iter().map(|broker| {
         [
@@ -81,7 +95,8 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
     });
     let mut sections = vec![
         format!(
-            "Cluster {}: {}, {}\nController: {} (voters: {})",
+            "{} {}: {}, {}\nController: {} (voters: {})",
+            if is_kafka { "Apache Kafka cluster" } else { "Cluster" },
             status.cluster(),
             counted(status.topics, "topic"),
             counted(status.partitions, "partition"),
@@ -116,7 +131,7 @@ fn as_text(status: &DescribeStatusResponse, problems: &[String]) -> String {
     sections.join("\n\n")
 }
 
-fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
+fn as_json(status: &DescribeStatusResponse, problems: &[String], is_kafka: bool) -> Value {
     let voters = status.voters.iter().map(|(id, address)| json!({"id": id, "address": address.to_string()}));
     let brokers = status.brokers.iter().map(|broker| {
         json!({
@@ -141,7 +156,8 @@ fn as_json(status: &DescribeStatusResponse, problems: &[String]) -> Value {
         "healthy": problems.is_empty(),
         "problems": problems,
         "cluster_id": status.cluster(),
-        "format": status.format,
+        "is_kafka": is_kafka,
+        "format": (!is_kafka).then_some(status.format),
         "answered_by": status.answered_by,
         "active_controller": status.active_controller,
         "voters": Value::from_iter(voters),

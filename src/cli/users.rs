@@ -14,7 +14,7 @@ use wire::platform::os;
 use super::confirm::confirm;
 use super::options::{Client, change, verdict};
 use super::output::{self, joined, or_dash, shown};
-use super::{Failure, Outcome, lines};
+use super::{Failure, Outcome, lines, moves};
 
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
@@ -42,7 +42,7 @@ enum Verb {
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
-    let cluster = client.cluster()?;
+    let cluster = client.cluster_or_kafka()?;
     match verb {
         Verb::List => list(&client, &cluster).await,
         Verb::Set(set) => set.run(&client, &cluster).await,
@@ -55,7 +55,9 @@ async fn mechanisms(cluster: &Cluster) -> Outcome<BTreeMap<String, Vec<Scram>>> 
     let request = DescribeUserScramCredentialsRequest::default();
     let response = cluster.retry(async || cluster.call_any(&request).await).await?;
     verdict(response.error_code, response.error_message)?;
-    let kinds = |infos: Vec<CredentialInfo>| infos.iter().filter_map(|it| Scram::of(it.mechanism)).collect();
+    let kinds = |infos: Vec<CredentialInfo>| {
+        MECHANISMS.into_iter().filter(|kind| infos.iter().any(|it| it.mechanism == kind.code())).collect()
+    };
     Ok(response.results.into_iter().map(|it| (it.user, kinds(it.credential_infos))).collect())
 }
 
@@ -93,11 +95,19 @@ async fn list(client: &Client, cluster: &Cluster) -> Outcome {
 }
 
 async fn alter(cluster: &Cluster, request: AlterUserScramCredentialsRequest) -> Outcome {
-    change(cluster, &request)
-        .await?
-        .results
-        .into_iter()
-        .try_for_each(|it| verdict(it.error_code, it.error_message))
+    let mut requests = vec![request];
+    // Kafka refuses a request that names a user twice.
+    if cluster.is_kafka().await? {
+        let AlterUserScramCredentialsRequest { deletions, upsertions } = requests.remove(0);
+        let request = |deletions, upsertions| AlterUserScramCredentialsRequest { deletions, upsertions };
+        requests.extend(deletions.into_iter().map(|deletion| request(vec![deletion], Vec::new())));
+        requests.extend(upsertions.into_iter().map(|upsertion| request(Vec::new(), vec![upsertion])));
+    }
+    for request in &requests {
+        let results = change(cluster, request).await?.results;
+        results.into_iter().try_for_each(|it| verdict(it.error_code, it.error_message))?;
+    }
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -162,11 +172,11 @@ struct Quota {
     user: String,
 
     /// Bytes a second, or 0 to remove the limit
-    #[arg(long, group = "rate", value_name = "BYTES")]
+    #[arg(long, group = "rate", value_name = "BYTES", value_parser = moves::rate)]
     producer_byte_rate: Option<u64>,
 
     /// Bytes a second, or 0 to remove the limit
-    #[arg(long, group = "rate", value_name = "BYTES")]
+    #[arg(long, group = "rate", value_name = "BYTES", value_parser = moves::rate)]
     consumer_byte_rate: Option<u64>,
 }
 

@@ -22,6 +22,7 @@ mod harness;
 mod inputs;
 mod lab;
 mod large_metadata;
+mod manifests;
 mod mirrors;
 mod monitoring;
 mod operations;

@@ -81,7 +81,7 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Outcome {
-    let cluster = arguments.client.cluster()?;
+    let cluster = arguments.client.cluster_or_kafka()?;
     let topic = options::find_topic(&cluster, &arguments.topic).await??;
     options::check_partition(&topic, arguments.partition)?;
     if let Some(group) = &arguments.share_group {

@@ -21,12 +21,13 @@ use crate::cli::options::Client;
 use crate::cli::output::{self, counted, joined, or_dash};
 
 pub const SHARE: &str = "share";
+const STREAMS: &str = "streams";
 const PARTITIONS_AT_ONCE: usize = 8;
 
 #[derive(Default, Serialize)]
 pub struct Description {
     group: String,
-    /// "classic" or "consumer", as in `group.protocol`, or "share".
+    /// "classic" or "consumer", as in `group.protocol`, or "share". Kafka also has "streams".
     pub protocol: &'static str,
     state: String,
     assignor: Option<String>,
@@ -109,7 +110,21 @@ pub async fn look_up(group: &Group<'_>) -> Outcome<Option<Description>> {
         let found = response.groups.pop().unwrap_or_default();
         Ok(exists(found.error_code, found.error_message.clone())?.then(|| of_workers(found)))
     });
-    Ok(workers.await?)
+    match workers.await? {
+        None if group.cluster().is_kafka().await? => streams_group(group).await,
+        found => Ok(found),
+    }
+}
+
+/// Kafka describes a streams group (KIP-1071) through a request that Highwater lacks, so its members stay unknown.
+async fn streams_group(group: &Group<'_>) -> Outcome<Option<Description>> {
+    let listed = super::all(group.cluster()).await?.remove(&group.id);
+    Ok(listed.filter(|(protocol, _)| protocol.eq_ignore_ascii_case(STREAMS)).map(|(_, state)| Description {
+        group: group.id.clone(),
+        protocol: STREAMS,
+        state,
+        ..Description::default()
+    }))
 }
 
 fn each(assignment: DescribedAssignment) -> Vec<(String, i32)> {
@@ -199,8 +214,13 @@ async fn describe(
 ) -> Outcome<Description> {
     let found = look_up(group).await?.ok_or_else(|| missing(group))?;
     let partitions = match found.is_share() {
+        // Of a share group, Kafka tells only where its unfinished records begin.
+        true if cluster.is_kafka().await? => {
+            let (starts, unowned) = (group.share_starts().await?, Description::default());
+            Partitions::Committed(commits(cluster, starts, &unowned, topics).await)
+        }
         true => Partitions::Shared(queues(cluster, group, topics).await?),
-        false => Partitions::Committed(commits(cluster, group, &found, topics).await?),
+        false => Partitions::Committed(commits(cluster, group.offsets().await?, &found, topics).await),
     };
     Ok(Description { partitions, coordinator: group.coordinator(), ..found })
 }
@@ -220,11 +240,10 @@ async fn queues(
 
 async fn commits(
     cluster: &Cluster,
-    group: &Group<'_>,
+    offsets: BTreeMap<(String, i32), Offset>,
     found: &Description,
     topics: &BTreeMap<String, Topic>,
-) -> Outcome<Vec<Progress>> {
-    let offsets = group.offsets().await?;
+) -> Vec<Progress> {
     let readers = BTreeMap::from_iter(
         found.members.iter().flat_map(|it| it.partitions.iter().map(|key| (key, &it.id))),
     );
@@ -251,7 +270,7 @@ async fn commits(
     for topic in names.iter().filter_map(|name| topics.get(name)) {
         all.extend(topic.partitions.iter().map(|it| (topic.name.clone(), it.partition_index)));
     }
-    Ok(stream::iter(&all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await)
+    stream::iter(&all).map(progress).buffered(PARTITIONS_AT_ONCE).collect().await
 }
 
 impl Progress {
@@ -291,7 +310,7 @@ fn as_text(group: &Description) -> String {
     let mut parts = vec![format!(
         "Group {}: {state}, {}, {protocol} protocol{assignor}, coordinated by broker {}",
         shown(&group.group),
-        counted(members.len(), "member"),
+        if *protocol == STREAMS { "members unknown".into() } else { counted(members.len(), "member") },
         or_dash(group.coordinator),
     )];
     match partitions {

@@ -51,7 +51,8 @@ enum Verb {
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
-    let cluster = client.cluster()?;
+    let cluster =
+        if matches!(verb, Verb::Redrive(_)) { client.cluster()? } else { client.cluster_or_kafka()? };
     match verb {
         Verb::List => list(&client, &cluster).await,
         Verb::Describe { groups } if groups.is_empty() => {

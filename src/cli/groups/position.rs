@@ -8,8 +8,7 @@ use wire::kafka::{
 };
 use wire::{ErrorCode, Offset, batch};
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
+use crate::cli::offsets::{EARLIEST, LATEST};
 
 /// The methods do not retry.
 #[derive(Clone, Copy)]

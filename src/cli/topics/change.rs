@@ -11,19 +11,18 @@ use wire::ErrorCode;
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
     CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResource, IncrementalAlterableConfig,
+    IncrementalAlterConfigsRequest,
 };
 
 use super::TOPIC_RESOURCE;
+use crate::cli::configs::Edits;
 use crate::cli::confirm::confirm;
 use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
+use crate::cli::preview::{self, Proposal};
 use crate::cli::submit::{CHECK_OUTCOME, submit};
-use crate::cli::{Failure, Outcome, operate};
-
-const SET: i8 = 0;
-const DELETE: i8 = 1;
+use crate::cli::{Failure, Outcome, kafka, operate};
 
 #[derive(clap::Args)]
 pub struct Create {
@@ -53,8 +52,11 @@ pub struct Create {
 impl Create {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let name = &self.topic;
-        let configs =
-            self.config.into_iter().map(|(name, value)| CreatableTopicConfig { name, value: Some(value) });
+        let configs = self
+            .config
+            .iter()
+            .cloned()
+            .map(|(name, value)| CreatableTopicConfig { name, value: Some(value) });
         let request = CreateTopicsRequest {
             topics: vec![CreatableTopic {
                 name: name.clone(),
@@ -75,7 +77,10 @@ impl Create {
         if !self.dry_run {
             await_visible(cluster, name, |topic| topic.is_some()).await;
         }
-        let survives = survives(cluster, &result).await;
+        let is_kafka = cluster.is_kafka().await?;
+        let given = self.config.iter().map(|(name, _)| name.as_str());
+        preview::warn(preview::of_new_topic(&result, given, &Edits::default(), is_kafka));
+        let survives = survives(cluster, &result, is_kafka).await;
         let json = json!({
             "topic": name,
             "created": !self.dry_run,
@@ -92,7 +97,7 @@ impl Create {
 }
 
 /// Describes the failures that the new topic survives. Empty if the client may not read the topic's settings.
-async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<String> {
+async fn survives(cluster: &Cluster, created: &CreatableTopicResult, is_kafka: bool) -> Vec<String> {
     let value = |name| created.configs.iter().flatten().find(|it| it.name == name)?.value.as_deref();
     let number = |name| value(name)?.trim().parse::<usize>().ok();
     let (Some(min_isr), Ok(copies)) =
@@ -100,7 +105,12 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
     else {
         return Vec::new();
     };
-    let image = ClusterSnapshot::outline(cluster).await.unwrap_or_default().image;
+    let image = match is_kafka {
+        true => {
+            kafka::outline(cluster, Some(std::slice::from_ref(&created.name))).await.unwrap_or_default().image
+        }
+        false => ClusterSnapshot::outline(cluster).await.unwrap_or_default().image,
+    };
     let in_each_rack = |replicas: &[_]| {
         let mut counts = BTreeMap::new();
         replicas.iter().for_each(|&id| *counts.entry(image.rack_of(id)).or_default() += 1);
@@ -111,7 +121,12 @@ async fn survives(cluster: &Cluster, created: &CreatableTopicResult) -> Vec<Stri
     let min_racks = number("min.insync.racks").unwrap_or(1);
     let is_cached = value("write.caching").is_some_and(|it| it.trim().eq_ignore_ascii_case("true"));
     let durability = Durability::of(is_cached, number("flush.messages").map(|it| it as u64));
-    diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, durability)
+    let mut sentences = diagnostics::survives(copies, min_isr.min(copies), min_racks, &racks, durability);
+    // The last sentence is on power cuts, and Kafka waits for no sync.
+    if is_kafka {
+        sentences.pop();
+    }
+    sentences
 }
 
 #[derive(clap::Args)]
@@ -144,8 +159,20 @@ impl Alter {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let name = &self.topic;
         let (topic, dry_run) = (options::find_topic(cluster, name).await??, self.flags.dry_run);
+        if self.replication_factor.is_some() && cluster.is_kafka().await? {
+            return Err(Failure::refused(kafka::CANNOT_MOVE));
+        }
         // The change takes several requests, so all are validated before any is carried out.
         self.apply(cluster, true).await?;
+        let proposal = Proposal::of_topic(name, self.edits());
+        if !self.config.is_empty() {
+            let copies = self.replication_factor.map_or(topic.partitions[0].replica_nodes.len(), usize::from);
+            preview::warn(proposal.without_effect(cluster, &[(&topic, copies)]).await);
+        }
+        let losses = proposal.losses(cluster).await?;
+        if !(dry_run || self.flags.yes) {
+            preview::confirm_losses(&losses)?;
+        }
         let (mut json, mut moved) = (json!({}), String::new());
         if let Some(copies) = self.replication_factor {
             let snapshot = operate::take_snapshot(cluster).await?;
@@ -162,28 +189,25 @@ impl Alter {
         }
         let changes = (self.partitions.iter().map(|count| counted(count, "partition")))
             .chain(self.replication_factor.iter().map(|count| counted(count, "replica")))
-            .chain(self.config.iter().map(|(name, value)| format!("{name}={value}")))
+            .chain(
+                self.config.iter().map(|(name, value)| format!("{name}={}", preview::in_words(name, value))),
+            )
             .chain(self.delete_config.iter().map(|name| format!("{name} at its default")));
         let verb = if dry_run { "Would alter" } else { "Altered" };
         (json["topic"], json["altered"]) = (json!(name), json!(!dry_run));
-        client.print(&json, format!("{moved}{verb} topic {name}: {}.", output::joined(changes, ", ")))
+        json["destroys"] = json!(losses);
+        let losses = losses.text(if dry_run { "would destroy" } else { "destroys" });
+        let text = format!("{moved}{verb} topic {name}: {}.\n{losses}", output::joined(changes, ", "));
+        client.print(&json, text.trim_end())
+    }
+
+    fn edits(&self) -> Edits {
+        Edits::of_flags(&self.config, &self.delete_config)
     }
 
     async fn apply(&self, cluster: &Cluster, validate_only: bool) -> Outcome {
-        let edit = |name: &String, config_operation, value| IncrementalAlterableConfig {
-            name: name.clone(),
-            config_operation,
-            value,
-        };
-        let configs: Vec<_> = (self.config.iter().map(|(name, value)| edit(name, SET, Some(value.clone()))))
-            .chain(self.delete_config.iter().map(|name| edit(name, DELETE, None)))
-            .collect();
-        if !configs.is_empty() {
-            let resource = IncrementalAlterConfigsResource {
-                resource_type: TOPIC_RESOURCE,
-                resource_name: self.topic.clone(),
-                configs,
-            };
+        let resource = self.edits().resource(TOPIC_RESOURCE, &self.topic);
+        if !resource.configs.is_empty() {
             let request = IncrementalAlterConfigsRequest { resources: vec![resource], validate_only };
             let result = only(submit(cluster, &request).await?.responses)?;
             verdict(result.error_code, result.error_message)?;

@@ -1,22 +1,21 @@
 //! `highwater topics describe`: the controller's view of each partition, beside each replica's own.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use cluster::client::{Cluster, Topic};
 use cluster::config::{Settings, Source};
 use cluster::metadata::{Health, Partition};
-use futures_util::future::join_all;
 use serde::Serialize;
-use server::diagnostics::{ClusterSnapshot, Verdict};
-use wire::inspect::{BrokerStatus, DescribeReplicasRequest, ReplicaDescription};
+use server::diagnostics::{ClusterSnapshot, Verdict, bytes};
+use wire::inspect::BrokerStatus;
 use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::TOPIC_RESOURCE;
 use crate::cli::options::Client;
 use crate::cli::output::{self, counted, joined, or_dash};
-use crate::cli::{Outcome, status};
+use crate::cli::replicas::{self, Reports, Size};
+use crate::cli::{Outcome, kafka, status};
 
 const MIN_ISR: &str = "min.insync.replicas";
 
@@ -65,6 +64,8 @@ struct TopicView {
     min_insync_replicas: Option<u32>,
     /// The settings that are set on the topic itself.
     settings: Settings,
+    #[serde(flatten)]
+    size: Size,
     partitions: Vec<PartitionView>,
 }
 
@@ -97,13 +98,17 @@ struct ReplicaView {
     problem: Option<String>,
 }
 
-/// What each broker that answered says of its own replicas.
-type Reports = BTreeMap<NodeId, BTreeMap<PartitionId, ReplicaDescription>>;
-
 pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: &Filters) -> Outcome {
-    let brokers = status::ask(cluster).await?.brokers;
-    let mut topics = super::look_up(cluster, names).await?;
-    let snapshot = cluster.retry(async || ClusterSnapshot::observed(cluster).await).await?;
+    let (brokers, mut topics, snapshot);
+    if cluster.is_kafka().await? {
+        topics = super::look_up(cluster, names).await?;
+        snapshot = kafka::outline(cluster, Some(names).filter(|names| !names.is_empty())).await?;
+        brokers = kafka::status(&snapshot).brokers;
+    } else {
+        brokers = status::ask(cluster).await?.brokers;
+        topics = super::look_up(cluster, names).await?;
+        snapshot = cluster.retry(async || ClusterSnapshot::observed(cluster).await).await?;
+    }
     let verdict = snapshot.verdict();
     if filters.are_set() {
         for topic in &mut topics {
@@ -116,7 +121,7 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
         }
         topics.retain(|it| !it.partitions.is_empty());
     }
-    let reports = ask_replicas(cluster, &topics).await;
+    let reports = replicas::ask(cluster, &topics).await;
     let mut settings = ask_settings(cluster, &topics).await?;
     let view = |topic: &Topic| {
         let (min_insync_replicas, settings) = settings.remove(&topic.name).unwrap_or_default();
@@ -130,6 +135,7 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
             mirror: snapshot.image.topics.get(&topic.id).and_then(|it| it.source.mirror()).map(Into::into),
             min_insync_replicas,
             settings,
+            size: Size::of(topic, &reports),
             partitions: partitions.collect(),
         }
     };
@@ -144,23 +150,11 @@ pub async fn run(client: &Client, cluster: &Cluster, names: &[String], filters: 
 
 /// In words, what deleting a topic would destroy.
 pub async fn contents(cluster: &Cluster, topic: &Topic) -> String {
-    let reports = ask_replicas(cluster, std::slice::from_ref(topic)).await;
+    let reports = replicas::ask(cluster, std::slice::from_ref(topic)).await;
     let views = topic.partitions.iter().map(|partition| view_partition(topic, partition, &[], &reports));
     let records: Option<i64> = views.map(|view| Some(view.high_watermark? - view.log_start?)).sum();
     let records = records.map_or("an unknown number of records".into(), |count| counted(count, "record"));
     format!("{records} in {}", counted(topic.partitions.len(), "partition"))
-}
-
-async fn ask_replicas(cluster: &Cluster, topics: &[Topic]) -> Reports {
-    let request = DescribeReplicasRequest { topics: topics.iter().map(|topic| topic.id).collect() };
-    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
-    let brokers: BTreeSet<_> = partitions.flat_map(|partition| &partition.replica_nodes).collect();
-    let ask = async |&broker| {
-        let answer = cluster.call(broker, &request, Duration::ZERO).await.ok();
-        let replicas = answer.filter(|answer| !answer.error_code.is_error())?.replicas;
-        Some((broker, replicas.into_iter().map(|replica| (replica.partition, replica)).collect()))
-    };
-    join_all(brokers.into_iter().map(ask)).await.into_iter().flatten().collect()
 }
 
 /// Each topic's `min.insync.replicas`, wherever it comes from, and its own settings.
@@ -209,7 +203,7 @@ fn view_partition(
             log_end: report.map(|report| report.log_end),
             // The brokers answer at slightly different moments, so a follower can seem to be ahead.
             lag: leader.zip(report).map(|(leader, report)| (leader.log_end - report.log_end).max(0)),
-            size_bytes: report.map(|report| report.size_bytes),
+            size_bytes: report.and_then(replicas::size_of),
             problem,
         }
     });
@@ -244,6 +238,10 @@ impl PartitionView {
 
 fn as_text(topic: &TopicView) -> String {
     let mut facts = vec![counted(topic.partitions.len(), "partition")];
+    let sizes = topic.size.size_bytes.zip(topic.size.disk_bytes);
+    facts.extend(sizes.map(|(one, all)| format!("{} ({} on disk)", bytes(one), bytes(all))));
+    let in_bucket = topic.partitions.iter().filter_map(|it| it.bucket_bytes).reduce(|sum, size| sum + size);
+    facts.extend(in_bucket.map(|size| format!("{} in the bucket", bytes(size))));
     facts.extend(topic.mirror.as_ref().map(|name| format!("read-only copy of mirror {name}")));
     facts.extend(topic.min_insync_replicas.map(|count| format!("{MIN_ISR}={count}")));
     let others = topic.settings.iter().filter(|(name, _)| *name != MIN_ISR);
@@ -269,6 +267,7 @@ fn as_text(topic: &TopicView) -> String {
             each(&|replica| or_dash(replica.rack.as_ref())),
             each(&|replica| or_dash(replica.log_end)),
             each(&|replica| or_dash(replica.lag)),
+            each(&|replica| or_dash(replica.size_bytes.map(bytes))),
             each(&state),
         ]
     });
@@ -282,6 +281,7 @@ fn as_text(topic: &TopicView) -> String {
         "RACK",
         "LOG END",
         "LAG",
+        "SIZE",
         "STATE",
     ];
     let troubles = topic

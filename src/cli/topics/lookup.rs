@@ -4,9 +4,6 @@ use cluster::client::{Cluster, Topic};
 
 use crate::cli::Outcome;
 
-/// The resource type of a topic, in DescribeConfigs and IncrementalAlterConfigs.
-pub const TOPIC_RESOURCE: i8 = 2;
-
 /// The named topics, or all of them, sorted by name.
 pub async fn look_up(cluster: &Cluster, names: &[String]) -> Outcome<Vec<Topic>> {
     let names = Some(names).filter(|names| !names.is_empty());

@@ -2,14 +2,14 @@
 
 mod change;
 mod describe;
+mod list;
 mod lookup;
 
-use cluster::client::Cluster;
-use cluster::metadata::is_internal;
-use lookup::{TOPIC_RESOURCE, look_up};
-use serde_json::{Value, json};
+pub use describe::contents;
+use lookup::look_up;
 
-use super::{Outcome, options, output, status};
+use super::configs::TOPIC as TOPIC_RESOURCE;
+use super::{Outcome, options};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,13 +24,17 @@ pub struct Arguments {
 enum Verb {
     /// Create a topic
     Create(change::Create),
-    /// Print the name of each topic
+    /// Show each topic with its size. Into a pipe or a file, print only the names
     List {
         /// Those in which coordinators keep their state too
         #[arg(long)]
         all: bool,
+
+        /// Print the table with sizes into a pipe or a file too
+        #[arg(long)]
+        sizes: bool,
     },
-    /// Show each partition's leader, ISR and high watermark, and how far each replica lags
+    /// Show each partition's leader, ISR and high watermark, and each replica's size and lag
     Describe {
         /// Without any, every topic
         topics: Vec<String>,
@@ -45,29 +49,12 @@ enum Verb {
 }
 
 pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
-    let cluster = client.cluster()?;
+    let cluster = client.cluster_or_kafka()?;
     match verb {
         Verb::Create(create) => create.run(&client, &cluster).await,
-        Verb::List { all } => list(&client, &cluster, all).await,
+        Verb::List { all, sizes } => list::run(&client, &cluster, all, sizes).await,
         Verb::Describe { topics, filters } => describe::run(&client, &cluster, &topics, &filters).await,
         Verb::Alter(alter) => alter.run(&client, &cluster).await,
         Verb::Delete(delete) => delete.run(&client, &cluster).await,
     }
-}
-
-async fn list(client: &options::Client, cluster: &Cluster, all: bool) -> Outcome {
-    status::ask(cluster).await?;
-    let mut topics = look_up(cluster, &[]).await?;
-    topics.retain(|it| all || !is_internal(&it.name));
-    if !client.json {
-        return topics.iter().try_for_each(|topic| output::line(&topic.name));
-    }
-    output::json(&Value::from_iter(topics.iter().map(|topic| {
-        json!({
-            "name": topic.name,
-            "id": topic.id.to_string(),
-            "partitions": topic.partitions.len(),
-            "replication_factor": topic.partitions[0].replica_nodes.len(),
-        })
-    })))
 }

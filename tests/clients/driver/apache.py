@@ -46,6 +46,9 @@ class ApacheKafka(Brokers):
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
+            "share.coordinator.state.topic.replication.factor": 1,
+            "share.coordinator.state.topic.min.isr": 1,
+            "share.coordinator.state.topic.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
         }
         self._file = self.processes.save_properties("kafka", settings)
@@ -59,6 +62,9 @@ class ApacheKafka(Brokers):
 
     def stop(self) -> None:
         self._node.terminate()
+
+    def log(self) -> str:
+        return self._node.output() + self._node.errors()
 
     def topics(self) -> list[str]:
         return tool(self, "kafka-topics", "--list", "--exclude-internal").split()

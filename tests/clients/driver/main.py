@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import apache, connect, mirrors, outbox, queues, scenarios, security, streams, tools
+from . import against_kafka, apache, connect, mirrors, outbox, queues, scenarios, security, streams, tools
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -41,6 +41,7 @@ CASES = {
     "streams": Case("java", streams.count_through_kills),
     "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
     "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
+    "against-kafka": Case("java kafka", against_kafka.manage, apache.settings),
     "mirror-consumers": Case("java kafka", mirrors.move_consumers, apache.settings),
     "mirror-streams": Case("java kafka", mirrors.move_streams, apache.settings),
     "mirror-flink": Case("java kafka flink", partial(mirrors.move_flink, busy=False), apache.settings),
