@@ -5,6 +5,7 @@ pub mod batch;
 pub mod clients;
 mod codec;
 pub mod consumer_protocol;
+pub mod deleted;
 mod error_code;
 mod fields;
 pub mod frame;

@@ -318,13 +318,13 @@ impl Machine for ShareStates {
         self.next_sweep
     }
 
-    /// Removes the states of deleted topics.
+    /// Removes the states of purged topics.
     fn wake(&mut self, batch: &mut WriteBatch) {
         if self.next_sweep.is_some_and(|at| at <= batch.now) {
             self.begin(batch);
             let (image, can_commit) = (batch.image.clone(), batch.can_commit);
             for (key, _) in
-                self.states.extract_if(.., |(_, id), _| can_commit && !image.topics.contains_key(&id.topic))
+                self.states.extract_if(.., |(_, id), _| can_commit && image.kept_topic(id.topic).is_none())
             {
                 Claimed::write_under(&key, None, batch);
                 batch.part();

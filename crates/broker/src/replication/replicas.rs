@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use wire::peer::Note;
 use wire::platform::{self, Platform};
-use wire::{BrokerEpoch, NodeId, PartitionId};
+use wire::{BrokerEpoch, NodeId, PartitionId, TopicId};
 
 use super::maintenance::disposal::Disposal;
 use super::partition::log_config;
@@ -37,7 +37,7 @@ pub struct Replicas {
     pub(super) shared: Arc<Shared>,
     pub(super) dirs: Arc<DataDirs>,
     pub(super) shards: Vec<Arc<Shard>>,
-    /// The image that every replica has acted on. Clients are told of no newer one.
+    /// The image that every replica has acted on, without deleted topics. Clients are told of no newer one.
     image: ArcSwap<Image>,
     /// The same, for those who wait for a change. Reading it takes a lock.
     images: watch::Sender<Arc<Image>>,
@@ -139,7 +139,7 @@ impl Replicas {
         self.image.load_full()
     }
 
-    /// The newest image that any replica has acted on. It explains that replica's refusals.
+    /// The newest image that any replica has acted on. It explains that replica's refusals, and has the deleted topics too.
     pub fn newest_image(&self) -> Arc<Image> {
         self.shared.image.load_full()
     }
@@ -155,9 +155,8 @@ impl Replicas {
 
     /// Gives each replica its role. The image must hold this process's registration, `epoch`.
     pub async fn apply(&self, image: Image, epoch: BrokerEpoch) {
-        let old = self.image();
         let image = Arc::new(image);
-        self.shared.image.store(image.clone());
+        let old = self.shared.image.swap(image.clone());
         if image.cluster.format >= 2 {
             self.dirs().iter().for_each(|dir| dir.enable_format_2());
         }
@@ -170,6 +169,7 @@ impl Replicas {
         }
         changed.extend(&unopened);
         self.shared.throttles.follow(&image, &changed, &self.shared.config, platform::now());
+        let shown = Arc::new(image.without_deleted_from(&self.image(), changed.iter().copied()));
         let apply = |id| self.apply_partition(&image, id, epoch, unopened.contains(&id));
         stream::iter(changed).for_each_concurrent(CONCURRENT_ROLE_CHANGES, apply).await;
         for item in old.losses.diff(&image.losses) {
@@ -181,8 +181,8 @@ impl Replicas {
             }
         }
         let has_new_peers = image.brokers != old.brokers;
-        self.image.store(image.clone());
-        self.images.send_replace(image);
+        self.image.store(shown.clone());
+        self.images.send_replace(shown);
         if has_new_peers {
             // A follower that has caught up may have been waiting only to be declared up.
             for shard in &self.shards {
@@ -317,6 +317,29 @@ impl Replicas {
 
     pub async fn connect(&self, broker: NodeId) -> Result<Connection, CallError> {
         self.shared.connect(broker).await
+    }
+
+    /// The oldest deleted topic that takes up space on a disk which is filling.
+    pub async fn deleted_topic_in_the_way(&self) -> Option<TopicId> {
+        // The logs that are being deleted may free enough.
+        if !self.disposal.is_idle() {
+            return None;
+        }
+        for dir in self.dirs().iter().filter(|dir| !dir.is_failed()) {
+            if !dir.is_filling().await {
+                continue;
+            }
+            let takes_space = |(id, _)| {
+                let log = self.get(id).map(|replica| replica.snapshot().log.clone());
+                log.is_some_and(|log| Arc::ptr_eq(log.dir(), dir) && log.size() > 0)
+            };
+            let image = self.newest_image();
+            let mut topics = image.deleted.oldest_first().into_iter().map(|topic| topic.id);
+            if let Some(topic) = topics.find(|&topic| image.partitions_of(topic).any(takes_space)) {
+                return Some(topic);
+            }
+        }
+        None
     }
 
     /// Deletes the logs of the replicas that this broker no longer has.

@@ -55,9 +55,9 @@ pub fn home_of(image: &Image, archive: Option<ArchiveId>) -> Option<PartitionId>
     Some(PartitionId { topic: topic.id, index: (hash % topic.partitions as u128) as i32 })
 }
 
-/// Whether the archive's topic has been deleted, or is no longer tiered. An image from before the archive cannot tell.
+/// Whether the archive's topic has been purged, or is no longer tiered. An image from before the archive cannot tell.
 pub fn is_closed(image: &Image, archive: ArchiveId) -> bool {
-    let topic = image.topics.get(&archive.partition.topic);
+    let topic = image.kept_topic(archive.partition.topic);
     archive.since <= image.version && topic.is_none_or(|topic| topic.tiered_since != archive.since)
 }
 

@@ -6,7 +6,8 @@ use super::catalog::{self, Effect};
 use super::{Layers, Settings, Source};
 
 /// A copy has its own replicas, durability and storage. The settings whose names begin so belong to those.
-const OWN: [&str; 8] = [
+const OWN: [&str; 9] = [
+    "deletion.",
     "flush.",
     "follower.replication.",
     "leader.replication.",

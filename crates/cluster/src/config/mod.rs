@@ -76,7 +76,7 @@ pub use stall::StallConfig;
 pub use throttle::{Side, relocation_rate};
 pub use tiering::{BucketRates, TieringConfig, bucket_rates};
 pub use tls::{ClientAuth, Store, TlsSettings};
-pub use topic::{Layers, Source, TieredTopic, TopicConfig};
+pub use topic::{DELETION_PROTECTION, Layers, Source, TieredTopic, TopicConfig, deletion_grace_ms};
 pub use transactions::TransactionConfig;
 pub use units::{Unit, parse_size, without_unit};
 pub use user_names::UserNames;

@@ -104,6 +104,14 @@ fn parse<T: FromStr<Err: Debug>>(value: &str) -> T {
     value.parse().expect("the catalog's range fits the field")
 }
 
+pub const DELETION_PROTECTION: &str = "deletion.protection";
+
+/// `deletion.grace.ms`, from the first of the choices that sets it.
+pub fn deletion_grace_ms<'a>(mut choices: impl Iterator<Item = Layers<'a>>) -> i64 {
+    const NAME: &str = "deletion.grace.ms";
+    choices.find_map(|layers| layers.explicit(NAME)).unwrap_or_else(|| Layers::default().get(NAME))
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     pub segment_bytes: u64,

@@ -10,7 +10,7 @@ use wire::access::Scram;
 use wire::{ApiError, BrokerEpoch, ErrorCode, LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Access, AccessItem, Batch, Broker, BrokerState, Cluster, Durability, History, Impairment, Loss,
+    Access, AccessItem, Batch, Broker, BrokerState, Cluster, Deleted, Durability, History, Impairment, Loss,
     MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, TRANSACTIONS_TOPIC,
     Topic, TopicSource, is_internal,
 };
@@ -24,7 +24,9 @@ pub struct Image {
     cluster_name: Option<String>,
     pub brokers: OrdMap<NodeId, Arc<Broker>>,
     pub topics: OrdMap<TopicId, Arc<Topic>>,
+    /// Never holds a deleted topic.
     pub topics_by_name: OrdMap<String, Arc<Topic>>,
+    pub deleted: Deleted,
     pub partitions: OrdMap<PartitionId, Arc<Partition>>,
     /// The partitions that are being reassigned.
     pub moving: OrdSet<PartitionId>,
@@ -68,7 +70,11 @@ impl Image {
         let of = |name: &str, settings: &Settings| {
             name.len() + settings.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
         };
-        let of_topic = |id| self.topics.get(id).map_or(0, |it: &Arc<Topic>| of(&it.name, &it.settings));
+        let of_topic = |id| {
+            self.topics.get(id).map_or(0, |it: &Arc<Topic>| {
+                of(&it.name, &it.settings) + it.former_names.keys().map(String::len).sum::<usize>()
+            })
+        };
         match record {
             Record::Topic(topic) => of_topic(&topic.id),
             Record::RemoveTopic(id) => of_topic(id),
@@ -91,12 +97,15 @@ impl Image {
             Record::ClusterName(name) => self.cluster_name = Some(name),
             Record::Broker(broker) => _ = self.brokers.insert(broker.id, broker),
             Record::Topic(topic) => {
-                self.topics_by_name.insert(topic.name.clone(), topic.clone());
+                self.remove_topic(topic.id);
+                if !topic.is_deleted() {
+                    self.topics_by_name.insert(topic.name.clone(), topic.clone());
+                }
+                self.deleted.add(&topic);
                 self.topics.insert(topic.id, topic);
             }
             Record::RemoveTopic(id) => {
-                let topic = self.topics.remove(&id).expect("only a topic that exists is removed");
-                self.topics_by_name.remove(&topic.name);
+                let topic = self.remove_topic(id).expect("only a topic that exists is removed");
                 let losses = self.losses.clone();
                 losses.keys().filter(|it| it.0.topic == id).for_each(|key| _ = self.losses.remove(key));
                 for index in 0..topic.partitions {
@@ -135,6 +144,15 @@ impl Image {
             Record::Mirror(mirror) => _ = self.mirrors.insert(mirror.name.clone(), mirror),
             Record::RemoveMirror(name) => _ = self.mirrors.remove(&name),
         }
+    }
+
+    fn remove_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
+        let topic = self.topics.remove(&id)?;
+        if !topic.is_deleted() {
+            self.topics_by_name.remove(&topic.name);
+        }
+        self.deleted.remove(&topic);
+        Some(topic)
     }
 
     pub fn snapshot(&self) -> Batch {
@@ -236,6 +254,7 @@ impl Image {
     /// As the command line writes it: `orders:0`.
     pub fn name_of(&self, id: PartitionId) -> String {
         match self.topics.get(&id.topic) {
+            Some(topic) if topic.is_deleted() => format!("{}:{} (deleted)", topic.name, id.index),
             Some(topic) => format!("{}:{}", topic.name, id.index),
             None => format!("{}:{}", id.topic, id.index),
         }

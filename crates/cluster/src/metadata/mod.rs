@@ -1,6 +1,7 @@
 //! The cluster's state: the records that change it, and the immutable image that they build.
 
 mod access;
+mod deleted;
 mod durability;
 mod history;
 mod image;
@@ -12,6 +13,7 @@ mod partition;
 mod records;
 
 pub use access::{Access, AccessItem, AccessRecord, Asker};
+pub use deleted::Deleted;
 pub use durability::Durability;
 pub use history::{Event, History, Loss};
 pub use image::Image;
@@ -24,6 +26,6 @@ pub use names::{
 };
 pub use partition::{Election, Health, Partition, Reassignment, Spread};
 pub use records::{
-    Batch, Broker, BrokerState, Cluster, FORMAT, MaintenanceState, OLDEST_FORMAT, PIECE_BYTES, Record,
-    Recovery, Topic,
+    Batch, Broker, BrokerState, Cluster, Deletion, FORMAT, MaintenanceState, OLDEST_FORMAT, PIECE_BYTES,
+    Record, Recovery, Topic,
 };

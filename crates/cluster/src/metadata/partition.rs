@@ -151,6 +151,11 @@ impl Partition {
         self.trusts(broker) || self.last_known.contains(&broker) || self.departed.contains(&broker)
     }
 
+    /// Whether the replica can be removed at once, with no reassignment.
+    pub fn can_drop(&self, broker: NodeId) -> bool {
+        self.leader.is_some() && !self.relies_on(broker) && !self.is_moving()
+    }
+
     /// The oldest metadata format that can hold this state.
     pub(super) fn format(&self) -> i16 {
         let is_new = self.least_start.0 > 0

@@ -59,6 +59,7 @@ impl Record {
             Self::Broker(broker) if broker.times_impaired > 0 => 2,
             Self::Loss(loss) if loss.is_final || loss.is_of_mirror => 2,
             Self::Topic(topic) if topic.source != TopicSource::default() || topic.tiered_since > 0 => 2,
+            Self::Topic(topic) if !topic.former_names.is_empty() => 2,
             Self::Mirror(_) | Self::RemoveMirror(_) => 2,
             Self::ClusterName(_) | Self::Access(AccessRecord::Deletion(_) | AccessRecord::Mirrored(_)) => 2,
             Self::Access(AccessRecord::Quota((subject, quota))) => wire::access::quota_format(subject, quota),
@@ -148,6 +149,17 @@ message! {
         source: TopicSource [2..] tag 0,
         /// The metadata version in which the topic got `remote.storage.enable`, or 0 while it lacks that.
         tiered_since: u64 [2..] tag 1,
+        /// Set while the topic is deleted, and kept.
+        deletion: Deletion [2..] tag 2,
+        /// Each name under which the topic has been deleted, with the metadata version of the latest such deletion.
+        former_names: BTreeMap<String, u64> [2..] tag 3,
+    }
+
+    #[derive(Copy, Eq)]
+    pub struct Deletion {
+        time_ms: i64,
+        /// Above 0.
+        grace_ms: i64,
     }
 
     /// Records that take effect together.
@@ -174,6 +186,12 @@ impl Cluster {
     /// other ids. All ids stay below 2^53, which JavaScript's numbers can hold.
     pub fn first_producer_id(&self) -> ProducerId {
         ProducerId((1 << 48) + (self.origin.0 % (1 << 52)) as i64)
+    }
+}
+
+impl Deletion {
+    pub fn kept_until_ms(&self) -> i64 {
+        self.time_ms.saturating_add(self.grace_ms)
     }
 }
 

@@ -119,6 +119,11 @@ impl Guard {
         self.check(operation, Resource::Topic, name)
     }
 
+    /// The name of a topic that exists, or is deleted and kept.
+    pub fn name_of_kept(&self, id: TopicId) -> Result<&str, ErrorCode> {
+        self.image.kept_topic(id).map(|topic| &*topic.name).ok_or(ErrorCode::UNKNOWN_TOPIC_ID)
+    }
+
     /// Authorizes acting as a node, or enabling someone else to. An absence of ACLs allows this only if nodes
     /// are anonymous, when anyone could act as a node anyway.
     pub fn check_privilege(&self, operation: Operation) -> Result<(), ErrorCode> {

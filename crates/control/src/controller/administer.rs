@@ -10,6 +10,7 @@ use wire::peer::{AdministerRequest, Change, Configuration, Edit, ElectionOrder, 
 use wire::{ApiError, ErrorCode, NodeId, ProducerId};
 
 use super::brokers::registered;
+use super::deletion::check_protection;
 use super::partitions::min_racks;
 use super::tiering::tiered_since;
 use super::topics::{Additions, check_racks};
@@ -44,9 +45,12 @@ impl Controller {
             Change::Configure(change) => self.configure(draft, change).map(|()| Outcome::default()),
             Change::Elect(order) => self.elect(draft, order).map(|()| Outcome::default()),
             Change::Reassign(order) => self.reassign(draft, order).map(|()| Outcome::default()),
-            Change::Unregister(id) => Self::unregister(draft, *id).map(|()| Outcome::default()),
+            Change::Unregister(id) => self.unregister(draft, *id).map(|()| Outcome::default()),
             Change::Access(change) => super::access::change(draft, change),
             Change::Operate(order) => self.operate(draft, order, voters, added).map(|()| Outcome::default()),
+        };
+        let make = |draft: &mut Draft, change: &Change, added: &mut Additions| {
+            make(draft, change, added).inspect(|_| Self::purge_beyond_limits(draft))
         };
         let mut make_within_limit = |change: &Change| {
             let bytes = draft.image().text_bytes();
@@ -83,6 +87,12 @@ impl Controller {
             Order::ForgetLosses(partition) => Self::forget_losses(draft, partition),
             Order::Finalize(format) => finalize(draft, format, voters),
             Order::Mirror((ref name, ref order)) => self.order_mirror(draft, name, order, added),
+            Order::RestoreTopic((topic, ref name)) => self.restore_topic(draft, topic, name),
+            Order::PurgeTopic(topic) => self.purge(draft, topic),
+            Order::FreeSpace((topic, broker)) => {
+                Self::free_space(draft, topic, broker);
+                Ok(())
+            }
         }
     }
 
@@ -103,6 +113,7 @@ impl Controller {
                 if let Some(name) = settings.keys().chain(topic.settings.keys()).find(is_changed) {
                     refuse_if_copy(&topic, name)?;
                 }
+                check_protection(draft.image(), &settings)?;
                 topic.tiered_since = tiered_since(draft, &topic, &settings)?;
                 // MirrorMaker resends unchanged settings for ever. An event for each would flood the history.
                 if std::mem::replace(&mut topic.settings, settings) == topic.settings {

@@ -77,10 +77,11 @@ impl Controller {
     }
 
     /// Refuses unless the broker is fenced and has no replicas, so every replica's broker stays registered.
-    pub(super) fn unregister(draft: &mut Draft, id: NodeId) -> Result<(), ApiError> {
+    pub(super) fn unregister(&self, draft: &mut Draft, id: NodeId) -> Result<(), ApiError> {
         let image = draft.image();
         let broker = registered(image, id)?;
-        let hosted = image.partitions_on(id);
+        let (deleted, hosted): (Vec<_>, Vec<_>) =
+            image.partitions_on(id).into_iter().partition(|it| image.deleted.contains(it.topic));
         if !hosted.is_empty() {
             return Err(ErrorCode::INVALID_REQUEST.because(format!(
                 "broker {id} still has replicas ({} in all: {}); reassign them or delete their topics first",
@@ -91,6 +92,7 @@ impl Controller {
         if broker.state != BrokerState::Fenced {
             return Err(ErrorCode::INVALID_REQUEST.because(format!("broker {id} is running; stop it first")));
         }
+        self.release_deleted(draft, id, deleted);
         draft.write(Record::RemoveBroker(id));
         let text = format!("broker {id} has left the cluster, because an operator removed it");
         draft.explain(Event::of_node(Event::BROKER, id, text));

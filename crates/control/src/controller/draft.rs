@@ -10,7 +10,7 @@ use wire::{NodeId, PartitionId};
 #[derive(Clone)]
 pub struct Draft {
     image: Image,
-    /// The wall-clock time, for timestamps only. No decision depends on it.
+    /// The wall-clock time, for timestamps. Only the purge of deleted topics depends on it.
     pub time_ms: i64,
     records: Vec<Record>,
     explanations: Vec<String>,
@@ -66,13 +66,21 @@ impl Draft {
         self.write(Record::Event(Arc::new(Event { version: self.version(), time_ms, ..event })));
     }
 
+    /// Decides something that another event has explained already.
+    pub fn quietly<T>(&mut self, decide: impl FnOnce(&mut Self) -> T) -> T {
+        let kept_events = std::mem::replace(&mut self.keeps_events, false);
+        let outcome = decide(self);
+        self.keeps_events = kept_events;
+        outcome
+    }
+
     /// Builds an event about a partition, which must exist.
     pub fn event_of(&self, id: PartitionId, kind: &str, nodes: Vec<NodeId>, text: &str) -> Event {
         let topic = &self.image.topics[&id.topic].name;
         Event {
             index: id.index,
             nodes,
-            ..Event::of_topic(kind, topic, format!("{topic}:{}: {text}", id.index))
+            ..Event::of_topic(kind, topic, format!("{}: {text}", self.image.name_of(id)))
         }
     }
 

@@ -19,7 +19,7 @@ mod moves;
 
 use cluster::metadata::{BrokerState, Election, Impairment, Partition, Spread};
 use wire::peer::{LogReport, Proposed};
-use wire::{BrokerEpoch, NodeId, Offset};
+use wire::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 
 /// What the rules need to know of a partition's brokers.
 pub trait Surroundings {
@@ -130,6 +130,13 @@ impl<'a> Transition<'a> {
     fn update_racks(&mut self) {
         let Partition { spread, replicas, .. } = &mut self.next;
         *spread = Spread::of(spread.min_racks, replicas, |id| self.around.rack(id));
+    }
+
+    /// The leader stays. Without a leader, the election that is to come raises the epoch.
+    pub fn continue_in_new_epoch(&mut self) {
+        if self.next.leader.is_some() {
+            self.renew_epoch(LeaderEpoch(0));
+        }
     }
 
     /// Starts a handover to the preferred replica. Returns whether the preferred replica is able to lead.

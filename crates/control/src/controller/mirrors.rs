@@ -11,7 +11,7 @@ use wire::mirror::{Failback, MirrorOrder, MirrorSettings, NewMirror, Promotion};
 use wire::{ApiError, ErrorCode, Offset, PartitionId};
 
 use super::topics::Additions;
-use super::{Controller, Draft};
+use super::{Controller, Draft, deletion};
 
 /// Every broker keeps connections and tasks for each mirror.
 const MAX_MIRRORS: usize = 32;
@@ -176,7 +176,9 @@ impl Controller {
                 first.name
             )));
         }
-        copies.iter().try_for_each(|topic| self.delete_topic(draft, topic.id).map(drop))?;
+        copies.iter().try_for_each(|topic| self.deletable(draft.image(), topic.id).map(drop))?;
+        // A copy cannot be restored without its mirror.
+        copies.iter().for_each(|topic| deletion::remove(draft, topic, "deleted with its mirror"));
         draft.write(Record::RemoveMirror(name.into()));
         draft.explain(Event::new(Event::MIRROR, format!("mirror {name} was deleted")));
         Ok(())
@@ -245,6 +247,7 @@ fn check_failback(image: &Image, failback: &Failback) -> Result<(), ApiError> {
     let is_unchanged = |topic: &Arc<Topic>| {
         topic.partitions as usize == failback.partitions.len()
             && topic.source.mirror().is_none()
+            && !topic.is_deleted()
             && !is_internal(&topic.name)
     };
     match image.topics.get(&failback.topic).is_some_and(is_unchanged) {

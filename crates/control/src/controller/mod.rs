@@ -5,6 +5,7 @@
 mod access;
 mod administer;
 mod brokers;
+mod deletion;
 mod diagnosis;
 mod draft;
 mod driver;
@@ -89,6 +90,7 @@ impl Controller {
             self.revisit_moves(draft);
             self.revisit_stops(draft, now);
             self.revisit_impairments(draft);
+            Self::purge_expired(draft);
         }
         self.end_recovery(draft, now);
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {

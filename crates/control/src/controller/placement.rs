@@ -44,7 +44,7 @@ impl Placer {
             replicas: Load::default(),
         };
         let mut placer = Self(image.brokers.values().map(candidate).collect());
-        for partition in image.partitions.values() {
+        for (_, partition) in image.partitions.iter().filter(|(id, _)| !image.deleted.contains(id.topic)) {
             placer.count(&partition.replicas, Load { of_topic: 0, in_all: 1 });
         }
         placer

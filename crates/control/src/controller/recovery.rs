@@ -15,9 +15,9 @@ use std::time::Instant;
 
 use cluster::config::Settings;
 use cluster::metadata::{
-    Broker, BrokerState, CATALOG_PARTITIONS, CATALOG_TOPIC, Cluster, Event, Image, MaintenanceState, Mirror,
-    MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, SHARE_STATE_TOPIC, TRANSACTIONS_TOPIC, Topic,
-    check_topic_name,
+    Broker, BrokerState, CATALOG_PARTITIONS, CATALOG_TOPIC, Cluster, Deletion, Event, Image,
+    MaintenanceState, Mirror, MirrorState, OFFSETS_TOPIC, Partition, Record, Recovery, SHARE_STATE_TOPIC,
+    TRANSACTIONS_TOPIC, Topic, check_topic_name,
 };
 use wire::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId, ProducerId};
 
@@ -54,6 +54,17 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     // The lost metadata may have promoted a mirror. That mirror would cut off the topics' own writes.
     for mirror in old.mirrors.values().filter(|mirror| mirror.state == MirrorState::Running) {
         image.apply(Record::Mirror(Arc::new(Mirror { state: MirrorState::Paused, ..Mirror::clone(mirror) })));
+    }
+    // The lost metadata may have restored a deleted topic, which must then not be purged.
+    for topic in old.deleted.oldest_first() {
+        let (name, deletion) = (free_name(&image, &topic.name), Deletion::default());
+        let text = format!(
+            "the deleted topic {} is back as {name}; delete it again if it is not needed",
+            topic.name
+        );
+        let event = Event::of_topic(Event::TOPIC, &name, text);
+        image.apply(Record::Event(Arc::new(Event { version: image.version, time_ms: now_ms, ..event })));
+        image.apply(Record::Topic(Arc::new(Topic { name, deletion, ..Topic::clone(&topic) })));
     }
     for (&id, partition) in &old.partitions {
         let surviving = partition.replicas_where(|id| !lost.contains(id));
@@ -163,14 +174,16 @@ impl Controller {
 
 /// Recreates a topic that the metadata lacks. The topic's settings are lost, so retention deletes nothing.
 fn unknown_topic(image: &Image, name: &str) -> Topic {
-    let name = if check_topic_name(name).is_ok() { name } else { "recovered" };
-    let names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}-recovered-{number}")));
-    let name =
-        names.into_iter().find(|it| !image.topics_by_name.contains_key(it)).expect("some name is free");
+    let name = free_name(image, if check_topic_name(name).is_ok() { name } else { "recovered" });
     let setting = match cluster::metadata::is_internal(&name) {
         true => vec![("cleanup.policy", "compact")],
         false => vec![("retention.ms", "-1"), ("retention.bytes", "-1")],
     };
     let settings = Settings::from_iter(setting.into_iter().map(|(name, value)| (name.into(), value.into())));
     Topic { name, settings, ..Topic::default() }
+}
+
+fn free_name(image: &Image, name: &str) -> String {
+    let names = [name.to_owned()].into_iter().chain((1..).map(|number| format!("{name}-recovered-{number}")));
+    names.into_iter().find(|it| !image.topics_by_name.contains_key(it)).expect("some name is free")
 }

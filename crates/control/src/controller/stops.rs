@@ -27,7 +27,8 @@ impl Controller {
     pub(super) fn drain(&self, draft: &mut Draft, node: NodeId, voters: &Voters) -> Result<(), ApiError> {
         let image = draft.image();
         check_known(image, node, voters)?;
-        let hosted = image.partitions_on(node);
+        let mut hosted = image.partitions_on(node);
+        hosted.retain(|id| !image.deleted.contains(id.topic));
         check_harmless(image, node, &hosted, voters)?;
         // A retired broker stays retired. Once it has no replicas and no vote, it is safe to stop.
         match image.maintenance_state_of(node) {
@@ -102,9 +103,9 @@ impl Controller {
             let Some(broker) = draft.image().brokers.get(&node).cloned() else { continue };
             if maintenance_state == MaintenanceState::Drained {
                 self.hand_over_from(draft, node, &format!("broker {node} is drained"));
-            } else if self.sessions.death(&broker, now).is_some() {
+            } else if self.sessions.death(&broker, now).is_some() && is_dispensable(draft.image(), node) {
                 // This fails while the broker still has replicas, and is retried on the next visit.
-                _ = Self::unregister(draft, node);
+                _ = self.unregister(draft, node);
             }
         }
     }
@@ -123,6 +124,11 @@ fn set_maintenance_state(draft: &mut Draft, node: NodeId, maintenance_state: Mai
         draft.write(Record::MaintenanceState((node, maintenance_state)));
         draft.explain(Event::of_node(Event::BROKER, node, format!("node {node} {what}")));
     }
+}
+
+/// Whether no partition needs the broker's replica. Only an operator may purge a deleted topic that does.
+fn is_dispensable(image: &Image, node: NodeId) -> bool {
+    image.partitions_on(node).iter().all(|id| image.partitions[id].can_drop(node))
 }
 
 fn check_known(image: &Image, node: NodeId, voters: &Voters) -> Result<(), ApiError> {

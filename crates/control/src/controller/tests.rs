@@ -1,4 +1,5 @@
 mod bounds;
+mod deletion;
 mod impairments;
 mod members;
 mod moves;

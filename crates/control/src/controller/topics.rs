@@ -1,4 +1,4 @@
-//! Creating, growing and deleting topics.
+//! Creating and growing topics.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use cluster::config::{self, Settings};
 use cluster::metadata::{
-    CATALOG_TOPIC, Event, Image, MaintenanceState, Partition, Record, Spread, Topic, check_topic_name,
-    is_internal,
+    Event, Image, MaintenanceState, Partition, Record, Spread, Topic, check_topic_name, is_internal,
 };
 use wire::peer::{Growth, NewTopic, Outcome};
 use wire::{ApiError, ErrorCode, NodeId, PartitionId, TopicId};
 
+use super::deletion::check_protection;
 use super::partitions::min_racks;
 use super::placement::Placer;
 use super::tiering::tiered_since;
@@ -57,6 +57,7 @@ impl Controller {
         check_name_is_free(image, &new.name)?;
         let settings =
             config::for_new_topic(&new.settings).map_err(|why| ErrorCode::INVALID_CONFIG.because(why))?;
+        check_protection(image, &settings)?;
         let assignments = if new.assignments.is_empty() {
             let count =
                 if new.partitions == -1 { self.config.num_partitions.unwrap_or(1) } else { new.partitions };
@@ -126,26 +127,6 @@ impl Controller {
         Ok(())
     }
 
-    pub(super) fn delete_topic(&self, draft: &mut Draft, id: TopicId) -> Result<Outcome, ApiError> {
-        if !self.config.delete_topic_enable {
-            return Err(
-                ErrorCode::TOPIC_DELETION_DISABLED.because("the controller has delete.topic.enable=false")
-            );
-        }
-        if !draft.image().topics.contains_key(&id) {
-            return Err(ErrorCode::UNKNOWN_TOPIC_ID.because(format!("no topic has the id {id}")));
-        }
-        let deleted = outcome(draft.image(), id);
-        let name = &deleted.topic_name;
-        if name == CATALOG_TOPIC {
-            return Err(ErrorCode::INVALID_TOPIC_EXCEPTION
-                .because(format!("{name} lists the bucket's objects, and must stay")));
-        }
-        draft.explain(Event::of_topic(Event::TOPIC, name, format!("topic {name} was deleted")));
-        draft.write(Record::RemoveTopic(id));
-        Ok(deleted)
-    }
-
     fn copies(&self, image: &Image, asked: i16) -> Result<usize, ApiError> {
         match if asked == -1 { self.config.default_replication_factor } else { Some(asked) } {
             None => Ok(Placer::room(image).clamp(1, DEFAULT_COPIES)),
@@ -181,7 +162,7 @@ impl Controller {
     }
 }
 
-fn outcome(image: &Image, id: TopicId) -> Outcome {
+pub(super) fn outcome(image: &Image, id: TopicId) -> Outcome {
     let (topic, first) = (&image.topics[&id], &image.partitions[&PartitionId { topic: id, index: 0 }]);
     Outcome {
         topic_id: id,
@@ -193,7 +174,7 @@ fn outcome(image: &Image, id: TopicId) -> Outcome {
     }
 }
 
-fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
+pub(super) fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
     check_topic_name(name)?;
     if image.topics_by_name.contains_key(name) {
         return Err(ErrorCode::TOPIC_ALREADY_EXISTS.because(format!("topic {name} already exists")));
@@ -211,11 +192,13 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), ApiError> {
 }
 
 /// Enforces the limits on partitions. Internal topics are exempt from the cluster's limit, or the first group
-/// or transaction on a full cluster would fail.
+/// or transaction on a full cluster would fail. Deleted topics do not count, since they give way.
 fn check_room(image: &Image, topic: &str, count: usize, request: &Additions) -> Result<(), ApiError> {
     let why = if request.count + count > MAX_NEW_PARTITIONS {
         format!("one request may add at most {MAX_NEW_PARTITIONS} partitions; add them in steps")
-    } else if image.partitions.len() + count > MAX_PARTITIONS && !is_internal(topic) {
+    } else if image.partitions.len() - image.deleted.partition_count() + count > MAX_PARTITIONS
+        && !is_internal(topic)
+    {
         format!("a cluster holds at most {MAX_PARTITIONS} partitions; delete topics that are not needed")
     } else {
         return Ok(());

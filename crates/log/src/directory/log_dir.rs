@@ -91,11 +91,17 @@ impl LogDir {
         }
     }
 
+    /// Whether the disk is within three times its reserve of having no room at all.
+    pub async fn is_filling(&self) -> bool {
+        let space = self.disk.space(&self.path).await;
+        self.is_full() || space.is_ok_and(|space| space.available < 3 * reserve_of(space.total))
+    }
+
     /// Marks the directory full when it is down to its reserve, and clears that when there is room.
     pub async fn check_space(&self) {
         match self.disk.space(&self.path).await {
             Ok(Space { total, available }) => {
-                let reserve = (total / 100).clamp(MIN_RESERVE, MAX_RESERVE).min(total / 10);
+                let reserve = reserve_of(total);
                 // The margin keeps a nearly full disk from flapping.
                 let needed = if self.is_full() { reserve + reserve / 2 } else { reserve };
                 self.set_full(available < needed);
@@ -168,4 +174,8 @@ impl fmt::Debug for LogDir {
 
 pub(crate) fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn reserve_of(total: u64) -> u64 {
+    (total / 100).clamp(MIN_RESERVE, MAX_RESERVE).min(total / 10)
 }

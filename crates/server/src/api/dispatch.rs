@@ -9,6 +9,7 @@ use control::quorum::{JoinRequest, RaftRequest};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use wire::clients::{DescribeClientsRequest, DisconnectClientsRequest};
+use wire::deleted::ListDeletedTopicsRequest;
 use wire::frame::{self, RequestHeader};
 use wire::inspect::*;
 use wire::kafka::*;
@@ -136,7 +137,8 @@ serve!(Broker {
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest, ShareGroupHeartbeatRequest,
         ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest,
         AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest;
-    tools: DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
+    tools: ListDeletedTopicsRequest,
+        DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest, CreateBackupRequest,
         ListBackupsRequest, DescribeShareStateRequest,

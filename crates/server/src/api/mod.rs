@@ -17,6 +17,7 @@ mod create_partitions;
 mod create_topics;
 mod delete_records;
 mod delete_topics;
+mod deleted_topics;
 mod describe_cluster;
 mod describe_configs;
 mod describe_log_dirs;

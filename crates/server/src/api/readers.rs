@@ -37,14 +37,10 @@ impl Broker {
     }
 
     async fn name_readers(&self, image: &Image) -> Result<(), ApiError> {
-        let losses = image
-            .losses
-            .values()
-            .map(|it| ((image.topics[&it.partition.topic].name.clone(), it.partition.index), it.clone()));
+        let losses = image.losses.values().map(|it| (image.topics[&it.partition.topic].clone(), it.clone()));
         let losses = std::sync::Arc::new(Vec::from_iter(losses));
         let found = self.groups.collect(move |groups, _| {
-            let readers =
-                losses.iter().map(|(partition, loss)| (loss.clone(), groups.readers_of(partition, loss)));
+            let readers = losses.iter().map(|(topic, loss)| (loss.clone(), groups.readers_of(topic, loss)));
             readers
                 .filter(|(loss, readers)| readers.iter().any(|(id, _)| !loss.groups.contains_key(id)))
                 .collect()

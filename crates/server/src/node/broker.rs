@@ -162,6 +162,7 @@ fn is_for_the_controller(setting: &str) -> bool {
             .contains(&setting)
         || [
             "log.cleanup.policy",
+            "log.deletion.grace.ms",
             "log.flush.interval.messages",
             "log.write.caching",
             "remote.log.storage.system.enable",
@@ -230,7 +231,7 @@ impl Member<'_> {
             let image = tokio::select! {
                 biased;
                 image = image_where(&mut images, |it| it.version >= wanted) => image,
-                () = self.replicas.wants_retry() => Image::clone(&self.replicas.image()),
+                () = self.replicas.wants_retry() => Image::clone(&self.replicas.newest_image()),
             };
             match image.epoch_of(me) {
                 None => return NodeError::Unregistered(me),
@@ -273,6 +274,7 @@ impl Member<'_> {
             never = broker.tiering.run() => never,
             never = broker.subscriptions.keep_counting() => never,
             never = broker.clients.keep_counting() => never,
+            never = broker.purge_for_space() => never,
             never = broker.name_readers_of_lost_records() => never,
             never = listeners::serve(listeners, &broker, self.setup, broker.pool.clone(), &self.dismissal) => never,
         }

@@ -116,6 +116,12 @@ wire_enum! {
         5 => Finalize(i16),
         /// For the mirror of that name.
         6 => Mirror((String, MirrorOrder)),
+        /// Brings a deleted topic back, under this name.
+        7 => RestoreTopic((TopicId, String)),
+        /// Destroys a topic at once, whether it is deleted already or not.
+        8 => PurgeTopic(TopicId),
+        /// Purges a topic if it is deleted, because a disk of this broker is filling.
+        9 => FreeSpace((TopicId, NodeId)),
     }
 }
 

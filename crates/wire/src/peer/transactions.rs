@@ -1,6 +1,6 @@
 //! The requests between partition leaders and a transaction coordinator: verification (KIP-890) and markers.
 
-use crate::{ErrorCode, LeaderEpoch, Offset, ProducerId, message, request};
+use crate::{ErrorCode, LeaderEpoch, Offset, ProducerId, TopicId, message, request};
 
 request!("VerifyTransaction", key 10030, versions 0..=0, flexible from 0, VerifyTransactionRequest => VerifyTransactionResponse);
 request!("WriteMarkers", key 10031, versions 0..=0, flexible from 0, WriteMarkersRequest => WriteMarkersResponse);
@@ -40,6 +40,8 @@ message! {
         /// Whether the coordinator may add the partitions to the transaction, as in transaction version 2. If
         /// false, the producer must have added them already.
         may_add: bool,
+        /// The topic of each partition, as the sender knows it. A name may have passed to another topic.
+        topic_ids: Vec<TopicId> [0..] tag 0,
     }
 
     pub struct VerifyTransactionResponse {
@@ -52,6 +54,8 @@ message! {
     pub struct WriteMarkersRequest {
         result: TransactionResult,
         partitions: Vec<NamedPartition>,
+        /// The topic of each partition. Without these, the names decide.
+        topic_ids: Vec<TopicId> [0..] tag 0,
     }
 
     pub struct WriteMarkersResponse {

@@ -1,6 +1,6 @@
 //! What administrators are told of groups.
 
-use cluster::metadata::{Image, Loss};
+use cluster::metadata::{Image, Loss, Topic};
 use wire::consumer_protocol::CONSUMER;
 use wire::kafka::{DescribedConsumerGroup, DescribedGroup, ListedGroup};
 use wire::peer::NamedPartition;
@@ -22,14 +22,11 @@ impl Groups {
     /// The committed offsets in tiered topics, for a restore point.
     pub(crate) fn tiered_offsets(&self, image: &Image) -> Vec<GroupOffsets> {
         let of_group = |(id, group): (&String, &Group)| {
-            let offsets = group.offsets.keys().filter_map(|(name, index)| {
-                let topic = image.topics_by_name.get(name).filter(|topic| topic.tiered_since > 0)?;
-                let committed = group.offset(topic, *index)?;
-                Some(GroupOffset {
-                    partition: PartitionId { topic: topic.id, index: *index },
-                    offset: committed.cut_to(image, *index).unwrap_or(committed.offset),
-                    metadata: committed.metadata.clone(),
-                })
+            let tiered = group.current_offsets(image).filter(|(topic, ..)| topic.tiered_since > 0);
+            let offsets = tiered.map(|(topic, index, committed)| GroupOffset {
+                partition: PartitionId { topic: topic.id, index },
+                offset: committed.cut_to(image, index).unwrap_or(committed.offset),
+                metadata: committed.metadata.clone(),
             });
             GroupOffsets { id: id.clone(), is_share: false, offsets: offsets.collect() }
         };
@@ -44,10 +41,9 @@ impl Groups {
                 Members::Consumers(group) => group.size(),
             },
             offsets: group
-                .offsets
-                .iter()
-                .map(|(partition, it)| {
-                    (partition.clone(), it.cut_to(image, partition.1).unwrap_or(it.offset))
+                .current_offsets(image)
+                .map(|(topic, index, it)| {
+                    ((topic.name.clone(), index), it.cut_to(image, index).unwrap_or(it.offset))
                 })
                 .collect(),
         };
@@ -70,10 +66,10 @@ impl Groups {
         listed.chain(self.shares.list()).collect()
     }
 
-    /// The groups whose committed offset in `partition` shows that they had read lost records.
-    pub fn readers_of(&self, partition: &NamedPartition, loss: &Loss) -> Vec<(String, Offset)> {
+    /// The groups whose committed offset in the topic shows that they had read lost records.
+    pub fn readers_of(&self, topic: &Topic, loss: &Loss) -> Vec<(String, Offset)> {
         let read_past = |(id, group): (&String, &Group)| {
-            let committed = group.offsets.get(partition)?;
+            let committed = group.offset(topic, loss.partition.index)?;
             let is_earlier = committed
                 .leader_epoch
                 .map_or(committed.committed_ms <= loss.time_ms, |it| it < loss.leader_epoch);

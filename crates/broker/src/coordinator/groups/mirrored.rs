@@ -70,7 +70,7 @@ impl Groups {
                             after_break,
                             ..Committed::default()
                         };
-                        group.overrule(scope, (topic.name.clone(), partition.index), Some(copy));
+                        group.overrule(scope, topic, partition.index, Some(copy));
                         scope.batch.part();
                     }
                 }

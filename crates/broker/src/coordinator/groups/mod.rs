@@ -10,6 +10,7 @@ mod inspect;
 mod limits;
 mod members;
 mod mirrored;
+mod offset_keys;
 mod offsets;
 mod pending;
 mod records;

@@ -1,6 +1,6 @@
 //! Committed offsets, from their commit to their expiry.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::metadata::{Image, Topic};
 use wire::kafka::{
@@ -11,7 +11,7 @@ use wire::kafka::{
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId, TopicId};
 
 use super::mirrored::last_break;
-use super::records::{Committed, NamedPartition, Stored};
+use super::records::{Committed, NamedPartition};
 use super::refusals::{check_id, illegal_generation, not_empty, not_found};
 use super::{Group, Groups, MAX_GROUP_BYTES, Members, Scope};
 use crate::coordinator::WriteBatch;
@@ -145,7 +145,8 @@ impl Groups {
                     } else if subscribed.contains(&topic.name) {
                         ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
                     } else {
-                        group.overrule(scope, (topic.name.clone(), it.partition_index), None);
+                        group.overrule(scope, &image.topics_by_name[&topic.name], it.partition_index, None);
+                        scope.batch.part();
                         ErrorCode::NONE
                     };
                     PartitionError { partition_index: it.partition_index, error_code }
@@ -163,8 +164,9 @@ impl Groups {
             if !group.members.is_empty() {
                 return Err(not_empty());
             }
-            for partition in Vec::from_iter(group.offsets.keys().chain(group.pending.keys()).cloned()) {
-                group.overrule(scope, partition, None);
+            for key in Vec::from_iter(group.offsets.keys().chain(group.pending.keys()).cloned()) {
+                group.drop_pending(scope, &key, |_, _| true);
+                group.remove_offset(scope, key);
             }
             group.members.delete(scope);
             Ok(())
@@ -180,42 +182,17 @@ impl Group {
         };
     }
 
-    pub(super) fn put_offset(
-        &mut self,
-        scope: &mut Scope,
-        partition: NamedPartition,
-        committed: Option<Committed>,
-    ) {
-        if committed.is_some() || self.offsets.contains_key(&partition) {
-            let key = (scope.id.into(), partition);
-            Committed::write_under(&key, committed.as_ref(), scope.batch);
-            if committed.is_none() {
-                // Deletions need not be atomic, and all of a group's deletions could outgrow one batch.
-                scope.batch.part();
-            }
-            self.apply_offset(key.1, committed);
-        }
-    }
-
-    pub(super) fn offset(&self, topic: &Topic, index: i32) -> Option<&Committed> {
-        self.offsets.get(&(topic.name.clone(), index)).filter(|it| it.topic_id == topic.id)
-    }
-
     fn all_partitions(&self, image: &Image) -> Vec<OffsetFetchRequestTopic> {
-        let mut topics = Vec::<OffsetFetchRequestTopic>::new();
-        for ((name, index), it) in
-            self.offsets.iter().filter(|(_, it)| image.topics.contains_key(&it.topic_id))
-        {
-            if topics.last().is_none_or(|last| last.name != *name) {
-                topics.push(OffsetFetchRequestTopic {
-                    name: name.clone(),
-                    topic_id: it.topic_id,
-                    ..Default::default()
-                });
-            }
-            topics.last_mut().expect("one was pushed").partition_indexes.push(*index);
+        let mut topics = BTreeMap::new();
+        for (topic, index, _) in self.current_offsets(image) {
+            let blank = || OffsetFetchRequestTopic {
+                name: topic.name.clone(),
+                topic_id: topic.id,
+                ..Default::default()
+            };
+            topics.entry(&topic.name).or_insert_with(blank).partition_indexes.push(index);
         }
-        topics
+        topics.into_values().collect()
     }
 
     pub(super) fn admit_commit(
@@ -282,10 +259,10 @@ impl Group {
                 PartitionId { topic: topic.id, index: asked.partition_index },
             ),
         };
-        let partition = (topic.name.clone(), asked.partition_index);
+        let index = asked.partition_index;
         match producer {
-            None => self.overrule(scope, partition, Some(committed)),
-            Some(producer) => self.add_pending(scope, partition, producer, committed),
+            None => self.overrule(scope, topic, index, Some(committed)),
+            Some(producer) => self.add_pending(scope, (topic.name.clone(), index), producer, committed),
         }
         Ok(())
     }
@@ -310,18 +287,19 @@ impl Group {
         };
         let emptied_ms = if self.members.is_empty() { changed_ms } else { 0 };
         let retention_ms = scope.config.retention.as_millis() as i64;
-        let is_stale = |topic: &String, it: &Committed| {
+        let is_stale = |it: &Committed| {
             let ends_ms = match it.retention_ms {
                 0.. => it.committed_ms.saturating_add(it.retention_ms),
                 _ => it.committed_ms.max(emptied_ms).saturating_add(retention_ms),
             };
-            !image.topics.contains_key(&it.topic_id)
-                || now_ms >= ends_ms && subscribed.as_ref().is_some_and(|all| !all.contains(topic))
+            image.kept_topic(it.topic_id).is_none_or(|topic| {
+                let is_unread = subscribed.as_ref().is_some_and(|all| !all.contains(&topic.name));
+                now_ms >= ends_ms && is_unread && !topic.is_deleted()
+            })
         };
-        let doomed =
-            self.offsets.iter().filter(|(key, it)| is_stale(&key.0, it) && !self.pending.contains_key(key));
+        let doomed = self.offsets.iter().filter(|(key, it)| is_stale(it) && !self.pending.contains_key(key));
         for partition in Vec::from_iter(doomed.map(|(partition, _)| partition.clone())) {
-            self.put_offset(scope, partition, None);
+            self.remove_offset(scope, partition);
         }
         if self.offsets.is_empty() && self.pending.is_empty() && self.members.is_empty() {
             self.members.delete(scope);

@@ -3,7 +3,7 @@
 //! A pending offset is an ordinary record. The end of the transaction replaces it with a committed offset, or
 //! deletes it, so a reader of the topic need not understand transaction markers.
 
-use cluster::metadata::TRANSACTIONS_TOPIC;
+use cluster::metadata::{TRANSACTIONS_TOPIC, Topic};
 use wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
     OffsetFetchResponseTopic,
@@ -11,6 +11,7 @@ use wire::kafka::{
 use wire::peer::CoordinatorPosition;
 use wire::{ApiError, ErrorCode, ProducerId};
 
+use super::offset_keys::keys;
 use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
 use super::refusals::illegal_generation;
 use super::{Group, Groups, Scope};
@@ -88,7 +89,8 @@ impl Groups {
             for partition in &mut answer.partitions {
                 let (partition_index, error_code) =
                     (partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
-                if pending.contains_key(&(topic.name.clone(), partition_index)) {
+                let mut open = keys(topic, partition_index).filter_map(|key| pending.get(&key)).flatten();
+                if open.any(|(_, it)| it.offset.topic_id == topic.id) {
                     *partition =
                         OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };
                 }
@@ -155,11 +157,14 @@ impl Group {
     pub(super) fn overrule(
         &mut self,
         scope: &mut Scope,
-        partition: NamedPartition,
+        topic: &Topic,
+        index: i32,
         offset: Option<Committed>,
     ) {
-        self.drop_pending(scope, &partition, |_, _| true);
-        self.put_offset(scope, partition, offset);
+        for key in keys(topic, index) {
+            self.drop_pending(scope, &key, |_, pending| pending.offset.topic_id == topic.id);
+        }
+        self.set_offset(scope, topic, index, offset);
     }
 
     fn end_transaction(&mut self, scope: &mut Scope, producer: ProducerId, is_commit: bool) {
@@ -167,16 +172,16 @@ impl Group {
             self.pending.iter().filter_map(|(key, all)| Some((key.clone(), all.get(&producer)?.clone())));
         for (partition, Pending { offset, rank }) in Vec::from_iter(own) {
             self.drop_pending(scope, &partition, |id, other| {
-                id == producer || is_commit && other.rank < rank
+                id == producer || is_commit && other.rank < rank && other.offset.topic_id == offset.topic_id
             });
-            if is_commit {
-                self.put_offset(scope, partition, Some(offset));
+            if is_commit && let Some(topic) = scope.batch.image.kept_topic(offset.topic_id).cloned() {
+                self.set_offset(scope, &topic, partition.1, Some(offset));
             }
             scope.batch.part();
         }
     }
 
-    fn drop_pending(
+    pub(super) fn drop_pending(
         &mut self,
         scope: &mut Scope,
         partition: &NamedPartition,

@@ -9,6 +9,7 @@ use wire::peer::NamedPartition;
 use wire::{ApiError, ErrorCode};
 
 use super::Transactions;
+use super::marker_sender::topics_named;
 use super::record::State;
 use crate::coordinator::{Promise, WriteBatch};
 
@@ -44,7 +45,10 @@ impl Hold {
 
 /// A partition that no restore point covers must not hold the points up, if it is offline.
 fn concerns_a_point(partitions: &[NamedPartition], image: &Image) -> bool {
-    let is_tiered = |name| image.topics_by_name.get(name).is_some_and(|topic| topic.tiered_since > 0);
+    let is_tiered = |name| {
+        let mut topics = topics_named(image, name, 0).into_iter().filter_map(|id| image.topics.get(&id));
+        topics.any(|topic| topic.tiered_since > 0)
+    };
     partitions.iter().any(|(name, _)| name == OFFSETS_TOPIC || is_tiered(name))
 }
 

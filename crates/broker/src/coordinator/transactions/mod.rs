@@ -22,9 +22,10 @@ use hold::Hold;
 pub(crate) use hold::LONGEST_HOLD;
 pub use inspect::Filter;
 pub use marker_sender::MarkerSender;
+use marker_sender::Markers;
 use record::{State, Transaction};
 pub use requests::{Grant, Protocol};
-use wire::peer::{CoordinatorPosition, Identity, NamedPartition, TransactionResult, WriteMarkersRequest};
+use wire::peer::{CoordinatorPosition, Identity, NamedPartition, TransactionResult};
 use wire::{DecodeError, Reader, Wire};
 
 use super::stored::Stored;
@@ -39,7 +40,7 @@ pub struct Transactions {
     /// Each id's `alarm`: in `busy` if the id has a transaction, and otherwise in `idle`.
     busy: BTreeSet<(Instant, Arc<str>)>,
     idle: BTreeSet<(Instant, Arc<str>)>,
-    effects: Vec<(Arc<str>, WriteMarkersRequest)>,
+    effects: Vec<(Arc<str>, Markers)>,
     hold: Option<Hold>,
 }
 
@@ -139,7 +140,8 @@ impl Transactions {
             let producer = Identity { id: stored.producer_id, epoch: stored.epoch };
             let result =
                 TransactionResult { producer, is_commit, coordinator_position: *coordinator_position };
-            self.effects.push((id.clone(), WriteMarkersRequest { result, partitions: unmarked.clone() }));
+            let markers = Markers { result, partitions: unmarked.clone(), started_in: stored.started_in };
+            self.effects.push((id.clone(), markers));
             self.set_alarm(&id, None);
         } else if !batch.can_commit {
             self.set_alarm(&id, Some(batch.now + RETRY * 10));
@@ -168,7 +170,7 @@ impl Transactions {
 
 impl Machine for Transactions {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
-    type Effect = (Arc<str>, WriteMarkersRequest);
+    type Effect = (Arc<str>, Markers);
 
     fn new(config: &NodeConfig) -> Self {
         let (busy, idle) = Default::default();

@@ -38,6 +38,8 @@ message! {
         /// with them.
         previous_id: Option<ProducerId> [0..] tag 10_000,
         previous_epoch: i16 [0..] tag 10_001,
+        /// The metadata version when the transaction began. Its topics may have been deleted or renamed since.
+        started_in: u64 [0..] tag 10_002,
     }
 
     pub struct Indexes {

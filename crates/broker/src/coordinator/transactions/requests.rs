@@ -106,13 +106,20 @@ impl Transactions {
         batch: &mut WriteBatch,
         request: &VerifyTransactionRequest,
     ) -> Result<CoordinatorPosition, ApiError> {
-        let VerifyTransactionRequest { transactional_id: id, producer, partitions, may_add } = request;
+        let VerifyTransactionRequest { transactional_id: id, producer, partitions, may_add, topic_ids } =
+            request;
         let known = self.known_as(id, *producer)?;
         if *producer != known.owner() {
             return Err(fenced());
         }
         if known.state.is_ending() {
             return Err(ending());
+        }
+        // The markers go to the topics that have these names here, so the leader must mean the same topics.
+        for ((name, _), id) in partitions.iter().zip(topic_ids) {
+            if batch.image.topic_named(name)?.id != *id {
+                return Err(ErrorCode::UNKNOWN_TOPIC_ID.because(format!("topic {name} has been replaced")));
+            }
         }
         if partitions.iter().all(|it| known.has(it)) {
             // A newer coordinator may have ended this transaction. A mere check needs no confirmation, because
@@ -135,6 +142,7 @@ impl Transactions {
         let mut stored = known.clone();
         if stored.state != State::Ongoing {
             (stored.state, stored.started_ms) = (State::Ongoing, batch.now_ms);
+            stored.started_in = batch.image.version;
             stored.set_previous(None);
         }
         partitions.iter().for_each(|it| stored.add(it));

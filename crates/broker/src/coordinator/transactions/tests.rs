@@ -100,6 +100,7 @@ impl Rig {
             producer,
             partitions: vec![("orders".into(), 0)],
             may_add,
+            topic_ids: Vec::new(),
         };
         self.act(|machine, batch| machine.verify(batch, &request)).map_err(|it| it.code)
     }
@@ -115,7 +116,7 @@ impl Rig {
 
     /// Lets the one pending attempt to write markers succeed.
     fn deliver(&mut self) -> TransactionResult {
-        let [(id, WriteMarkersRequest { result, .. })] = self.machine.take_effects().try_into().unwrap();
+        let [(id, Markers { result, .. })] = self.machine.take_effects().try_into().unwrap();
         self.act(|machine, batch| {
             machine.hear_of_markers(batch, &id, result.coordinator_position, Vec::new())
         });

@@ -35,6 +35,10 @@ impl Disposal {
         self.doomed.lock().contains(&id)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.doomed.lock().is_empty()
+    }
+
     pub async fn run(&self, dirs: &DataDirs) -> ! {
         let mut pause = FIRST_RETRY;
         loop {

@@ -60,6 +60,14 @@ pub(in crate::config) const TOPIC: &[Setting] = &[
         .default("86400000")
         .on_node(&[named("log.cleaner.delete.retention.ms")]),
     Setting::new(
+        "deletion.grace.ms",
+        Long(0),
+        "How long the topic is kept after it is deleted, so that it can be restored. Not a Kafka setting.",
+    )
+    .default("3600000")
+    .on_node(&[named("log.deletion.grace.ms")]),
+    Setting::new("deletion.protection", Bool, "Refuses to delete the topic. Not a Kafka setting.").default("false"),
+    Setting::new(
         "errors.deadletterqueue.group.enable",
         Bool,
         "Lets share groups use the topic for dead letters.",

@@ -49,7 +49,7 @@ impl Transition<'_> {
         self.next.lineage.cut(from, self.next.leader_epoch, false);
     }
 
-    fn renew_epoch(&mut self, least: LeaderEpoch) {
+    pub(super) fn renew_epoch(&mut self, least: LeaderEpoch) {
         self.next.leader_epoch = self.old.leader_epoch.next().max(least);
         if self.next.leader.is_some() {
             self.next.election = Election::Continued;

@@ -53,6 +53,15 @@ impl Transition<'_> {
         Ok(())
     }
 
+    /// Returns false, and changes nothing, if the partition cannot do without the replica.
+    pub fn drop_replica(&mut self, broker: NodeId) -> bool {
+        let can_drop = self.next.can_drop(broker);
+        if can_drop {
+            self.set_replicas(self.next.replicas_where(|&id| id != broker));
+        }
+        can_drop
+    }
+
     /// Takes whatever steps of the move are safe now.
     pub(super) fn advance_move(&mut self) {
         if !self.next.is_moving() {

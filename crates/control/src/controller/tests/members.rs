@@ -90,7 +90,7 @@ fn two_processes_of_a_broker_never_get_the_same_epoch_from_one_batch() {
         controller.register(draft, &process(1), now).unwrap();
         let beside_the_first = controller.register(draft, &process(2), now);
         assert_eq!(beside_the_first.unwrap_err().code, ErrorCode::STALE_BROKER_EPOCH);
-        Controller::unregister(draft, NodeId(1)).unwrap();
+        controller.unregister(draft, NodeId(1)).unwrap();
         let after_the_removal = controller.register(draft, &process(2), now);
         assert_eq!(after_the_removal.unwrap_err().code, ErrorCode::STALE_BROKER_EPOCH);
     });

@@ -6,6 +6,7 @@ use cluster::metadata::{Event, Record};
 use cluster::security::Operation::*;
 use cluster::security::{Guard, Resource};
 use wire::clients::{DescribeClientsRequest, DisconnectClientsRequest};
+use wire::deleted::{ListDeletedTopicsRequest, ListDeletedTopicsResponse};
 use wire::inspect::*;
 use wire::mirror::*;
 use wire::peer::{Order, Outcome};
@@ -217,6 +218,26 @@ impl Authorized for DescribeMirrorsRequest {
     }
 }
 
+impl Authorized for ListDeletedTopicsRequest {
+    fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
+        if !guard.sees_id(self.candidate) {
+            self.candidate = Default::default();
+        }
+        amend(|response: &mut ListDeletedTopicsResponse, guard| {
+            response.topics.retain(|topic| guard.sees(&topic.name))
+        })
+    }
+}
+
+/// Other ACLs apply under another name, so that takes the right to read the records as they were.
+fn check_restore(guard: &Guard, old: &str, new: &str) -> Result<(), ErrorCode> {
+    guard.check(Delete, Resource::Topic, old)?;
+    if !guard.allows_on_cluster(Create) {
+        guard.check(Create, Resource::Topic, new)?;
+    }
+    if old == new { Ok(()) } else { guard.check(Read, Resource::Topic, old) }
+}
+
 impl Authorized for OperateRequest {
     fn authorize(&mut self, guard: &Guard, _: i16) -> Authorization<Self::Response> {
         // A mirror's source can supply an ACL that lets someone act as a node.
@@ -227,8 +248,13 @@ impl Authorized for OperateRequest {
             )) => settings.copies_access || !settings.bucket.is_empty(),
             order => matches!(order, Order::Mirror((_, MirrorOrder::CopyAccess(_)))),
         };
-        let is_privileged = self.orders.iter().any(takes_acls);
-        let verdict = if is_privileged { guard.check_privilege(Alter) } else { guard.check_cluster(Alter) };
+        let check = |order: &Order| match order {
+            Order::PurgeTopic(id) => guard.check(Delete, Resource::Topic, guard.name_of_kept(*id)?),
+            Order::RestoreTopic((id, name)) => check_restore(guard, guard.name_of_kept(*id)?, name),
+            order if takes_acls(order) => guard.check_privilege(Alter),
+            _ => guard.check_cluster(Alter),
+        };
+        let verdict = self.orders.iter().try_for_each(check);
         unless(verdict, |code| OperateResponse {
             outcomes: vec![Outcome::from(code.because(why().unwrap_or_default())); self.orders.len()],
         })

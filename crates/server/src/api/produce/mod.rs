@@ -166,6 +166,7 @@ impl Pending {
                     producer,
                     partitions,
                     may_add: is_new_protocol,
+                    topic_ids: held.iter().map(|it| it.write.replica.id.topic).collect(),
                 };
                 verify_transaction(broker, request, ErrorCode::NOT_ENOUGH_REPLICAS).await
             }

@@ -75,8 +75,11 @@ impl Handler<Broker> for WriteTxnMarkersRequest {
             for topic in marker.topics {
                 let mut partitions = Vec::new();
                 for partition_index in topic.partition_indexes {
-                    let outcome =
-                        broker.marker_sender.mark(&(topic.name.clone(), partition_index), order).await.await;
+                    let outcome = broker
+                        .marker_sender
+                        .mark(&(topic.name.clone(), partition_index), None, order)
+                        .await
+                        .await;
                     if outcome.is_ok() {
                         let (name, id) = (&topic.name, marker.producer_id);
                         caller.audit(format_args!("did Alter on Cluster: end producer {id}'s transaction on {name:?}:{partition_index}"));

@@ -38,7 +38,13 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
                 (Identity { id, epoch }, vec![home_of(broker, caller, &group_id).await?]);
             verify_locally(
                 broker,
-                VerifyTransactionRequest { transactional_id, producer, partitions, may_add: true },
+                VerifyTransactionRequest {
+                    transactional_id,
+                    producer,
+                    partitions,
+                    may_add: true,
+                    ..Default::default()
+                },
             )
             .await
         };
@@ -60,8 +66,13 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
         let committed = async {
             let (partitions, own) =
                 (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
-            let asked =
-                VerifyTransactionRequest { transactional_id, producer, partitions, may_add: version >= 5 };
+            let asked = VerifyTransactionRequest {
+                transactional_id,
+                producer,
+                partitions,
+                may_add: version >= 5,
+                ..Default::default()
+            };
             let verified = (
                 producer.id,
                 verify_transaction(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?,

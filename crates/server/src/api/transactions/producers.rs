@@ -64,6 +64,7 @@ async fn add(
             producer: Identity { id: asked.producer_id, epoch: asked.producer_epoch },
             partitions: distinct.into_iter().map(|(topic, index)| (topic.clone(), index)).collect(),
             may_add: !asked.verify_only,
+            topic_ids: Vec::new(),
         };
         verify_locally(broker, request).await.err().map(|it| it.code).unwrap_or_default()
     };

@@ -8,7 +8,7 @@ use wire::peer::DescribeVotersResponse;
 
 pub fn add(scrape: &mut Scrape, driver: &Driver, quorum: Option<&DescribeVotersResponse>, is_detailed: bool) {
     let (is_active, none) = (driver.quorum.active_term().is_some(), &Labels::default());
-    let image = if is_active { driver.quorum.image() } else { Image::default() };
+    let image = if is_active { driver.quorum.image().without_deleted() } else { Image::default() };
     let fenced = image.brokers.values().filter(|it| it.state == BrokerState::Fenced).count();
     let partitions = || image.partitions.values();
     let offline = partitions().filter(|it| it.leader.is_none()).count();

@@ -237,7 +237,12 @@ impl Checker {
         assert!(before <= Some(image.version), "the metadata of node {node} went back");
         if before != Some(image.version) && image.version > 0 {
             let known = self.images.get(image.version as usize - 1);
-            assert!(known == Some(image), "node {node} has its own metadata at version {}", image.version);
+            let known = known.map(|it| if role == Role::Broker { it.without_deleted() } else { it.clone() });
+            assert!(
+                known.as_ref() == Some(image),
+                "node {node} has its own metadata at version {}",
+                image.version
+            );
         }
     }
 

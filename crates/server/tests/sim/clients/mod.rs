@@ -114,7 +114,7 @@ impl Client {
         self.brokers[self.draw(0..=self.brokers.len() as u64 - 1) as usize]
     }
 
-    async fn pause(&self, range: RangeInclusive<Millis>) {
+    pub async fn pause(&self, range: RangeInclusive<Millis>) {
         sleep(Duration::from_millis(self.draw(range))).await;
     }
 

@@ -21,6 +21,11 @@ impl Client {
         })
     }
 
+    pub fn restore_topic(&self, topic: Topic, name: &str) -> impl Future<Output = ErrorCode> + Send + use<> {
+        let restore = self.order(Order::RestoreTopic((topic.id.topic, name.into())));
+        async move { restore.await.error_code }
+    }
+
     /// Gives the order once, and does not wait for what it starts.
     pub async fn order_once(&self, order: Order) -> Option<ErrorCode> {
         let request = OperateRequest { orders: vec![order], validate_only: false, timeout_ms: 1000 };

@@ -228,7 +228,12 @@ impl Transactor {
 
     /// As `highwater groups reset` does.
     pub async fn reset_offset(self, source: Topic) -> Result<(), ErrorCode> {
-        let partitions = vec![OffsetCommitRequestPartition::default()];
+        self.set_offset(source, Offset(0)).await
+    }
+
+    /// Commits outside any transaction.
+    pub async fn set_offset(self, source: Topic, committed_offset: Offset) -> Result<(), ErrorCode> {
+        let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
         let topics =
             vec![OffsetCommitRequestTopic { name: source.name.into(), partitions, ..Default::default() }];
         let request = OffsetCommitRequest { group_id: GROUP.into(), topics, ..Default::default() };

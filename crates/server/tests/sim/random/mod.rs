@@ -12,6 +12,7 @@ mod plan;
 mod queues;
 mod tiering;
 mod transactions;
+mod undo;
 mod what_if;
 
 use nemesis::Nemesis;

@@ -30,7 +30,7 @@ pub struct Run {
     pub relay: Relay,
     /// Those that it has created.
     pub topics: Vec<Topic>,
-    instances: Vec<Pending<()>>,
+    pub instances: Vec<Pending<()>>,
 }
 
 /// Half of the seeds have one. Its topics lie where the first topic does, with leaders of their own.

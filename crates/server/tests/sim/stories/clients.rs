@@ -7,6 +7,7 @@ use wire::kafka::{
     ApiVersionsRequest, MetadataRequest, OffsetForLeaderEpochRequest, OffsetForLeaderPartition,
     OffsetForLeaderTopic, ProduceRequest,
 };
+use wire::peer::Order;
 
 use super::*;
 use crate::clients::Connection;
@@ -247,6 +248,9 @@ fn a_topic_recreated_while_a_replica_is_down_keeps_nothing_of_the_old_one() {
 
         story.recover();
         assert_eq!(story.log(C), ["new"]);
+        assert!(!story.files(old, C, "").is_empty());
+        let purge = story.client.order(Order::PurgeTopic(old.id.topic));
+        story.perform("the old topic is purged", purge);
         story.run_until("the old log is gone", |it| it.files(old, C, "").is_empty());
     });
 }

@@ -5,6 +5,7 @@
 mod clients;
 mod commits;
 mod compaction;
+mod deletion;
 mod disks;
 mod durability;
 mod elections;

@@ -187,7 +187,12 @@ fn a_restore_point_outlasts_the_loss_of_every_replica() {
 
 #[test]
 fn a_restore_point_keeps_a_deleted_topic_but_not_beyond_its_retention() {
-    tell(&[A, B], &[("retention.ms", "30000"), ("message.timestamp.type", "LogAppendTime")], |it| {
+    let settings = [
+        ("retention.ms", "30000"),
+        ("message.timestamp.type", "LogAppendTime"),
+        ("deletion.grace.ms", "1000"),
+    ];
+    tell(&[A, B], &settings, |it| {
         it.archive(&VALUES);
         let (point, topic) = (it.back_up(), it.story.topic);
         let deletion = it.story.client.delete_topic(topic);
@@ -197,6 +202,24 @@ fn a_restore_point_keeps_a_deleted_topic_but_not_beyond_its_retention() {
         it.story.run_for(20_000);
         assert_eq!(it.archives().restored(it.since, &point).unwrap().offsets, Offset(4)..Offset(4));
         assert_eq!(it.archives().object_names(topic.id, it.since).len(), 0);
+    });
+}
+
+#[test]
+fn a_deleted_topic_that_is_restored_has_its_records_in_the_bucket_and_uploads_again() {
+    tell(&[A, B], &[], |it| {
+        it.archive(&VALUES[..2]);
+        let topic = it.story.topic;
+        let deletion = it.story.client.delete_topic(topic);
+        it.story.perform("the topic is deleted", deletion);
+        // The catalog and the bucket are swept meanwhile.
+        it.story.run_for(90_000);
+        let restore = it.story.client.restore_topic(topic, topic.name);
+        assert_eq!(it.story.perform("the topic is restored", restore), wire::ErrorCode::NONE);
+        it.story.converge();
+        it.archive(&VALUES[2..]);
+        let point = it.back_up();
+        assert!(it.archives().restored(it.since, &point).unwrap().committed.values().eq(VALUES));
     });
 }
 

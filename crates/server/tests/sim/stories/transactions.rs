@@ -202,8 +202,14 @@ fn a_marker_that_arrives_again_does_not_end_the_next_transaction() {
             ..result
         };
         for result in [result, older] {
-            let answer =
-                play.story.ask(A, WriteMarkersRequest { result, partitions: vec![("entries".into(), 0)] });
+            let answer = play.story.ask(
+                A,
+                WriteMarkersRequest {
+                    result,
+                    partitions: vec![("entries".into(), 0)],
+                    topic_ids: Vec::new(),
+                },
+            );
             assert_eq!(answer.unmarked, []);
             play.expect_held_back(A, 2);
         }

@@ -72,6 +72,7 @@ pub(super) fn node_settings(random: &mut StdRng, url: &str) -> Vec<(&'static str
         ("remote.storage.request.timeout.ms", pick(random, &[500, 2000])),
         ("remote.storage.restore.point.retention.ms", pick(random, &[3000, 10_000])),
     ];
+    let numbers = numbers.into_iter().chain([("log.deletion.grace.ms", 1000)]);
     let texts = [("remote.log.storage.system.enable", "true".into()), ("remote.storage.url", url.into())];
     numbers.map(|(name, value)| (name, value.to_string())).into_iter().chain(texts).collect()
 }

@@ -1,0 +1,29 @@
+//! What the command line asks about topics that are deleted, and can still be restored.
+
+use crate::{ErrorCode, TopicId, message, request};
+
+request!("ListDeletedTopics", key 10170, versions 0..=0, flexible from 0,
+    ListDeletedTopicsRequest => ListDeletedTopicsResponse);
+
+message! {
+    pub struct ListDeletedTopicsRequest {
+        /// A topic that is about to be deleted, if any.
+        candidate: TopicId,
+    }
+
+    pub struct ListDeletedTopicsResponse {
+        error_code: ErrorCode,
+        /// The oldest deletion first.
+        topics: Vec<DeletedTopic>,
+        /// For how long the candidate would be kept.
+        grace_ms: i64,
+    }
+
+    pub struct DeletedTopic {
+        id: TopicId,
+        name: String,
+        partitions: i32,
+        deleted_ms: i64,
+        kept_until_ms: i64,
+    }
+}
