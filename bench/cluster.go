@@ -116,8 +116,10 @@ func newCluster(broker broker, of suite, found *results) *cluster {
 			"controller.listener.names":      "CONTROLLER",
 			"controller.quorum.voters":       strings.Join(voters, ","),
 			"min.insync.replicas":            "2",
-			"auto.leader.rebalance.enable":   "false",
-			"log.segment.delete.delay.ms":    "100",
+			// A deleted topic must free its disk before the next load. Kafka ignores this setting.
+			"log.deletion.grace.ms":        "0",
+			"auto.leader.rebalance.enable": "false",
+			"log.segment.delete.delay.ms":  "100",
 		}
 		maps.Copy(all, broker.extra)
 		maps.Copy(all, of.extra)

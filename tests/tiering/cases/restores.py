@@ -233,7 +233,7 @@ def restore_a_deleted_topic(site: Site) -> None:
     time = cluster.back_up(ORDERS, PAYMENTS)
     # The folder's name ends in the partition's number, and only this topic has a partition 1.
     stray = next(name for name in site.bucket.listing("objects/") if "-1/" in name).replace("-1/", "-99/")
-    cluster.highwater("topics", "delete", ORDERS, "--yes")
+    cluster.highwater("topics", "delete", ORDERS, "--purge", "--yes")
     payments = write_new(cluster.servers, PAYMENTS, 1, 50)
     wait_until("the newest point lacks it", lambda: covered(cluster.shown("backups", "list")) == [PAYMENTS])
     # Two sweeps would delete the topic's objects, but for the restore points. Each shows by taking an orphan.

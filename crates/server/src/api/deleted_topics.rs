@@ -1,4 +1,4 @@
-//! Lists the deleted topics that are kept, and gives them up when a disk is filling.
+//! Lists the deleted topics that are kept, and gives them up when a disk is nearly full.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +37,7 @@ impl Handler<Broker> for ListDeletedTopicsRequest {
 }
 
 impl Broker {
-    /// Has the controller purge deleted topics, one at a time, while a disk that holds any of them is filling.
+    /// Has the controller purge deleted topics, one at a time, while a disk that holds any of them is nearly full.
     pub async fn purge_for_space(&self) -> ! {
         let mut images = self.replicas.images();
         loop {

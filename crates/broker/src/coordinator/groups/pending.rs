@@ -3,7 +3,7 @@
 //! A pending offset is an ordinary record. The end of the transaction replaces it with a committed offset, or
 //! deletes it, so a reader of the topic need not understand transaction markers.
 
-use cluster::metadata::{TRANSACTIONS_TOPIC, Topic};
+use cluster::metadata::{Image, TRANSACTIONS_TOPIC, Topic};
 use wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
     OffsetFetchResponseTopic,
@@ -71,7 +71,7 @@ impl Groups {
         Ok(())
     }
 
-    /// As `fetch`, for `require_stable` (KIP-447): a partition with a pending offset gets
+    /// As `fetch`, for `require_stable` (KIP-447): a partition whose offset may still change gets
     /// UNSTABLE_OFFSET_COMMIT.
     pub fn fetch_stable(
         &mut self,
@@ -81,16 +81,21 @@ impl Groups {
         if batch.can_commit || batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
             batch.confirm_leadership()?;
         }
-        let pending = self.groups.get(&request.group_id).map(|it| &it.pending).filter(|it| !it.is_empty());
+        let group = self.groups.get(&request.group_id);
+        let group = group.filter(|group| !group.pending.is_empty() || !batch.image.deleted.is_empty());
         let mut topics = self.fetch(batch, request)?;
-        let Some(pending) = pending else { return Ok(topics) };
+        let Some(group) = group else { return Ok(topics) };
         for answer in &mut topics {
-            let Ok(topic) = batch.image.find_topic(&answer.name, answer.topic_id) else { continue };
+            let topic = batch.image.find_topic(&answer.name, answer.topic_id);
             for partition in &mut answer.partitions {
-                let (partition_index, error_code) =
-                    (partition.partition_index, ErrorCode::UNSTABLE_OFFSET_COMMIT);
-                let mut open = keys(topic, partition_index).filter_map(|key| pending.get(&key)).flatten();
-                if open.any(|(_, it)| it.offset.topic_id == topic.id) {
+                let partition_index = partition.partition_index;
+                let is_unstable = match topic {
+                    Ok(topic) => group.has_pending(topic, partition_index),
+                    // A consumer that heard of no offset would reset its position, and keep that after a restore.
+                    Err(_) => group.has_deleted_offset(&batch.image, &answer.name, partition_index),
+                };
+                if is_unstable {
+                    let error_code = ErrorCode::UNSTABLE_OFFSET_COMMIT;
                     *partition =
                         OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };
                 }
@@ -118,6 +123,17 @@ impl Groups {
 }
 
 impl Group {
+    fn has_pending(&self, topic: &Topic, index: i32) -> bool {
+        let mut pending = keys(topic, index).filter_map(|key| self.pending.get(&key)).flatten();
+        pending.any(|(_, it)| it.offset.topic_id == topic.id)
+    }
+
+    fn has_deleted_offset(&self, image: &Image, name: &str, index: i32) -> bool {
+        let mut topics =
+            image.deleted.named_since(name, 0).into_iter().filter_map(|id| image.deleted.get(id));
+        topics.any(|topic| self.offset(topic, index).is_some() || self.has_pending(topic, index))
+    }
+
     /// A producer that names no member is fenced by its transactional id alone.
     pub(super) fn admit_pending(
         &mut self,

@@ -218,5 +218,7 @@ fn a_topic_that_is_moving_can_gain_partitions_and_be_deleted() {
     }));
     assert_eq!(cluster.image.partitions[&PartitionId { index: 1, ..FIRST }].replicas.len(), 2);
     cluster.administer(Change::DeleteTopic(FIRST.topic));
+    assert!(cluster.image.without_deleted().moving.is_empty());
+    cluster.administer(Change::Operate(Order::PurgeTopic(FIRST.topic)));
     assert!(cluster.image.moving.is_empty());
 }

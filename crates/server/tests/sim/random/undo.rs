@@ -99,7 +99,9 @@ async fn blunder(client: Client, topics: [Topic; 3], seed: u64, pace: Receiver<P
     while *pace.borrow() != Pace::Finish {
         client.pause(200..=3000).await;
         let topic = pick(&mut random, &topics);
-        let detour = random.random_ratio(1, 3).then(|| format!("{}-old", topic.name));
+        // The relay would rightly find no offset under a name that its source has given up.
+        let detour = (random.random_ratio(1, 2) && topic.name != topics[0].name)
+            .then(|| format!("{}-old", topic.name));
         for name in detour.as_deref().into_iter().chain([topic.name]) {
             client.delete_topic(topic).await;
             client.pause(0..=2000).await;

@@ -52,7 +52,8 @@ impl Story {
 fn a_transaction_that_ends_while_its_topic_is_deleted_or_renamed_has_ended_there() {
     for (protocol, ends_after_restore) in [(TransactionV1, false), (TransactionV2, true)] {
         stage().tell(move |story| {
-            let (old, producer) = (story.topic, story.transactor(protocol));
+            let (old, producer) =
+                (story.create_topic("entries", &[A, B, C], &[]), story.transactor(protocol));
             story.perform("it is written", producer.clone().write(old, "paid".into())).unwrap();
             story
                 .perform("it is sent", producer.clone().commit_offset(old, Offset(7), String::new()))
@@ -61,10 +62,10 @@ fn a_transaction_that_ends_while_its_topic_is_deleted_or_renamed_has_ended_there
             let new = story.create_topic(old.name, &[C, B, A], &[]);
             story.converge();
             story.commit_in(new, &producer, 3);
-            let restored = ends_after_restore.then(|| story.restore_as(old, "orders-old"));
+            let restored = ends_after_restore.then(|| story.restore_as(old, "entries-old"));
             story.perform("it is committed", producer.clone().end(true)).unwrap();
             story.run_for(A_WHILE);
-            let restored = restored.unwrap_or_else(|| story.restore_as(old, "orders-old"));
+            let restored = restored.unwrap_or_else(|| story.restore_as(old, "entries-old"));
 
             assert_eq!(story.committed_values(restored), ["paid"]);
             assert_eq!([restored, new].map(|topic| story.offset_in(topic, &producer)), [7, 3]);
@@ -115,8 +116,14 @@ fn a_group_keeps_its_offsets_in_a_deleted_topic_and_in_its_successor_apart() {
 #[test]
 fn a_full_disk_purges_the_deleted_topics_on_it_and_no_others() {
     stage().tell(|story| {
-        story.commit(&["old"]);
-        let (here, elsewhere) = (story.topic, story.create_topic("refunds", &[B, C], &[]));
+        let untouched = story.topic;
+        let [here, elsewhere] =
+            [("entries", &[A, B, C][..]), ("refunds", &[B, C])].map(|(name, replicas)| {
+                story.topic = story.create_topic(name, replicas, &[]);
+                story.commit(&["old"]);
+                story.topic
+            });
+        story.topic = untouched;
         story.delete_topic(elsewhere);
         story.delete_topic(here);
         story.fill_disk(A);
