@@ -35,4 +35,5 @@ mod security;
 mod serve;
 mod storm;
 mod transactions;
+mod undo;
 mod upgrades;

@@ -68,6 +68,12 @@ pub struct Member {
     pub has_its_share: bool,
 }
 
+impl Member {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.partitions.iter().any(|(name, _)| name == topic)
+    }
+}
+
 #[derive(Serialize)]
 struct Progress {
     topic: String,

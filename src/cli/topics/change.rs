@@ -1,4 +1,4 @@
-//! `highwater topics create`, `alter` and `delete`.
+//! `highwater topics create` and `alter`.
 
 use std::collections::BTreeMap;
 
@@ -10,13 +10,11 @@ use server::diagnostics::{self, ClusterSnapshot};
 use wire::ErrorCode;
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
-    CreatePartitionsTopic, CreateTopicsRequest, DeleteTopicState, DeleteTopicsRequest,
-    IncrementalAlterConfigsRequest,
+    CreatePartitionsTopic, CreateTopicsRequest, IncrementalAlterConfigsRequest,
 };
 
 use super::TOPIC_RESOURCE;
 use crate::cli::configs::Edits;
-use crate::cli::confirm::confirm;
 use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
 use crate::cli::output::{self, counted};
@@ -229,56 +227,11 @@ impl Alter {
     }
 }
 
-#[derive(clap::Args)]
-pub struct Delete {
-    topic: String,
-
-    /// Succeed if there is no such topic
-    #[arg(long)]
-    if_exists: bool,
-
-    /// Show what would be deleted, and delete nothing
-    #[arg(long)]
-    dry_run: bool,
-
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
-}
-
-impl Delete {
-    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
-        let name = &self.topic;
-        let report = |deleted: bool, text| client.print(&json!({"topic": name, "deleted": deleted}), text);
-        let topic = match options::find_topic(cluster, name).await? {
-            Err(_) if self.if_exists => return report(false, format!("There is no topic {name}.")),
-            found => found?,
-        };
-        let what = format!("topic {name}, with {}", super::describe::contents(cluster, &topic).await);
-        if self.dry_run {
-            return report(false, format!("Would delete {what}."));
-        }
-        if !self.yes {
-            confirm(&format!("delete {what}"))?;
-        }
-        // Deletes by id, so that a topic that was recreated under this name during the prompt is safe.
-        let request = DeleteTopicsRequest {
-            topics: vec![DeleteTopicState { name: None, topic_id: topic.id }],
-            topic_names: Vec::new(),
-            timeout_ms: cluster.patience().as_millis() as i32,
-        };
-        let result = only(submit(cluster, &request).await?.responses)?;
-        verdict(result.error_code, result.error_message)?;
-        await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
-        report(true, format!("Deleted {what}."))
-    }
-}
-
-fn only<T>(mut results: Vec<T>) -> Outcome<T> {
+pub fn only<T>(mut results: Vec<T>) -> Outcome<T> {
     results.pop().ok_or_else(|| Failure::refused("the broker's answer was empty").and(CHECK_OUTCOME))
 }
 
-fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
+pub fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
     let error = code.because(message.unwrap_or_else(|| "the cluster refused the change".into()));
     match code {
         ErrorCode::NONE => Ok(()),
@@ -291,7 +244,7 @@ fn verdict(code: ErrorCode, message: Option<String>) -> Outcome {
 
 /// Waits until the metadata shows the change, for a script's next command. A timeout is no error, since the
 /// change has been made.
-async fn await_visible(cluster: &Cluster, name: &str, shows: impl Fn(Option<&Topic>) -> bool) {
+pub async fn await_visible(cluster: &Cluster, name: &str, shows: impl Fn(Option<&Topic>) -> bool) {
     let shown = async {
         while options::find_topic(cluster, name).await.is_ok_and(|found| !shows(found.as_ref().ok())) {
             tokio::time::sleep(Cluster::PAUSE / 10).await;

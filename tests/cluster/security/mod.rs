@@ -15,6 +15,7 @@ mod queues;
 mod raw;
 mod rows;
 mod stores;
+mod undo;
 
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;

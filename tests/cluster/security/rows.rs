@@ -8,6 +8,7 @@ use wire::access::Operation::{self, *};
 use wire::access::{CLUSTER, Resource};
 use wire::batch::Codec;
 use wire::clients::{ClientFilter, DescribeClientsRequest, DisconnectClientsRequest};
+use wire::deleted::ListDeletedTopicsRequest;
 use wire::inspect::*;
 use wire::kafka::*;
 use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorRequest};
@@ -198,6 +199,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         // It is created, and only its settings are withheld.
         row(&[(Create, Resource::Topic, "new")], m!(CreateTopicsRequest, topics = [m!(CreatableTopic, name = "new", num_partitions = 1, replication_factor = 1i16)])).failing("TOPIC_AUTHORIZATION_FAILED").audited(),
         row(&[(Delete, Resource::Topic, "doomed")], m!(DeleteTopicsRequest, topic_names = ["doomed".into()], topics = [m!(DeleteTopicState, name = "doomed".to_owned())])).audited(),
+        row(&[(Describe, Resource::Topic, "doomed")], m!(ListDeletedTopicsRequest)).refused(Refusal::LeavesOut("doomed")),
         row(&[topic(Alter)], m!(CreatePartitionsRequest, topics = [m!(CreatePartitionsTopic, name = ORDERS, count = 2)])).audited(),
         row(&[topic(DescribeConfigs)], settings_of(2, ORDERS)),
         row(&[group(DescribeConfigs)], settings_of(32, GROUP)),

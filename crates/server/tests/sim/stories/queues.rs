@@ -101,6 +101,30 @@ fn a_deposed_leader_does_not_deliver_what_its_successor_has_seen_accepted() {
 }
 
 #[test]
+fn a_job_that_takes_the_offset_of_a_lost_one_is_delivered() {
+    with_workers().setting("min.insync.replicas", 1).tell(|story| {
+        let queue = queue(story, &[EARLIEST]);
+        story.commit(&["kept"]);
+        story.hold(Answers(wire::peer::ReplicaFetchRequest::KEY), &[A], &[B, C]);
+        story.write_with(Write { acks: 1, ..record("lost") });
+        story.await_isr(&[A]);
+        let worker = worker_at(story, &queue, A);
+        assert_eq!(take(story, worker, Some(ACCEPT)).1, [once("kept"), once("lost")].concat());
+
+        story.kill(A);
+        story.run_for(SESSION + A_WHILE);
+        let election = story.client.elect(story.topic, true);
+        assert_eq!(story.perform("the election is held", election), ErrorCode::NONE);
+        let leader = story.await_any_leader();
+        story.commit(&["new"]);
+        // The book would take the new job for the accepted one.
+        *queue.book.lock() = Book::new(5, false);
+        let worker = worker_at(story, &queue, leader);
+        assert_eq!(take(story, worker, None).1, once("new"));
+    });
+}
+
+#[test]
 fn a_closed_connection_frees_its_jobs_at_once_and_a_silent_worker_after_its_lock() {
     with_workers().tell(|story| {
         let queue = queue(story, &[EARLIEST]);

@@ -1,0 +1,233 @@
+//! `highwater topics delete`, `list --deleted` and `restore`.
+
+use std::time::Duration;
+
+use cluster::client::{Cluster, Topic};
+use serde_json::{Value, json};
+use wire::deleted::{DeletedTopic, ListDeletedTopicsRequest, ListDeletedTopicsResponse};
+use wire::kafka::{DeleteTopicState, DeleteTopicsRequest};
+use wire::peer::Order;
+use wire::{ErrorCode, TopicId, Uuid};
+
+use super::change::{await_visible, only, verdict};
+use super::in_use::InUse;
+use crate::cli::confirm::{confirm, confirm_move};
+use crate::cli::options::{self, Client};
+use crate::cli::output::{self, counted};
+use crate::cli::submit::submit;
+use crate::cli::{Failure, Outcome, operate};
+
+#[derive(clap::Args)]
+pub struct Delete {
+    topic: String,
+
+    /// Destroy the records at once, so that the topic cannot be restored. If the topic is deleted already, destroy what
+    /// is kept of it
+    #[arg(long)]
+    purge: bool,
+
+    /// With --purge: destroy this deleted topic, and leave any other of that name
+    #[arg(long, requires = "purge", allow_hyphen_values = true)]
+    id: Option<Uuid>,
+
+    /// Succeed if there is no such topic
+    #[arg(long)]
+    if_exists: bool,
+
+    /// Show what would be deleted, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Delete {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let name = &self.topic;
+        let missing = match options::find_topic(cluster, name).await? {
+            Ok(topic) if self.id.is_none_or(|id| id == topic.id.0) => {
+                return self.delete(client, cluster, &topic).await;
+            }
+            Ok(_) => none_deleted(name),
+            Err(missing) => missing,
+        };
+        let kept = match self.purge && !cluster.is_kafka().await? {
+            true => deleted_named(cluster, name, self.id).await?,
+            false => Vec::new(),
+        };
+        if !kept.is_empty() {
+            self.purge_deleted(client, cluster, &kept).await
+        } else if self.if_exists {
+            client.print(&json!({"topic": name, "deleted": false}), format!("There is no topic {name}."))
+        } else {
+            Err(missing)
+        }
+    }
+
+    async fn delete(&self, client: &Client, cluster: &Cluster, topic: &Topic) -> Outcome {
+        let name = &topic.name;
+        let what = format!("topic {name}, with {}", super::describe::contents(cluster, topic).await);
+        let in_use = InUse::find(cluster, name).await;
+        let grace = self.grace_of(cluster, topic.id).await?;
+        let is_kept = !grace.is_zero() && !self.purge;
+        let report = |verb: &str, afterwards: String| {
+            let json = json!({
+                "topic": name,
+                "id": topic.id.to_string(),
+                "deleted": !self.dry_run,
+                "kept_ms": if is_kept { grace.as_millis() as u64 } else { 0 },
+                "in_use": in_use,
+            });
+            client.print(&json, format!("{verb} {what}.\n{afterwards}").trim_end())
+        };
+        let undo = match is_kept {
+            true => format!(
+                "It is kept for {}, and `highwater topics restore {name}` brings it back.",
+                humantime::format_duration(grace)
+            ),
+            false => "It cannot be restored.".into(),
+        };
+        if self.dry_run {
+            return report("Would delete", format!("{in_use}"));
+        }
+        if !self.yes {
+            in_use.to_string().lines().for_each(output::note);
+            if is_kept {
+                confirm_move(&format!("delete {what}"))
+            } else {
+                confirm(&format!("delete {what}"))
+            }?;
+        }
+        // Deletes by id, so that a topic that was recreated under this name during the prompt is safe.
+        if self.purge && !grace.is_zero() {
+            operate::order(cluster, &[Order::PurgeTopic(topic.id)], false).await?;
+        } else {
+            let request = DeleteTopicsRequest {
+                topics: vec![DeleteTopicState { name: None, topic_id: topic.id }],
+                topic_names: Vec::new(),
+                timeout_ms: cluster.patience().as_millis() as i32,
+            };
+            let result = only(submit(cluster, &request).await?.responses)?;
+            verdict(result.error_code, result.error_message)?;
+        }
+        await_visible(cluster, name, |found| found.is_none_or(|found| found.id != topic.id)).await;
+        report("Deleted", if self.yes { format!("{in_use}{undo}") } else { undo })
+    }
+
+    /// For how long the cluster keeps the topic after a deletion.
+    async fn grace_of(&self, cluster: &Cluster, candidate: TopicId) -> Outcome<Duration> {
+        if cluster.is_kafka().await? {
+            return Ok(Duration::ZERO);
+        }
+        let grace_ms = match cluster.call_any(&ListDeletedTopicsRequest { candidate }).await {
+            Ok(response) => response.grace_ms,
+            // The first release closes the connection, and keeps nothing. A purge must not rest on that guess.
+            Err(_) if !self.purge => 0,
+            Err(error) => return Err(error.into()),
+        };
+        Ok(Duration::from_millis(grace_ms.unsigned_abs()))
+    }
+
+    async fn purge_deleted(&self, client: &Client, cluster: &Cluster, kept: &[DeletedTopic]) -> Outcome {
+        let what = format!("{} named {}", counted(kept.len(), "deleted topic"), self.topic);
+        if !self.dry_run && !self.yes {
+            confirm(&format!("purge {what}"))?;
+        }
+        let orders = Vec::from_iter(kept.iter().map(|topic| Order::PurgeTopic(topic.id)));
+        operate::order(cluster, &orders, self.dry_run).await?;
+        let verb = if self.dry_run { "Would purge" } else { "Purged" };
+        let json = json!({"topic": self.topic, "deleted": !self.dry_run, "kept_ms": 0});
+        client.print(&json, format!("{verb} {what}."))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    topic: String,
+
+    /// Restore it under this name, for example because a new topic has taken its own
+    #[arg(long = "as", value_name = "NEW")]
+    new_name: Option<String>,
+
+    /// Which topic to restore, if several of that name are deleted
+    #[arg(long, allow_hyphen_values = true)]
+    id: Option<Uuid>,
+
+    /// Check that it can be restored, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Restore {
+    pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
+        let (old, new) = (&self.topic, self.new_name.as_ref().unwrap_or(&self.topic));
+        let kept = deleted_named(cluster, old, self.id).await?;
+        let topic = match &kept[..] {
+            [] => return Err(none_deleted(old)),
+            [topic] => topic,
+            _ => {
+                let why = format!("{} deleted topics were named {old}; choose one with --id", kept.len());
+                return Err(Failure::refused(why).and(table(&kept)));
+            }
+        };
+        let order = Order::RestoreTopic((topic.id, new.clone()));
+        only(operate::try_orders(cluster, &[order], self.dry_run).await?)?.map_err(|error| {
+            match error.code {
+            ErrorCode::TOPIC_ALREADY_EXISTS => operate::failure(error).and(format!(
+                "A client may have created it again. Add `--as {old}-restored`, or stop its clients and run \
+                 `highwater topics delete {new} --purge` first."
+            )),
+            _ => operate::failure(error),
+        }
+        })?;
+        if !self.dry_run {
+            await_visible(cluster, new, |found| found.is_some()).await;
+        }
+        let verb = if self.dry_run { "Would restore" } else { "Restored" };
+        let renaming = if new == old { String::new() } else { format!(" as {new}") };
+        let json = json!({"topic": new, "id": topic.id.to_string(), "restored": !self.dry_run});
+        client.print(
+            &json,
+            format!("{verb} topic {old}{renaming}, with its records, settings and groups' offsets."),
+        )
+    }
+}
+
+pub async fn list(client: &Client, cluster: &Cluster) -> Outcome {
+    let topics = ask(cluster).await?.topics;
+    let json = topics.iter().map(|topic| {
+        json!({
+            "name": topic.name,
+            "id": topic.id.to_string(),
+            "partitions": topic.partitions,
+            "deleted_ms": topic.deleted_ms,
+            "kept_until_ms": topic.kept_until_ms,
+        })
+    });
+    client.print(&Value::from_iter(json), table(&topics))
+}
+
+fn table(topics: &[DeletedTopic]) -> String {
+    let rows = topics.iter().map(|topic| {
+        let [deleted, kept_until] = [topic.deleted_ms, topic.kept_until_ms].map(output::time);
+        [topic.name.clone(), topic.partitions.to_string(), deleted, kept_until, topic.id.to_string()]
+    });
+    output::table(["TOPIC", "PARTITIONS", "DELETED", "KEPT UNTIL", "ID"], rows)
+}
+
+async fn ask(cluster: &Cluster) -> Outcome<ListDeletedTopicsResponse> {
+    Ok(cluster.retry(async || cluster.call_any(&ListDeletedTopicsRequest::default()).await).await?)
+}
+
+async fn deleted_named(cluster: &Cluster, name: &str, id: Option<Uuid>) -> Outcome<Vec<DeletedTopic>> {
+    let mut topics = ask(cluster).await?.topics;
+    topics.retain(|topic| topic.name == name && id.is_none_or(|id| id == topic.id.0));
+    Ok(topics)
+}
+
+fn none_deleted(name: &str) -> Failure {
+    Failure::refused(format!("no such topic {} is deleted and kept", output::shown(name)))
+        .and("See `highwater topics list --deleted`. If it has been purged, `highwater events` says why.")
+}
