@@ -192,3 +192,18 @@ fn a_recovery_leaves_the_way_back_to_the_release_before() {
     cluster.image.cluster.format = 1;
     assert_eq!(recovery::renew(&cluster.image, &[], Vec::new(), 0).cluster.format, 1);
 }
+
+#[test]
+fn only_quotas_on_bytes_can_be_set_before_the_upgrade_is_finalized() {
+    use wire::access::{AccessChange, QuotaEdit, QuotaKind};
+    let mut cluster = Cluster::with_partition();
+    let mut accepted = |format| {
+        cluster.image.cluster.format = format;
+        QuotaKind::ALL.map(|kind| {
+            let mut edit = QuotaEdit::default();
+            edit.set(kind, 5.0);
+            cluster.administer(Change::Access(AccessChange::EditQuota(edit))) == ErrorCode::NONE
+        })
+    };
+    assert_eq!([accepted(1), accepted(2)], [[true, true, false, false, false], [true; 5]]);
+}
