@@ -115,7 +115,9 @@ impl Get {
         let mut settings = cluster.retry(async || describe(cluster, subject).await).await?;
         settings.retain(|it| self.all || it.config_source != Source::Default as i8);
         if let Some(node) = subject.node {
-            settings.extend(log_levels::describe(cluster, NodeId(node), self.all).await?);
+            // Kafka has a logger for each of its classes.
+            let wants_all = self.all && !cluster.is_kafka().await?;
+            settings.extend(log_levels::describe(cluster, NodeId(node), wants_all).await?);
         }
         settings.sort_by(|a, b| a.name.cmp(&b.name));
         let entry = |it: &DescribeConfigsResourceResult| {
