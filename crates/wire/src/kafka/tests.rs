@@ -18,6 +18,11 @@ const UNSTABLE_FIELDS: [&str; 2] = ["enable_2_pc", "keep_prepared_txn"];
 /// The reference stops short of the versions that have these.
 const NEWER_FIELDS: [&str; 5] =
     ["ack_when_committed", "is_cordoned", "is_renew_ack", "share_acquire_mode", "transaction_version"];
+/// Only one side has these, in a version that the other lacks. Other messages have fields of the same names.
+const ONE_SIDED_FIELDS: [(&str, &str); 2] = [
+    ("ShareAcknowledgeResponse", "acquisition_lock_timeout_ms"),
+    ("ShareFetchRequest", "partition_max_bytes"),
+];
 
 #[derive(Clone, Copy, Debug)]
 struct Layout {
@@ -75,7 +80,11 @@ where
         assert_eq!(bytes, their_bytes, "{case}");
 
         let ours: Ours = layout.decode(&their_bytes).expect(&case);
-        assert_eq!(named_values(&ours), named_values(&theirs), "{case}");
+        let [our_values, their_values] = [named_values(&ours), named_values(&theirs)].map(|mut values| {
+            values.retain(|(name, _)| !ONE_SIDED_FIELDS.iter().any(|it| case.contains(it.0) && name == it.1));
+            values
+        });
+        assert_eq!(our_values, their_values, "{case}");
         assert_eq!(layout.encode(&ours), bytes, "{case}");
         // The reference keeps tags that it does not know, and would write them back.
         assert!(!format!("{theirs:?}").replace("fields: {}", "").contains("unknown_tagged_fields"), "{case}");
