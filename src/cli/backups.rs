@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use cluster::client::{Cluster, ClusterError};
 use cluster::config::bucket_properties;
-use serde::Serialize;
+use server::backups::{PointReport, Report};
 use server::diagnostics::bytes;
 use wire::Request;
 use wire::access::Hidden;
-use wire::tiering::{BackupsResponse, CreateBackupRequest, ListBackupsRequest, PointId};
+use wire::tiering::{BackupsResponse, CreateBackupRequest, ListBackupsRequest};
 
 use super::output::{self, counted, shown};
 use super::{Context, Failure, Outcome, operate, options};
@@ -41,35 +41,6 @@ enum Verb {
     },
 }
 
-#[derive(Serialize)]
-pub struct Report {
-    pub url: String,
-    /// The oldest first.
-    pub points: Vec<PointReport>,
-    pub topics: Vec<TopicReport>,
-    pub not_covered: Vec<UncoveredReport>,
-}
-
-#[derive(Serialize)]
-pub struct PointReport {
-    pub time: String,
-    pub time_ms: i64,
-    pub is_manual: bool,
-}
-
-#[derive(Serialize)]
-pub struct TopicReport {
-    pub name: String,
-    pub partitions: usize,
-    pub bytes: u64,
-}
-
-#[derive(Serialize)]
-pub struct UncoveredReport {
-    pub name: String,
-    pub why: String,
-}
-
 /// The endpoint and the keys of another cluster's bucket. `url` stands in for the file's own.
 pub fn read_bucket_file(path: Option<&Path>) -> Outcome<BTreeMap<String, Hidden>> {
     let Some(path) = path else { return Ok(BTreeMap::new()) };
@@ -90,34 +61,11 @@ pub async fn ask<R: Request<Response = BackupsResponse>>(cluster: &Cluster, requ
             .first()
             .filter(|_| !is_up(snapshot.answered_by))
             .map_or(snapshot.answered_by, |it| it.node_id);
-        match cluster.call(broker, request, cluster.patience()).await? {
-            answer if answer.error_code.is_error() => {
-                Err(answer.error_code.because(answer.error_message).into())
-            }
-            answer => Ok(answer),
-        }
+        Ok(Report::try_from(cluster.call(broker, request, cluster.patience()).await?)?)
     };
-    let BackupsResponse { url, points, newest, .. } =
-        cluster.retry(ask).await.map_err(|error| match error {
-            ClusterError::Refused(error) => Failure::refused(error.message),
-            error => error.into(),
-        })?;
-    let point =
-        |PointId { time_ms, is_manual, .. }| PointReport { time: output::time(time_ms), time_ms, is_manual };
-    let topics = newest.topics.into_iter().map(|topic| TopicReport {
-        partitions: topic.partitions.len(),
-        bytes: topic.partitions.iter().fold(0, |sum, end| sum.saturating_add(end.bytes)),
-        name: topic.name,
-    });
-    Ok(Report {
-        url,
-        points: points.into_iter().map(point).collect(),
-        topics: topics.collect(),
-        not_covered: newest
-            .uncovered
-            .into_iter()
-            .map(|it| UncoveredReport { name: it.topic, why: it.why })
-            .collect(),
+    cluster.retry(ask).await.map_err(|error| match error {
+        ClusterError::Refused(error) => Failure::refused(error.message),
+        error => error.into(),
     })
 }
 

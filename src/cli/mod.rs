@@ -32,7 +32,7 @@ pub mod output;
 mod partitions;
 mod preview;
 mod produce;
-mod producer;
+pub mod producer;
 mod quorum;
 mod record_json;
 mod replicas;

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::time::{Duration, UNIX_EPOCH};
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+pub use server::diagnostics::time;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt;
@@ -65,14 +65,6 @@ pub fn shown(name: &str) -> String {
 /// Escapes only the control codes in a sentence that quotes another cluster.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()
-}
-
-/// In UTC, as `--until` and `--to-time` read it.
-pub fn time(ms: i64) -> String {
-    // Later years cannot be written.
-    const LATEST_MS: i64 = 253_402_300_799_999;
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms.clamp(0, LATEST_MS) as u64))
-        .to_string()
 }
 
 pub fn or_dash(value: Option<impl Display>) -> String {

@@ -12,7 +12,7 @@ use wire::platform::{Host, os};
 
 use super::lines::Lines;
 use super::output::{self, counted};
-use super::producer::{BATCH_BYTES, Producer};
+use super::producer::{BATCH_BYTES, Producer, partition_of_key};
 use super::record_json::{Data, Line};
 use super::{Failure, Outcome, options};
 
@@ -151,7 +151,7 @@ impl<'a> Batcher<'a> {
     fn partition_for(&self, line: &Line) -> i32 {
         let count = self.producer.topic.partitions.len();
         self.arguments.partition.or(line.partition).unwrap_or_else(|| match &line.key {
-            Some(Data(key)) => ((murmur2(key) & 0x7fff_ffff) as usize % count) as i32,
+            Some(Data(key)) => partition_of_key(key, count),
             None => {
                 let mut from_turn = (0..count).map(|step| ((self.turn + step) % count) as i32);
                 from_turn.find(|&index| self.producer.topic.leader(index).is_ok()).unwrap_or(0)
@@ -167,20 +167,4 @@ impl<'a> Batcher<'a> {
         }
         Ok(())
     }
-}
-
-/// The hash by which Kafka's Java client places a key, so that both put it in the same partition.
-fn murmur2(key: &[u8]) -> u32 {
-    const SEED: u32 = 0x9747_b28c;
-    let mix = |bits: u32| bits.wrapping_mul(0x5bd1_e995);
-    let (words, tail) = key.as_chunks();
-    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
-        let word = mix(u32::from_le_bytes(*word));
-        mix(hash) ^ mix(word ^ word >> 24)
-    });
-    if !tail.is_empty() {
-        hash = mix(hash ^ tail.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)));
-    }
-    hash = mix(hash ^ hash >> 13);
-    hash ^ hash >> 15
 }

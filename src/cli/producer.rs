@@ -116,3 +116,23 @@ fn verdict(partition: &str, response: ProduceResponse) -> Result<(), ApiError> {
     let reason = message.map(|message| format!(": {message}")).unwrap_or_default();
     Err(code.because(format!("{partition} did not acknowledge a write{reason}; {remedy}")))
 }
+
+pub fn partition_of_key(key: &[u8], partitions: usize) -> i32 {
+    ((murmur2(key) & 0x7fff_ffff) as usize % partitions) as i32
+}
+
+/// The hash by which Kafka's Java client places a key, so that both put it in the same partition.
+fn murmur2(key: &[u8]) -> u32 {
+    const SEED: u32 = 0x9747_b28c;
+    let mix = |bits: u32| bits.wrapping_mul(0x5bd1_e995);
+    let (words, tail) = key.as_chunks();
+    let mut hash = words.iter().fold(SEED ^ key.len() as u32, |hash, word| {
+        let word = mix(u32::from_le_bytes(*word));
+        mix(hash) ^ mix(word ^ word >> 24)
+    });
+    if !tail.is_empty() {
+        hash = mix(hash ^ tail.iter().rfold(0, |word, &byte| word << 8 | u32::from(byte)));
+    }
+    hash = mix(hash ^ hash >> 13);
+    hash ^ hash >> 15
+}

@@ -140,7 +140,10 @@ async fn converse(connection: Connection, site: Arc<dyn Site>) {
             let (head, body) = request.into_parts();
             let response = match timeout(READ_LIMIT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
                 Ok(Ok(body)) => site.answer(Request { head, body: body.to_bytes() }).await,
-                _ => Response::text(StatusCode::PAYLOAD_TOO_LARGE, "the body is too large, or too slow"),
+                _ => Response::text(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    format!("the body is over {} KiB, or too slow", MAX_BODY_BYTES >> 10),
+                ),
             };
             Ok::<_, Infallible>(response.0)
         }

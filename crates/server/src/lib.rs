@@ -1,6 +1,7 @@
 //! One node: its listeners, the handlers of requests, and the web console.
 
 pub mod api;
+pub mod backups;
 pub mod clients;
 pub mod console;
 pub mod diagnostics;

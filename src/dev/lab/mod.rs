@@ -3,6 +3,7 @@
 mod bench;
 mod inside;
 mod process;
+mod samples;
 pub mod site;
 mod unsynced;
 mod wiring;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use server::console::{Console, Watcher, guard};
@@ -11,10 +12,13 @@ use wire::Uuid;
 use wire::platform::{Task, os};
 
 use super::bench::{Action, Lab, NodeState};
+use super::samples::{NewRecord, NewTopic};
 use crate::cli::options::topic_or_partition;
 use crate::cli::{Context, Failure, Outcome, output};
 
 pub const PATH: &str = "/api/lab";
+const TOPICS_PATH: &str = "/api/lab/topics";
+const RECORDS_PATH: &str = "/api/lab/records";
 pub const TOKEN_HEADER: &str = "x-highwater-token";
 const MAX_DELAY_MS: u32 = 60_000;
 
@@ -68,13 +72,12 @@ impl Site for LabSite {
                 ("GET", PATH) => {
                     Response::json(&State { token: self.token.clone(), nodes: self.lab.states() })
                 }
-                ("POST", PATH) if request.header(TOKEN_HEADER) != Some(&self.token) => {
+                ("POST", _) if request.header(TOKEN_HEADER) != Some(&self.token) => {
                     Response::text(StatusCode::FORBIDDEN, "the order lacks this lab's token; reload the page")
                 }
-                ("POST", PATH) => match self.obey(&request.body).await {
-                    Ok(done) => Response::json(&done),
-                    Err(failure) => Response::text(StatusCode::BAD_REQUEST, failure.into_message()),
-                },
+                ("POST", PATH) => respond(self.obey(&request.body).await),
+                ("POST", TOPICS_PATH) => respond(self.create_topic(&request.body).await),
+                ("POST", RECORDS_PATH) => respond(self.write_record(&request.body).await),
                 // In the form of Prometheus's http_sd_configs.
                 ("GET", "/targets") => Response::json(
                     &json!([{"targets": Vec::from_iter(self.lab.states().into_iter().map(|it| it.http))}]),
@@ -85,14 +88,34 @@ impl Site for LabSite {
     }
 }
 
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Outcome<T> {
+    serde_json::from_slice(body).map_err(|error| Failure::usage(format!("that is no order: {error}")))
+}
+
+fn respond(outcome: Outcome<Done>) -> Response {
+    match outcome {
+        Ok(done) => Response::json(&done),
+        Err(failure) => Response::text(StatusCode::BAD_REQUEST, failure.into_message()),
+    }
+}
+
 impl LabSite {
+    async fn create_topic(&self, body: &[u8]) -> Outcome<Done> {
+        let message = parse::<NewTopic>(body)?.create(&self.lab.plan).await?;
+        Ok(Done { message, nodes: Vec::new() })
+    }
+
+    async fn write_record(&self, body: &[u8]) -> Outcome<Done> {
+        let message = parse::<NewRecord>(body)?.write(&self.lab.plan).await?;
+        Ok(Done { message, nodes: Vec::new() })
+    }
+
     async fn obey(&self, body: &[u8]) -> Outcome<Done> {
         // A console that is first opened after the last broker has died must still know the nodes.
         if !self.watcher.has_seen_the_cluster() {
             self.watcher.look().await;
         }
-        let Order { action, targets: names } = serde_json::from_slice(body)
-            .map_err(|error| Failure::usage(format!("that is no order: {error}")))?;
+        let Order { action, targets: names } = parse(body)?;
         if matches!(action, Action::Slow { delay_ms } | Action::SlowDisk { delay_ms } if delay_ms > MAX_DELAY_MS)
         {
             return Err(Failure::usage(

@@ -15,6 +15,8 @@ pub struct HttpConfig {
     pub allowed_hosts: Vec<String>,
     /// `None` unless set explicitly.
     pub detailed_metrics: Option<bool>,
+    /// `None` unless set explicitly.
+    pub shows_records: Option<bool>,
 }
 
 impl HttpConfig {
@@ -30,6 +32,7 @@ impl HttpConfig {
                 tls,
                 allowed_hosts: items(values.text("http.allowed.hosts")).map(String::from).collect(),
                 detailed_metrics: values.explicit("http.metrics.detailed"),
+                shows_records: values.explicit("http.console.records"),
             })
         };
         read().map_err(|why: String| errors.push(format!("http.listener: {why}"))).ok()

@@ -18,7 +18,12 @@ const FILES: &[(&str, &str)] = files![
     "logs.js",
     "chart.js",
     "overview.js",
-    "lists.js",
+    "topics.js",
+    "records.js",
+    "partitions.js",
+    "groups.js",
+    "clients.js",
+    "copies.js",
     "reports.js"
 ];
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cluster::metadata::{MaintenanceState, is_internal};
+use cluster::metadata::{MaintenanceState, Topic, is_internal};
 use serde::Serialize;
 use serde_json::{Value, json};
 use wire::NodeId;
@@ -75,15 +75,18 @@ pub fn topics(picture: &Picture, request: &Request) -> Value {
     let (image, matches) = (&picture.snapshot.image, search(request));
     let mut topics = Vec::from_iter(image.topics_by_name.values().filter(|it| matches(&it.name)));
     topics.sort_by_key(|it| is_internal(&it.name));
-    Page::of(topics, request).json(|topic| {
-        let first = image.partitions_of(topic.id).next().map(|(_, it)| it);
-        json!({
-            "name": topic.name,
-            "is_internal": is_internal(&topic.name),
-            "partitions": Counts::from_iter(image.partitions_of(topic.id).map(|(id, it)| picture.verdict().health(id, it))),
-            "replicas": first.map(|it| it.assignment().len()),
-            "min_isr": first.map(|it| it.min_isr),
-            "rate": picture.rates.of_topics.get(&topic.id).copied().unwrap_or_default(),
-        })
+    Page::of(topics, request).json(|it| topic(picture, it))
+}
+
+pub fn topic(picture: &Picture, topic: &Topic) -> Value {
+    let image = &picture.snapshot.image;
+    let first = image.partitions_of(topic.id).next().map(|(_, it)| it);
+    json!({
+        "name": topic.name,
+        "is_internal": is_internal(&topic.name),
+        "partitions": Counts::from_iter(image.partitions_of(topic.id).map(|(id, it)| picture.verdict().health(id, it))),
+        "replicas": first.map(|it| it.assignment().len()),
+        "min_isr": first.map(|it| it.min_isr),
+        "rate": picture.rates.of_topics.get(&topic.id).copied().unwrap_or_default(),
     })
 }

@@ -9,7 +9,7 @@ use wire::kafka::ShareGroupDescribeRequest;
 use wire::share::{DescribeShareStateRequest, SharePartitionSummary};
 use wire::{ErrorCode, NodeId, platform};
 
-use super::groups::{Details, Position, member};
+use super::groups::{Details, Member, Position, add_owners, assigned};
 use super::{Page, Picture};
 use crate::diagnostics::QueueState;
 use crate::http::Request;
@@ -30,7 +30,10 @@ pub async fn describe(
     let request = ShareGroupDescribeRequest { group_ids, ..Default::default() };
     let deadline = platform::now() + TIME_FOR_STATES;
     for group in picture.ask(broker, &request).await.unwrap_or_default().groups {
-        let members = group.members.iter().map(|it| member(&it.member_id, &it.client_id, &it.client_host));
+        let members = group
+            .members
+            .iter()
+            .map(|it| Member::new(&it.member_id, &it.client_id, &it.client_host, assigned(&it.assignment)));
         let is_refused = group.error_code == ErrorCode::GROUP_AUTHORIZATION_FAILED;
         let mut details = Details { members: members.collect(), is_refused, ..Details::default() };
         if !is_refused && platform::now() < deadline {
@@ -49,6 +52,7 @@ pub fn amend(
     row: &mut Value,
     picture: &Picture,
     queues: &[SharePartitionSummary],
+    members: &[Member],
     lags: &BTreeMap<Position, Lag>,
     request: Option<&Request>,
 ) {
@@ -68,6 +72,7 @@ pub fn amend(
                 let topic = picture.snapshot.image.topics.get(&summary.partition.topic);
                 partition["topic"] = json!(topic.map(|topic| &topic.name));
                 partition["index"] = summary.partition.index.into();
+                add_owners(&mut partition, summary.partition, members);
                 partition
             });
     }

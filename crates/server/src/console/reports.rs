@@ -1,17 +1,13 @@
-//! What `highwater events`, `check`, `mirrors list` and `what-if` say, for the browser.
+//! What `highwater events`, `check` and `what-if` say, for the browser.
+
+use std::collections::BTreeMap;
 
 use cluster::metadata::is_internal;
-use futures_util::future::join_all;
 use serde_json::{Value, json};
-use wire::mirror::DescribeMirrorsRequest;
 
 use super::{Page, Picture, Watcher, search};
-use crate::diagnostics::{self, ClusterSnapshot, FailurePrediction, Target};
+use crate::diagnostics::{self, ClusterSnapshot, FailurePrediction, Finding, Severity, Target};
 use crate::http::Request;
-use crate::mirrors::{Report, Statuses};
-
-/// The most findings, or rows of a prediction, that are sent. The worst come first.
-const MAX_ROWS: usize = 200;
 
 /// The newest first.
 pub fn events(picture: &Picture, request: &Request) -> Value {
@@ -31,37 +27,54 @@ pub fn events(picture: &Picture, request: &Request) -> Value {
     Page::of(events, request).json(|it| diagnostics::event_json(it))
 }
 
-pub async fn check(watcher: &Watcher, picture: &Picture) -> Result<Value, String> {
+/// A page of findings. With the query parameters `code` and `nth`, only that finding, with a page of its topics.
+pub async fn check(watcher: &Watcher, picture: &Picture, request: &Request) -> Result<Value, String> {
     let best = picture.best().ok_or("no broker answers, so nothing can be checked")?;
     let snapshot = ClusterSnapshot::take(&watcher.client(vec![best.address.clone()]))
         .await
         .map_err(|it| it.to_string())?;
-    let findings = diagnostics::check(&snapshot, picture.time_ms);
-    Ok(json!({"total": findings.len(), "findings": findings[..findings.len().min(MAX_ROWS)]}))
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut findings = Vec::new();
+    for finding in diagnostics::check(&snapshot, picture.time_ms) {
+        let count = counts.entry(finding.code).or_default();
+        *count += 1;
+        findings.push((*count, finding));
+    }
+    let count = |severity| findings.iter().filter(|(_, finding)| finding.severity == severity).count();
+    let severities = json!({"outage": count(Severity::Outage), "fault": count(Severity::Fault), "risk": count(Severity::Risk)});
+    if let Some(code) = request.query("code") {
+        let nth = request.query("nth").and_then(|it| it.parse().ok());
+        let found = findings.iter().find(|(place, finding)| finding.code == code && Some(*place) == nth);
+        let finding = found.map(|found @ (_, finding)| {
+            let topics = Page::of(finding.partitions.iter().collect(), request);
+            let mut row = finding_json(found);
+            row["topics"] =
+                topics.json(|(topic, partitions)| json!({"topic": topic, "partitions": partitions}));
+            row
+        });
+        return Ok(json!({"finding": finding}));
+    }
+    let page = Page::of(findings, request);
+    let mut answer = page.place();
+    answer["findings"] = page.items.iter().map(finding_json).collect();
+    answer["severities"] = severities;
+    Ok(answer)
 }
 
-pub async fn mirrors(picture: &Picture) -> Value {
-    let (image, request) = (&picture.snapshot.image, DescribeMirrorsRequest::default());
-    let brokers = Vec::from_iter(picture.brokers.keys().copied().filter(|_| !image.mirrors.is_empty()));
-    let answers = join_all(Vec::from_iter(brokers.iter().map(|&id| picture.ask(id, &request)))).await;
-    let statuses =
-        Statuses::from_iter(brokers.into_iter().zip(answers.into_iter().map(Option::unwrap_or_default)));
-    let row = |report: Report| {
-        json!({
-            "name": report.name,
-            "state": report.state,
-            "bootstrap_servers": report.bootstrap_servers,
-            "topics": report.topics.len(),
-            "lag_records": report.lag.lag_records,
-            "lag_seconds": report.lag.lag_seconds,
-            "trouble": report.troubles.first(),
-        })
-    };
-    json!({"rows": Value::from_iter(Report::of_all(image, &statuses).into_iter().map(row))})
+fn finding_json((nth, finding): &(usize, Finding)) -> Value {
+    json!({
+        "code": finding.code,
+        "nth": nth,
+        "severity": finding.severity,
+        "problem": finding.problem,
+        "fix": finding.fix,
+        "partition_count": finding.partitions.values().map(Vec::len).sum::<usize>(),
+    })
 }
 
+/// With nothing in `lose`, every node is lost.
 pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {
-    let names: Vec<String> = serde_json::from_str(&request.query("lose").unwrap_or_default())
+    let names: Vec<String> = serde_json::from_str(&request.query("lose").unwrap_or("[]".into()))
         .map_err(|_| r#"give lose a list, such as ["3","rack:b"]"#)?;
     let targets = names.iter().map(|it| it.parse()).collect::<Result<Vec<Target>, _>>()?;
     let mut prediction = FailurePrediction::of(
@@ -70,7 +83,9 @@ pub fn what_if(picture: &Picture, request: &Request) -> Result<Value, String> {
         &targets,
         request.query("power_cut").is_some(),
     )?;
-    let total = prediction.partitions.len();
-    prediction.partitions.truncate(MAX_ROWS);
-    Ok(json!({"total": total, "outlook": prediction}))
+    let page = Page::of(std::mem::take(&mut prediction.partitions), request);
+    let mut answer = page.place();
+    prediction.partitions = page.items;
+    answer["outlook"] = json!(prediction);
+    Ok(answer)
 }

@@ -1,7 +1,7 @@
 //! Keeps the console's picture of a cluster through failures. The watcher asks every broker, and believes the
 //! broker with the newest metadata.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use wire::platform::{self, Address, Platform};
 use wire::{ApiError, NodeId, Request};
 
 use super::rates::Rates;
+use super::refusals::Refusals;
 use crate::diagnostics::{self, ClusterSnapshot, Verdict};
 
 /// A picture this recent is reused, so that many viewers cost no more than one.
@@ -29,10 +30,12 @@ const LIMIT: Duration = Duration::from_millis(1500);
 const LIMIT_WHEN_DOWN: Duration = Duration::from_millis(200);
 
 pub struct Watcher {
-    platform: Platform,
+    pub(super) platform: Platform,
     seeds: Vec<Address>,
     /// Whether to ask the brokers that the seeds list, as well as the seeds.
     roams: bool,
+    /// For questions that take a client of the whole cluster.
+    pub(super) cluster: Cluster,
     latest: Mutex<Arc<Picture>>,
 }
 
@@ -49,8 +52,9 @@ pub struct Picture {
     /// Why the brokers that were reached would not answer.
     pub refusal: Option<ApiError>,
     pub(super) rates: Arc<Rates>,
-    /// Groups that the user was denied. Asking again before the ACLs change would only fill the audit log.
-    pub(super) refused_groups: Arc<parking_lot::Mutex<BTreeSet<String>>>,
+    pub(super) refused_groups: Refusals,
+    /// Topics whose settings the user may not see.
+    pub(super) refused_settings: Refusals,
     named: Vec<(NodeId, Address)>,
     taken_at: Option<Instant>,
     snapshot_at: Option<Instant>,
@@ -67,7 +71,8 @@ pub struct Contact {
 
 impl Watcher {
     pub fn of_these(platform: &Platform, brokers: Vec<Address>) -> Self {
-        Self { platform: platform.clone(), seeds: brokers, roams: false, latest: Mutex::default() }
+        let cluster = Cluster::new(platform.network.clone(), brokers.clone(), Duration::ZERO);
+        Self { platform: platform.clone(), seeds: brokers, roams: false, cluster, latest: Mutex::default() }
     }
 
     pub fn starting_at(platform: &Platform, seed: Address) -> Self {
@@ -147,6 +152,17 @@ impl Picture {
         timeout(LIMIT * 2, self.brokers.get(&broker)?.line.call_any(request)).await.ok()?.ok()
     }
 
+    /// The answers of the brokers that answer.
+    pub async fn ask_all<R: Request>(&self, request: &R) -> Vec<(NodeId, R::Response)> {
+        let answers = join_all(Vec::from_iter(self.brokers.keys().map(|&id| self.ask(id, request)))).await;
+        self.brokers.keys().zip(answers).filter_map(|(&id, answer)| Some((id, answer?))).collect()
+    }
+
+    /// Asks the broker with the newest metadata.
+    pub async fn ask_best<R: Request>(&self, request: &R) -> Option<R::Response> {
+        self.best()?.line.call_any(request).await.ok()
+    }
+
     pub fn verdict(&self) -> Verdict<'_> {
         Verdict { image: &self.snapshot.image, observation: &self.observation }
     }
@@ -183,7 +199,7 @@ impl Picture {
         {
             if self.events.version > 0 && news.history.after(0).iter().any(|it| it.kind == Event::SECURITY) {
                 // This user's rights may have changed, so the history is fetched again.
-                (self.events, self.refused_groups) = Default::default();
+                (self.events, self.refused_groups, self.refused_settings) = Default::default();
                 let Ok(all) = diagnostics::events(&line, 0, Duration::ZERO).await else { return };
                 news = all;
             }

@@ -1,4 +1,6 @@
-//! How the command line and the console show events and sizes.
+//! How the command line and the console show events, times and sizes.
+
+use std::time::{Duration, UNIX_EPOCH};
 
 use cluster::metadata::Event;
 use serde_json::{Value, json};
@@ -12,6 +14,14 @@ pub fn event_json(event: &Event) -> Value {
         "nodes": event.nodes,
         "text": event.text,
     })
+}
+
+/// In UTC, as `--until` and `--to-time` read it.
+pub fn time(ms: i64) -> String {
+    // Later years cannot be written.
+    const LATEST_MS: i64 = 253_402_300_799_999;
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(ms.clamp(0, LATEST_MS) as u64))
+        .to_string()
 }
 
 /// In binary units, to three figures or so.

@@ -9,8 +9,8 @@ mod snapshot;
 mod status;
 mod verdict;
 
-pub use check::{Finding, check};
-pub use display::{bytes, event_json};
+pub use check::{Finding, Severity, check};
+pub use display::{bytes, event_json, time};
 pub use prediction::{FailurePrediction, Target, survives};
 pub use queue::QueueState;
 pub use snapshot::{ClusterSnapshot, events};

@@ -47,6 +47,8 @@ pub struct TroubleReport {
     pub problem: String,
     pub fix: String,
     pub is_stuck: bool,
+    #[serde(skip)]
+    pub partitions: Vec<PartitionId>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +97,7 @@ impl Report {
             problem: survey.problem(trouble, ids),
             fix: trouble.remedy.clone(),
             is_stuck: trouble.is_stuck,
+            partitions: ids.clone(),
         }));
         troubles.sort_by_key(|trouble| !trouble.is_stuck);
         let topics = Vec::from_iter(survey.topics.iter().map(|topic| topic_report(survey, topic)));

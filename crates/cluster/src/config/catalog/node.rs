@@ -77,6 +77,11 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "Host names by which browsers may ask for the console, besides the node's own. Not a Kafka setting.",
     ),
     Setting::new(
+        "http.console.records",
+        Bool,
+        "Whether the console shows records. Unset, only where it asks for a login. Not a Kafka setting.",
+    ),
+    Setting::new(
         "http.metrics.detailed",
         Bool,
         "Whether the metrics name topics and groups. Unset, only on a node that is not secured. Not a Kafka \

@@ -1,25 +1,11 @@
 // The first page.
 
 import { chart } from "./chart.js";
+import { mirrorTable } from "./copies.js";
 import { h } from "./dom.js";
 import { drawPartition, legend } from "./logs.js";
 import { racks } from "./nodes.js";
-import { bytes, counted, duration, empty, eventList, link, number, pill, section, table } from "./parts.js";
-
-const MIRROR_TONES = { running: "good", stuck: "bad", paused: "warn", promoted: "plain" };
-
-const mirrorTable = (mirrors) =>
-  table(
-    ["Mirror", "State", "Source", ">Topics", ">Lag", ">Behind by"],
-    mirrors.map((it) => [
-      it.name,
-      [pill(MIRROR_TONES[it.state], it.state), " ", it.trouble?.problem ?? ""],
-      it.source_bucket ?? it.bootstrap_servers.join(", "),
-      number(it.topics),
-      number(it.lag_records),
-      duration(it.lag_seconds),
-    ]),
-  );
+import { bytes, counted, empty, eventList, link, number, section } from "./parts.js";
 
 export const overview = {
   title: "Overview",
@@ -34,7 +20,7 @@ export const overview = {
       h("div.tools", legend(), link(`All ${counted(cluster.partitions.total, "partition")}`, "partitions")),
       partitions.rows.length
         ? h("div.partitions", partitions.rows.map((it) => drawPartition(it)))
-        : empty("No topics yet. Create one with ", h("code", "highwater topics create orders --partitions 3")),
+        : empty("No topics yet. Create one ", lab && [link("here", "topics"), ", or "], "with ", h("code", "highwater topics create orders --partitions 3")),
     ),
     mirrors.rows.length > 0 && section("Mirrors", null, mirrorTable(mirrors.rows)),
     h(

@@ -42,7 +42,7 @@ impl Audit<'_> {
                 "see `highwater events {topic}` for the offsets, write the records again if you have them, then highwater \
                  partitions salvage {topic} --dismiss"
             );
-            self.find("lost-records", problem, fix);
+            self.find_in(&ids, "lost-records", problem, fix);
         }
     }
 
@@ -66,7 +66,12 @@ impl Audit<'_> {
             true => "when it was cut back to match its mirror's source".into(),
             false => format!("in the election of epoch {}", loss.leader_epoch),
         };
-        self.find("lost-records", format!("{name} {extent} {occasion}; {readers}"), fix);
+        self.find_in(
+            &[loss.partition],
+            "lost-records",
+            format!("{name} {extent} {occasion}; {readers}"),
+            fix,
+        );
     }
 
     pub(super) fn nodes(&mut self) {
@@ -161,18 +166,18 @@ impl Audit<'_> {
                 found.iter().flat_map(|(_, it)| it.replicas_where(|id| !it.isr.contains(id))),
             );
             let wait = Vec::from_iter(out.iter().map(|id| format!("highwater nodes wait {id}")));
-            (!ids.is_empty()).then(|| (image.names_of(&ids), wait.join("; ")))
+            (!ids.is_empty()).then(|| (image.names_of(&ids), ids, wait.join("; ")))
         };
-        if let Some((names, wait)) = those(Health::UnderMinIsr, &|_| true) {
+        if let Some((names, ids, wait)) = those(Health::UnderMinIsr, &|_| true) {
             let problem = format!("under their minimum, and refusing acks=all writes: {names}");
-            self.find("under-min-isr", problem, format!("mend the nodes named above, then {wait}"));
+            self.find_in(&ids, "under-min-isr", problem, format!("mend the nodes named above, then {wait}"));
         }
         let has_no_spare = |it: &Partition| {
             it.isr.iter().any(|gone| !it.can_commit_with(it.isr.iter().copied().filter(|id| id != gone)))
         };
-        if let Some((names, wait)) = those(Health::UnderReplicated, &has_no_spare) {
+        if let Some((names, ids, wait)) = those(Health::UnderReplicated, &has_no_spare) {
             let problem = format!("at their minimum, so that one more failure stops writes: {names}");
-            self.find("at-min-isr", problem, format!("mend the nodes named above, then {wait}"));
+            self.find_in(&ids, "at-min-isr", problem, format!("mend the nodes named above, then {wait}"));
         }
     }
 
@@ -200,11 +205,11 @@ impl Audit<'_> {
                 "start their brokers; if those are gone, highwater partitions recover {}",
                 image.name_of(first)
             );
-            self.find("offline", format!("no leader: {}", image.names_of(&leaderless)), fix);
+            self.find_in(&leaderless, "offline", format!("no leader: {}", image.names_of(&leaderless)), fix);
         }
         for ((health, trouble), ids) in by_cause {
             let code = if health == Health::Offline { "offline" } else { "stalled" };
-            self.find(code, format!("{}: {}", image.names_of(&ids), trouble.cause), trouble.remedy);
+            self.find_in(&ids, code, format!("{}: {}", image.names_of(&ids), trouble.cause), trouble.remedy);
         }
     }
 

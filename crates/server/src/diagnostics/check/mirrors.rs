@@ -7,7 +7,8 @@ impl Audit<'_> {
     pub(super) fn mirrors(&mut self) {
         for Report { name, state, troubles, .. } in Report::of_all(self.image, &self.snapshot.mirrors) {
             for trouble in troubles.into_iter().filter(|it| it.is_stuck) {
-                self.find(
+                self.find_in(
+                    &trouble.partitions,
                     "mirror-stuck",
                     format!("mirror {name} is stuck: {}", trouble.problem),
                     trouble.fix,

@@ -6,8 +6,11 @@ mod queues;
 mod risks;
 mod tiering;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use cluster::metadata::Image;
 use serde::Serialize;
+use wire::PartitionId;
 
 use super::ClusterSnapshot;
 
@@ -17,20 +20,39 @@ const HOUR_MS: i64 = 3_600_000;
 pub struct Finding {
     /// Names the kind of finding, for programs.
     pub code: &'static str,
+    pub severity: Severity,
     pub problem: String,
     /// The remedy, as a command if a command is enough.
     pub fix: String,
+    /// The partitions of which `problem` names the first few, by topic.
+    pub partitions: BTreeMap<String, Vec<i32>>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Records are lost, or some reads, writes or elections have stopped.
+    Outage,
+    /// Something is wrong now, and the cluster works in spite of it.
+    Fault,
+    /// Something could go wrong.
+    Risk,
+}
+
+const OUTAGES: [&str; 6] = ["lost-records", "no-quorum", "recovering", "offline", "stalled", "under-min-isr"];
 
 struct Audit<'a> {
     snapshot: &'a ClusterSnapshot,
     image: &'a Image,
+    /// That of the next findings, unless they are outages.
+    severity: Severity,
     findings: Vec<Finding>,
 }
 
 /// Returns the findings: current faults first, and then risks.
 pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
-    let mut audit = Audit { snapshot, image: &snapshot.image, findings: Vec::new() };
+    let mut audit =
+        Audit { snapshot, image: &snapshot.image, severity: Severity::Fault, findings: Vec::new() };
     audit.losses();
     audit.nodes();
     audit.slow_nodes();
@@ -40,6 +62,7 @@ pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
     audit.mirrors();
     audit.tiering();
     audit.dead_letters();
+    audit.severity = Severity::Risk;
     snapshot.image.topics_by_name.values().for_each(|topic| audit.topic(topic));
     audit.voters();
     audit.writers();
@@ -51,7 +74,24 @@ pub fn check(snapshot: &ClusterSnapshot, now_ms: i64) -> Vec<Finding> {
 
 impl Audit<'_> {
     fn find(&mut self, code: &'static str, problem: impl Into<String>, fix: impl Into<String>) {
-        self.findings.push(Finding { code, problem: problem.into(), fix: fix.into() });
+        self.find_in(&[], code, problem, fix);
+    }
+
+    fn find_in(
+        &mut self,
+        ids: &[PartitionId],
+        code: &'static str,
+        problem: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
+        let mut partitions = BTreeMap::<_, Vec<_>>::new();
+        for id in BTreeSet::from_iter(ids) {
+            if let Some(topic) = self.image.topics.get(&id.topic) {
+                partitions.entry(topic.name.clone()).or_default().push(id.index);
+            }
+        }
+        let severity = if OUTAGES.contains(&code) { Severity::Outage } else { self.severity };
+        self.findings.push(Finding { code, severity, problem: problem.into(), fix: fix.into(), partitions });
     }
 }
 

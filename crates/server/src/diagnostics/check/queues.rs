@@ -12,7 +12,7 @@ impl Audit<'_> {
         for alike in all.chunk_by(|one, next| one.group == next.group && one.problem == next.problem) {
             let StuckDeadLetters { group, problem, .. } = alike[0];
             let partitions = Vec::from_iter(alike.iter().map(|letters| letters.partition));
-            self.find(
+            self.find_in(&partitions,
                 "dead-letters-stuck",
                 format!(
                     "group {group:?} cannot write dead letters for {}, so those records stay unfinished",

@@ -98,7 +98,8 @@ impl Audit<'_> {
             (exposed, "add a broker in another rack, then highwater partitions rebalance"),
         ] {
             if !ids.is_empty() {
-                self.find(
+                self.find_in(
+                    &ids,
                     "replicas-share-rack",
                     format!("replicas share a rack: {}", image.names_of(&ids)),
                     fix,

@@ -19,7 +19,8 @@ impl Audit<'_> {
                     [] => String::new(),
                     ids => format!(", for {}", self.image.names_of(ids)),
                 };
-                self.find(
+                self.find_in(
+                    &trouble.partitions,
                     "tiering-stuck",
                     format!("on broker {id}{which}, {}", trouble.cause),
                     &trouble.remedy,

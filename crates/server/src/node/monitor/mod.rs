@@ -66,7 +66,7 @@ impl Monitor {
         let monitor = Self {
             security: security.clone(),
             is_detailed: http.detailed_metrics.unwrap_or(!entry::is_secured(config)),
-            console: Console::new(entry::of(platform, config, http, security)),
+            console: Console::new(entry::of(platform, config, http, security), http.shows_records),
             names: listeners.chain(own).chain(http.allowed_hosts.clone()).collect(),
             platform: platform.clone(),
             config: config.clone(),
