@@ -16,6 +16,8 @@ use crate::harness::{Cluster, PATIENCE, highwater, run, wait_until};
 
 const ACLS: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 const LOGIN: &str = r#"sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="root" password="r""#;
+const READ: i8 = 3;
+const DESCRIBE: i8 = 8;
 /// 2040 begins.
 const EXPIRY: f64 = 2_208_988_800.0;
 
@@ -92,15 +94,15 @@ impl Node {
         run(self.cluster.command(arguments).arg("--command-config").arg(file), input).succeeds();
     }
 
-    /// Lets ann describe a resource, whose type has Kafka's number.
-    fn allow(&self, resource_type: i8, name: &str) {
+    /// Allows ann an operation on a resource. Both have Kafka's numbers.
+    fn allow(&self, operation: i8, resource_type: i8, name: &str) {
         let acl = Acl {
             resource_type,
             resource_name: name.into(),
             resource_pattern_type: 3,
             principal: "User:ann".into(),
             host: "*".into(),
-            operation: 8,
+            operation,
             permission_type: 3,
         };
         let properties = cluster::config::properties::parse(self.roots_properties().as_bytes()).unwrap();
@@ -144,9 +146,11 @@ fn a_login_sees_what_its_acls_allow_and_a_stranger_only_probes_and_nameless_metr
 
     let (ann, root) = (node.log_in("ann", "a").unwrap(), node.log_in("root", "r").unwrap());
     assert!(node.send("GET /api/overview", &ann, "").body.contains("Describe on the cluster"));
-    [(4, "kafka-cluster"), (2, "orders"), (3, "orders-readers")].iter().for_each(|it| node.allow(it.0, it.1));
+    [(4, "kafka-cluster"), (2, "orders"), (3, "orders-readers")]
+        .iter()
+        .for_each(|it| node.allow(DESCRIBE, it.0, it.1));
     let ask = |cookie: &str, route: &str| node.send(&format!("GET /api/{route}"), cookie, "");
-    for route in ["topics", "partitions", "events", "what-if?lose=%5B%221%22%5D"] {
+    for route in ["topics", "partitions", "clients", "events", "what-if?lose=%5B%221%22%5D"] {
         wait_until(route, || {
             ask(&ann, route).body.contains("orders") && ask(&root, route).body.contains("payroll")
         });
@@ -158,8 +162,21 @@ fn a_login_sees_what_its_acls_allow_and_a_stranger_only_probes_and_nameless_metr
     assert_eq!((&other["is_refused"], &other["lag"]), (&json!(true), &Value::Null));
     assert!(!ask(&ann, "check").json().to_string().contains("payroll"));
     assert_eq!(ask(&ann, "overview").json()["user"], "ann");
-    node.allow(2, "payroll");
-    node.allow(3, "payroll-readers");
+
+    assert_eq!(node.send("GET /api/records?topic=orders", "", "").status, 401);
+    assert_eq!(ask(&root, "records?topic=orders").json()["rows"][0]["value"]["text"], "b");
+    let refusal = ask(&ann, "records?topic=orders");
+    assert!(refusal.status == 403 && refusal.body.contains("Read on topic orders"), "{refusal:?}");
+    assert_eq!(ask(&ann, "records?topic=payroll").status, 404);
+    assert!(
+        ask(&ann, "topic?topic=orders").json()["settings"]["problem"].to_string().contains("DescribeConfigs")
+    );
+    assert!(ask(&root, "topic?topic=orders").json()["settings"]["rows"].is_array());
+    node.allow(READ, 2, "orders");
+    wait_until("the records", || ask(&ann, "records?topic=orders").status == 200);
+
+    node.allow(DESCRIBE, 2, "payroll");
+    node.allow(DESCRIBE, 3, "payroll-readers");
     wait_until("earlier events to show", || ask(&ann, "events?topic=payroll").body.contains("payroll"));
     wait_until("the other group", || ask(&ann, "groups").json()["rows"][1]["lag"] == 1);
     assert_eq!(node.send("POST /api/logout", &ann, "").status, 200);
@@ -171,6 +188,7 @@ fn where_nobody_has_a_name_the_console_needs_no_login() {
     let node = Node::start("SSL", &[]);
     wait_until("the overview", || node.send("GET /api/overview", "", "").json()["is_live"] == true);
     assert_eq!(node.send("GET /api/overview", "", "").json()["user"], Value::Null);
+    assert_eq!(node.send("GET /api/records?topic=orders", "", "").status, 403);
 }
 
 #[test]

@@ -207,6 +207,10 @@ fn no_other_page_and_no_node_takes_an_order() {
     let order = |address: &str, headers: &[&str]| {
         send(address, "POST /api/lab", headers, r#"{"action": "kill", "targets": ["1"]}"#).status
     };
+    let samples = |address: &str, headers: &[&str]| {
+        [("topics", r#"{"topic": "new"}"#), ("records", r#"{"topic": "orders", "value": "paid"}"#)]
+            .map(|(route, body)| send(address, &format!("POST /api/lab/{route}"), headers, body).status)
+    };
     for headers in [
         &[][..],
         &["X-Highwater-Token: guess"],
@@ -216,11 +220,14 @@ fn no_other_page_and_no_node_takes_an_order() {
         &[&token, "Host: rebound.test", "Origin: http://rebound.test"],
     ] {
         assert_eq!(order(&dev.console, headers), 403, "{headers:?}");
+        assert_eq!(samples(&dev.console, headers), [403; 2], "{headers:?}");
     }
     assert_eq!(send(&dev.console, "GET /api/lab", &["Host: rebound.test"], "").status, 403);
     let node = dev.node("1");
     let own = node["http"].as_str().unwrap();
     assert_eq!((order(own, &[&token]), get(own, "/api/lab").status), (405, 404));
+    assert_eq!((samples(own, &[&token]), samples(&dev.console, &[&token])), ([405; 2], [200; 2]));
+    assert_eq!(dev.read(), "paid\n");
     assert_eq!(dev.node("1")["state"], "running");
     assert_eq!(order(&dev.console, &[&token, &format!("Origin: http://{}", dev.console)]), 200);
     assert_eq!(dev.node("1")["state"], "killed");

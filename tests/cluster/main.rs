@@ -12,6 +12,7 @@ mod clients;
 mod commands;
 mod console;
 mod console_login;
+mod console_records;
 mod degraded;
 mod deploy;
 mod dev;

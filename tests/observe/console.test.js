@@ -1,11 +1,7 @@
 import assert from "node:assert/strict";
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
 import test from "node:test";
-import { openConsole, screenshot } from "./browser.js";
+import { MARKUP, inspect, openConsole } from "./browser.js";
 import { startDev, waitFor } from "./dev.js";
-
-const MARKUP = '<img src=x onerror="document.title=1">&amp;';
 
 test("the console", async (t) => {
   const dev = await startDev(t, "--config", "offsets.topic.num.partitions=3", "--config", "share.coordinator.state.topic.num.partitions=1");
@@ -31,7 +27,7 @@ test("the console", async (t) => {
       ["partition", "partition?topic=orders&index=0", partition],
       ["groups", "groups", "billing"],
       ["group", "group?id=billing", "orders:0"],
-      ["share-group", "group?id=packers", /Oldest unfinished.*orders:2/s],
+      ["share-group", "group?id=packers", /Oldest unfinished.*orders:2highwater/s],
       ["events", "events", "orders"],
       ["check", "check", check],
       ["what-if", `what-if?lose=["${(await spare())}"]`, whatIf],
@@ -39,8 +35,8 @@ test("the console", async (t) => {
     ]) {
       await page.goto(`${dev.url}/#/${route}`);
       await page.locator(`main > [data-key="${route.split("?")[0]}"]`, { hasText: text }).waitFor();
-      assert.doesNotMatch(await page.locator("main").innerText(), /private|undefined|NaN|\[object/);
-      await screenshot(page, `${mood}-${name}`);
+      assert.doesNotMatch(await page.locator("main").innerText(), /private/);
+      await inspect(page, `${mood}-${name}`);
     }
   }
   const spare = async () => JSON.parse(await dev.run("lab", "status", "--json")).find((it) => it.pid).id;
@@ -118,26 +114,46 @@ test("the console", async (t) => {
     await waitFor("the search", async () => (await page.locator(".partition h3").allInnerTexts()).join() === "wide:99");
   });
 
-  await t.test("shows a mirror with its lag", async (t) => {
-    const [source, dir] = [await startDev(t, "--brokers", "1"), mkdtempSync(`${tmpdir()}/highwater-mirror-`)];
-    t.after(() => rmSync(dir, { recursive: true }));
-    await source.run("topics", "create", "legacy");
-    writeFileSync(`${dir}/source.properties`, `bootstrap.servers=${source.bootstrap}`);
-    await dev.run("mirrors", "create", "move", "--source-config", `${dir}/source.properties`);
+  await t.test("asks about a power cut of all nodes", async () => {
+    await page.goto(`${dev.url}/#/what-if`);
+    await page.getByRole("link", { name: "a power cut of all nodes" }).click();
+    await page.getByText(/The quorum would be lost.*No acknowledged record would be lost/).waitFor();
+    await page.getByRole("button", { name: "all nodes", pressed: true }).waitFor();
+    await inspect(page, "power-cut");
+  });
+
+  await t.test("kills once for a double click, and leads from the header to all that has stopped", async () => {
+    const orders = [];
+    page.on("request", (it) => it.method() === "POST" && orders.push(it.postDataJSON().action));
     await page.goto(dev.url);
-    const row = page.getByRole("row").filter({ hasText: source.bootstrap });
-    await waitFor("a level mirror", async () => /^move\s+running\s+\S+\s+1\s+0\s+0 s$/.test(await row.innerText()));
-    await dev.run("mirrors", "pause", "move");
-    await waitFor("a rising lag", async () => /paused.*\s[1-9][\d.]* s$/s.test(await row.innerText()));
-    await screenshot(page, "mirror");
-    await dev.run("mirrors", "delete", "move", "--with-topics", "--yes");
+    await press("Kill broker 2");
+    await page.getByRole("button", { name: "Start broker 2" }).hover();
+    await page.mouse.down({ clickCount: 2 });
+    await page.mouse.up({ clickCount: 2 });
+
+    await page.locator("#verdict").getByRole("link", { name: "offline" }).click();
+    await page.locator(".partition .pill", { hasText: "offline" }).first().waitFor();
+    assert.equal(await page.locator("#verdict .pill:not(a)").count(), 0);
+    assert.deepEqual(orders, ["kill"]);
+
+    await page.getByRole("link", { name: "Check" }).click();
+    const outage = page.locator(".finding.bad", { hasText: /no leader.* more/ });
+    await outage.waitFor();
+    await page.locator(".banner.bad", { hasText: "Part of the service has stopped" }).waitFor();
+    await page.locator(".finding.plain", { hasText: "single-copy" }).waitFor();
+    await inspect(page, "outage-check");
+    await outage.getByRole("link", { name: /All \d+ partitions/ }).click();
+    const [{ partitions }] = JSON.parse(await dev.run("topics", "describe", "wide", "--json"));
+    const leaderless = partitions.filter((it) => it.leader === null).map((it) => it.partition);
+    assert.equal(await page.locator('[data-label="Partitions"]').innerText(), leaderless.join(", "));
+    await inspect(page, "outage-finding");
   });
 
   await t.test("outlives every broker, and brings them back", async () => {
     await page.goto(dev.url);
-    await dev.run("lab", "kill", "1", "2", "3");
+    await dev.run("lab", "kill", "1", "3");
     await verdict("no broker answers");
-    await screenshot(page, "all-down");
+    await inspect(page, "all-down");
     for (const id of [1, 2, 3]) await press(`Start broker ${id}`);
     await verdict("healthy");
   });

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
+import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 
@@ -37,6 +38,19 @@ export async function startDev(test, ...flags) {
     bootstrap,
     start,
     run: async (...words) => (await promisify(execFile)(process.env.HIGHWATER, words, { env })).stdout,
+    /** Writes records, given as `produce --format json` takes them. */
+    async feed(records, topic, ...flags) {
+      const producer = start("produce", topic, "--format", "json", ...flags);
+      producer.stdin.end(records.map((it) => JSON.stringify(it)).join("\n"));
+      assert.deepEqual(await once(producer, "exit"), [0, null]);
+    },
+    /** Sends ApiVersions under this client id, and stays connected. */
+    async connectAs(clientId) {
+      const [[host, port], id] = [bootstrap.split(",")[0].split(":"), Buffer.from(clientId)];
+      const socket = connect(Number(port), host).on("error", () => {}).unref();
+      socket.write(Buffer.from([0, 0, 0, 10 + id.length, 0, 18, 0, 0, 0, 0, 0, 1, 0, id.length, ...id]));
+      await once(socket, "data");
+    },
     /** Writes to a topic until the test ends. */
     write(topic, ...flags) {
       const producer = start("produce", topic, "--timeout", "10m", ...flags);

@@ -5,7 +5,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import test from "node:test";
 import { promisify } from "node:util";
-import { openConsole, screenshot } from "./browser.js";
+import { inspect, openConsole } from "./browser.js";
 import { waitFor } from "./dev.js";
 
 /** Three nodes that are brokers and controllers. Each has a loopback address that no other test uses. */
@@ -65,11 +65,11 @@ test("the console of a combined node", async (t) => {
     await page.goto(`${url}/#/partitions?topic=orders&troubled=1`);
     await waitFor("three cards", async () => (await page.locator(".partition .trouble", { hasText: "start brokers" }).count()) === 3);
     assert.equal(await page.locator(".partition .pill.good").count(), 0);
-    await screenshot(page, "no-quorum-partitions");
+    await inspect(page, "no-quorum-partitions");
     await page.goto(`${url}/#/check`);
     await shows(/no-quorum.*orders:/s);
     assert.doesNotMatch(await page.locator("main").innerText(), /advertised\.listeners/);
-    await screenshot(page, "no-quorum-check");
+    await inspect(page, "no-quorum-check");
   });
 
   await t.test("does not take groups that it cannot reach for none", async () => {
