@@ -9,12 +9,11 @@ use wire::kafka::{
 };
 use wire::{ErrorCode, NodeId};
 
-use super::configs::Edits;
+use super::configs::{BROKER as BROKER_RESOURCE, Edits};
 use super::options::{self, Client};
 use super::preview::{self, Losses, Proposal};
 use super::{Failure, Outcome, log_levels, output, status};
 
-const BROKER_RESOURCE: i8 = 4;
 const GROUP_RESOURCE: i8 = 32;
 
 #[derive(clap::Args)]

@@ -54,6 +54,8 @@ version: 1
     apply(&cluster, "--yes", mistaken).fails(2, &["line 8: cleanup.polcy", "line 10: topic orders has 2"]);
     let refused = typed.replace("consumer_byte", "reader_byte").replace("factor: 3", "factor: 4");
     apply(&cluster, "--yes", refused).fails(2, &["4 replicas need 4 brokers", "line 17: quota of user shop"]);
+    apply(&cluster, "--yes", typed.replace("30d", "604.000"))
+        .fails(2, &["line 2: log.retention.ms cannot be"]);
     for length in [0, file.find("  orders").unwrap(), file.find("version").unwrap()] {
         apply(&cluster, "--yes --prune", &file[..length]).fails(2, &["nothing was changed"]);
     }

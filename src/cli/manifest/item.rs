@@ -100,7 +100,7 @@ impl Item {
     /// One spelling for all the ways to write a value, so that `TRUE` or `0.50` is no drift.
     pub fn canonical(&self, value: &str) -> String {
         let checked = self.setting().and_then(|(scope, name)| config::validate(scope, name, value).ok());
-        let value = checked.unwrap_or_else(|| value.trim().into());
+        let Some(value) = checked else { return value.trim().into() };
         let fraction = value.parse::<f64>().ok().filter(|_| value.contains(['.', 'e', 'E']));
         fraction.map_or(value, |number| number.to_string())
     }

@@ -278,7 +278,7 @@ impl Losses {
         match harmful.len() {
             0 if self.0.is_empty() => String::new(),
             0 => format!("This {verb} no record that exists now.\n"),
-            ..=SHOWN => lines.collect(),
+            1..=SHOWN => lines.collect(),
             all => format!(
                 "{}The same goes for {} more topics; --json lists them all.\n",
                 String::from_iter(lines),
