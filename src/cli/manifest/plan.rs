@@ -1,6 +1,6 @@
 //! The difference between a manifest and the cluster. These rules alone decide what is removed.
 
-use cluster::config::{self, Scope};
+use cluster::config::{self, DELETION_PROTECTION, Scope};
 use serde_json::{Value, json};
 
 use super::Mistake;
@@ -11,7 +11,6 @@ use crate::cli::kafka;
 use crate::cli::output::shown;
 use crate::cli::preview::in_words;
 
-const PROTECTION: &str = "deletion.protection";
 const SECRET_ENDINGS: [&str; 4] = ["password", "secret", "jaas.config", "keystore.key"];
 
 #[derive(Debug)]
@@ -120,8 +119,9 @@ fn is_unlisted(manifest: &Manifest, item: &Item) -> bool {
 fn reason_to_keep(live: &Live, item: &Item) -> Option<String> {
     match item {
         Item::Topic(name, Part::Itself) => {
-            let protection = live.items.get(&Item::Topic(name.clone(), Part::Setting(PROTECTION.into())));
-            (protection? == "true").then(|| format!("it has {PROTECTION}=true"))
+            let protection =
+                live.items.get(&Item::Topic(name.clone(), Part::Setting(DELETION_PROTECTION.into())));
+            (protection? == "true").then(|| format!("it has {DELETION_PROTECTION}=true"))
         }
         Item::Acl(_) | Item::Quota(..) => {
             Some(format!("mirror {} may have copied it", live.mirror_of_access.as_ref()?))

@@ -12,6 +12,8 @@ TOPIC = "orders"
 REFUSED = [
     "events",
     "clients list",
+    "topics list --deleted",
+    "topics restore gone",
     "what-if 1",
     "nodes list",
     "nodes drain 1",
