@@ -14,7 +14,7 @@ use super::confirm::confirm;
 use super::moves::{Flags, Plan};
 use super::options::Client;
 use super::output::{self, or_dash};
-use super::{Failure, Outcome, operate};
+use super::{Failure, Outcome, operate, topics};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -229,7 +229,16 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
                 left.names_of(ids)
             )));
         }
-        text += &format!("\nBroker {node} holds nothing. Stop it, and the cluster forgets it.");
+        let deleted = topics::deleted_on(cluster, node).await?;
+        text += &match deleted.iter().map(|topic| topic.kept_until_ms).max() {
+            None => format!("\nBroker {node} holds nothing. Stop it, and the cluster forgets it."),
+            Some(until_ms) => format!(
+                "\nBroker {node} still has replicas of deleted topics, until {}: {}. To keep one, restore it and run \
+                 this again. Otherwise stop the broker, and the cluster forgets it by that time.",
+                output::time(until_ms),
+                output::joined(deleted.iter().map(|topic| &topic.name), ", ")
+            ),
+        };
     }
     if snapshot.voter_liveness().contains_key(&node) {
         output::note(format!(

@@ -37,6 +37,7 @@ fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
     cluster.run("topics restore orders").fails(1, &["already exists", "--as orders-restored"]);
     cluster.run("topics delete orders --yes").succeeds();
     cluster.run("topics restore orders").fails(1, &["--id"]);
+    cluster.run("topics delete orders --purge --yes").fails(1, &["--id"]);
     let ids = cluster.run("topics list --deleted --json").json();
     let [first, second] = [0, 1].map(|place| ids[place]["id"].as_str().unwrap().to_owned());
     cluster.run(&format!("topics restore orders --id {first} --as ledger")).succeeds();
@@ -52,4 +53,14 @@ fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
     cluster.run("topics delete ledger --purge --yes").succeeds();
     cluster.run("topics restore ledger").fails(1, &["highwater events"]);
     assert_eq!(cluster.run("topics list --deleted --json").json(), json!([]));
+}
+
+#[test]
+fn a_decommission_names_the_deleted_topics_that_the_broker_still_holds() {
+    let cluster = Cluster::prepare(&[1, 2], &[100], &[]).started();
+    cluster.run("topics create lone --partitions 2 --replication-factor 1").succeeds();
+    cluster.run_with("produce lone", "one\n").succeeds();
+    cluster.run("topics delete lone --yes").succeeds();
+    let said = cluster.run("nodes decommission 2 --yes").succeeds();
+    assert!(said.contains("replicas of deleted topics") && said.contains("lone"), "{said}");
 }

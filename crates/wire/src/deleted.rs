@@ -1,6 +1,6 @@
 //! What the command line asks about topics that are deleted, and can still be restored.
 
-use crate::{ErrorCode, TopicId, message, request};
+use crate::{ErrorCode, NodeId, TopicId, message, request};
 
 request!("ListDeletedTopics", key 10170, versions 0..=0, flexible from 0,
     ListDeletedTopicsRequest => ListDeletedTopicsResponse);
@@ -25,5 +25,7 @@ message! {
         partitions: i32,
         deleted_ms: i64,
         kept_until_ms: i64,
+        /// The brokers that have any of its replicas.
+        brokers: Vec<NodeId>,
     }
 }

@@ -7,26 +7,24 @@ use serde_json::{Value, json};
 use wire::deleted::{DeletedTopic, ListDeletedTopicsRequest, ListDeletedTopicsResponse};
 use wire::kafka::{DeleteTopicState, DeleteTopicsRequest};
 use wire::peer::Order;
-use wire::{ErrorCode, TopicId, Uuid};
+use wire::{ErrorCode, NodeId, TopicId, Uuid};
 
 use super::change::{await_visible, only, verdict};
 use super::in_use::InUse;
 use crate::cli::confirm::{confirm, confirm_move};
 use crate::cli::options::{self, Client};
-use crate::cli::output::{self, counted};
 use crate::cli::submit::submit;
-use crate::cli::{Failure, Outcome, operate};
+use crate::cli::{Failure, Outcome, operate, output, status};
 
 #[derive(clap::Args)]
 pub struct Delete {
     topic: String,
 
-    /// Destroy the records at once, so that the topic cannot be restored. If the topic is deleted already, destroy what
-    /// is kept of it
+    /// Destroy the records at once, so that the topic cannot be restored
     #[arg(long)]
     purge: bool,
 
-    /// With --purge: destroy this deleted topic, and leave any other of that name
+    /// With --purge: destroy this topic, which is deleted already. See `topics list --deleted`
     #[arg(long, requires = "purge", allow_hyphen_values = true)]
     id: Option<Uuid>,
 
@@ -46,23 +44,36 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, client: &Client, cluster: &Cluster) -> Outcome {
         let name = &self.topic;
-        let missing = match options::find_topic(cluster, name).await? {
-            Ok(topic) if self.id.is_none_or(|id| id == topic.id.0) => {
-                return self.delete(client, cluster, &topic).await;
+        if self.id.is_some() {
+            return self.purge_deleted(client, cluster).await;
+        }
+        match options::find_topic(cluster, name).await? {
+            Ok(topic) => self.delete(client, cluster, &topic).await,
+            // A repeated command must not destroy an older topic of the same name.
+            Err(missing) => match self.kept_namesakes(cluster).await? {
+                kept if kept.is_empty() => self.report_missing(client, missing),
+                kept => Err(Failure::refused(format!(
+                    "{name} is deleted already; to purge what is kept, add its --id"
+                ))
+                .and(table(&kept))),
+            },
+        }
+    }
+
+    async fn kept_namesakes(&self, cluster: &Cluster) -> Outcome<Vec<DeletedTopic>> {
+        match self.purge && !cluster.is_kafka().await? {
+            true => deleted_named(cluster, &self.topic, None).await,
+            false => Ok(Vec::new()),
+        }
+    }
+
+    fn report_missing(&self, client: &Client, missing: Failure) -> Outcome {
+        let name = &self.topic;
+        match self.if_exists {
+            true => {
+                client.print(&json!({"topic": name, "deleted": false}), format!("There is no topic {name}."))
             }
-            Ok(_) => none_deleted(name),
-            Err(missing) => missing,
-        };
-        let kept = match self.purge && !cluster.is_kafka().await? {
-            true => deleted_named(cluster, name, self.id).await?,
-            false => Vec::new(),
-        };
-        if !kept.is_empty() {
-            self.purge_deleted(client, cluster, &kept).await
-        } else if self.if_exists {
-            client.print(&json!({"topic": name, "deleted": false}), format!("There is no topic {name}."))
-        } else {
-            Err(missing)
+            false => Err(missing),
         }
     }
 
@@ -130,13 +141,15 @@ impl Delete {
         Ok(Duration::from_millis(grace_ms.unsigned_abs()))
     }
 
-    async fn purge_deleted(&self, client: &Client, cluster: &Cluster, kept: &[DeletedTopic]) -> Outcome {
-        let what = format!("{} named {}", counted(kept.len(), "deleted topic"), self.topic);
+    async fn purge_deleted(&self, client: &Client, cluster: &Cluster) -> Outcome {
+        let Some(topic) = deleted_named(cluster, &self.topic, self.id).await?.pop() else {
+            return self.report_missing(client, none_deleted(&self.topic));
+        };
+        let what = format!("the topic {} that was deleted at {}", topic.name, output::time(topic.deleted_ms));
         if !self.dry_run && !self.yes {
             confirm(&format!("purge {what}"))?;
         }
-        let orders = Vec::from_iter(kept.iter().map(|topic| Order::PurgeTopic(topic.id)));
-        operate::order(cluster, &orders, self.dry_run).await?;
+        operate::order(cluster, &[Order::PurgeTopic(topic.id)], self.dry_run).await?;
         let verb = if self.dry_run { "Would purge" } else { "Purged" };
         let json = json!({"topic": self.topic, "deleted": !self.dry_run, "kept_ms": 0});
         client.print(&json, format!("{verb} {what}."))
@@ -207,6 +220,17 @@ pub async fn list(client: &Client, cluster: &Cluster) -> Outcome {
         })
     });
     client.print(&Value::from_iter(json), table(&topics))
+}
+
+/// The deleted topics that have a replica on the broker.
+pub async fn deleted_on(cluster: &Cluster, broker: NodeId) -> Outcome<Vec<DeletedTopic>> {
+    // Some broker may be too old for the request, and nothing is kept then.
+    if status::ask(cluster).await?.format < 2 {
+        return Ok(Vec::new());
+    }
+    let mut topics = ask(cluster).await?.topics;
+    topics.retain(|topic| topic.brokers.contains(&broker));
+    Ok(topics)
 }
 
 fn table(topics: &[DeletedTopic]) -> String {

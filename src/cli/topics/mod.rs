@@ -7,6 +7,7 @@ mod in_use;
 mod list;
 mod lookup;
 
+pub use deletion::deleted_on;
 pub use describe::contents;
 use lookup::look_up;
 

@@ -13,7 +13,8 @@ fn a_restore_under_another_name_shows_nobody_records_that_they_could_not_read() 
     allow("All --topic mine");
     bob("topics restore payroll --as mine").fails(1, &["no such topic"]);
     allow("Describe --topic payroll");
-    bob("topics delete payroll --purge --yes").fails(1, &["ACL"]);
+    let id = bob("topics list --deleted --json").json()[0]["id"].as_str().unwrap().to_owned();
+    bob(&format!("topics delete payroll --purge --id {id} --yes")).fails(1, &["ACL"]);
     allow("Delete --topic payroll");
     bob("topics restore payroll --as mine").fails(1, &["ACL"]);
     bob("topics restore payroll").fails(1, &["ACL"]);

@@ -319,14 +319,14 @@ impl Replicas {
         self.shared.connect(broker).await
     }
 
-    /// The oldest deleted topic that takes up space on a disk which is nearly full.
+    /// The oldest deleted topic that takes up space on a disk which is short of space.
     pub async fn deleted_topic_in_the_way(&self) -> Option<TopicId> {
         // The logs that are being deleted may free enough.
         if !self.disposal.is_idle() {
             return None;
         }
         for dir in self.dirs().iter().filter(|dir| !dir.is_failed()) {
-            if !dir.is_nearly_full().await {
+            if !dir.is_short_of_space().await {
                 continue;
             }
             let takes_space = |(id, _)| {

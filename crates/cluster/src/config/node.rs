@@ -45,7 +45,6 @@ pub struct NodeConfig {
     /// `None` unless set explicitly.
     pub worker_threads: Option<usize>,
     pub retention_check_interval: Duration,
-    /// 0 if compaction is disabled.
     /// As the node's file has it. `CleanerConfig::with` adds the changes at run time.
     pub cleaner: CleanerConfig,
     pub scrub_interval: Duration,

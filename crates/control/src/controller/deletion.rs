@@ -75,7 +75,11 @@ impl Controller {
     /// The topic may have been restored since the broker asked, and then stays.
     pub(super) fn free_space(draft: &mut Draft, id: TopicId, broker: NodeId) {
         if let Some(topic) = draft.image().deleted.get(id).cloned() {
-            remove(draft, &topic, &format!("purged early, because a disk of broker {broker} is nearly full"));
+            remove(
+                draft,
+                &topic,
+                &format!("purged early, because a disk of broker {broker} is short of space"),
+            );
         }
     }
 

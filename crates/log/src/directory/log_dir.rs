@@ -92,7 +92,7 @@ impl LogDir {
     }
 
     /// Whether the disk is within three times its reserve of having no room at all.
-    pub async fn is_nearly_full(&self) -> bool {
+    pub async fn is_short_of_space(&self) -> bool {
         let space = self.disk.space(&self.path).await;
         self.is_full() || space.is_ok_and(|space| space.available < 3 * reserve_of(space.total))
     }
@@ -117,8 +117,8 @@ impl LogDir {
     }
 
     /// Returns once a redo file holds so much that it should be drained.
-    pub async fn redo_is_nearly_full(&self) {
-        self.redo.is_nearly_full.notified().await;
+    pub async fn redo_is_filling(&self) {
+        self.redo.is_filling.notified().await;
     }
 
     /// Syncs the segments whose newest bytes are durable only in a redo file, and empties that file.

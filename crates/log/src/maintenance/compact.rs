@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use wire::batch::{Batch, BatchHeader, Levels, Record, Shape};
 use wire::peer::Compaction;
 use wire::{Offset, ProducerId};
@@ -112,8 +113,8 @@ impl Log {
         let committed = self.stored_high_watermark();
         let sources = self.cleanable(&policy, committed, now_ms);
         let end = sources.last()?.end.offset;
-        let mut rewrite = self.begin_rewrite().filter(|_| self.damage().is_none())?;
-        rewrite.bytes_per_second = budget.bytes_per_second;
+        let rewrite = self.begin_rewrite().filter(|_| self.damage().is_none())?;
+        rewrite.bytes_per_second.send_replace(budget.bytes_per_second);
         let dirty = self.compaction.cleaner_checkpoint.clamp(self.start, end)..end;
         Some(Pass {
             rewrite,
@@ -161,8 +162,9 @@ impl Pass {
         self.rewrite.conclude(outcome).await
     }
 
-    pub fn set_rate(&mut self, bytes_per_second: f64) {
-        self.rewrite.bytes_per_second = bytes_per_second;
+    /// Changes the pass's bytes a second, also while it advances.
+    pub fn rate(&self) -> watch::Sender<f64> {
+        self.rewrite.bytes_per_second.clone()
     }
 
     /// Maps the keys, and returns the first batch to rewrite.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
 use wire::Offset;
 use wire::batch::{Batch, BatchHeader, Shape};
 use wire::peer::Compaction;
@@ -39,7 +41,7 @@ pub enum RewriteError {
 pub(super) struct Rewrite {
     pub view: View,
     pub config: LogConfig,
-    pub bytes_per_second: f64,
+    pub bytes_per_second: watch::Sender<f64>,
     /// Bytes read and written in this turn, and the cost of their records.
     turn: (u64, u64),
     /// The files to remove if the work fails.
@@ -126,14 +128,26 @@ impl Rewrite {
         self.turn.0 += header.size as u64;
         self.turn.1 += u64::from(header.record_count.unsigned_abs()) * RECORD_COST;
         if self.turn.0 + self.turn.1 >= TURN {
-            let seconds = std::mem::take(&mut self.turn).0 as f64 / self.bytes_per_second;
-            match Duration::from_secs_f64(seconds.min(86_400.0)) {
-                Duration::ZERO => tokio::task::yield_now().await,
-                pause => tokio::time::sleep(pause).await,
-            }
+            let bytes = std::mem::take(&mut self.turn).0;
+            self.pause_for(bytes).await;
             self.check()?;
         }
         Ok(())
+    }
+
+    /// A change of the rate applies to this pause too, or a rate that is far too low could not be taken back.
+    async fn pause_for(&self, bytes: u64) {
+        let (since, mut rate) = (Instant::now(), self.bytes_per_second.subscribe());
+        loop {
+            let seconds = bytes as f64 / *rate.borrow_and_update();
+            let pause = Duration::from_secs_f64(seconds.min(86_400.0));
+            if pause.is_zero() {
+                return tokio::task::yield_now().await;
+            }
+            if timeout_at(since + pause, rate.changed()).await.is_err() {
+                return;
+            }
+        }
     }
 
     /// Begins the segment that replaces `first`, and perhaps some after it.
@@ -230,7 +244,7 @@ impl Log {
             Rewrite {
                 view: self.view.clone(),
                 config: self.config,
-                bytes_per_second: f64::INFINITY,
+                bytes_per_second: watch::Sender::new(f64::INFINITY),
                 turn: (0, 0),
                 unfinished: None,
                 _rewriting: self.rewriting.clone(),

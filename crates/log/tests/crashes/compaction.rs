@@ -342,6 +342,24 @@ async fn a_pass_keeps_to_its_rate() {
     assert_eq!((wire::platform::now() - began_at).as_secs(), 4);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_rate_that_is_far_too_low_can_be_raised_in_the_middle_of_a_step() {
+    let mut log = rig::open(&SimDisk::new(0), CONFIG).await;
+    for _ in 0..20 {
+        append(&mut log, NOW, Some(b"key"), Some(&[0; 100_000])).await;
+    }
+    log.roll().await.unwrap();
+    store(&mut log).await.unwrap();
+    let mut pass = log.begin_compaction(EAGER, Budget { bytes_per_second: 1.0, ..AMPLE }, NOW).unwrap();
+    let (began_at, rate) = (wire::platform::now(), pass.rate());
+    let raise = async {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        rate.send_replace(f64::INFINITY);
+    };
+    assert!(tokio::join!(pass.advance(), raise).0.unwrap().is_some());
+    assert_eq!((wire::platform::now() - began_at).as_secs(), 5);
+}
+
 #[tokio::test]
 async fn a_reader_keeps_its_bytes_and_a_new_one_begins_at_a_record() {
     let (_disk, mut log, written, _) = filled(2, 80).await;

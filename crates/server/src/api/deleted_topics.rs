@@ -1,5 +1,6 @@
-//! Lists the deleted topics that are kept, and gives them up when a disk is nearly full.
+//! Lists the deleted topics that are kept, and gives them up when a disk is short of space.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,13 +17,18 @@ const CONTROLLER_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Handler<Broker> for ListDeletedTopicsRequest {
     async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<ListDeletedTopicsResponse> {
-        let image = broker.replicas.image();
+        let image = broker.replicas.newest_image();
         let describe = |topic: Arc<Topic>| DeletedTopic {
             id: topic.id,
             name: topic.name.clone(),
             partitions: topic.partitions,
             deleted_ms: topic.deletion.time_ms,
             kept_until_ms: topic.deletion.kept_until_ms(),
+            brokers: {
+                let replicas =
+                    image.partitions_of(topic.id).flat_map(|(_, partition)| partition.replicas.clone());
+                BTreeSet::from_iter(replicas).into_iter().collect()
+            },
         };
         let grace_of = |topic: &Arc<Topic>| {
             let first = image.partitions[&PartitionId { topic: topic.id, index: 0 }].assignment()[0];
@@ -37,7 +43,7 @@ impl Handler<Broker> for ListDeletedTopicsRequest {
 }
 
 impl Broker {
-    /// Has the controller purge deleted topics, one at a time, while a disk that holds any of them is nearly full.
+    /// Has the controller purge deleted topics, one at a time, while a disk that holds any of them is short of space.
     pub async fn purge_for_space(&self) -> ! {
         let mut images = self.replicas.images();
         loop {

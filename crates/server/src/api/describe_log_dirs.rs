@@ -28,7 +28,9 @@ impl Handler<Broker> for DescribeLogDirsRequest {
         for (id, replica) in replicas {
             let target = broker.replicas.relocation_of(id);
             let log = replica.snapshot().log;
-            let Some(topic) = image.topics.get(&id.topic) else { continue };
+            let Some(topic) = image.topics.get(&id.topic).filter(|topic| !topic.is_deleted()) else {
+                continue;
+            };
             // The offset lag stays 0. Kafka measures it against the replica's own high watermark, which never
             // passes the log end.
             let current = DescribeLogDirsPartition {

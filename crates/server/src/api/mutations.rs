@@ -54,6 +54,9 @@ impl Broker {
         for (cost, outcome) in costs.into_iter().zip(&outcomes) {
             if ![ErrorCode::NONE, ErrorCode::REQUEST_TIMED_OUT].contains(&outcome.error_code) {
                 meter.refund(cost, platform::now());
+            } else if cost > 0 {
+                // Only the controller knows the default number of partitions.
+                meter.charge((outcome.partitions as usize).saturating_sub(cost), platform::now());
             }
         }
         if has_refused || excess == Excess::Delay && has_charged {

@@ -158,7 +158,7 @@ impl Handler<Broker> for BackupRequest {
         caller.audit("did ClusterAction on Cluster: a backup of the metadata");
         Reply::Now(BackupResponse {
             error_code: ErrorCode::NONE,
-            snapshot: broker.replicas.image().snapshot().encode(),
+            snapshot: broker.replicas.newest_image().snapshot().encode(),
             voters: broker.controllers.voters().into_iter().map(|(id, _)| id).collect(),
         })
     }

@@ -120,7 +120,7 @@ wire_enum! {
         7 => RestoreTopic((TopicId, String)),
         /// Destroys a topic at once, whether it is deleted already or not.
         8 => PurgeTopic(TopicId),
-        /// Purges a topic if it is deleted, because a disk of this broker is nearly full.
+        /// Purges a topic if it is deleted, because a disk of this broker is short of space.
         9 => FreeSpace((TopicId, NodeId)),
     }
 }

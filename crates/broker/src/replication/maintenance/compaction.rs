@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::config::{CleanerConfig, Settings};
+use cluster::metadata::Image;
 use futures_util::{StreamExt, stream};
 use log::{Budget, Pass, Policy, RewriteError};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use wire::platform::Task;
 
@@ -24,7 +26,9 @@ pub async fn run(replicas: &Replicas) -> ! {
         let mut compacted = replicas.all();
         compacted.retain(|replica| replica.config().compacted);
         // Each pass has a task of its own, so that it delays none of the broker's other background work.
-        let spawn = |replica: Arc<Replica>| async move { Task::spawn(compact(replica)).join().await };
+        let spawn = |replica: Arc<Replica>| async move {
+            Task::spawn(compact(replica, replicas.images())).join().await
+        };
         let passes = stream::iter(compacted).map(spawn).buffer_unordered(threads);
         has_more = passes.fold(false, |any, has_more| async move { any || has_more }).await;
     }
@@ -50,24 +54,39 @@ fn config(shared: &Shared) -> CleanerConfig {
 }
 
 /// Runs a pass if one is due, and says whether the pass left keys for the next.
-async fn compact(replica: Arc<Replica>) -> bool {
+async fn compact(replica: Arc<Replica>, mut images: watch::Receiver<Arc<Image>>) -> bool {
     let outcome = async {
         let Some(mut pass) = plan(&replica).await? else { return Ok(false) };
+        let rate = pass.rate();
         loop {
+            let advance = rewrite::in_background(&replica, async move { (pass.advance().await, pass) });
             let step;
-            (step, pass) =
-                rewrite::in_background(&replica, async move { (pass.advance().await, pass) }).await;
+            (step, pass) = tokio::select! {
+                biased;
+                advanced = advance => advanced,
+                never = follow_rate(&replica.shared, &mut images, &rate) => never,
+            };
             let Some(replacement) = step? else { break };
             rewrite::install(&replica, replacement).await?;
-            // A pass can take hours, so it follows a new limit from its next segment on.
-            let cleaner = config(&replica.shared);
-            pass.set_rate(cleaner.bytes_per_second / cleaner.threads.max(1) as f64);
         }
         let has_more = replica.writer().await.finish_compaction(pass);
         replica.checkpoint().await?;
         Ok(has_more)
     };
     rewrite::conclude(&replica, "compaction", outcome.await).await.unwrap_or(false)
+}
+
+/// A pass can take hours, so it follows a new limit at once.
+async fn follow_rate(
+    shared: &Shared,
+    images: &mut watch::Receiver<Arc<Image>>,
+    rate: &watch::Sender<f64>,
+) -> ! {
+    while images.changed().await.is_ok() {
+        let cleaner = config(shared);
+        rate.send_replace(cleaner.bytes_per_second / cleaner.threads.max(1) as f64);
+    }
+    std::future::pending().await
 }
 
 async fn plan(replica: &Arc<Replica>) -> Result<Option<Pass>, RewriteError> {

@@ -19,6 +19,8 @@ pub struct Disposal {
     /// Logs that are not deleted yet. A replica that comes back must wait, or the deletion would take its new
     /// log too.
     doomed: Mutex<BTreeSet<PartitionId>>,
+    /// Those of them that could not be deleted at the last attempt.
+    stuck: Mutex<BTreeSet<PartitionId>>,
     due: Inbox,
     /// Notified when logs have been deleted.
     pub has_cleared: Notify,
@@ -35,8 +37,9 @@ impl Disposal {
         self.doomed.lock().contains(&id)
     }
 
+    /// Whether no more space is about to be freed.
     pub fn is_idle(&self) -> bool {
-        self.doomed.lock().is_empty()
+        self.doomed.lock().is_subset(&self.stuck.lock())
     }
 
     pub async fn run(&self, dirs: &DataDirs) -> ! {
@@ -48,9 +51,11 @@ impl Disposal {
                 match dirs.remove_log(id).await {
                     Ok(()) => {
                         self.doomed.lock().remove(&id);
+                        self.stuck.lock().remove(&id);
                         self.has_cleared.notify_one();
                     }
                     Err(error) => {
+                        self.stuck.lock().insert(id);
                         self.due.post(id);
                         failure = Some((id, error));
                     }

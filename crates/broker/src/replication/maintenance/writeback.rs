@@ -40,7 +40,7 @@ pub async fn run(shard: &Shard) -> ! {
 pub async fn drain_redo(dir: Arc<LogDir>, shared: Arc<Shared>) {
     let mut pauses = pauses(&shared);
     loop {
-        _ = timeout(pauses(), dir.redo_is_nearly_full()).await;
+        _ = timeout(pauses(), dir.redo_is_filling()).await;
         if !dir.is_failed() {
             _ = dir.drain_redo().await;
         }

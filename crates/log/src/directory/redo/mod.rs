@@ -66,7 +66,7 @@ pub(crate) struct Redo {
     writer: Mutex<Writer>,
     /// The file that takes no frames. Its lock is held during a drain.
     spare: Mutex<Option<RedoFile>>,
-    pub is_nearly_full: Notify,
+    pub is_filling: Notify,
 }
 
 struct Writer {
@@ -90,7 +90,7 @@ impl Redo {
             queue: Default::default(),
             writer: writer.into(),
             spare: Mutex::default(),
-            is_nearly_full: Notify::new(),
+            is_filling: Notify::new(),
         }
     }
 
@@ -105,7 +105,7 @@ impl Redo {
         };
         let (tails, callers): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.queue.lock()).into_iter().unzip();
         match writer.commit(dir, tails.into_iter().flatten()).await {
-            Ok(filled) if filled >= DRAIN_AT => self.is_nearly_full.notify_one(),
+            Ok(filled) if filled >= DRAIN_AT => self.is_filling.notify_one(),
             Ok(_) => {}
             Err(error) => dir.fail(&error),
         }
