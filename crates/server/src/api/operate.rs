@@ -7,7 +7,7 @@ use cluster::metadata::{Batch, Image, Record};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use wire::inspect::*;
-use wire::peer::{Change, ControllerRequest, DescribeVotersRequest};
+use wire::peer::{Change, ControllerRequest, DescribeVotersRequest, DescribeVotersResponse};
 use wire::{ErrorCode, Request};
 
 use super::{Broker, Caller, Handler, Reply, access};
@@ -19,7 +19,7 @@ const MAX_STUCK_DEAD_LETTERS: usize = 100;
 
 impl Handler<Broker> for DescribeImageRequest {
     async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, _: i16) -> Reply<DescribeImageResponse> {
-        let (mut image, mut quorum) = (broker.replicas.image(), DescribeVotersRequest::not_controller());
+        let (mut image, mut quorum) = (broker.replicas.image(), DescribeVotersResponse::default());
         let mut records = Vec::new();
         if self.events_wait_ms > 0 {
             let wait = Duration::from_millis(self.events_wait_ms.into()).min(LONGEST_WAIT);
@@ -29,7 +29,9 @@ impl Handler<Broker> for DescribeImageRequest {
         } else {
             let (request, limit) =
                 (DescribeVotersRequest { wants_profiles: true }, broker.config.session_timeout);
-            quorum = timeout(limit, broker.controllers.line().ask(&request, limit)).await.unwrap_or(quorum);
+            quorum = timeout(limit, broker.controllers.line().ask(&request, limit))
+                .await
+                .unwrap_or_else(|_| DescribeVotersRequest::not_controller());
             records = layout(&image);
         }
         records.extend(image.history.after(self.events_after).into_iter().cloned().map(Record::Event));

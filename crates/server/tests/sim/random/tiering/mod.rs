@@ -74,7 +74,7 @@ pub(super) fn node_settings(random: &mut StdRng, url: &str) -> Vec<(&'static str
     ];
     let numbers = numbers.into_iter().chain([("log.deletion.grace.ms", 1000)]);
     let texts = [("remote.log.storage.system.enable", "true".into()), ("remote.storage.url", url.into())];
-    numbers.map(|(name, value)| (name, value.to_string())).into_iter().chain(texts).collect()
+    numbers.map(|(name, value)| (name, value.to_string())).chain(texts).collect()
 }
 
 fn topic(cluster: &Cluster, name: &'static str) -> Option<Topic> {
