@@ -11,7 +11,7 @@ use wire::kafka::{
 };
 use wire::{ApiError, ErrorCode, NodeId};
 
-pub const TOPIC: i8 = 2;
+pub const TOPIC: i8 = wire::kafka::TOPIC_RESOURCE;
 /// With an empty name, the defaults of all brokers.
 pub const BROKER: i8 = 4;
 const SET: i8 = 0;

@@ -41,7 +41,7 @@ mod settings;
 pub mod signals;
 mod status;
 mod submit;
-mod topics;
+pub mod topics;
 mod transactions;
 mod users;
 mod what_if;

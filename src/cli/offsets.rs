@@ -7,9 +7,6 @@ use cluster::client::Cluster;
 use wire::kafka::{ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic};
 use wire::{NodeId, Offset};
 
-pub const LATEST: i64 = -1;
-pub const EARLIEST: i64 = -2;
-
 /// By topic name and index. `None` if no record is that new. A partition that cannot be read is missing.
 pub type Found = BTreeMap<(String, i32), Option<Offset>>;
 

@@ -112,7 +112,7 @@ fn broker_address(text: &str) -> Result<Address, String> {
 pub fn duration(text: &str) -> Result<Duration, String> {
     // Requests carry the timeout in milliseconds, as an `i32`.
     let allowed = Duration::from_millis(1)..=Duration::from_secs(24 * 24 * 3600);
-    let duration = humantime::parse_duration(text).ok().filter(|duration| allowed.contains(duration));
+    let duration = config::parse_duration(text).ok().filter(|duration| allowed.contains(duration));
     duration.ok_or_else(|| "give a time with its unit, from 1ms to 24days, such as 30s".into())
 }
 

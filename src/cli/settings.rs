@@ -195,8 +195,13 @@ impl Set {
         let text = format!("{verb} {}: {}.\n{destroyed}", self.subject.name(), output::joined(changes, ", "));
         let set: Map<_, _> =
             self.config.into_iter().map(|(name, value)| (name, Value::from(value))).collect();
-        let json =
-            json!({"changed": !self.dry_run, "set": set, "unset": self.delete_config, "destroys": losses});
+        let json = json!({
+            "changed": !self.dry_run,
+            "set": set,
+            "unset": self.delete_config,
+            "destroys": losses,
+            "uncounted": losses.uncounted,
+        });
         client.print(&self.subject.named_in(json), text.trim_end())
     }
 

@@ -184,6 +184,16 @@ fn a_login_sees_what_its_acls_allow_and_a_stranger_only_probes_and_nameless_metr
 }
 
 #[test]
+fn a_node_can_hide_records_from_every_login() {
+    let user = format!("listener.name.plaintext.plain.{LOGIN};");
+    let sasl = "sasl.enabled.mechanisms=PLAIN\nsasl.mechanism.inter.broker.protocol=PLAIN";
+    let node = Node::start("SASL_SSL", &[sasl, &user, "http.console.records=false"]);
+    node.run_as_root("topics create orders", "");
+    let hidden = node.send("GET /api/records?topic=orders", &node.log_in("root", "r").unwrap(), "");
+    assert!(hidden.status == 403 && hidden.body.contains("http.console.records=false"), "{hidden:?}");
+}
+
+#[test]
 fn where_nobody_has_a_name_the_console_needs_no_login() {
     let node = Node::start("SSL", &[]);
     wait_until("the overview", || node.send("GET /api/overview", "", "").json()["is_live"] == true);

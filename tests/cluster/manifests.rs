@@ -57,7 +57,7 @@ version: 1
     apply(&cluster, "--yes", typed.replace("30d", "604.000"))
         .fails(2, &["line 2: log.retention.ms cannot be"]);
     for length in [0, file.find("  orders").unwrap(), file.find("version").unwrap()] {
-        apply(&cluster, "--yes --prune", &file[..length]).fails(2, &["nothing was changed"]);
+        apply(&cluster, "--yes", &file[..length]).fails(2, &["nothing was changed"]);
     }
     assert_eq!(cluster.run("export").succeeds(), before);
 
@@ -65,7 +65,11 @@ version: 1
     apply(&cluster, "--yes", utf16).succeeds();
     let unlisted = apply(&cluster, "--dry-run --json", file).json()["unlisted"].take();
     assert_eq!(unlisted.as_array().unwrap().len(), 3, "{unlisted}");
-    assert!(apply(&cluster, "--yes --prune", file).succeeds().contains("- topic old, with 1 record"));
+    let pruned = apply(&cluster, "--yes --prune", file).succeeds();
+    assert!(
+        pruned.contains("- topic old, with 1 record") && pruned.contains("; it can be restored for"),
+        "{pruned}"
+    );
     assert_eq!(cluster.run("export").succeeds(), file);
     assert!(cluster.run("topics list --all").succeeds().contains("__consumer_offsets"));
     apply(&cluster, "--dry-run --prune", cluster.run("export --json").succeeds()).succeeds();
@@ -86,7 +90,7 @@ fn a_change_of_settings_says_what_it_destroys_and_what_has_no_effect() {
     };
     says("topics alter ledger --config retention.ms=90d", "retention.ms=7776000000 (90d)");
     says("topics alter ledger --config retention.ms=90d", "destroy 7 of the 10 records in topic ledger");
-    says("topics alter ledger --config retention.bytes=0", "about 10 of the 10 records");
+    says("topics alter ledger --config retention.bytes=0", "up to 10 of the 10 records");
     says("topics alter ledger --config cleanup.policy=compact", "up to 9 of the 10 records");
     says("topics alter ledger --config retention.bytes=1GiB", "no record");
     let by_default =
@@ -95,7 +99,7 @@ fn a_change_of_settings_says_what_it_destroys_and_what_has_no_effect() {
     assert_eq!(by_default.as_array().unwrap().len(), 1);
 
     // The default alone spares the ledger, and so does dropping the ledger's own retention alone.
-    let both = "{settings: {log.retention.ms: 90d}, topics: {orders: , ledger: }, version: 1}";
+    let both = "{settings: {log.retention.ms: 90d}, topics: {orders: {}, ledger: {}}, version: 1}";
     let shown = apply(&cluster, "--dry-run --prune", both).stdout;
     assert!(shown.contains("destroy 7 of the 10 records in topic ledger"), "{shown}");
 
@@ -119,6 +123,23 @@ fn a_change_of_settings_says_what_it_destroys_and_what_has_no_effect() {
     assert_eq!(cluster.run("topics list --json").json()[0]["disk_bytes"], *size);
     assert!(cluster.run("topics list --sizes").succeeds().contains(&format!("{size} B")));
     assert_eq!(cluster.run("topics list").succeeds(), "ledger\norders\n");
+
+    // A twentieth of the bytes holds nearly all of the records.
+    cluster.run("topics create uneven --config deletion.grace.ms=0").succeeds();
+    write(&cluster, "uneven", (0..500).map(|_| json!({"value": "small"})));
+    for _ in 0..2 {
+        write(&cluster, "uneven", [json!({"value": "x".repeat(100_000)})]);
+    }
+    says("topics alter uneven --config retention.bytes=190kB", "up to 500 of the 502 records");
+    let pruned = apply(&cluster, "--dry-run --prune", "{topics: {orders: , ledger: }, version: 1}").stdout;
+    assert!(pruned.contains("it cannot be restored"), "{pruned}");
+    cluster.run("topics alter uneven --config deletion.protection=true").succeeds();
+    cluster.run("topics delete uneven --dry-run").fails(1, &["is protected"]);
+
+    cluster.run("topics delete orders --yes").succeeds();
+    says("settings set --config log.retention.ms=90d", "Not counted, and may lose records: 1 deleted topic");
+    let raised = cluster.run("settings set --config log.retention.ms=-1 --dry-run --json").json();
+    assert_eq!(raised["uncounted"], json!([]));
 }
 
 #[test]
@@ -128,9 +149,13 @@ fn the_file_in_the_docs_is_applied_and_no_file_locks_its_user_out() {
     let documented =
         include_str!("../../docs/git.md").split("```yaml").nth(1).unwrap().split("```").next().unwrap();
     let documented = documented.replace("replication_factor: 3", "replication_factor: 1");
+    apply(&cluster, "--yes", documented.split("    host:").next().unwrap()).fails(2, &["`version: 1`"]);
     apply(&cluster, "--yes", &documented).succeeds();
     apply(&cluster, "--dry-run --prune", &documented).succeeds();
     apply(&cluster, "--dry-run --prune", cluster.run("export").succeeds()).succeeds();
+
+    let lowered = cluster.run("settings set --config log.retention.ms=1d --dry-run").succeeds();
+    assert!(lowered.contains("topics that ACLs hide"), "{lowered}");
 
     let admin = |user: &str| {
         format!(

@@ -7,9 +7,7 @@ use crate::harness::{Cluster, Process, wait_for, wait_until};
 #[test]
 fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
     let mut cluster = Cluster::start_combined(3, &[]);
-    cluster
-        .run("topics create orders --config retention.ms=90d --config deletion.protection=true")
-        .succeeds();
+    cluster.run("topics create orders --config retention.ms=90d").succeeds();
     cluster.run_with("produce orders", "one\ntwo\nthree\n").succeeds();
     let reader = Process::start(&mut cluster.command("consume orders --group billing --from-beginning"));
     wait_for("the reader to be named", || {
@@ -24,8 +22,14 @@ fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
     };
     wait_until("the commit", || offset_in(&cluster, "orders") == Some(json!(3)));
     drop(reader);
-    cluster.run("topics delete orders --yes").fails(1, &["deletion.protection=false"]);
-    cluster.run("topics delete orders --purge --yes").fails(1, &["deletion.protection=false"]);
+    assert!(cluster.run("topics delete orders --dry-run").succeeds().contains("would be kept for"));
+    assert!(
+        cluster.run("topics delete orders --purge --dry-run").succeeds().contains("could not be restored")
+    );
+    cluster.run("topics alter orders --config deletion.protection=true").succeeds();
+    for flags in ["--yes", "--purge --yes", "--dry-run", ""] {
+        cluster.run(&format!("topics delete orders {flags}")).fails(1, &["deletion.protection=false"]);
+    }
     cluster.run("topics alter orders --config deletion.protection=false").succeeds();
     assert!(cluster.run("topics delete orders --yes").succeeds().contains("topics restore orders"));
     assert_eq!(cluster.run("topics list").succeeds(), "");

@@ -48,6 +48,22 @@ message! {
     }
 }
 
+request!("FindSurplus", key 10180, versions 0..=0, flexible from 0,
+    FindSurplusRequest => FindSurplusResponse);
+
+message! {
+    /// Asks a leader how far `retention.bytes` could cut its logs.
+    pub struct FindSurplusRequest {
+        limits: Vec<(PartitionId, u64)>,
+    }
+
+    pub struct FindSurplusResponse {
+        error_code: ErrorCode,
+        /// The first offset that each limit is sure to keep. A log that cannot be read is left out.
+        first_kept: Vec<(PartitionId, Offset)>,
+    }
+}
+
 request!("DescribeStatus", key 10101, versions 0..=0, flexible from 0,
     DescribeStatusRequest => DescribeStatusResponse);
 

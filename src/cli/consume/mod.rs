@@ -16,7 +16,8 @@ use futures_util::future::try_join_all;
 use member::Member;
 use wire::batch::{self, Malformed, Sieve};
 use wire::kafka::{
-    FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
+    EARLIEST, FetchPartition, FetchRequest, FetchTopic, LATEST, ListOffsetsPartition, ListOffsetsRequest,
+    ListOffsetsTopic,
 };
 use wire::platform::now;
 use wire::{ApiError, ErrorCode, NodeId, Offset};
@@ -31,8 +32,6 @@ const PARTITION_FETCH_BYTES: i32 = 1 << 20;
 const METADATA_AGE: Duration = Duration::from_secs(10);
 /// How often a member of a group commits and sends a heartbeat.
 const GROUP_ROUND: Duration = Duration::from_millis(500);
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 
 #[derive(clap::Args)]
 pub struct Arguments {

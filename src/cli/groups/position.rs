@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, ClusterError, Topic};
 use wire::kafka::{
-    FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
+    EARLIEST, FetchPartition, FetchRequest, FetchTopic, LATEST, ListOffsetsPartition, ListOffsetsRequest,
+    ListOffsetsTopic,
 };
 use wire::{ErrorCode, Offset, batch};
-
-use crate::cli::offsets::{EARLIEST, LATEST};
 
 /// The methods do not retry.
 #[derive(Clone, Copy)]

@@ -41,7 +41,7 @@ pub struct Reset {
     to_datetime: Option<SystemTime>,
 
     /// To the first record of this much recent time, such as 2h
-    #[arg(long, group = "to", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long, group = "to", value_name = "DURATION", value_parser = cluster::config::parse_duration)]
     by_duration: Option<Duration>,
 
     /// Forward by this many records, or back if it is negative

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use cluster::client::{Cluster, ClusterError, Topic};
 use wire::inspect::ReplicaDescription;
-use wire::kafka::{DescribableLogDirTopic, DescribeLogDirsRequest, DescribeLogDirsResult};
+use wire::kafka::{DescribableLogDirTopic, DescribeLogDirsRequest, DescribeLogDirsResult, EARLIEST, LATEST};
 use wire::{NodeId, PartitionId};
 
-use crate::cli::offsets::{self, EARLIEST, LATEST, Role};
+use crate::cli::offsets::{self, Role};
 
 /// Kafka tells sizes only to a user who may describe the cluster.
 pub const UNKNOWN_SIZE: u64 = u64::MAX;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use cluster::client::Cluster;
 use control::controller::plan::Planner;
@@ -56,21 +57,14 @@ impl Apply {
         let mut plan = Plan::between(&live, &manifest, self.prune);
         mistakes.append(&mut plan.mistakes);
         self.refuse(mistakes)?;
-        self.check_pruning(&manifest, &live)?;
+        self.check_whole(&manifest)?;
+        self.check_pruning(&live)?;
         let changes = Changes::of(&plan, &live);
         self.validate(cluster, &manifest, &live, &plan, &changes).await?;
         let moves = self.plan_moves(cluster, &manifest, &live, &changes).await?;
         lockout::check(cluster, self.client.principal(), &live, &plan).await?;
 
         let losses = changes.settings.losses(cluster).await?;
-        // A file that was cut in the middle of a number would ask for a far lower retention.
-        if !(manifest.is_whole
-            || text.ends_with(['\n', '\r'])
-            || self.flags.dry_run
-            || losses.destroys_nothing())
-        {
-            return Err(self.cut_short("To destroy records"));
-        }
         preview::warn(plan.skipped.iter().cloned());
         let difference = difference(cluster, &live, &plan, &losses, moves.as_ref()).await;
         let applies = !(self.flags.dry_run || plan.changes.is_empty());
@@ -97,6 +91,7 @@ impl Apply {
             "applied": applies,
             "changes": Value::from_iter(plan.changes.iter().map(Change::json)),
             "destroys": losses,
+            "uncounted": losses.uncounted,
             "unlisted": Value::from_iter(plan.unlisted.iter().map(plan::describe)),
             "skipped": plan.skipped,
         });
@@ -136,17 +131,18 @@ impl Apply {
         Err(Failure::usage(format!("nothing was changed, because the file has {count}:{}", joined(each, ""))))
     }
 
-    fn cut_short(&self, purpose: &str) -> Failure {
-        Failure::usage(format!(
-            "nothing was changed: {} may have been cut short. {purpose}, end the file with the line `version: {VERSION}`",
+    /// Any part of a file may ask for more than the whole: an ACL without its host, or a number without its last digits.
+    fn check_whole(&self, manifest: &Manifest) -> Outcome {
+        if manifest.is_whole {
+            return Ok(());
+        }
+        Err(Failure::usage(format!(
+            "nothing was changed: {} may have been cut short. If it is whole, end it with the line `version: {VERSION}`",
             self.source()
-        ))
+        )))
     }
 
-    fn check_pruning(&self, manifest: &Manifest, live: &Live) -> Outcome {
-        if self.prune && !manifest.is_whole {
-            return Err(self.cut_short("For --prune"));
-        }
+    fn check_pruning(&self, live: &Live) -> Outcome {
         if self.prune && live.lacks_mirrors {
             return Err(Failure::refused(
                 "--prune needs Describe on the cluster, to see which topics mirrors fill",
@@ -261,7 +257,12 @@ async fn difference(
     for change in &plan.changes {
         text += &change.text();
         if let (Item::Topic(name, Part::Itself), None) = (&change.item, &change.to) {
-            text += &format!(", with {}", topics::contents(cluster, &live.topics[name]).await);
+            let topic = &live.topics[name];
+            text += &format!(", with {}", topics::contents(cluster, topic).await);
+            text += &match topics::grace_of(cluster, topic.id).await.unwrap_or_default() {
+                Duration::ZERO => "; it cannot be restored".into(),
+                grace => format!("; it can be restored for {}", humantime::format_duration(grace)),
+            };
         }
         text.push('\n');
     }

@@ -1,8 +1,10 @@
 //! The things that a manifest describes. The file and the cluster both become a map of items, which makes them easy
 //! to compare.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use cluster::config::{self, Scope};
 use wire::kafka::{Acl, QuotaEntity};
@@ -41,8 +43,8 @@ pub enum Section {
     Quotas,
 }
 
-/// Whom a quota limits: names by entity type.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// Whom a quota limits: names by entity type. Two spellings of one address are equal.
+#[derive(Clone, Debug, Default)]
 pub struct Entity(pub BTreeMap<String, String>);
 
 impl Section {
@@ -116,6 +118,13 @@ impl fmt::Display for Item {
 }
 
 impl Entity {
+    fn identity(&self) -> impl Iterator<Item = (&str, Result<IpAddr, &str>)> {
+        self.0.iter().map(|(kind, name)| {
+            let address = name.parse::<IpAddr>().ok().filter(|_| kind == "ip");
+            (&**kind, address.map(|address| address.to_canonical()).ok_or(&**name))
+        })
+    }
+
     /// `None` if a name cannot be told from the default entity.
     pub fn of(parts: Vec<QuotaEntity>) -> Option<Self> {
         let part = |part: QuotaEntity| match part.entity_name {
@@ -133,6 +142,26 @@ impl Entity {
         parts.collect()
     }
 }
+
+impl Ord for Entity {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.identity().cmp(other.identity())
+    }
+}
+
+impl PartialOrd for Entity {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Entity {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Entity {}
 
 impl fmt::Display for Entity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -37,7 +37,10 @@ impl Plan {
     pub fn between(live: &Live, manifest: &Manifest, prunes: bool) -> Self {
         let mut plan = Self::default();
         for (item, value) in &manifest.items {
-            let (from, line) = (live.items.get(item), manifest.lines[item]);
+            let line = manifest.lines[item];
+            // Kafka knows an address only as it was first spelled.
+            let (item, from) =
+                live.items.get_key_value(item).map_or((item, None), |(item, from)| (item, Some(from)));
             match item {
                 Item::Topic(name, part) if live.copies.contains_key(name) => {
                     let why = || {
@@ -111,7 +114,9 @@ fn is_unlisted(manifest: &Manifest, item: &Item) -> bool {
         && !lists(item)
         && match item {
             Item::Topic(_, Part::Partitions | Part::ReplicationFactor) => false,
-            Item::Topic(name, Part::Setting(_)) => lists(&Item::Topic(name.clone(), Part::Itself)),
+            Item::Topic(name, Part::Setting(_)) => {
+                lists(&Item::Topic(name.clone(), Part::Itself)) && !manifest.bare_topics.contains(name)
+            }
             _ => true,
         }
 }
@@ -122,6 +127,9 @@ fn reason_to_keep(live: &Live, item: &Item) -> Option<String> {
             let protection =
                 live.items.get(&Item::Topic(name.clone(), Part::Setting(DELETION_PROTECTION.into())));
             (protection? == "true").then(|| format!("it has {DELETION_PROTECTION}=true"))
+        }
+        Item::Topic(_, Part::Setting(name)) if name == DELETION_PROTECTION && live.items[item] == "true" => {
+            Some("the file does not set it to false".into())
         }
         Item::Acl(_) | Item::Quota(..) => {
             Some(format!("mirror {} may have copied it", live.mirror_of_access.as_ref()?))
@@ -193,10 +201,29 @@ mod tests {
     fn only_a_section_that_the_file_has_is_pruned() {
         assert_eq!(pruned(&live(), CLUSTER), [""; 0]);
         assert_eq!(pruned(&live(), "topics:\nquotas:\n"), [""; 0]);
-        assert_eq!(pruned(&live(), "topics: {orders: }"), ["- topic orders: retention.ms = 5"]);
+        for bare in ["topics: {orders: }", "topics: {orders: {partitions: 2, settings: }}"] {
+            assert_eq!(pruned(&live(), bare), [""; 0]);
+        }
+        for none in ["topics: {orders: {}, ledger: {}}", "topics: {orders: {settings: {}}}"] {
+            assert_eq!(pruned(&live(), none), ["- topic orders: retention.ms = 5"]);
+        }
+        let lifted = "topics: {orders: , ledger: {settings: {deletion.protection: false}}}";
+        assert_eq!(pruned(&live(), lifted), ["~ topic ledger: deletion.protection = true -> false"]);
         assert_eq!(pruned(&live(), "quotas: []"), ["- quota of ip 10.0.0.1: connection_creation_rate = 5"]);
         let unpruned = Plan::between(&live(), &read("{topics: {}, settings: {}}").0, false);
         assert_eq!((unpruned.changes.len(), unpruned.unlisted.len()), (0, 2));
+    }
+
+    #[test]
+    fn an_address_is_the_same_however_it_is_spelled() {
+        let quota = |ip, rate| format!("quotas: [{{ip: '{ip}', connection_creation_rate: {rate}}}]");
+        let live = Live { items: read(&quota("::1", 5)).0.items, ..live() };
+        assert_eq!(pruned(&live, &quota("0:0:0:0:0:0:0:1", 5)), [""; 0]);
+        assert_eq!(
+            pruned(&live, &quota("0::1", 6)),
+            ["~ quota of ip ::1: connection_creation_rate = 5 -> 6"]
+        );
+        assert_eq!(pruned(&self::live(), &quota("::FFFF:10.0.0.1", 5)), [""; 0]);
     }
 
     #[test]

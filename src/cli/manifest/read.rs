@@ -1,6 +1,6 @@
 //! Reads a manifest, and finds the mistakes that show without a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cluster::config;
 use cluster::metadata::{check_topic_name, is_internal};
@@ -20,6 +20,8 @@ pub struct Manifest {
     pub lines: BTreeMap<Item, usize>,
     /// The sections that the file has. It says nothing about the others.
     pub sections: Vec<Section>,
+    /// The topics that have nothing under their name or under `settings`. The file says nothing about their settings.
+    pub bare_topics: BTreeSet<String>,
     /// The file ends with its version, so it has not been cut short.
     pub is_whole: bool,
 }
@@ -72,8 +74,7 @@ impl Reader {
                 _ => Err(entry.unknown(&["settings", "topics", "acls", "quotas", "version"])),
             };
         };
-        // A heading with nothing under it is too easily left behind to mean that everything should go.
-        self.manifest.sections.extend((!matches!(*entry.value.value, Value::Null)).then_some(section));
+        self.manifest.sections.extend((!entry.is_bare()).then_some(section));
         match section {
             Section::Settings => {
                 self.each(entry.map(), |this, it| this.setting(Item::Setting(it.key.clone()), it))
@@ -98,12 +99,14 @@ impl Reader {
         }
         let item = |part| Item::Topic(topic.key.clone(), part);
         self.add(item(Part::Itself), "", topic.line)?;
+        self.manifest.bare_topics.extend(topic.is_bare().then(|| topic.key.clone()));
         self.each(topic.map(), |this, entry| match entry.key.as_str() {
             "partitions" => this.add(item(Part::Partitions), &entry.count(i32::MAX)?, entry.line),
             "replication_factor" => {
                 this.add(item(Part::ReplicationFactor), &entry.count(i16::MAX.into())?, entry.line)
             }
             "settings" => {
+                this.manifest.bare_topics.extend(entry.is_bare().then(|| topic.key.clone()));
                 this.each(entry.map(), |this, it| this.setting(item(Part::Setting(it.key.clone())), it));
                 Ok(())
             }
@@ -172,6 +175,11 @@ impl Reader {
 }
 
 impl Entry {
+    /// A heading with nothing under it is too easily left behind to mean that everything should go.
+    fn is_bare(&self) -> bool {
+        matches!(*self.value.value, Value::Null)
+    }
+
     fn mistake(&self, text: impl ToString) -> Mistake {
         Mistake::at(self.line, text)
     }

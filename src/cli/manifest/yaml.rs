@@ -10,8 +10,9 @@ use super::Mistake;
 use crate::cli::output::shown;
 
 const MAX_DEPTH: usize = 16;
-/// With every alias expanded. The largest cluster needs about a tenth of this.
-const MAX_NODES: usize = 10_000_000;
+/// With every alias expanded. A node counts as the length of its text, and `NODE_BYTES` more.
+const MAX_BYTES: usize = 160 << 20;
+const NODE_BYTES: usize = 16;
 /// What word processors and web pages put in place of quotes and spaces.
 const TYPOGRAPHIC: [char; 8] = ['“', '”', '„', '‘', '’', '\u{a0}', '\u{200b}', '\u{feff}'];
 
@@ -42,7 +43,7 @@ pub fn parse(text: &str) -> Result<Option<Node>, Mistake> {
         let line = text[..place].matches('\n').count() + 1;
         return Err(Mistake::at(line, "this line has a NUL byte; save the file as UTF-8"));
     }
-    let mut builder = Builder { parser: Parser::new_from_str(text), anchors: BTreeMap::new(), nodes: 0 };
+    let mut builder = Builder { parser: Parser::new_from_str(text), anchors: BTreeMap::new(), bytes: 0 };
     let mut root = None;
     loop {
         match builder.next()? {
@@ -61,9 +62,9 @@ pub fn parse(text: &str) -> Result<Option<Node>, Mistake> {
 
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
-    /// Each anchored node, with the number of nodes in it.
+    /// Each anchored node, with its size.
     anchors: BTreeMap<usize, (Node, usize)>,
-    nodes: usize,
+    bytes: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -80,9 +81,9 @@ impl<'a> Builder<'a> {
     /// `None` at the end of a list or a map.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Mistake> {
         let (event, line) = self.next()?;
-        let before = self.nodes;
-        self.nodes += 1;
-        if depth > MAX_DEPTH || self.nodes > MAX_NODES {
+        let before = self.bytes;
+        self.bytes += NODE_BYTES + if let Event::Scalar(text, ..) = &event { text.len() } else { 0 };
+        if depth > MAX_DEPTH || self.bytes > MAX_BYTES {
             return Err(Mistake::at(line, "the file is nested too deeply, or its aliases make it too large"));
         }
         let (value, anchor, tag) = match event {
@@ -97,7 +98,7 @@ impl<'a> Builder<'a> {
                     .anchors
                     .get(&anchor)
                     .ok_or(Mistake::at(line, "this alias is inside its own anchor"))?;
-                self.nodes += size;
+                self.bytes += size;
                 return Ok(Some(Node { line, value: node.value.clone() }));
             }
             _ => return Ok(None),
@@ -107,7 +108,7 @@ impl<'a> Builder<'a> {
         }
         let node = Node { line, value: Rc::new(value) };
         if anchor > 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - before));
+            self.anchors.insert(anchor, (node.clone(), self.bytes - before));
         }
         Ok(Some(node))
     }
@@ -210,7 +211,8 @@ mod tests {
     #[test]
     fn aliases_and_nesting_are_bounded() {
         let doubling = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1));
-        for text in [format!("a0: &a0 x\n{}", String::from_iter(doubling)), "- ".repeat(100) + "x"] {
+        let long = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(2000));
+        for text in [long, format!("a0: &a0 x\n{}", String::from_iter(doubling)), "- ".repeat(100) + "x"] {
             assert!(parse(&text).err().unwrap().text.contains("too deeply"));
         }
     }

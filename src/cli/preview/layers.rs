@@ -29,6 +29,14 @@ impl TopicLayers {
         }
     }
 
+    /// The same defaults, under a topic that has these settings.
+    pub fn with_own(&self, settings: &[(&str, &str)]) -> Self {
+        Self {
+            topic: settings.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
+            ..self.clone()
+        }
+    }
+
     pub fn after(&self, proposal: &Proposal, topic: &str) -> Self {
         let mut after = self.clone();
         proposal.topics.get(topic).into_iter().for_each(|edits| edits.apply_to(&mut after.topic));

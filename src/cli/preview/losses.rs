@@ -1,19 +1,20 @@
 //! Counts the records that a change of retention or of the cleanup policy would destroy.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use cluster::client::{Cluster, Topic};
 use cluster::config::{self, TopicConfig};
 use serde::Serialize;
 use server::diagnostics::bytes;
-use wire::inspect::ReplicaDescription;
+use wire::inspect::{FindSurplusRequest, ReplicaDescription};
 use wire::platform::os;
 use wire::{NodeId, Offset, PartitionId};
 
 use super::layers::TopicLayers;
 use super::{Proposal, span};
 use crate::cli::offsets::{self, Role};
-use crate::cli::output::{counted, joined};
+use crate::cli::output::{counted, joined, shown};
 use crate::cli::replicas::{self, Reports};
 use crate::cli::{Outcome, configs};
 
@@ -23,7 +24,13 @@ const SHOWN: usize = 50;
 
 /// Has an entry for each topic that would keep less than before.
 #[derive(Default, Serialize)]
-pub struct Losses(Vec<Loss>);
+#[serde(transparent)]
+pub struct Losses {
+    topics: Vec<Loss>,
+    /// Describes the topics that may keep less too, and that could not be counted.
+    #[serde(skip)]
+    pub uncounted: Vec<String>,
+}
 
 #[derive(Default, Serialize)]
 struct Loss {
@@ -34,6 +41,9 @@ struct Loss {
     precision: Precision,
     uncounted_partitions: usize,
     reasons: BTreeSet<String>,
+    /// The most that `retention.bytes` would take.
+    #[serde(skip)]
+    surplus_bytes: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -41,24 +51,24 @@ struct Loss {
 enum Precision {
     #[default]
     Exact,
-    /// Worked out from the average size of a record.
-    About,
-    /// Compaction depends on the keys, and leaves gaps among the offsets that are counted.
+    /// Retention by size may stop at the end of a segment. Compaction depends on the keys, and leaves gaps among the
+    /// offsets that are counted.
     AtMost,
 }
 
 /// What a topic would keep less of.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Tightening {
+pub(super) struct Tightening {
     retention_ms: Option<i64>,
     retention_bytes: Option<u64>,
     begins_compaction: bool,
     leaves_bucket: bool,
     has_gaps: bool,
+    is_tiered: bool,
 }
 
 impl Tightening {
-    fn between(before: &TopicLayers, after: &TopicLayers) -> Option<Self> {
+    pub(super) fn between(before: &TopicLayers, after: &TopicLayers) -> Option<Self> {
         fn lowered<T: Ord + Copy>(old: Option<T>, new: Option<T>) -> Option<T> {
             new.filter(|&new| old.is_none_or(|old| new < old))
         }
@@ -73,9 +83,13 @@ impl Tightening {
             retention_bytes: lowered(size(&old), size(&new)),
             begins_compaction: new.compacted && !old.compacted,
             leaves_bucket: is_tiered(before) && !is_tiered(after),
-            has_gaps: false,
+            ..Self::default()
         };
-        (this != Self::default()).then_some(Self { has_gaps: old.compacted, ..this })
+        (this != Self::default()).then_some(Self {
+            has_gaps: old.compacted,
+            is_tiered: is_tiered(before),
+            ..this
+        })
     }
 }
 
@@ -100,7 +114,18 @@ impl Proposal {
             return Ok(Losses::default());
         }
         let metadata = cluster.retry(async || cluster.metadata(names, false).await).await?;
-        let topics = Vec::from_iter(metadata.topics.into_iter().flat_map(Topic::try_from));
+        let (mut topics, mut uncounted) = (Vec::new(), Vec::new());
+        for topic in metadata.topics {
+            let name = topic.name.clone().unwrap_or_default();
+            match Topic::try_from(topic) {
+                Ok(topic) => topics.push(topic),
+                Err(_) => uncounted.push(format!("topic {}, which cannot be read", shown(&name))),
+            }
+        }
+        if names.is_none() {
+            let brokers = metadata.brokers.iter().map(|broker| broker.node_id);
+            uncounted.extend(self.unlisted_topics(cluster, brokers).await);
+        }
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for topic in &topics {
             for partition in &topic.partitions {
@@ -118,7 +143,7 @@ impl Proposal {
         for (broker, partitions) in by_leader {
             affected.extend(self.tighten(cluster, broker, partitions).await);
         }
-        Ok(count(cluster, &affected).await)
+        Ok(Losses { topics: count(cluster, &affected).await, uncounted })
     }
 
     /// Leaves out the partitions that keep as much as before. `broker` is asked, because it may have its own defaults.
@@ -150,57 +175,84 @@ impl Proposal {
     }
 }
 
-async fn count(cluster: &Cluster, affected: &[Affected<'_>]) -> Losses {
+async fn count(cluster: &Cluster, affected: &[Affected<'_>]) -> Vec<Loss> {
     let topics = BTreeMap::from_iter(affected.iter().map(|it| (&it.topic.name, it.topic)));
     let now_ms = os::platform().host.wall_clock_ms();
     let reports = replicas::ask(cluster, &Vec::from_iter(topics.into_values().cloned())).await;
-    let mut first_kept = offsets::Found::new();
+    let (mut by_time, mut by_size) = (offsets::Found::new(), BTreeMap::new());
     for &broker in reports.keys() {
         let led = affected.iter().filter(|it| it.leader == Some(broker));
+        by_size.extend(find_surplus(cluster, broker, led.clone()).await);
         let wanted =
             led.filter_map(|it| Some((&*it.topic.name, it.index, (now_ms - it.rules?.retention_ms?).max(0))));
-        first_kept.extend(offsets::list(cluster, broker, Role::Consumer, wanted).await);
+        by_time.extend(offsets::list(cluster, broker, Role::Consumer, wanted).await);
     }
     let mut losses = BTreeMap::new();
     for partition in affected {
         let topic = &partition.topic.name;
         let loss = losses.entry(topic).or_insert_with(|| Loss { topic: topic.clone(), ..Loss::default() });
-        let first_kept = first_kept.get(&(topic.clone(), partition.index)).copied();
+        let by_time = by_time.get(&(topic.clone(), partition.index)).copied();
         let counted = partition
             .rules
             .zip(partition.log(&reports))
-            .and_then(|(rules, log)| loss.add(rules, log, first_kept));
+            .and_then(|(rules, log)| loss.add(rules, log, by_time, by_size.get(&log.partition).copied()));
         loss.uncounted_partitions += usize::from(counted.is_none());
     }
-    Losses(losses.into_values().collect())
+    losses.into_values().collect()
+}
+
+/// The first offset that `retention.bytes` is sure to keep in each partition. Kafka and the first release do not say.
+async fn find_surplus<'a>(
+    cluster: &Cluster,
+    leader: NodeId,
+    led: impl Iterator<Item = &'a Affected<'a>>,
+) -> Vec<(PartitionId, Offset)> {
+    let limits = Vec::from_iter(led.filter_map(|it| Some((it.id(), it.rules?.retention_bytes?))));
+    if limits.is_empty() || cluster.is_kafka().await.unwrap_or(true) {
+        return Vec::new();
+    }
+    cluster.call(leader, &FindSurplusRequest { limits }, Duration::ZERO).await.unwrap_or_default().first_kept
 }
 
 impl Affected<'_> {
+    fn id(&self) -> PartitionId {
+        PartitionId { topic: self.topic.id, index: self.index }
+    }
+
     fn log<'a>(&self, reports: &'a Reports) -> Option<&'a ReplicaDescription> {
-        reports.get(&self.leader?)?.get(&PartitionId { topic: self.topic.id, index: self.index })
+        reports.get(&self.leader?)?.get(&self.id())
     }
 }
 
 impl Loss {
-    /// `first_kept` is the answer to the search by time. Returns `None` if the partition cannot be counted.
+    /// `by_time` and `by_size` are the first offsets that each limit keeps. Returns `None` if the partition cannot be counted.
     fn add(
         &mut self,
         rules: Tightening,
         log: &ReplicaDescription,
-        first_kept: Option<Option<Offset>>,
+        by_time: Option<Option<Offset>>,
+        by_size: Option<Offset>,
     ) -> Option<()> {
         let (start, end) = (log.tiered_start.unwrap_or(log.log_start), log.high_watermark);
         let held = (end - start).max(0);
         let mut causes = Vec::new();
         if let Some(ms) = rules.retention_ms {
-            let old = first_kept?.unwrap_or(end).min(end) - start;
+            let old = by_time?.unwrap_or(end).min(end) - start;
             causes.push((old, Precision::Exact, format!("those older than {}", span(ms as u128))));
         }
         if let Some(limit) = rules.retention_bytes {
-            let size = replicas::size_of(log)?.max(log.tiered_bytes);
-            let surplus = held as f64 * size.saturating_sub(limit) as f64 / size.max(1) as f64;
+            // Kafka does not tell how much its bucket holds.
+            if rules.is_tiered && log.tiered_start.is_none() {
+                return None;
+            }
+            // What is both on the disk and in the bucket counts twice, which errs on the safe side.
+            let surplus = (replicas::size_of(log)? + log.tiered_bytes).saturating_sub(limit);
+            // Records differ in size, so without the leader's word the surplus may hold nearly all of them.
+            let first_kept = by_size.filter(|_| !rules.is_tiered).unwrap_or(end).min(end);
+            let records = if surplus > 0 { first_kept - start } else { 0 };
+            self.surplus_bytes += if records > 0 { surplus } else { 0 };
             let reason = format!("the oldest, down to {} in each partition", bytes(limit));
-            causes.push((surplus.round() as i64, Precision::About, reason));
+            causes.push((records, Precision::AtMost, reason));
         }
         if rules.begins_compaction {
             causes.push((held - 1, Precision::AtMost, "all but the newest of each key".into()));
@@ -225,8 +277,12 @@ impl Loss {
 
     fn text(&self) -> String {
         let Self { topic, records, of_records, .. } = self;
+        let size = match (self.surplus_bytes, self.reasons.len()) {
+            (surplus @ 1.., 1) => format!("up to {}, in ", bytes(surplus)),
+            _ => String::new(),
+        };
         let counted_part = format!(
-            "{}{records} of the {} in topic {topic}: {}",
+            "{size}{}{records} of the {} in topic {topic}: {}",
             self.precision.words(),
             counted(of_records, "record"),
             joined(&self.reasons, ", and ")
@@ -246,7 +302,6 @@ impl Precision {
     fn words(self) -> &'static str {
         match self {
             Self::Exact => "",
-            Self::About => "about ",
             Self::AtMost => "up to ",
         }
     }
@@ -254,29 +309,29 @@ impl Precision {
 
 impl Losses {
     pub fn destroys_nothing(&self) -> bool {
-        self.0.iter().all(Loss::is_harmless)
+        self.uncounted.is_empty() && self.topics.iter().all(Loss::is_harmless)
     }
 
-    /// As in "about 12 records".
+    /// As in "up to 12 records".
     pub fn total(&self) -> String {
-        if self.0.iter().any(|loss| loss.uncounted_partitions > 0) {
+        if !self.uncounted.is_empty() || self.topics.iter().any(|loss| loss.uncounted_partitions > 0) {
             return "an unknown number of records".into();
         }
-        let precision = self.0.iter().map(|loss| loss.precision).max().unwrap_or_default();
+        let precision = self.topics.iter().map(|loss| loss.precision).max().unwrap_or_default();
         format!(
             "{}{}",
             precision.words(),
-            counted(self.0.iter().map(|loss| loss.records).sum::<i64>(), "record")
+            counted(self.topics.iter().map(|loss| loss.records).sum::<i64>(), "record")
         )
     }
 
     /// Whole lines, or nothing if no topic would keep less. `verb` is "destroys" or "would destroy".
     pub fn text(&self, verb: &str) -> String {
-        let mut harmful = Vec::from_iter(self.0.iter().filter(|loss| !loss.is_harmless()));
+        let mut harmful = Vec::from_iter(self.topics.iter().filter(|loss| !loss.is_harmless()));
         harmful.sort_by_key(|loss| std::cmp::Reverse(loss.records));
         let lines = harmful.iter().take(SHOWN).map(|loss| format!("This {verb} {}.\n", loss.text()));
-        match harmful.len() {
-            0 if self.0.is_empty() => String::new(),
+        let text = match harmful.len() {
+            0 if self.topics.is_empty() || !self.uncounted.is_empty() => String::new(),
             0 => format!("This {verb} no record that exists now.\n"),
             1..=SHOWN => lines.collect(),
             all => format!(
@@ -284,6 +339,31 @@ impl Losses {
                 String::from_iter(lines),
                 all - SHOWN
             ),
+        };
+        match self.uncounted.is_empty() {
+            true => text,
+            false => format!("{text}Not counted, and may lose records: {}.\n", joined(&self.uncounted, "; ")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn without_the_leaders_word_a_limit_on_size_may_take_every_record() {
+        let count = |is_tiered, log: &ReplicaDescription, by_size| {
+            let rules = Tightening { retention_bytes: Some(100), is_tiered, ..Tightening::default() };
+            let mut loss = Loss::default();
+            loss.add(rules, log, None, by_size).map(|()| loss.records)
+        };
+        let local = ReplicaDescription { high_watermark: Offset(50), size_bytes: 101, ..Default::default() };
+        assert_eq!(count(false, &local, Some(Offset(7))), Some(7));
+        assert_eq!(count(false, &local, None), Some(50));
+        assert_eq!(count(true, &local, None), None);
+        let tiered =
+            ReplicaDescription { size_bytes: 60, tiered_bytes: 60, tiered_start: Some(Offset(0)), ..local };
+        assert_eq!(count(true, &tiered, Some(Offset(0))), Some(50));
     }
 }

@@ -3,6 +3,7 @@
 mod effects;
 mod layers;
 mod losses;
+mod unlisted;
 
 use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};

@@ -10,10 +10,9 @@ use server::diagnostics::{self, ClusterSnapshot};
 use wire::ErrorCode;
 use wire::kafka::{
     CreatableTopic, CreatableTopicConfig, CreatableTopicResult, CreatePartitionsRequest,
-    CreatePartitionsTopic, CreateTopicsRequest, IncrementalAlterConfigsRequest,
+    CreatePartitionsTopic, CreateTopicsRequest, IncrementalAlterConfigsRequest, TOPIC_RESOURCE,
 };
 
-use super::TOPIC_RESOURCE;
 use crate::cli::configs::Edits;
 use crate::cli::moves::{Flags, Plan};
 use crate::cli::options::{self, Client};
@@ -194,6 +193,7 @@ impl Alter {
         let verb = if dry_run { "Would alter" } else { "Altered" };
         (json["topic"], json["altered"]) = (json!(name), json!(!dry_run));
         json["destroys"] = json!(losses);
+        json["uncounted"] = json!(losses.uncounted);
         let losses = losses.text(if dry_run { "would destroy" } else { "destroys" });
         let text = format!("{moved}{verb} topic {name}: {}.\n{losses}", output::joined(changes, ", "));
         client.print(&json, text.trim_end())

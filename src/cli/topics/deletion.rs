@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cluster::client::{Cluster, Topic};
+use cluster::config::DELETION_PROTECTION;
 use serde_json::{Value, json};
 use wire::deleted::{DeletedTopic, ListDeletedTopicsRequest, ListDeletedTopicsResponse};
 use wire::kafka::{DeleteTopicState, DeleteTopicsRequest};
@@ -14,7 +15,7 @@ use super::in_use::InUse;
 use crate::cli::confirm::{confirm, confirm_move};
 use crate::cli::options::{self, Client};
 use crate::cli::submit::submit;
-use crate::cli::{Failure, Outcome, operate, output, status};
+use crate::cli::{Failure, Outcome, configs, operate, output, status};
 
 #[derive(clap::Args)]
 pub struct Delete {
@@ -81,7 +82,15 @@ impl Delete {
         let name = &topic.name;
         let what = format!("topic {name}, with {}", super::describe::contents(cluster, topic).await);
         let in_use = InUse::find(cluster, name).await;
-        let grace = self.grace_of(cluster, topic.id).await?;
+        let grace = match grace_of(cluster, topic.id).await {
+            // The first release closes the connection, and keeps nothing. A purge must not rest on that guess.
+            Err(_) if !self.purge => Duration::ZERO,
+            grace => grace?,
+        };
+        // Either sign shows that the controller knows this order, which it checks as it checks a deletion.
+        if (self.dry_run || !self.yes) && (!grace.is_zero() || is_protected(cluster, name).await) {
+            operate::order(cluster, &[Order::PurgeTopic(topic.id)], true).await?;
+        }
         let is_kept = !grace.is_zero() && !self.purge;
         let report = |verb: &str, afterwards: String| {
             let json = json!({
@@ -93,15 +102,17 @@ impl Delete {
             });
             client.print(&json, format!("{verb} {what}.\n{afterwards}").trim_end())
         };
-        let undo = match is_kept {
-            true => format!(
-                "It is kept for {}, and `highwater topics restore {name}` brings it back.",
-                humantime::format_duration(grace)
-            ),
-            false => "It cannot be restored.".into(),
+        let kept_for = humantime::format_duration(grace);
+        let undo = match (is_kept, self.dry_run) {
+            (true, false) => {
+                format!("It is kept for {kept_for}, and `highwater topics restore {name}` brings it back.")
+            }
+            (true, true) => format!("It would be kept for {kept_for}, and could be restored until then."),
+            (false, false) => "It cannot be restored.".into(),
+            (false, true) => "It could not be restored.".into(),
         };
         if self.dry_run {
-            return report("Would delete", format!("{in_use}"));
+            return report("Would delete", format!("{in_use}{undo}"));
         }
         if !self.yes {
             in_use.to_string().lines().for_each(output::note);
@@ -127,20 +138,6 @@ impl Delete {
         report("Deleted", if self.yes { format!("{in_use}{undo}") } else { undo })
     }
 
-    /// For how long the cluster keeps the topic after a deletion.
-    async fn grace_of(&self, cluster: &Cluster, candidate: TopicId) -> Outcome<Duration> {
-        if cluster.is_kafka().await? {
-            return Ok(Duration::ZERO);
-        }
-        let grace_ms = match cluster.call_any(&ListDeletedTopicsRequest { candidate }).await {
-            Ok(response) => response.grace_ms,
-            // The first release closes the connection, and keeps nothing. A purge must not rest on that guess.
-            Err(_) if !self.purge => 0,
-            Err(error) => return Err(error.into()),
-        };
-        Ok(Duration::from_millis(grace_ms.unsigned_abs()))
-    }
-
     async fn purge_deleted(&self, client: &Client, cluster: &Cluster) -> Outcome {
         let Some(topic) = deleted_named(cluster, &self.topic, self.id).await?.pop() else {
             return self.report_missing(client, none_deleted(&self.topic));
@@ -154,6 +151,24 @@ impl Delete {
         let json = json!({"topic": self.topic, "deleted": !self.dry_run, "kept_ms": 0});
         client.print(&json, format!("{verb} {what}."))
     }
+}
+
+/// For how long the cluster would keep the topic after a deletion.
+pub async fn grace_of(cluster: &Cluster, candidate: TopicId) -> Outcome<Duration> {
+    if cluster.is_kafka().await? {
+        return Ok(Duration::ZERO);
+    }
+    let response = cluster.call_any(&ListDeletedTopicsRequest { candidate }).await?;
+    Ok(Duration::from_millis(response.grace_ms.unsigned_abs()))
+}
+
+/// False if the user may not see the topic's settings.
+async fn is_protected(cluster: &Cluster, name: &str) -> bool {
+    let described = configs::describe(cluster, None, configs::TOPIC, &[name], &[DELETION_PROTECTION]).await;
+    let mut settings = described.unwrap_or_default().into_values().flatten();
+    settings.any(|it| {
+        configs::value_of(&it, DELETION_PROTECTION).is_some_and(|on| on.eq_ignore_ascii_case("true"))
+    })
 }
 
 #[derive(clap::Args)]

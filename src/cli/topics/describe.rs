@@ -8,10 +8,11 @@ use cluster::metadata::{Health, Partition};
 use serde::Serialize;
 use server::diagnostics::{ClusterSnapshot, Verdict, bytes};
 use wire::inspect::BrokerStatus;
-use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition};
+use wire::kafka::{
+    DescribeConfigsRequest, DescribeConfigsResource, MetadataResponsePartition, TOPIC_RESOURCE,
+};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
-use super::TOPIC_RESOURCE;
 use crate::cli::options::Client;
 use crate::cli::output::{self, counted, joined, or_dash};
 use crate::cli::replicas::{self, Reports, Size};

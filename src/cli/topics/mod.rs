@@ -7,11 +7,11 @@ mod in_use;
 mod list;
 mod lookup;
 
-pub use deletion::deleted_on;
+pub use change::only;
+pub use deletion::{deleted_on, grace_of};
 pub use describe::contents;
 use lookup::look_up;
 
-use super::configs::TOPIC as TOPIC_RESOURCE;
 use super::{Outcome, options};
 
 #[derive(clap::Args)]

@@ -75,7 +75,7 @@ enum Verb {
         #[command(flatten)]
         targets: Targets,
         /// What each exchange takes longer
-        #[arg(long, default_value = "500ms", value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, default_value = "500ms", value_name = "DURATION", value_parser = cluster::config::parse_duration)]
         delay: Duration,
     },
     /// Pause the process for 300 ms in every 400, as a noisy neighbour would
@@ -85,7 +85,7 @@ enum Verb {
         #[command(flatten)]
         targets: Targets,
         /// What each sync takes longer
-        #[arg(long, default_value = "300ms", value_name = "DURATION", value_parser = humantime::parse_duration)]
+        #[arg(long, default_value = "300ms", value_name = "DURATION", value_parser = cluster::config::parse_duration)]
         delay: Duration,
     },
     /// Make its disk report that it has no room left

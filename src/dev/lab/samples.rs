@@ -13,6 +13,7 @@ use wire::platform::os;
 
 use crate::cli::output::{counted, or_dash};
 use crate::cli::producer::partition_of_key;
+use crate::cli::topics::only;
 use crate::cli::{Failure, Outcome, options};
 use crate::dev::plan::Plan;
 
@@ -36,10 +37,6 @@ pub struct NewRecord {
 
 fn client(plan: &Plan) -> Cluster {
     Cluster::new(os::platform().network, plan.peer_addresses(), PATIENCE)
-}
-
-fn only<T>(mut results: Vec<T>) -> Outcome<T> {
-    results.pop().ok_or_else(|| Failure::refused("the broker's answer was empty"))
 }
 
 impl NewTopic {

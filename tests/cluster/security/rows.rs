@@ -145,6 +145,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[topic(Describe)], m!(OffsetForLeaderEpochRequest, topics = [m!(OffsetForLeaderTopic, topic = ORDERS, partitions = [m!(OffsetForLeaderPartition)])])),
         row(&[topic(Read)], m!(DescribeProducersRequest, topics = [m!(DescribeProducersTopic, name = ORDERS, partition_indexes = [0])])),
         row(&[topic(Describe)], m!(DescribeReplicasRequest, topics = [id])),
+        row(&[topic(Describe)], m!(FindSurplusRequest, limits = [(partition, 0u64)])),
         row(&[topic(Describe)], m!(MeasureLagRequest, positions = [(partition, Offset(0))])),
         row(&[topic(Describe)], m!(DescribeLogsRequest, partitions = [partition])).refused(Refusal::LeavesOut("log_end")),
         row(&[topic(Read)], m!(FingerprintRequest, partition = partition)),

@@ -20,7 +20,6 @@ use super::trouble::Trouble;
 
 /// What one read for a comparison asks for.
 pub const STEP_BYTES: usize = 4 << 20;
-const TOPIC_RESOURCE: i8 = 2;
 
 /// A cluster's metadata.
 pub struct Layout {

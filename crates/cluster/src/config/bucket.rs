@@ -166,7 +166,7 @@ pub fn bucket_properties(bytes: &[u8], surroundings: &Surroundings) -> Result<Se
 /// Leaves out a value that changes nothing. Returns whether the name is of a bucket's setting.
 fn add_checked(settings: &mut Settings, name: &str, value: &str) -> Result<bool, String> {
     let Some(setting) = BUCKET.iter().find(|it| it.name == name) else { return Ok(false) };
-    let value = setting.kind.canonical(super::without_unit(name, value)?.trim());
+    let value = setting.kind.canonical(value.trim());
     let value = value.ok_or_else(|| format!("{name} has a wrong value; use {}", setting.kind))?;
     if value != setting.default.unwrap_or_default() {
         settings.insert(name.into(), value);

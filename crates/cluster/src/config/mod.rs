@@ -78,5 +78,5 @@ pub use tiering::{BucketRates, TieringConfig, bucket_rates};
 pub use tls::{ClientAuth, Store, TlsSettings};
 pub use topic::{DELETION_PROTECTION, Layers, Source, TieredTopic, TopicConfig, deletion_grace_ms};
 pub use transactions::TransactionConfig;
-pub use units::{Unit, parse_size, without_unit};
+pub use units::{Unit, parse_duration, parse_size, without_unit};
 pub use user_names::UserNames;

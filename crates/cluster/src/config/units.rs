@@ -57,12 +57,22 @@ pub fn without_unit(name: &str, value: &str) -> Result<String, String> {
 
 fn count_steps(text: &str, step: Duration) -> Result<u64, String> {
     // The library would read `M` as months, which a writer may not mean.
-    let duration = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+    let duration = parse_duration(text).ok().filter(|_| !text.contains('M'));
     let nanos = duration.ok_or("use a number, or a duration in ms, s, m, h, d or w, such as 90d")?.as_nanos();
     if nanos % step.as_nanos() != 0 {
         return Err(format!("use a multiple of {}", humantime::format_duration(step)));
     }
     u64::try_from(nanos / step.as_nanos()).map_err(|_| "use a shorter time".into())
+}
+
+/// A duration with its units, such as `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // The library panics if the parts add up to exactly 2^64 seconds, which takes more digits than this.
+    const MAX_DIGITS: usize = 16;
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
+        return Err(format!("use at most {MAX_DIGITS} digits"));
+    }
+    humantime::parse_duration(text).map_err(|error| error.to_string())
 }
 
 /// A number of bytes, with or without a unit. `10G` is refused, because tools disagree on what it means.
@@ -105,6 +115,8 @@ mod tests {
     #[test]
     fn a_unit_that_is_ambiguous_or_of_the_wrong_kind_is_refused() {
         for (name, value, remedy) in [
+            ("retention.ms", "18446744073709551615s 1000000000ns", "such as 90d"),
+            ("retention.ms", "584542046090y 19767615s 1000ms", "such as 90d"),
             ("retention.ms", "3M", "such as 90d"),
             ("retention.ms", "10GiB", "such as 90d"),
             ("log.retention.hours", "90m", "a multiple of 1h"),

@@ -34,6 +34,18 @@ impl View {
         Ok(self.is_worth_trimming(point).then_some(point.offset))
     }
 
+    /// The last batch from which on the log holds `kept_bytes`. Retention by size never cuts beyond it.
+    pub async fn surplus_end(&self, kept_bytes: u64) -> io::Result<Offset> {
+        let mut surplus = self.size.saturating_sub(kept_bytes);
+        for (place, segment) in self.segments.iter().enumerate() {
+            if surplus < segment.size() {
+                return Ok(self.reader(place).await?.seek(|at| at.position <= surplus).await?.at.offset);
+            }
+            surplus -= segment.size();
+        }
+        Ok(self.end())
+    }
+
     /// A quick test that lets most logs skip `begin_trim`.
     pub fn may_need_trim(&self) -> bool {
         self.segments

@@ -137,7 +137,7 @@ serve!(Broker {
         DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest, ShareGroupHeartbeatRequest,
         ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest, DescribeShareGroupOffsetsRequest,
         AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest;
-    tools: ListDeletedTopicsRequest,
+    tools: ListDeletedTopicsRequest, FindSurplusRequest,
         DescribeReplicasRequest, DescribeStatusRequest, DescribeImageRequest, DescribeBrokerRequest,
         FingerprintRequest, ReadSetAsideRequest, OperateRequest, BackupRequest, SummaryRequest, MeasureLagRequest,
         DescribeLogsRequest, PlanMirrorRequest, DescribeMirrorsRequest, VerifyMirrorRequest, CreateBackupRequest,

@@ -1,12 +1,12 @@
 //! Highwater's own requests by which the command line inspects a cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::time::timeout;
 use wire::inspect::{
     DescribeReplicasRequest, DescribeReplicasResponse, DescribeStatusRequest, DescribeStatusResponse,
-    ReplicaDescription,
+    FindSurplusRequest, FindSurplusResponse, ReplicaDescription,
 };
 use wire::peer::{DescribeVotersRequest, DescribeVotersResponse};
 
@@ -30,6 +30,18 @@ impl Handler<Broker> for DescribeReplicasRequest {
                     ..snapshot.describe()
                 });
             }
+        }
+        Reply::Now(response)
+    }
+}
+
+impl Handler<Broker> for FindSurplusRequest {
+    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, _: i16) -> Reply<FindSurplusResponse> {
+        let mut response = FindSurplusResponse::default();
+        for (id, kept_bytes) in BTreeMap::from_iter(self.limits) {
+            let Some(replica) = broker.replicas.get(id) else { continue };
+            let found = replica.snapshot().surplus_end(kept_bytes).await;
+            response.first_kept.extend(found.map(|offset| (id, offset)));
         }
         Reply::Now(response)
     }

@@ -6,13 +6,11 @@ use cluster::config::Source;
 use cluster::metadata::Topic;
 use serde_json::{Value, json};
 use wire::inspect::{DescribeReplicasRequest, Lag, ReplicaDescription};
-use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource};
+use wire::kafka::{DescribeConfigsRequest, DescribeConfigsResource, TOPIC_RESOURCE};
 use wire::{ApiError, ErrorCode, PartitionId};
 
 use super::{Picture, groups, overview};
 use crate::http::Request;
-
-const TOPIC_RESOURCE: i8 = 2;
 
 /// The topic in the query parameter `topic`.
 pub fn named<'a>(picture: &'a Picture, request: &Request) -> Result<&'a Topic, ApiError> {

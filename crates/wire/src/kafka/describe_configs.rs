@@ -5,6 +5,9 @@ use crate::{ErrorCode, message, request};
 request!("DescribeConfigs", key 32, versions 1..=4, flexible from 4,
     DescribeConfigsRequest => DescribeConfigsResponse);
 
+/// The `resource_type` of a topic's settings.
+pub const TOPIC_RESOURCE: i8 = 2;
+
 message! {
     pub struct DescribeConfigsRequest {
         resources: Vec<DescribeConfigsResource>,

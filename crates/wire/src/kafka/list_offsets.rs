@@ -5,6 +5,10 @@ use crate::{ErrorCode, LeaderEpoch, Offset, message, request};
 request!("ListOffsets", key 2, versions 1..=11, flexible from 6,
     ListOffsetsRequest => ListOffsetsResponse);
 
+/// In place of a timestamp, these ask for a log's end and for its start.
+pub const LATEST: i64 = -1;
+pub const EARLIEST: i64 = -2;
+
 message! {
     pub struct ListOffsetsRequest {
         /// -1 for a consumer, and -2 for a tool that may also ask a follower.

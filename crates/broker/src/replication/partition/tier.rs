@@ -128,6 +128,11 @@ impl Snapshot {
         point.max(self.replica.finish_read(&self.log, inside).ok().flatten().unwrap_or(point))
     }
 
+    /// The first offset that a limit of `kept_bytes` is sure to keep in the local log.
+    pub async fn surplus_end(&self, kept_bytes: u64) -> Result<Offset, ErrorCode> {
+        self.replica.finish_read(&self.log, self.log.surplus_end(kept_bytes).await.map_err(Into::into))
+    }
+
     pub(crate) async fn bytes_between(&self, offsets: Range<Offset>) -> Result<u64, ErrorCode> {
         if offsets.is_empty() {
             return Ok(0);

@@ -21,6 +21,7 @@ whole! { |request, guard|
         Err(ErrorCode::UNKNOWN_TOPIC_ID) => Ok(()),
         verdict => verdict,
     });
+    FindSurplusRequest => request.limits.iter().try_for_each(|(id, _)| guard.check_topic(Describe, "", id.topic));
     FingerprintRequest => guard.check_topic(Read, "", request.partition.topic);
     ReadSetAsideRequest => guard.check_topic(Read, "", request.partition.topic);
     VerifyMirrorRequest => guard.check_topic(Read, "", request.partition.topic);

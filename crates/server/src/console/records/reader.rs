@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use wire::batch::batches;
 use wire::kafka::{
-    FetchPartition, FetchRequest, FetchTopic, ListOffsetsPartition, ListOffsetsRequest, ListOffsetsTopic,
-    PartitionData,
+    EARLIEST, FetchPartition, FetchRequest, FetchTopic, LATEST, ListOffsetsPartition, ListOffsetsRequest,
+    ListOffsetsTopic, PartitionData,
 };
 use wire::{ApiError, ErrorCode, NodeId, Offset, PartitionId};
 
@@ -18,8 +18,6 @@ use super::search::{Direction, Start};
 use super::shown::Row;
 use super::{DECOMPRESSED_BYTES, FETCHED_BYTES, Scan};
 
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
 const READ_COMMITTED: i8 = 1;
 const MAX_FETCH_BYTES: usize = 1 << 20;
 /// The records exist, so a fetch waits only for those that are in the bucket.
