@@ -20,7 +20,8 @@ impl Cluster {
         let findings =
             serde_json::from_str::<Value>(&checked.stdout).unwrap()["findings"].as_array().unwrap().clone();
         assert_eq!(checked.code, Some(i32::from(!findings.is_empty())));
-        findings
+        // How full this machine's disk is has nothing to do with the test.
+        findings.into_iter().filter(|finding| finding["code"] != "disk-filling").collect()
     }
 
     #[track_caller]
