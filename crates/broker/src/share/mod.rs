@@ -67,7 +67,7 @@ impl Shares {
             new
         });
         partition.state.lock().attachments += 1;
-        Ok(Attachment { partition: partition.clone(), member })
+        Ok(Attachment { partition: partition.clone(), member, last_serving: 0.into() })
     }
 
     pub async fn answer_state(&self, request: ShareStateRequest) -> Result<ShareStateResponse, ApiError> {

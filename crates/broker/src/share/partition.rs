@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use cluster::client::Loan;
@@ -46,6 +47,8 @@ pub(super) struct State {
     pub is_wanted: bool,
     pub attachments: usize,
     pub fetches: Watchers,
+    /// Counts the responses that have reserved records.
+    pub servings: u64,
 }
 
 pub(super) struct Loaded {
@@ -114,6 +117,8 @@ impl SharePartition {
 pub struct Attachment {
     pub(super) partition: Arc<SharePartition>,
     pub(super) member: MemberId,
+    /// `State::servings` after this member's last, or 0.
+    pub(super) last_serving: AtomicU64,
 }
 
 /// What a response has room for.
@@ -195,8 +200,24 @@ impl Attachment {
         })
     }
 
+    /// Whether the other members cannot all have had a turn since this one's last. Never true of a member that is alone.
+    fn was_served_lately(&self) -> bool {
+        let (state, last) = (self.partition.state.lock(), self.last_serving.load(Ordering::Relaxed));
+        last > 0 && state.servings - last + 1 < state.attachments as u64
+    }
+
+    fn note_serving(&self) {
+        let mut state = self.partition.state.lock();
+        state.servings += 1;
+        self.last_serving.store(state.servings, Ordering::Relaxed);
+    }
+
     pub async fn acquire(&self, order: &Order<'_>) -> Result<Attempt, ErrorCode> {
         let (partition, policy) = (&self.partition, order.policy);
+        // New records wake all waiting fetches, in an order that repeats. One member would otherwise get every record.
+        if self.was_served_lately() {
+            tokio::task::yield_now().await;
+        }
         let mut bytes_per_offset = partition.turn.lock().await;
         let (replica, own) = partition.leader(Some(order.inbox))?;
         let Some(plan) = self.plan(&own, order) else { return Ok(Attempt::Nothing) };
@@ -230,6 +251,7 @@ impl Attachment {
         else {
             return Ok(if order.room.is_response_empty { Attempt::Progress } else { Attempt::NoRoom });
         };
+        self.note_serving();
         let batches = page.batches_for(&reservation.records);
         replica.traffic.read(batches.len());
         Ok(Attempt::Reserved(Box::new(Delivery {
@@ -263,7 +285,7 @@ impl Attachment {
 
 impl Drop for Attachment {
     fn drop(&mut self) {
-        let Self { partition, member } = self;
+        let Self { partition, member, .. } = self;
         let policy = &partition.host.policy(&partition.group);
         partition.update(None, policy, |loaded| {
             loaded.is_dirty |= loaded.deliveries.release_all(member, policy, platform::now());

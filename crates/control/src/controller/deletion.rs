@@ -1,6 +1,7 @@
 //! Deleting topics. A deleted topic is hidden and kept, until it is restored or purged.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cluster::config::{self, DELETION_PROTECTION, Settings};
 use cluster::metadata::{CATALOG_TOPIC, Deletion, Event, Image, MirrorState, Record, Topic, is_internal};
@@ -13,6 +14,13 @@ use super::{Controller, Draft};
 
 /// A topic remembers each name that it has had, because groups' offsets and open transactions go by name.
 const MAX_NAMES: usize = 16;
+
+/// For how long a deleted topic is still kept, as of the moment when this controller first saw the deletion.
+#[derive(Clone, Copy)]
+pub(super) struct Grace {
+    since: Instant,
+    rest: Duration,
+}
 
 impl Controller {
     pub(super) fn delete_topic(&self, draft: &mut Draft, id: TopicId) -> Result<Outcome, ApiError> {
@@ -114,10 +122,22 @@ impl Controller {
         }
     }
 
-    pub(super) fn purge_expired(draft: &mut Draft) {
-        let is_expired = |topic: &&Arc<Topic>| topic.deletion.kept_until_ms() <= draft.time_ms;
-        for topic in Vec::from_iter(draft.image().deleted.topics().filter(is_expired).cloned()) {
-            remove(draft, &topic, "purged, because its deletion.grace.ms has passed");
+    /// Counts on the monotonic clock, since the wall clock may jump. The wall clock only tells a new controller how much
+    /// of a grace had passed before it took over.
+    pub(super) fn purge_expired(&mut self, draft: &mut Draft, now: Instant) {
+        let known = std::mem::take(&mut self.graces);
+        for topic in draft.image().deleted.oldest_first() {
+            let Deletion { time_ms, grace_ms } = topic.deletion;
+            let deleted_in = topic.former_names[&topic.name];
+            let passed_ms =
+                if deleted_in > self.began_in { 0 } else { draft.time_ms.saturating_sub(time_ms) };
+            let rest = Duration::from_millis(grace_ms.saturating_sub(passed_ms.max(0)).max(0) as u64);
+            let grace = known.get(&(topic.id, deleted_in)).copied().unwrap_or(Grace { since: now, rest });
+            if now - grace.since >= grace.rest {
+                remove(draft, &topic, "purged, because its deletion.grace.ms has passed");
+            } else {
+                self.graces.insert((topic.id, deleted_in), grace);
+            }
         }
     }
 

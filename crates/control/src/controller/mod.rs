@@ -37,7 +37,7 @@ pub use driver::{Driver, Presence};
 use sessions::Sessions;
 pub use stops::Voters;
 use wire::peer::LogReport;
-use wire::{BrokerEpoch, NodeId, PartitionId};
+use wire::{BrokerEpoch, NodeId, PartitionId, TopicId};
 
 /// How many session timeouts pass before a cancelled handover is retried. A handover blocks writes for up to
 /// one session timeout, so a handover that keeps failing must not be retried sooner.
@@ -54,6 +54,10 @@ pub struct Controller {
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,
     began_at: Instant,
+    /// The metadata version at that time.
+    began_in: u64,
+    /// By topic, and by the metadata version of its deletion.
+    graces: BTreeMap<(TopicId, u64), deletion::Grace>,
     /// How often this controller has found a broker to be in each state.
     impairments_found: BTreeMap<Impairment, u64>,
 }
@@ -67,6 +71,8 @@ impl Controller {
             next_revisit: now,
             grew_at: image.topics.is_empty().then_some(now),
             began_at: now,
+            began_in: image.version,
+            graces: BTreeMap::new(),
             impairments_found: BTreeMap::new(),
             config,
         }
@@ -90,7 +96,7 @@ impl Controller {
             self.revisit_moves(draft);
             self.revisit_stops(draft, now);
             self.revisit_impairments(draft);
-            Self::purge_expired(draft);
+            self.purge_expired(draft, now);
         }
         self.end_recovery(draft, now);
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {

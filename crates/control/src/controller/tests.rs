@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use cluster::config::Sources;
 use cluster::metadata::{BrokerState, Election, Image, Partition};
 use wire::peer::*;
-use wire::{ErrorCode, LeaderEpoch, Offset, TopicId, Uuid};
+use wire::{ErrorCode, LeaderEpoch, Offset, Uuid};
 
 use super::*;
 

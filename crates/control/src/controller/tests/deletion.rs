@@ -48,13 +48,23 @@ fn a_deleted_topic_is_hidden_and_comes_back_under_a_free_name() {
 }
 
 #[test]
-fn a_deleted_topic_is_purged_when_its_grace_has_passed() {
-    let mut cluster = Cluster::with_partition();
-    cluster.delete(FIRST.topic);
-    for (time_ms, is_kept) in [(HOUR_MS - 1, true), (HOUR_MS, false)] {
-        let mut draft = Draft::new(cluster.image.clone(), time_ms);
-        Controller::purge_expired(&mut draft);
-        assert_eq!(draft.image().partitions.contains_key(&FIRST), is_kept);
+fn a_deleted_topic_is_purged_when_its_grace_has_passed_however_the_wall_clock_jumps() {
+    for (is_new_controller, first_ms, rest_ms) in
+        [(false, 9 * HOUR_MS, HOUR_MS), (true, HOUR_MS - 5, 5), (true, -9 * HOUR_MS, HOUR_MS)]
+    {
+        let mut cluster = Cluster::with_partition();
+        cluster.delete(FIRST.topic);
+        let Cluster { mut controller, image, now, .. } = cluster;
+        if is_new_controller {
+            controller = Controller::new(controller.config, &image, now);
+        }
+        for (passed_ms, wall_ms, is_kept) in
+            [(0, first_ms, true), (rest_ms - 1, i64::MAX, true), (rest_ms, 0, false)]
+        {
+            let mut draft = Draft::new(image.clone(), wall_ms);
+            controller.purge_expired(&mut draft, now + Duration::from_millis(passed_ms as u64));
+            assert_eq!(draft.image().partitions.contains_key(&FIRST), is_kept);
+        }
     }
 }
 

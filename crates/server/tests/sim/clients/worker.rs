@@ -204,14 +204,23 @@ impl Worker {
 
     /// The jobs with their delivery counts. `None` if the session is of no more use.
     pub async fn fetch(&mut self, verdicts: &[(Job, i8)], max_records: i32) -> Option<Vec<(Job, i16)>> {
+        let min_bytes = [1, 1, 1, 150][self.queue.client.draw(0..=3) as usize];
+        self.fetch_at_least(min_bytes, verdicts, max_records).await
+    }
+
+    pub async fn fetch_at_least(
+        &mut self,
+        min_bytes: i32,
+        verdicts: &[(Job, i8)],
+        max_records: i32,
+    ) -> Option<Vec<(Job, i16)>> {
         let (mut connection, epoch) = self.session.take()?;
-        let client = &self.queue.client;
         let request = ShareFetchRequest {
             group_id: Some(GROUP.into()),
             member_id: Some(self.id.clone()),
             share_session_epoch: epoch,
             max_wait_ms: WAIT.as_millis() as i32,
-            min_bytes: [1, 1, 1, 150][client.draw(0..=3) as usize],
+            min_bytes,
             max_records,
             share_acquire_mode: (max_records < 3).into(),
             topics: self.topics(verdicts),

@@ -125,6 +125,28 @@ fn a_job_that_takes_the_offset_of_a_lost_one_is_delivered() {
 }
 
 #[test]
+fn idle_workers_take_turns() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[EARLIEST]);
+        let counts = Arc::new(Mutex::new([0; 3]));
+        for place in 0..3 {
+            let (mut worker, counts) = (worker_at(story, &queue, A), counts.clone());
+            story.spawn(async move {
+                while let Some(jobs) = worker.fetch_at_least(1, &[], 10).await {
+                    counts.lock()[place] += jobs.len();
+                }
+            });
+        }
+        story.run_for(100);
+        for job in 0..9 {
+            story.commit(&[&job.to_string()]);
+            story.run_for(30);
+        }
+        assert!(counts.lock().iter().all(|&count| count >= 2), "{counts:?}");
+    });
+}
+
+#[test]
 fn a_closed_connection_frees_its_jobs_at_once_and_a_silent_worker_after_its_lock() {
     with_workers().tell(|story| {
         let queue = queue(story, &[EARLIEST]);
