@@ -156,7 +156,10 @@ impl Run {
         let end = tiering::read(&mut self.cluster, name, self.relay.as_ref()).offsets.end;
         self.until("the group has finished", |run| {
             let position = run.cluster.perform("the group is described", run.queue.clone().position());
-            position.filter(|&(start, lag)| start >= end && lag == 0)
+            // After a loss of records, the stored start lies beyond the log until a worker's fetch corrects it.
+            let leader = run.cluster.state(run.queue.jobs).leader?;
+            let high_watermark = run.cluster.view(run.queue.jobs, leader).high_watermark;
+            position.filter(|&(start, lag)| (end..=high_watermark).contains(&start) && lag == 0)
         });
         // Compaction and retention may have removed jobs that the first read still saw.
         let contents = tiering::read(&mut self.cluster, name, self.relay.as_ref());
@@ -213,7 +216,7 @@ impl Run {
 
 #[test]
 fn share_groups_keep_their_promises() {
-    seeds::for_each((0..30).collect(), Box::new(simulate));
+    seeds::for_each((0..30).chain([189]).collect(), Box::new(simulate));
 }
 
 #[test]
