@@ -74,7 +74,7 @@ spec:
               app.kubernetes.io/name: highwater
       containers:
         - name: highwater
-          image: highwater:0.1.0
+          image: highwater:0.2.0
           env:
             - name: POD
               valueFrom: { fieldRef: { fieldPath: metadata.name } }

@@ -2,7 +2,7 @@
 
 use bytes::{Bytes, BytesMut};
 use openraft::Snapshot;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use wire::platform;
@@ -71,14 +71,13 @@ impl Quorum {
         let response = match is_heartbeat && attention.is_some() {
             true => timeout(self.election_timeout / HEARTBEATS_PER_TIMEOUT, appended)
                 .await
-                .unwrap_or(Ok(AppendEntriesResponse::Success)),
+                .unwrap_or(Ok(Ok(previous))),
             false => appended.await,
         };
         let answer = match response.ok()? {
-            AppendEntriesResponse::Success => Answer::Appended,
-            AppendEntriesResponse::PartialSuccess(last) => Answer::AppendedUpTo(last),
-            AppendEntriesResponse::Conflict => Answer::Conflict,
-            AppendEntriesResponse::HigherVote(vote) => return Some(Answer::HigherVote(vote)),
+            Ok(_) => Answer::Appended,
+            Err(AppendError::Conflict { .. }) => Answer::Conflict,
+            Err(AppendError::HigherVote(vote)) => return Some(Answer::HigherVote(vote)),
         };
         self.clock.lock().hear(vote, platform::now());
         // A leader's commit index is up to date only after the leader has committed an entry in its own term.
@@ -96,8 +95,7 @@ impl Quorum {
         Candidacy { last, is_pre_vote, is_leadership_transfer }: Candidacy,
     ) -> Option<Ballot> {
         let is_free = |clock: &Clock| clock.lease(platform::now()).is_zero();
-        let mut request =
-            VoteRequest { vote, last_log_id: last, leadership_transfer: is_leadership_transfer };
+        let mut request = VoteRequest::new(vote, last);
         if is_pre_vote {
             let held = self.raft.pre_vote(request).await.ok()?;
             let mut clock = self.clock.lock();
@@ -105,7 +103,9 @@ impl Quorum {
             let is_granted = is_free(&clock) && last >= held.last_log_id && vote >= held.vote;
             return Some(Ballot { vote: held.vote, is_granted, last: held.last_log_id });
         }
-        request.leadership_transfer |= is_free(&self.clock.lock());
+        // Openraft waives its lease only for a transfer from the leader that this node follows.
+        request.leadership_transfer_from =
+            Some(self.clock.lock()).filter(|it| is_leadership_transfer || is_free(it)).map(|it| it.vote());
         let _attention = self.attend(vote);
         let response = self.raft.vote(request).await.ok()?;
         self.clock.lock().observe(response.vote, platform::now());

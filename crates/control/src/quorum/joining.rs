@@ -174,7 +174,7 @@ fn next_step(
     is_vacant: bool,
 ) -> Option<Option<ChangeMembers<Voter, Address>>> {
     let is_former_self = |other: &Voter| other.node == voter.node && other != voter;
-    let stale: BTreeSet<_> = members.learner_ids().filter(is_former_self).collect();
+    let stale: BTreeSet<_> = members.non_write_voter_ids().filter(is_former_self).collect();
     Some(if members.get_joint_config().len() > 1 {
         // The quorum is in joint consensus, and the leader is about to finish that change.
         None

@@ -84,7 +84,6 @@ wire_enum! {
         /// disk that hangs.
         0 => Absent,
         1 => Appended,
-        2 => AppendedUpTo(Option<LogId>),
         3 => Conflict,
         4 => HigherVote(Vote),
         5 => Voted(Ballot),

@@ -300,19 +300,20 @@ impl Quorum {
 }
 
 fn raft_config(config: &NodeConfig) -> openraft::Config {
-    // Openraft's ticks are off, so its timeouts only limit calls. See the `clock` module.
+    // Openraft's timers are off, so its timeouts only limit calls. See the `clock` module.
     let longest = LONGEST_CALL.as_millis() as u64;
     let raft = openraft::Config {
         enable_tick: false,
+        enable_elect: false,
         heartbeat_interval: longest,
         election_timeout_min: longest + 1,
         election_timeout_max: longest + 2,
         install_snapshot_timeout: longest,
         snapshot_policy: SnapshotPolicy::LogsSinceLast(config.snapshot_interval_records),
         max_in_snapshot_log_to_keep: config.snapshot_interval_records / 10,
-        backoff: "50ms".into(),
+        backoff: Some("50ms".into()),
         enable_pre_vote: Some(true),
-        // A restarted leader does not know its commit index, so it must win a new election.
+        // A restarted leader would stand without a pre-vote, and could depose its successor.
         enable_leader_restore: Some(false),
         // After a power cut, a follower can mistake a damaged last frame for a torn write and drop it. The
         // leader must then send those entries again.

@@ -9,7 +9,7 @@ use cluster::metadata::PIECE_BYTES;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
@@ -119,7 +119,7 @@ impl Peer {
         let candidacy = Candidacy {
             last: request.last_log_id,
             is_pre_vote,
-            is_leadership_transfer: request.leadership_transfer,
+            is_leadership_transfer: request.leadership_transfer_from.is_some(),
         };
         match self.ask(request.vote, Call::Vote(candidacy)).await? {
             Answer::Voted(ballot) => Ok(VoteResponse::new(ballot.vote, ballot.last, ballot.is_granted)),
@@ -139,18 +139,21 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|it| it.log_id).or(previous);
         let append = Append {
-            previous: request.prev_log_id,
+            previous,
             entries: request.entries,
             committed: request.leader_commit,
             is_heartbeat: self.is_for_heartbeats,
         };
         Ok(match self.ask(request.vote, Call::Append(append)).await? {
-            Answer::Appended => AppendEntriesResponse::Success,
-            Answer::AppendedUpTo(last) => AppendEntriesResponse::PartialSuccess(last),
-            Answer::Conflict => AppendEntriesResponse::Conflict,
-            Answer::HigherVote(vote) => AppendEntriesResponse::HigherVote(vote),
+            Answer::Appended => Ok(last),
+            Answer::Conflict => {
+                Err(AppendError::Conflict { log_id: previous.ok_or_else(absent)?, hint: None })
+            }
+            Answer::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
             _ => return Err(absent().into()),
         })
     }

@@ -166,7 +166,7 @@ fn plan(
         (VoterChange::Forget, Some(_)) => Err(ErrorCode::INVALID_REQUEST
             .because(format!("controller {node} is a voter; remove it from the quorum first"))),
         (VoterChange::Forget, None) => {
-            let selves: BTreeSet<_> = members.learner_ids().filter(|it| it.node == node).collect();
+            let selves: BTreeSet<_> = members.non_write_voter_ids().filter(|it| it.node == node).collect();
             if selves.is_empty() {
                 let why = format!("controller {node} is not in the cluster");
                 return Err(ErrorCode::CONTROLLER_ID_NOT_REGISTERED.because(why));
