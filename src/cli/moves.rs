@@ -24,7 +24,7 @@ pub const POLL: Duration = Duration::from_millis(300);
 pub struct Flags {
     /// Bytes a second that each broker sends, and takes, for the moves; 0 is no limit
     #[arg(long, default_value = "50MiB", value_name = "RATE", value_parser = rate)]
-    throttle: u64,
+    pub throttle: u64,
 
     /// Return once the moves have begun
     #[arg(long)]

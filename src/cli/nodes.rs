@@ -6,12 +6,13 @@ use control::controller::plan::Planner;
 use serde::Serialize;
 use serde_json::json;
 use server::diagnostics::ClusterSnapshot;
+use wire::deleted::DeletedTopic;
 use wire::peer::Order;
 use wire::platform::now;
 use wire::{ErrorCode, NodeId};
 
 use super::confirm::confirm;
-use super::moves::{Flags, Plan};
+use super::moves::{Flags, POLL, Plan};
 use super::options::Client;
 use super::output::{self, or_dash};
 use super::{Failure, Outcome, operate, topics};
@@ -218,6 +219,9 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
     let plan = plan_for(&snapshot).await?;
     if !flags.dry_run {
         operate::order(cluster, &[Order::Retire(node)], false).await?;
+        if !topics::deleted_on(cluster, node).await?.is_empty() {
+            operate::order(cluster, &[Order::MoveDeleted((node, flags.throttle))], false).await?;
+        }
     }
     let is_done = plan.carry_out(cluster).await?;
     let mut text = plan.verdict(is_done);
@@ -229,12 +233,12 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
                 left.names_of(ids)
             )));
         }
-        let deleted = topics::deleted_on(cluster, node).await?;
+        let deleted = follow_deleted(cluster, node).await?;
         text += &match deleted.iter().map(|topic| topic.kept_until_ms).max() {
             None => format!("\nBroker {node} holds nothing. Stop it, and the cluster forgets it."),
             Some(until_ms) => format!(
-                "\nBroker {node} still has replicas of deleted topics, until {}: {}. To keep one, restore it and run \
-                 this again. Otherwise stop the broker, and the cluster forgets it by that time.",
+                "\nBroker {node} still has replicas of deleted topics that could not move, until {}: {}. To keep \
+                 one, restore it and run this again. Otherwise stop the broker, and the cluster forgets it by that time.",
                 output::time(until_ms),
                 output::joined(deleted.iter().map(|topic| &topic.name), ", ")
             ),
@@ -246,6 +250,24 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
         ));
     }
     client.print(&plan.json(is_done), text)
+}
+
+/// Waits for the moves of the broker's deleted topics, and returns those that stay there.
+async fn follow_deleted(cluster: &Cluster, node: NodeId) -> Outcome<Vec<DeletedTopic>> {
+    let mut is_told = false;
+    loop {
+        let deleted = topics::deleted_on(cluster, node).await?;
+        let Some(DeletedTopic { name, id, .. }) = deleted.iter().find(|topic| topic.is_moving) else {
+            return Ok(deleted);
+        };
+        if !std::mem::replace(&mut is_told, true) {
+            output::note(format!(
+                "Moving deleted topics, so that they can still be restored. To skip one, purge it: `highwater topics \
+                 delete {name} --purge --id {id}`."
+            ));
+        }
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 async fn finalize(client: &Client, cluster: &Cluster, dry_run: bool, yes: bool) -> Outcome {

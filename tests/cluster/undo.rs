@@ -1,8 +1,18 @@
 //! Deleting a topic by mistake, and getting it back.
 
-use serde_json::json;
+use std::collections::BTreeSet;
 
-use crate::harness::{Cluster, Process, wait_for, wait_until};
+use cluster::client::Connection;
+use serde_json::json;
+use wire::batch::{BatchBuilder, Codec};
+use wire::kafka::{
+    MetadataRequest, OffsetFetchRequest, OffsetFetchRequestTopic, PartitionProduceData, ProduceRequest,
+    TopicProduceData,
+};
+use wire::platform::os::OsNetwork;
+use wire::{ErrorCode, Records};
+
+use crate::harness::{Cluster, PATIENCE, Process, wait_for, wait_until};
 
 #[test]
 fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
@@ -60,11 +70,60 @@ fn a_deleted_topic_comes_back_beside_its_successor_or_is_purged() {
 }
 
 #[test]
-fn a_decommission_names_the_deleted_topics_that_the_broker_still_holds() {
-    let cluster = Cluster::prepare(&[1, 2], &[100], &[]).started();
+fn a_decommission_moves_the_deleted_topics_that_can_move_and_names_the_others() {
+    let mut cluster = Cluster::prepare(&[1, 2], &[100], &[]).started();
     cluster.run("topics create lone --partitions 2 --replication-factor 1").succeeds();
-    cluster.run_with("produce lone", "one\n").succeeds();
+    cluster.run("topics create wide --replication-factor 2").succeeds();
+    for (partition, line) in ["one\n", "two\n"].into_iter().enumerate() {
+        cluster.run_with(&format!("produce lone --partition {partition}"), line).succeeds();
+    }
     cluster.run("topics delete lone --yes").succeeds();
+    cluster.run("topics delete wide --yes").succeeds();
     let said = cluster.run("nodes decommission 2 --yes").succeeds();
-    assert!(said.contains("replicas of deleted topics") && said.contains("lone"), "{said}");
+    assert!(said.contains("could not move") && said.contains("wide") && !said.contains("lone"), "{said}");
+
+    cluster.node(2).kill();
+    cluster.run("topics restore lone").succeeds();
+    let read = cluster.run("consume lone --from-beginning --max-messages 2").succeeds();
+    assert_eq!(BTreeSet::from_iter(read.lines()), ["one", "two"].into());
+}
+
+#[tokio::test]
+async fn clients_that_missed_a_deletion_neither_reset_their_offsets_nor_write_to_the_renamed_topic() {
+    let mut cluster = Cluster::start_combined(1, &[]);
+    cluster.run("topics create orders --partitions 1").succeeds();
+    cluster.run_with("produce orders", "one\n").succeeds();
+    cluster.run("consume orders --group billing --from-beginning --max-messages 1").succeeds();
+    let address = cluster.node(1).address().parse().unwrap();
+    let mut client = Connection::open(&OsNetwork, &address, PATIENCE).await.unwrap();
+    let topics = client.call_at(13, &MetadataRequest::default(), PATIENCE).await.unwrap().topics;
+    let topic_id = topics.iter().find(|it| it.name.as_deref() == Some("orders")).unwrap().topic_id;
+    cluster.run("topics delete orders --yes").succeeds();
+
+    for (group, require_stable, expected) in [
+        ("billing", false, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        ("billing", true, ErrorCode::UNSTABLE_OFFSET_COMMIT),
+        ("other", false, ErrorCode::NONE),
+    ] {
+        let asked = OffsetFetchRequestTopic {
+            name: "orders".into(),
+            partition_indexes: vec![0],
+            ..Default::default()
+        };
+        let topics = Some(vec![asked]);
+        let request =
+            OffsetFetchRequest { group_id: group.into(), topics, require_stable, ..Default::default() };
+        let response = client.call_at(7, &request, PATIENCE).await.unwrap();
+        assert_eq!(response.topics[0].partitions[0].error_code, expected);
+    }
+
+    cluster.run("topics restore orders --as orders-old").succeeds();
+    let records = Records::Memory(BatchBuilder::new(Codec::None).push(0, None, Some(b"stale"), &[]).build());
+    let partition_data = vec![PartitionProduceData { index: 0, records }];
+    let topic_data = vec![TopicProduceData { topic_id, partition_data, ..Default::default() }];
+    let write = ProduceRequest { acks: -1, timeout_ms: 60_000, topic_data, transactional_id: None };
+    // A producer that knows the new name gets through, and that does not open the way for the other.
+    cluster.run_with("produce orders-old", "two\n").succeeds();
+    let response = client.call_at(13, &write, PATIENCE).await.unwrap();
+    assert_eq!(response.responses[0].partition_responses[0].error_code, ErrorCode::LEADER_NOT_AVAILABLE);
 }

@@ -27,5 +27,6 @@ message! {
         kept_until_ms: i64,
         /// The brokers that have any of its replicas.
         brokers: Vec<NodeId>,
+        is_moving: bool,
     }
 }

@@ -153,6 +153,8 @@ message! {
         deletion: Deletion [2..] tag 2,
         /// Each name under which the topic has been deleted, with the metadata version of the latest such deletion.
         former_names: BTreeMap<String, u64> [2..] tag 3,
+        /// When the topic was last restored under another name, or 0.
+        renamed_ms: i64 [2..] tag 4,
     }
 
     #[derive(Copy, Eq)]
@@ -160,6 +162,8 @@ message! {
         time_ms: i64,
         /// Above 0.
         grace_ms: i64,
+        /// How much of the grace controllers have counted so far.
+        passed_ms: i64 [2..] tag 0,
     }
 
     /// Records that take effect together.
@@ -190,8 +194,15 @@ impl Cluster {
 }
 
 impl Deletion {
-    pub fn kept_until_ms(&self) -> i64 {
-        self.time_ms.saturating_add(self.grace_ms)
+    /// How often the controller records `passed_ms`.
+    pub fn step_ms(&self) -> i64 {
+        (self.grace_ms / 8).max(1000)
+    }
+
+    /// The earliest end of the grace. Time without an active controller does not count.
+    pub fn kept_until_ms(&self, now_ms: i64) -> i64 {
+        let least_left_ms = (self.grace_ms - self.passed_ms - self.step_ms()).max(0);
+        self.time_ms.saturating_add(self.grace_ms).max(now_ms.saturating_add(least_left_ms))
     }
 }
 

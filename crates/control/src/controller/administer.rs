@@ -93,6 +93,10 @@ impl Controller {
                 Self::free_space(draft, topic, broker);
                 Ok(())
             }
+            Order::MoveDeleted((broker, rate)) => {
+                self.move_deleted(draft, broker, rate);
+                Ok(())
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Deleting topics. A deleted topic is hidden and kept, until it is restored or purged.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cluster::config::{self, DELETION_PROTECTION, Settings};
 use cluster::metadata::{CATALOG_TOPIC, Deletion, Event, Image, MirrorState, Record, Topic, is_internal};
@@ -15,11 +15,14 @@ use super::{Controller, Draft};
 /// A topic remembers each name that it has had, because groups' offsets and open transactions go by name.
 const MAX_NAMES: usize = 16;
 
-/// For how long a deleted topic is still kept, as of the moment when this controller first saw the deletion.
+/// Bounds the batch, if many topics were deleted together.
+const MAX_GRACES_RECORDED: usize = 100;
+
+/// How much of a deleted topic's grace had passed when this controller first saw the deletion.
 #[derive(Clone, Copy)]
 pub(super) struct Grace {
     since: Instant,
-    rest: Duration,
+    passed_ms: i64,
 }
 
 impl Controller {
@@ -38,7 +41,7 @@ impl Controller {
             format!("topic {name} was deleted; `highwater topics restore {name}` undoes that for a while");
         draft.explain(Event::of_topic(Event::TOPIC, name, text));
         let mut topic = Topic::clone(&topic);
-        topic.deletion = Deletion { time_ms: draft.time_ms, grace_ms };
+        topic.deletion = Deletion { time_ms: draft.time_ms, grace_ms, passed_ms: 0 };
         topic.former_names.insert(topic.name.clone(), draft.version());
         self.write_in_new_epoch(draft, topic);
         Ok(deleted)
@@ -107,7 +110,9 @@ impl Controller {
             true => format!("topic {name} was restored"),
             false => format!("topic {} was restored as {name}", topic.name),
         };
-        let restored = Topic { name: name.into(), deletion: Deletion::default(), ..Topic::clone(topic) };
+        let renamed_ms = if topic.name == name { topic.renamed_ms } else { draft.time_ms };
+        let restored =
+            Topic { name: name.into(), deletion: Deletion::default(), renamed_ms, ..Topic::clone(topic) };
         draft.explain(Event::of_topic(Event::TOPIC, name, text));
         self.write_in_new_epoch(draft, restored);
         Ok(())
@@ -122,21 +127,24 @@ impl Controller {
         }
     }
 
-    /// Counts on the monotonic clock, since the wall clock may jump. The wall clock only tells a new controller how much
-    /// of a grace had passed before it took over.
+    /// Counts on the monotonic clock, because a wall clock that is ahead would destroy topics early. The count goes into
+    /// the metadata now and then, and the next controller goes on from there.
     pub(super) fn purge_expired(&mut self, draft: &mut Draft, now: Instant) {
-        let known = std::mem::take(&mut self.graces);
+        let (known, mut recorded) = (std::mem::take(&mut self.graces), 0);
         for topic in draft.image().deleted.oldest_first() {
-            let Deletion { time_ms, grace_ms } = topic.deletion;
-            let deleted_in = topic.former_names[&topic.name];
-            let passed_ms =
-                if deleted_in > self.began_in { 0 } else { draft.time_ms.saturating_sub(time_ms) };
-            let rest = Duration::from_millis(grace_ms.saturating_sub(passed_ms.max(0)).max(0) as u64);
-            let grace = known.get(&(topic.id, deleted_in)).copied().unwrap_or(Grace { since: now, rest });
-            if now - grace.since >= grace.rest {
+            let (key, deletion) = ((topic.id, topic.former_names[&topic.name]), topic.deletion);
+            let grace =
+                known.get(&key).copied().unwrap_or(Grace { since: now, passed_ms: deletion.passed_ms });
+            let passed_ms = grace.passed_ms + (now - grace.since).as_millis() as i64;
+            if passed_ms >= deletion.grace_ms {
                 remove(draft, &topic, "purged, because its deletion.grace.ms has passed");
-            } else {
-                self.graces.insert((topic.id, deleted_in), grace);
+                continue;
+            }
+            self.graces.insert(key, grace);
+            if passed_ms - deletion.passed_ms >= deletion.step_ms() && recorded < MAX_GRACES_RECORDED {
+                let deletion = Deletion { passed_ms, ..deletion };
+                draft.write(Record::Topic(Arc::new(Topic { deletion, ..Topic::clone(&topic) })));
+                recorded += 1;
             }
         }
     }

@@ -54,8 +54,6 @@ pub struct Controller {
     /// When the cluster last gained a broker, or this controller took over an empty one.
     grew_at: Option<Instant>,
     began_at: Instant,
-    /// The metadata version at that time.
-    began_in: u64,
     /// By topic, and by the metadata version of its deletion.
     graces: BTreeMap<(TopicId, u64), deletion::Grace>,
     /// How often this controller has found a broker to be in each state.
@@ -71,7 +69,6 @@ impl Controller {
             next_revisit: now,
             grew_at: image.topics.is_empty().then_some(now),
             began_at: now,
-            began_in: image.version,
             graces: BTreeMap::new(),
             impairments_found: BTreeMap::new(),
             config,

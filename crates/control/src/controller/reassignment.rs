@@ -54,6 +54,25 @@ impl Controller {
         Ok(())
     }
 
+    /// Moves a broker's replicas of deleted topics to other brokers. A replica stays if no other broker can take it, or
+    /// if there is no leader to copy from.
+    pub(super) fn move_deleted(&self, draft: &mut Draft, broker: NodeId, rate: u64) {
+        let image = draft.image().clone();
+        let mut placer = Placer::new(&image);
+        for topic in image.deleted.topics() {
+            placer.begin(&image, topic.id);
+            for (id, partition) in image.partitions_of(topic.id) {
+                let (from, copies) = (partition.target().to_vec(), partition.target().len());
+                if !from.contains(&broker) || partition.leader.is_none() || Placer::room(&image) < copies {
+                    continue;
+                }
+                let kept = Vec::from_iter(from.iter().copied().filter(|&it| it != broker));
+                let to = placer.extend(&kept, copies);
+                _ = self.start_move(draft, &PlannedMove { partition: id, from, to, rate });
+            }
+        }
+    }
+
     /// Retries the cancelled handovers of reassignments. No other step needs a timer, because a change of the
     /// partition triggers it.
     pub(super) fn revisit_moves(&self, draft: &mut Draft) {

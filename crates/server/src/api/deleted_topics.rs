@@ -23,12 +23,13 @@ impl Handler<Broker> for ListDeletedTopicsRequest {
             name: topic.name.clone(),
             partitions: topic.partitions,
             deleted_ms: topic.deletion.time_ms,
-            kept_until_ms: topic.deletion.kept_until_ms(),
+            kept_until_ms: topic.deletion.kept_until_ms(broker.platform.host.wall_clock_ms()),
             brokers: {
                 let replicas =
                     image.partitions_of(topic.id).flat_map(|(_, partition)| partition.replicas.clone());
                 BTreeSet::from_iter(replicas).into_iter().collect()
             },
+            is_moving: image.partitions_of(topic.id).any(|(_, partition)| partition.is_moving()),
         };
         let grace_of = |topic: &Arc<Topic>| {
             let first = image.partitions[&PartitionId { topic: topic.id, index: 0 }].assignment()[0];

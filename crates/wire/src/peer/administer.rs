@@ -122,6 +122,8 @@ wire_enum! {
         8 => PurgeTopic(TopicId),
         /// Purges a topic if it is deleted, because a disk of this broker is short of space.
         9 => FreeSpace((TopicId, NodeId)),
+        /// Moves the deleted topics' replicas off this broker, at this many bytes a second. No plan can name those.
+        10 => MoveDeleted((NodeId, u64)),
     }
 }
 

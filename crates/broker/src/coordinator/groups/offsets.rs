@@ -115,6 +115,12 @@ impl Groups {
                     Err(error_code @ ErrorCode::UNKNOWN_TOPIC_ID) => {
                         OffsetFetchResponsePartition { error_code, ..none }
                     }
+                    // A consumer that heard of no offset would reset its position, and keep that after a restore.
+                    // Clients of every version retry this error.
+                    Err(_) if group.has_deleted_offset(image, &asked.name, partition_index) => {
+                        let error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
+                        OffsetFetchResponsePartition { error_code, ..none }
+                    }
                     Ok(None) | Err(_) => none,
                 }
             });

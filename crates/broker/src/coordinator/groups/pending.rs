@@ -91,7 +91,7 @@ impl Groups {
                 let partition_index = partition.partition_index;
                 let is_unstable = match topic {
                     Ok(topic) => group.has_pending(topic, partition_index),
-                    // A consumer that heard of no offset would reset its position, and keep that after a restore.
+                    // These clients expect no other error for one partition.
                     Err(_) => group.has_deleted_offset(&batch.image, &answer.name, partition_index),
                 };
                 if is_unstable {
@@ -128,7 +128,7 @@ impl Group {
         pending.any(|(_, it)| it.offset.topic_id == topic.id)
     }
 
-    fn has_deleted_offset(&self, image: &Image, name: &str, index: i32) -> bool {
+    pub(super) fn has_deleted_offset(&self, image: &Image, name: &str, index: i32) -> bool {
         let mut topics =
             image.deleted.named_since(name, 0).into_iter().filter_map(|id| image.deleted.get(id));
         topics.any(|topic| self.offset(topic, index).is_some() || self.has_pending(topic, index))

@@ -48,22 +48,26 @@ fn a_deleted_topic_is_hidden_and_comes_back_under_a_free_name() {
 }
 
 #[test]
-fn a_deleted_topic_is_purged_when_its_grace_has_passed_however_the_wall_clock_jumps() {
-    for (is_new_controller, first_ms, rest_ms) in
-        [(false, 9 * HOUR_MS, HOUR_MS), (true, HOUR_MS - 5, 5), (true, -9 * HOUR_MS, HOUR_MS)]
-    {
+fn a_deleted_topic_is_purged_when_controllers_have_counted_its_grace_whatever_their_wall_clocks_say() {
+    for wall_ms in [9 * HOUR_MS, -9 * HOUR_MS] {
         let mut cluster = Cluster::with_partition();
         cluster.delete(FIRST.topic);
-        let Cluster { mut controller, image, now, .. } = cluster;
-        if is_new_controller {
-            controller = Controller::new(controller.config, &image, now);
-        }
-        for (passed_ms, wall_ms, is_kept) in
-            [(0, first_ms, true), (rest_ms - 1, i64::MAX, true), (rest_ms, 0, false)]
-        {
-            let mut draft = Draft::new(image.clone(), wall_ms);
+        let Cluster { mut controller, mut image, now, .. } = cluster;
+        let half_ms = HOUR_MS / 2;
+        for (is_new_controller, passed_ms, is_kept) in [
+            (true, 0, true),
+            (false, half_ms, true),
+            (true, 0, true),
+            (false, half_ms - 1, true),
+            (false, half_ms, false),
+        ] {
+            if is_new_controller {
+                controller = Controller::new(controller.config, &image, now);
+            }
+            let mut draft = Draft::new(image, wall_ms);
             controller.purge_expired(&mut draft, now + Duration::from_millis(passed_ms as u64));
-            assert_eq!(draft.image().partitions.contains_key(&FIRST), is_kept);
+            image = draft.image().clone();
+            assert_eq!(image.partitions.contains_key(&FIRST), is_kept);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Produce. `write` handles the batch of each partition.
 
+mod renamed;
 mod weak_acks;
 mod write;
 mod writer;
@@ -19,7 +20,7 @@ use wire::{ApiError, ErrorCode, PartitionId, Request, platform};
 use write::{Write, check};
 pub use writer::Writer;
 
-use super::broker::{find_topic, storage_error_as_known};
+use super::broker::storage_error_as_known;
 use super::transactions::{abortable_as_known, verify_transaction};
 use super::{Broker, Caller, Handler, Reply, millis};
 
@@ -53,7 +54,15 @@ impl Handler<Broker> for ProduceRequest {
         }
         let (mut room_for_errors, mut held) = (MAX_RECORD_ERRORS, Vec::new());
         for topic in self.topic_data {
-            let found = find_topic(&image, &topic.name, topic.topic_id);
+            let found = image.find_topic(&topic.name, topic.topic_id);
+            let admission = match found {
+                // With acks=0 a refusal would lose the records.
+                Ok(found) if found.renamed_ms != 0 && topic.name.is_empty() && self.acks != 0 => {
+                    caller.writer.renamed.admit(found, began_at, broker.platform.host.wall_clock_ms())
+                }
+                _ => Ok(()),
+            };
+            let found = found.map(|topic| topic.id);
             if let (Ok(id), 0 | 1) = (found, self.acks)
                 && caller.writer.weak_acks.is_due(id, began_at)
             {
@@ -71,10 +80,12 @@ impl Handler<Broker> for ProduceRequest {
                     found.map_err(|code| code.because("there is no such topic"))?;
                     let mut write =
                         check(broker, &image, id, data.records, (self.acks, version), &mut response).await?;
-                    let outcome = match write.check_producer(broker, caller).await {
-                        Ok(()) => write.append(None, &mut response).await,
-                        Err(error) => Err(error),
+                    let outcome = async {
+                        admission.clone()?;
+                        write.check_producer(broker, caller).await?;
+                        write.append(None, &mut response).await
                     };
+                    let outcome = outcome.await;
                     caller.writer.note(write.replica.id, write.batch.header(), &outcome);
                     match outcome {
                         Err(error)

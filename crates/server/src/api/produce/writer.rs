@@ -9,10 +9,12 @@ use wire::batch::BatchHeader;
 use wire::peer::Identity;
 use wire::{ApiError, ErrorCode, PartitionId, ProducerId};
 
+use super::renamed::Renamed;
 use super::weak_acks::Reported;
 
 const MAX_REFUSED: usize = 4096;
-const RETRIED: [ErrorCode; 4] = [
+const RETRIED: [ErrorCode; 5] = [
+    ErrorCode::LEADER_NOT_AVAILABLE,
     ErrorCode::NOT_ENOUGH_REPLICAS,
     ErrorCode::REQUEST_TIMED_OUT,
     ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -22,6 +24,7 @@ const RETRIED: [ErrorCode; 4] = [
 #[derive(Default)]
 pub struct Writer {
     pub(super) weak_acks: Reported,
+    pub(super) renamed: Renamed,
     /// The producer of the last batch. A new producer has already been counted against the rate limit.
     pub(super) last: Option<ProducerId>,
     /// For each partition, the producer and sequence number of the earliest refused batch, which will be retried.

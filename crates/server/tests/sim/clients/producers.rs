@@ -19,7 +19,8 @@ use crate::world::{Millis, Topic, trace};
 
 const VERSION: i16 = 13;
 /// The errors that say that nothing was appended.
-const REFUSALS: [ErrorCode; 4] = [
+const REFUSALS: [ErrorCode; 5] = [
+    ErrorCode::LEADER_NOT_AVAILABLE,
     ErrorCode::NOT_ENOUGH_REPLICAS,
     ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER,
     ErrorCode::UNKNOWN_TOPIC_ID,
@@ -204,14 +205,18 @@ impl Client {
             };
             _ = pace.wait_for(|it| *it != Pace::Hold).await;
             let answers = self.exchange(&mut open, topic, window.make_contiguous()).await;
+            let is_answered = answers.len() == window.len();
             window.drain(..answers.iter().take_while(|it| it.is_ok()).count());
             if window.is_empty() {
                 pipeline = Some(open);
                 continue;
             }
-            let is_out_of_order =
-                answers.iter().find_map(|it| it.err()) == Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
-            if is_out_of_order && self.ledger(topic, |it| it.has_losses()) {
+            let error = answers.iter().find_map(|it| it.err());
+            // A renamed topic refuses each connection's first writes.
+            pipeline = Some(open).filter(|_| error == Some(ErrorCode::LEADER_NOT_AVAILABLE) && is_answered);
+            if error == Some(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER)
+                && self.ledger(topic, |it| it.has_losses())
+            {
                 (id, written, is_last) = (self.producer_id().await, 0, false);
                 window.clear();
             }
@@ -232,6 +237,7 @@ impl Client {
                 match self.exchange(&mut pipeline, topic, &[write]).await.pop() {
                     Some(Ok(_)) if is_last => return,
                     Some(Ok(_)) => {}
+                    Some(Err(ErrorCode::LEADER_NOT_AVAILABLE)) => self.back_off().await,
                     _ => break,
                 }
             }
