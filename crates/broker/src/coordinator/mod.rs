@@ -3,6 +3,7 @@
 //! A [`Machine`] holds the state of one partition, with no lock, clock or I/O. `shard` drives one, and
 //! `runtime` keeps a shard for each partition that this broker leads.
 
+mod delay;
 pub mod groups;
 mod runtime;
 mod shard;

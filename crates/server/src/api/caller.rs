@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use broker::replication::FetchSession;
 use bytes::Bytes;
@@ -14,7 +14,7 @@ use cluster::security::{Guard, Policy, Principal};
 use control::controller::Presence;
 use tokio::sync::SetOnce;
 use wire::access::QuotaKind;
-use wire::{DecodeError, Request, frame};
+use wire::{DecodeError, Request, frame, platform};
 
 use super::metering::{Meters, Stopwatch};
 use super::produce;
@@ -78,6 +78,8 @@ pub struct Caller {
     /// Memory borrowed for the current request and its reply.
     pub loan: Option<Loan>,
     pub(super) writer: produce::Writer,
+    /// When the connection opened, or the broker last answered a step of a transaction on it.
+    pub(super) last_step_at: Instant,
     /// Set if the caller is a follower.
     pub(super) fetch_session: Option<Arc<FetchSession>>,
     /// The share sessions that end with this connection.
@@ -111,6 +113,7 @@ impl Caller {
             pool,
             loan: None,
             writer: Default::default(),
+            last_step_at: platform::now(),
             fetch_session: None,
             share_sessions: Vec::new(),
             presence: None,

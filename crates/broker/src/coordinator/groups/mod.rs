@@ -55,6 +55,9 @@ pub struct Groups {
     /// The groups in which a producer may have pending offsets.
     committers: BTreeMap<ProducerId, BTreeSet<String>>,
     fences: BTreeMap<ProducerId, Fence>,
+    /// When each producer last sent offsets or aborted. Any offsets that it had sent before are outdated.
+    outdated_at: BTreeMap<ProducerId, Instant>,
+    began_at: Option<Instant>,
 }
 
 /// A group with no state at all counts as nonexistent, and is not kept.
@@ -217,6 +220,8 @@ impl Machine for Groups {
             next_sweep: None,
             committers: BTreeMap::new(),
             fences: BTreeMap::new(),
+            outdated_at: BTreeMap::new(),
+            began_at: None,
         }
     }
 
@@ -270,6 +275,7 @@ impl Machine for Groups {
     }
 
     fn begin(&mut self, batch: &mut WriteBatch) {
+        self.began_at = Some(batch.now);
         self.next_sweep = Some(batch.now + self.config.retention_check_interval);
         self.with_each(batch, |group, scope| match &mut group.members {
             Members::Classic(group) => group.begin(scope),

@@ -3,6 +3,8 @@
 //! A pending offset is an ordinary record. The end of the transaction replaces it with a committed offset, or
 //! deletes it, so a reader of the topic need not understand transaction markers.
 
+use std::time::Instant;
+
 use cluster::metadata::{Image, TRANSACTIONS_TOPIC, Topic};
 use wire::kafka::{
     OffsetCommitRequest, OffsetCommitResponseTopic, OffsetFetchRequestGroup, OffsetFetchResponsePartition,
@@ -15,7 +17,7 @@ use super::offset_keys::keys;
 use super::records::{Committed, Fence, NamedPartition, Pending, Stored};
 use super::refusals::illegal_generation;
 use super::{Group, Groups, Scope};
-use crate::coordinator::WriteBatch;
+use crate::coordinator::{WriteBatch, delay};
 
 /// How long a `Fence` is kept: far longer than any request can be delayed.
 const FENCE_LIFETIME_MS: i64 = 3_600_000;
@@ -23,6 +25,11 @@ const FENCE_LIFETIME_MS: i64 = 3_600_000;
 const KNOWS_MEMBER_EPOCHS: i16 = 6;
 
 impl Groups {
+    /// For a TxnOffsetCommit of the older protocol.
+    pub fn check_not_delayed(&self, producer: ProducerId, sent_after: Instant) -> Result<(), ApiError> {
+        delay::check(sent_after, self.outdated_at.get(&producer).copied().or(self.began_at))
+    }
+
     /// `verified_at` is the position at which the transaction's coordinator saw the transaction open
     /// (KIP-890). `version` is the version of TxnOffsetCommit.
     pub fn commit_in_transaction(
@@ -40,6 +47,7 @@ impl Groups {
         let topics = self.commit_as(Some(producer), batch, request, version)?;
         if topics.iter().flat_map(|it| &it.partitions).any(|it| !it.error_code.is_error()) {
             self.committers.entry(producer).or_default().insert(request.group_id.clone());
+            self.outdated_at.insert(producer, batch.now);
         }
         Ok(topics)
     }
@@ -57,6 +65,9 @@ impl Groups {
             return Ok(());
         }
         batch.check_can_commit()?;
+        if !is_commit {
+            self.outdated_at.insert(producer, batch.now);
+        }
         for id in self.committers.remove(&producer).unwrap_or_default() {
             self.with(&id, batch, |group, scope| group.end_transaction(scope, producer, is_commit));
         }
@@ -78,7 +89,7 @@ impl Groups {
         batch: &mut WriteBatch,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
-        if batch.can_commit || batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
+        if batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
             batch.confirm_leadership()?;
         }
         let group = self.groups.get(&request.group_id);
@@ -114,6 +125,7 @@ impl Groups {
     }
 
     pub(super) fn expire_fences(&mut self, batch: &mut WriteBatch) {
+        self.outdated_at.retain(|_, at| (batch.now - *at).as_millis() < FENCE_LIFETIME_MS as u128);
         let oldest_ms = batch.now_ms - FENCE_LIFETIME_MS;
         for (producer, _) in self.fences.extract_if(.., |_, fence| fence.written_ms < oldest_ms) {
             Fence::write_under(&producer, None, batch);

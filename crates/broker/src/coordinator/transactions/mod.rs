@@ -47,6 +47,8 @@ pub struct Transactions {
 #[derive(Default)]
 struct Entry {
     stored: Transaction,
+    /// When the id entered its state, or this coordinator took over.
+    entered_at: Option<Instant>,
     /// When the transaction times out, its markers are sent, or the id expires. `None` while markers are in
     /// flight, or held back.
     alarm: Option<Instant>,
@@ -81,10 +83,9 @@ impl Transactions {
             _ => (rest(stored.updated_ms, self.config.id_expiration), Vec::new()),
         };
         self.set_alarm(id, None);
-        self.by_id.insert(
-            id.into(),
-            Entry { stored, alarm: None, coordinator_position: batch.coordinator_position, unmarked },
-        );
+        let (entered_at, coordinator_position) = (Some(batch.now), batch.coordinator_position);
+        self.by_id
+            .insert(id.into(), Entry { stored, entered_at, alarm: None, coordinator_position, unmarked });
         self.set_alarm(id, Some(batch.now + wait));
     }
 

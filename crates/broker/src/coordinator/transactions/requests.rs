@@ -1,12 +1,14 @@
 //! What a producer can do with its transactional id: InitProducerId, add partitions, commit and abort.
 
+use std::time::Instant;
+
 use cluster::metadata::{Image, TRANSACTIONS_TOPIC};
 use wire::peer::{CoordinatorPosition, Identity, VerifyTransactionRequest};
 use wire::{ApiError, ErrorCode, ProducerId};
 
 use super::Transactions;
 use super::record::{State, Transaction};
-use crate::coordinator::WriteBatch;
+use crate::coordinator::{WriteBatch, delay};
 
 /// The limit for each partition of `__transaction_state`. Beyond it, the longest-idle id expires early.
 pub(super) const MAX_IDS: usize = 20_000;
@@ -148,6 +150,12 @@ impl Transactions {
         partitions.iter().for_each(|it| stored.add(it));
         self.store(id, stored, batch);
         Ok(batch.coordinator_position)
+    }
+
+    /// For an EndTxn of the older protocol, which must have been sent after its transaction began.
+    pub fn check_not_delayed(&self, id: &str, sent_after: Instant) -> Result<(), ApiError> {
+        let open = self.by_id.get(id).filter(|entry| entry.stored.state == State::Ongoing);
+        delay::check(sent_after, open.and_then(|entry| entry.entered_at))
     }
 
     /// EndTxn: decides the open transaction. Once the decision is committed, the markers follow despite any

@@ -34,7 +34,7 @@ fn later<T: 'static, R>(
 async fn ask_each<Q: Send + 'static, T: Send + 'static>(
     broker: &Broker,
     questions: impl IntoIterator<Item = (String, Q), IntoIter: Send>,
-    job: fn(&mut Groups, &mut WriteBatch, &str, Q) -> Result<T, ApiError>,
+    job: impl Fn(&mut Groups, &mut WriteBatch, &str, Q) -> Result<T, ApiError> + Copy + Send + Sync + 'static,
 ) -> Vec<(String, Result<T, ApiError>)> {
     let (mut seen, mut answers, mut outcomes) = (BTreeSet::new(), Vec::new(), Vec::new());
     for (id, question) in questions {

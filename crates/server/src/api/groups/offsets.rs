@@ -72,10 +72,18 @@ impl Handler<Broker> for OffsetFetchRequest {
         // The answer is in memory twice while it is encoded.
         } else if !caller.borrow(bytes * 2).await {
             return Reply::Close;
-        } else if self.require_stable {
-            ask_each(broker, questions, |groups, batch, _, asked| groups.fetch_stable(batch, asked)).await
         } else {
-            ask_each(broker, questions, |groups, batch, _, asked| groups.fetch(batch, asked)).await
+            let is_in_touch = broker.controllers.is_in_touch(broker.replicas.image().version);
+            let is_stable = self.require_stable;
+            ask_each(broker, questions, move |groups, batch, _, asked| {
+                // A deposed coordinator has old offsets, or none. That would misplace a consumer, and consumers name
+                // their topics. A coordinator that cannot commit relies on the controller's word instead.
+                if (is_stable || asked.topics.is_some()) && (batch.can_commit || !is_in_touch) {
+                    batch.confirm_leadership()?;
+                }
+                if is_stable { groups.fetch_stable(batch, asked) } else { groups.fetch(batch, asked) }
+            })
+            .await
         };
         let groups = outcomes.into_iter().map(|(group_id, outcome)| OffsetFetchResponseGroup {
             group_id,

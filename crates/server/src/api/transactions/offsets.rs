@@ -9,7 +9,7 @@ use wire::kafka::{
     OffsetCommitRequestTopic, TxnOffsetCommitRequest, TxnOffsetCommitResponse, TxnOffsetCommitResponseTopic,
 };
 use wire::peer::{Identity, NamedPartition, VerifyTransactionRequest};
-use wire::{ApiError, ErrorCode};
+use wire::{ApiError, ErrorCode, platform};
 
 use super::verification::verify_locally;
 use super::{abortable_as_known, fenced_as_known, verify_transaction};
@@ -49,6 +49,7 @@ impl Handler<Broker> for AddOffsetsToTxnRequest {
             .await
         };
         let error_code = fenced_as_known(ApiError::fields(&added.await).0, version >= 2);
+        caller.last_step_at = platform::now();
         Reply::Now(AddOffsetsToTxnResponse { throttle_time_ms: 0, error_code })
     }
 }
@@ -63,6 +64,8 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
         let transactional_id = std::mem::take(&mut self.transactional_id);
         let producer = Identity { id: self.producer_id, epoch: self.producer_epoch };
         let request = Arc::new(plain_commit(self));
+        let is_older_protocol = version < 5;
+        let sent_after = caller.last_step_at;
         let committed = async {
             let (partitions, own) =
                 (vec![home_of(broker, caller, &request.group_id).await?], request.clone());
@@ -70,7 +73,7 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
                 transactional_id,
                 producer,
                 partitions,
-                may_add: version >= 5,
+                may_add: !is_older_protocol,
                 ..Default::default()
             };
             let verified = (
@@ -78,6 +81,9 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
                 verify_transaction(broker, asked, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS).await?,
             );
             let answer = broker.groups.ask(&request.group_id, move |groups, batch| {
+                if is_older_protocol {
+                    groups.check_not_delayed(producer.id, sent_after)?;
+                }
                 groups.commit_in_transaction(batch, verified, &own, version)
             });
             answer.await.await
@@ -86,6 +92,7 @@ impl Handler<Broker> for TxnOffsetCommitRequest {
         let topics = committed.await.unwrap_or_else(refuse).into_iter().map(|it| {
             TxnOffsetCommitResponseTopic { name: it.name, topic_id: it.topic_id, partitions: it.partitions }
         });
+        caller.last_step_at = platform::now();
         Reply::Now(TxnOffsetCommitResponse { throttle_time_ms: 0, topics: topics.collect() })
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use broker::coordinator::transactions::Protocol;
 use cluster::metadata::is_internal;
-use wire::ErrorCode;
 use wire::kafka::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
     AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult, AddPartitionsToTxnTransaction, EndTxnRequest,
     EndTxnResponse,
 };
 use wire::peer::{Identity, VerifyTransactionRequest};
+use wire::{ErrorCode, platform};
 
 use super::verification::verify_locally;
 use super::{abortable_as_known, fenced_as_known, grant};
@@ -19,7 +19,12 @@ use crate::api::broker::is_absurd;
 use crate::api::{Broker, Caller, Handler, Reply};
 
 impl Handler<Broker> for AddPartitionsToTxnRequest {
-    async fn handle(mut self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<Self::Response> {
+    async fn handle(
+        mut self,
+        broker: &Arc<Broker>,
+        caller: &mut Caller,
+        version: i16,
+    ) -> Reply<Self::Response> {
         if version < 4 {
             self.transactions = vec![AddPartitionsToTxnTransaction {
                 transactional_id: self.v3_and_below_transactional_id,
@@ -39,6 +44,7 @@ impl Handler<Broker> for AddPartitionsToTxnRequest {
         if let Some(only) = response.results_by_transaction.pop_if(|_| version < 4) {
             response.results_by_topic_v3_and_below = only.topic_results;
         }
+        caller.last_step_at = platform::now();
         Reply::Now(response)
     }
 }
@@ -83,14 +89,19 @@ async fn add(
 }
 
 impl Handler<Broker> for EndTxnRequest {
-    async fn handle(self, broker: &Arc<Broker>, _: &mut Caller, version: i16) -> Reply<EndTxnResponse> {
+    async fn handle(self, broker: &Arc<Broker>, caller: &mut Caller, version: i16) -> Reply<EndTxnResponse> {
         let (producer, is_commit) =
             (Identity { id: self.producer_id, epoch: self.producer_epoch }, self.committed);
         let protocol = if version >= 5 { Protocol::TransactionV2 } else { Protocol::TransactionV1 };
+        let sent_after = caller.last_step_at;
         let next = grant(broker, &self.transactional_id, move |all, batch, id, spare| {
+            if protocol == Protocol::TransactionV1 {
+                all.check_not_delayed(id, sent_after)?;
+            }
             all.end(batch, (id, producer), is_commit, protocol, spare)
         });
         let next = next.await;
+        caller.last_step_at = platform::now();
         Reply::Now(EndTxnResponse {
             throttle_time_ms: 0,
             error_code: fenced_as_known(next.err().unwrap_or_default(), version >= 2),

@@ -173,23 +173,25 @@ impl Transactor {
         Ok(())
     }
 
-    pub async fn commit_offset(self, source: Topic, offset: Offset, note: String) -> Result<(), ErrorCode> {
+    pub async fn add_offsets(self) -> Result<(), ErrorCode> {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
-        if self.protocol == Protocol::TransactionV1 {
-            let request = AddOffsetsToTxnRequest {
-                transactional_id: self.id.into(),
-                producer_id,
-                producer_epoch,
-                group_id: GROUP.into(),
-            };
-            self.persist(self.states, (3, request), |it| it.error_code).await?;
-        }
+        let request = AddOffsetsToTxnRequest {
+            transactional_id: self.id.into(),
+            producer_id,
+            producer_epoch,
+            group_id: GROUP.into(),
+        };
+        self.persist(self.states, (3, request), |it| it.error_code).await.map(drop)
+    }
+
+    pub fn offset_request(&self, source: Topic, offset: Offset, note: String) -> TxnOffsetCommitRequest {
+        let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
         let partitions = vec![TxnOffsetCommitRequestPartition {
             committed_offset: offset,
             committed_metadata: Some(note),
             ..Default::default()
         }];
-        let request = TxnOffsetCommitRequest {
+        TxnOffsetCommitRequest {
             transactional_id: self.id.into(),
             group_id: GROUP.into(),
             producer_id,
@@ -200,7 +202,14 @@ impl Transactor {
                 partitions,
             }],
             ..Default::default()
-        };
+        }
+    }
+
+    pub async fn commit_offset(self, source: Topic, offset: Offset, note: String) -> Result<(), ErrorCode> {
+        if self.protocol == Protocol::TransactionV1 {
+            self.clone().add_offsets().await?;
+        }
+        let request = self.offset_request(source, offset, note);
         let code_of = |it: &TxnOffsetCommitResponse| it.topics[0].partitions[0].error_code;
         self.persist(self.offsets, (self.version(3, 6), request), code_of).await.map(drop)
     }
@@ -240,10 +249,13 @@ impl Transactor {
         self.persist(self.offsets, (8, request), |it| it.topics[0].partitions[0].error_code).await.map(drop)
     }
 
-    pub async fn end(self, committed: bool) -> Result<(), ErrorCode> {
+    pub fn end_request(&self, committed: bool) -> EndTxnRequest {
         let Identity { id: producer_id, epoch: producer_epoch } = self.identity();
-        let request =
-            EndTxnRequest { transactional_id: self.id.into(), producer_id, producer_epoch, committed };
+        EndTxnRequest { transactional_id: self.id.into(), producer_id, producer_epoch, committed }
+    }
+
+    pub async fn end(self, committed: bool) -> Result<(), ErrorCode> {
+        let request = self.end_request(committed);
         let next = self.persist(self.states, (self.version(3, 5), request), |it| it.error_code).await?;
         next.producer_id.into_iter().for_each(|id| self.adopt(Identity { id, epoch: next.producer_epoch }));
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cluster::metadata::OFFSETS_TOPIC;
-use wire::kafka::{OffsetFetchRequest, OffsetFetchRequestGroup};
+use wire::kafka::{OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic};
 
 use super::*;
 use crate::clients::group::{Group, Member, Protocol};
@@ -94,6 +94,36 @@ fn a_commit_that_only_the_coordinator_holds_is_neither_acknowledged_nor_shown() 
         story.kill(B);
         story.finish("the commit has failed", commit);
         assert_eq!(group.counts.lock()["orders"].acknowledged, [1].into());
+    });
+}
+
+#[test]
+fn a_coordinator_that_was_replaced_unawares_tells_no_consumer_an_old_offset() {
+    stage().tell(|story| {
+        let (group, member) = working_member(story, Protocol::Consumer);
+        story.converge();
+        story.separate(&[B], &[A, C, CONTROLLER]);
+        story.pause(B);
+        count_to(story, member, 2);
+        story.resume(B);
+
+        let topic_id = story.topic.id.topic;
+        let topics = Some(vec![OffsetFetchRequestTopic {
+            topic_id,
+            partition_indexes: vec![0],
+            ..Default::default()
+        }]);
+        let groups =
+            vec![OffsetFetchRequestGroup { group_id: "billing".into(), topics, ..Default::default() }];
+        let request = OffsetFetchRequest { groups, ..Default::default() };
+        for _ in 0..10 {
+            let (client, request) = (story.client.clone(), request.clone());
+            let read = story
+                .perform("a read has ended", async move { client.call(B, &request, Duration::ZERO).await });
+            assert!(read.as_ref().is_none_or(|it| it.groups[0].error_code.is_error()), "{read:?}");
+            story.run_for(1000);
+        }
+        assert!(story.view(group.offsets, B).is_leader);
     });
 }
 

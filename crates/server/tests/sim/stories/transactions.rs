@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use cluster::metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use parking_lot::Mutex;
-use wire::ErrorCode;
-use wire::kafka::EndTxnRequest;
-use wire::peer::{
-    CoordinatorPosition, Identity, TransactionResult, VerifyTransactionRequest, WriteMarkersRequest,
-};
+use wire::kafka::TxnOffsetCommitResponse;
+use wire::peer::{CoordinatorPosition, TransactionResult, VerifyTransactionRequest, WriteMarkersRequest};
+use wire::{ErrorCode, Request};
 
 use super::*;
+use crate::clients::Connection;
 use crate::clients::transactor::Protocol::{self, TransactionV1, TransactionV2};
 use crate::clients::transactor::{Reading, Transactor};
 
@@ -63,14 +62,7 @@ impl<'a> Play<'a> {
 
     /// The first answer of that broker, which may close connections.
     fn commit_at(&mut self, node: NodeId, producer: &Transactor) -> ErrorCode {
-        let (client, Identity { id: producer_id, epoch: producer_epoch }) =
-            (self.story.client.clone(), producer.identity());
-        let request = EndTxnRequest {
-            transactional_id: producer.id.into(),
-            producer_id,
-            producer_epoch,
-            committed: true,
-        };
+        let (client, request) = (self.story.client.clone(), producer.end_request(true));
         let (version, limit) =
             (if producer.protocol == TransactionV1 { 3 } else { 5 }, Duration::from_secs(30));
         self.run(async move {
@@ -83,6 +75,19 @@ impl<'a> Play<'a> {
                 client.back_off().await;
             }
         })
+    }
+
+    fn connect(&mut self, node: NodeId) -> Connection {
+        let client = self.story.client.clone();
+        let connection = self.run(async move { client.connect(node).await }).unwrap();
+        self.story.run_for(100);
+        connection
+    }
+
+    /// Sends a request of the older protocol, and gives the connection back.
+    fn call<R: Request>(&mut self, mut connection: Connection, request: R) -> (R::Response, Connection) {
+        let limit = Duration::from_secs(30);
+        self.run(async move { (connection.call_at(3, &request, limit).await.unwrap(), connection) })
     }
 
     fn read(&mut self, node: NodeId) -> Option<Reading> {
@@ -185,6 +190,59 @@ fn a_second_batch_does_not_overtake_a_first_that_got_no_permit() {
         assert_eq!([send(play, 0, "first"), send(play, 1, "second")], [ErrorCode::NONE; 2]);
         play.end(true);
         play.await_visible(A, &["earlier", "first", "second"]);
+    });
+}
+
+#[test]
+fn a_commit_that_arrives_on_an_abandoned_connection_does_not_end_the_next_transaction() {
+    stage().tell(|story| {
+        let play = &mut Play::new(story, TransactionV1, &[]);
+        play.write("first");
+        let (abandoned, idle) = (play.connect(B), play.connect(B));
+        play.end(true);
+        play.await_visible(A, &["first"]);
+        play.write("half");
+        play.call(abandoned, play.producer.end_request(true));
+        play.story.run_for(A_WHILE);
+        play.expect_held_back(A, 2);
+
+        let (refusal, idle) = play.call(idle, play.producer.end_request(false));
+        assert_eq!(refusal.error_code, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        assert_eq!(play.call(idle, play.producer.end_request(false)).0.error_code, ErrorCode::NONE);
+        play.await_visible(A, &["first"]);
+    });
+}
+
+#[test]
+fn an_offset_that_arrives_on_an_abandoned_connection_does_not_join_the_next_transaction() {
+    stage().tell(|story| {
+        let play = &mut Play::new(story, TransactionV1, &[]);
+        let source = play.story.topic;
+        let send = |play: &mut Play, offset| {
+            let sent = play.producer.clone().commit_offset(source, Offset(offset), String::new());
+            assert_eq!(play.run(sent), Ok(()));
+        };
+        let code_of = |answer: TxnOffsetCommitResponse| answer.topics[0].partitions[0].error_code;
+        let stored = |play: &mut Play| play.run(play.another().stable_offset(source)).unwrap().0;
+        let abandoned = play.connect(C);
+        send(play, 5);
+        play.end(true);
+        send(play, 9);
+        play.call(abandoned, play.producer.offset_request(source, Offset(5), String::new()));
+        play.end(true);
+        assert_eq!(stored(play), Offset(9));
+
+        // The producer has given up on its request, and aborted.
+        assert_eq!(play.run(play.producer.clone().add_offsets()), Ok(()));
+        let idle = play.connect(C);
+        play.end(false);
+        assert_eq!(play.run(play.producer.clone().add_offsets()), Ok(()));
+        let request = play.producer.offset_request(source, Offset(12), String::new());
+        let (refusal, idle) = play.call(idle, request.clone());
+        assert_eq!(code_of(refusal), ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+        assert_eq!(code_of(play.call(idle, request).0), ErrorCode::NONE);
+        play.end(true);
+        assert_eq!(stored(play), Offset(12));
     });
 }
 
