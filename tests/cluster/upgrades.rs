@@ -4,11 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::{Cluster, Writer, highwater, run, wait_until};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use crate::harness::{Cluster, Node, PATIENCE, Writer, contents, highwater, kafka, run, wait_until};
 
 const RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("HIGHWATER_COMMIT"), ")");
 /// Release 0.1.0, whose clusters use format 1.
 const EARLIER_COMMIT: &str = "c680ee0";
+const ALL: [i32; 3] = [1, 2, 3];
 
 /// `HIGHWATER_EARLIER` names its binary, which is otherwise built.
 fn earlier_release() -> PathBuf {
@@ -20,64 +23,133 @@ fn earlier_release() -> PathBuf {
     })
 }
 
-fn roll(cluster: &mut Cluster, writer: &Writer, ids: &[i32], binary: Option<&PathBuf>) {
-    for &id in ids {
-        cluster.node(id).stop();
-        cluster.node(id).binary = binary.cloned();
-        writer.await_progress();
-        cluster.node(id).start();
+/// A steady writer, and a transaction that is open while each node is replaced.
+struct Load {
+    writer: Writer,
+    till: BaseProducer,
+    committed: Vec<String>,
+    transactions: usize,
+}
+
+impl Load {
+    fn start(cluster: &Cluster) -> Self {
+        kafka::create_topic(cluster, "payments", 1, &[]);
+        let settings = [("transactional.id", "till"), ("transaction.timeout.ms", "600000")];
+        let till: BaseProducer = kafka::config(cluster, &settings).create().unwrap();
+        till.init_transactions(PATIENCE).unwrap();
+        Self { writer: Writer::start(cluster), till, committed: Vec::new(), transactions: 0 }
+    }
+
+    /// One release begins the transaction, and the other may have to end it. Every third is aborted.
+    fn across(&mut self, cluster: &mut Cluster, change: impl FnOnce(&mut Cluster, &Writer)) {
+        self.transactions += 1;
+        let value = self.transactions.to_string();
+        self.till.begin_transaction().unwrap();
+        self.till.send(BaseRecord::<(), _>::to("payments").payload(&value)).unwrap();
+        self.till.flush(PATIENCE).unwrap();
+
+        change(cluster, &self.writer);
         cluster.await_healthy();
+        self.writer.await_progress();
+
+        if self.transactions.is_multiple_of(3) {
+            self.till.abort_transaction(PATIENCE).unwrap();
+        } else {
+            self.till.commit_transaction(PATIENCE).unwrap();
+            // The group goes on from the offset that it committed before the change.
+            let consumed = cluster.run("consume payments --group billing --from-beginning --max-messages 1");
+            assert_eq!(consumed.succeeds().trim_end(), value);
+            self.committed.push(value);
+        }
         cluster.run("topics create scratch").succeeds();
         cluster.run("topics delete scratch --yes").succeeds();
+    }
+
+    /// Ends each node with `end`, and starts it with `binary` or else with this release.
+    fn roll(&mut self, cluster: &mut Cluster, ids: &[i32], end: fn(&mut Node), binary: Option<&PathBuf>) {
+        for &id in ids {
+            self.across(cluster, |cluster, writer| {
+                end(cluster.node(id));
+                cluster.node(id).binary = binary.cloned();
+                writer.await_progress();
+                cluster.node(id).start();
+            });
+        }
+    }
+
+    /// No node is left that could refill another, so each must open what it has.
+    fn kill_all(&mut self, cluster: &mut Cluster, binary: Option<&PathBuf>) {
+        self.across(cluster, |cluster, _| {
+            ALL.into_iter().for_each(|id| cluster.node(id).kill());
+            for id in ALL {
+                cluster.node(id).binary = binary.cloned();
+                cluster.node(id).start();
+            }
+        });
+    }
+
+    fn finish(self, cluster: &Cluster) {
+        self.writer.finish(cluster);
+        let read = cluster.run("consume payments --from-beginning --until-end").succeeds();
+        assert_eq!(Vec::from_iter(read.lines()), self.committed);
+        cluster.run("partitions verify").succeeds();
+        println!("{} changes of nodes, {} committed transactions", self.transactions, self.committed.len());
     }
 }
 
 #[test]
 #[ignore = "it builds an earlier release"]
 fn a_loaded_cluster_is_upgraded_rolled_back_and_upgraded_for_good() {
-    let (earlier, all) = (earlier_release(), [1, 2, 3]);
-    let mut cluster = Cluster::prepare(&all, &all, &["metadata.log.max.batches.between.snapshots=5"]);
-    all.into_iter().for_each(|id| cluster.node(id).binary = Some(earlier.clone()));
-    let mut cluster = cluster.started();
-    let writer = Writer::start(&cluster);
+    let earlier = earlier_release();
+    let settings = [
+        "metadata.log.max.batches.between.snapshots=5",
+        "offsets.topic.num.partitions=2",
+        "transaction.state.log.num.partitions=2",
+    ];
+    let mut cluster = Cluster::prepare(&ALL, &ALL, &settings);
+    ALL.into_iter().for_each(|id| cluster.node(id).binary = Some(earlier.clone()));
+    let cluster = &mut cluster.started();
+    let mut load = Load::start(cluster);
     let upgraded = |cluster: &Cluster| {
         let brokers = cluster.run("status --json").json()["brokers"].take();
         Vec::from_iter(brokers.as_array().unwrap().iter().map(|it| it["version"] == RELEASE))
     };
 
-    roll(&mut cluster, &writer, &[1, 2, 3], None);
-    roll(&mut cluster, &writer, &[3], Some(&earlier));
+    load.roll(cluster, &[1, 2, 3], Node::stop, None);
+    load.roll(cluster, &[3], Node::stop, Some(&earlier));
     let finalized = run(
         highwater("nodes finalize --yes --timeout 5s --bootstrap-server").arg(cluster.node(1).address()),
         "",
     );
     assert!(finalized.code != Some(0) && cluster.run("status --json").json()["format"] == 1, "{finalized:?}");
-    roll(&mut cluster, &writer, &[2, 1], Some(&earlier));
-    assert_eq!(upgraded(&cluster), [false; 3]);
+    load.roll(cluster, &[2, 1], Node::stop, Some(&earlier));
+    assert_eq!(upgraded(cluster), [false; 3]);
 
-    roll(&mut cluster, &writer, &[2, 3, 1], None);
-    wait_until("every version to show", || upgraded(&cluster) == [true; 3]);
+    load.kill_all(cluster, None);
+    load.kill_all(cluster, Some(&earlier));
+
+    load.roll(cluster, &[2, 3, 1], Node::kill, None);
+    wait_until("every version to show", || upgraded(cluster) == [true; 3]);
     cluster.await_finding("not-finalized", "format 1");
-    cluster.run("nodes finalize --yes").succeeds();
-    cluster.run("nodes drain 1").succeeds();
-    cluster.node(1).stop();
-    cluster.node(1).binary = Some(earlier);
-    // It meets the new format in a redo file, if one has been written since, and otherwise in the metadata.
-    let refusal = cluster.node(1).refuses_to_run();
-    assert!(refusal.contains("start the newer Highwater") || refusal.contains("newer release"), "{refusal}");
-    cluster.node(1).binary = None;
-    cluster.node(1).start();
-    cluster.await_healthy();
-    writer.finish(&cluster);
-}
-
-fn contents(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
-    let mut paths = Vec::from_iter(fs::read_dir(dir).unwrap().map(|it| it.unwrap().path()));
-    paths.sort();
-    paths
-        .into_iter()
-        .flat_map(|it| if it.is_dir() { contents(&it) } else { vec![(it.clone(), fs::read(it).unwrap())] })
-        .collect()
+    load.across(cluster, |cluster, _| _ = cluster.run("nodes finalize --yes").succeeds());
+    load.across(cluster, |cluster, _| {
+        let node = cluster.node(1);
+        node.stop();
+        node.binary = Some(earlier);
+        let before = contents(&node.data);
+        // It meets the new format in a redo file, if one has been written since, and otherwise in the metadata.
+        let refusal = node.refuses_to_run();
+        assert!(
+            refusal.contains("start the newer Highwater") || refusal.contains("newer release"),
+            "{refusal}"
+        );
+        assert!(contents(&node.data) == before, "the earlier release has changed the directory");
+        node.binary = None;
+        node.start();
+    });
+    load.kill_all(cluster, None);
+    assert_eq!(cluster.run("status --json").json()["format"], cluster::metadata::FORMAT);
+    load.finish(cluster);
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod ports;
 mod process;
 mod writer;
 
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use cluster::{Cluster, DEFAULT_STALL_LIMIT, Node};
@@ -36,6 +38,17 @@ pub fn wait_for<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
+}
+
+/// Every file below `dir`, in order. One that a running node has just removed is left out.
+pub fn contents(dir: &Path) -> Vec<(PathBuf, Vec<u8>)> {
+    let mut paths = Vec::from_iter(fs::read_dir(dir).unwrap().map(|it| it.unwrap().path()));
+    paths.sort();
+    let files = |path: PathBuf| match path.is_dir() {
+        true => contents(&path),
+        false => Vec::from_iter(fs::read(&path).map(|bytes| (path, bytes))),
+    };
+    paths.into_iter().flat_map(files).collect()
 }
 
 pub fn number_in(variable: &str, default: u64) -> u64 {
