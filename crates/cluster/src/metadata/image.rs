@@ -105,12 +105,12 @@ impl Image {
                 self.topics.insert(topic.id, topic);
             }
             Record::RemoveTopic(id) => {
-                let topic = self.remove_topic(id).expect("only a topic that exists is removed");
+                self.remove_topic(id);
                 let losses = self.losses.clone();
                 losses.keys().filter(|it| it.0.topic == id).for_each(|key| _ = self.losses.remove(key));
-                for index in 0..topic.partitions {
-                    self.partitions.remove(&PartitionId { topic: id, index });
-                    self.moving.remove(&PartitionId { topic: id, index });
+                for partition in Vec::from_iter(self.partitions_of(id).map(|(partition, _)| partition)) {
+                    self.partitions.remove(&partition);
+                    self.moving.remove(&partition);
                 }
             }
             Record::Partition((id, partition)) => {
@@ -146,13 +146,12 @@ impl Image {
         }
     }
 
-    fn remove_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
-        let topic = self.topics.remove(&id)?;
+    fn remove_topic(&mut self, id: TopicId) {
+        let Some(topic) = self.topics.remove(&id) else { return };
         if !topic.is_deleted() {
             self.topics_by_name.remove(&topic.name);
         }
         self.deleted.remove(&topic);
-        Some(topic)
     }
 
     pub fn snapshot(&self) -> Batch {

@@ -244,6 +244,9 @@ impl Batch {
         if batch.records.iter().any(|record| record.format() < OLDEST_FORMAT) {
             return Err(DecodeError::Invalid("format, from before the first release"));
         }
+        if batch.records.iter().any(|record| matches!(record, Record::Topic(topic) if topic.partitions < 0)) {
+            return Err(DecodeError::Invalid("number of partitions"));
+        }
         Ok(batch)
     }
 }

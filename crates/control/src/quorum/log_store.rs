@@ -45,7 +45,7 @@ impl Contents {
     }
 
     fn apply(&mut self, change: Change) {
-        let after = |id: Option<LogId>| id.map_or(0, |id| id.index + 1);
+        let after = |id: Option<LogId>| id.map_or(0, |id| id.index.saturating_add(1));
         match change {
             Change::Begin(LogStart { store, purged }) => {
                 (self.store, self.purged) = (store, purged);
