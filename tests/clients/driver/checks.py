@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 
 PATIENCE = 120
 """Seconds that anything may take. Only a failure waits this long."""
@@ -15,6 +16,14 @@ class Failure(Exception):
 def expect(what: str, actual: object, expected: object) -> None:
     if actual != expected:
         raise Failure(f"{what}: expected {expected!r}, but got {actual!r}")
+
+
+def expect_once(what: str, actual: Iterable[Hashable], expected: Iterable[Hashable]) -> None:
+    """In any order. A failure names only a few, since there may be thousands."""
+    seen, wanted = Counter(actual), Counter(expected)
+    missing, surplus = list((wanted - seen).elements()), list((seen - wanted).elements())
+    if missing or surplus:
+        raise Failure(f"{what}: {len(missing)} are missing {missing[:5]}, and {len(surplus)} are extra {surplus[:5]}")
 
 
 def expect_match(text: str, pattern: str) -> None:

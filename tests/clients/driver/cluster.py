@@ -80,6 +80,10 @@ class Brokers:
     def read(self, topic: str, *flags: str) -> list[int]:
         return list(map(int, self.highwater("consume", topic, "--from-beginning", "--until-end", *flags).split()))
 
+    def records(self, topic: str, *flags: str) -> list[Any]:
+        lines = self.highwater("consume", topic, "--from-beginning", "--until-end", "--json", *flags).splitlines()
+        return sorted(map(json.loads, lines), key=lambda it: (it["partition"], it["offset"]))
+
 
 class Cluster(Brokers):
     def __init__(self, binary: str, processes: Processes, settings: Mapping[str, object], prefix: str = "") -> None:

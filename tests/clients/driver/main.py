@@ -14,7 +14,20 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import against_kafka, apache, connect, mirrors, outbox, queues, scenarios, security, streams, tools
+from . import (
+    against_kafka,
+    apache,
+    connect,
+    debezium,
+    flink,
+    mirrors,
+    outbox,
+    queues,
+    scenarios,
+    security,
+    streams,
+    tools,
+)
 from .cluster import Cluster
 from .processes import Processes
 from .programs import CLIENTS, HERE, INSTALLED, ROOT
@@ -41,6 +54,12 @@ CASES = {
     "streams": Case("java", streams.count_through_kills),
     "connect": Case("connect", partial(connect.copy_a_file, exactly_once=False)),
     "connect-exactly-once": Case("connect", partial(connect.copy_a_file, exactly_once=True)),
+    "debezium": Case("java connect debezium postgresql", partial(debezium.follow_through_kills, exactly_once=False)),
+    "debezium-exactly-once": Case(
+        "java connect debezium postgresql", partial(debezium.follow_through_kills, exactly_once=True)
+    ),
+    "flink": Case("java flink", partial(flink.count_through_kills, naming="INCREMENTING")),
+    "flink-pooling": Case("java flink", partial(flink.count_through_kills, naming="POOLING")),
     "against-kafka": Case("java kafka", against_kafka.manage, apache.settings),
     "mirror-consumers": Case("java kafka", mirrors.move_consumers, apache.settings),
     "mirror-streams": Case("java kafka", mirrors.move_streams, apache.settings),

@@ -8,6 +8,7 @@ from typing import Any
 from .apache import ApacheKafka, login
 from .checks import expect, expect_match, wait_until
 from .cluster import NODES, Brokers, Cluster
+from .flink import checkpoints, transactions_in
 from .processes import Process
 from .programs import CLIENTS, java, tool
 from .scenarios import PARTITIONS, TOPIC, expect_exactly, numbers_of
@@ -80,22 +81,16 @@ def shown(brokers: Brokers, *command: str) -> Any:
     return json.loads(brokers.highwater(*command, "--json"))
 
 
-def records(brokers: Brokers, topic: str) -> list[Any]:
-    """Those that are committed."""
-    lines = brokers.highwater("consume", topic, "--from-beginning", "--until-end", "--json").splitlines()
-    return sorted(map(json.loads, lines), key=lambda it: (it["partition"], it["offset"]))
-
-
 def contents(brokers: Brokers, topic: str, *, with_offsets: bool = True) -> list[list[object]]:
     fields = ["partition", "timestamp", "key", "value", *(["offset"] if with_offsets else [])]
-    return [[record[field] for field in fields] for record in records(brokers, topic)]
+    return [[record[field] for field in fields] for record in brokers.records(topic)]
 
 
 def has_read_all(brokers: Brokers, group: str) -> bool:
     """Its lag would also count the transactions' markers."""
     groups = [it for it in shown(brokers, "groups", "describe") if it["group"] == group]
     committed = {it["partition"]: it["offset"] or 0 for found in groups for it in found["partitions"]}
-    return all(it["offset"] < committed.get(it["partition"], 0) for it in records(brokers, TOPIC))
+    return all(it["offset"] < committed.get(it["partition"], 0) for it in brokers.records(TOPIC))
 
 
 def move_streams(cluster: Cluster) -> None:
@@ -138,7 +133,7 @@ def move_flink(cluster: Cluster, *, busy: bool) -> None:
     def expect_counts(job: Process, brokers: Brokers, total: int) -> None:
         def written() -> list[tuple[int, ...]]:
             job.alive()
-            return [tuple(map(int, record["value"].split())) for record in records(brokers, OUTPUT)]
+            return [tuple(map(int, record["value"].split())) for record in brokers.records(OUTPUT)]
 
         wait_until("all is counted", lambda: len(written()) >= total)
         expect("the numbers that were counted", sorted(number for number, _ in written()), list(range(total)))
@@ -146,18 +141,12 @@ def move_flink(cluster: Cluster, *, busy: bool) -> None:
             counts = [count for number, count in written() if number % 10 == digit]
             expect(f"the counts of {digit}", counts, list(range(1, total // 10 + 1)))
 
-    def checkpoints() -> list[Path]:
-        return sorted(folder.glob("*/chk-*/_metadata"), key=lambda it: int(it.parent.name.removeprefix("chk-")))
-
-    def names_a_transaction(checkpoint: Path) -> bool:
-        return b"tally-0-" in checkpoint.read_bytes()
-
     write(move.kafka, range(200))
     job = start(move.kafka)
     expect_counts(job, move.kafka, 200)
-    wait_until("the idle job takes a checkpoint", lambda: job.alive() and not names_a_transaction(checkpoints()[-1]))
+    wait_until("the idle job takes a checkpoint", lambda: job.alive() and not transactions_in(checkpoints(folder)[-1]))
     job.kill()
-    checkpoint = [it for it in checkpoints() if names_a_transaction(it) == busy][-1]
+    checkpoint = [it for it in checkpoints(folder) if bool(transactions_in(it)) == busy][-1]
     write(move.kafka, range(200, 400))
     move.start_mirror()
     move.promote()

@@ -1,7 +1,8 @@
 """Kafka Streams with `exactly_once_v2`, which needs transactions, groups, compaction and DeleteRecords at once."""
 
 from .checks import expect, wait_until
-from .cluster import NODES, Cluster
+from .cluster import Cluster
+from .flow import Flow
 from .processes import Process
 from .programs import CLIENTS, java
 from .scenarios import numbers_of
@@ -12,7 +13,6 @@ def count_through_kills(cluster: Cluster) -> None:
         cluster.create(topic, 3)
     producer = CLIENTS["java"].produce(cluster, "numbers")
     reader = CLIENTS["java"].consume(cluster, "counts", "reader", 1_000_000, "isolation.level=read_committed")
-    written = 0
 
     def start(state: str) -> Process:
         arguments = (cluster.servers, "numbers", "counts", cluster.processes.folder / state)
@@ -22,39 +22,23 @@ def count_through_kills(cluster: Cluster) -> None:
         application.alive()
         return len(numbers_of(reader.alive())) >= amount
 
-    def flow() -> None:
-        """Writes until new numbers come out as counts. It leaves more on their way, for a kill to meet."""
-        goal = written + 100
-
-        def write_some() -> bool:
-            nonlocal written
-            producer.feed(range(written, written + 10))
-            written += 10
-            return has_counted(goal)
-
-        wait_until("new numbers are counted", write_some)
-
-    application = start("state")
-    flow()
-    # Each round meets every leader and coordinator. The last start has only the changelog to go by.
+    application, flow = start("state"), Flow(producer.feed, has_counted)
+    flow.advance()
+    # The last start has only the changelog to go by.
     for state in ("state", "blank-state"):
-        for node in NODES:
-            cluster.kill(node)
-            flow()
-            cluster.start(node)
-            flow()
+        flow.through_failovers(cluster)
         application.kill()
         application = start(state)
-        flow()
+        flow.advance()
 
     producer.finish()
-    wait_until("all is counted", lambda: has_counted(written))
-    wait_until("repartitioned records are deleted", lambda: was_purged(cluster, written))
+    flow.drain()
+    wait_until("repartitioned records are deleted", lambda: was_purged(cluster, flow.written))
     application.finish()
     reader.finish()
     for digit in range(10):
         counts = [number // 10 for number in numbers_of(reader) if number % 10 == digit]
-        expect(f"the counts of {digit}", counts, list(range(1, written // 10 + 1)))
+        expect(f"the counts of {digit}", counts, list(range(1, flow.written // 10 + 1)))
 
 
 def was_purged(cluster: Cluster, written: int) -> bool:

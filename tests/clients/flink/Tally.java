@@ -18,6 +18,7 @@ import org.apache.flink.configuration.TaskManagerOptions;
 import org.apache.flink.connector.base.DeliveryGuarantee;
 import org.apache.flink.connector.kafka.sink.KafkaRecordSerializationSchema;
 import org.apache.flink.connector.kafka.sink.KafkaSink;
+import org.apache.flink.connector.kafka.sink.TransactionNamingStrategy;
 import org.apache.flink.connector.kafka.source.KafkaSource;
 import org.apache.flink.connector.kafka.source.enumerator.initializer.OffsetsInitializer;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
@@ -26,7 +27,8 @@ import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
  * A Flink job that counts numbers by their last digit, until it is killed. It writes each number, a space, and the count
  * so far. Without a checkpoint it reads from the beginning, whatever its group has committed.
  *
- * <p>Arguments: INPUT OUTPUT CHECKPOINTS_FOLDER [CHECKPOINT], and the Kafka clients' settings as NAME=VALUE.
+ * <p>Arguments: INPUT OUTPUT CHECKPOINTS_FOLDER [CHECKPOINT], and the Kafka clients' settings as NAME=VALUE. The
+ * system property "naming" chooses how the sink names its transactions.
  */
 public final class Tally {
     public static void main(String[] arguments) throws Exception {
@@ -65,8 +67,11 @@ public final class Tally {
                 .setProperty("transaction.timeout.ms", "600000")
                 .setDeliveryGuarantee(DeliveryGuarantee.EXACTLY_ONCE)
                 .setTransactionalIdPrefix("tally")
+                .setTransactionNamingStrategy(
+                        TransactionNamingStrategy.valueOf(System.getProperty("naming", "INCREMENTING")))
                 .setRecordSerializer(KafkaRecordSerializationSchema.<String>builder()
                         .setTopic(arguments[1])
+                        .setKeySerializationSchema(new SimpleStringSchema())
                         .setValueSerializationSchema(new SimpleStringSchema())
                         .build())
                 .build();
