@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use cluster::client::Cluster;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use formats::acls::{COLUMNS, as_json, columns, from_json};
+use serde_json::json;
 use wire::ApiError;
 use wire::access::{CLUSTER, Operation, Pattern, Permission, Resource, WILDCARD};
 use wire::kafka::{Acl, AclFilter, CreateAclsRequest, DeleteAclsRequest};
@@ -214,9 +214,7 @@ pub async fn run(Arguments { verb, client }: Arguments) -> Outcome {
             client.print(&as_json(&acls), table(&acls))
         }
         Verb::Add(rules) => add(&client, &cluster, &rules.acls()?).await,
-        Verb::Import => {
-            add(&client, &cluster, &from_json(&super::lines::read_all("the ACLs", MAX_IMPORT_BYTES)?)?).await
-        }
+        Verb::Import => add(&client, &cluster, &imported()?).await,
         Verb::Remove { rules, principal, dry_run, yes } => {
             let meant = if principal.is_empty() { rules.acls()? } else { BTreeSet::new() };
             let mut acls = all(&cluster).await?;
@@ -311,55 +309,12 @@ pub async fn ask(cluster: &Cluster) -> Outcome<Result<BTreeSet<Acl>, ApiError>> 
     Ok(Ok(acls.collect()))
 }
 
-fn columns(acl: &Acl) -> [String; 7] {
-    [
-        Resource::name_of(acl.resource_type),
-        acl.resource_name.clone(),
-        Pattern::name_of(acl.resource_pattern_type),
-        Permission::name_of(acl.permission_type),
-        acl.principal.clone(),
-        Operation::name_of(acl.operation),
-        acl.host.clone(),
-    ]
-}
-
-const COLUMNS: [&str; 7] = ["RESOURCE", "NAME", "PATTERN", "PERMISSION", "PRINCIPAL", "OPERATION", "HOST"];
-
 fn table(acls: &BTreeSet<Acl>) -> String {
     output::table(COLUMNS, acls.iter().map(|acl| columns(acl).map(|it| shown(&it))))
 }
 
-fn as_json(acls: &BTreeSet<Acl>) -> Value {
-    acls.iter()
-        .map(|acl| Value::from_iter(COLUMNS.map(str::to_lowercase).into_iter().zip(columns(acl))))
-        .collect()
-}
-
-fn from_json(input: &str) -> Outcome<BTreeSet<Acl>> {
-    #[derive(Deserialize)]
-    struct Listed {
-        resource: String,
-        name: String,
-        pattern: String,
-        permission: String,
-        principal: String,
-        operation: String,
-        host: String,
-    }
-    let parse = |it: Listed| {
-        let acl = Acl {
-            resource_type: Resource::named(&it.resource)? as i8,
-            resource_name: it.name,
-            resource_pattern_type: Pattern::named(&it.pattern)? as i8,
-            principal: it.principal,
-            host: it.host,
-            operation: Operation::named(&it.operation)? as i8,
-            permission_type: Permission::named(&it.permission)? as i8,
-        };
-        acl.check().map(|()| acl)
-    };
-    let listed: Result<Vec<Listed>, _> = serde_json::from_str(input).map_err(|error| error.to_string());
-    listed.and_then(|all| all.into_iter().map(parse).collect()).map_err(|why| {
+fn imported() -> Outcome<BTreeSet<Acl>> {
+    from_json(&super::lines::read_all("the ACLs", MAX_IMPORT_BYTES)?).map_err(|why| {
         Failure::usage(format!("nothing was added: {why}. Give what `highwater acls list --json` prints"))
     })
 }

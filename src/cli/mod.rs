@@ -34,7 +34,6 @@ mod preview;
 mod produce;
 pub mod producer;
 mod quorum;
-mod record_json;
 mod replicas;
 mod serve;
 mod settings;
@@ -50,6 +49,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 pub use failure::{Context, Failure, Outcome};
+use formats::record_json;
 
 use crate::dev::{self, drill, lab};
 

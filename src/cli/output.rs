@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
+pub use formats::text::{joined, shown};
 use serde::Serialize;
 pub use server::diagnostics::time;
 use tracing::level_filters::LevelFilter;
@@ -57,11 +58,6 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     table.trim_fmt()
 }
 
-/// Escapes a name. Clients choose names, and could put a terminal's control codes in them.
-pub fn shown(name: &str) -> String {
-    name.escape_debug().to_string()
-}
-
 /// Escapes only the control codes in a sentence that quotes another cluster.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect()
@@ -69,10 +65,6 @@ pub fn printable(text: &str) -> String {
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
-}
-
-pub fn joined(items: impl IntoIterator<Item: Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
 }
 
 pub fn counted(count: impl Display, noun: &str) -> String {

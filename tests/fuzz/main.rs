@@ -1,46 +1,60 @@
-//! Feeds each parser damaged input, and allows it no panic, no hang and no outsized allocation.
+//! Feeds each parser damaged input, and allows it no panic and no outsized allocation.
 //!
-//! `FUZZ_SECONDS=600 cargo test --test fuzz -- --ignored` runs the same loop for that much CPU time.
+//! These tests draw the damage from a fixed seed. `tests/fuzz/run` lets libFuzzer choose it by coverage.
 
-#![expect(clippy::disallowed_methods, reason = "these tests stand outside the product, in real time")]
+mod rig;
+mod seeded;
+mod targets;
 
-mod batches;
-mod engine;
-mod guards;
-#[path = "../cluster/harness/issuer.rs"]
-mod issuer;
-mod metadata;
-mod mirrors;
-mod requests;
-mod sasl;
-mod segments;
-mod settings;
+use rig::Target;
 
-macro_rules! families {
-    ($($family:ident: $cases:literal,)*) => {
-        mod seeded {$(
+macro_rules! tests {
+    ($($target:ident: $cases:literal,)*) => {
+        $(
             #[test]
-            fn $family() {
-                crate::engine::run(crate::$family::target(), crate::engine::Length::Cases($cases));
+            fn $target() {
+                seeded::run(stringify!($target), $cases);
             }
-        )*}
+        )*
 
-        mod long {$(
-            #[test]
-            #[ignore = "runs for FUZZ_SECONDS, or ten minutes"]
-            fn $family() {
-                crate::engine::run(crate::$family::target(), crate::engine::Length::Timed);
-            }
-        )*}
+        #[test]
+        fn every_target_has_a_test() {
+            assert_eq!(targets::ALL.map(|(name, _)| name), [$(stringify!($target)),*]);
+        }
     };
 }
 
-families! {
-    batches: 10_000,
-    metadata: 20_000,
-    mirrors: 10_000,
-    requests: 100_000,
-    sasl: 10_000,
-    segments: 1_000,
-    settings: 400,
+tests! {
+    batches: 5_000,
+    bucket: 100,
+    commands: 3_000,
+    console: 300,
+    coordinators: 3_000,
+    handlers: 500,
+    logs: 500,
+    metadata: 3_000,
+    mirrors: 100,
+    requests: 50_000,
+    security: 1_000,
+    settings: 300,
+}
+
+fn judge(parse: fn(&[u8]) -> bool) -> Result<bool, String> {
+    let mut target = Target { seeds: Vec::new(), memory: 100_000, words: &[], parse: Box::new(parse) };
+    target.judge(b"").map_err(|finding| finding.text)
+}
+
+#[test]
+fn a_panic_is_a_finding_even_in_a_task() {
+    let in_a_task =
+        |_: &[u8]| rig::runtime().block_on(async { tokio::spawn(async { panic!("lost") }).await.is_ok() });
+    assert!(judge(in_a_task).unwrap_err().contains("lost"));
+    assert!(judge(|_| panic!("plain")).unwrap_err().contains("plain"));
+    assert_eq!(judge(|_| true), Ok(true));
+}
+
+#[test]
+fn memory_that_is_freed_again_is_a_finding() {
+    let finding = judge(|_| std::hint::black_box(vec![1u8; 100_001]).is_empty()).unwrap_err();
+    assert!(finding.contains("took 100001"), "{finding}");
 }

@@ -13,8 +13,9 @@ use wire::peer::{ProbeRequest, ReadCopyRequest};
 use wire::{ErrorCode, Request, frame};
 
 use super::raw::{Raw, errors};
-use super::rows::{self, Need, Refusal, Row};
+use super::rows::{self, GROUP, Need, ORDERS, Refusal, Row, TXN, claim, commit, find};
 use super::{AUTHORIZER, PLAIN, Secured, allow, plain};
+use crate::harness::{wait_for, wait_until};
 
 #[derive(Default)]
 struct Served {
@@ -41,6 +42,28 @@ fn served() -> Served {
     let mut served = Served::default();
     each_request(&mut served);
     served
+}
+
+/// Sets up what the requests act on.
+fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
+    cluster.admin("topics create orders");
+    cluster.admin("topics create doomed");
+    cluster.admin("acls add --allow-principal User:bob --operation Read --topic doomed");
+    cluster.run_as(&plain("admin"), "produce orders", "paid\n").succeeds();
+    cluster.run_as(&plain("admin"), "users set former", "secret").succeeds();
+    let topics = admin.call(&MetadataRequest::default()).topics;
+    let id = topics.iter().find(|it| it.name.as_deref() == Some(ORDERS)).unwrap().topic_id;
+    admin.call(&find(0, GROUP));
+    admin.call(&find(1, TXN));
+    for group in [GROUP, "unwanted"] {
+        wait_until("a commit", || errors(&format!("{:?}", admin.call(&commit(group, id, 0)))).is_empty());
+    }
+    cluster.admin("groups reset packers orders --to-earliest --share --yes");
+    let producer = wait_for("a producer id", || {
+        let granted = admin.call(&claim(TXN));
+        Some((granted.producer_id?, granted.producer_epoch))
+    });
+    rows::all(id, producer)
 }
 
 /// The metadata, and the bounds of every log. Those of the coordinators are among them.
@@ -72,7 +95,7 @@ fn each_request_is_refused_without_effect_until_its_sender_has_every_acl_that_it
     let mut cluster = Secured::with_acls("group.initial.rebalance.delay.ms=0");
     let (address, mut admin, mut alice) =
         (cluster.node(1).address(), cluster.connect("admin"), cluster.connect("alice"));
-    let rows = rows::prepare(&cluster, &mut admin);
+    let rows = prepare(&cluster, &mut admin);
     let covered = rows.iter().flat_map(|row| row.versions.clone().map(|version| (row.key, version)));
     assert_eq!(Vec::from_iter(served().to_clients.symmetric_difference(&covered.collect())), [&(0, 0); 0]);
 

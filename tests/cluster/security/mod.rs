@@ -21,11 +21,8 @@ use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 
 pub use raw::Raw;
+use rows::{allow, batch, fetch, produce};
 use tempfile::TempDir;
-use wire::access::{Operation, Pattern, Permission, Resource};
-use wire::batch::{BatchBuilder, Codec};
-use wire::kafka::*;
-use wire::{Records, TopicId};
 
 use crate::harness::{Cluster, Finished, highwater, run, wait_until};
 
@@ -128,37 +125,5 @@ impl Deref for Secured {
 impl DerefMut for Secured {
     fn deref_mut(&mut self) -> &mut Cluster {
         &mut self.cluster
-    }
-}
-
-fn allow(user: &str, operation: Operation, resource: Resource, name: &str) -> Acl {
-    Acl {
-        resource_type: resource as i8,
-        resource_name: name.into(),
-        resource_pattern_type: Pattern::Literal as i8,
-        principal: format!("User:{user}"),
-        host: "*".into(),
-        operation: operation as i8,
-        permission_type: Permission::Allow as i8,
-    }
-}
-
-fn batch(codec: Codec, value: &[u8]) -> BatchBuilder {
-    let mut builder = BatchBuilder::new(codec);
-    builder.push(1000, None, Some(value), &[]);
-    builder
-}
-
-fn produce(name: &str, topic_id: TopicId, batch: &BatchBuilder) -> ProduceRequest {
-    let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
-    let topic_data = vec![TopicProduceData { name: name.into(), topic_id, partition_data }];
-    ProduceRequest { acks: -1, timeout_ms: 60_000, topic_data, transactional_id: None }
-}
-
-fn fetch(name: &str, topic_id: TopicId) -> FetchRequest {
-    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
-    FetchRequest {
-        topics: vec![FetchTopic { topic: name.into(), topic_id, partitions }],
-        ..Default::default()
     }
 }

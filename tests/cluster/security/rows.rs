@@ -1,12 +1,12 @@
-//! For each request, one that would have an effect, and the ACLs that it needs.
+//! For each request, one that would have an effect, and the ACLs that it needs. `tests/fuzz` starts from these too.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use wire::access::Operation::{self, *};
-use wire::access::{CLUSTER, Resource};
-use wire::batch::Codec;
+use wire::access::{CLUSTER, Pattern, Permission, Resource};
+use wire::batch::{BatchBuilder, Codec};
 use wire::clients::{ClientFilter, DescribeClientsRequest, DisconnectClientsRequest};
 use wire::deleted::ListDeletedTopicsRequest;
 use wire::inspect::*;
@@ -15,11 +15,7 @@ use wire::mirror::{DescribeMirrorsRequest, PlanMirrorRequest, VerifyMirrorReques
 use wire::peer::Order;
 use wire::share::DescribeShareStateRequest;
 use wire::tiering::{CreateBackupRequest, ListBackupsRequest};
-use wire::{NodeId, Offset, PartitionId, Request, frame};
-
-use super::raw::{Raw, errors};
-use super::{Secured, allow, batch, fetch, plain, produce};
-use crate::harness::{wait_for, wait_until};
+use wire::{NodeId, Offset, PartitionId, ProducerId, Records, Request, TopicId, frame};
 
 pub type Need = (Operation, Resource, &'static str);
 
@@ -85,35 +81,61 @@ macro_rules! m {
     }};
 }
 
-const ORDERS: &str = "orders";
-const GROUP: &str = "billing";
+pub const ORDERS: &str = "orders";
+pub const GROUP: &str = "billing";
 const QUEUE: &str = "packers";
-const TXN: &str = "checkout";
+pub const TXN: &str = "checkout";
 
-/// Sets up what the requests act on. The rows are in an order in which they can succeed.
-#[rustfmt::skip]
-pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
-    cluster.admin("topics create orders");
-    cluster.admin("topics create doomed");
-    cluster.admin("acls add --allow-principal User:bob --operation Read --topic doomed");
-    cluster.run_as(&plain("admin"), "produce orders", "paid\n").succeeds();
-    cluster.run_as(&plain("admin"), "users set former", "secret").succeeds();
-    let topics = admin.call(&MetadataRequest::default()).topics;
-    let id = topics.iter().find(|it| it.name.as_deref() == Some(ORDERS)).unwrap().topic_id;
-    let partition = PartitionId { topic: id, index: 0 };
-    let commit = |group: &str, offset| m!(OffsetCommitRequest, group_id = group, topics = [m!(OffsetCommitRequestTopic, name = ORDERS, topic_id = id, partitions = [m!(OffsetCommitRequestPartition, committed_offset = Offset(offset))])]);
-    let find = |key_type: i8, key: &str| m!(FindCoordinatorRequest, key_type = key_type, key = key, coordinator_keys = [key.into()]);
-    let claim = |id: &str| m!(InitProducerIdRequest, transactional_id = id.to_owned(), transaction_timeout_ms = 600_000);
-    admin.call(&find(0, GROUP));
-    admin.call(&find(1, TXN));
-    for group in [GROUP, "unwanted"] {
-        wait_until("a commit", || errors(&format!("{:?}", admin.call(&commit(group, 0)))).is_empty());
+pub fn allow(user: &str, operation: Operation, resource: Resource, name: &str) -> Acl {
+    Acl {
+        resource_type: resource as i8,
+        resource_name: name.into(),
+        resource_pattern_type: Pattern::Literal as i8,
+        principal: format!("User:{user}"),
+        host: "*".into(),
+        operation: operation as i8,
+        permission_type: Permission::Allow as i8,
     }
-    cluster.admin("groups reset packers orders --to-earliest --share --yes");
-    let (producer, epoch) = wait_for("a producer id", || {
-        let granted = admin.call(&claim(TXN));
-        Some((granted.producer_id?, granted.producer_epoch))
-    });
+}
+
+pub fn batch(codec: Codec, value: &[u8]) -> BatchBuilder {
+    let mut builder = BatchBuilder::new(codec);
+    builder.push(1000, None, Some(value), &[]);
+    builder
+}
+
+pub fn produce(name: &str, topic_id: TopicId, batch: &BatchBuilder) -> ProduceRequest {
+    let partition_data = vec![PartitionProduceData { index: 0, records: Records::Memory(batch.build()) }];
+    let topic_data = vec![TopicProduceData { name: name.into(), topic_id, partition_data }];
+    ProduceRequest { acks: -1, timeout_ms: 60_000, topic_data, transactional_id: None }
+}
+
+pub fn fetch(name: &str, topic_id: TopicId) -> FetchRequest {
+    let partitions = vec![FetchPartition { partition_max_bytes: 1 << 20, ..Default::default() }];
+    FetchRequest {
+        topics: vec![FetchTopic { topic: name.into(), topic_id, partitions }],
+        ..Default::default()
+    }
+}
+
+pub fn commit(group: &str, id: TopicId, offset: i64) -> OffsetCommitRequest {
+    let partition = m!(OffsetCommitRequestPartition, committed_offset = Offset(offset));
+    let topic = m!(OffsetCommitRequestTopic, name = ORDERS, topic_id = id, partitions = [partition]);
+    m!(OffsetCommitRequest, group_id = group, topics = [topic])
+}
+
+pub fn find(key_type: i8, key: &str) -> FindCoordinatorRequest {
+    m!(FindCoordinatorRequest, key_type = key_type, key = key, coordinator_keys = [key.into()])
+}
+
+pub fn claim(id: &str) -> InitProducerIdRequest {
+    m!(InitProducerIdRequest, transactional_id = id.to_owned(), transaction_timeout_ms = 600_000)
+}
+
+/// In an order in which they can succeed. `id` is that of `ORDERS`, and the producer is that of `TXN`.
+#[rustfmt::skip]
+pub fn all(id: TopicId, (producer, epoch): (ProducerId, i16)) -> Vec<Row> {
+    let partition = PartitionId { topic: id, index: 0 };
     let mut in_transaction = batch(Codec::None, b"shipped");
     in_transaction.producer(producer, epoch, 0).transactional();
     let added = vec![m!(AddPartitionsToTxnTopic, name = ORDERS, partitions = [0])];
@@ -153,7 +175,7 @@ pub fn prepare(cluster: &Secured, admin: &mut Raw) -> Vec<Row> {
         row(&[topic(Delete)], m!(DeleteRecordsRequest, topics = [m!(DeleteRecordsTopic, name = ORDERS, partitions = [m!(DeleteRecordsPartition, offset = 1)])])).audited(),
 
         row(&[group(Describe)], find(0, GROUP)),
-        row(&[group(Read), topic(Read)], commit(GROUP, 1)),
+        row(&[group(Read), topic(Read)], commit(GROUP, id, 1)),
         row(&[group(Describe), topic(Describe)], m!(OffsetFetchRequest, group_id = GROUP, topics = offsets.clone(), groups = [m!(OffsetFetchRequestGroup, group_id = GROUP, topics = offsets)])),
         row(&[group(Describe), topic(Describe)], m!(OffsetFetchRequest, group_id = GROUP, groups = [m!(OffsetFetchRequestGroup, group_id = GROUP)])).at(2..=10).refused(Refusal::LeavesOut("committed_offset")),
         row(&[group(Describe)], m!(ListGroupsRequest)).refused(Refusal::LeavesOut(GROUP)),

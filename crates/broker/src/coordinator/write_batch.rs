@@ -56,7 +56,7 @@ pub struct WriteBatch {
 }
 
 impl WriteBatch {
-    pub(super) fn new(
+    pub fn new(
         now: Instant,
         now_ms: i64,
         image: Arc<Image>,

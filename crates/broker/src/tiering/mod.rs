@@ -12,7 +12,7 @@ mod cache;
 mod catalog;
 mod fault;
 mod garbage;
-mod names;
+pub mod names;
 mod offsets;
 mod owner;
 mod pace;
@@ -31,7 +31,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cache::Cache;
-use catalog::Catalog;
+pub use catalog::Catalog;
 use cluster::config::{BucketConfig, NodeConfig, Settings, TieringConfig, bucket_rates};
 use cluster::membership::Controllers;
 use cluster::metadata::{CATALOG_TOPIC, Image};

@@ -2,6 +2,7 @@
 
 mod certificate;
 mod configs;
+mod jks;
 mod keys;
 mod stores;
 mod stream;

@@ -5,10 +5,9 @@ use base64::engine::general_purpose::STANDARD;
 use p12_keystore::error::Error as Pkcs12Error;
 use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use sha1::{Digest, Sha1};
 use wire::platform::Host;
 
-use super::keys;
+use super::{jks, keys};
 use crate::config::{Secret, Store, TlsSettings};
 
 type Chain = Vec<CertificateDer<'static>>;
@@ -118,15 +117,10 @@ fn identity(store: &Store, bytes: &[u8], Secret(key_password): &Secret) -> Resul
             (chain.collect(), entry.key().as_der().to_vec())
         }
         Format::Jks { password } => {
-            let entry = jks_entries(bytes, password)?.into_iter().find_map(|entry| match entry {
-                jks::Entry::PrivateKey(it) => Some(it),
-                jks::Entry::TrustedCertificate(_) => None,
-            });
-            let entry = entry.ok_or(no_key)?;
+            let entries = jks::entries(bytes, password)?;
+            let (key, chain) = entries.into_iter().find_map(|it| Some((it.key?, it.chain))).ok_or(no_key)?;
             let password = if key_password.is_empty() { password } else { key_password };
-            let key = jks::keyprotector::decrypt(&entry.private_key, &utf16(password), <[u8]>::to_vec);
-            let chain = entry.certificate_chain.into_iter().map(|it| it.content.into());
-            (chain.collect(), key.map_err(|_| keys::WRONG_PASSWORD)?)
+            (chain, jks::decrypt(&key, password).ok_or(keys::WRONG_PASSWORD)?)
         }
     };
     let own = chain.first().ok_or("has a key but no certificate; put the chain after the key")?;
@@ -146,11 +140,8 @@ fn trusted_entries(store: &Store, bytes: &[u8]) -> Result<Chain, String> {
             trusted.map(|it| it.cert.as_der().to_vec().into()).collect()
         }
         Format::Jks { password } => {
-            let certificate = |entry| match entry {
-                jks::Entry::TrustedCertificate(it) => Some(it.certificate.content.into()),
-                jks::Entry::PrivateKey(_) => None,
-            };
-            jks_entries(bytes, password)?.into_iter().filter_map(certificate).collect()
+            let entries = jks::entries(bytes, password)?;
+            entries.into_iter().filter(|it| it.key.is_none()).flat_map(|it| it.chain).collect()
         }
     };
     Some(found).filter(|it| !it.is_empty()).ok_or(
@@ -193,25 +184,4 @@ fn pkcs12_fault(error: Pkcs12Error) -> String {
              `openssl pkcs12 -export` or `keytool -importkeystore`"
         ),
     }
-}
-
-fn utf16(password: &str) -> Vec<u8> {
-    password.encode_utf16().flat_map(u16::to_be_bytes).collect()
-}
-
-/// Reads a JKS file. As in Java, the integrity check is skipped without a password, which is usual for
-/// a truststore.
-fn jks_entries(bytes: &[u8], password: &str) -> Result<Vec<jks::Entry>, String> {
-    let damaged = "is a damaged JKS file; copy it again";
-    let (mut body, digest) = bytes.split_last_chunk::<20>().ok_or(damaged)?;
-    let expected = Sha1::new_with_prefix(utf16(password)).chain_update(jks::common::WHITENER_MESSAGE);
-    if !password.is_empty() && expected.chain_update(body).finalize()[..] != digest[..] {
-        return Err("cannot be opened as JKS; check its password, and that the file is whole".into());
-    }
-    let mut decoder = jks::decoder::Decoder::new(&mut body);
-    let mut read = || {
-        let (_magic, version, count) = (decoder.read_u32()?, decoder.read_u32()?, decoder.read_u32()?);
-        (0..count).map(|_| decoder.read_entry(version).map(|(_alias, entry)| entry)).collect::<Result<_, _>>()
-    };
-    read().map_err(|_| damaged.into())
 }

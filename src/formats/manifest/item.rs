@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use cluster::config::{self, Scope};
 use wire::kafka::{Acl, QuotaEntity};
 
-use crate::cli::output::{joined, shown};
+use crate::text::{joined, shown};
 
 pub const ENTITY_TYPES: [&str; 3] = ["user", "client-id", "ip"];
 /// As Kafka's tools print the default entity.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use saphyr_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::Mistake;
-use crate::cli::output::shown;
+use crate::text::shown;
 
 const MAX_DEPTH: usize = 16;
 /// With every alias expanded. A node counts as the length of its text, and `NODE_BYTES` more.

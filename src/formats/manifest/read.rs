@@ -10,7 +10,7 @@ use wire::kafka::Acl;
 use super::item::{ENTITY_TYPES, Entity, Item, Items, Part, Section};
 use super::yaml::{self, Entry, Node, Value};
 use super::{Mistake, VERSION};
-use crate::cli::output::shown;
+use crate::text::shown;
 
 const ACL_KEYS: [&str; 7] = ["principal", "permission", "operations", "resource", "name", "pattern", "host"];
 
