@@ -186,9 +186,9 @@ fn appends_go_to_a_new_segment_if_the_last_sector_cannot_be_read() {
 
 #[test]
 fn damage_without_a_good_copy_is_reported_and_nothing_is_deleted() {
-    // Otherwise the redo file would have a good copy.
+    // Otherwise the redo file, or a replica's memory, would have a good copy.
     stage().caching().tell(|story| {
-        story.commit(&["paid", "shipped", "billed"]);
+        story.commit(&["paid", &bulky("shipped"), "billed"]);
         [A, B, C].into_iter().for_each(|node| spoil(story, node));
         let spoiled = story.stored(story.topic, A);
         [A, B, C].into_iter().for_each(|node| story.await_log_line(node, "the log is damaged at offset 1"));
