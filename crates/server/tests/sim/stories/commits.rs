@@ -73,8 +73,18 @@ fn a_leader_waits_for_a_proposed_member_until_it_learns_the_outcome() {
 
 #[test]
 fn reaching_a_new_leaders_stale_watermark_is_not_enough_to_join() {
+    reach_a_stale_watermark(stage());
+}
+
+/// Otherwise the wait for the follower's sync keeps it out too.
+#[test]
+fn reaching_a_stale_watermark_is_not_enough_to_join_with_write_caching_either() {
+    reach_a_stale_watermark(stage().caching());
+}
+
+fn reach_a_stale_watermark(stage: Stage) {
     const D: NodeId = NodeId(4);
-    let mut stage = stage().replicas(&[A, B, C, D]);
+    let mut stage = stage.replicas(&[A, B, C, D]);
     stage.layout.brokers.push(D);
     stage.tell(|story| {
         story.commit(&["paid"]);

@@ -347,6 +347,30 @@ fn a_marker_that_is_not_committed_shows_nothing_and_is_written_again_after_its_t
 }
 
 #[test]
+fn a_transaction_is_open_again_on_a_replica_that_has_truncated_its_marker() {
+    in_both_protocols(|play| {
+        let output = play.output;
+        // With B out of the ISR, the next leader is not the coordinator, and its marker can be held up.
+        let starved = play.story.starve(&[B], A);
+        play.write("refunded");
+        play.story.hold(Requests(WriteMarkersRequest::KEY), &[B], &[C]);
+        let starved = [starved, play.story.starve(&[C], A)].concat();
+        play.end(false);
+        play.story.run_until("the marker is written", |it| it.view(output, A).history.end() == Offset(2));
+        play.story.kill(A);
+        play.await_output_leader(C);
+        play.story.mend(&starved);
+        play.story.bring_back(A);
+        play.story.converge();
+        assert_eq!(play.story.view(output, A).history.end(), Offset(1));
+        play.expect_held_back(A, 0);
+
+        play.story.recover();
+        [A, B, C].into_iter().for_each(|node| play.await_visible(node, &[]));
+    });
+}
+
+#[test]
 fn an_open_transaction_outlasts_a_restart_of_every_broker() {
     in_both_protocols(|play| {
         play.write("aborted");
