@@ -53,11 +53,7 @@ impl Surroundings for View<'_> {
     }
 
     fn allows_unclean_election(&self) -> bool {
-        let (topic, partition) = (&self.image.topics[&self.id.topic], &self.image.partitions[&self.id]);
-        let setting = |config: TopicConfig| config.unclean_leader_election;
-        self.forced
-            || self.controller.setting(self.image, &topic.settings, partition.assignment(), setting)
-                == Some(true)
+        self.forced || self.controller.allows_unclean_election(self.image, self.id)
     }
 
     fn tracks_syncs(&self) -> bool {
@@ -208,6 +204,12 @@ impl Controller {
         self.setting(image, topic, replicas, |config| config.min_insync_replicas)
             .unwrap_or(default)
             .min(copies)
+    }
+
+    pub(super) fn allows_unclean_election(&self, image: &Image, id: PartitionId) -> bool {
+        let (topic, partition) = (&image.topics[&id.topic], &image.partitions[&id]);
+        let setting = |config: TopicConfig| config.unclean_leader_election;
+        self.setting(image, &topic.settings, partition.assignment(), setting) == Some(true)
     }
 
     /// Resolves a topic setting. Falls back to the config file of the first replica's broker, so that a

@@ -80,7 +80,10 @@ pub fn forecast(image: &Image, question: &Question) -> Forecast {
             }
             _ => (service, reason),
         };
-        let loss = loss(image, id, question, is_unclean);
+        let loss = loss(image, id, question, is_unclean).or_else(|| {
+            (may_be_overtaken(image, before, question) && controller.allows_unclean_election(image, id))
+                .then_some("an unclean election would follow if a replica that lacks commits returns first")
+        });
         (id, Fate { service, leader, may_lose: loss.is_some(), reason: loss.unwrap_or(reason) })
     };
     Forecast { voters_left, has_quorum, partitions: image.partitions.iter().map(fate).collect() }
@@ -129,6 +132,16 @@ fn without_elections(before: &Partition, is_left: impl Fn(&NodeId) -> bool) -> (
     } else {
         (Service::Writable, "its leader and its whole ISR are left")
     }
+}
+
+/// Whether no replica with every commit would be running, while one that lacks some could start.
+fn may_be_overtaken(image: &Image, partition: &Partition, question: &Question) -> bool {
+    let is_hit = |id: &NodeId| question.nodes.contains(id);
+    let is_complete = |id: &NodeId| partition.trusts(*id) && (question.is_power_cut || !is_hit(id));
+    let replicas = &partition.replicas;
+    replicas.iter().any(is_hit)
+        && !replicas.iter().all(is_complete)
+        && !replicas.iter().any(|id| is_complete(id) && !is_hit(id) && image.is_active(*id))
 }
 
 /// Why acknowledged records could be lost, if they could.

@@ -167,6 +167,29 @@ fn a_planned_handover_loses_nothing_even_at_acks_1() {
 }
 
 #[test]
+fn what_if_warns_that_a_stale_replica_may_return_first_from_a_power_cut() {
+    use control::controller::what_if::{Question, forecast};
+
+    stage().setting("unclean.leader.election.enable", true).tell(|story| {
+        let may_lose = |story: &Story| {
+            let (nodes, voters) = ([A, B, C].into(), [(CONTROLLER, true)].into());
+            let question = Question { nodes, voters, is_power_cut: true, ..Question::default() };
+            forecast(&story.image(), &question).partitions[&story.topic.id].may_lose
+        };
+        assert!(!may_lose(story));
+        story.stop(C);
+        story.commit(&["paid"]);
+        assert!(may_lose(story));
+
+        [A, B].into_iter().for_each(|node| story.cut_power(node));
+        story.bring_back(C);
+        story.await_leader(C);
+        story.recover();
+        assert!(story.log(A).is_empty());
+    });
+}
+
+#[test]
 fn an_unclean_election_picks_the_most_complete_living_log() {
     stage().setting("min.insync.replicas", 1).tell(|story| {
         for (value, leaver, rest) in [("paid", B, &[A, C][..]), ("shipped", C, &[A])] {
