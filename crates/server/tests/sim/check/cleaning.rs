@@ -6,6 +6,7 @@ pub use log::sim::push_record;
 use wire::Offset;
 
 use super::View;
+use super::budget::SPARED;
 use crate::world::trace;
 
 /// How far a partition's start has risen.
@@ -17,9 +18,21 @@ pub struct Starts {
     pub requested: Offset,
     /// The most that a client has been told is deleted. A tiered log's own start can be higher.
     pub deleted: Offset,
+    /// An election beyond the fault budget may have undone a deletion.
+    may_fall: bool,
 }
 
 impl Starts {
+    pub(super) fn excuse(&mut self) {
+        trace::reach(SPARED);
+        self.may_fall = true;
+    }
+
+    /// Whether a replica that starts there shows no record that was deleted.
+    pub(super) fn allow(&self, start: Offset) -> bool {
+        start >= self.promised || self.may_fall
+    }
+
     /// A start that a leader takes is one that clients can hear of.
     pub(super) fn saw(&mut self, old: &View, new: &View) {
         let is_sound = |it: &View| it.is_leader && !it.is_stale && !it.state.is_under_min_isr();

@@ -7,6 +7,8 @@ use wire::batch::batches;
 use wire::{LeaderEpoch, Offset};
 
 use super::History;
+use super::budget::SPARED;
+use crate::world::trace;
 
 /// A committed record: acknowledged with acks=all, or read by a consumer.
 #[derive(Clone, Debug)]
@@ -23,11 +25,11 @@ pub struct Ledger {
     /// The values of which some attempt may have been appended.
     possible: BTreeSet<String>,
     sightings: BTreeMap<Offset, Sighting>,
-    /// Sightings by clients that had not heard of one of those elections.
-    doubtful: BTreeMap<Offset, String>,
-    /// Elections that were entitled to drop the records from an offset on.
+    /// Elections that were entitled to drop the records from an offset on, and have dropped none so far. They excuse
+    /// nothing yet. But a leader that one has deposed can still commit more, and those records are then lost.
+    entitlements: Vec<(LeaderEpoch, Offset)>,
+    /// The elections and cuts that have dropped the records from an offset on.
     excuses: Vec<(LeaderEpoch, Offset)>,
-    has_losses: bool,
     /// How many elections have lost records.
     pub losses: usize,
 }
@@ -50,7 +52,6 @@ impl Ledger {
     pub(super) fn saw(&mut self, new: Sighting) {
         assert!(self.possible.contains(&new.value), "{}: {new:?} was refused, or never sent", self.name);
         if self.is_excused(&new) {
-            self.doubtful.insert(new.offset, new.value);
             return;
         }
         if let Some(old) = self.sightings.get(&new.offset).filter(|old| !self.is_excused(old)) {
@@ -59,24 +60,32 @@ impl Ledger {
         self.sightings.insert(new.offset, new);
     }
 
-    pub(super) fn excuse(&mut self, epoch: LeaderEpoch, from: Offset, is_loss: bool) {
-        self.excuses.push((epoch, from));
-        self.has_losses |= is_loss;
-        self.losses += usize::from(is_loss);
+    pub(super) fn entitle(&mut self, epoch: LeaderEpoch, from: Offset) {
+        self.entitlements.push((epoch, from));
+    }
+
+    /// Whether that epoch lies before an election that is still entitled to lose commits.
+    pub(super) fn is_deposed(&self, epoch: LeaderEpoch) -> bool {
+        self.entitlements.iter().any(|&(election, _)| epoch < election)
+    }
+
+    /// An entitled election has lost commits, or may have done so unseen.
+    pub(super) fn lose(&mut self) {
+        let (_, from) = self.entitlements.last().expect("an election was entitled to");
+        trace::note(format_args!("{}: beyond the fault budget, offsets from {from} may be lost", self.name));
+        trace::reach(SPARED);
+        self.losses += 1;
+        self.excuses.append(&mut self.entitlements);
     }
 
     /// A mirror has voided the records from `from` on.
     pub(super) fn cut(&mut self, epoch: LeaderEpoch, from: Offset) {
+        self.excuses.append(&mut self.entitlements);
         self.excuses.push((epoch, from));
-        self.has_losses = true;
     }
 
     fn is_excused(&self, sighting: &Sighting) -> bool {
         self.excuses.iter().any(|&(epoch, from)| sighting.epoch < epoch && sighting.offset >= from)
-    }
-
-    pub fn has_excuses(&self) -> bool {
-        !self.excuses.is_empty()
     }
 
     pub(super) fn last_excuse(&self) -> LeaderEpoch {
@@ -85,18 +94,13 @@ impl Ledger {
 
     /// Whether committed records are gone, through faults beyond the budget.
     pub fn has_losses(&self) -> bool {
-        self.has_losses
-    }
-
-    pub(super) fn note_loss(&mut self) {
-        self.has_losses = true;
+        !self.excuses.is_empty()
     }
 
     /// Every committed record that a client has heard of.
     pub fn committed(&self) -> BTreeMap<Offset, String> {
-        let certain = self.sightings.values().filter(|it| !self.is_excused(it) || !self.has_losses);
-        let doubtful = self.doubtful.clone().into_iter().filter(|_| !self.has_losses);
-        doubtful.chain(certain.map(|it| (it.offset, it.value.clone()))).collect()
+        let certain = self.sightings.values().filter(|it| !self.is_excused(it));
+        certain.map(|it| (it.offset, it.value.clone())).collect()
     }
 
     /// Checks the final log.
@@ -108,7 +112,7 @@ impl Ledger {
             assert_eq!(Some(header.leader_epoch), committed.epoch_at(at), "{name}: the epoch at offset {at}");
             if let Some(producer) = header.producer_id {
                 let expected = sequences.insert(producer, header.last_sequence() + 1).unwrap_or(0);
-                let is_in_order = header.base_sequence == expected || self.has_losses;
+                let is_in_order = header.base_sequence == expected || self.has_losses();
                 assert!(is_in_order, "{name}: producer {producer} is out of sequence at offset {at}");
             }
             values.extend(records(&batch).into_iter().map(|(_, value)| value));
@@ -117,7 +121,7 @@ impl Ledger {
         let mut seen = BTreeSet::new();
         for value in &values {
             assert!(self.possible.contains(value), "{name}: {value} was refused, or never sent");
-            assert!(seen.insert(value) || self.has_losses, "{name}: {value} is stored twice");
+            assert!(seen.insert(value) || self.has_losses(), "{name}: {value} is stored twice");
         }
         for sighting in self.sightings.values().filter(|it| !self.is_excused(it)) {
             let stored = values.get(sighting.offset.0 as usize);

@@ -1,6 +1,7 @@
 //! The invariants. They are checked each time that a node has run, from outside the nodes.
 
 pub mod archives;
+pub mod budget;
 pub mod cleaning;
 pub mod copies;
 mod history;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 
 use broker::replication::Replicas;
 use broker::replication::rules::leader::Leader;
+use budget::Harms;
 use cluster::metadata::{Batch, Image, Partition, Record};
 use control::controller::Driver;
 use highwater_server::node::Parts;
@@ -165,6 +167,12 @@ impl Checker {
     pub fn has_flipped_bit(&mut self, node: NodeId) {
         self.may_have_lost_anything(node);
         self.partitions.values_mut().for_each(|truth| truth.rotting = Some(node));
+    }
+
+    /// Whether these harms would entitle an election to lose commits, in a partition that one of `victims` has.
+    pub fn would_exceed_budget(&self, victims: &[NodeId], harms: &Harms) -> bool {
+        let mut stored = self.partitions.iter().filter(|&(id, _)| self.image().partitions.contains_key(id));
+        stored.any(|(_, truth)| truth.would_exceed_budget(victims, harms))
     }
 
     pub fn audit(&mut self, partition: PartitionId, stored: &[u8]) {

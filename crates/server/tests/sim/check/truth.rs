@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cluster::metadata::{Durability, Election, Image, Partition, Stretch};
 use wire::{LeaderEpoch, NodeId, Offset, PartitionId};
 
+use super::budget::{Harm, Harms};
 use super::cleaning::Starts;
 use super::{History, Ledger, Sighting, View};
 use crate::world::trace;
@@ -44,8 +45,10 @@ pub struct Truth {
     racks: BTreeMap<NodeId, Option<String>>,
     /// An unclean election has left the winner's log as the only copy.
     is_single_copy: bool,
-    /// A replica may have committed records while it could not be seen.
+    /// A replica may have synced records while it could not be seen.
     has_blind_spot: bool,
+    /// The leader of this epoch may have committed records unseen, and no later leader has committed its own yet.
+    blind_epoch: Option<LeaderEpoch>,
     /// How far a leader may have committed in the very step in which it was moved out.
     parting_commit: Offset,
     /// A mirror has cut the log, and no leader has served since. One that has cleaned beyond the cut drops everything.
@@ -99,7 +102,28 @@ impl Truth {
         self.suspects.extend(self.state.replicas.contains(&node).then_some(node));
     }
 
+    /// Whether these harms would force a comparison of logs that may lose commits, if one of `victims` has a replica.
+    pub fn would_exceed_budget(&self, victims: &[NodeId], harms: &Harms) -> bool {
+        let Partition { replicas, isr, elr, .. } = &self.state;
+        let least_loss =
+            if self.durability.is_synced() { Harm::LossOfAnything } else { Harm::LossOfUnsyncedData };
+        let loses_data = |id: &&NodeId| {
+            self.suspects.contains(id) || self.rotting == Some(**id) || harms.get(id) >= Some(&least_loss)
+        };
+        victims.iter().any(|id| replicas.contains(id))
+            && isr.iter().chain(elr).all(|id| harms.contains_key(id))
+            && replicas.iter().filter(loses_data).count() >= self.copies
+    }
+
+    /// The epochs in which a replica may have led since it was last seen, if it is too busy to be looked at.
+    fn unseen_terms(&self, node: NodeId) -> Vec<LeaderEpoch> {
+        let Some(view) = self.views.get(&node).filter(|it| it.is_stale) else { return Vec::new() };
+        let terms = self.leaders.range(view.state.leader_epoch..).filter(|&(_, &leader)| leader == node);
+        terms.map(|(&epoch, _)| epoch).collect()
+    }
+
     pub fn process_ended(&mut self, node: NodeId) {
+        self.blind_epoch = self.blind_epoch.max(self.unseen_terms(node).pop());
         if self.rotting == Some(node) {
             self.suspect(node);
         }
@@ -116,6 +140,9 @@ impl Truth {
             let isr = self.state.isr.iter().filter_map(|id| self.views.get(id));
             self.parting_commit =
                 isr.map(|it| it.history.shared_with(&leader.history)).min().unwrap_or_default();
+            if self.ledger.is_deposed(leader.state.leader_epoch) {
+                self.ledger.lose();
+            }
         }
         self.process_ended(node);
     }
@@ -124,14 +151,23 @@ impl Truth {
     pub fn missed(&mut self, node: NodeId) {
         match self.views.get_mut(&node) {
             Some(view) => view.is_stale = true,
-            None => self.has_blind_spot = true,
+            None => {
+                self.has_blind_spot = true;
+                if self.state.leader == Some(node) {
+                    self.blind_epoch = Some(self.state.leader_epoch);
+                }
+            }
+        }
+        if self.unseen_terms(node).into_iter().any(|epoch| self.ledger.is_deposed(epoch)) {
+            self.ledger.lose();
         }
     }
 
     /// A client hears of a record only once it is committed, even if it would have been later.
     pub fn told(&mut self, sighting: Sighting) {
-        let is_certain =
-            !self.has_blind_spot && !self.ledger.has_excuses() && !self.views.values().any(|it| it.is_stale);
+        let is_certain = self.blind_epoch.is_none()
+            && !self.ledger.has_losses()
+            && !self.views.values().any(|it| it.is_stale);
         let end = self.committed.end().max(self.parting_commit);
         demand!(self, sighting.offset < end || !is_certain, "{sighting:?} is not committed");
         self.ledger.saw(sighting);
@@ -156,6 +192,7 @@ impl Truth {
         self.follow_lineage(&old, image, id);
         self.outcasts.extend(old.replicas.iter().filter(|id| !replicas.contains(id)));
         self.outcasts.retain(|id| !isr.contains(id));
+        self.suspects.retain(|id| replicas.contains(id));
         self.racks.extend(replicas.iter().map(|&id| (id, image.rack_of(id).map(String::from))));
         self.copies = self.copies.min(state.min_isr.into());
         self.leaders.extend(leader.map(|id| (*leader_epoch, id)));
@@ -226,30 +263,45 @@ impl Truth {
                 "node {winner} won with a less complete log"
             );
         }
-        if may_lose {
-            let is_whole = kept.is_none_or(|kept| kept == self.committed.end());
-            demand!(self, is_reported || is_whole, "the election lost commits, and no receipt says so");
-            let kept = kept.unwrap_or_default();
-            if kept < self.committed.end() {
-                trace::note(format_args!(
-                    "{}: beyond the fault budget, offsets from {kept} may be lost",
-                    self.name
-                ));
-                trace::reach("loss beyond the fault budget");
-            }
-            trace::reach("election that was entitled to lose commits");
-            // A leader that died while it could not be seen may have committed more than is known here.
-            let is_loss = kept < self.committed.end() || self.has_blind_spot;
-            self.ledger.excuse(self.state.leader_epoch, kept, is_loss);
-            self.committed = self.committed.below(kept);
-            self.is_single_copy = true;
+        if !may_lose {
+            let is_at_edge = !self.suspects.is_empty() && self.suspects.len() + 1 == self.copies;
+            is_at_edge.then(|| trace::reach("comparison of logs at the edge of the fault budget"));
+            return;
         }
+        trace::reach("election that was entitled to lose commits");
+        let is_whole = kept.is_none_or(|kept| kept == self.committed.end());
+        demand!(self, is_reported || is_whole, "the election lost commits, and no receipt says so");
+        let kept = kept.unwrap_or_default();
+        (kept < self.committed.end()).then(|| trace::reach("loss beyond the fault budget"));
+
+        // A leader that could not be seen may have committed more than is known here.
+        let is_blind =
+            self.blind_epoch.is_some() || self.views.keys().any(|&id| !self.unseen_terms(id).is_empty());
+        self.ledger.entitle(self.state.leader_epoch, kept);
+        if kept < self.committed.end().max(std::mem::take(&mut self.parting_commit)) || is_blind {
+            self.ledger.lose();
+        }
+        if own_start < self.starts.requested {
+            self.starts.excuse();
+        }
+        self.committed = self.committed.below(kept);
+        self.is_single_copy = true;
     }
 
     /// A replica has changed.
     pub fn saw(&mut self, node: NodeId, view: View) {
-        let old = self.views.insert(node, view.clone()).unwrap_or_default();
         let View { history, high_watermark, state, .. } = &view;
+        let old = self.views.insert(node, view.clone());
+        // A deposed leader can go on alone after an unclean election, and may hear of that in the same step.
+        if self.ledger.is_deposed(old.as_ref().unwrap_or(&view).state.leader_epoch) {
+            if old.as_ref().is_some_and(|old| old.is_leader && old.start < view.start) {
+                self.starts.excuse();
+            }
+            if history.shared_with(&self.committed) < *high_watermark {
+                self.ledger.lose();
+            }
+        }
+        let old = old.unwrap_or_default();
         let (epoch, has_losses) = (state.leader_epoch, self.ledger.has_losses());
         demand!(self, *high_watermark <= history.end(), "the watermark of node {node} is beyond its log");
         demand!(self, view.start <= *high_watermark, "the log of node {node} starts above its watermark");
@@ -299,25 +351,23 @@ impl Truth {
         }
         // After a loss, a replica's watermark speaks of the old history until it is in sync again.
         let is_in_step = epoch >= self.ledger.last_excuse() && state.isr.contains(&node);
-        if is_in_step && !view.has_void() || !self.ledger.has_excuses() {
+        if is_in_step && !view.has_void() || !self.ledger.has_losses() {
             let (claimed, end) = (history.below(*high_watermark), self.committed.end());
             let agrees = claimed.shared_with(&self.committed) == end.min(*high_watermark);
             demand!(self, agrees, "below its watermark, node {node} differs from what was committed");
             if *high_watermark > end {
                 self.committed = claimed;
+                self.blind_epoch.take_if(|blind| self.committed.last_epoch() > Some(*blind));
                 self.check_syncs();
                 self.check_racks();
             }
-        } else if history.shared_with(&self.committed) < *high_watermark {
-            // A deposed leader can go on committing alone after an unclean election.
-            self.ledger.note_loss();
         }
         self.check();
     }
 
     /// With `flush.messages=1`, a record is committed only once the whole ISR has synced it.
     fn check_syncs(&self) {
-        if self.durability == Durability::AllSynced && !self.ledger.has_excuses() {
+        if self.durability == Durability::AllSynced && !self.ledger.has_losses() {
             for (node, view) in
                 self.views.iter().filter(|(id, it)| self.state.isr.contains(id) && !it.is_stale)
             {
@@ -333,7 +383,7 @@ impl Truth {
     /// Every commit is synced on the minimum of the replicas that an election would wait for after a power cut. A replica
     /// that has lost its disk since still counts, because the fault budget covers that.
     fn check_minimum_synced(&self) {
-        let is_blind = self.has_blind_spot || self.ledger.has_excuses() || self.is_deleted;
+        let is_blind = self.has_blind_spot || self.ledger.has_losses() || self.is_deleted;
         if !self.durability.is_synced() || is_blind || self.committed.end() == Offset(0) {
             return;
         }
@@ -348,7 +398,7 @@ impl Truth {
         let holders = self.state.replicas_where(|id| self.state.relies_on(*id) && may_have_synced(id));
         demand!(
             self,
-            holders.len() >= self.copies,
+            holders.len() >= if self.is_single_copy { 1 } else { self.copies },
             "of those that an election waits for, only {holders:?} have synced"
         );
     }
@@ -356,7 +406,7 @@ impl Truth {
     /// A replica that cannot be seen may hold the commit too. One that acknowledged it and then lost it still
     /// counts, since a paused leader hears the acknowledgement late.
     fn check_racks(&self) {
-        if self.min_racks > 1 && !self.ledger.has_excuses() {
+        if self.min_racks > 1 && !self.ledger.has_losses() {
             let held = |view: &View| view.history.shared_with(&self.committed) == self.committed.end();
             let may_hold = |id| {
                 self.views.get(id).is_none_or(|it| it.is_stale || held(it))
@@ -381,7 +431,7 @@ impl Truth {
             if electable().any(|id| id == node) {
                 let holds = view.history.shared_with(&self.committed) == end;
                 demand!(self, holds, "node {node} can be elected, but lacks committed records");
-                let hides = view.start >= self.starts.promised || self.ledger.has_excuses();
+                let hides = self.starts.allow(view.start) || self.ledger.has_losses();
                 demand!(self, hides, "node {node} can be elected, but has records that were deleted");
             }
             if view.is_leader && view.state.leader_epoch == *leader_epoch && !view.state.is_under_min_isr() {

@@ -92,10 +92,7 @@ impl Group {
 
     /// For what must hold unless committed records were lost beyond the fault budget.
     fn demand(&self, holds: bool, otherwise: std::fmt::Arguments) {
-        assert!(
-            holds || self.client.ledger(self.offsets, |it| it.has_excuses() || it.has_losses()),
-            "{otherwise}"
-        );
+        assert!(holds || self.client.ledger(self.offsets, |it| it.has_losses()), "{otherwise}");
     }
 }
 

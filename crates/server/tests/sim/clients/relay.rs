@@ -26,7 +26,7 @@ impl Relay {
     /// Whether faults beyond the budget have voided the promises of transactions.
     pub fn is_excused(&self) -> bool {
         let mut all = self.outputs.into_iter().chain([self.coordinators.0, self.coordinators.1]);
-        all.any(|topic| self.client.ledger(topic, |it| it.has_excuses() || it.has_losses()))
+        all.any(|topic| self.client.ledger(topic, |it| it.has_losses()))
     }
 
     /// One process after another, until one has committed at the end of the run.

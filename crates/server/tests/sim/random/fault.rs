@@ -1,5 +1,7 @@
 //! The kinds of fault.
 
+use crate::check::budget::Harm;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Kill,
@@ -65,8 +67,21 @@ pub const FAULTS: [(Fault, u32); 27] = [
 ];
 
 impl Fault {
-    pub fn loses_data(self) -> bool {
+    /// `None` if the node's replicas stay as good as they were.
+    pub fn harm(self) -> Option<Harm> {
         use Fault::*;
-        matches!(self, PowerCut | PowerCutInDiskCall | PowerCutOfRack | PowerCutOfAll | Wipe | DiskErrors)
+        match self {
+            // A node may give up on a full disk.
+            Kill | FullDisk => Some(Harm::UncleanStop),
+            PowerCut | PowerCutInDiskCall | PowerCutOfRack | PowerCutOfAll | DiskErrors => {
+                Some(Harm::LossOfUnsyncedData)
+            }
+            Wipe => Some(Harm::LossOfAnything),
+            _ => None,
+        }
+    }
+
+    pub fn loses_data(self) -> bool {
+        self.harm() > Some(Harm::UncleanStop)
     }
 }

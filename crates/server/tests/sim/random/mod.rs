@@ -22,7 +22,9 @@ use rand::{Rng, SeedableRng};
 use tokio::sync::watch;
 use wire::Offset;
 
+use crate::check::budget::SPARED;
 use crate::clients::{Consumer, Pace};
+use crate::world::counts::Counts;
 use crate::world::{Cluster, seeds, trace};
 
 /// A long run proves little unless it has been through each of these.
@@ -52,6 +54,8 @@ const MUST_REACH: &[&str] = &[
     "controller failover",
     "crash inside a disk call",
     "loss beyond the fault budget",
+    "comparison of logs at the edge of the fault budget",
+    "fault drawn anew at the edge of the fault budget",
     "producers compared with a replay",
     "request that had to be answered",
     "commit that must span racks",
@@ -62,8 +66,8 @@ const MUST_REACH: &[&str] = &[
     "broker found Silent",
 ];
 
-/// A fault that one found in the product is a story too, since a seed means another run after any change.
-const ONCE_FAILED: [u64; 13] = [332, 635, 860, 883, 1000, 2877, 3150, 3173, 3213, 4135, 4679, 5156, 5734];
+/// A long run fails if this share of its seeds is spared any check.
+const TOO_MANY_SPARED_PERCENT: f64 = 10.0;
 
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
@@ -128,13 +132,13 @@ fn simulate(seed: u64) {
 
 #[test]
 fn clusters_keep_their_promises() {
-    seeds::for_each((0..100).chain(ONCE_FAILED).collect(), Box::new(simulate));
+    seeds::for_each((0..110).collect(), Box::new(simulate));
 }
 
 #[test]
 #[ignore = "takes over half an hour"]
 fn long_run() {
-    let reached = seeds::for_each((0..10_000).collect(), Box::new(simulate));
+    let counts = seeds::for_each((0..25_000).collect(), Box::new(simulate));
     let faults = fault::FAULTS.iter().map(|(fault, _)| format!("fault: {fault:?}"));
     let all = MUST_REACH
         .iter()
@@ -143,14 +147,15 @@ fn long_run() {
         .chain(&transactions::MUST_REACH)
         .map(ToString::to_string)
         .chain(faults);
-    report(&reached, all);
+    report(&counts, all);
 }
 
-fn report(reached: &seeds::Reached, required: impl IntoIterator<Item = String>) {
-    println!("{:>10} {:>7}", "times", "seeds");
-    reached.iter().for_each(|(what, (times, seeds))| println!("{times:>10} {seeds:>7}  {what}"));
-    let missed: Vec<_> = required.into_iter().filter(|it| !reached.contains_key(it)).collect();
+fn report(counts: &Counts, required: impl IntoIterator<Item: Into<String>>) {
+    println!("{counts}");
+    let missed = Vec::from_iter(required.into_iter().map(Into::into).filter(|it| counts.percent(it) == 0.0));
     assert!(missed.is_empty(), "no seed reached {missed:?}");
+    let spared = counts.percent(SPARED);
+    assert!(spared < TOO_MANY_SPARED_PERCENT, "{spared:.1}% of the seeds were spared a check");
 }
 
 #[test]

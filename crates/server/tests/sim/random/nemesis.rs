@@ -13,12 +13,16 @@ use wire::{NodeId, Request};
 
 use super::fault::Fault;
 use super::plan::{Plan, pick};
+use crate::check::budget::{Harm, Harms};
 use crate::clients::Pace;
+use crate::world::bucket::{Mood, SimBucket};
 use crate::world::net::Traffic::{Answers, Requests};
 use crate::world::net::{CLIENTS, Cut};
 use crate::world::{Cluster, Millis, Topic, trace};
 
 const FAULTS_PER_RUN: usize = 16;
+/// How often a fault is drawn anew, if it would exceed the budget.
+const DRAWS: usize = 10;
 const HOUR_MS: i64 = 3_600_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +52,8 @@ enum Remedy {
     Start(NodeId),
     Resume(NodeId),
     EndStutter(NodeId),
-    MendDisk(NodeId),
+    /// With what the disk's fault can do at any moment until then.
+    MendDisk(NodeId, Option<Harm>),
     MendLinks(Vec<Cut>),
     SpeedUp(NodeId),
 }
@@ -58,6 +63,7 @@ pub struct Nemesis<'a> {
     plan: &'a Plan,
     topics: &'a [Topic],
     pace: &'a watch::Sender<Pace>,
+    bucket: Option<&'a SimBucket>,
     remedies: BTreeMap<Millis, Vec<Remedy>>,
 }
 
@@ -68,7 +74,12 @@ impl<'a> Nemesis<'a> {
         topics: &'a [Topic],
         pace: &'a watch::Sender<Pace>,
     ) -> Self {
-        Self { cluster, plan, topics, pace, remedies: BTreeMap::new() }
+        Self { cluster, plan, topics, pace, bucket: None, remedies: BTreeMap::new() }
+    }
+
+    /// The bucket gets a new mood with each fault.
+    pub fn with_bucket(self, bucket: &'a SimBucket) -> Self {
+        Self { bucket: Some(bucket), ..self }
     }
 
     pub fn run(mut self) {
@@ -83,14 +94,30 @@ impl<'a> Nemesis<'a> {
         Remedies(self.remedies)
     }
 
+    /// As `strike`, but after one fault in three everything heals for a while. That is for work which needs many
+    /// partitions to have leaders at once.
+    pub fn strike_with_respites(mut self, faults: usize, respite: Millis, earlier: Remedies) -> Remedies {
+        self.remedies = earlier.0;
+        for _ in 0..faults {
+            self.inject_faults(1);
+            if self.cluster.random.random_ratio(1, 3) {
+                self.remedies.clear();
+                self.bucket.iter().for_each(|bucket| bucket.set_mood(Mood::Well));
+                self.cluster.heal();
+                self.cluster.run_for(respite);
+            }
+        }
+        Remedies(self.remedies)
+    }
+
     fn inject_faults(&mut self, count: usize) {
         for _ in 0..count {
+            self.upset_bucket();
             let moment = self.await_moment();
-            let (fault, _) = *self.plan.faults.choose_weighted(&mut self.cluster.random, |it| it.1).unwrap();
-            let topic = pick(&mut self.cluster.random, self.topics);
-            let victim = match joiner(self.cluster, self.topics).filter(|_| moment == Moment::Proposal) {
-                Some((leader, joiner)) => self.hold_open(leader, joiner),
-                None => self.victim(topic),
+            let proposal = joiner(self.cluster, self.topics).filter(|_| moment == Moment::Proposal);
+            let joiner = proposal.map(|(leader, joiner)| self.hold_open(leader, joiner));
+            let Some((fault, topic, victim)) = (0..DRAWS).find_map(|_| self.draw_fault(joiner)) else {
+                continue;
             };
             if let Some(remedies) = self.inject(fault, topic, victim) {
                 trace::reach(&format!("fault: {fault:?}"));
@@ -100,6 +127,51 @@ impl<'a> Nemesis<'a> {
                 }
             }
         }
+    }
+
+    fn upset_bucket(&mut self) {
+        use Mood::*;
+        let moods = [Well, Well, Well, Flaky, Flaky, Refusing, Hung, Garbling];
+        self.bucket.iter().for_each(|bucket| bucket.set_mood(pick(&mut self.cluster.random, &moods)));
+    }
+
+    /// `None` if it would exceed the budget, and the plan does not allow that.
+    fn draw_fault(&mut self, victim: Option<NodeId>) -> Option<(Fault, Topic, NodeId)> {
+        let (fault, _) = *self.plan.faults.choose_weighted(&mut self.cluster.random, |it| it.1).unwrap();
+        let topic = pick(&mut self.cluster.random, self.topics);
+        let victim = victim.unwrap_or_else(|| self.victim(topic));
+        if self.plan.is_reckless {
+            trace::reach("fault drawn without regard to the fault budget");
+        } else if self.would_exceed_budget(fault, victim) {
+            trace::reach("fault drawn anew at the edge of the fault budget");
+            return None;
+        }
+        Some((fault, topic, victim))
+    }
+
+    /// A guess from how things stand. The checker does not rely on it, and judges each election by what has happened.
+    fn would_exceed_budget(&self, fault: Fault, victim: NodeId) -> bool {
+        let Some(harm) = fault.harm() else { return false };
+        let victims = self.hit_by(fault, victim);
+        let absent = self.cluster.nodes().into_iter().filter(|&node| !self.cluster.is_ready(node));
+        let looming = self.remedies.values().flatten().filter_map(|remedy| match *remedy {
+            Remedy::MendDisk(node, harm) => Some((node, harm?)),
+            _ => None,
+        });
+        let mut harms = Harms::from_iter(absent.map(|node| (node, Harm::UncleanStop)));
+        for (node, harm) in looming.chain(victims.iter().map(|&node| (node, harm))) {
+            harms.entry(node).and_modify(|worst| *worst = harm.max(*worst)).or_insert(harm);
+        }
+        self.cluster.checker.lock().would_exceed_budget(&victims, &harms)
+    }
+
+    fn hit_by(&self, fault: Fault, victim: NodeId) -> Vec<NodeId> {
+        let is_hit = |&node: &NodeId| match fault {
+            Fault::PowerCutOfAll => true,
+            Fault::PowerCutOfRack => self.plan.layout.rack_of(node) == self.plan.layout.rack_of(victim),
+            _ => node == victim,
+        };
+        self.cluster.nodes().into_iter().filter(is_hit).collect()
     }
 
     fn draw(&mut self, longest: Millis) -> Millis {
@@ -169,7 +241,7 @@ impl<'a> Nemesis<'a> {
             Remedy::Start(node) => self.cluster.start(node),
             Remedy::Resume(node) => self.cluster.resume(node),
             Remedy::EndStutter(node) => self.cluster.end_stutter(node),
-            Remedy::MendDisk(node) => {
+            Remedy::MendDisk(node, _) => {
                 trace::note(format_args!("the disk of node {node} is mended"));
                 self.cluster.mend_disk(node);
                 self.cluster.start(node);
@@ -207,11 +279,8 @@ impl<'a> Nemesis<'a> {
             }
             Fault::Wipe => cluster.wipe(node),
             Fault::PowerCutOfRack | Fault::PowerCutOfAll => {
-                let is_hit = |id: &NodeId| {
-                    fault == Fault::PowerCutOfAll || layout.rack_of(*id) == layout.rack_of(node)
-                };
-                let hit: Vec<_> = nodes.into_iter().filter(is_hit).collect();
-                hit.iter().for_each(|&id| cluster.cut_power(id));
+                let hit = self.hit_by(fault, node);
+                hit.iter().for_each(|&id| self.cluster.cut_power(id));
                 return Some(hit.into_iter().map(Remedy::Start).collect());
             }
             Fault::Pause => {
@@ -229,7 +298,7 @@ impl<'a> Nemesis<'a> {
             | Fault::HungDisk
             | Fault::FullDisk => {
                 self.spoil_disk(fault, node);
-                return Some(vec![Remedy::MendDisk(node)]);
+                return Some(vec![Remedy::MendDisk(node, fault.harm())]);
             }
             Fault::Isolate | Fault::Split | Fault::CutLink | Fault::CutOneWay | Fault::Stall => {
                 return Some(vec![Remedy::MendLinks(self.cut(fault, node, other))]);

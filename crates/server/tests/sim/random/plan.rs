@@ -17,6 +17,8 @@ pub struct Plan {
     pub faults: Vec<(Fault, u32)>,
     /// The one node whose disk flips bits. Then no disk loses data in any other way, so that a good copy exists.
     pub rotten: Option<NodeId>,
+    /// Whether faults may go beyond the budget, and topics allow unclean elections. Otherwise faults stop at its edge.
+    pub is_reckless: bool,
     pub session: Millis,
     pub write_interval: Millis,
     pub max_backoff: Millis,
@@ -44,27 +46,36 @@ impl Plan {
         Self { topics: Vec::new(), ..plan }
     }
 
+    /// A flipped bit needs a second copy to be repaired from, and an unclean election leaves only one.
+    pub fn allows_unclean_elections(&self) -> bool {
+        self.is_reckless && self.rotten.is_none()
+    }
+
     pub fn draw(random: &mut StdRng) -> Self {
         let session = pick(random, &[600, 1000, 2000]);
         let layout = layout(random, session);
         let rotten = random.random_ratio(1, 8).then(|| pick(random, &layout.brokers));
+        let is_reckless = random.random_ratio(1, 4);
         let names = &["orders", "refunds", "audit"][..pick(random, &[1, 1, 1, 2, 2, 3])];
-        let topics = names.iter().map(|name| topic(random, name, &layout, rotten.is_none())).collect();
         // Leaving kinds out lets the rest pile up in ways that an even mix would seldom reach.
         let is_drawn = |&(fault, _): &(Fault, u32)| match fault {
             Fault::Kill => true,
             Fault::FlipBit | Fault::SpoilSector => rotten.is_some(),
             _ => random.random_bool(0.5) && !(rotten.is_some() && fault.loses_data()),
         };
-        Self {
+        let mut plan = Self {
             faults: FAULTS.into_iter().filter(is_drawn).collect(),
             write_interval: pick(random, &[300, 1000]) * names.len() as Millis,
             max_backoff: pick(random, &[20, 200, 1500]),
             layout,
-            topics,
+            topics: Vec::new(),
             rotten,
+            is_reckless,
             session,
-        }
+        };
+        let may_lose = plan.allows_unclean_elections();
+        plan.topics = names.iter().map(|name| topic(random, name, &plan.layout, may_lose)).collect();
+        plan
     }
 }
 
@@ -123,7 +134,7 @@ pub fn topic(random: &mut StdRng, name: &'static str, layout: &Layout, may_lose:
         ("write.caching", &[None, None, None, Some("true")]),
         ("flush.messages", &[None, None, None, None, None, Some("1"), Some("4")]),
         ("message.timestamp.type", &[None, None, Some("LogAppendTime")]),
-        ("unclean.leader.election.enable", &[None, None, None, None, None, may_lose.then_some("true")]),
+        ("unclean.leader.election.enable", &[None, None, may_lose.then_some("true")]),
     ];
     let settings =
         choices.into_iter().filter_map(|(name, values)| Some((name, pick(random, values)?.into())));

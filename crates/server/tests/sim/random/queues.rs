@@ -117,17 +117,8 @@ fn simulate(seed: u64) {
     (0..3).for_each(|_| drop(cluster.spawn(queue.clone().run())));
     let targets = [jobs, states, offsets, dead_letters];
     let mover = moves::start(&mut cluster, &plan, targets.into(), pace.subscribe());
-    let mut remedies = Remedies::default();
-    for _ in 0..12 {
-        bucket.set_mood(pick(random, &[Mood::Well, Mood::Well, Mood::Flaky, Mood::Hung]));
-        remedies = Nemesis::new(&mut cluster, &plan, &targets, &pace).strike(1, remedies);
-        // Deliveries need four partitions to have leaders at once.
-        if random.random_ratio(1, 3) {
-            remedies = Remedies::default();
-            cluster.heal();
-            cluster.run_for(1500);
-        }
-    }
+    let nemesis = Nemesis::new(&mut cluster, &plan, &targets, &pace).with_bucket(&bucket);
+    nemesis.strike_with_respites(12, 1500, Remedies::default());
 
     pace.send_replace(Pace::Hold);
     bucket.set_mood(Mood::Well);
@@ -166,9 +157,8 @@ impl Run {
         let letters = self.until("the dead letters are read", |run| {
             run.cluster.perform("the read has ended", run.queue.clone().dead_letters(run.dead_letters))
         });
-        let is_excused =
-            |topic: Topic| self.cluster.client.ledger(topic, |it| it.has_excuses() || it.has_losses());
-        let has_lost_jobs = is_excused(self.queue.jobs) || self.relay.as_ref().is_some_and(Relay::is_excused);
+        let has_lost_jobs =
+            has_lost(&self.cluster, &[name]) || self.relay.as_ref().is_some_and(Relay::is_excused);
         let has_lost_any = has_lost_jobs || has_lost(&self.cluster, &[SHARE_STATE_TOPIC, CATALOG_TOPIC]);
 
         let book = self.queue.book.lock();
@@ -216,11 +206,11 @@ impl Run {
 
 #[test]
 fn share_groups_keep_their_promises() {
-    seeds::for_each((0..30).chain([189]).collect(), Box::new(simulate));
+    seeds::for_each((0..30).collect(), Box::new(simulate));
 }
 
 #[test]
 #[ignore = "takes over half an hour"]
 fn long_run_of_queues() {
-    super::report(&seeds::for_each((0..3000).collect(), Box::new(simulate)), MUST_REACH.map(String::from));
+    super::report(&seeds::for_each((0..3000).collect(), Box::new(simulate)), MUST_REACH);
 }

@@ -64,15 +64,7 @@ fn simulate(seed: u64) {
     let deletion = cluster.spawn(client.delete_topic(scratch));
     let targets = [topics.as_slice(), &[states, offsets]].concat();
     let mover = moves::start(&mut cluster, &plan, vec![states, offsets], pace.subscribe());
-    let mut remedies = Remedies::default();
-    for _ in 0..12 {
-        remedies = Nemesis::new(&mut cluster, &plan, &targets, &pace).strike(1, remedies);
-        if random.random_ratio(1, 3) {
-            remedies = Remedies::default();
-            cluster.heal();
-            cluster.run_for(1500);
-        }
-    }
+    Nemesis::new(&mut cluster, &plan, &targets, &pace).strike_with_respites(12, 1500, Remedies::default());
 
     pace.send_replace(Pace::Hold);
     blunders.send_replace(Pace::Finish);
@@ -141,5 +133,5 @@ fn deleted_topics_come_back_whole() {
 #[test]
 #[ignore = "takes over a quarter of an hour"]
 fn long_run_of_deletions() {
-    super::report(&seeds::for_each((0..1000).collect(), Box::new(simulate)), MUST_REACH.map(String::from));
+    super::report(&seeds::for_each((0..1000).collect(), Box::new(simulate)), MUST_REACH);
 }

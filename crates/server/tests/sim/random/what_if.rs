@@ -76,7 +76,7 @@ fn weaken(cluster: &mut Cluster, random: &mut StdRng, topics: &[Topic]) {
 
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
-    let layout = layout(&mut random);
+    let (layout, is_reckless) = (layout(&mut random), random.random_ratio(1, 4));
     let mut cluster = Cluster::new(layout.clone(), random.random());
     cluster.await_brokers();
     let topics = ["orders", "refunds", "audit"].map(|name| {
@@ -104,21 +104,20 @@ fn simulate(seed: u64) {
         node => Target::Node(node),
     };
     let targets = [target(), target(), target()];
-    let lost = FailurePrediction::of(
-        &survey,
-        survey.verdict(),
-        &targets[..random.random_range(0..=3)],
-        is_power_cut,
-    )
-    .unwrap()
-    .nodes;
-    let question = Question {
-        nodes: lost.clone(),
-        is_power_cut,
-        voters: survey.voter_liveness(),
-        ..Question::default()
+    let ask = |targets| {
+        let nodes = FailurePrediction::of(&survey, survey.verdict(), targets, is_power_cut).unwrap().nodes;
+        let question =
+            Question { nodes, is_power_cut, voters: survey.voter_liveness(), ..Question::default() };
+        let forecast = forecast(&survey.image, &question);
+        (question, forecast)
     };
-    let forecast = forecast(&survey.image, &question);
+    let mut count = random.random_range(0..=3);
+    // Most seeds stop at the largest loss that is said to be safe, since that is the worst prediction to get wrong.
+    while !is_reckless && count > 0 && ask(&targets[..count]).1.partitions.values().any(|it| it.may_lose) {
+        count -= 1;
+    }
+    let (question, forecast) = ask(&targets[..count]);
+    let lost = &question.nodes;
     trace::note(format_args!("{question:?}: {forecast:?}"));
     if topics.iter().map(|&it| cluster.state(it)).any(|it| it.isr.len() < it.replicas.len()) {
         trace::reach("a replica was out of sync before the loss");
@@ -154,16 +153,17 @@ fn simulate(seed: u64) {
     cluster.heal();
     cluster.converge();
     for (topic, has_latest) in topics.into_iter().zip(has_latest) {
-        let (replicas, may_lose) = (cluster.state(topic).replicas, forecast.partitions[&topic.id].may_lose);
+        let (replicas, Fate { may_lose, reason, .. }) =
+            (cluster.state(topic).replicas, &forecast.partitions[&topic.id]);
         let stored = cluster.stored(topic, replicas[0]);
         let values =
             Vec::from_iter(batches(&stored).flat_map(|it| records(&it.unwrap())).map(|(_, value)| value));
         let is_lost =
             !values.iter().any(|it| it == "first") || has_latest && !values.iter().any(|it| it == "latest");
-        assert!(may_lose || !is_lost, "{} lost records, and none were said to be at risk", topic.name);
-        // A power cut may spare what was not synced, so only a lost disk makes the warning a certainty.
+        assert!(*may_lose || !is_lost, "{} lost records, and none were said to be at risk", topic.name);
+        // A power cut may spare what was not synced, and the right replica may win the race to return.
         assert!(
-            is_lost || !may_lose || is_power_cut || !has_latest,
+            is_lost || !may_lose || is_power_cut || reason.contains("returns first") || !has_latest,
             "{} lost nothing, against the warning",
             topic.name
         );
@@ -198,12 +198,11 @@ fn compare_service(cluster: &mut Cluster, topic: Topic, fate: &Fate) {
 
 #[test]
 fn what_was_predicted_happens() {
-    seeds::for_each((0..30).chain([190, 797, 947]).collect(), Box::new(simulate));
+    seeds::for_each((0..35).collect(), Box::new(simulate));
 }
 
 #[test]
 #[ignore = "takes minutes"]
 fn long_run() {
-    let reached = seeds::for_each((0..1000).collect(), Box::new(simulate));
-    MUST_REACH.iter().for_each(|what| println!("{:?} {what}", reached.get(*what).expect(what)));
+    super::report(&seeds::for_each((0..1000).collect(), Box::new(simulate)), MUST_REACH);
 }

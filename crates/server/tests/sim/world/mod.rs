@@ -3,6 +3,7 @@
 pub mod bucket;
 mod cleaning;
 mod cluster;
+pub mod counts;
 mod faults;
 mod machine;
 pub mod net;

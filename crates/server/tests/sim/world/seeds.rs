@@ -12,6 +12,7 @@ use std::{env, thread};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
+use super::counts::{Counts, Journal, Reached};
 use super::trace;
 
 /// Tells a process that it is the one to run this seed.
@@ -31,9 +32,6 @@ unsafe extern "C" fn getrandom(buffer: *mut u8, length: usize, _flags: u32) -> i
     unsafe { buffer.write_bytes(0x5a, length) };
     length.cast_signed()
 }
-
-/// How often something happened, and in how many seeds.
-pub type Reached = BTreeMap<String, (u64, u64)>;
 
 /// Boxed, so that the code around it is compiled once and not for every test.
 pub type Simulation<'a> = Box<dyn FnOnce(u64) + 'a>;
@@ -87,20 +85,28 @@ fn requested() -> Option<Range<u64>> {
 }
 
 /// Runs the seeds that `SEEDS` names, or else the usual ones, on every core. One seed shows its trace.
-pub fn for_each(usual: Vec<u64>, simulate: Simulation<'_>) -> Reached {
+pub fn for_each(usual: Vec<u64>, simulate: Simulation<'_>) -> Counts {
     let test = enter(simulate);
-    let seeds = requested().map_or(usual, Iterator::collect);
-    let (next, reached, failures) = (AtomicU64::new(0), Mutex::default(), Mutex::new(BTreeMap::new()));
+    let mut seeds = requested().map_or(usual, Iterator::collect);
+    let shows_every_trace = seeds.len() == 1;
+    let mut counts = Counts::default();
+    let (journal, passed) = Journal::open(&test).unzip();
+    let mut passed = passed.unwrap_or_default();
+    seeds.retain(|seed| passed.remove(seed).map(|reached| counts.add(reached)).is_none());
+
+    let (next, counts, failures) = (AtomicU64::new(0), Mutex::new(counts), Mutex::new(BTreeMap::new()));
     let work = || {
         while failures.lock().len() < SHOWN_FAILURES
             && let Some(&seed) = seeds.get(next.fetch_add(1, Ordering::Relaxed) as usize)
         {
             let Run { has_passed, trace } = run(&test, seed);
-            if seeds.len() == 1 {
+            if shows_every_trace {
                 println!("{trace}");
             }
             if has_passed {
-                tally(&trace, &mut reached.lock());
+                let reached = reached_in(&trace);
+                journal.iter().for_each(|journal| journal.append(seed, &reached));
+                counts.lock().add(reached);
             } else {
                 // At once, since a long run may have half an hour to go.
                 println!(
@@ -114,15 +120,13 @@ pub fn for_each(usual: Vec<u64>, simulate: Simulation<'_>) -> Reached {
     thread::scope(|scope| {
         (0..thread::available_parallelism().map_or(1, usize::from)).for_each(|_| _ = scope.spawn(work));
     });
-    report(&test, &failures.into_inner(), seeds.len() > 1);
-    reached.into_inner()
+    report(&test, &failures.into_inner(), !shows_every_trace);
+    counts.into_inner()
 }
 
-fn tally(trace: &str, reached: &mut Reached) {
-    for (count, what) in trace.lines().filter_map(|line| line.strip_prefix(REACHED)?.split_once(' ')) {
-        let (times, seeds) = reached.entry(what.into()).or_default();
-        (*times, *seeds) = (*times + count.parse::<u64>().expect("a count is a number"), *seeds + 1);
-    }
+fn reached_in(trace: &str) -> Reached {
+    let counts = trace.lines().filter_map(|line| line.strip_prefix(REACHED)?.split_once(' '));
+    counts.map(|(count, what)| (what.into(), count.parse().expect("a count is a number"))).collect()
 }
 
 fn report(test: &str, failures: &BTreeMap<u64, String>, shows_trace: bool) {

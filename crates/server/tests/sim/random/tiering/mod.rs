@@ -93,8 +93,12 @@ pub(super) fn create_topic(
     name: &'static str,
     more: &[(&'static str, &str)],
 ) -> Topic {
-    let mut planned =
-        plan::topic(&mut cluster.random, name, &plan.layout, plan.rotten.is_none() && name == TOPICS[0]);
+    let mut planned = plan::topic(
+        &mut cluster.random,
+        name,
+        &plan.layout,
+        plan.allows_unclean_elections() && name == TOPICS[0],
+    );
     // A flipped bit needs a second copy to be repaired from.
     if plan.rotten.is_some() {
         planned.replicas.clone_from(&plan.layout.brokers);
@@ -208,24 +212,9 @@ impl Run {
     fn strike(&mut self, faults: usize) {
         let names = TOPICS[..3].iter().chain(&INTERNAL);
         let topics = Vec::from_iter(names.filter_map(|name| topic(&self.cluster, name)));
-        for _ in 0..faults {
-            self.upset_bucket();
-            let nemesis = Nemesis::new(&mut self.cluster, &self.plan, &topics, &self.pace);
-            self.remedies = nemesis.strike(1, std::mem::take(&mut self.remedies));
-            // Restore points need moments at which every partition has a leader.
-            if self.cluster.random.random_ratio(1, 3) {
-                self.heal();
-                self.cluster.run_for(2500);
-            }
-        }
-    }
-
-    fn upset_bucket(&mut self) {
-        use Mood::*;
-        self.bucket.set_mood(pick(
-            &mut self.cluster.random,
-            &[Well, Well, Well, Flaky, Flaky, Refusing, Hung, Garbling],
-        ));
+        let nemesis =
+            Nemesis::new(&mut self.cluster, &self.plan, &topics, &self.pace).with_bucket(&self.bucket);
+        self.remedies = nemesis.strike_with_respites(faults, 2500, std::mem::take(&mut self.remedies));
     }
 
     fn heal(&mut self) {
@@ -297,12 +286,11 @@ pub(super) fn read(cluster: &mut Cluster, name: &'static str, relay: Option<&Rel
 
 #[test]
 fn the_bucket_keeps_its_promises() {
-    // In seed 1002 a clock goes back while a read replica trails a compacted topic.
-    seeds::for_each((0..30).chain([1002]).collect(), Box::new(simulate));
+    seeds::for_each((0..30).collect(), Box::new(simulate));
 }
 
 #[test]
 #[ignore = "takes over half an hour"]
 fn long_run_of_tiering() {
-    super::report(&seeds::for_each((0..3000).collect(), Box::new(simulate)), MUST_REACH.map(String::from));
+    super::report(&seeds::for_each((0..3000).collect(), Box::new(simulate)), MUST_REACH);
 }

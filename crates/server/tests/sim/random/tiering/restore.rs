@@ -70,11 +70,11 @@ impl Target {
         run.cluster.finish("the mirror is created", self.creation);
         let mut remedies = Remedies::default();
         for _ in 0..3 {
-            run.upset_bucket();
             let topics = Vec::from_iter(
                 [TOPICS[1], OFFSETS_TOPIC].iter().filter_map(|name| topic(&run.cluster, name)),
             );
-            remedies = Nemesis::new(&mut run.cluster, &self.plan, &topics, &run.pace).strike(1, remedies);
+            let nemesis = Nemesis::new(&mut run.cluster, &self.plan, &topics, &run.pace);
+            remedies = nemesis.with_bucket(&run.bucket).strike(1, remedies);
         }
         run.bucket.set_mood(Mood::Well);
         run.cluster.heal();
