@@ -18,6 +18,7 @@ use wire::mirror::MirrorOrder;
 use super::fault::Fault;
 use super::nemesis::{Nemesis, Remedies};
 use super::plan::{self, Plan, pick};
+use crate::check::budget::Harm;
 use crate::check::transactions::Book;
 use crate::clients::Pace;
 use crate::clients::mirrors::Reads;
@@ -81,6 +82,8 @@ impl Crew {
 fn simulate(seed: u64) {
     let mut random = StdRng::seed_from_u64(seed);
     let mut plans = [0, 10].map(|shift| Plan::draw_small(&mut random, shift));
+    // Or twice as many seeds would exceed the budget.
+    plans[1].is_reckless = plans[0].is_reckless;
     let mut cluster = Cluster::new(plans[0].layout.clone(), random.random());
     cluster.add_other(plans[1].layout.clone());
     cluster.net.set_max_backoff(plans[0].max_backoff);
@@ -192,6 +195,19 @@ impl Run {
         };
     }
 
+    /// A power cut, unless that would exceed the budget of a plan that keeps to it. Then the disks keep what is unsynced.
+    fn lose_the_source(&mut self) {
+        let (Site { plan, remedies }, cluster) = (&mut self.sites[0], &mut self.cluster);
+        *remedies = Remedies::default();
+        let nodes = cluster.nodes();
+        let harms = nodes.iter().map(|&node| (node, Harm::LossOfUnsyncedData)).collect();
+        let spares_disks = !plan.is_reckless && cluster.checker.lock().would_exceed_budget(&nodes, &harms);
+        for node in nodes {
+            cluster.net.power_off(node);
+            if spares_disks { cluster.kill(node) } else { cluster.cut_power(node) }
+        }
+    }
+
     fn heal(&mut self) {
         self.sites[0].remedies = Remedies::default();
         self.cluster.heal();
@@ -242,8 +258,7 @@ impl Run {
         drop((applications, readers));
         audit.applications_have_stopped(self);
         if is_forced {
-            self.sites[0].remedies = Remedies::default();
-            self.cluster.nodes().into_iter().for_each(|node| self.cluster.cut_power(node));
+            self.lose_the_source();
         }
         let promotion = self.on_target(|run| {
             let promotion = run.cluster.spawn(run.cluster.client.clone().promote(name, is_forced));
