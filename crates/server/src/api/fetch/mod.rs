@@ -18,7 +18,7 @@ use wire::kafka::{
     AbortedTransaction, FetchEpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse,
     PartitionData,
 };
-use wire::{ErrorCode, PartitionId, Records, Request, platform};
+use wire::{ErrorCode, LeaderEpoch, NodeId, PartitionId, Records, Request, platform};
 
 use super::broker::{SPARE_PARTITIONS, find_topic, is_absurd, storage_error_as_known};
 use super::{Broker, Caller, Handler, Reply, millis};
@@ -294,6 +294,10 @@ impl Fetch<'_> {
             {
                 data.current_leader = hint;
             }
+            let epoch = wanted.asked.current_leader_epoch;
+            if data.error_code.is_error() && !self.request.rack_id.is_empty() {
+                data.preferred_read_replica = way_back(self.broker, id, data.error_code, epoch);
+            }
             data.error_code = storage_error_as_known(data.error_code, self.version >= 6);
             match response.responses.last_mut().filter(|it| *it.topic == *key.0 && it.topic_id == key.1) {
                 Some(topic) => topic.partitions.push(data),
@@ -309,6 +313,26 @@ impl Fetch<'_> {
         }
         response
     }
+}
+
+/// The leader, for a consumer that this follower turns away. franz-go leaves a follower only if it is told
+/// where to go: on an error alone, it would ask here again for half an hour.
+fn way_back(
+    broker: &Broker,
+    id: PartitionId,
+    error: ErrorCode,
+    epoch: Option<LeaderEpoch>,
+) -> Option<NodeId> {
+    let (image, me) = (broker.replicas.image(), broker.config.node_id);
+    // A consumer with another epoch may take this broker for the leader, and needs new metadata.
+    let partition = image.partitions.get(&id).filter(|it| Some(it.leader_epoch) == epoch)?;
+    let is_turned_away = match error {
+        ErrorCode::NOT_LEADER_OR_FOLLOWER => true,
+        // The leader would send the consumer straight back to a member of the ISR.
+        ErrorCode::KAFKA_STORAGE_ERROR => !partition.isr.contains(&me),
+        _ => false,
+    };
+    partition.leader.filter(|&leader| is_turned_away && leader != me)
 }
 
 fn describe(

@@ -227,12 +227,18 @@ fn a_follower_that_is_cut_off_sends_its_consumers_back() {
     stage().tell(|story| {
         story.commit(&["paid"]);
         story.await_watermark(C, 1);
-        let consumer = story.consumer_at(0);
+        let mut consumer = story.consumer_at(0);
+        consumer.rack = Some("near".into());
         assert!(!story.fetch(C, &consumer, None).records.is_empty());
 
         story.isolate(C);
         story.run_for(SESSION + A_WHILE);
-        assert_eq!(story.fetch(C, &consumer, None).error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+        // Only a consumer that has the leader's epoch is known to have come to a follower on purpose.
+        for (epoch, sent_to) in [(None, None), (Some(wire::LeaderEpoch(0)), Some(A))] {
+            let answer = story.fetch(C, &consumer, epoch);
+            assert_eq!(answer.error_code, ErrorCode::NOT_LEADER_OR_FOLLOWER);
+            assert_eq!(answer.preferred_read_replica, sent_to);
+        }
     });
 }
 
