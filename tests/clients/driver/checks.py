@@ -31,9 +31,9 @@ def expect_match(text: str, pattern: str) -> None:
         raise Failure(f"nothing matches {pattern!r} in:\n{text}")
 
 
-def wait_until(what: str, condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + PATIENCE
+def wait_until(what: str, condition: Callable[[], object], patience: int = PATIENCE) -> None:
+    deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
-            raise Failure(f"waited {PATIENCE} s in vain until {what}")
+            raise Failure(f"waited {patience} s in vain until {what}")
         time.sleep(0.05)

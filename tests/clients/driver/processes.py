@@ -11,6 +11,8 @@ from .checks import PATIENCE, Failure
 
 # A node would take these as settings.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith(("KAFKA_", "CLUSTER_ID"))}
+APART = ("setsid", "setpriv", "--pdeathsig=KILL")
+"""Goes before a command that must stay responsive. Linux divides busy CPUs among sessions first."""
 
 
 class Process:
