@@ -42,6 +42,11 @@ pub(super) fn variables(surroundings: &Surroundings) -> Vec<Variable<'_>> {
     found.into_iter().map(|(_, variable)| variable).collect()
 }
 
+/// Highwater's image says so. A `KAFKA_*` variable could not serve, because it would override a mounted file.
+pub(super) fn is_in_container(surroundings: &Surroundings) -> bool {
+    surroundings.variable("HIGHWATER_IN_CONTAINER") == Some("true")
+}
+
 /// The JAAS file that `KAFKA_OPTS` names.
 pub(super) fn jaas_file(surroundings: &Surroundings) -> Option<&str> {
     let mut options = surroundings.variable("KAFKA_OPTS")?.split_whitespace().rev();

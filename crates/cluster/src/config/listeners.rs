@@ -35,7 +35,12 @@ pub(super) struct Topology {
     pub quorum_bootstrap: Vec<Address>,
 }
 
-pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
+pub(super) fn topology(
+    values: Values,
+    is_in_container: bool,
+    notes: &mut Vec<String>,
+    errors: &mut Vec<String>,
+) -> Topology {
     let has_role = |role| items(values.text("process.roles")).any(|each| each == role);
     let controller_names: Vec<_> =
         items(values.text("controller.listener.names")).map(str::to_uppercase).collect();
@@ -73,6 +78,9 @@ pub(super) fn topology(values: Values, errors: &mut Vec<String>) -> Topology {
             .unwrap_or_else(|| if is_wildcard(&bind) { Address::new("", bind.port) } else { bind.clone() });
         topology.listeners.push(ListenerConfig { name, bind, advertised, is_controller });
     }
+    if is_in_container && topology.names_no_quorum() && !values.is_set("listeners") {
+        topology.open_to_published_ports(notes);
+    }
     topology
         .listeners
         .sort_by_key(|listener| controller_names.iter().position(|name| *name == listener.name));
@@ -108,6 +116,19 @@ impl Topology {
             bound.push((controller_name.into(), Address::new("localhost", highest.saturating_add(1))));
         }
         bound
+    }
+
+    /// A published port leads to the container's own interface, and not to its loopback. The advertised address
+    /// stays, because a client on the host finds the published port at `localhost`.
+    fn open_to_published_ports(&mut self, notes: &mut Vec<String>) {
+        for listener in self.listeners.iter_mut().filter(|it| !it.is_controller) {
+            listener.bind.host.clear();
+            notes.push(format!(
+                "listeners is unset, so port {} is open on every interface of this container, and clients are sent \
+                 to {}; if they reach it at another address, set KAFKA_ADVERTISED_LISTENERS",
+                listener.bind.port, listener.advertised
+            ));
+        }
     }
 
     fn check_roles(&self, controller_name: &str, errors: &mut Vec<String>) {

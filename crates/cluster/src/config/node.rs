@@ -16,7 +16,7 @@ use super::transactions::TransactionConfig;
 use super::values::Values;
 use super::{
     CleanerConfig, ClusterId, ConnectionLimits, GroupConfig, HttpConfig, SecurityConfig, Settings,
-    ShareConfig, Sources, StallConfig, Surroundings, TieringConfig,
+    ShareConfig, Sources, StallConfig, Surroundings, TieringConfig, environment,
 };
 
 /// docs/configuration.md says what each setting means.
@@ -121,7 +121,8 @@ impl NodeConfig {
         // If the roles or the node id were refused, their defaults stand in, and conflicts with those
         // defaults would mislead.
         let mut conflicts = Vec::new();
-        let topology = listeners::topology(values, &mut conflicts);
+        let is_in_container = environment::is_in_container(&sources.surroundings);
+        let topology = listeners::topology(values, is_in_container, &mut report.notes, &mut conflicts);
         if !report.refused.iter().any(|name| ["process.roles", "node.id", "broker.id"].contains(name)) {
             report.errors.append(&mut conflicts);
         }

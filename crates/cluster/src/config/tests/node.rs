@@ -158,6 +158,27 @@ fn what_the_environment_advertises_is_listened_for_on_every_interface() {
 }
 
 #[test]
+fn in_a_container_only_a_lone_nodes_default_listener_is_opened_to_a_published_port() {
+    let in_container =
+        |variables: &[_]| from_environment(&[&[("HIGHWATER_IN_CONTAINER", "true")], variables].concat());
+    let (config, notes) = in_container(&[]);
+    assert_eq!(
+        listeners(&config),
+        ["PLAINTEXT :9092 as localhost:9092", "CONTROLLER localhost:9093 as localhost:9093"]
+    );
+    assert!(matches!(&notes[..], [note] if note.contains("every interface")), "{notes:?}");
+
+    for variables in [
+        &[("KAFKA_LISTENERS", "PLAINTEXT://localhost:9092")][..],
+        &[("KAFKA_LISTENERS", "PLAINTEXT://:9092")],
+        &[("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://kafka:29092")],
+        &[("KAFKA_NODE_ID", "1"), ("KAFKA_CONTROLLER_QUORUM_VOTERS", "1@localhost:9093")],
+    ] {
+        assert_eq!(in_container(variables), from_environment(variables));
+    }
+}
+
+#[test]
 fn variable_names_map_as_in_kafkas_image() {
     let (_, notes) = from_environment(&[("KAFKA_ONE_TWO__THREE___FOUR", "1")]);
     assert!(notes[0].starts_with("KAFKA_ONE_TWO__THREE___FOUR: one.two_three-four "), "{notes:?}");
