@@ -3,10 +3,8 @@
 name: highwater
 
 x-node: &node
-  build:
-    context: ..
-    dockerfile: deploy/Dockerfile
-    args: [HIGHWATER_COMMIT]
+  image: highwater:0.2.0
+  pull_policy: never
   restart: on-failure
   stop_grace_period: 2m
   read_only: true
@@ -25,6 +23,11 @@ x-settings: &settings
 services:
   node-1:
     <<: *node
+    # Unless the image has been loaded, this builds it for all three nodes.
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+      args: [HIGHWATER_COMMIT]
     ports: ["127.0.0.1:9092:9092", "127.0.0.1:8080:8080"]
     volumes: ["data-1:/var/lib/highwater"]
     environment:

@@ -16,10 +16,15 @@ fn the_image_overrides_no_setting_and_leads_the_default_directory_to_its_volume(
     let image = include_str!("../../deploy/Dockerfile");
     let default = cluster::config::NodeConfig::load(&Default::default()).unwrap().0.metadata_dir;
     assert!(!image.contains("KAFKA_") && has_line(image, "WORKDIR /"));
-    assert!(
-        image
-            .contains(&format!("ln -s /var/lib/highwater /{}", default.strip_prefix(".").unwrap().display()))
-    );
+    let link = format!("ln -s /var/lib/highwater \"$root/{}\"", default.strip_prefix(".").unwrap().display());
+    assert!(has_line(include_str!("../../deploy/packaging/image-root"), &link));
+}
+
+#[test]
+fn compose_and_kubernetes_run_the_image_of_this_version() {
+    let image = concat!("image: highwater:", env!("CARGO_PKG_VERSION"));
+    assert!(has_line(include_str!("../../deploy/compose.yaml"), image));
+    assert!(has_line(include_str!("../../deploy/kubernetes.yaml"), image));
 }
 
 #[test]

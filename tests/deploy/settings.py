@@ -4,18 +4,19 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 
-def pod_environment(container, ordinal):
+def pod_environment(container: dict[str, Any], ordinal: int) -> dict[str, str]:
     fields = {
         "metadata.name": f"highwater-{ordinal}",
         "metadata.namespace": "default",
         "metadata.labels['apps.kubernetes.io/pod-index']": str(ordinal),
         "metadata.labels['topology.kubernetes.io/zone']": f"zone-{ordinal}",
     }
-    environment = {}
+    environment: dict[str, str] = {}
     for variable in container["env"]:
         value = variable.get("value") or fields[variable["valueFrom"]["fieldRef"]["fieldPath"]]
         environment[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda match: environment[match[1]], value)
