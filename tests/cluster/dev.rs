@@ -12,7 +12,7 @@ use crate::harness::{HIGHWATER, Port, Process, highwater, run, wait_until};
 /// Runs a script in which `$0` is `highwater`.
 fn dev_with_script(flags: &str, script: &str, dir: &Path) -> Command {
     let mut command = highwater(&format!("dev {flags} -- sh -ec"));
-    command.args([script, HIGHWATER]).current_dir(dir).env("TMPDIR", dir);
+    command.args([script, &HIGHWATER]).current_dir(dir).env("TMPDIR", dir);
     command
 }
 

@@ -92,7 +92,7 @@ fn a_command_meets_the_failure_once_it_writes_and_its_exit_code_is_returned() {
         echo second | "$0" produce orders >&2
         "$0" consume orders --from-beginning --until-end
         exit 7"#;
-    let done = run(highwater("drill leader-crash -- sh -ec").args([script, HIGHWATER]), "");
+    let done = run(highwater("drill leader-crash -- sh -ec").args([script, &HIGHWATER]), "");
     assert_eq!((done.code, &*done.stdout), (Some(7), "4\nfirst\nsecond\n"), "{}", done.stderr);
     assert!(done.stderr.contains("Killed broker"), "{}", done.stderr);
     run(&mut highwater("drill -- true"), "").fails(0, &["not put to the test"]);

@@ -1,14 +1,17 @@
 //! Runs the `highwater` command to its end.
 
 use std::process::Command;
+use std::sync::LazyLock;
 
 use super::Process;
 
-pub const HIGHWATER: &str = env!("CARGO_BIN_EXE_highwater");
+/// The binary under test. The release gate names the packaged one.
+pub static HIGHWATER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("HIGHWATER").unwrap_or(env!("CARGO_BIN_EXE_highwater").into()));
 
 /// Takes arguments separated by spaces, and inherits nothing that Highwater would read as a setting.
 pub fn highwater(arguments: &str) -> Command {
-    let mut command = Command::new(HIGHWATER);
+    let mut command = Command::new(&*HIGHWATER);
     command.args(arguments.split_whitespace());
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy();

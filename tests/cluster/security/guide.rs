@@ -37,7 +37,7 @@ fn the_guide_sets_up_a_cluster_that_serves_its_users_and_nobody_else() {
     }
     let dir = tempfile::tempdir().unwrap();
     let mut bash = Command::new("bash");
-    bash.arg("-c").arg(PRELUDE.to_owned() + &script).env("HIGHWATER", HIGHWATER).current_dir(&dir);
+    bash.arg("-c").arg(PRELUDE.to_owned() + &script).env("HIGHWATER", &*HIGHWATER).current_dir(&dir);
     let mut shell = Process::start(bash.env_remove("HIGHWATER_BOOTSTRAP_SERVER"));
     let (status, output) = (shell.wait(), shell.stdout() + &shell.stderr());
     assert!(status.success(), "{output}");
