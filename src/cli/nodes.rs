@@ -6,7 +6,6 @@ use control::controller::plan::Planner;
 use serde::Serialize;
 use serde_json::json;
 use server::diagnostics::ClusterSnapshot;
-use wire::deleted::DeletedTopic;
 use wire::peer::Order;
 use wire::platform::now;
 use wire::{ErrorCode, NodeId};
@@ -217,9 +216,16 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
     };
     let snapshot = operate::take_snapshot(cluster).await?;
     let plan = plan_for(&snapshot).await?;
+    let deleted = topics::deleted_on(cluster, node).await?;
+    if let Some(deleted) = &deleted {
+        output::note(format!(
+            "Deleted topics move too, so that they can still be restored: {}. To skip one, purge it.",
+            deleted.names()
+        ));
+    }
     if !flags.dry_run {
         operate::order(cluster, &[Order::Retire(node)], false).await?;
-        if !topics::deleted_on(cluster, node).await?.is_empty() {
+        if deleted.is_some() {
             operate::order(cluster, &[Order::MoveDeleted((node, flags.throttle))], false).await?;
         }
     }
@@ -233,14 +239,17 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
                 left.names_of(ids)
             )));
         }
-        let deleted = follow_deleted(cluster, node).await?;
-        text += &match deleted.iter().map(|topic| topic.kept_until_ms).max() {
+        let mut deleted = topics::deleted_on(cluster, node).await?;
+        while deleted.as_ref().is_some_and(|deleted| deleted.is_moving) {
+            tokio::time::sleep(POLL).await;
+            deleted = topics::deleted_on(cluster, node).await?;
+        }
+        text += &match deleted {
             None => format!("\nBroker {node} holds nothing. Stop it, and the cluster forgets it."),
-            Some(until_ms) => format!(
-                "\nBroker {node} still has replicas of deleted topics that could not move, until {}: {}. To keep \
-                 one, restore it and run this again. Otherwise stop the broker, and the cluster forgets it by that time.",
-                output::time(until_ms),
-                output::joined(deleted.iter().map(|topic| &topic.name), ", ")
+            Some(deleted) => format!(
+                "\nBroker {node} still has replicas of deleted topics that could not move: {}. To keep one, restore \
+                 it and run this again. Otherwise stop the broker, and the cluster forgets it once they are purged.",
+                deleted.names()
             ),
         };
     }
@@ -250,24 +259,6 @@ async fn decommission(client: &Client, cluster: &Cluster, node: NodeId, flags: &
         ));
     }
     client.print(&plan.json(is_done), text)
-}
-
-/// Waits for the moves of the broker's deleted topics, and returns those that stay there.
-async fn follow_deleted(cluster: &Cluster, node: NodeId) -> Outcome<Vec<DeletedTopic>> {
-    let mut is_told = false;
-    loop {
-        let deleted = topics::deleted_on(cluster, node).await?;
-        let Some(DeletedTopic { name, id, .. }) = deleted.iter().find(|topic| topic.is_moving) else {
-            return Ok(deleted);
-        };
-        if !std::mem::replace(&mut is_told, true) {
-            output::note(format!(
-                "Moving deleted topics, so that they can still be restored. To skip one, purge it: `highwater topics \
-                 delete {name} --purge --id {id}`."
-            ));
-        }
-        tokio::time::sleep(POLL).await;
-    }
 }
 
 async fn finalize(client: &Client, cluster: &Cluster, dry_run: bool, yes: bool) -> Outcome {

@@ -79,6 +79,7 @@ fn a_decommission_moves_the_deleted_topics_that_can_move_and_names_the_others() 
     }
     cluster.run("topics delete lone --yes").succeeds();
     cluster.run("topics delete wide --yes").succeeds();
+    assert!(cluster.run("nodes decommission 2 --dry-run").stderr.contains("lone"));
     let said = cluster.run("nodes decommission 2 --yes").succeeds();
     assert!(said.contains("could not move") && said.contains("wide") && !said.contains("lone"), "{said}");
 
@@ -100,10 +101,12 @@ async fn clients_that_missed_a_deletion_neither_reset_their_offsets_nor_write_to
     let topic_id = topics.iter().find(|it| it.name.as_deref() == Some("orders")).unwrap().topic_id;
     cluster.run("topics delete orders --yes").succeeds();
 
-    for (group, require_stable, expected) in [
-        ("billing", false, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
-        ("billing", true, ErrorCode::UNSTABLE_OFFSET_COMMIT),
-        ("other", false, ErrorCode::NONE),
+    for (group, version, require_stable, expected) in [
+        ("billing", 1, false, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        ("billing", 6, false, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS),
+        ("billing", 7, false, ErrorCode::UNSTABLE_OFFSET_COMMIT),
+        ("billing", 7, true, ErrorCode::UNSTABLE_OFFSET_COMMIT),
+        ("other", 7, false, ErrorCode::NONE),
     ] {
         let asked = OffsetFetchRequestTopic {
             name: "orders".into(),
@@ -113,8 +116,10 @@ async fn clients_that_missed_a_deletion_neither_reset_their_offsets_nor_write_to
         let topics = Some(vec![asked]);
         let request =
             OffsetFetchRequest { group_id: group.into(), topics, require_stable, ..Default::default() };
-        let response = client.call_at(7, &request, PATIENCE).await.unwrap();
-        assert_eq!(response.topics[0].partitions[0].error_code, expected);
+        let response = client.call_at(version, &request, PATIENCE).await.unwrap();
+        let code =
+            response.topics.first().map_or(response.error_code, |topic| topic.partitions[0].error_code);
+        assert_eq!(code, expected, "{group} at version {version}");
     }
 
     cluster.run("topics restore orders --as orders-old").succeeds();

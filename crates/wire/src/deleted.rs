@@ -15,6 +15,10 @@ message! {
         error_code: ErrorCode,
         /// The oldest deletion first.
         topics: Vec<DeletedTopic>,
+        /// The brokers with a replica of any deleted topic, also of one that the caller may not see.
+        holders: Vec<NodeId>,
+        /// Those from which such a replica is moving to brokers that are up.
+        leavers: Vec<NodeId>,
         /// For how long the candidate would be kept.
         grace_ms: i64,
     }
@@ -27,6 +31,5 @@ message! {
         kept_until_ms: i64,
         /// The brokers that have any of its replicas.
         brokers: Vec<NodeId>,
-        is_moving: bool,
     }
 }

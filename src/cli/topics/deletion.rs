@@ -237,15 +237,31 @@ pub async fn list(client: &Client, cluster: &Cluster) -> Outcome {
     client.print(&Value::from_iter(json), table(&topics))
 }
 
-/// The deleted topics that have a replica on the broker.
-pub async fn deleted_on(cluster: &Cluster, broker: NodeId) -> Outcome<Vec<DeletedTopic>> {
+/// The deleted topics that have a replica on one broker.
+pub struct DeletedOn {
+    /// Those that the user may see.
+    pub topics: Vec<DeletedTopic>,
+    pub is_moving: bool,
+}
+
+/// `None` if the broker has none.
+pub async fn deleted_on(cluster: &Cluster, broker: NodeId) -> Outcome<Option<DeletedOn>> {
     // Some broker may be too old for the request, and nothing is kept then.
     if status::ask(cluster).await?.format < 2 {
-        return Ok(Vec::new());
+        return Ok(None);
     }
-    let mut topics = ask(cluster).await?.topics;
+    let ListDeletedTopicsResponse { mut topics, holders, leavers, .. } = ask(cluster).await?;
     topics.retain(|topic| topic.brokers.contains(&broker));
-    Ok(topics)
+    Ok(holders.contains(&broker).then(|| DeletedOn { topics, is_moving: leavers.contains(&broker) }))
+}
+
+impl DeletedOn {
+    pub fn names(&self) -> String {
+        match self.topics.is_empty() {
+            true => "topics that you may not see".into(),
+            false => output::joined(self.topics.iter().map(|topic| &topic.name), ", "),
+        }
+    }
 }
 
 fn table(topics: &[DeletedTopic]) -> String {

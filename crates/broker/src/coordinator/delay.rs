@@ -3,9 +3,9 @@
 //! In that protocol all of a producer's transactions have one epoch. Say a producer gives up on a connection, repeats its
 //! EndTxn on another, and begins the next transaction. If the first EndTxn then arrives, it would commit half of that one.
 //!
-//! A producer sends one such request at a time, so a request was sent after the previous answer on its connection. If that
-//! answer is too old, the coordinator refuses the request. A producer that still uses the connection retries, and the
-//! refusal is then the previous answer. On a connection that was given up, nobody retries.
+//! A producer takes one step of a transaction at a time, so a step was sent after the answer to the previous step on its
+//! connection. If that answer is too old, the coordinator refuses the request. A producer that still uses the connection
+//! retries, and the refusal is then the previous answer. On a connection that was given up, nobody retries.
 
 use std::time::Instant;
 

@@ -10,7 +10,7 @@ use wire::{NodeId, PartitionId};
 #[derive(Clone)]
 pub struct Draft {
     image: Image,
-    /// The wall-clock time, for timestamps. No decision depends on it.
+    /// The wall-clock time, for timestamps. No decision of the controller depends on it.
     pub time_ms: i64,
     records: Vec<Record>,
     explanations: Vec<String>,

@@ -29,13 +29,22 @@ impl Handler<Broker> for ListDeletedTopicsRequest {
                     image.partitions_of(topic.id).flat_map(|(_, partition)| partition.replicas.clone());
                 BTreeSet::from_iter(replicas).into_iter().collect()
             },
-            is_moving: image.partitions_of(topic.id).any(|(_, partition)| partition.is_moving()),
         };
         let grace_of = |topic: &Arc<Topic>| {
             let first = image.partitions[&PartitionId { topic: topic.id, index: 0 }].assignment()[0];
             image.deletion_grace_ms(topic, first, &broker.config.explicit)
         };
+        let (mut holders, mut leavers) = (BTreeSet::new(), BTreeSet::new());
+        for (_, partition) in image.deleted.topics().flat_map(|topic| image.partitions_of(topic.id)) {
+            holders.extend(partition.replicas.iter().copied());
+            let target = partition.target();
+            if partition.leader.is_some() && target.iter().all(|&id| image.is_active(id)) {
+                leavers.extend(partition.replicas.iter().copied().filter(|id| !target.contains(id)));
+            }
+        }
         Reply::Now(ListDeletedTopicsResponse {
+            holders: holders.into_iter().collect(),
+            leavers: leavers.into_iter().collect(),
             error_code: ErrorCode::NONE,
             topics: image.deleted.oldest_first().into_iter().map(describe).collect(),
             grace_ms: image.topics.get(&self.candidate).map_or(0, grace_of),

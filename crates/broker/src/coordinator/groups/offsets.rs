@@ -116,9 +116,9 @@ impl Groups {
                         OffsetFetchResponsePartition { error_code, ..none }
                     }
                     // A consumer that heard of no offset would reset its position, and keep that after a restore.
-                    // Clients of every version retry this error.
+                    // This is the only error that clients retry for one partition.
                     Err(_) if group.has_deleted_offset(image, &asked.name, partition_index) => {
-                        let error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
+                        let error_code = ErrorCode::UNSTABLE_OFFSET_COMMIT;
                         OffsetFetchResponsePartition { error_code, ..none }
                     }
                     Ok(None) | Err(_) => none,

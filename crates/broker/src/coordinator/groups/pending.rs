@@ -92,20 +92,14 @@ impl Groups {
         if batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
             batch.confirm_leadership()?;
         }
-        let group = self.groups.get(&request.group_id);
-        let group = group.filter(|group| !group.pending.is_empty() || !batch.image.deleted.is_empty());
+        let group = self.groups.get(&request.group_id).filter(|group| !group.pending.is_empty());
         let mut topics = self.fetch(batch, request)?;
         let Some(group) = group else { return Ok(topics) };
         for answer in &mut topics {
             let topic = batch.image.find_topic(&answer.name, answer.topic_id);
             for partition in &mut answer.partitions {
                 let partition_index = partition.partition_index;
-                let is_unstable = match topic {
-                    Ok(topic) => group.has_pending(topic, partition_index),
-                    // These clients expect no other error for one partition.
-                    Err(_) => group.has_deleted_offset(&batch.image, &answer.name, partition_index),
-                };
-                if is_unstable {
+                if topic.is_ok_and(|topic| group.has_pending(topic, partition_index)) {
                     let error_code = ErrorCode::UNSTABLE_OFFSET_COMMIT;
                     *partition =
                         OffsetFetchResponsePartition { partition_index, error_code, ..Default::default() };

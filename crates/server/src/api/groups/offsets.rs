@@ -73,12 +73,12 @@ impl Handler<Broker> for OffsetFetchRequest {
         } else if !caller.borrow(bytes * 2).await {
             return Reply::Close;
         } else {
-            let is_in_touch = broker.controllers.is_in_touch(broker.replicas.image().version);
+            let may_be_deposed = broker.may_be_deposed(&broker.replicas.image());
             let is_stable = self.require_stable;
             ask_each(broker, questions, move |groups, batch, _, asked| {
                 // A deposed coordinator has old offsets, or none. That would misplace a consumer, and consumers name
                 // their topics. A coordinator that cannot commit relies on the controller's word instead.
-                if (is_stable || asked.topics.is_some()) && (batch.can_commit || !is_in_touch) {
+                if (is_stable || asked.topics.is_some()) && (batch.can_commit || may_be_deposed) {
                     batch.confirm_leadership()?;
                 }
                 if is_stable { groups.fetch_stable(batch, asked) } else { groups.fetch(batch, asked) }
@@ -93,6 +93,12 @@ impl Handler<Broker> for OffsetFetchRequest {
         let mut response = OffsetFetchResponse { groups: groups.collect(), ..Default::default() };
         if let Some(only) = response.groups.pop_if(|_| version < 8) {
             (response.error_code, response.topics) = (only.error_code, only.topics);
+        }
+        // Clients before v7 do not know this error, but retry one for the whole group.
+        let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
+        if version < 7 && partitions.any(|it| it.error_code == ErrorCode::UNSTABLE_OFFSET_COMMIT) {
+            response.error_code = ErrorCode::COORDINATOR_LOAD_IN_PROGRESS;
+            response.topics.clear();
         }
         // Before v2 the response has no top-level error, so each partition carries the error.
         if version < 2 && response.error_code.is_error() {
