@@ -78,7 +78,8 @@ impl Handler<Broker> for OffsetFetchRequest {
             ask_each(broker, questions, move |groups, batch, _, asked| {
                 // A deposed coordinator has old offsets, or none. That would misplace a consumer, and consumers name
                 // their topics. A coordinator that cannot commit relies on the controller's word instead.
-                if (is_stable || asked.topics.is_some()) && (batch.can_commit || may_be_deposed) {
+                let names_topics = asked.topics.as_ref().is_some_and(|topics| !topics.is_empty());
+                if (is_stable || names_topics) && (batch.can_commit || may_be_deposed) {
                     batch.confirm_leadership()?;
                 }
                 if is_stable { groups.fetch_stable(batch, asked) } else { groups.fetch(batch, asked) }
