@@ -89,7 +89,7 @@ impl Groups {
         batch: &mut WriteBatch,
         request: OffsetFetchRequestGroup,
     ) -> Result<Vec<OffsetFetchResponseTopic>, ApiError> {
-        if batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
+        if batch.can_commit || batch.image.topics_by_name.contains_key(TRANSACTIONS_TOPIC) {
             batch.confirm_leadership()?;
         }
         let group = self.groups.get(&request.group_id).filter(|group| !group.pending.is_empty());
