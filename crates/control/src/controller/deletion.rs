@@ -1,7 +1,7 @@
 //! Deleting topics. A deleted topic is hidden and kept, until it is restored or purged.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cluster::config::{self, DELETION_PROTECTION, Settings};
 use cluster::metadata::{CATALOG_TOPIC, Deletion, Event, Image, MirrorState, Record, Topic, is_internal};
@@ -14,6 +14,10 @@ use super::{Controller, Draft};
 
 /// A topic remembers each name that it has had, because groups' offsets and open transactions go by name.
 const MAX_NAMES: usize = 16;
+
+/// For how long brokers make producers refresh their metadata after a restore under another name. It is twice the time
+/// after which clients refresh by default.
+const RENAMING: Duration = Duration::from_secs(600);
 
 /// Bounds the batch, if many topics were deleted together.
 const MAX_GRACES_RECORDED: usize = 100;
@@ -110,7 +114,7 @@ impl Controller {
             true => format!("topic {name} was restored"),
             false => format!("topic {} was restored as {name}", topic.name),
         };
-        let renamed_ms = if topic.name == name { topic.renamed_ms } else { draft.time_ms };
+        let renamed_ms = if topic.name == name { topic.renamed_ms } else { draft.time_ms.max(1) };
         let restored =
             Topic { name: name.into(), deletion: Deletion::default(), renamed_ms, ..Topic::clone(topic) };
         draft.explain(Event::of_topic(Event::TOPIC, name, text));
@@ -124,6 +128,21 @@ impl Controller {
         draft.write(Record::Topic(Arc::new(topic)));
         for partition in Vec::from_iter(draft.image().partitions_of(id).map(|(partition, _)| partition)) {
             draft.quietly(|draft| self.change(draft, partition, "", |next| next.continue_in_new_epoch()));
+        }
+    }
+
+    /// Clears `renamed_ms` once no client can know the topic's id by its old name. A new controller counts afresh.
+    pub(super) fn end_renamings(&mut self, draft: &mut Draft, now: Instant) {
+        let known = std::mem::take(&mut self.renamings);
+        let renamed = draft.image().topics_by_name.values().filter(|topic| topic.renamed_ms != 0);
+        for topic in Vec::from_iter(renamed.cloned()) {
+            let key = (topic.id, topic.renamed_ms);
+            let since = known.get(&key).copied().unwrap_or(now);
+            if now - since < RENAMING {
+                self.renamings.insert(key, since);
+            } else {
+                draft.write(Record::Topic(Arc::new(Topic { renamed_ms: 0, ..Topic::clone(&topic) })));
+            }
         }
     }
 

@@ -56,6 +56,8 @@ pub struct Controller {
     began_at: Instant,
     /// By topic, and by the metadata version of its deletion.
     graces: BTreeMap<(TopicId, u64), deletion::Grace>,
+    /// When this controller first saw each topic with that `renamed_ms`.
+    renamings: BTreeMap<(TopicId, i64), Instant>,
     /// How often this controller has found a broker to be in each state.
     impairments_found: BTreeMap<Impairment, u64>,
 }
@@ -70,6 +72,7 @@ impl Controller {
             grew_at: image.topics.is_empty().then_some(now),
             began_at: now,
             graces: BTreeMap::new(),
+            renamings: BTreeMap::new(),
             impairments_found: BTreeMap::new(),
             config,
         }
@@ -94,6 +97,7 @@ impl Controller {
             self.revisit_stops(draft, now);
             self.revisit_impairments(draft);
             self.purge_expired(draft, now);
+            self.end_renamings(draft, now);
         }
         self.end_recovery(draft, now);
         if self.config.auto_leader_rebalance && now >= self.next_rebalance {

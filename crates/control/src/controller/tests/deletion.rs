@@ -48,6 +48,19 @@ fn a_deleted_topic_is_hidden_and_comes_back_under_a_free_name() {
 }
 
 #[test]
+fn a_topic_counts_as_renamed_for_ten_minutes_whatever_the_wall_clock_says() {
+    let mut cluster = Cluster::with_partition();
+    cluster.delete(FIRST.topic);
+    assert_eq!(cluster.restore_as("orders-old"), ErrorCode::NONE);
+    let Cluster { mut controller, image, now, .. } = cluster;
+    for (seconds, wall_ms, is_renamed) in [(0, 9 * HOUR_MS, true), (599, i64::MAX, true), (600, 0, false)] {
+        let mut draft = Draft::new(image.clone(), wall_ms);
+        controller.end_renamings(&mut draft, now + Duration::from_secs(seconds));
+        assert_eq!(draft.image().topics_by_name["orders-old"].renamed_ms != 0, is_renamed);
+    }
+}
+
+#[test]
 fn a_deleted_topic_is_purged_when_controllers_have_counted_its_grace_whatever_their_wall_clocks_say() {
     for wall_ms in [9 * HOUR_MS, -9 * HOUR_MS] {
         let mut cluster = Cluster::with_partition();

@@ -58,7 +58,7 @@ impl Handler<Broker> for ProduceRequest {
             let admission = match found {
                 // With acks=0 a refusal would lose the records.
                 Ok(found) if found.renamed_ms != 0 && topic.name.is_empty() && self.acks != 0 => {
-                    caller.writer.renamed.admit(found, began_at, broker.platform.host.wall_clock_ms())
+                    caller.writer.renamed.admit(found, began_at)
                 }
                 _ => Ok(()),
             };

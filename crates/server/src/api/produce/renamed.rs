@@ -10,8 +10,6 @@ use std::time::{Duration, Instant};
 use cluster::metadata::Topic;
 use wire::{ApiError, ErrorCode, TopicId};
 
-/// Twice the time after which clients refresh their metadata by default.
-const RECENT_MS: u64 = 600_000;
 /// A client may retry before its refresh is done.
 const TIME_TO_REFRESH: Duration = Duration::from_secs(2);
 const MAX_TOPICS: usize = 1024;
@@ -21,11 +19,8 @@ const MAX_TOPICS: usize = 1024;
 pub struct Renamed(BTreeMap<(i64, TopicId), Instant>);
 
 impl Renamed {
-    /// For a write that names its topic by id.
-    pub fn admit(&mut self, topic: &Topic, now: Instant, now_ms: i64) -> Result<(), ApiError> {
-        if now_ms.abs_diff(topic.renamed_ms) >= RECENT_MS {
-            return Ok(());
-        }
+    /// For a write by id to a topic with `renamed_ms`, which the controller clears after ten minutes.
+    pub fn admit(&mut self, topic: &Topic, now: Instant) -> Result<(), ApiError> {
         let first_at = *self.0.entry((topic.renamed_ms, topic.id)).or_insert(now);
         if self.0.len() > MAX_TOPICS {
             self.0.pop_first();
