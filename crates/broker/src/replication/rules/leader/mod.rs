@@ -238,7 +238,8 @@ impl Leader {
     /// A follower in that rack from which a consumer can read at `offset` (KIP-392).
     pub fn nearby_replica(&self, rack: &str, offset: Offset, peers: &Peers, now: Instant) -> Option<NodeId> {
         let is_near = |id| peers.get(id).rack.as_deref() == Some(rack);
-        let holds = |id| self.ends_of(id).is_some_and(|ends| ends.end >= offset);
+        // Followers take a new start first, and would send the consumer straight back.
+        let holds = |id| self.ends_of(id).is_some_and(|it| (self.wanted_start()..=it.end).contains(&offset));
         let serves =
             |&id: &NodeId| is_near(id) && holds(id) && self.is_heard(id, self.limits.session, peers, now);
         self.partition.isr.iter().copied().find(serves).filter(|_| !is_near(self.me))

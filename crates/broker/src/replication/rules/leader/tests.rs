@@ -289,6 +289,16 @@ fn consumers_are_sent_only_to_a_member_in_their_rack_that_holds_the_offset() {
 }
 
 #[test]
+fn consumers_are_not_sent_to_a_follower_that_has_been_told_to_drop_their_offset() {
+    let mut story = Story::new(&[A, B], 10, 10);
+    story.peers.enter(B).rack = Some("b".into());
+    story.fetch(B, 10);
+    story.leader.want_start(Offset(6));
+    let nearby = |offset| story.leader.nearby_replica("b", Offset(offset), &story.peers, story.now);
+    assert_eq!([5, 6].map(nearby), [None, Some(B)]);
+}
+
+#[test]
 fn a_follower_that_is_behind_by_its_open_fetches_does_not_lag_however_often_it_reports_a_sync() {
     let behind = crate::replication::rules::OPEN_FETCHES as i64;
     let mut story = Story::new(&[A, B], 0, 0);
