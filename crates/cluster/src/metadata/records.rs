@@ -153,7 +153,7 @@ message! {
         deletion: Deletion [2..] tag 2,
         /// Each name under which the topic has been deleted, with the metadata version of the latest such deletion.
         former_names: BTreeMap<String, u64> [2..] tag 3,
-        /// When the topic was last restored under another name, or 0.
+        /// When the topic was restored under another name, for the ten minutes that follow. Otherwise 0.
         renamed_ms: i64 [2..] tag 4,
     }
 

@@ -47,8 +47,6 @@ pub struct Member {
     pub epoch: i32,
     /// Each topic that it holds, with the last number if it has asked for that.
     pub held: BTreeMap<&'static str, Option<i64>>,
-    /// The newest that it has heard of. A deposed coordinator knows only older offsets.
-    coordinator_epoch: LeaderEpoch,
     route: Option<Route>,
 }
 
@@ -65,7 +63,7 @@ impl Group {
             self.client.draw(0..=u64::MAX).to_string()
         };
         let (group, held) = (self.clone(), BTreeMap::new());
-        Member { group, protocol, id, epoch: 0, held, coordinator_epoch: LeaderEpoch(0), route: None }
+        Member { group, protocol, id, epoch: 0, held, route: None }
     }
 
     /// One process after another, for ever. Some leave the group, and the others just vanish.
@@ -101,9 +99,8 @@ impl Member {
         let Group { client, offsets, .. } = &self.group;
         let route = match self.route.take() {
             Some(route) => route,
-            None => client.locate(*offsets, self.coordinator_epoch).await,
+            None => client.locate(*offsets, LeaderEpoch(0)).await,
         };
-        self.coordinator_epoch = route.epoch;
         let may_wait = [JoinGroupRequest::KEY, SyncGroupRequest::KEY].contains(&R::KEY);
         let wait = Duration::from_millis(if may_wait { 2 * SESSION_MS as u64 } else { 2000 });
         let response = client.call(route.node, request, wait).await?;
@@ -128,8 +125,7 @@ impl Member {
             }
             ErrorCode::UNKNOWN_MEMBER_ID | ErrorCode::GROUP_ID_NOT_FOUND => {
                 trace::reach("member evicted from its group");
-                *self =
-                    Self { coordinator_epoch: self.coordinator_epoch, ..self.group.member(self.protocol) };
+                *self = self.group.member(self.protocol);
             }
             other => panic!("a member of the group got {other}"),
         }
