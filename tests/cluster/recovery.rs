@@ -131,6 +131,22 @@ fn an_old_backup_brings_back_what_was_created_and_moved_since() {
 }
 
 #[test]
+fn a_backup_that_knows_none_of_a_nodes_logs_brings_them_back() {
+    let mut cluster = Cluster::start_combined(1, &[]);
+    let backup = cluster.path("metadata.backup");
+    run(cluster.command("quorum backup").arg(&backup), "").succeeds();
+    cluster.run("topics create orders").succeeds();
+    let written = write(&cluster, "orders", 0..10);
+    cluster.node(1).stop();
+    fs::remove_dir_all(cluster.node(1).data.join("metadata")).unwrap();
+
+    recover(&mut cluster, 1, &format!("--yes --from {}", backup.display())).succeeds();
+    cluster.node(1).start();
+    cluster.await_topic("orders", "a leader", |it| it.leader == Some(1));
+    assert_eq!(read(&cluster, "orders"), written);
+}
+
+#[test]
 fn an_unclean_election_shows_its_price_and_its_records_can_be_written_again() {
     let mut cluster = Cluster::start(&["offsets.topic.num.partitions=1"]);
     cluster.run("topics create orders --replication-factor 2").succeeds();

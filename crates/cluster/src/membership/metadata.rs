@@ -18,7 +18,8 @@ const LIMIT: Duration = Duration::from_secs(10);
 pub enum MetadataError {
     #[error(
         "the controllers hold another cluster's metadata, or have lost this one's; correct \
-         controller.quorum.voters or restore their disks, or empty this node's directories to join them"
+         controller.quorum.voters, restore their disks, or run `highwater quorum recover`. To join them without \
+         this node's records, empty its directories"
     )]
     Foreign,
     #[error("an operator has made a new quorum, which must hear what this broker holds; start it again")]

@@ -109,8 +109,9 @@ async fn join(
     let Setup { platform, config, dirs, security, .. } = setup;
     let image = image_where(&mut images, |it| it.version > 0).await;
     dirs.join_cluster(image.cluster.id).await?;
+    let is_renewed = image.cluster.generation > known.generation;
     if known.origin == Uuid::ZERO {
-        origin::adopt(setup, &image).await?;
+        origin::adopt(setup, &image, is_renewed).await?;
     }
     // The clean-shutdown marker is removed before any log is touched, so that a later crash counts as
     // unclean.
@@ -144,7 +145,6 @@ async fn join(
             (Some(stop.broker_epoch), replicas.changed_since(&stop).await);
     }
     request.depleted = replicas.depleted(&image).await;
-    let is_renewed = image.cluster.generation > known.generation;
     if is_renewed {
         request.found = dirs.stored_with_names();
     }

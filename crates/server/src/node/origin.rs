@@ -23,9 +23,10 @@ pub async fn read(setup: &Setup) -> Result<Cluster, NodeError> {
     })
 }
 
-pub async fn adopt(setup: &Setup, image: &Image) -> Result<(), NodeError> {
+/// Refuses a history that would delete every log. A renewed quorum deletes none: it takes the logs that it lacks.
+pub async fn adopt(setup: &Setup, image: &Image, is_renewed: bool) -> Result<(), NodeError> {
     let stored = setup.dirs.stored();
-    if !stored.is_empty() && !stored.iter().any(|id| image.partitions.contains_key(id)) {
+    if !is_renewed && !stored.is_empty() && !stored.iter().any(|id| image.partitions.contains_key(id)) {
         return Err(MetadataError::Foreign.into());
     }
     store(setup, ORIGIN, image.cluster.origin).await
