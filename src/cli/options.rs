@@ -18,8 +18,9 @@ pub const BOOTSTRAP_VARIABLE: &str = "HIGHWATER_BOOTSTRAP_SERVER";
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
 pub struct Client {
-    /// Brokers to ask first, separated by commas [default: those of a running `dev`, or localhost:9092]
-    #[arg(long, global = true, env = BOOTSTRAP_VARIABLE, value_name = "HOST:PORT", value_delimiter = ',')]
+    /// Brokers to ask first, separated by commas [default: HIGHWATER_BOOTSTRAP_SERVER, those in --command-config, those
+    /// of a running `dev`, or localhost:9092]
+    #[arg(long, global = true, value_name = "HOST:PORT", value_delimiter = ',')]
     #[arg(value_parser = broker_address)]
     bootstrap_server: Vec<Address>,
 
@@ -61,16 +62,33 @@ impl Client {
     fn connect(&self, on_kafka: OnKafka) -> Outcome<Cluster> {
         let in_file = self.command_config.as_deref().map(read_command_config).transpose()?;
         let (in_file, network) = in_file.unwrap_or_else(|| (Vec::new(), os::platform().network));
-        let bootstrap = [self.bootstrap_server.clone(), in_file]
-            .into_iter()
-            .find(|addresses| !addresses.is_empty())
-            .unwrap_or_else(dev::default_brokers);
+        let bootstrap = match self.bootstrap_server.is_empty() {
+            true => default_bootstrap(in_file)?,
+            false => self.bootstrap_server.clone(),
+        };
         Ok(Cluster::new(network, bootstrap, self.timeout).on_kafka(on_kafka))
     }
 
     /// Prints a result in the form that was asked for.
     pub fn print(&self, json: &impl serde::Serialize, text: impl std::fmt::Display) -> Outcome {
         if self.json { output::json(json) } else { output::line(text) }
+    }
+}
+
+/// A variable that is left over from other work must not send a file's commands and password to another cluster.
+fn default_bootstrap(in_file: Vec<Address>) -> Outcome<Vec<Address>> {
+    let Some(variable) = std::env::var_os(BOOTSTRAP_VARIABLE).filter(|it| !it.is_empty()) else {
+        return Ok(if in_file.is_empty() { dev::default_brokers() } else { in_file });
+    };
+    let parsed: Result<Vec<_>, _> = variable.to_string_lossy().split(',').map(broker_address).collect();
+    let in_variable = parsed.map_err(|problem| Failure::usage(format!("{BOOTSTRAP_VARIABLE}: {problem}")))?;
+    match in_file.first() {
+        Some(first) if !in_file.iter().any(|it| in_variable.contains(it)) => Err(Failure::usage(format!(
+            "{BOOTSTRAP_VARIABLE} names {}, and the --command-config file names {first}, which may be another \
+             cluster; unset the variable, or choose with --bootstrap-server",
+            in_variable[0]
+        ))),
+        _ => Ok(in_variable),
     }
 }
 

@@ -184,3 +184,20 @@ fn an_unreachable_cluster_and_wrong_usage_have_their_own_exit_codes() {
     with_file(format!("bootstrap.servers={address}")).fails(3, &[&address]);
     with_file(format!("bootstrap.servers={address}\nsecurity.protocol=SASL_SSL")).fails(2, &["SASL_SSL"]);
 }
+
+#[test]
+fn a_variable_does_not_send_a_files_commands_to_another_cluster() {
+    let ports = [Port::pick().unwrap(), Port::pick().unwrap()];
+    let [home, standby] = ports.each_ref().map(|port| format!("127.0.0.1:{}", port.number));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("bootstrap.servers={standby}")).unwrap();
+    let attempt = |variable: &str, flags: &str| {
+        let mut command = highwater(&format!("topics create orders {flags} --command-config"));
+        run(command.arg(file.path()).env("HIGHWATER_BOOTSTRAP_SERVER", variable), "")
+    };
+    attempt(&home, "").fails(2, &[&home, &standby, "unset the variable"]);
+    attempt(&home, &format!("--bootstrap-server {home}")).fails(3, &[&home]);
+    attempt(&format!("{home},{standby}"), "").fails(3, &["--bootstrap-server"]);
+    attempt("", "").fails(3, &[&standby]);
+    attempt("nowhere", "").fails(2, &["HIGHWATER_BOOTSTRAP_SERVER", "host:port"]);
+}
