@@ -103,7 +103,14 @@ fn simulate(seed: u64) {
         node if random.random_ratio(1, 3) && layout.racks > 0 => Target::Rack(layout.rack_of(node).unwrap()),
         node => Target::Node(node),
     };
-    let targets = [target(), target(), target()];
+    let mut targets = vec![target(), target(), target()];
+    let mut count = random.random_range(0..=3);
+    // Chance alone hardly ever takes a whole ISR and leaves a replica that is out of sync.
+    let weakened = topics.iter().map(|&it| cluster.state(it)).find(|it| it.isr.len() < it.replicas.len());
+    if let Some(partition) = weakened.filter(|_| is_reckless && random.random()) {
+        targets = partition.isr.iter().chain(&partition.elr).map(|&id| Target::Node(id)).collect();
+        count = targets.len();
+    }
     let ask = |targets| {
         let nodes = FailurePrediction::of(&survey, survey.verdict(), targets, is_power_cut).unwrap().nodes;
         let question =
@@ -111,7 +118,6 @@ fn simulate(seed: u64) {
         let forecast = forecast(&survey.image, &question);
         (question, forecast)
     };
-    let mut count = random.random_range(0..=3);
     // Most seeds stop at the largest loss that is said to be safe, since that is the worst prediction to get wrong.
     while !is_reckless && count > 0 && ask(&targets[..count]).1.partitions.values().any(|it| it.may_lose) {
         count -= 1;
@@ -204,5 +210,5 @@ fn what_was_predicted_happens() {
 #[test]
 #[ignore = "takes minutes"]
 fn long_run() {
-    super::report(&seeds::for_each((0..1000).collect(), Box::new(simulate)), MUST_REACH);
+    super::report(&seeds::for_each((0..3000).collect(), Box::new(simulate)), MUST_REACH);
 }
