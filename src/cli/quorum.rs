@@ -124,11 +124,15 @@ impl Recover {
                 counted(image.topics.len(), "topic"),
                 counted(image.partitions.len(), "partition")
             ),
-            format!(
-                "Node {node} becomes the only voter. Voters {others:?} vote again once they start without their old metadata."
-            ),
-            format!("Elections wait for every broker but {lost:?}."),
+            format!("Node {node} becomes the only voter."),
         ];
+        if !others.is_empty() {
+            lines.push(format!("Voters {others:?} vote again once they start without their old metadata."));
+        }
+        lines.push(match lost.is_empty() {
+            true => "Elections wait for every broker.".into(),
+            false => format!("Elections wait for every broker but {lost:?}."),
+        });
         for (ids, what) in
             [(&doubtful, "No surviving replica was in sync"), (&orphans, "No replica survives")]
         {

@@ -236,6 +236,6 @@ impl Delete {
             AlterUserScramCredentialsRequest { deletions: deletions.collect(), upsertions: Vec::new() },
         )
         .await?;
-        report(true, format!("Deleted {what}. Its open connections last until they must log in again."))
+        report(true, format!("Deleted {what}."))
     }
 }

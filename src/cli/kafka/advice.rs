@@ -24,7 +24,7 @@ pub fn adapt_findings(findings: &mut Vec<Finding>, lacks_settings: bool) {
             }
             "no-quorum" => "start most of the voters",
             "node-down" => "start it",
-            _ => "mend the nodes named above, and wait for their replicas to catch up",
+            _ => "mend their nodes, and wait for the replicas to catch up",
         }
         .into();
     }

@@ -92,7 +92,7 @@ impl Promote {
         let verb = if self.dry_run { "Would promote" } else { "Promoted" };
         let mut text = format!("{verb} {} of mirror {}.", counted(names.len(), "topic"), self.name);
         if let Some(time_ms) = report.restore_point_ms.filter(|_| !self.force) {
-            text += &format!(" They are as of {}.", output::time(time_ms));
+            text += &format!(" The records are as of {}.", output::time(time_ms));
         }
         if self.force {
             text += &match report.lag.lag_seconds {

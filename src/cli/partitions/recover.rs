@@ -83,15 +83,19 @@ impl Recover {
             };
             [it.broker.to_string(), or_dash(it.last_epoch), or_dash(it.log_end), note.into()]
         });
-        let price = format!("lose every record from offset {end} on (at least {least_lost})");
-        let groups = joined(readers.iter().map(|(id, offset)| format!("{} (to {offset})", shown(id))), ", ");
+        let price = match least_lost {
+            0 => format!("lose every record from offset {end} on (an unknown number)"),
+            _ => format!("lose every record from offset {end} on (at least {least_lost})"),
+        };
+        let groups = match (readers.is_empty(), are_all_known) {
+            (true, true) => "none".into(),
+            (true, false) => "unknown".into(),
+            _ => joined(readers.iter().map(|(id, offset)| format!("{} (to {offset})", shown(id))), ", "),
+        };
         if !client.json {
             output::line(output::table(["BROKER", "LAST EPOCH", "LOG END", "STATE"], rows))?;
             output::line(format!("\nElecting broker {winner} would {price}."))?;
-            output::line(format!(
-                "Groups that have read past it: {}.",
-                if readers.is_empty() { "none" } else { &groups }
-            ))?;
+            output::line(format!("Groups that have read past it: {groups}."))?;
         }
         if !are_all_known {
             output::note("warning: some groups' coordinators did not answer, so more may have read past it");

@@ -171,6 +171,8 @@ fn judge_unknown(name: &str, value: &str) -> Result<String, String> {
         Ok(no_effect(&shown.to_string()))
     } else if catalog::topic_setting(name).is_some_and(|setting| setting.synonyms.is_empty()) {
         Err(format!("{name} is a topic setting; remove it here and set it on each topic"))
+    } else if name == "log.level" {
+        Ok("log.level is ignored here; give the node --log-level, or HIGHWATER_LOG".into())
     } else if let Some(meant) = names::meant_on_node(name) {
         Err(match catalog::topic_setting(name) {
             Some(_) => format!("{name} is a topic setting; on a node its name is {meant}"),

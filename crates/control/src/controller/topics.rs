@@ -79,7 +79,7 @@ impl Controller {
         self.add_partitions(draft, topic, assignments);
         let made = outcome(draft.image(), new.id);
         let text = format!(
-            "topic {} was created: {} partitions, {} replicas, min.insync.replicas={}",
+            "topic {} was created: partitions={}, replicas={}, min.insync.replicas={}",
             new.name, made.partitions, made.replication_factor, made.min_isr
         );
         draft.explain(Event::of_topic(Event::TOPIC, &new.name, text));

@@ -185,7 +185,8 @@ pub(in crate::config) const NODE: &[Setting] = &[
         "replica.stall.time.max.ms",
         Kind::int_from(10),
         "How long one broker may hold up commits, or be late with an answer, before the cluster goes on without it. \
-         Unless this is set, setting replica.lag.time.max.ms or broker.session.timeout.ms turns off the matching rule.",
+         Unless this is set, setting replica.lag.time.max.ms or broker.session.timeout.ms turns off the matching rule. \
+         Not a Kafka setting.",
     )
     .default("200"),
     Setting::new(

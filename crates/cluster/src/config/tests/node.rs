@@ -222,6 +222,7 @@ fn a_setting_without_effect_gets_one_note() {
         "num.io.threads",
         "log.segment.delete.delay.ms",
         "confluent.license",
+        "log.level",
         "inter.broker.protocol.version",
     ] {
         let (_, notes) = load(&format!("{name}=1")).unwrap();

@@ -170,14 +170,14 @@ impl Audit<'_> {
         };
         if let Some((names, ids, wait)) = those(Health::UnderMinIsr, &|_| true) {
             let problem = format!("under their minimum, and refusing acks=all writes: {names}");
-            self.find_in(&ids, "under-min-isr", problem, format!("mend the nodes named above, then {wait}"));
+            self.find_in(&ids, "under-min-isr", problem, format!("mend their nodes, then {wait}"));
         }
         let has_no_spare = |it: &Partition| {
             it.isr.iter().any(|gone| !it.can_commit_with(it.isr.iter().copied().filter(|id| id != gone)))
         };
         if let Some((names, ids, wait)) = those(Health::UnderReplicated, &has_no_spare) {
             let problem = format!("at their minimum, so that one more failure stops writes: {names}");
-            self.find_in(&ids, "at-min-isr", problem, format!("mend the nodes named above, then {wait}"));
+            self.find_in(&ids, "at-min-isr", problem, format!("mend their nodes, then {wait}"));
         }
     }
 
