@@ -25,8 +25,9 @@ SURVIVOR = 1
 SETTINGS = {
     "num.worker.threads": 4,
     "listener.security.protocol.map": "SSL:SSL,CONTROLLER:SSL",
-    # Six nodes share the machine with other work, and should not blame each other for that.
-    "replica.stall.time.max.ms": "2s",
+    # Six nodes share the machine with other work, and should not blame each other for that. But the survivor is frozen
+    # again and again, so `await_health` must outlast its longest probation, which is 300 stall limits.
+    "replica.stall.time.max.ms": "500ms",
     "broker.session.timeout.ms": "5s",
     "controller.quorum.election.timeout.ms": "1500ms",
     "log.segment.bytes": "1MiB",
