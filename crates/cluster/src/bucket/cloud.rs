@@ -83,10 +83,14 @@ impl Bucket for CloudBucket {
                 page.result.objects.iter().filter_map(|it| it.location.as_ref().strip_prefix(&self.prefix));
             let wanted = listed.filter(|it| it.starts_with(&start) && *it > after && limits::is_name(it));
             names.extend(wanted.map(String::from));
-            options.page_token = page.page_token.filter(|it| !it.is_empty());
-            if names.len() >= LISTED_AT_ONCE || options.page_token.is_none() {
+            let next = page.page_token.filter(|it| !it.is_empty());
+            if names.len() >= LISTED_AT_ONCE || next.is_none() {
                 break;
             }
+            if next == options.page_token {
+                return Err(io::Error::other("it sends the same page of a listing again and again"));
+            }
+            options.page_token = next;
         }
         names.sort_unstable();
         names.truncate(LISTED_AT_ONCE);

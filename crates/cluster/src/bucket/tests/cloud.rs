@@ -165,6 +165,15 @@ async fn a_short_page_is_not_taken_for_the_last() {
 }
 
 #[tokio::test]
+async fn a_listing_that_does_not_advance_is_given_up() {
+    let (server, bucket) = opened("s3");
+    for _ in 0..2 {
+        server.answer(200, "", &page(&["p/t/1"], "<NextContinuationToken>n</NextContinuationToken>"));
+    }
+    assert!(bucket.list("t", "").await.unwrap_err().to_string().contains("the same page"));
+}
+
+#[tokio::test]
 async fn a_key_or_truststore_that_cannot_be_used_is_refused_at_once() {
     let platform = Server::default().platform();
     let key = ("service.account.key", &*GOOGLE_KEY.replace("true", "false"));
