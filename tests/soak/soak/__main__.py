@@ -23,6 +23,7 @@ from .gauges import MIB, Gauges, Visits
 from .nodes import SURVIVOR, Nodes, make_certificates
 
 MEMORY_LIMIT = 192 * MIB
+KEPT_PARTITION_EVENTS = 10_000
 LEAST_MINUTES = 15
 """In a shorter run, the first third ends before the steady state begins."""
 TOPICS = {
@@ -39,6 +40,17 @@ TIERING = {
     "remote.storage.restore.point.retention.ms": "2m",
     "remote.storage.cache.bytes": "16MiB",
 }
+
+
+def fill_history(cluster: Nodes) -> None:
+    """The faults alone would take hours to fill the list of events, and until then it would look like a leak."""
+    cluster.highwater("topics", "create", "filler", "--partitions=500")
+    while len(cluster.highwater("events", "--json").splitlines()) < KEPT_PARTITION_EVENTS:
+        cluster.await_health()
+        with faults.stopped(cluster, faults.MORTALS[0]):
+            pass
+    cluster.highwater("topics", "delete", "filler", "--purge", "--yes")
+    cluster.await_health()
 
 
 def prepare(source: Nodes, standby: Nodes) -> None:
@@ -80,6 +92,8 @@ def soak(binary: str, minutes: float, limits: Mapping[str, Mapping[int, Cgroup]]
     source = Nodes("source", binary, processes, limits["source"], tiering)
     standby = Nodes("standby", binary, processes, limits["standby"], {})
     clusters = [source, standby]
+    for cluster in clusters:
+        fill_history(cluster)
     prepare(source, standby)
     load = start_load(processes, source, standby)
 
