@@ -224,7 +224,8 @@ impl Cursors {
         }
         cursor.is_queued = false;
         self.high_watermarks.remove(&id);
-        if cursor.read.is_none() {
+        let has_waited = cursor.read.is_some();
+        if !has_waited {
             let has_room = cursor.unacknowledged.len() < OPEN_FETCHES;
             let max_bytes = response.partition_max_bytes.min(response.max_bytes - response.bytes);
             let room = Room { max_bytes: if has_room { max_bytes } else { 0 }, allowance: self.allowance };
@@ -245,12 +246,12 @@ impl Cursors {
                 },
             }
         }
-        self.finish_read(id, response);
+        self.finish_read(id, has_waited, response);
         true
     }
 
     /// A read that has to wait for the device posts its partition when it is done.
-    fn finish_read(&mut self, id: PartitionId, response: &mut Response) {
+    fn finish_read(&mut self, id: PartitionId, has_waited: bool, response: &mut Response) {
         let Some(cursor) = self.open.get_mut(&id) else { return };
         let Some(outcome) = cursor.read.as_mut().and_then(Read::try_take) else { return };
         cursor.read = None;
@@ -268,7 +269,8 @@ impl Cursors {
                 // The log may have grown during the read, or hold more than fitted.
                 let may_have_more = end < cursor.replica.log_end();
                 self.send(id, answer, Some(end), response);
-                if may_have_more {
+                // News that came during the wait was passed over, and it may be the last: the partition's deletion.
+                if may_have_more || has_waited {
                     self.enqueue(id);
                 }
             }
