@@ -15,7 +15,7 @@ from driver.main import build, passes, unwind_on_signals
 from driver.processes import Processes
 from driver.programs import INSTALLED
 
-from . import faults, restores, tiering
+from . import contract, faults, restores, tiering
 from .site import Site
 from .stores import STORES, Bucket, Store
 
@@ -41,6 +41,7 @@ LANES: list[dict[str, Callable[[Site], None]]] = [
         "restore": restores.restore_after_a_disaster,
         "restore-until": restores.restore_earlier_points,
         "restore-deleted-topic": restores.restore_a_deleted_topic,
+        "contract": contract.check,
     },
 ]
 

@@ -21,8 +21,8 @@ BUCKET, KEY, SECRET = "highwater", "tester", "hushed"
 
 class Store(ABC):
     def __init__(self, processes: Processes) -> None:
-        self._processes, self._port = processes, Port()
-        self.endpoint = f"http://{self._port.address}"
+        self._processes, self.port = processes, Port()
+        self.endpoint = f"http://{self.port.address}"
         self.client = boto3.client(
             "s3",
             endpoint_url=self.endpoint,
@@ -80,7 +80,7 @@ class Moto(Store):
 
     def _listen(self) -> Process:
         relay = Path(__file__).with_name("relay.py")
-        return self._processes.start("relay", [sys.executable, "-I", relay, self._port.number, self._own_port.number])
+        return self._processes.start("relay", [sys.executable, "-I", relay, self.port.number, self._own_port.number])
 
     def _server(self) -> Process:
         return self._moto
@@ -105,7 +105,7 @@ class SeaweedFs(Store):
             *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"),
             *(f"-{part}.port={port.number}" for part, port in self._own_ports.items()),
             *("-master.volumeSizeLimitMB=1024", "-volume.max=32"),
-            *("-s3", f"-s3.port={self._port.number}", "-s3.port.iceberg=0", f"-s3.config={users}"),
+            *("-s3", f"-s3.port={self.port.number}", "-s3.port.iceberg=0", f"-s3.config={users}"),
         ]
         return self._processes.start("seaweedfs", command)
 

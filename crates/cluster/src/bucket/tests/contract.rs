@@ -78,25 +78,21 @@ async fn check_listing(bucket: &dyn Bucket) {
     stream::iter(&names).for_each_concurrent(8, async |name| bucket.delete(name).await.unwrap()).await;
 }
 
-/// With a PEM file in `HIGHWATER_S3_AUTHORITY`, it uses TLS.
 #[tokio::test]
-#[ignore = "needs an S3 server on 127.0.0.1 at HIGHWATER_S3_PORT, with an empty bucket named contract"]
+#[ignore = "tests/tiering/run starts its S3 server"]
 async fn an_s3_server_keeps_the_contract() {
-    let authority = std::env::var("HIGHWATER_S3_AUTHORITY").unwrap_or_default();
-    let scheme = if authority.is_empty() { "http" } else { "https" };
-    let endpoint = format!("{scheme}://127.0.0.1:{}", std::env::var("HIGHWATER_S3_PORT").unwrap());
+    let endpoint = format!("http://127.0.0.1:{}", std::env::var("HIGHWATER_S3_PORT").unwrap());
     let at = |url: &str| {
         let settings = [
             ("url", url),
             ("endpoint", &endpoint),
-            ("truststore.location", &authority),
-            ("access.key.id", "test"),
-            ("secret.access.key", "test"),
+            ("access.key.id", "tester"),
+            ("secret.access.key", "hushed"),
         ];
         open(&os::platform(), &config(&settings).unwrap()).unwrap()
     };
     let absent = at("s3://absent/p");
     assert_ne!(absent.get("a", None).await.unwrap_err().kind(), ErrorKind::NotFound);
     assert_ne!(absent.list("", "").await.unwrap_err().kind(), ErrorKind::NotFound);
-    check(&*at("s3://contract/p=1"), &*at("s3://contract/p=12")).await;
+    check(&*at("s3://highwater/p=1"), &*at("s3://highwater/p=12")).await;
 }
