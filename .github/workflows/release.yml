@@ -15,19 +15,15 @@ defaults:
 
 jobs:
   prove:
-    # tests/release can take longer than the six hours that GitHub's own runners allow.
+    # tests/release can take longer than the six hours that GitHub's own runners allow. The runner is a Debian machine
+    # with rustup and sudo. A container would not do, since the soak gets its cgroups from systemd.
     runs-on: [self-hosted, linux, x64]
     timeout-minutes: 1440
-    container:
-      image: rust:1.95-bookworm
-      # The tests make namespaces, mounts and cgroups.
-      options: --privileged --init
     steps:
       - uses: actions/checkout@v4
         with:
           # The test of upgrades builds an earlier release.
           fetch-depth: 0
-      - run: git config --global --add safe.directory "$PWD"
       - run: deploy/packaging/need cmake default-jdk-headless maven python3-venv
       - uses: actions/setup-go@v5
         with:
@@ -40,11 +36,15 @@ jobs:
         with:
           init-shell: none
 
+      - run: .ci/run
       - run: deploy/package
       - name: Check that the tag names this version
         if: github.ref_type == 'tag'
         run: '[[ $(target/packages/highwater --version) == "highwater ${GITHUB_REF_NAME#v} "* ]]'
-      - run: HIGHWATER_PACKAGES=$PWD/target/packages tests/release
+      - run: sudo --preserve-env env "PATH=$PATH" tests/release
+      - name: Give root's files back, so that the next checkout can clean them
+        if: always()
+        run: sudo chown --recursive "$USER" . ~/.cargo
       - uses: actions/upload-artifact@v4
         with:
           name: packages

@@ -38,8 +38,9 @@ func persist(what string, attempt func() error) {
 }
 
 func writeAndRead(c cluster, name string, hasNewProtocol bool) error {
-	until, cancel := context.WithTimeout(ctx, 30*time.Second)
+	until, cancel := context.WithCancel(ctx)
 	defer cancel()
+	limit := time.AfterFunc(30*time.Second, cancel)
 	options := []kgo.Opt{
 		kgo.WithContext(until), kgo.ClientID(name), kgo.TransactionalID(name), kgo.UnknownTopicRetries(-1),
 		kgo.ConsumerGroup(name), kgo.ConsumeTopics(name),
@@ -59,6 +60,9 @@ func writeAndRead(c cluster, name string, hasNewProtocol bool) error {
 	if err := client.EndTransaction(until, kgo.TryCommit); err != nil {
 		return err
 	}
+	if !limit.Reset(patience / 2) {
+		return context.Canceled
+	}
 	for until.Err() == nil {
 		if records := poll(until, c, client).Records(); len(records) > 0 {
 			if len(records) > 1 || string(records[0].Value) != name {
@@ -67,7 +71,8 @@ func writeAndRead(c cluster, name string, hasNewProtocol bool) error {
 			return client.CommitRecords(until, records...)
 		}
 	}
-	return until.Err()
+	log.Fatalf("%s has committed a record, and cannot read it", name)
+	return nil
 }
 
 func createTopic(admin *kgo.Client, name string) error {

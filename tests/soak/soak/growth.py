@@ -13,7 +13,7 @@ class Allowance(NamedTuple):
 
 
 ALLOWANCES = {
-    "memory, MiB": Allowance(0.05, 2),
+    "memory, MiB": Allowance(0, 3),
     "descriptors": Allowance(0, 8),
     "threads": Allowance(0, 4),
     "disk, MiB": Allowance(0.15, 2),

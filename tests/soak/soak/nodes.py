@@ -38,6 +38,8 @@ SETTINGS = {
     "log.cleaner.delete.retention.ms": "2m",
     "log.deletion.grace.ms": "30s",
     "metadata.log.max.batches.between.snapshots": 200,
+    # An abandoned fetch session stays until its slot is needed, and the default 1,000 slots would fill for hours.
+    "max.incremental.fetch.session.cache.slots": 100,
     "producer.id.expiration.ms": "3m",
     "transactional.id.expiration.ms": "1m",
     "offsets.retention.minutes": 2,
