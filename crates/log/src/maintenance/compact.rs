@@ -23,6 +23,9 @@ use crate::segment::{Aborted, OffsetPosition, Segment};
 /// advances.
 const MAX_ABORTED: usize = 100_000;
 
+/// The bit that marks a provisional delete horizon. It shifts the time by a millisecond, and so troubles no other reader.
+const PROVISIONAL: i64 = 1;
+
 /// A topic's settings.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Policy {
@@ -297,9 +300,7 @@ impl Pass {
             base = draft.end().max(epoch_start).max(header.end_offset() + -Shape::MAX_SPAN);
             shape = shape.covering(base..header.end_offset());
         }
-        let new_horizon = self.now_ms.saturating_add(self.policy.delete_retention_ms);
-        shape = shape
-            .with_delete_horizon(has_tombstone.then(|| header.delete_horizon_ms().unwrap_or(new_horizon)));
+        shape = shape.with_delete_horizon(has_tombstone.then(|| self.horizon_of(header)));
         let relabelled = if verdicts.contains(&false) { None } else { shape.relabel(&batch) };
         let bytes = relabelled.unwrap_or_else(|| {
             let survivors =
@@ -311,12 +312,23 @@ impl Pass {
         Ok(bytes != batch.bytes)
     }
 
+    /// Until every replica has compacted past a tombstone, a reader can still get the old value from one of them. So the
+    /// tombstone's time counts only from then. An earlier horizon is provisional, and merely makes a later pass due.
+    fn horizon_of(&self, batch: &BatchHeader) -> i64 {
+        let (old, new) =
+            (batch.delete_horizon_ms(), self.now_ms.saturating_add(self.policy.delete_retention_ms));
+        if batch.end_offset() > self.tombstone_removal {
+            return old.unwrap_or(new).saturating_sub(1) | PROVISIONAL;
+        }
+        old.filter(|it| it & PROVISIONAL == 0).unwrap_or(new.saturating_add(1) & !PROVISIONAL)
+    }
+
     fn survives(&self, batch: &BatchHeader, record: &Record<'_>) -> bool {
         // As in Kafka, a record without a key goes: it was written before the topic was compacted.
         let Some(key) = record.key.filter(|_| record.offset >= self.rewrite.view.start) else { return false };
         let is_spent = (record.value.is_none() || batch.is_control)
             && batch.end_offset() <= self.tombstone_removal
-            && batch.delete_horizon_ms().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
+            && batch.delete_horizon_ms().is_some_and(|it| it & PROVISIONAL == 0 && it <= self.now_ms);
         !is_spent && (batch.is_control || self.keys.get(key) <= Some(record.offset))
     }
 

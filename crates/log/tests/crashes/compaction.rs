@@ -283,8 +283,8 @@ async fn a_copy_is_as_clean_as_the_least_clean_of_its_sources() {
 }
 
 #[tokio::test]
-async fn a_tombstone_stays_for_its_time_and_until_every_replica_is_past_it() {
-    for is_time_first in [true, false] {
+async fn a_tombstone_stays_for_its_time_after_every_replica_is_past_it() {
+    for passed_ms in [NOW + 50, NOW + 5000] {
         let (mut log, policy) =
             (rig::open(&SimDisk::new(0), CONFIG).await, Policy { delete_retention_ms: 100, ..EAGER });
         for (key, value) in [(Some(&b"a"[..]), Some(&b"1"[..])), (None, Some(b"no key")), (Some(b"a"), None)]
@@ -293,19 +293,24 @@ async fn a_tombstone_stays_for_its_time_and_until_every_replica_is_past_it() {
         }
         log.roll().await.unwrap();
         pass(&mut log, policy, AMPLE, NOW).await.unwrap();
-        let (now_ms, tombstone_removal) = if is_time_first { (NOW + 100, 2) } else { (NOW + 99, 3) };
-        log.raise_tombstone_removal(Offset(tombstone_removal));
-        assert!(!log.needs_compaction(&policy, log.end(), now_ms));
-        pass(&mut log, policy, AMPLE, now_ms).await.unwrap();
-        assert_eq!(offsets(&mut log).await, [2]);
-        assert_eq!(log.offset_for_time(0, log.end(), &Inline).await.unwrap().unwrap().timestamp, NOW - 5000);
+        log.raise_tombstone_removal(Offset(2));
+        assert!(!log.needs_compaction(&policy, log.end(), passed_ms));
+        pass(&mut log, policy, AMPLE, passed_ms).await.unwrap();
 
         log.raise_tombstone_removal(Offset(3));
-        assert!(log.needs_compaction(&policy, log.end(), NOW + 100));
-        pass(&mut log, policy, AMPLE, NOW + 100).await.unwrap();
+        assert_eq!(log.needs_compaction(&policy, log.end(), passed_ms), passed_ms > NOW + 100);
+        for now_ms in [passed_ms, passed_ms + 99] {
+            pass(&mut log, policy, AMPLE, now_ms).await.unwrap();
+            assert!(!log.needs_compaction(&policy, log.end(), now_ms));
+            assert_eq!(offsets(&mut log).await, [2]);
+        }
+        assert_eq!(log.offset_for_time(0, log.end(), &Inline).await.unwrap().unwrap().timestamp, NOW - 5000);
+
+        assert!(log.needs_compaction(&policy, log.end(), passed_ms + 100));
+        pass(&mut log, policy, AMPLE, passed_ms + 100).await.unwrap();
         assert_eq!(offsets(&mut log).await, [0; 0]);
         assert_eq!(log.offset_of_max_timestamp(log.end(), &Inline).await.unwrap(), None);
-        assert!(!log.needs_compaction(&policy, log.end(), NOW + 100));
+        assert!(!log.needs_compaction(&policy, log.end(), passed_ms + 100));
     }
 }
 
