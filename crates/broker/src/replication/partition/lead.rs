@@ -138,6 +138,10 @@ impl Replica {
         let may_start_over = position.tombstone_removal < state.compaction_for_followers().tombstone_removal;
         let Role::Leader(leadership) = &mut state.role else { return };
         let rules = &mut leadership.rules;
+        // The news may have come late, on a connection that the follower has given up. Its present one then asks again.
+        if !rules.has_heard(follower, position) {
+            state.followers.wake(self.id);
+        }
         rules.acknowledge_cleaning(follower, position.start, position.cleaner_checkpoint);
         rules.acknowledge_room(follower, position.is_full);
         // This finishes a deletion that an earlier leader began. With no epoch, nothing shows that the logs match.
@@ -205,7 +209,7 @@ impl Replica {
             known.is_none_or(|known| known.end < position.end || known.synced < position.synced_end);
         let is_out_of_step = is_forgotten
             || position.next_start < response.log_start
-            || leader.start_of(follower) < position.start
+            || !leader.has_heard(follower, position)
             || position.tombstone_removal < response.compaction.tombstone_removal;
         let has_moved = sent.high_watermark < state.high_watermark;
         if is_out_of_step && !sent.is_answered && sent.end == position.end

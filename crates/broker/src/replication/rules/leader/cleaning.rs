@@ -3,6 +3,7 @@
 //! Followers take a new start first and the leader last. So no client hears of a start that the next
 //! leader might not have.
 
+use wire::peer::Position;
 use wire::{NodeId, Offset};
 
 use super::Leader;
@@ -32,8 +33,10 @@ impl Leader {
         }
     }
 
-    pub fn start_of(&self, follower: NodeId) -> Offset {
-        self.followers.get(&follower).map(|it| it.start).unwrap_or_default()
+    /// Whether this is what the leader last heard of the follower's disk.
+    pub fn has_heard(&self, follower: NodeId, position: &Position) -> bool {
+        let told = (position.start, position.cleaner_checkpoint.max(position.start), position.is_full);
+        self.followers.get(&follower).is_none_or(|it| (it.start, it.cleaner_checkpoint, it.is_full) == told)
     }
 
     /// The log start that every electable follower has on its disk. `None` below the minimum ISR, when some
