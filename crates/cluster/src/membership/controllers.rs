@@ -34,6 +34,8 @@ pub struct Controllers {
     /// Why the last probe of each address failed.
     obstacles: Mutex<BTreeMap<Address, String>>,
     active: watch::Sender<Option<Target>>,
+    /// How often the active controller has been given up.
+    losses: AtomicU64,
     /// Starts a search, without giving up the controller that is known.
     is_in_doubt: Notify,
     /// The quorum generation that this broker knows. Controllers of an older generation are ignored.
@@ -65,6 +67,7 @@ impl Controllers {
             hearsay,
             obstacles: Mutex::default(),
             active: watch::Sender::default(),
+            losses: 0.into(),
             generation: 0.into(),
             session: session_timeout,
             lease: ArcSwapOption::empty(),
@@ -120,6 +123,14 @@ impl Controllers {
     /// The active controller is slow to answer, and may have been replaced.
     pub(super) fn doubt(&self) {
         self.is_in_doubt.notify_waiters();
+    }
+
+    fn give_up(&self, target: &Target) {
+        self.active.send_if_modified(|active| {
+            let was_active = active.take_if(|it| it == target).is_some();
+            self.losses.fetch_add(was_active.into(), Ordering::Relaxed);
+            was_active
+        });
     }
 
     /// Returns once no controller has been active for `span`.
@@ -270,11 +281,15 @@ impl Line {
         let link = self
             .link
             .insert(kept.unwrap_or_else(|| Link::new(controllers.network.clone(), target.1.clone())));
-        let request = request();
+        let (request, losses) = (request(), controllers.losses.load(Ordering::Relaxed));
+        // A controller that has lost power and come back leaves a waiting request unanswered, and its connection open.
+        let may_have_restarted = || self.is_vital && controllers.losses.load(Ordering::Relaxed) != losses;
+        let is_replaced =
+            |it: &Option<Target>| it.as_ref().is_some_and(|it| *it != target || may_have_restarted());
         let answer = tokio::select! {
             biased;
             answer = link.call(request.borrow(), limit) => answer,
-            _ = active.wait_for(|it| it.as_ref().is_some_and(|other| *other != target)) => return None,
+            _ = active.wait_for(is_replaced) => return None,
         };
         // A failure on a line that is not vital may affect only that connection. Forgetting the controller
         // would interrupt the heartbeats.
@@ -284,7 +299,7 @@ impl Line {
             Err(_) => self.is_vital,
         };
         if is_lost {
-            controllers.active.send_if_modified(|it| it.take_if(|current| *current == target).is_some());
+            controllers.give_up(&target);
         }
         sleep(if is_lost { RETRY / 4 } else { RETRY }).await;
         None

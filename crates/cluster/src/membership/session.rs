@@ -30,15 +30,15 @@ pub async fn register(
     let mut give_up_at = None;
     loop {
         request.replaces = images.borrow().epoch_of(request.node);
+        let asked_at = platform::now();
         let response = line.ask(&request, config.session_timeout * 2).await;
         match response.error_code {
             ErrorCode::NONE => return Ok(response.epoch),
             ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY | ErrorCode::REQUEST_TIMED_OUT => {}
             // After a disk is replaced, the duplicate is this node's previous process, whose session has
-            // yet to expire.
+            // yet to expire. This process may have been paused since the answer was given.
             ErrorCode::DUPLICATE_BROKER_REGISTRATION
-                if platform::now()
-                    < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
+                if asked_at < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
             _ => return Err(response.error_message),
         }
         sleep(config.heartbeat_interval / 4).await;

@@ -7,6 +7,7 @@ use wire::kafka::{
     AddRaftVoterRequest, DescribeQuorumRequest, QuorumPartition, QuorumPartitionResult, QuorumReplica,
     QuorumTopic, RemoveRaftVoterRequest, UnregisterBrokerRequest, UnregisterControllerRequest,
 };
+use wire::peer::RegisterRequest;
 use wire::{ErrorCode, Uuid};
 
 use super::*;
@@ -227,5 +228,34 @@ fn a_change_of_voters_ends_whole_whenever_its_leader_dies() {
             story.run_for(A_WHILE);
             assert_eq!(story.quorum().current_voters.len(), if votes { 3 } else { 4 }, "after {delay} steps");
         }
+    });
+}
+
+#[test]
+fn a_broker_with_a_new_disk_asks_again_if_it_was_paused_while_its_former_session_lasted() {
+    stage().tell(|story| {
+        story.wipe(C);
+        story.start(C);
+        story.run_for(100);
+        story.hold(Answers(RegisterRequest::KEY), &[CONTROLLER], &[C]);
+        story.run_for(200);
+        story.pause(C);
+        story.run_for(4 * SESSION);
+        story.recover();
+        assert!(story.is_ready(C));
+    });
+}
+
+#[test]
+fn brokers_hear_at_once_from_a_controller_that_is_back_from_a_power_cut() {
+    stage().tell(|story| {
+        story.cut_power(CONTROLLER);
+        story.run_for(100);
+        story.start(CONTROLLER);
+        story.run_until("the controller is active", |it| it.active_controller().is_some());
+        story.kill(A);
+        let (began, topic) = (story.now(), story.topic);
+        story.run_until("B knows that it leads", |it| it.view(topic, B).is_leader);
+        assert!(story.now() - began < 2 * SESSION);
     });
 }
