@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use cluster::client::{Cluster, Secured};
+use cluster::metadata::OFFSETS_TOPIC;
 use cluster::security::portable;
 use futures_util::future::join_all;
 use tokio::sync::Mutex;
@@ -75,6 +76,12 @@ impl Layout {
 }
 
 impl SourceTopic {
+    fn of(mut topic: MetadataResponseTopic) -> Self {
+        topic.partitions.sort_by_key(|partition| partition.partition_index);
+        let partitions = Vec::from_iter(topic.partitions.iter().map(|it| (it.leader_id, it.leader_epoch)));
+        Self { id: topic.topic_id, is_internal: topic.is_internal, partitions }
+    }
+
     pub fn highest_epoch(&self) -> LeaderEpoch {
         self.partitions.iter().filter_map(|&(_, epoch)| epoch).max().unwrap_or_default()
     }
@@ -116,15 +123,7 @@ impl Client {
                 "give the source's address with `highwater mirrors alter`; if the source is lost, promote the mirror with --force",
             ));
         }
-        let topic = |mut topic: MetadataResponseTopic| {
-            topic.partitions.sort_by_key(|partition| partition.partition_index);
-            let partitions =
-                Vec::from_iter(topic.partitions.iter().map(|it| (it.leader_id, it.leader_epoch)));
-            Some((
-                topic.name?,
-                SourceTopic { id: topic.topic_id, is_internal: topic.is_internal, partitions },
-            ))
-        };
+        let topic = |mut topic: MetadataResponseTopic| Some((topic.name.take()?, SourceTopic::of(topic)));
         Ok(Layout {
             cluster_id,
             brokers: response.brokers.iter().map(|broker| broker.node_id).collect(),
@@ -243,6 +242,23 @@ impl Client {
         }
         let kind = |protocol: &str| if protocol == "share" { GroupKind::Share } else { GroupKind::Consumer };
         Ok(listed.groups.into_iter().map(|group| (group.group_id, kind(&group.protocol_type))).collect())
+    }
+
+    /// While a coordinator moves, neither broker may list its groups, and neither says so.
+    pub async fn check_coordinators(&self, broker: NodeId, layout: &Layout) -> Result<(), Trouble> {
+        let Some(expected) = layout.topics.get(OFFSETS_TOPIC) else { return Ok(()) };
+        let topic = MetadataRequestTopic { name: Some(OFFSETS_TOPIC.into()), ..Default::default() };
+        let request = MetadataRequest {
+            topics: Some(vec![topic]),
+            allow_auto_topic_creation: false,
+            ..Default::default()
+        };
+        let found =
+            self.cluster.call(broker, &request, Duration::ZERO).await?.topics.pop().map(SourceTopic::of);
+        match found.is_some_and(|found| found.partitions == expected.partitions) {
+            true => Ok(()),
+            false => Err(Trouble::passing("some of the source's groups are moving to another coordinator")),
+        }
     }
 
     /// The start offsets of the first of these share groups, in the form of committed offsets.

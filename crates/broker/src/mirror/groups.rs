@@ -31,7 +31,8 @@ pub async fn list(
     Ok(source.groups(broker).await?.into_iter().filter(|(id, _)| selection.takes_group(id)).collect())
 }
 
-/// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction.
+/// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction, and fails if a
+/// coordinator moves. Otherwise the next round makes up for those.
 pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus, Trouble> {
     let (source, image) = (worker.source()?, worker.host.replicas.image());
     let Some(home) = image.topics_by_name.get(OFFSETS_TOPIC) else { return Ok(GroupsStatus::default()) };
@@ -51,7 +52,17 @@ pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus
         .ok_or_else(|| Trouble::passing("some of the source's groups have no coordinator"));
     for &broker in &layout.brokers {
         let copied = async {
+            let check_coordinators = || async {
+                match source {
+                    Source::Cluster(client) if requires_stable => {
+                        client.check_coordinators(broker, &layout).await
+                    }
+                    _ => Ok(()),
+                }
+            };
+            check_coordinators().await?;
             let mut listed = list(source, broker, worker.selection()?).await?;
+            check_coordinators().await?;
             listed.retain(|(id, _)| shards.binary_search(&partition_of(id, home.partitions)).is_ok());
             for kind in [GroupKind::Consumer, GroupKind::Share] {
                 let ids = Vec::from_iter(listed.extract_if(.., |(_, own)| *own == kind).map(|(id, _)| id));

@@ -12,6 +12,7 @@ mod elections;
 mod groups;
 mod isolation;
 mod members;
+mod mirrors;
 mod moves;
 mod operating;
 mod queues;
