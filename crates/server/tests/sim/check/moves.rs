@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use broker::replication::{Replica, Replicas};
-use cluster::metadata::Partition;
+use cluster::metadata::{Election, Partition};
 use wire::{NodeId, PartitionId};
 
 use crate::world::trace;
@@ -35,7 +35,9 @@ pub fn check_step(name: &str, old: &Partition, new: &Partition) {
 
     let dropped = old.replicas_where(|id| !new.replicas.contains(id));
     demand(dropped.is_empty() || new.leader_epoch > old.leader_epoch, "a replica went within a leader epoch");
-    let was_needed = |id: &NodeId| old.relies_on(*id);
+    // An unclean election gives up all that the other replicas hold.
+    let is_unclean = old.leader.is_none() && new.leader.is_some() && new.election == Election::Unclean;
+    let was_needed = |id: &NodeId| old.relies_on(*id) && !is_unclean;
     demand(!dropped.iter().any(was_needed) || !new.is_under_min_isr(), "a move has thinned the ISR");
     let gained = new.replicas_where(|id| new.assignment().contains(id) && !old.assignment().contains(id));
     demand(gained.iter().all(|id| new.isr.contains(id)), "a move ended before its new replicas were in sync");
