@@ -237,9 +237,10 @@ fn a_broker_with_a_new_disk_asks_again_if_it_was_paused_while_its_former_session
         story.wipe(C);
         story.start(C);
         story.run_for(100);
-        story.hold(Answers(RegisterRequest::KEY), &[CONTROLLER], &[C]);
+        let refusal = story.hold(Answers(RegisterRequest::KEY), &[CONTROLLER], &[C]);
         story.run_for(200);
         story.pause(C);
+        story.mend(&refusal);
         story.run_for(4 * SESSION);
         story.recover();
         assert!(story.is_ready(C));
