@@ -20,7 +20,9 @@ pub use directory::{
 pub use maintenance::{
     Budget, IndexRebuild, Pass, Policy, RebuiltIndex, Replacement, RewriteError, SetAside, Splice, Trim,
 };
-pub use producers::{MAX_PRODUCERS, OpenTransactions, Producers, Sequence, SequenceError, Verification};
+pub use producers::{
+    OpenTransactions, Producers, REMEMBERED_PRODUCERS, Sequence, SequenceError, Verification,
+};
 pub use view::{CopySlice, FileSlice, ReadError, Scan, Scrubbed, Suspect, Timestamped, View};
 pub use writer::{
     CleanShutdown, CopyError, DataDirs, Flush, Flushed, Inspected, InvalidCopy, Log, LogConfig, Origin,

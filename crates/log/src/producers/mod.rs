@@ -15,7 +15,14 @@ use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
 /// As many batches as an idempotent producer may have in flight.
 const REMEMBERED_BATCHES: usize = 5;
-pub const MAX_PRODUCERS: usize = 10_000;
+/// Beyond this many, the idlest producers are forgotten, unless they may still retry a batch.
+pub const REMEMBERED_PRODUCERS: usize = 10_000;
+/// More than one address can bring within `RETRY_WINDOW_MS`, at the default `producer.ids.per.second`.
+const MAX_PRODUCERS: usize = 100_000;
+/// Finding the idlest producers takes a look at all of them.
+const FORGOTTEN_AT_ONCE: usize = 1_000;
+/// By default, librdkafka retries a batch for this long, and Java's client for less.
+const RETRY_WINDOW_MS: i64 = 300_000;
 const SWEEP_INTERVAL_MS: u64 = 60_000;
 /// The time of producers that recovery has found, since recovery has no clock. The first sweep dates them.
 pub const UNKNOWN_TIME: i64 = i64::MAX;
@@ -34,6 +41,7 @@ pub enum Sequence {
 /// How far the remembered batches bind a producer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Memory {
+    pub now_ms: i64,
     pub expired_before_ms: i64,
     /// Batches below this offset were mirrored, and their producer may only share its id with the sender.
     pub namesake_below: Offset,
@@ -106,6 +114,12 @@ impl Producer {
     pub fn latest_offset(&self) -> Option<Offset> {
         self.batches.last().map(|batch| batch.base_offset)
     }
+
+    /// The batch's own time counts too. Otherwise a replica that catches up would take every producer for a recent one.
+    fn may_retry(&self, now_ms: i64) -> bool {
+        let is_recent = |time_ms: i64| time_ms > now_ms.saturating_sub(RETRY_WINDOW_MS);
+        is_recent(self.written_ms) && self.batches.last().is_some_and(|batch| is_recent(batch.timestamp))
+    }
 }
 
 impl Producers {
@@ -123,7 +137,23 @@ impl Producers {
         if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
             self.transactions.admit(header, verification)?;
         }
+        if header.producer_id.is_some_and(|id| !self.knows(id)) && self.is_full(memory.now_ms) {
+            return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
+                "about {MAX_PRODUCERS} producers have written to the partition within five minutes, and this one must \
+                 wait; reuse producers, or add partitions"
+            )));
+        }
         Ok(sequence?)
+    }
+
+    /// Whether one more producer would push out another, whose retry would then be stored a second time.
+    fn is_full(&self, now_ms: i64) -> bool {
+        self.by_id.len() >= MAX_PRODUCERS
+            && self.outside_transactions().filter(|it| !it.may_retry(now_ms)).count() < FORGOTTEN_AT_ONCE
+    }
+
+    fn outside_transactions(&self) -> impl Iterator<Item = &Producer> {
+        self.by_id.iter().filter(|(id, _)| !self.transactions.open.contains_key(id)).map(|(_, it)| &**it)
     }
 
     pub fn knows(&self, id: ProducerId) -> bool {
@@ -209,6 +239,7 @@ impl Producers {
     pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
         self.transactions.record(header, marker, now_ms);
         let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return };
+        let known = self.by_id.len();
         let first = || Box::new(Producer { first_offset: header.base_offset, ..Producer::default() });
         let producer = self.by_id.entry(id).or_insert_with(first);
         let epoch = header.producer_epoch;
@@ -219,8 +250,8 @@ impl Producers {
         }
         producer.batches.push(Written::of(header));
         (producer.epoch, producer.written_ms) = (epoch, now_ms);
-        if self.by_id.len() > MAX_PRODUCERS {
-            self.forget_idlest();
+        if self.by_id.len() > known && known.is_multiple_of(FORGOTTEN_AT_ONCE) {
+            self.forget_idlest(if now_ms == UNKNOWN_TIME { header.max_timestamp } else { now_ms });
         }
     }
 
@@ -243,17 +274,26 @@ impl Producers {
         BTreeSet::from_iter(self.by_id.keys().chain(open.keys())).into_iter().filter_map(describe).collect()
     }
 
-    /// Forgets the tenth of the producers that wrote longest ago. Going by offsets makes all replicas forget the same.
-    fn forget_idlest(&mut self) {
+    /// Only a follower or a mirror, which can refuse no batch, may have to forget producers that could still retry.
+    fn forget_idlest(&mut self, now_ms: i64) {
+        let known = self.by_id.len();
+        if known <= REMEMBERED_PRODUCERS {
+            return;
+        }
+        let rank = |producer: &Producer| (producer.may_retry(now_ms), producer.latest_offset());
+        let mut ranks = Vec::from_iter(self.outside_transactions().map(rank));
+        ranks.sort_unstable();
+        let idle = ranks.partition_point(|&(may_retry, _)| !may_retry);
+        if idle < FORGOTTEN_AT_ONCE && known <= MAX_PRODUCERS {
+            return;
+        }
+        let count = idle.min(known - REMEMBERED_PRODUCERS).max(FORGOTTEN_AT_ONCE);
+        let Some(&last_forgotten) = ranks.get(count - 1) else { return };
         let open = &self.transactions.open;
-        let idle = self.by_id.iter().filter(|(id, _)| !open.contains_key(id));
-        let mut offsets: Vec<_> = idle.map(|(_, it)| it.latest_offset()).collect();
-        offsets.sort_unstable();
-        let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().flatten();
-        self.by_id.retain(|id, producer| producer.latest_offset() >= oldest_kept || open.contains_key(id));
+        self.by_id.retain(|id, producer| rank(producer) > last_forgotten || open.contains_key(id));
     }
 
-    /// Frees expired producers, at most once a minute.
+    /// Frees expired and surplus producers, at most once a minute.
     pub(crate) fn sweep(&mut self, now_ms: i64, expiry_ms: i64) {
         if now_ms.abs_diff(self.swept_ms) < SWEEP_INTERVAL_MS {
             return;
@@ -264,6 +304,7 @@ impl Producers {
             producer.written_ms = producer.written_ms.min(now_ms);
             producer.written_ms > now_ms.saturating_sub(expiry_ms) || self.transactions.open.contains_key(id)
         });
+        self.forget_idlest(now_ms);
     }
 
     /// For each producer, the oldest batch that compaction must leave recognisable, so that a replica that copies

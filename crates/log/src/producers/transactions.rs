@@ -6,10 +6,10 @@ use wire::batch::{BatchHeader, Marker};
 use wire::peer::{CoordinatorPosition, TransactionResult};
 use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 
-use super::MAX_PRODUCERS;
+use super::REMEMBERED_PRODUCERS;
 
 /// Well below the limit on producers, so that some producers without a transaction can always be evicted.
-const MAX_OPEN: usize = MAX_PRODUCERS / 2;
+const MAX_OPEN: usize = REMEMBERED_PRODUCERS / 2;
 
 /// The coordinator's confirmation that a transaction was open and included this partition (KIP-890).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,11 +130,11 @@ impl Transactions {
             self.fences.insert(producer, Fence { offset, epoch, coordinator_position, written_ms: now_ms });
         let closed = Vec::from_iter(self.open.remove(&producer));
         self.recent.push(Ending { offset, producer, closed, replaced: Vec::from_iter(replaced) });
-        if self.fences.len() > MAX_PRODUCERS {
+        if self.fences.len() > REMEMBERED_PRODUCERS {
             let idle = self.fences.iter().filter(|(id, _)| !self.open.contains_key(id));
             let mut offsets: Vec<_> = idle.map(|(_, it)| it.offset).collect();
             offsets.sort_unstable();
-            let oldest_kept = offsets.get(MAX_PRODUCERS / 10).copied().unwrap_or_default();
+            let oldest_kept = offsets.get(REMEMBERED_PRODUCERS / 10).copied().unwrap_or_default();
             self.fences.retain(|id, it| it.offset >= oldest_kept || self.open.contains_key(id));
         }
     }

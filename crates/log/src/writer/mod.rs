@@ -115,8 +115,8 @@ impl Log {
         now_ms: i64,
     ) -> Result<Sequence, ApiError> {
         let is_log_new = self.end() == Offset(0);
-        let memory =
-            Memory { expired_before_ms: self.producers_expire_before(now_ms), namesake_below, is_log_new };
+        let expired_before_ms = self.producers_expire_before(now_ms);
+        let memory = Memory { now_ms, expired_before_ms, namesake_below, is_log_new };
         self.producers.admit(batch.header(), verification, memory)
     }
 

@@ -9,6 +9,18 @@ use super::rig::{CONFIG, EPOCH, NOW, checkpoint, open, plain};
 
 const ID: ProducerId = ProducerId(1);
 const GAP: Result<Sequence, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
+/// When a batch of `NOW` is no longer retried.
+const LATER: i64 = NOW + 300_000;
+
+async fn write_once_each(log: &mut Log, ids: std::ops::Range<i64>, now_ms: i64) {
+    for id in ids {
+        log.append(&sequenced(ProducerId(id), 0, 0, 1), EPOCH, now_ms).await.unwrap();
+    }
+}
+
+fn remembered(log: &Log) -> usize {
+    log.producers().describe(log.producers_expire_before(NOW)).len()
+}
 
 fn check(log: &Log, id: ProducerId, epoch: i16, sequence: i32, now_ms: i64) -> Result<Sequence, ErrorCode> {
     log.admit(&sequenced(id, epoch, sequence, 1), None, Offset(0), now_ms).map_err(|error| error.code)
@@ -41,14 +53,41 @@ async fn an_idle_producer_expires_even_after_recovery() {
 }
 
 #[tokio::test]
-async fn only_the_most_recent_producers_are_kept() {
+async fn of_producers_that_no_longer_retry_only_the_most_recent_are_kept() {
     let mut log = open(&SimDisk::new(0), CONFIG).await;
-    for id in 0..25_000 {
-        log.append(&sequenced(ProducerId(id), 0, 0, 1), EPOCH, NOW).await.unwrap();
-    }
-    let is_known = |id: &i64| check(&log, ProducerId(*id), 0, 9, NOW) == GAP;
+    write_once_each(&mut log, 0..25_000, LATER).await;
+    let is_known = |id: &i64| check(&log, ProducerId(*id), 0, 9, LATER) == GAP;
     assert!((16_000..25_000).all(|id| is_known(&id)));
     assert!((0..25_000).filter(is_known).count() <= 10_000);
+}
+
+#[tokio::test]
+async fn a_retry_is_recognised_after_a_crowd_of_other_producers_and_a_crash() {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, CONFIG).await;
+    write_once_each(&mut log, 0..25_000, NOW).await;
+    assert!(matches!(check(&log, ID, 0, 0, LATER - 1), Ok(Sequence::Repeat { .. })));
+
+    disk.crash(Crash::Kill);
+    let mut log = open(&disk, CONFIG).await;
+    assert!(matches!(check(&log, ID, 0, 0, LATER - 1), Ok(Sequence::Repeat { .. })));
+    log.append(&plain(1), EPOCH, LATER).await.unwrap();
+    assert_eq!(remembered(&log), 10_000);
+}
+
+#[tokio::test]
+async fn a_new_producer_waits_while_a_full_table_has_none_to_forget() {
+    let mut log = open(&SimDisk::new(0), CONFIG).await;
+    let newcomer = ProducerId(100_000);
+    write_once_each(&mut log, 0..100_000, NOW).await;
+    assert_eq!(check(&log, newcomer, 0, 0, LATER - 1), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
+    assert_eq!(check(&log, ID, 0, 1, NOW), Ok(Sequence::New));
+    assert_eq!(check(&log, newcomer, 0, 0, LATER), Ok(Sequence::New));
+
+    // A mirror appends whatever its source has accepted.
+    write_once_each(&mut log, 100_000..103_000, NOW).await;
+    assert_eq!(remembered(&log), 100_000);
+    assert!(!log.producers().knows(ID) && log.producers().knows(newcomer));
 }
 
 #[tokio::test]

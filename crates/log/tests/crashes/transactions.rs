@@ -192,10 +192,11 @@ async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are
         Some(Verification { coordinator_position: CoordinatorPosition::default(), is_new_epoch: false });
     let first = batch(0, 0, &[value(0)]);
     log.append(&first, EPOCH, NOW).await.unwrap();
+    let too_late_for_retries = NOW + 300_000;
     for id in 1..=12_000 {
         let idempotent =
             checked(BatchBuilder::new(Codec::None).producer(ProducerId(id), 0, 0).push(NOW, None, None, &[]));
-        log.append(&idempotent, EPOCH, NOW).await.unwrap();
+        log.append(&idempotent, EPOCH, too_late_for_retries).await.unwrap();
     }
     assert!(
         log.producers().describe(log.producers_expire_before(NOW)).len() <= 10_000

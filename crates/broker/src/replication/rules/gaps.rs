@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use log::{MAX_PRODUCERS, Sequence};
+use log::{REMEMBERED_PRODUCERS, Sequence};
 use wire::batch::BatchHeader;
 use wire::{ApiError, ErrorCode, ProducerId};
 
@@ -53,7 +53,7 @@ impl Gaps {
             }
             refused => return refused,
         };
-        if self.0.len() >= MAX_PRODUCERS && !self.0.contains_key(&id) {
+        if self.0.len() >= REMEMBERED_PRODUCERS && !self.0.contains_key(&id) {
             self.0.pop_first();
         }
         let new = || Gap { epoch: header.producer_epoch, sequence: header.base_sequence, since: now };
