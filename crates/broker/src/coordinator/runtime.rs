@@ -126,26 +126,32 @@ impl<M: Machine> Coordinator<M> {
         &self,
         job: impl FnOnce(&mut M, &mut WriteBatch) -> Vec<T> + Clone + Send + 'static,
     ) -> Result<Vec<T>, ApiError> {
-        let led: Vec<_> = {
-            let shards = &mut *self.shards.lock();
-            self.follow_metadata(shards);
-            shards.led.keys().copied().collect()
-        };
+        let led = self.led_in_metadata();
         let mut questions = Vec::new();
-        for id in led {
+        for &id in &led {
             let job = job.clone();
             questions.push(self.ask_at(id, move |machine, batch| Ok(job(machine, batch))));
         }
         let mut all = Vec::new();
-        for answer in futures_util::future::join_all(questions).await {
+        for (id, answer) in led.iter().zip(futures_util::future::join_all(questions).await) {
             match answer.await {
                 Ok(list) => all.extend(list),
+                Err(error) if error.code != ErrorCode::NOT_COORDINATOR => return Err(error),
+                // The metadata still sends clients here, so they would take a list without these items for a whole one.
+                Err(_) if self.led_in_metadata().contains(id) => {
+                    return Err(ErrorCode::COORDINATOR_LOAD_IN_PROGRESS.because("a coordinator is moving"));
+                }
                 // The partition has moved, and its new coordinator lists these items.
-                Err(error) if error.code == ErrorCode::NOT_COORDINATOR => {}
-                Err(error) => return Err(error),
+                Err(_) => {}
             }
         }
         Ok(all)
+    }
+
+    fn led_in_metadata(&self) -> Vec<PartitionId> {
+        let image = self.replicas.image();
+        let all = image.topics_by_name.get(M::TOPIC).into_iter().flat_map(|it| image.partitions_of(it.id));
+        all.filter(|(_, it)| it.leader == Some(self.config.node_id)).map(|(id, _)| id).collect()
     }
 
     /// As `collect`, but leaves out the machines that fail, or do not answer within `limit`.

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use cluster::metadata::OFFSETS_TOPIC;
-use wire::kafka::{OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic};
+use wire::ErrorCode;
+use wire::kafka::{ListGroupsRequest, OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic};
+use wire::peer::FetchMetadataRequest;
 
 use super::*;
 use crate::clients::group::{Group, Member, Protocol};
@@ -94,6 +96,32 @@ fn a_commit_that_only_the_coordinator_holds_is_neither_acknowledged_nor_shown() 
         story.kill(B);
         story.finish("the commit has failed", commit);
         assert_eq!(group.counts.lock()["orders"].acknowledged, [1].into());
+    });
+}
+
+#[test]
+fn a_broker_lists_no_groups_while_it_names_itself_the_coordinator_and_is_not() {
+    stage().tell(|story| {
+        let (group, _) = working_member(story, Protocol::Consumer);
+        story.converge();
+        let news = story.hold(Answers(FetchMetadataRequest::KEY), &[CONTROLLER], &[B]);
+        story.create_topic("audit", &[A], &[]);
+        story.bad_disk(B).hang();
+        story.append("paid");
+        story.run_for(20);
+        let cuts = story.separate(&[B], &[A, C, CONTROLLER]);
+        story.run_until("C coordinates", |it| it.view(group.offsets, C).is_leader);
+
+        // B steps down at once, but shows the new metadata only when its copy of `orders` has taken it too.
+        story.mend(&[news, cuts].concat());
+        story.run_until("B has stepped down", |it| !it.view(group.offsets, B).is_leader);
+        let listed = story.ask(B, ListGroupsRequest::default());
+        assert_eq!(listed.error_code, ErrorCode::COORDINATOR_LOAD_IN_PROGRESS);
+
+        story.mend_disk(B);
+        story.converge();
+        assert_eq!(story.ask(B, ListGroupsRequest::default()), Default::default());
+        assert_eq!(story.ask(C, ListGroupsRequest::default()).groups.len(), 1);
     });
 }
 
