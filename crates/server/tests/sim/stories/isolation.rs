@@ -40,6 +40,28 @@ fn while_one_partitions_reads_hang_the_others_keep_committing() {
     });
 }
 
+#[test]
+fn a_topic_that_is_deleted_during_a_followers_read_leaves_the_leaders_memory() {
+    stage().node_setting("log.deletion.grace.ms", 0).tell(|story| {
+        let refunds = story.create_topic("refunds", &[A, B, C], &[]);
+        story.converge();
+        let replica_on = |it: &Cluster, node| it.parts(node)?.replicas.get()?.get(refunds.id);
+        let replica = std::sync::Arc::downgrade(&replica_on(story, A).unwrap());
+        story.bad_disk(A).hang_reads_of("refunds");
+        let write = story.client.produce(refunds, A, record(&"refunded".repeat(10_000)));
+        let _write = story.spawn(write);
+        story.run_for(100);
+
+        let deletion = story.client.delete_topic(refunds);
+        story.perform("the topic is deleted", deletion);
+        story.run_until("it is dropped", |it| [A, B, C].iter().all(|&node| replica_on(it, node).is_none()));
+        story.run_for(100);
+        story.disk(A).heal();
+        story.run_for(A_WHILE);
+        assert_eq!(replica.strong_count(), 0);
+    });
+}
+
 fn search_by_time(topic: Topic) -> wire::kafka::ListOffsetsRequest {
     let partitions = vec![wire::kafka::ListOffsetsPartition { timestamp: 0, ..Default::default() }];
     let topics = vec![wire::kafka::ListOffsetsTopic { name: topic.name.into(), partitions }];

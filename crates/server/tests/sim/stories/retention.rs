@@ -1,6 +1,7 @@
 //! The start of a log, raised by retention and by clients.
 
 use wire::ErrorCode;
+use wire::peer::{Position, ReplicaFetchRequest};
 
 use super::*;
 use crate::clients::Route;
@@ -37,6 +38,29 @@ impl Story {
 
 fn three_in_one() -> Write {
     Write { values: ["paid", "shipped", "billed"].map(String::from).into(), ..record("") }
+}
+
+#[test]
+fn a_followers_late_position_does_not_hold_up_an_idle_partition() {
+    stage().tell(|story| {
+        story.commit(&["paid", "shipped"]);
+        assert_eq!(story.delete(A, 1), Some(Ok(Offset(1))));
+        story.run_for(A_WHILE);
+
+        // What C said before the deletion arrives now, on a connection that C has given up.
+        let (leader_epoch, end) = (story.partition().leader_epoch, Offset(2));
+        let stale = Position {
+            leader_epoch,
+            last_epoch: Some(leader_epoch),
+            end,
+            synced_end: end,
+            high_watermark: end,
+            ..Position::default()
+        };
+        let (broker_epoch, positions) = (story.image().brokers[&C].epoch, vec![(story.topic.id, stale)]);
+        story.ask(A, ReplicaFetchRequest { follower: C, broker_epoch, positions, ..Default::default() });
+        assert_eq!(story.delete(A, 1), Some(Ok(Offset(1))));
+    });
 }
 
 #[test]
