@@ -32,7 +32,7 @@ pub async fn list(
 }
 
 /// With `requires_stable`, the round also finds the offsets that wait for the end of a transaction, and fails if a
-/// coordinator moves. Otherwise the next round makes up for those.
+/// coordinator moves. Without it, a later round copies what this one misses.
 pub async fn copy(worker: &Worker, requires_stable: bool) -> Result<GroupsStatus, Trouble> {
     let (source, image) = (worker.source()?, worker.host.replicas.image());
     let Some(home) = image.topics_by_name.get(OFFSETS_TOPIC) else { return Ok(GroupsStatus::default()) };

@@ -36,7 +36,7 @@ pub async fn register(
             ErrorCode::NONE => return Ok(response.epoch),
             ErrorCode::STALE_BROKER_EPOCH | ErrorCode::INVALID_VOTER_KEY | ErrorCode::REQUEST_TIMED_OUT => {}
             // After a disk is replaced, the duplicate is this node's previous process, whose session has
-            // yet to expire. This process may have been paused since the answer was given.
+            // yet to expire. The time of asking counts, because this process may have been paused since.
             ErrorCode::DUPLICATE_BROKER_REGISTRATION
                 if asked_at < *give_up_at.get_or_insert(platform::now() + config.session_timeout * 3) => {}
             _ => return Err(response.error_message),

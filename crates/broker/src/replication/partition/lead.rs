@@ -138,7 +138,7 @@ impl Replica {
         let may_start_over = position.tombstone_removal < state.compaction_for_followers().tombstone_removal;
         let Role::Leader(leadership) = &mut state.role else { return };
         let rules = &mut leadership.rules;
-        // The news may have come late, on a connection that the follower has given up. Its present one then asks again.
+        // This position may be stale, from an abandoned connection. The current session must ask the follower again.
         if !rules.has_heard(follower, position) {
             state.followers.wake(self.id);
         }
