@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use tokio::sync::watch;
-use wire::mirror::MirrorOrder;
+use wire::mirror::{MirrorOrder, MirrorSettings};
 
 use super::fault::Fault;
 use super::nemesis::{Nemesis, Remedies};
@@ -290,6 +290,10 @@ impl Run {
                 let is_meant = |topic: &&str| trouble.fix.contains(&format!("topics delete {topic}"));
                 if let Some(topic) = TOPICS.into_iter().find(is_meant).and_then(|name| self.topic(name)) {
                     audit.copy_has_stopped(self, &trouble.problem);
+                    // Under a throttle, each new copy could take longer than the source keeps its tombstones.
+                    let unthrottled = MirrorOrder::Alter(MirrorSettings::default());
+                    let order = self.cluster.client.clone().order_mirror(name, unthrottled);
+                    self.cluster.perform("the throttle is lifted", order);
                     self.cluster.perform("the copy is deleted", self.cluster.client.delete_topic(topic));
                 }
             }
