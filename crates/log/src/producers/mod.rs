@@ -17,7 +17,7 @@ use wire::{ApiError, ErrorCode, Offset, ProducerId, message};
 const REMEMBERED_BATCHES: usize = 5;
 /// Beyond this many, the idlest producers are forgotten, unless they may still retry a batch.
 pub const REMEMBERED_PRODUCERS: usize = 10_000;
-/// More than one address can bring within `RETRY_WINDOW_MS`, at the default `producer.ids.per.second`.
+/// A single address cannot start this many within `RETRY_WINDOW_MS`, at the default `producer.ids.per.second`.
 const MAX_PRODUCERS: usize = 100_000;
 /// Finding the idlest producers takes a look at all of them.
 const FORGOTTEN_AT_ONCE: usize = 1_000;
@@ -41,7 +41,6 @@ pub enum Sequence {
 /// How far the remembered batches bind a producer.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Memory {
-    pub now_ms: i64,
     pub expired_before_ms: i64,
     /// Batches below this offset were mirrored, and their producer may only share its id with the sender.
     pub namesake_below: Offset,
@@ -137,23 +136,14 @@ impl Producers {
         if !matches!(sequence, Ok(Sequence::Repeat { .. })) {
             self.transactions.admit(header, verification)?;
         }
-        if header.producer_id.is_some_and(|id| !self.knows(id)) && self.is_full(memory.now_ms) {
+        // One more producer would push out another, whose retry would then be stored a second time.
+        if self.by_id.len() >= MAX_PRODUCERS && header.producer_id.is_some_and(|id| !self.knows(id)) {
             return Err(ErrorCode::NOT_ENOUGH_REPLICAS.because(format!(
                 "about {MAX_PRODUCERS} producers have written to the partition within five minutes, and this one must \
                  wait; reuse producers, or add partitions"
             )));
         }
         Ok(sequence?)
-    }
-
-    /// Whether one more producer would push out another, whose retry would then be stored a second time.
-    fn is_full(&self, now_ms: i64) -> bool {
-        self.by_id.len() >= MAX_PRODUCERS
-            && self.outside_transactions().filter(|it| !it.may_retry(now_ms)).count() < FORGOTTEN_AT_ONCE
-    }
-
-    fn outside_transactions(&self) -> impl Iterator<Item = &Producer> {
-        self.by_id.iter().filter(|(id, _)| !self.transactions.open.contains_key(id)).map(|(_, it)| &**it)
     }
 
     pub fn knows(&self, id: ProducerId) -> bool {
@@ -251,7 +241,8 @@ impl Producers {
         producer.batches.push(Written::of(header));
         (producer.epoch, producer.written_ms) = (epoch, now_ms);
         if self.by_id.len() > known && known.is_multiple_of(FORGOTTEN_AT_ONCE) {
-            self.forget_idlest(if now_ms == UNKNOWN_TIME { header.max_timestamp } else { now_ms });
+            // Without a clock, every producer counts as recent.
+            self.forget_idlest(if now_ms == UNKNOWN_TIME { i64::MIN } else { now_ms });
         }
     }
 
@@ -280,17 +271,19 @@ impl Producers {
         if known <= REMEMBERED_PRODUCERS {
             return;
         }
-        let rank = |producer: &Producer| (producer.may_retry(now_ms), producer.latest_offset());
-        let mut ranks = Vec::from_iter(self.outside_transactions().map(rank));
-        ranks.sort_unstable();
-        let idle = ranks.partition_point(|&(may_retry, _)| !may_retry);
+        let open = &self.transactions.open;
+        let outside_transactions = self.by_id.iter().filter(|(id, _)| !open.contains_key(id));
+        let mut oldest_first =
+            Vec::from_iter(outside_transactions.map(|(_, it)| (it.latest_offset(), it.may_retry(now_ms))));
+        oldest_first.sort_unstable();
+        // Whoever wrote after a recent producer is recent too, whatever times its records carry.
+        let idle = oldest_first.iter().take_while(|(_, may_retry)| !may_retry).count();
         if idle < FORGOTTEN_AT_ONCE && known <= MAX_PRODUCERS {
             return;
         }
         let count = idle.min(known - REMEMBERED_PRODUCERS).max(FORGOTTEN_AT_ONCE);
-        let Some(&last_forgotten) = ranks.get(count - 1) else { return };
-        let open = &self.transactions.open;
-        self.by_id.retain(|id, producer| rank(producer) > last_forgotten || open.contains_key(id));
+        let Some(&(last_forgotten, _)) = oldest_first.get(count - 1) else { return };
+        self.by_id.retain(|id, producer| producer.latest_offset() > last_forgotten || open.contains_key(id));
     }
 
     /// Frees expired and surplus producers, at most once a minute.

@@ -72,7 +72,7 @@ impl Log {
         self.make_room(&header, now_ms).await?;
         self.write(&[IoSlice::new(&stamped), IoSlice::new(batch.payload())]).await?;
         self.take_in(&header, Marker::of(&header, batch.payload()), now_ms);
-        self.producers.sweep(now_ms, self.config.producer_expiry_ms);
+        self.sweep_producers(now_ms);
         Ok(header.base_offset)
     }
 
@@ -100,7 +100,7 @@ impl Log {
             }
             headers = &headers[count..];
         }
-        self.producers.sweep(now_ms, self.config.producer_expiry_ms);
+        self.sweep_producers(now_ms);
         Ok(verdict?)
     }
 

@@ -105,6 +105,11 @@ impl Log {
         now_ms.saturating_sub(self.config.producer_expiry_ms)
     }
 
+    /// Frees expired and surplus producers, at most once a minute. Every append does that too.
+    pub fn sweep_producers(&mut self, now_ms: i64) {
+        self.producers.sweep(now_ms, self.config.producer_expiry_ms);
+    }
+
     /// Whether a leader should append the batch, answer it as a retry, or refuse it. Below `namesake_below`, batches with
     /// the same producer id may be those of another cluster's producer.
     pub fn admit(
@@ -116,7 +121,7 @@ impl Log {
     ) -> Result<Sequence, ApiError> {
         let is_log_new = self.end() == Offset(0);
         let expired_before_ms = self.producers_expire_before(now_ms);
-        let memory = Memory { now_ms, expired_before_ms, namesake_below, is_log_new };
+        let memory = Memory { expired_before_ms, namesake_below, is_log_new };
         self.producers.admit(batch.header(), verification, memory)
     }
 

@@ -2,10 +2,11 @@
 
 use highwater_log::sim::{Crash, SimDisk};
 use highwater_log::{Log, Sequence};
+use wire::batch::{BatchBuilder, Codec};
 use wire::{ErrorCode, Offset, ProducerId};
 
 use super::model::sequenced;
-use super::rig::{CONFIG, EPOCH, NOW, checkpoint, open, plain};
+use super::rig::{CONFIG, EPOCH, NOW, checked, checkpoint, open, plain};
 
 const ID: ProducerId = ProducerId(1);
 const GAP: Result<Sequence, ErrorCode> = Err(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER);
@@ -76,13 +77,41 @@ async fn a_retry_is_recognised_after_a_crowd_of_other_producers_and_a_crash() {
 }
 
 #[tokio::test]
+async fn producers_whose_records_carry_odd_times_cost_nobody_a_retry() {
+    let disk = SimDisk::new(0);
+    let mut log = open(&disk, CONFIG).await;
+    for id in 0..25_000 {
+        let stamp = [NOW, 0, NOW + 1_000_000][id as usize % 3];
+        let batch = checked(BatchBuilder::new(Codec::None).producer(ProducerId(id), 0, 0).push(
+            stamp,
+            None,
+            None,
+            &[],
+        ));
+        log.append(&batch, EPOCH, NOW).await.unwrap();
+    }
+    assert_eq!(remembered(&log), 25_000);
+
+    disk.crash(Crash::Kill);
+    assert_eq!(remembered(&open(&disk, CONFIG).await), 25_000);
+}
+
+#[tokio::test]
+async fn a_sweep_makes_room_in_a_full_table_without_any_write() {
+    let mut log = open(&SimDisk::new(0), CONFIG).await;
+    write_once_each(&mut log, 0..100_000, NOW).await;
+    log.sweep_producers(LATER);
+    assert_eq!(remembered(&log), 10_000);
+    assert_eq!(check(&log, ProducerId(100_000), 0, 0, LATER), Ok(Sequence::New));
+}
+
+#[tokio::test]
 async fn a_new_producer_waits_while_a_full_table_has_none_to_forget() {
     let mut log = open(&SimDisk::new(0), CONFIG).await;
     let newcomer = ProducerId(100_000);
     write_once_each(&mut log, 0..100_000, NOW).await;
     assert_eq!(check(&log, newcomer, 0, 0, LATER - 1), Err(ErrorCode::NOT_ENOUGH_REPLICAS));
     assert_eq!(check(&log, ID, 0, 1, NOW), Ok(Sequence::New));
-    assert_eq!(check(&log, newcomer, 0, 0, LATER), Ok(Sequence::New));
 
     // A mirror appends whatever its source has accepted.
     write_once_each(&mut log, 100_000..103_000, NOW).await;

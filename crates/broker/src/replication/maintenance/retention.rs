@@ -39,7 +39,12 @@ pub async fn expire_segments(replicas: &Replicas) -> ! {
 
 async fn expire(replica: &Arc<Replica>) {
     let config = replica.config();
-    if replica.writer().await.date_segments(replica.shared.now_ms()) {
+    let has_dated_segments = {
+        let (mut log, now_ms) = (replica.writer().await, replica.shared.now_ms());
+        log.sweep_producers(now_ms);
+        log.date_segments(now_ms)
+    };
+    if has_dated_segments {
         replica.checkpoint_soon();
     }
     let snapshot = replica.snapshot();

@@ -109,6 +109,8 @@ impl Replica {
             }
         })?;
         let now = platform::now();
+        // A table of producers that is full may be refusing every write, and then no append would sweep it.
+        appender.writer.sweep_producers(now_ms);
         let mut sequence = appender.writer.admit(batch, verification, self.namesake_below(header), now_ms);
         if header.producer_id.is_some() {
             let state = &mut *self.state.lock();
