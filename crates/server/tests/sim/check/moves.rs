@@ -42,11 +42,12 @@ pub fn check_step(name: &str, old: &Partition, new: &Partition) {
     let gained = new.replicas_where(|id| new.assignment().contains(id) && !old.assignment().contains(id));
     demand(gained.iter().all(|id| new.isr.contains(id)), "a move ended before its new replicas were in sync");
 
+    let is_leaving = |state: &Partition| state.leader.is_some_and(|id| !old.target().contains(&id));
     for (what, has_happened) in [
         ("move completed", !gained.is_empty()),
         ("move cancelled", old.is_moving() && !new.is_moving() && new.replicas == old.assignment()),
         ("move redirected", old.is_moving() && new.is_moving() && old.target() != new.target()),
-        ("leader moved away", old.leader.is_some_and(|id| dropped.contains(&id))),
+        ("leader moved away", old.is_moving() && is_leaving(old) && new.leader.is_some() && !is_leaving(new)),
     ] {
         has_happened.then(|| trace::reach(what));
     }

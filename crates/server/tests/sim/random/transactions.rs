@@ -11,7 +11,7 @@ use crate::clients::transactor::Protocol::{TransactionV1, TransactionV2};
 use crate::clients::transactor::{Reading, Transactor};
 use crate::world::{Cluster, Pending, Topic, trace};
 
-pub const MUST_REACH: [&str; 9] = [
+pub const MUST_REACH: [&str; 8] = [
     "transaction committed: TransactionV1",
     "transaction committed: TransactionV2",
     "transaction aborted: TransactionV1",
@@ -20,7 +20,6 @@ pub const MUST_REACH: [&str; 9] = [
     "producer fenced",
     "reader held back by a transaction",
     "transactions audited",
-    "hanging transaction aborted by hand",
 ];
 
 /// Longer than any transaction's timeout, and than a scrub and a repair, in seconds.

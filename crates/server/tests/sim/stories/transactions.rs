@@ -371,6 +371,30 @@ fn a_transaction_is_open_again_on_a_replica_that_has_truncated_its_marker() {
 }
 
 #[test]
+fn a_transaction_whose_marker_is_lost_hangs_until_it_is_aborted_by_hand() {
+    in_both_protocols(|play| {
+        let output = play.output;
+        play.write("refunded");
+        play.story.converge();
+        // C misses the marker, but not the coordinator's record that the transaction has ended.
+        play.story.starve(&[C], A);
+        play.end(false);
+        play.await_visible(A, &[]);
+        play.story.run_for(A_WHILE);
+
+        [A, B].into_iter().for_each(|node| play.story.cut_power(node));
+        [A, B].into_iter().for_each(|node| play.story.wipe(node));
+        play.story.recover();
+        play.story.run_for(20_000);
+        let leader = play.story.state(output).leader.unwrap();
+        play.expect_held_back(leader, 0);
+
+        assert!(play.run(play.story.client.clone().abort_by_hand(output, leader)).is_some());
+        [A, B, C].into_iter().for_each(|node| play.await_visible(node, &[]));
+    });
+}
+
+#[test]
 fn an_open_transaction_outlasts_a_restart_of_every_broker() {
     in_both_protocols(|play| {
         play.write("aborted");
