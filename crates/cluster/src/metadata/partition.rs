@@ -42,6 +42,10 @@ message! {
         /// Those of the last known and the departed that have lost records which they had synced.
         depleted: Vec<NodeId> [2..] tag 4,
         lineage: Lineage [2..] tag 5,
+        /// Unless it is 0, earlier commits may be synced on only this many replicas, after a raised minimum, an unclean
+        /// election or a quorum recovery. It is below `min_isr`, and stays until the leader confirms that the ISR has
+        /// synced every commit.
+        fewest_copies: u16 [2..] tag 6,
     }
 
     /// The racks that the ISR must span. Empty unless `min.insync.racks` is above 1.
@@ -151,6 +155,16 @@ impl Partition {
         self.trusts(broker) || self.last_known.contains(&broker) || self.departed.contains(&broker)
     }
 
+    /// On how many of the replicas that the partition relies on each commit was synced, at least.
+    pub fn synced_copies(&self) -> u16 {
+        if self.fewest_copies == 0 { self.min_isr } else { self.fewest_copies }
+    }
+
+    /// Whether the minimum ISR may not have synced every commit yet.
+    pub fn may_lack_syncs(&self) -> bool {
+        !self.departed.is_empty() || self.fewest_copies > 0
+    }
+
     /// Whether the replica can be removed at once, with no reassignment.
     pub fn can_drop(&self, broker: NodeId) -> bool {
         self.leader.is_some() && !self.relies_on(broker) && !self.is_moving()
@@ -159,7 +173,7 @@ impl Partition {
     /// The oldest metadata format that can hold this state.
     pub(super) fn format(&self) -> i16 {
         let is_new = self.least_start.0 > 0
-            || !self.departed.is_empty()
+            || self.may_lack_syncs()
             || !self.depleted.is_empty()
             || self.reassignment.awaits_sync
             || self.lineage != Lineage::default();

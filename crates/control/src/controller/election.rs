@@ -104,9 +104,17 @@ impl<'a> Transition<'a> {
 
     pub fn set_min_isr(&mut self, min_isr: u16) {
         if min_isr != self.next.min_isr {
+            let copies = self.next.synced_copies();
             self.next.min_isr = min_isr;
+            self.note_copies(copies);
             self.apply_new_minimum();
         }
+    }
+
+    /// Earlier commits may be synced on only this many replicas.
+    fn note_copies(&mut self, copies: u16) {
+        let is_short = copies < self.next.min_isr && self.around.tracks_syncs();
+        self.next.fewest_copies = if is_short { copies } else { 0 };
     }
 
     pub fn set_min_racks(&mut self, min_racks: u16) {
@@ -191,6 +199,7 @@ impl<'a> Transition<'a> {
                 self.is_target_synced = self.old.reassignment.awaits_sync;
                 if !self.old.is_under_min_isr() {
                     self.next.departed.clear();
+                    self.next.fewest_copies = 0;
                 }
             }
             Proposed::Resign => {
@@ -305,6 +314,7 @@ impl<'a> Transition<'a> {
             self.next.elr.clear();
             self.next.last_known.clear();
             self.next.departed.clear();
+            self.note_copies(1);
         }
         if self.next.isr.is_empty() {
             self.set_isr(vec![winner]);

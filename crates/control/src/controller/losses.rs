@@ -20,7 +20,7 @@ impl Controller {
     }
 
     /// Leaves a receipt if the most complete log, which ends at `end`, may lack commits. Each commit was synced on the
-    /// minimum ISR, so it is safe unless that many replicas are depleted, or the topic does not sync.
+    /// minimum ISR of its time, so it is safe unless that many replicas are depleted, or the topic does not sync.
     pub(super) fn audit_comparison(
         draft: &mut Draft,
         id: PartitionId,
@@ -30,7 +30,7 @@ impl Controller {
     ) {
         let cause = if draft.image().cluster.format < 2 {
             return;
-        } else if depleted.len() >= elected.min_isr.into() {
+        } else if depleted.len() >= elected.synced_copies().into() {
             format!("brokers {depleted:?} have lost their copies")
         } else if draft.image().caches_writes(id.topic, &elected.replicas) {
             "the topic caches writes, and every complete replica stopped uncleanly".into()

@@ -68,6 +68,8 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
     }
     for (&id, partition) in &old.partitions {
         let surviving = partition.replicas_where(|id| !lost.contains(id));
+        let lost_copies = lost.iter().filter(|&&id| partition.relies_on(id)).count() as u16;
+        let copies = partition.synced_copies().saturating_sub(lost_copies).max(1);
         let leaderless = Partition {
             leader: None,
             leader_epoch: LeaderEpoch(epoch),
@@ -76,6 +78,7 @@ pub fn renew(old: &Image, lost: &[NodeId], returning_voters: Vec<NodeId>, now_ms
             elr: Vec::new(),
             last_known: if surviving.is_empty() { partition.replicas.clone() } else { surviving },
             departed: Vec::new(),
+            fewest_copies: if copies < partition.min_isr && old.cluster.format >= 2 { copies } else { 0 },
             successor: None,
             ..Partition::clone(partition)
         };

@@ -134,6 +134,22 @@ fn a_new_quorum_compares_the_log_of_a_lost_broker_that_returns_and_leaves_a_rece
 }
 
 #[test]
+fn a_new_quorum_leaves_a_receipt_if_the_last_complete_replica_has_lost_its_disk_too() {
+    for (is_wiped, leader, receipts) in [(false, 2, 0), (true, 3, 1)] {
+        let mut cluster = Cluster::with_partition();
+        cluster.silence(&[3]);
+        cluster.running.clear();
+        cluster.image = recovery::renew(&cluster.image, &[NodeId(1)], Vec::new(), 0);
+        cluster.register(3, |_| ()).unwrap();
+        cluster.register(2, |it| it.depleted.extend(is_wiped.then_some(FIRST))).unwrap();
+        cluster.pass(2000);
+        cluster.report_log(3, 5, 50);
+        cluster.report_log(2, 5, if is_wiped { 0 } else { 80 });
+        assert_eq!((cluster.roles().0, cluster.image.losses.len()), (Some(leader), receipts));
+    }
+}
+
+#[test]
 fn until_the_upgrade_is_finalized_every_batch_is_of_the_old_format() {
     let mut cluster = Cluster::new("");
     cluster.image.cluster.format = 1;
@@ -190,7 +206,8 @@ proptest! {
 fn a_recovery_leaves_the_way_back_to_the_release_before() {
     let mut cluster = Cluster::with_partition();
     cluster.image.cluster.format = 1;
-    assert_eq!(recovery::renew(&cluster.image, &[], Vec::new(), 0).cluster.format, 1);
+    let image = recovery::renew(&cluster.image, &[NodeId(1)], Vec::new(), 0);
+    assert_eq!((image.cluster.format, image.partitions[&FIRST].fewest_copies), (1, 0));
 }
 
 #[test]

@@ -306,7 +306,7 @@ impl Story {
     /// Returns once the controller has forgotten the replicas that left the ISR, and the leader knows that.
     #[track_caller]
     fn await_sync_confirmed(&mut self) {
-        self.await_state("the leader has confirmed the sync", |it| it.departed.is_empty());
+        self.await_state("the leader has confirmed the sync", |it| !it.may_lack_syncs());
         self.await_any_leader();
     }
 

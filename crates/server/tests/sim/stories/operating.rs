@@ -184,6 +184,48 @@ fn a_comparison_of_logs_leaves_a_receipt_only_if_commits_may_be_gone() {
 }
 
 #[test]
+fn a_receipt_goes_by_the_minimum_under_which_records_were_committed() {
+    for (syncs_meanwhile, has_receipt) in [(false, true), (true, false)] {
+        stage().tell(move |story| {
+            story.kill(C);
+            story.await_isr(&[A, B]);
+            story.commit(&["paid"]);
+            story.await_sync_confirmed();
+            story.configure("min.insync.replicas", "3");
+            if syncs_meanwhile {
+                story.recover();
+                story.await_sync_confirmed();
+            }
+            [A, B, C].into_iter().for_each(|node| story.cut_power(node));
+            [A, B].into_iter().for_each(|node| story.wipe(node));
+            story.recover();
+            assert_eq!(story.image().losses.len(), usize::from(has_receipt));
+        });
+    }
+}
+
+#[test]
+fn the_loss_of_an_unclean_winners_disk_leaves_a_receipt_of_its_own() {
+    stage().tell(|story| {
+        story.commit(&["paid"]);
+        story.kill(B);
+        story.await_isr(&[A, C]);
+        [A, C].into_iter().for_each(|node| story.cut_power(node));
+        story.bring_back(B);
+        story.await_state("no replica leads", |it| it.leader.is_none());
+        story.run_for(A_WHILE);
+        let election = story.client.elect(story.topic, true);
+        assert_eq!(story.perform("the election is answered", election), ErrorCode::NONE);
+
+        story.cut_power(B);
+        story.wipe(B);
+        story.bring_back(B);
+        story.await_leader(B);
+        assert_eq!(story.image().losses.len(), 2);
+    });
+}
+
+#[test]
 fn what_is_set_aside_has_a_limit() {
     let stage = stage().replicas(&[A, B]).setting("unclean.leader.election.enable", true);
     stage.node_setting("log.set.aside.max.bytes", 200).tell(|story| {

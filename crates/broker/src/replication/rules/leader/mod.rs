@@ -258,9 +258,9 @@ impl Leader {
 
     /// Whether only the passing of time could call for a proposal.
     pub fn is_undisturbed(&self) -> bool {
-        let Partition { replicas, isr, departed, successor, .. } = &*self.partition;
+        let Partition { replicas, isr, successor, .. } = &*self.partition;
         isr.len() == replicas.len()
-            && departed.is_empty()
+            && !self.partition.may_lack_syncs()
             && successor.is_none()
             && !self.partition.is_moving()
             && self.pending.is_none()

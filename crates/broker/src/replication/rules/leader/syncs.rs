@@ -1,7 +1,8 @@
 //! Which syncs a commit waits for.
 //!
 //! The invariant: every commit is synced on `min.insync.replicas` of the replicas that an election would wait for
-//! after a power cut of them all. Those are the ISR, the ELR, the last known ELR and the departed.
+//! after a power cut of them all. Those are the ISR, the ELR, the last known ELR and the departed. Where earlier
+//! commits may have fewer copies, `Partition::fewest_copies` says so.
 //!
 //! For example, with the ISR `[1,2,3]`, brokers 1 and 2 sync a record, broker 3 only writes it, and it commits. Broker 2
 //! is then fenced. The ISR `[1,3]` has only one synced copy, so the controller keeps broker 2 among the departed. Once
@@ -39,11 +40,11 @@ impl Leader {
         if self.durability.is_synced() { synced } else { end }
     }
 
-    /// Whether the controller is waiting to hear that it can do without some replicas' disks, and it now can.
+    /// Whether the controller is waiting to hear that the minimum ISR has synced every commit, and it now has.
     pub(super) fn can_confirm_sync(&self) -> bool {
         let partition = &self.partition;
-        let is_asked = partition.reassignment.awaits_sync
-            || !partition.departed.is_empty() && !partition.is_under_min_isr();
+        let is_asked =
+            partition.reassignment.awaits_sync || partition.may_lack_syncs() && !partition.is_under_min_isr();
         is_asked && self.synced_by_minimum() >= self.possibly_committed()
     }
 }
