@@ -1,6 +1,7 @@
 //! What share partitions need of their broker, and of the other brokers.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cluster::client::Pool;
 use cluster::config::{ShareConfig, SharePolicy};
@@ -9,7 +10,7 @@ use cluster::metadata::{OFFSETS_TOPIC, SHARE_STATE_TOPIC};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use wire::peer::{AdministerRequest, Change};
-use wire::platform::Platform;
+use wire::platform::{self, Platform};
 use wire::share::{FindSubscriberRequest, ShareOutcome, ShareStateRequest, ShareStateResponse, StateOrder};
 use wire::{ApiError, ErrorCode, NodeId, Request};
 
@@ -37,11 +38,14 @@ pub(super) struct Host {
     pub calls: Calls,
     /// Held while a topic is being created, so that many partitions send one request.
     creating: Mutex<()>,
+    /// When the controller was last asked for the metadata's version, and its answer. Many partitions share one request.
+    last_version: Mutex<Option<(Instant, u64)>>,
 }
 
 impl Host {
     pub fn new(parts: Parts) -> Self {
-        Self { calls: Calls::new(parts.replicas.clone()), parts, creating: Mutex::new(()) }
+        let calls = Calls::new(parts.replicas.clone());
+        Self { calls, parts, creating: Mutex::default(), last_version: Mutex::default() }
     }
 
     pub fn config(&self) -> &ShareConfig {
@@ -50,6 +54,24 @@ impl Host {
 
     pub fn policy(&self, group: &str) -> SharePolicy {
         self.config().policy(self.parts.replicas.image().group_settings(group))
+    }
+
+    /// As `policy`, with every change that was acknowledged before this call, unless no controller answers.
+    pub async fn newest_policy(&self, group: &str) -> SharePolicy {
+        let (called_at, patience) = (platform::now(), self.config().write_timeout);
+        let ask = async {
+            let mut last = self.last_version.lock().await;
+            if let Some((_, version)) = last.filter(|&(asked_at, _)| asked_at > called_at) {
+                return version;
+            }
+            let (asked_at, nothing) = (platform::now(), AdministerRequest::default());
+            let response = self.parts.controllers.line().ask(&nothing, patience).await;
+            last.insert((asked_at, response.version)).1
+        };
+        if let Ok(version) = timeout(patience, ask).await {
+            _ = self.parts.replicas.images().wait_for(|image| image.version >= version).await;
+        }
+        self.policy(group)
     }
 
     pub fn now_ms(&self) -> i64 {

@@ -88,7 +88,7 @@ impl SharePartition {
     async fn load(&self) -> Result<Loaded, ApiError> {
         let not_ready = |code: ErrorCode| code.because("the partition's leader is not ready");
         let (_, own) = self.leader(None).map_err(not_ready)?;
-        let (epoch, policy) = (own.partition.leader_epoch, self.host.policy(&self.group));
+        let (epoch, mut policy) = (own.partition.leader_epoch, self.host.policy(&self.group));
         let claim = |start| {
             self.host.ask_state(
                 &self.group,
@@ -101,6 +101,8 @@ impl SharePartition {
             let topic =
                 self.host.parts.replicas.image().topics.get(&self.id.topic).map(|topic| topic.name.clone());
             self.host.find_subscriber(&self.group, &topic.unwrap_or_default()).await?;
+            // The start is chosen once, and often just after the group got its settings.
+            policy = self.host.newest_policy(&self.group).await;
             // All that a new partition holds came after the group had begun, so `latest` would skip records.
             let reset = if response.is_added { OffsetReset::Earliest } else { policy.offset_reset };
             response =

@@ -20,7 +20,7 @@ pub const LOCK: Millis = 1000;
 const GROUP_RESOURCE: i8 = 32;
 const WAIT: Duration = Duration::from_millis(400);
 /// The brokers' `share.coordinator.write.timeout.ms`.
-const STORE: Duration = Duration::from_millis(1500);
+pub const STORE: Duration = Duration::from_millis(1500);
 
 pub const ACCEPT: i8 = AcknowledgementBatch::ACCEPT;
 pub const RELEASE: i8 = AcknowledgementBatch::RELEASE;
@@ -33,6 +33,21 @@ pub fn node_settings() -> [(&'static str, String); 4] {
         ("group.share.session.timeout.ms", "3000".into()),
         ("share.coordinator.write.timeout.ms", STORE.as_millis().to_string()),
     ]
+}
+
+pub fn configuring(settings: Vec<(&'static str, String)>) -> IncrementalAlterConfigsRequest {
+    let set = |(name, value): (&str, String)| IncrementalAlterableConfig {
+        name: name.into(),
+        config_operation: 0,
+        value: Some(value),
+    };
+    let configs = settings.into_iter().map(set).collect();
+    let resources = vec![IncrementalAlterConfigsResource {
+        resource_type: GROUP_RESOURCE,
+        resource_name: GROUP.into(),
+        configs,
+    }];
+    IncrementalAlterConfigsRequest { resources, validate_only: false }
 }
 
 #[derive(Clone)]
@@ -53,18 +68,7 @@ pub struct Worker {
 
 impl Queue {
     pub async fn configure(self, settings: Vec<(&'static str, String)>) {
-        let set = |(name, value): (&str, String)| IncrementalAlterableConfig {
-            name: name.into(),
-            config_operation: 0,
-            value: Some(value),
-        };
-        let configs = settings.into_iter().map(set).collect();
-        let resources = vec![IncrementalAlterConfigsResource {
-            resource_type: GROUP_RESOURCE,
-            resource_name: GROUP.into(),
-            configs,
-        }];
-        let request = IncrementalAlterConfigsRequest { resources, validate_only: false };
+        let request = configuring(settings);
         self.client.insist(request, |it| (!it.responses[0].error_code.is_error()).then_some(())).await;
     }
 

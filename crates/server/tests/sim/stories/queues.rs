@@ -291,6 +291,35 @@ fn a_deleted_group_leaves_no_state_even_if_a_former_member_goes_on_fetching() {
 }
 
 #[test]
+fn a_leader_that_hears_late_of_a_groups_settings_skips_no_job() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[("share.auto.offset.reset", "latest")]);
+        story.commit(&["early"]);
+        let news = story.hold(Answers(wire::peer::FetchMetadataRequest::KEY), &[CONTROLLER], &[A]);
+        let request = worker::configuring(vec![(EARLIEST.0, EARLIEST.1.into())]);
+        assert_eq!(story.ask(B, request).responses[0].error_code, ErrorCode::NONE);
+        let worker = worker_at(story, &queue, A);
+        let (worker, jobs) = take(story, worker, None);
+        assert_eq!(jobs, []);
+        story.mend(&news);
+        assert_eq!(take(story, worker, None).1, once("early"));
+    });
+}
+
+#[test]
+fn a_new_group_begins_while_no_controller_answers() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[EARLIEST]);
+        story.commit(&["job"]);
+        story.kill(CONTROLLER);
+        let worker = worker_at(story, &queue, A);
+        let (worker, early) = take(story, worker, None);
+        story.run_for(worker::STORE.as_millis() as Millis);
+        assert_eq!([early, take(story, worker, None).1].concat(), once("job"));
+    });
+}
+
+#[test]
 fn a_group_that_begins_at_the_end_skips_nothing_in_a_partition_that_is_added_later() {
     with_workers().tell(|story| {
         let queue = queue(story, &[("share.auto.offset.reset", "latest")]);
