@@ -11,7 +11,7 @@ from driver.main import passes, unwind_on_signals
 from driver.processes import Processes
 
 from .guests import make_network
-from .records import Record
+from .records import PARTITIONS, TRANSFERS, Record
 from .site import Site, expect_kept, read_back
 
 
@@ -34,6 +34,9 @@ def with_write_caching(boot_files: Path, cuts: int, processes: Processes) -> Non
     site = Site(boot_files, processes, {"log.write.caching": "true"})
     for cut in range(1, cuts + 1):
         acknowledged = site.cut_under_load()
+        # A transaction whose marker was lost would hold the reader back.
+        for partition in PARTITIONS:
+            site.brokers.highwater("transactions", "abort", "--hanging", f"{TRANSFERS}:{partition}", "--yes")
         lost = len(set(acknowledged) - set(read_back(acknowledged)))
         site.counts["records lost"] += lost
         print(f"\n  cut {cut}: {len(acknowledged)} acknowledged, {lost} lost", end="", flush=True)
