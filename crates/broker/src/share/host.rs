@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use cluster::client::Pool;
-use cluster::config::{ShareConfig, SharePolicy};
+use cluster::config::{OffsetReset, ShareConfig, SharePolicy};
 use cluster::membership::Controllers;
 use cluster::metadata::{OFFSETS_TOPIC, SHARE_STATE_TOPIC};
 use tokio::sync::Mutex;
@@ -56,10 +56,11 @@ impl Host {
         self.config().policy(self.parts.replicas.image().group_settings(group))
     }
 
-    /// As `policy`, with every change that was acknowledged before this call, unless no controller answers.
+    /// As `policy`, with every change that was acknowledged before this call. While no controller answers, it settles
+    /// for the known policy only if that skips no record.
     pub async fn newest_policy(&self, group: &str) -> SharePolicy {
         let (called_at, patience) = (platform::now(), self.config().write_timeout);
-        let ask = async {
+        let ask = || async {
             let mut last = self.last_version.lock().await;
             if let Some((_, version)) = last.filter(|&(asked_at, _)| asked_at > called_at) {
                 return version;
@@ -68,10 +69,16 @@ impl Host {
             let response = self.parts.controllers.line().ask(&nothing, patience).await;
             last.insert((asked_at, response.version)).1
         };
-        if let Ok(version) = timeout(patience, ask).await {
-            _ = self.parts.replicas.images().wait_for(|image| image.version >= version).await;
+        loop {
+            if let Ok(version) = timeout(patience, ask()).await {
+                _ = self.parts.replicas.images().wait_for(|image| image.version >= version).await;
+                return self.policy(group);
+            }
+            let known = self.policy(group);
+            if matches!(known.offset_reset, OffsetReset::Earliest) {
+                return known;
+            }
         }
-        self.policy(group)
     }
 
     pub fn now_ms(&self) -> i64 {

@@ -101,10 +101,14 @@ impl SharePartition {
             let topic =
                 self.host.parts.replicas.image().topics.get(&self.id.topic).map(|topic| topic.name.clone());
             self.host.find_subscriber(&self.group, &topic.unwrap_or_default()).await?;
-            // The start is chosen once, and often just after the group got its settings.
-            policy = self.host.newest_policy(&self.group).await;
-            // All that a new partition holds came after the group had begun, so `latest` would skip records.
-            let reset = if response.is_added { OffsetReset::Earliest } else { policy.offset_reset };
+            let reset = if response.is_added {
+                // All that a new partition holds came after the group had begun, so `latest` would skip records.
+                OffsetReset::Earliest
+            } else {
+                // The start is chosen once, and often just after the group got its settings.
+                policy = self.host.newest_policy(&self.group).await;
+                policy.offset_reset
+            };
             response =
                 claim(Some(self.first_offset(&own, reset, policy.reads_committed).await.map_err(not_ready)?))
                     .await?;

@@ -320,6 +320,24 @@ fn a_new_group_begins_while_no_controller_answers() {
 }
 
 #[test]
+fn a_group_that_would_begin_at_the_end_waits_for_a_controller_and_skips_no_job_meanwhile() {
+    with_workers().tell(|story| {
+        let queue = queue(story, &[("share.auto.offset.reset", "latest")]);
+        story.commit(&["old"]);
+        story.kill(CONTROLLER);
+        let worker = worker_at(story, &queue, A);
+        let (worker, jobs) = take(story, worker, None);
+        assert_eq!(jobs, []);
+        story.commit(&["new"]);
+        story.run_for(3 * worker::STORE.as_millis() as Millis);
+        let (worker, jobs) = take(story, worker, None);
+        assert_eq!(jobs, []);
+        story.recover();
+        assert_eq!(take(story, worker, None).1, once("new"));
+    });
+}
+
+#[test]
 fn a_group_that_begins_at_the_end_skips_nothing_in_a_partition_that_is_added_later() {
     with_workers().tell(|story| {
         let queue = queue(story, &[("share.auto.offset.reset", "latest")]);
