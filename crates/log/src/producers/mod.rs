@@ -114,10 +114,8 @@ impl Producer {
         self.batches.last().map(|batch| batch.base_offset)
     }
 
-    /// The batch's own time counts too. Otherwise a replica that catches up would take every producer for a recent one.
     fn may_retry(&self, now_ms: i64) -> bool {
-        let is_recent = |time_ms: i64| time_ms > now_ms.saturating_sub(RETRY_WINDOW_MS);
-        is_recent(self.written_ms) && self.batches.last().is_some_and(|batch| is_recent(batch.timestamp))
+        self.written_ms > now_ms.saturating_sub(RETRY_WINDOW_MS)
     }
 }
 
@@ -226,9 +224,10 @@ impl Producers {
     }
 
     /// Notes a batch that is in the log. It refuses nothing, since the leader has decided.
-    pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) {
+    /// Returns whether the table has grown enough for [`Self::forget_idlest`] to be due.
+    pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) -> bool {
         self.transactions.record(header, marker, now_ms);
-        let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return };
+        let Some(id) = header.producer_id.filter(|_| !header.is_control) else { return false };
         let known = self.by_id.len();
         let first = || Box::new(Producer { first_offset: header.base_offset, ..Producer::default() });
         let producer = self.by_id.entry(id).or_insert_with(first);
@@ -240,10 +239,25 @@ impl Producers {
         }
         producer.batches.push(Written::of(header));
         (producer.epoch, producer.written_ms) = (epoch, now_ms);
-        if self.by_id.len() > known && known.is_multiple_of(FORGOTTEN_AT_ONCE) {
-            // Without a clock, every producer counts as recent.
-            self.forget_idlest(if now_ms == UNKNOWN_TIME { i64::MIN } else { now_ms });
+        self.by_id.len() > known && known >= REMEMBERED_PRODUCERS && known.is_multiple_of(FORGOTTEN_AT_ONCE)
+    }
+
+    /// Dates the producer of the batch just recorded by that batch's own time, as far as retries go.
+    pub(crate) fn backdate(&mut self, header: &BatchHeader, now_ms: i64) {
+        let id = header.producer_id.filter(|_| !header.is_control);
+        if let Some(producer) = id.and_then(|id| self.by_id.get_mut(&id)) {
+            producer.written_ms = header.max_timestamp.clamp(now_ms.saturating_sub(RETRY_WINDOW_MS), now_ms);
         }
+    }
+
+    /// How far the batches reach that are too old to be retried, in a log that ends at `end`. It is at least `known`.
+    pub(crate) fn idle_end(&self, known: Offset, end: Offset, now_ms: i64) -> Offset {
+        let latest = |may_retry: bool| {
+            let producers = self.by_id.values().filter(move |it| it.may_retry(now_ms) == may_retry);
+            producers.filter_map(|it| it.latest_offset()).filter(|&offset| offset >= known)
+        };
+        let Some(first_recent) = latest(true).min() else { return end };
+        latest(false).filter(|&offset| offset < first_recent).max().map_or(known, |offset| offset + 1)
     }
 
     pub fn describe(&self, expired_before_ms: i64) -> Vec<ProducerState> {
@@ -266,38 +280,36 @@ impl Producers {
     }
 
     /// Only a follower or a mirror, which can refuse no batch, may have to forget producers that could still retry.
-    fn forget_idlest(&mut self, now_ms: i64) {
+    pub(crate) fn forget_idlest(&mut self, idle_end: Offset) {
         let known = self.by_id.len();
         if known <= REMEMBERED_PRODUCERS {
             return;
         }
         let open = &self.transactions.open;
         let outside_transactions = self.by_id.iter().filter(|(id, _)| !open.contains_key(id));
-        let mut oldest_first =
-            Vec::from_iter(outside_transactions.map(|(_, it)| (it.latest_offset(), it.may_retry(now_ms))));
+        let mut oldest_first = Vec::from_iter(outside_transactions.map(|(_, it)| it.latest_offset()));
         oldest_first.sort_unstable();
-        // Whoever wrote after a recent producer is recent too, whatever times its records carry.
-        let idle = oldest_first.iter().take_while(|(_, may_retry)| !may_retry).count();
+        let idle = oldest_first.partition_point(|&latest| latest < Some(idle_end));
         if idle < FORGOTTEN_AT_ONCE && known <= MAX_PRODUCERS {
             return;
         }
         let count = idle.min(known - REMEMBERED_PRODUCERS).max(FORGOTTEN_AT_ONCE);
-        let Some(&(last_forgotten, _)) = oldest_first.get(count - 1) else { return };
+        let Some(&last_forgotten) = oldest_first.get(count - 1) else { return };
         self.by_id.retain(|id, producer| producer.latest_offset() > last_forgotten || open.contains_key(id));
     }
 
-    /// Frees expired and surplus producers, at most once a minute.
+    pub(crate) fn is_sweep_due(&self, now_ms: i64) -> bool {
+        now_ms.abs_diff(self.swept_ms) >= SWEEP_INTERVAL_MS
+    }
+
+    /// Frees expired producers.
     pub(crate) fn sweep(&mut self, now_ms: i64, expiry_ms: i64) {
-        if now_ms.abs_diff(self.swept_ms) < SWEEP_INTERVAL_MS {
-            return;
-        }
         self.swept_ms = now_ms;
         self.transactions.sweep(now_ms, expiry_ms);
         self.by_id.retain(|id, producer| {
             producer.written_ms = producer.written_ms.min(now_ms);
             producer.written_ms > now_ms.saturating_sub(expiry_ms) || self.transactions.open.contains_key(id)
         });
-        self.forget_idlest(now_ms);
     }
 
     /// For each producer, the oldest batch that compaction must leave recognisable, so that a replica that copies

@@ -58,6 +58,7 @@ pub struct View {
     pub(crate) epochs: Arc<Epochs>,
     pub(crate) compaction: Compaction,
     pub(crate) stored_cleaner_checkpoint: Offset,
+    pub(crate) idle_end: Offset,
 }
 
 impl View {
@@ -76,6 +77,7 @@ impl View {
             epochs: Arc::default(),
             compaction: Compaction::default(),
             stored_cleaner_checkpoint: Offset(0),
+            idle_end: Offset(0),
         }
     }
 
@@ -91,6 +93,11 @@ impl View {
     /// The offset that the next record gets.
     pub fn end(&self) -> Offset {
         self.segments.active().map_or(self.start, |segment| segment.end.offset)
+    }
+
+    /// The batches that start below this offset reached the partition too long ago to be retried.
+    pub fn idle_end(&self) -> Offset {
+        self.idle_end
     }
 
     /// The bytes of all batches.

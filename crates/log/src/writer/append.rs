@@ -40,6 +40,12 @@ pub enum InvalidCopy {
     Different(Offset),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Leader,
+    OtherCluster,
+}
+
 /// The batch that `bytes` start with, if it is intact and starts at `expected`.
 pub fn copied_batch(bytes: &[u8], expected: Offset) -> Result<BatchHeader, InvalidCopy> {
     let batch = Batch::first(bytes)?.ok_or(InvalidCopy::Incomplete)?;
@@ -83,6 +89,16 @@ impl Log {
         leader_epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<(), CopyError> {
+        self.copy(bytes, leader_epoch, now_ms, Source::Leader).await
+    }
+
+    async fn copy(
+        &mut self,
+        bytes: Bytes,
+        leader_epoch: LeaderEpoch,
+        now_ms: i64,
+        source: Source,
+    ) -> Result<(), CopyError> {
         let mut headers = Vec::new();
         let verdict = self.check_copy(&bytes, leader_epoch, &mut headers);
         let (mut headers, mut bytes) = (&headers[..], &bytes[..]);
@@ -96,6 +112,10 @@ impl Log {
             self.write(&[IoSlice::new(&bytes[..length])]).await?;
             for header in &headers[..count] {
                 self.take_in(header, Marker::of(header, &bytes[HEADER_SIZE..header.size]), now_ms);
+                // Another cluster does not tell when a batch reached it.
+                if source == Source::OtherCluster {
+                    self.producers.backdate(header, now_ms);
+                }
                 bytes = &bytes[header.size..];
             }
             headers = &headers[count..];
@@ -114,7 +134,7 @@ impl Log {
         if self.compaction.cleaner_checkpoint > self.end() {
             self.stop_copying().await?;
         }
-        self.append_copied(bytes, epoch, now_ms).await
+        self.copy(bytes, epoch, now_ms, Source::OtherCluster).await
     }
 
     /// Collects headers up to the first batch that cannot follow the others.
@@ -246,7 +266,9 @@ impl Log {
             Arc::make_mut(&mut view.epochs).push(header.leader_epoch, header.base_offset);
         }
         self.recent().add_boundary(start);
-        self.producers.record(header, marker, now_ms);
+        if self.producers.record(header, marker, now_ms) {
+            self.forget_idlest_producers(now_ms);
+        }
         self.durable.note_change();
     }
 }

@@ -31,7 +31,7 @@ use wire::{ApiError, Offset};
 
 use crate::directory::handles::OpenSegments;
 use crate::directory::{Folder, Name};
-use crate::producers::Memory;
+use crate::producers::{Memory, UNKNOWN_TIME};
 use crate::{Producers, Sequence, Verification, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +107,23 @@ impl Log {
 
     /// Frees expired and surplus producers, at most once a minute. Every append does that too.
     pub fn sweep_producers(&mut self, now_ms: i64) {
-        self.producers.sweep(now_ms, self.config.producer_expiry_ms);
+        if self.producers.is_sweep_due(now_ms) {
+            self.forget_idlest_producers(now_ms);
+            self.producers.sweep(now_ms, self.config.producer_expiry_ms);
+        }
+    }
+
+    fn forget_idlest_producers(&mut self, now_ms: i64) {
+        if now_ms != UNKNOWN_TIME {
+            self.view.idle_end = self.producers.idle_end(self.idle_end, self.end(), now_ms);
+        }
+        self.producers.forget_idlest(self.idle_end);
+    }
+
+    /// Takes the leader's [`View::idle_end`]. Without it, a follower that catches up would take every producer for a
+    /// recent one.
+    pub fn raise_idle_end(&mut self, offset: Offset) {
+        self.view.idle_end = self.idle_end.max(offset.min(self.end()));
     }
 
     /// Whether a leader should append the batch, answer it as a retry, or refuse it. Below `namesake_below`, batches with

@@ -43,6 +43,7 @@ impl Log {
         self.view.epochs = Arc::new(origin.epochs);
         self.view.compaction = Default::default();
         self.producers = origin.producers;
+        self.view.idle_end = Offset(0);
         self.durable.high_watermark = start;
         self.begin_truncation();
         self.finish_pending_truncation().await
@@ -67,6 +68,7 @@ impl Log {
         let mut producers = self.producers_at(place, end).await?;
         self.reopen_transactions(&mut producers, place, end).await?;
 
+        self.view.idle_end = self.idle_end.min(end.offset);
         self.view.segments.edit(|segments| segments.truncate(place + 1));
         let active = self.view.segments.get_mut(place);
         active.end = end;

@@ -1,5 +1,6 @@
 //! The rules for idempotent producers that random work does not reach.
 
+use bytes::Bytes;
 use highwater_log::sim::{Crash, SimDisk};
 use highwater_log::{Log, Sequence};
 use wire::batch::{BatchBuilder, Codec};
@@ -17,6 +18,15 @@ async fn write_once_each(log: &mut Log, ids: std::ops::Range<i64>, now_ms: i64) 
     for id in ids {
         log.append(&sequenced(ProducerId(id), 0, 0, 1), EPOCH, now_ms).await.unwrap();
     }
+}
+
+/// As `write_once_each`, with the bytes that a leader would send from `offset` on.
+fn copies(ids: std::ops::Range<i64>, offset: Offset) -> Bytes {
+    let copy = |(id, place)| {
+        let batch = sequenced(ProducerId(id), 0, 0, 1);
+        [&batch.header_at(offset + place, EPOCH)[..], batch.payload()].concat()
+    };
+    ids.zip(0..).flat_map(copy).collect()
 }
 
 fn remembered(log: &Log) -> usize {
@@ -56,10 +66,54 @@ async fn an_idle_producer_expires_even_after_recovery() {
 #[tokio::test]
 async fn of_producers_that_no_longer_retry_only_the_most_recent_are_kept() {
     let mut log = open(&SimDisk::new(0), CONFIG).await;
-    write_once_each(&mut log, 0..25_000, LATER).await;
+    write_once_each(&mut log, 0..24_000, NOW).await;
+    write_once_each(&mut log, 24_000..25_000, LATER).await;
     let is_known = |id: &i64| check(&log, ProducerId(*id), 0, 9, LATER) == GAP;
     assert!((16_000..25_000).all(|id| is_known(&id)));
     assert!((0..25_000).filter(is_known).count() <= 10_000);
+}
+
+#[tokio::test]
+async fn a_crowd_whose_records_carry_old_times_costs_nobody_a_retry() {
+    let mut leader = open(&SimDisk::new(0), CONFIG).await;
+    write_once_each(&mut leader, 0..25_000, LATER).await;
+    let mut follower = open(&SimDisk::new(0), CONFIG).await;
+    for first in (0..25_000).step_by(1_000) {
+        follower.append_copied(copies(first..first + 1_000, Offset(first)), EPOCH, LATER).await.unwrap();
+        follower.raise_idle_end(leader.idle_end());
+    }
+    for mut log in [leader, follower] {
+        log.sweep_producers(LATER + 299_999);
+        assert!(matches!(check(&log, ID, 0, 0, LATER + 299_999), Ok(Sequence::Repeat { .. })));
+    }
+}
+
+#[tokio::test]
+async fn a_follower_that_catches_up_forgets_the_producers_that_its_leader_knows_to_be_idle() {
+    let mut leader = open(&SimDisk::new(0), CONFIG).await;
+    write_once_each(&mut leader, 0..20_000, NOW).await;
+    write_once_each(&mut leader, 20_000..35_000, LATER).await;
+    let mut follower = open(&SimDisk::new(0), CONFIG).await;
+    for first in (0..35_000).step_by(1_000) {
+        follower.append_copied(copies(first..first + 1_000, Offset(first)), EPOCH, LATER).await.unwrap();
+        follower.raise_idle_end(leader.idle_end());
+        assert!(remembered(&follower) <= 15_000);
+    }
+    assert!((20_000..35_000).all(|id| follower.producers().knows(ProducerId(id))));
+
+    // What takes the place of truncated batches is recent.
+    follower.truncate(Offset(15_000)).await.unwrap();
+    write_once_each(&mut follower, 40_000..55_000, LATER).await;
+    assert!(follower.producers().knows(ProducerId(40_000)));
+}
+
+#[tokio::test]
+async fn a_mirror_tells_idle_producers_by_their_records_times() {
+    for (now_ms, kept) in [(LATER - 1, 25_000), (LATER, 10_000)] {
+        let mut log = open(&SimDisk::new(0), CONFIG).await;
+        log.append_mirrored(copies(0..25_000, Offset(0)), EPOCH, now_ms).await.unwrap();
+        assert_eq!(remembered(&log), kept);
+    }
 }
 
 #[tokio::test]
@@ -72,7 +126,10 @@ async fn a_retry_is_recognised_after_a_crowd_of_other_producers_and_a_crash() {
     disk.crash(Crash::Kill);
     let mut log = open(&disk, CONFIG).await;
     assert!(matches!(check(&log, ID, 0, 0, LATER - 1), Ok(Sequence::Repeat { .. })));
+    // Recovery cannot tell when they wrote, so their five minutes begin now.
     log.append(&plain(1), EPOCH, LATER).await.unwrap();
+    assert_eq!(remembered(&log), 25_000);
+    log.append(&plain(1), EPOCH, LATER + 300_000).await.unwrap();
     assert_eq!(remembered(&log), 10_000);
 }
 

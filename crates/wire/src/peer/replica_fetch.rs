@@ -92,6 +92,8 @@ message! {
         stream: u32 [0..] tag 4,
         /// Only the high watermark has moved, so the follower need not state its position again. Never set for stream 0.
         is_notice: bool [0..] tag 5,
+        /// With records: the batches that start below this offset reached the partition too long ago to be retried.
+        idle_end: Offset [0..] tag 6,
     }
 
     /// Sends a follower's positions between fetches, for example after a sync. There is no response.

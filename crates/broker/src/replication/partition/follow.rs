@@ -147,7 +147,7 @@ impl Writer<'_> {
             self.appended += batches.len();
             match self.append_copied(batches, snapshot.partition.leader_epoch, replica.shared.now_ms()).await
             {
-                Ok(()) => {}
+                Ok(()) => self.raise_idle_end(response.idle_end),
                 Err(CopyError::Io(error)) => return Err(error),
                 Err(error) => {
                     tracing::warn!(

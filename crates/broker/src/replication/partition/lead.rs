@@ -186,6 +186,7 @@ impl Replica {
             let throttle = &self.shared.throttles[Side::Leader];
             let throttles_leader = !is_awaited && throttle.lock().covers(self.id);
             response.is_throttled = !is_awaited && position.is_throttled;
+            response.idle_end = state.log.idle_end();
             let allowances = [
                 throttles_leader.then(|| (throttle.lock().allowance(now), Side::Leader)),
                 response.is_throttled.then_some((room.allowance, Side::Follower)),
