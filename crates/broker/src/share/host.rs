@@ -1,5 +1,6 @@
 //! What share partitions need of their broker, and of the other brokers.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -56,29 +57,33 @@ impl Host {
         self.config().policy(self.parts.replicas.image().group_settings(group))
     }
 
-    /// As `policy`, with every change that was acknowledged before this call. While no controller answers, it settles
-    /// for the known policy only if that skips no record.
+    /// As `policy`, with every change that was acknowledged before this call. While no controller answers, it waits,
+    /// unless the known reset is `earliest`, which skips no record.
     pub async fn newest_policy(&self, group: &str) -> SharePolicy {
-        let (called_at, patience) = (platform::now(), self.config().write_timeout);
-        let ask = || async {
-            let mut last = self.last_version.lock().await;
-            if let Some((_, version)) = last.filter(|&(asked_at, _)| asked_at > called_at) {
-                return version;
-            }
-            let (asked_at, nothing) = (platform::now(), AdministerRequest::default());
-            let response = self.parts.controllers.line().ask(&nothing, patience).await;
-            last.insert((asked_at, response.version)).1
-        };
-        loop {
-            if let Ok(version) = timeout(patience, ask()).await {
-                _ = self.parts.replicas.images().wait_for(|image| image.version >= version).await;
-                return self.policy(group);
-            }
-            let known = self.policy(group);
-            if matches!(known.offset_reset, OffsetReset::Earliest) {
-                return known;
+        let mut caught_up = pin!(async {
+            let version = self.newest_version().await;
+            _ = self.parts.replicas.images().wait_for(|image| image.version >= version).await;
+        });
+        let mut has_warned = false;
+        while timeout(self.config().write_timeout, &mut caught_up).await.is_err()
+            && !matches!(self.policy(group).offset_reset, OffsetReset::Earliest)
+        {
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("group {group:?} waits to begin, because no controller confirms its settings");
             }
         }
+        self.policy(group)
+    }
+
+    async fn newest_version(&self) -> u64 {
+        let called_at = platform::now();
+        let mut last = self.last_version.lock().await;
+        if let Some((_, version)) = last.filter(|&(asked_at, _)| asked_at > called_at) {
+            return version;
+        }
+        let (asked_at, nothing) = (platform::now(), AdministerRequest::default());
+        let response = self.parts.controllers.line().ask(&nothing, self.config().write_timeout).await;
+        last.insert((asked_at, response.version)).1
     }
 
     pub fn now_ms(&self) -> i64 {

@@ -97,21 +97,28 @@ impl SharePartition {
         };
         let mut response = claim(None).await?;
         if response.error_code == ErrorCode::RESOURCE_NOT_FOUND {
-            // A member of a deleted group must not leave a state for a later group of that name.
-            let topic =
-                self.host.parts.replicas.image().topics.get(&self.id.topic).map(|topic| topic.name.clone());
-            self.host.find_subscriber(&self.group, &topic.unwrap_or_default()).await?;
+            // The start goes by `own` and by this time, so that the wait below makes the group skip nothing.
+            let began_ms = self.host.now_ms();
             let reset = if response.is_added {
                 // All that a new partition holds came after the group had begun, so `latest` would skip records.
                 OffsetReset::Earliest
             } else {
                 // The start is chosen once, and often just after the group got its settings.
-                policy = self.host.newest_policy(&self.group).await;
+                policy = tokio::select! {
+                    biased;
+                    policy = self.host.newest_policy(&self.group) => policy,
+                    () = self.until(|state| (state.attachments == 0).then_some(())) => {
+                        return Err(ErrorCode::COORDINATOR_NOT_AVAILABLE.because("no member waits any more"));
+                    }
+                };
                 policy.offset_reset
             };
-            response =
-                claim(Some(self.first_offset(&own, reset, policy.reads_committed).await.map_err(not_ready)?))
-                    .await?;
+            // A member of a deleted group must not leave a state for a later group of that name.
+            let topic =
+                self.host.parts.replicas.image().topics.get(&self.id.topic).map(|topic| topic.name.clone());
+            self.host.find_subscriber(&self.group, &topic.unwrap_or_default()).await?;
+            let start = self.first_offset(&own, reset, policy.reads_committed, began_ms).await;
+            response = claim(Some(start.map_err(not_ready)?)).await?;
         }
         let ShareStateResponse { token, state, .. } = response;
         let (_, own) = self.leader(None).map_err(not_ready)?;
@@ -138,6 +145,7 @@ impl SharePartition {
         own: &Snapshot,
         reset: OffsetReset,
         reads_committed: bool,
+        now_ms: i64,
     ) -> Result<Offset, ErrorCode> {
         let parts = &self.host.parts;
         let isolation = if reads_committed { Isolation::Committed } else { Isolation::Uncommitted };
@@ -147,7 +155,7 @@ impl SharePartition {
             OffsetReset::Latest => None,
             OffsetReset::ByDuration(age) => {
                 let age_ms = age.as_millis().try_into().unwrap_or(i64::MAX);
-                find(Bound::AtOrAfter(self.host.now_ms().saturating_sub(age_ms).max(0))).await?
+                find(Bound::AtOrAfter(now_ms.saturating_sub(age_ms).max(0))).await?
             }
         };
         let found = if found.is_some() { found } else { find(Bound::Latest).await? };

@@ -242,7 +242,7 @@ impl Producers {
         self.by_id.len() > known && known >= REMEMBERED_PRODUCERS && known.is_multiple_of(FORGOTTEN_AT_ONCE)
     }
 
-    /// Dates the producer of the batch just recorded by that batch's own time, as far as retries go.
+    /// Dates the producer of the batch just recorded by that batch's own time, but by at most the retry window earlier.
     pub(crate) fn backdate(&mut self, header: &BatchHeader, now_ms: i64) {
         let id = header.producer_id.filter(|_| !header.is_control);
         if let Some(producer) = id.and_then(|id| self.by_id.get_mut(&id)) {
@@ -250,14 +250,14 @@ impl Producers {
         }
     }
 
-    /// How far the batches reach that are too old to be retried, in a log that ends at `end`. It is at least `known`.
-    pub(crate) fn idle_end(&self, known: Offset, end: Offset, now_ms: i64) -> Offset {
+    /// The offset below which batches are too old to be retried. It lies between `previous` and the log's `end`.
+    pub(crate) fn idle_end(&self, previous: Offset, end: Offset, now_ms: i64) -> Offset {
         let latest = |may_retry: bool| {
             let producers = self.by_id.values().filter(move |it| it.may_retry(now_ms) == may_retry);
-            producers.filter_map(|it| it.latest_offset()).filter(|&offset| offset >= known)
+            producers.filter_map(|it| it.latest_offset()).filter(|&offset| offset >= previous)
         };
         let Some(first_recent) = latest(true).min() else { return end };
-        latest(false).filter(|&offset| offset < first_recent).max().map_or(known, |offset| offset + 1)
+        latest(false).filter(|&offset| offset < first_recent).max().map_or(previous, |offset| offset + 1)
     }
 
     pub fn describe(&self, expired_before_ms: i64) -> Vec<ProducerState> {
