@@ -326,12 +326,17 @@ fn a_group_that_would_begin_at_the_end_waits_for_a_controller_and_skips_no_job_m
         story.commit(&["old"]);
         story.kill(CONTROLLER);
         let worker = worker_at(story, &queue, A);
-        let (worker, jobs) = take(story, worker, None);
+        let (mut worker, jobs) = take(story, worker, None);
         assert_eq!(jobs, []);
         story.commit(&["new"]);
-        story.run_for(3 * worker::STORE.as_millis() as Millis);
-        let (worker, jobs) = take(story, worker, None);
-        assert_eq!(jobs, []);
+        let until = story.now() + 3 * worker::STORE.as_millis() as Millis;
+        while story.now() < until {
+            worker = story.perform("the worker stays a member", async move {
+                worker.heartbeat(false).await.unwrap();
+                assert!(worker.fetch(&[], 10).await.unwrap_or_default().is_empty());
+                worker
+            });
+        }
         story.recover();
         assert_eq!(take(story, worker, None).1, once("new"));
     });
