@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // slowSyncs goes before a node's command. The tracer stops the node only for its syncs, and is no parent of it.
@@ -56,11 +58,10 @@ func delay(from, to net.Conn, by time.Duration) {
 	}
 	packets := make(chan packet, 1024)
 	go func() {
+		alarm := newAlarm()
+		defer alarm.file.Close()
 		for it := range packets {
-			// Go's own timers are up to a millisecond late.
-			for wait := time.Until(it.due); wait > 0; wait = time.Until(it.due) {
-				_ = syscall.Nanosleep(&syscall.Timespec{Nsec: int64(wait)}, nil)
-			}
+			alarm.await(it.due)
 			_, _ = to.Write(it.bytes)
 		}
 		_ = to.Close()
@@ -69,6 +70,25 @@ func delay(from, to net.Conn, by time.Duration) {
 	buffer := make([]byte, 64<<10)
 	for count, err := from.Read(buffer); err == nil; count, err = from.Read(buffer) {
 		packets <- packet{append([]byte(nil), buffer[:count]...), time.Now().Add(by)}
+	}
+}
+
+// An alarm is a timerfd, which Go polls like a socket. Go's own timers are up to a millisecond late. A sleep in a
+// system call keeps one of Go's processors, so on two cores two sleeping links would hold up all the others.
+type alarm struct {
+	descriptor int
+	file       *os.File
+}
+
+func newAlarm() alarm {
+	descriptor := must(unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC))
+	return alarm{descriptor, os.NewFile(uintptr(descriptor), "alarm")}
+}
+
+func (a alarm) await(due time.Time) {
+	if wait := time.Until(due); wait > 0 {
+		check(unix.TimerfdSettime(a.descriptor, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil))
+		must(a.file.Read(make([]byte, 8)))
 	}
 }
 
