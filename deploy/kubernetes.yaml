@@ -26,6 +26,30 @@ spec:
   ports:
     - { name: kafka, port: 9092 }
 ---
+# Nobody logs in, so only this keeps the cluster's other pods from the records and the quorum.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: highwater
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: highwater
+  policyTypes: [Ingress]
+  ingress:
+    # Every pod of this namespace.
+    - from:
+        - podSelector: {}
+      ports:
+        - port: 9092
+        - port: 8080
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: highwater
+      ports:
+        - port: 9093
+---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
