@@ -196,6 +196,7 @@ async fn a_flood_of_producers_never_evicts_an_open_transaction_and_open_ones_are
     for id in 1..=12_000 {
         let idempotent =
             checked(BatchBuilder::new(Codec::None).producer(ProducerId(id), 0, 0).push(NOW, None, None, &[]));
+        // A producer is forgotten only once it can no longer retry.
         log.append(&idempotent, EPOCH, if id <= 11_000 { NOW } else { too_late_for_retries }).await.unwrap();
     }
     assert!(
