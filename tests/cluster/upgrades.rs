@@ -17,8 +17,18 @@ const ALL: [i32; 3] = [1, 2, 3];
 fn earlier_release() -> PathBuf {
     std::env::var_os("HIGHWATER_EARLIER").map(PathBuf::from).unwrap_or_else(|| {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(EARLIER_COMMIT);
-        let build = r#"mkdir -p "$1" && git archive "$2" | tar -xC "$1" && cd "$1" && HIGHWATER_COMMIT=$2 cargo build --locked --target-dir target"#;
-        assert!(Command::new("sh").args(["-c", build, "sh"]).arg(&dir).arg(EARLIER_COMMIT).status().unwrap().success());
+        // Without a workspace of its own, cargo would take the copy for a part of this one.
+        let build = r#"mkdir -p "$1" && git archive "$2" | tar -xC "$1" && cd "$1" &&
+            echo '[workspace]' >>Cargo.toml && HIGHWATER_COMMIT=$2 cargo build --locked --target-dir target"#;
+        assert!(
+            Command::new("sh")
+                .args(["-c", build, "sh"])
+                .arg(&dir)
+                .arg(EARLIER_COMMIT)
+                .status()
+                .unwrap()
+                .success()
+        );
         dir.join("target/debug/highwater")
     })
 }
